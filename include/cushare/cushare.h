@@ -1,0 +1,671 @@
+/* cushare hands GPU memory from one process to another on one machine.
+ *
+ * Rules that hold for every function, unless its comment says otherwise:
+ *  - It returns a status. After any but CUSHARE_OK, cushare_last_error() names the cause and the
+ *    remedy, and a handle that the call would have made is NULL.
+ *  - Any thread may call it, also on a handle that other threads are using.
+ *  - It blocks only if it takes a timeout. A timeout is in milliseconds: 0 polls, and
+ *    CUSHARE_FOREVER sets no limit. A wait also ends on cushare_interrupt() and when the peer dies.
+ *  - It copies what it needs from its arguments, and leaves the thread's CUDA context as it was.
+ *  - A struct starts with struct_size, which the caller sets to its sizeof. In options, a zero
+ *    field means its default, and a NULL pointer means all defaults.
+ *  - Handles close in any order, and closing NULL does nothing. A wait that is under way when its
+ *    handle closes returns CUSHARE_CLOSED; a new call on a closed handle is undefined.
+ *  - Text is UTF-8.
+ */
+#ifndef CUSHARE_CUSHARE_H
+#define CUSHARE_CUSHARE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define CUSHARE_VERSION_MAJOR 1
+#define CUSHARE_VERSION_MINOR 0
+#define CUSHARE_VERSION_PATCH 0
+
+#if defined(_WIN32) && defined(CUSHARE_BUILDING_SHARED)
+#define CUSHARE_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define CUSHARE_API __attribute__((visibility("default")))
+#else
+#define CUSHARE_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* == Limits == */
+
+/** Bytes in the name of a channel, buffer or keeper. A name is any UTF-8 text. */
+#define CUSHARE_MAX_NAME_BYTES 255
+/** Readers of one channel, or other contexts that hold one buffer. */
+#define CUSHARE_MAX_READERS 256
+/** Slots in one channel's ring. */
+#define CUSHARE_MAX_SLOTS 256
+/** Bytes in one frame, ring or buffer. */
+#define CUSHARE_MAX_BYTES (UINT64_C(1) << 40)
+/** Bytes of tensor descriptions and metadata on one frame or buffer. */
+#define CUSHARE_MAX_DESCRIPTION_BYTES (UINT32_C(16) << 20)
+/** Dimensions of one tensor. */
+#define CUSHARE_MAX_RANK 16
+/** Unopened tickets in one context or keeper. */
+#define CUSHARE_MAX_TICKETS 65536
+/** Room for any ticket, with its terminating NUL. */
+#define CUSHARE_TICKET_BYTES 160
+/** Waitables in one cushare_wait_any(). */
+#define CUSHARE_MAX_WAITABLES 1024
+
+/* == Statuses == */
+
+/** What a call returns. The numbers never change. */
+typedef enum cushare_status {
+    CUSHARE_OK = 0,               /**< Success. */
+    CUSHARE_TIMEOUT = 1,          /**< The time ran out. Nothing changed; call again. */
+    CUSHARE_INTERRUPTED = 2,      /**< cushare_interrupt() is in force. */
+    CUSHARE_END = 3,              /**< The writer closed, and nothing more will come. */
+    CUSHARE_PEER_LOST = 4,        /**< The peer died or left. */
+    CUSHARE_PEER_FAULT = 5,       /**< The peer lives, but its CUDA context has failed. */
+    CUSHARE_EVICTED = 6,          /**< The writer evicted this reader. */
+    CUSHARE_CLOSED = 7,           /**< The handle was closed during the call. */
+    CUSHARE_INVALID_ARGUMENT = 8, /**< An argument or environment variable is wrong. */
+    CUSHARE_INVALID_STATE = 9,    /**< The call does not apply to this handle now. */
+    CUSHARE_NAME_IN_USE = 10,     /**< A live process has this name. */
+    CUSHARE_NOT_FOUND = 11,       /**< Nobody serves this name, or a tool is missing. */
+    CUSHARE_TOO_LARGE = 12,       /**< A frame or its description is over the cap. */
+    CUSHARE_LIMIT = 13,           /**< Too many readers, held frames, tickets or descriptors. */
+    CUSHARE_OUT_OF_MEMORY = 14,   /**< Host or device memory ran out. */
+    CUSHARE_NO_DEVICE = 15,       /**< No working driver, or no such GPU. */
+    CUSHARE_DEVICE_BUSY = 16,     /**< The GPU's compute mode keeps this process out. */
+    CUSHARE_NO_TRANSPORT = 17,    /**< None of the allowed transports works here. */
+    CUSHARE_NOT_SHAREABLE = 18,   /**< This kind of memory cannot be shared in the way asked. */
+    CUSHARE_CAPTURING = 19,       /**< The stream is being captured into a graph. */
+    CUSHARE_FORKED = 20,          /**< The handle, or CUDA, belongs to the parent of a fork. */
+    CUSHARE_DENIED = 21,          /**< The peer is another user, and is not allowed. */
+    CUSHARE_PROTOCOL = 22,        /**< The peer sent nonsense, or speaks another version. */
+    CUSHARE_INCOMPLETE = 23,      /**< The buffer's creator went in the middle of a write. */
+    CUSHARE_TICKET_INVALID = 24,  /**< The text is truncated, altered or no ticket at all. */
+    CUSHARE_TICKET_EXPIRED = 25,  /**< The ticket's time to live has passed. */
+    CUSHARE_TICKET_USED = 26,     /**< The single-use ticket has been opened. */
+    CUSHARE_TICKET_REVOKED = 27,  /**< The ticket was revoked. */
+    CUSHARE_CUDA = 28,            /**< A driver call failed. */
+    CUSHARE_SYSTEM = 29           /**< An operating system call failed. */
+} cushare_status;
+
+/** The library's version, such as "1.0.0". The text is static. */
+CUSHARE_API const char *cushare_version(void);
+
+/** The constant's name, such as "CUSHARE_TIMEOUT". The text is static. */
+CUSHARE_API const char *cushare_status_name(cushare_status status);
+
+/** Why this thread's last failed call failed. Valid until the thread's next cushare call. */
+CUSHARE_API const char *cushare_last_error(void);
+
+/** Frees text that cushare_probe() or cushare_list() returned. */
+CUSHARE_API void cushare_free(char *text);
+
+/* == Streams and time == */
+
+/** A CUstream or cudaStream_t of the context's device; NULL is the legacy default stream.
+ * Host contexts ignore it. */
+typedef void *cushare_stream;
+
+/** For a release by code that cannot know the stream, such as a garbage collector. The release
+ * takes effect once all work now queued in the CUDA context is done. That wait, on a library
+ * thread, would invalidate a graph capture under way, so name the stream where you can. */
+#define CUSHARE_STREAM_UNKNOWN ((cushare_stream)(intptr_t)-1)
+
+/** A timeout with no limit. */
+#define CUSHARE_FOREVER INT64_C(-1)
+
+/** Nanoseconds on the monotonic clock that frames are stamped with. */
+CUSHARE_API uint64_t cushare_now_ns(void);
+
+/* == Transports == */
+
+/** How bytes reach a peer, best first. The values are bits, so that they combine into sets. */
+typedef enum cushare_transport {
+    CUSHARE_TRANSPORT_NONE = 0,   /**< Not connected, or hold-only. */
+    CUSHARE_TRANSPORT_VMM = 1,    /**< Device memory from cuMemCreate; no copy. */
+    CUSHARE_TRANSPORT_IPC = 2,    /**< Device memory through cuIpcGetMemHandle; no copy. */
+    CUSHARE_TRANSPORT_MAPPED = 4, /**< Pinned host memory that kernels address; no copy. */
+    CUSHARE_TRANSPORT_STAGED = 8, /**< Overlapped copies through host shared memory. */
+    CUSHARE_TRANSPORT_HOST = 16   /**< Plain shared memory; neither side uses a GPU. */
+} cushare_transport;
+
+/** The set that forbids copies. */
+#define CUSHARE_TRANSPORTS_ZERO_COPY UINT32_C(23)
+
+/** "vmm", "ipc", "mapped", "staged", "host" or "none". The text is static. */
+CUSHARE_API const char *cushare_transport_name(cushare_transport transport);
+
+/** Turns a list such as "vmm,staged" into a set. */
+CUSHARE_API cushare_status cushare_transports_parse(const char *list, uint32_t *transports);
+
+/** Why a connection does not use a transport. */
+typedef struct cushare_reason {
+    cushare_transport transport; /**< The transport that was passed over. */
+    char text[252];              /**< The cause, with the driver's call and code if one failed. */
+} cushare_reason;
+
+/** What one connection uses, and why. */
+typedef struct cushare_connection {
+    size_t struct_size;
+    uint64_t id;                   /**< The reader's number, for cushare_writer_evict(). */
+    int64_t peer_pid;              /**< The other process; 0 if it is in another PID namespace. */
+    uint64_t dropped;              /**< Frames that this `latest` reader has skipped. */
+    cushare_transport transport;   /**< The transport in use now. */
+    cushare_status peer_status;    /**< OK, END, PEER_LOST, PEER_FAULT, EVICTED, or TIMEOUT for
+                                        a peer that does not answer. */
+    uint32_t held;                 /**< Frames that the reader holds. */
+    uint32_t downgrades;           /**< How often a later import forced a slower transport. */
+    uint32_t unpinned;             /**< 1 if staged copies go through pageable memory. */
+    uint32_t passed_over_count;    /**< Entries in passed_over. */
+    cushare_reason passed_over[8]; /**< Each better transport, best first. */
+    char summary[1024];            /**< All of this as one line for people. */
+} cushare_connection;
+
+/* == Contexts == */
+
+/** Where a process's endpoints live, with the threads that serve them. */
+typedef struct cushare_context cushare_context;
+
+/** Which memory a context's frames and buffers are in. */
+typedef enum cushare_location {
+    CUSHARE_LOCATION_AUTO = 0,   /**< The thread's current CUDA context, else the first GPU that
+                                      admits this process, else the host. */
+    CUSHARE_LOCATION_DEVICE = 1, /**< A GPU: `cuda_context` if set, else `device`. */
+    CUSHARE_LOCATION_HOST = 2    /**< The host. CUDA is not loaded. */
+} cushare_location;
+
+/** How much a log line matters. */
+typedef enum cushare_log_level {
+    CUSHARE_LOG_WARNING = 1, /**< A fallback, or a peer that was dropped. */
+    CUSHARE_LOG_INFO = 2,    /**< A choice. */
+    CUSHARE_LOG_DEBUG = 3    /**< A control message. */
+} cushare_log_level;
+
+/** Receives each log line, on any thread. It must return soon and must not call cushare. */
+typedef void (*cushare_log_callback)(void *user, cushare_log_level level, const char *line);
+
+/** Options of cushare_context_create(). */
+typedef struct cushare_context_options {
+    size_t struct_size;
+    cushare_location location; /**< Default: the best available. */
+    int32_t device;            /**< The ordinal, for LOCATION_DEVICE; its primary context is used. */
+    void *cuda_context;        /**< The caller's CUcontext, which must outlive the context. */
+    uint32_t transports;       /**< The allowed set; CUSHARE_TRANSPORT narrows it. Default: all. */
+    uint32_t reserved;         /**< Must be 0. */
+    uint64_t max_pinned_bytes; /**< Budget for pinned memory. Default: half the machine's. */
+    const char *directory;     /**< Meeting place for containers. Default: CUSHARE_DIR, or none. */
+    const char *allowed_users; /**< Other users to talk to: user ids or SIDs, with commas, or "*".
+                                    Needs a directory. Default: CUSHARE_ALLOW_USERS, or none. */
+    const char *tools_dir;     /**< Folder of the `cushare` program, which runs the keeper. Default:
+                                    CUSHARE_TOOLS_DIR, then the install path, then PATH. */
+    cushare_log_callback log;  /**< Default: stderr if CUSHARE_LOG is set, else silence. */
+    void *log_user;            /**< Passed to `log` until the context's last handle closes. */
+} cushare_context_options;
+
+/** Where a context ended up. */
+typedef struct cushare_context_info {
+    size_t struct_size;
+    cushare_location location; /**< DEVICE or HOST. */
+    int32_t device;            /**< The ordinal, or -1 on the host. */
+    void *cuda_context;        /**< The CUcontext, or NULL on the host. */
+    char device_uuid[48];      /**< "GPU-...", or empty on the host. */
+    char device_name[128];     /**< The product name, or empty on the host. */
+    char reason[512];          /**< Why LOCATION_AUTO chose the host; else empty. */
+} cushare_context_info;
+
+/** Makes a context, which the caller closes. On a device this initialises CUDA, which can take
+ * some hundred milliseconds. */
+CUSHARE_API cushare_status cushare_context_create(const cushare_context_options *options,
+                                                  cushare_context **context);
+
+/** Closes the context. It works on until its last handle closes; then its ordinary tickets end.
+ * Close it last, and it waits up to 2 s for its threads to free everything. */
+CUSHARE_API void cushare_context_close(cushare_context *context);
+
+/** Says where the context is. */
+CUSHARE_API cushare_status cushare_context_get_info(cushare_context *context,
+                                                    cushare_context_info *info);
+
+/** Makes every call in the context that takes a timeout, now or later, return
+ * CUSHARE_INTERRUPTED, until cushare_resume(). Safe in a signal handler. */
+CUSHARE_API void cushare_interrupt(cushare_context *context);
+
+/** Ends the effect of cushare_interrupt(). */
+CUSHARE_API void cushare_resume(cushare_context *context);
+
+/** Copies between any device or host pointers, for programs that do not link CUDA. In a device
+ * context it is ordered on `stream`, like cudaMemcpyAsync; in a host context it is done on return. */
+CUSHARE_API cushare_status cushare_copy(cushare_context *context, void *destination,
+                                        const void *source, uint64_t bytes, cushare_stream stream);
+
+/** Waits for the work queued on `stream`. */
+CUSHARE_API cushare_status cushare_stream_synchronize(cushare_context *context,
+                                                      cushare_stream stream, int64_t timeout_ms);
+
+/** Makes later work on `stream` wait for the work now queued on `earlier`. */
+CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushare_stream stream,
+                                                cushare_stream earlier);
+
+/** Lists the live channels and named buffers that the context can reach, as JSON that the caller
+ * frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel" or "buffer", "name",
+ * "pid", "bytes", "readers", "transport", "dropped"}], "unanswered": count}. */
+CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json);
+
+/* == Tensors == */
+
+/** DLPack's type codes. Codes that DLPack adds pass through too. */
+typedef enum cushare_dtype_code {
+    CUSHARE_DTYPE_INT = 0,
+    CUSHARE_DTYPE_UINT = 1,
+    CUSHARE_DTYPE_FLOAT = 2,
+    CUSHARE_DTYPE_BFLOAT = 4,
+    CUSHARE_DTYPE_COMPLEX = 5,
+    CUSHARE_DTYPE_BOOL = 6
+} cushare_dtype_code;
+
+/** An element type, laid out as DLPack's DLDataType. */
+typedef struct cushare_dtype {
+    uint8_t code;   /**< A cushare_dtype_code. */
+    uint8_t bits;   /**< Bits in one lane. */
+    uint16_t lanes; /**< Lanes in one element; 0 means 1. */
+} cushare_dtype;
+
+/** One tensor in a frame or buffer. Every element must lie inside it. The layout is fixed. */
+typedef struct cushare_tensor {
+    uint64_t offset;                   /**< Bytes from the start to the element at index 0. */
+    cushare_dtype dtype;               /**< The element type. */
+    uint32_t rank;                     /**< Dimensions; 0 for a scalar. */
+    int64_t shape[CUSHARE_MAX_RANK];   /**< Elements along each dimension. */
+    int64_t strides[CUSHARE_MAX_RANK]; /**< In elements. All zeros mean row-major and compact;
+                                            readers get them filled in. */
+} cushare_tensor;
+
+/** What the bytes of a frame or buffer mean. It takes 16 + 16 * rank bytes a tensor, plus the
+ * metadata. */
+typedef struct cushare_description {
+    size_t struct_size;
+    const cushare_tensor *tensors; /**< Zero or more tensors. */
+    size_t tensor_count;           /**< Entries in `tensors`. */
+    const void *metadata;          /**< The caller's own bytes, in host memory. */
+    size_t metadata_bytes;         /**< Their length. */
+} cushare_description;
+
+/* == Channels == */
+
+/** The one end of a channel that sends frames. */
+typedef struct cushare_writer cushare_writer;
+/** One of the ends of a channel that receive frames. */
+typedef struct cushare_reader cushare_reader;
+/** A frame on loan, from acquire or receive until publish or release. */
+typedef struct cushare_frame cushare_frame;
+
+/** Options of cushare_writer_create(). */
+typedef struct cushare_writer_options {
+    size_t struct_size;
+    uint64_t frame_bytes;           /**< A slot's first size. Default: 64 KiB. */
+    uint64_t max_frame_bytes;       /**< The cap on growth. Default: 4 GiB, or `frame_bytes`. */
+    uint32_t slots;                 /**< Frames in flight; readers' reservations can add more.
+                                         Default: 2 to 32, to fill 256 MiB (32 MiB on the host). */
+    uint32_t transports;            /**< Narrows the context's set. */
+    uint64_t max_description_bytes; /**< Room for each frame's description. Default: 64 KiB. */
+} cushare_writer_options;
+
+/** A writer's counters. */
+typedef struct cushare_writer_info {
+    size_t struct_size;
+    uint64_t epoch;        /**< The random number that tells this writer from a restarted one. */
+    uint64_t published;    /**< Frames published. */
+    uint64_t frame_bytes;  /**< A slot's size now. */
+    uint64_t readers_lost; /**< `all` readers that died, or left with frames unread. */
+    uint32_t slots;        /**< Slots in the ring now. */
+    uint32_t readers;      /**< Readers connected now. */
+} cushare_writer_info;
+
+/** Allocates a ring and takes the name. The caller closes the writer. */
+CUSHARE_API cushare_status cushare_writer_create(cushare_context *context, const char *name,
+                                                 const cushare_writer_options *options,
+                                                 cushare_writer **writer);
+
+/** Flushes for up to 10 s, frees the name and closes the writer, whatever it returns. Readers get
+ * their backlog and then CUSHARE_END. Frames still on loan stay valid, and must be released. */
+CUSHARE_API cushare_status cushare_writer_close(cushare_writer *writer);
+
+/** Waits until `count` readers are connected. Frames published before a reader connects do not
+ * reach it. */
+CUSHARE_API cushare_status cushare_writer_wait_readers(cushare_writer *writer, uint32_t count,
+                                                       int64_t timeout_ms);
+
+/** Waits for a free slot and lends it as a frame of `bytes`, to be filled on `stream`. The ring
+ * grows if it must. The memory is 256-byte aligned, and its contents are unspecified. */
+CUSHARE_API cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes,
+                                                  cushare_stream stream, int64_t timeout_ms,
+                                                  cushare_frame **frame);
+
+/** Acquires a frame, fills it as cushare_copy() does, describes it and publishes it.
+ * `description` may be NULL. */
+CUSHARE_API cushare_status cushare_writer_send(cushare_writer *writer, const void *data,
+                                               uint64_t bytes,
+                                               const cushare_description *description,
+                                               cushare_stream stream, int64_t timeout_ms);
+
+/** Waits until every published frame is complete, and so would outlive this process. */
+CUSHARE_API cushare_status cushare_writer_flush(cushare_writer *writer, int64_t timeout_ms);
+
+/** Waits until every `all` reader has received and released every published frame. Returns
+ * CUSHARE_PEER_LOST if, since the last drain, one went without doing so. */
+CUSHARE_API cushare_status cushare_writer_drain(cushare_writer *writer, int64_t timeout_ms);
+
+/** Stops waiting for the reader whose connection has this id. The ring moves to new memory, so
+ * the frames that the reader holds are never overwritten. */
+CUSHARE_API cushare_status cushare_writer_evict(cushare_writer *writer, uint64_t reader_id);
+
+/** Reads the writer's counters. */
+CUSHARE_API cushare_status cushare_writer_get_info(cushare_writer *writer,
+                                                   cushare_writer_info *info);
+
+/** Describes the connection to reader number `index`, from 0; CUSHARE_NOT_FOUND past the last. */
+CUSHARE_API cushare_status cushare_writer_get_connection(cushare_writer *writer, uint32_t index,
+                                                         cushare_connection *connection);
+
+/** Which frames a reader gets. */
+typedef enum cushare_delivery {
+    CUSHARE_DELIVERY_ALL = 0,   /**< Every frame, in order. The writer waits for this reader. */
+    CUSHARE_DELIVERY_LATEST = 1 /**< The newest frame. The writer never waits for this reader. */
+} cushare_delivery;
+
+/** Options of cushare_reader_open(). */
+typedef struct cushare_reader_options {
+    size_t struct_size;
+    cushare_delivery delivery; /**< Default: all. */
+    uint32_t max_held;         /**< Frames that the reader may hold at once. Default: 2. */
+    uint32_t transports;       /**< Narrows the context's set. */
+    uint32_t follow;           /**< 1: when the writer goes, wait for the next one of this name,
+                                    in place of returning END or PEER_LOST. */
+} cushare_reader_options;
+
+/** Waits for a writer of this name (else CUSHARE_NOT_FOUND), and tries transports with it. Once
+ * it is found, the trial gets at least 5 s, whatever the timeout. The caller closes the reader. */
+CUSHARE_API cushare_status cushare_reader_open(cushare_context *context, const char *name,
+                                               const cushare_reader_options *options,
+                                               int64_t timeout_ms, cushare_reader **reader);
+
+/** Closes the reader. Frames still on loan stay valid, and must be released. */
+CUSHARE_API void cushare_reader_close(cushare_reader *reader);
+
+/** Waits for a frame and lends it, complete and read-only, for use on `stream`. After the backlog
+ * it returns CUSHARE_END or CUSHARE_PEER_LOST. On `staged`, the upload of a frame that has fully
+ * arrived is finished even past the timeout. */
+CUSHARE_API cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
+                                                  int64_t timeout_ms, cushare_frame **frame);
+
+/** Describes the connection to the writer. */
+CUSHARE_API cushare_status cushare_reader_get_connection(cushare_reader *reader,
+                                                         cushare_connection *connection);
+
+/** A frame's stamps. */
+typedef struct cushare_frame_info {
+    size_t struct_size;
+    uint64_t sequence; /**< 1 for a writer's first frame; 0 before publishing. */
+    uint64_t time_ns;  /**< cushare_now_ns() at publishing. */
+    uint64_t epoch;    /**< The writer's epoch. */
+    uint64_t dropped;  /**< Frames that a `latest` reader skipped just before this one. */
+} cushare_frame_info;
+
+/** The frame's memory: a device pointer in a device context, else a host pointer. Slots keep
+ * their addresses until the ring grows. One frame is for one thread at a time. */
+CUSHARE_API void *cushare_frame_data(const cushare_frame *frame);
+
+/** The frame's length. */
+CUSHARE_API uint64_t cushare_frame_bytes(const cushare_frame *frame);
+
+/** Reads the frame's stamps. */
+CUSHARE_API cushare_status cushare_frame_get_info(const cushare_frame *frame,
+                                                  cushare_frame_info *info);
+
+/** Reads the frame's description. What it points to lasts as long as the loan. */
+CUSHARE_API cushare_status cushare_frame_get_description(const cushare_frame *frame,
+                                                         cushare_description *description);
+
+/** Sets the description of an acquired frame. */
+CUSHARE_API cushare_status cushare_frame_describe(cushare_frame *frame,
+                                                  const cushare_description *description);
+
+/** Shortens an acquired frame, when less was written than was asked for. */
+CUSHARE_API cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes);
+
+/** Sends an acquired frame: readers get it once the work now queued on `stream` is done. On
+ * success the loan ends; on failure the caller still has the frame. */
+CUSHARE_API cushare_status cushare_frame_publish(cushare_frame *frame, cushare_stream stream);
+
+/** Ends the loan: the slot is reused once the work now queued on `stream` is done. An acquired
+ * frame is discarded. Only after CUSHARE_CAPTURING does the caller still have the frame. */
+CUSHARE_API cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream);
+
+/* == Buffers == */
+
+/** A hold on a long-lived allocation, or on a byte range of one. */
+typedef struct cushare_buffer cushare_buffer;
+
+/** Flags for making and opening buffers. */
+typedef enum cushare_buffer_flag {
+    CUSHARE_BUFFER_COHERENT = 1,     /**< Making: no versions and no acquire; every holder reads and
+                                          writes the same bytes. Never staged. */
+    CUSHARE_BUFFER_ALLOW_MAPPED = 2, /**< A coherent buffer may be host memory that a discrete GPU
+                                          reaches over the bus. The maker's consent covers openers. */
+    CUSHARE_BUFFER_HOLD_ONLY = 4     /**< Opening: keep it alive to share onward; map nothing. */
+} cushare_buffer_flag;
+
+/** Options of cushare_buffer_create() and cushare_buffer_export(). */
+typedef struct cushare_buffer_options {
+    size_t struct_size;
+    uint32_t flags;                         /**< cushare_buffer_flag bits. */
+    uint32_t transports;                    /**< Narrows the context's set. */
+    const cushare_description *description; /**< Fixed for the buffer's life. Default: none. */
+} cushare_buffer_options;
+
+/** Options of cushare_buffer_open() and cushare_buffer_open_ticket(). */
+typedef struct cushare_open_options {
+    size_t struct_size;
+    uint32_t flags;      /**< ALLOW_MAPPED and HOLD_ONLY. */
+    uint32_t transports; /**< Narrows the context's set. */
+} cushare_open_options;
+
+/** What cushare_buffer_export() does with the caller's memory. */
+typedef enum cushare_export_mode {
+    CUSHARE_EXPORT_COPY = 0, /**< Copy it into a new buffer. Takes any pointer. */
+    CUSHARE_EXPORT_ALIAS = 1 /**< Share it in place, or fail. Keep it allocated until
+                                  cushare_buffer_wait_unshared() succeeds. */
+} cushare_export_mode;
+
+/** What an acquire of a buffer is for. */
+typedef enum cushare_access {
+    CUSHARE_ACCESS_READ = 0, /**< Shared with other readers. */
+    CUSHARE_ACCESS_WRITE = 1 /**< Exclusive, and only through the handle that made the buffer. */
+} cushare_access;
+
+/** A buffer's state. */
+typedef struct cushare_buffer_info {
+    size_t struct_size;
+    uint64_t id;      /**< The allocation's random number, the same in every process. */
+    uint64_t offset;  /**< Where this handle's range starts in the allocation. */
+    uint64_t version; /**< The version acquired through this handle now, else the newest. */
+    uint32_t flags;   /**< COHERENT and HOLD_ONLY. */
+    uint32_t holders; /**< In the creating context: other contexts that hold it. Else 0. */
+} cushare_buffer_info;
+
+/** Allocates a buffer of zeros, at version 0. The caller closes it. */
+CUSHARE_API cushare_status cushare_buffer_create(cushare_context *context, uint64_t bytes,
+                                                 const cushare_buffer_options *options,
+                                                 cushare_buffer **buffer);
+
+/** Makes a buffer, at version 1, of what `data` holds once the work now queued on `stream` is
+ * done. `data` may point into the middle of an allocation. A coherent buffer has no acquire to
+ * order its readers, so for one this waits for `stream`. The caller closes the buffer. */
+CUSHARE_API cushare_status cushare_buffer_export(cushare_context *context, void *data,
+                                                 uint64_t bytes, cushare_export_mode mode,
+                                                 const cushare_buffer_options *options,
+                                                 cushare_stream stream, cushare_buffer **buffer);
+
+/** Waits for a buffer of this name, and opens it; the timeout is as for cushare_reader_open().
+ * All handles on one buffer in one context share one mapping. The caller closes the buffer. */
+CUSHARE_API cushare_status cushare_buffer_open(cushare_context *context, const char *name,
+                                               const cushare_open_options *options,
+                                               int64_t timeout_ms, cushare_buffer **buffer);
+
+/** Opens a ticket's range. White space around the ticket is ignored, and a failed open does not
+ * use it up. It gets at least 5 s, whatever the timeout. The caller closes the buffer. */
+CUSHARE_API cushare_status cushare_buffer_open_ticket(cushare_context *context, const char *ticket,
+                                                      const cushare_open_options *options,
+                                                      int64_t timeout_ms, cushare_buffer **buffer);
+
+/** Closes the handle and frees its names; its tickets live on. The memory goes when nobody holds
+ * it and queued GPU work is done. Closing in the middle of a write leaves CUSHARE_INCOMPLETE. */
+CUSHARE_API void cushare_buffer_close(cushare_buffer *buffer);
+
+/** The start of the handle's range, which never moves; NULL if hold-only. Unless the buffer is
+ * coherent, use it only between acquire and release. */
+CUSHARE_API void *cushare_buffer_data(const cushare_buffer *buffer);
+
+/** The length of the handle's range. */
+CUSHARE_API uint64_t cushare_buffer_bytes(const cushare_buffer *buffer);
+
+/** Waits for access, for use on `stream`. READ waits for a complete version of at least
+ * `min_version`, and returns CUSHARE_END or CUSHARE_PEER_LOST if none can come. WRITE waits for
+ * all readers, holds off new ones, and ignores `min_version`. One acquire a handle at a time. */
+CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushare_access access,
+                                                  uint64_t min_version, cushare_stream stream,
+                                                  int64_t timeout_ms);
+
+/** Ends the access once the work now queued on `stream` is done. After WRITE, that makes the
+ * next version, and the stream must be known. */
+CUSHARE_API cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream stream);
+
+/** In the creating context, waits until no other handle, process or ordinary ticket holds the
+ * buffer. */
+CUSHARE_API cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t timeout_ms);
+
+/** Reads the buffer's state. */
+CUSHARE_API cushare_status cushare_buffer_get_info(cushare_buffer *buffer,
+                                                   cushare_buffer_info *info);
+
+/** Reads the description, which is empty for a handle on part of a buffer. What it points to
+ * lasts until the handle closes. */
+CUSHARE_API cushare_status cushare_buffer_get_description(cushare_buffer *buffer,
+                                                          cushare_description *description);
+
+/** Describes how this context reaches the buffer; in the creating context, the best transport
+ * that the allocation offers. */
+CUSHARE_API cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
+                                                         cushare_connection *connection);
+
+/* == Names and tickets == */
+
+/** Flags of a ticket. */
+typedef enum cushare_ticket_flag {
+    CUSHARE_TICKET_MULTIPLE_USE = 1, /**< It opens any number of times, not once. */
+    CUSHARE_TICKET_DURABLE = 2,      /**< A keeper holds it, so it outlasts this process. Not for an
+                                          alias, nor for a coherent buffer on `ipc`. */
+    CUSHARE_TICKET_HOST_COPY = 4     /**< Keep a host copy too, so that a process that cannot import
+                                          the GPU's memory can open it after the creator has gone. */
+} cushare_ticket_flag;
+
+/** Options of cushare_buffer_share_ticket(). */
+typedef struct cushare_ticket_options {
+    size_t struct_size;
+    uint64_t offset;    /**< The range's start, within the handle's own range. */
+    uint64_t bytes;     /**< The range's length. Default: the rest. */
+    uint64_t ttl_ms;    /**< Time to live. Default: no limit. */
+    uint32_t flags;     /**< cushare_ticket_flag bits. */
+    uint32_t reserved;  /**< Must be 0. */
+    const char *keeper; /**< A name given to cushare_keeper_start(). Default: a keeper process that
+                             is started on demand. */
+} cushare_ticket_options;
+
+/** What a ticket says about itself. */
+typedef struct cushare_ticket_details {
+    size_t struct_size;
+    uint64_t buffer_id;       /**< As in cushare_buffer_info. */
+    uint64_t offset;          /**< The range's start in the allocation. */
+    uint64_t bytes;           /**< The range's length. */
+    uint64_t expires_unix_ms; /**< When it expires; 0 for never. */
+    uint32_t flags;           /**< cushare_ticket_flag bits. */
+    int32_t device;           /**< That GPU's ordinal here, if this process has initialised CUDA
+                                   and sees it; else -1. */
+    char device_uuid[48];     /**< The creator's GPU, "GPU-..."; empty for the host. */
+} cushare_ticket_details;
+
+/** Lets others open the handle's range by name, until the handle closes. Any holder may share.
+ * Channels and buffers draw on the same names. */
+CUSHARE_API cushare_status cushare_buffer_share(cushare_buffer *buffer, const char *name);
+
+/** Writes a ticket: printable text that opens a range of the buffer, and keeps the buffer alive
+ * until it is used, revoked or expired, or this context ends. Any holder may share. A durable
+ * ticket waits for the newest version to be complete and for the keeper, which gets at least 5 s. */
+CUSHARE_API cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
+                                                       const cushare_ticket_options *options,
+                                                       int64_t timeout_ms,
+                                                       char ticket[CUSHARE_TICKET_BYTES]);
+
+/** Reads a ticket without opening it, contacting anyone or initialising CUDA. */
+CUSHARE_API cushare_status cushare_ticket_info(const char *ticket, cushare_ticket_details *details);
+
+/** Ends a ticket, from any process that has its text. Handles opened with it stay valid. It gets
+ * at least 5 s, whatever the timeout. */
+CUSHARE_API cushare_status cushare_ticket_revoke(cushare_context *context, const char *ticket,
+                                                 int64_t timeout_ms);
+
+/** Makes this context keep other processes' durable tickets, under `name`, until it closes.
+ * NULL is the name of the keeper that is started on demand. Keeping never loads CUDA. */
+CUSHARE_API cushare_status cushare_keeper_start(cushare_context *context, const char *name);
+
+/** Waits until the keeper has held nothing for `idle_ms`, then stops it. */
+CUSHARE_API cushare_status cushare_keeper_wait_idle(cushare_context *context, uint64_t idle_ms,
+                                                    int64_t timeout_ms);
+
+/* == Waiting on several == */
+
+/** The side of a writer, reader or buffer that can be waited on. It belongs to that handle. */
+typedef struct cushare_waitable cushare_waitable;
+
+/** Ready when an acquire would not wait. */
+CUSHARE_API cushare_waitable *cushare_writer_waitable(cushare_writer *writer);
+
+/** Ready when a receive would not wait: there is a frame, or an end to report. */
+CUSHARE_API cushare_waitable *cushare_reader_waitable(cushare_reader *reader);
+
+/** Ready when there is a version that this handle has not acquired, or the creator has gone. */
+CUSHARE_API cushare_waitable *cushare_buffer_waitable(cushare_buffer *buffer);
+
+/** Waits until one is ready, and gives its index. Ready ones take turns. They may belong to
+ * different contexts. */
+CUSHARE_API cushare_status cushare_wait_any(cushare_waitable *const *waitables, size_t count,
+                                            int64_t timeout_ms, size_t *index);
+
+/** Gives a file descriptor that is readable, or on Windows a HANDLE that is signalled, while the
+ * waitable is ready. Only wait on it: it belongs to the waitable. A wake-up can be spurious, so
+ * follow it with a timeout of 0. */
+CUSHARE_API cushare_status cushare_waitable_get_pollable(cushare_waitable *waitable,
+                                                         intptr_t *pollable);
+
+/* == The probe == */
+
+/** Options of cushare_probe(). */
+typedef struct cushare_probe_options {
+    size_t struct_size;
+    const char *tools_dir; /**< Folder of `cushare-probe`; as in cushare_context_options. */
+} cushare_probe_options;
+
+/** Tries every transport on every GPU, in child processes, and gives the report of
+ * `cushare-probe --json`, which the caller frees with cushare_free(). It blocks for a second or
+ * two, and for a bounded time if the driver hangs. CUDA is not loaded into this process. */
+CUSHARE_API cushare_status cushare_probe(const cushare_probe_options *options, char **json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

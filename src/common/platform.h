@@ -1,0 +1,209 @@
+/* The whole seam between src/common and an operating system. src/posix and src/win32 each
+ * implement it, file for file.
+ *
+ * Unless its comment says otherwise, a function may be called from any thread and does not block.
+ * One that fails sets the thread's message, with the OS call, its code and a remedy, and leaves
+ * nothing open. Running out of descriptors is CUSHARE_LIMIT, and out of memory
+ * CUSHARE_OUT_OF_MEMORY. Text is UTF-8. */
+#ifndef CS_PLATFORM_H
+#define CS_PLATFORM_H
+
+#include "base/numbers.h"
+#include "base/status.h"
+
+#include <uv.h>
+
+#define CS_PATH_BYTES 4096
+
+/* == handle.c: descriptors and HANDLEs ==
+ * No child inherits one: not across exec, and in a forked child they are closed. */
+
+typedef intptr_t cs_handle;
+#define CS_NO_HANDLE ((cs_handle)-1)
+
+/* Closes *handle, unless it is CS_NO_HANDLE, and sets it to that. */
+void cs_os_handle_close(cs_handle *handle);
+cushare_status cs_os_handle_duplicate(cs_handle handle, cs_handle *copy);
+
+/* == fork.c == */
+
+/* Changes in a forked child. Cheap enough for the frame path, and safe in a signal handler.
+ * Forks are noticed from the first cs_os_fork_watch() on. */
+uint32_t cs_os_fork_epoch(void);
+cushare_status cs_os_fork_watch(void);
+
+/* One process-wide lock for the few globals, which a fork never leaves held. Not recursive.
+ * Only cs_os_library_*, cs_os_driver_open and cs_os_environment may be called under it. */
+void cs_os_global_lock(void);
+void cs_os_global_unlock(void);
+
+/* == memory.c: shared memory with no name == */
+
+typedef enum cs_memory_flag {
+    CS_MEMORY_SPARSE = 1,    /* create: do not reserve the pages now */
+    CS_MEMORY_READ_ONLY = 2, /* map */
+    CS_MEMORY_INHERIT = 4,   /* map: a forked child keeps the mapping */
+    CS_MEMORY_POPULATE = 8   /* map: fill the page tables now, as a hint */
+} cs_memory_flag;
+
+/* Zero-filled, and sealed against resizing. Takes time in proportion to `bytes`, and refuses a
+ * size that would bring on the kernel's out-of-memory killer. */
+cushare_status cs_os_memory_create(uint64_t bytes, unsigned flags, cs_handle *memory);
+/* The handle may come from a peer: CUSHARE_PROTOCOL unless it is shared memory of at least
+ * `bytes` that cannot shrink. The mapping outlives the handle. */
+cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags, void **address);
+void cs_os_memory_unmap(void *address, uint64_t bytes);
+
+/* == doorbell.c: wake-ups within and between processes ==
+ * A doorbell stays rung, for every waiter, until it is cleared. It can be sent to a peer, and
+ * given to the application to poll. */
+
+cushare_status cs_os_doorbell_create(cs_handle *doorbell);
+/* CUSHARE_PROTOCOL unless a handle from a peer is one that ringing cannot block or signal on. */
+cushare_status cs_os_doorbell_check(cs_handle doorbell);
+/* Safe in a signal handler. */
+void cs_os_doorbell_ring(cs_handle doorbell);
+void cs_os_doorbell_clear(cs_handle doorbell);
+
+#define CS_MAX_DOORBELLS (2 * CUSHARE_MAX_WAITABLES + 2)
+
+/* Blocks until a doorbell is rung or `timeout_ns` passes (CS_NEVER: no limit), and sets rung[i]
+ * for each. A timeout of tens of microseconds is kept as closely as the OS can. `count` may be 0,
+ * and a handle may repeat. It may return early, and never fails: without resources it naps. */
+void cs_os_doorbell_wait(const cs_handle *doorbells, size_t count, uint64_t timeout_ns, bool *rung);
+
+/* == thread.c == */
+
+/* Starts a libuv thread that takes none of the application's signals. */
+cushare_status cs_os_thread_start(uv_thread_t *thread, uv_thread_cb run, void *argument);
+/* In place of uv_thread_join. The library's code stays loaded for a detached thread. */
+void cs_os_thread_detach(uv_thread_t *thread);
+void cs_os_thread_yield(void);
+
+/* uv_loop_init and uv_async_init, without libuv's aborts and process-wide side effects. */
+cushare_status cs_os_loop_open(uv_loop_t *loop, uv_async_t *wake, uv_async_cb on_wake);
+/* After every handle, `wake` included, has been closed and uv_run has returned. */
+void cs_os_loop_close(uv_loop_t *loop);
+
+/* == address.c, listener.c, link.c: connections that carry whole messages with handles == */
+
+#define CS_MAX_MESSAGE_BYTES 16384
+#define CS_MAX_MESSAGE_HANDLES 8
+/* An address is up to 31 lower-case letters and digits. */
+#define CS_ADDRESS_BYTES 32
+
+/* Where addresses live, and who may be at the other end besides this user. */
+typedef struct cs_os_realm {
+    const char *directory;     /* NULL: this user's own space, which leaves no files */
+    const char *allowed_users; /* NULL, "*", or user ids or SIDs with commas */
+} cs_os_realm;
+
+typedef struct cs_os_listener cs_os_listener;
+typedef struct cs_os_link cs_os_link;
+
+/* Checks the list of users, and that the directory can be used, making it if need be. */
+cushare_status cs_os_realm_check(const cs_os_realm *realm);
+/* Calls `found` with each address that may be live, once. */
+cushare_status cs_os_realm_list(const cs_os_realm *realm,
+                                void (*found)(void *argument, const char *address), void *argument);
+
+/* Takes the address, or returns CUSHARE_NAME_IN_USE. A dead owner's address is free at once, and
+ * a live one's is never stolen. Peers can connect from now on. `realm` outlives the listener. */
+cushare_status cs_os_listen(const cs_os_realm *realm, const char *address,
+                            cs_os_listener **listener);
+/* On the loop thread. `accepted` owns each link. Users who are not allowed are turned away here,
+ * and running out of descriptors neither spins nor stops the listener. */
+cushare_status cs_os_listener_start(cs_os_listener *listener, uv_loop_t *loop,
+                                    void (*accepted)(void *argument, cs_os_link *link),
+                                    void *argument);
+/* On the loop thread, if it was started. The address is free on return. */
+void cs_os_listener_close(cs_os_listener *listener);
+
+/* CUSHARE_NOT_FOUND: nobody listens. CUSHARE_TIMEOUT: the listener lives but has no room now.
+ * CUSHARE_DENIED: it belongs to a user who is not allowed, or it keeps this user out. */
+cushare_status cs_os_connect(const cs_os_realm *realm, const char *address, cs_os_link **link);
+
+typedef struct cs_os_link_events {
+    /* The callee owns the handles. It may close the link. */
+    void (*message)(void *argument, const char *bytes, size_t length, const cs_handle *handles,
+                    size_t handle_count);
+    /* Once, after every message that the peer sent, with the thread's message set: PEER_LOST when
+     * it closed or died (even if a child of it has the socket), DENIED when its listener turned
+     * this user away, PROTOCOL for bad framing, LIMIT when handles could not be received. The
+     * callee still has to close the link. */
+    void (*ended)(void *argument, cushare_status why);
+} cs_os_link_events;
+
+/* On the loop thread, where the events arrive. A flooding peer does not starve other links. */
+cushare_status cs_os_link_start(cs_os_link *link, uv_loop_t *loop, const cs_os_link_events *events,
+                                void *argument);
+/* From any thread, also before the link is started, but not during or after its close. The caller
+ * keeps its handles and may close them on return. Messages keep their order, and one that was sent
+ * before a close still arrives. CUSHARE_PEER_LOST if the peer is gone, and CUSHARE_LIMIT if it has
+ * left some hundred messages unread. Never raises a signal. */
+cushare_status cs_os_link_send(cs_os_link *link, const char *bytes, size_t length,
+                               const cs_handle *handles, size_t handle_count);
+/* On the loop thread, if it was started. No event follows. */
+void cs_os_link_close(cs_os_link *link);
+/* As this process numbers it; 0 if the peer is in a PID namespace that it cannot see. */
+int64_t cs_os_link_peer_pid(const cs_os_link *link);
+
+/* == library.c: the CUDA driver == */
+
+/* Loads the system's driver from a safe place, or the library at `path` if that is not NULL.
+ * With `only_if_loaded` it loads nothing. Fails with CUSHARE_NO_DEVICE. Never unloaded. */
+cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **library);
+typedef void (*cs_os_function)(void);
+cs_os_function cs_os_library_symbol(void *library, const char *name);
+/* The file that holds `function`; empty if unknown. */
+void cs_os_library_path(cs_os_function function, char *path, size_t size);
+
+/* The CUmemAllocationHandleType that this OS shares, and the device attribute that offers it. */
+int cs_os_gpu_handle_type(void);
+int cs_os_gpu_handle_attribute(void);
+/* What CUmemAllocationProp.win32HandleMetaData must be. It is static. */
+cushare_status cs_os_gpu_handle_metadata(void **metadata);
+/* Runs `export_to` with somewhere for the driver to write its int or HANDLE, and takes that over
+ * if it returns CUSHARE_OK. No fork can come between the two. */
+cushare_status cs_os_gpu_handle_export(cushare_status (*export_to)(void *argument, void *out),
+                                       void *argument, cs_handle *handle);
+/* Whether the driver holds submissions back until a stream is queried (WDDM). */
+bool cs_os_gpu_needs_flush(void);
+
+/* == process.c == */
+
+/* False if it is unset, empty or too long, or if this process is privileged (set-user-id). */
+bool cs_os_environment(const char *name, char *value, size_t size);
+/* The running program's file; empty if unknown. */
+void cs_os_program_path(char *path, size_t size);
+/* Whether `folder` holds a program called `name` (plus ".exe" on Windows); gives its path.
+ * A NULL folder searches the absolute entries of PATH. */
+bool cs_os_program_find(const char *folder, const char *name, char *path, size_t size);
+
+typedef struct cs_os_process cs_os_process;
+
+/* Starts argv[0] with `environment` ("NAME=value", NULL-ended, or NULL) laid over this process's
+ * own. Its stdin and stdout are pipes to the caller; its stderr is the caller's if `show_errors`,
+ * else discarded. It inherits nothing else, and the caller's signal handlers are left alone. */
+cushare_status cs_os_process_start(const char *const *argv, const char *const *environment,
+                                   bool show_errors, cs_os_process **process);
+int64_t cs_os_process_id(const cs_os_process *process);
+/* Blocks until all is written. Never raises a signal. NULL `bytes` closes the child's stdin. */
+cushare_status cs_os_process_write(cs_os_process *process, const void *bytes, size_t length);
+/* Blocks for some output: CUSHARE_TIMEOUT at the deadline, CUSHARE_END after the last. */
+cushare_status cs_os_process_read(cs_os_process *process, void *bytes, size_t size,
+                                  uint64_t deadline, size_t *length);
+/* Blocks for its end, or returns CUSHARE_TIMEOUT. A crash or a kill gives a negative code. */
+cushare_status cs_os_process_wait(cs_os_process *process, uint64_t deadline, int *exit_code);
+void cs_os_process_kill(cs_os_process *process);
+/* Kills it if it still runs, waits briefly to reap it, and frees `process`. */
+void cs_os_process_close(cs_os_process *process);
+
+/* Starts a program that outlives this process and its terminal, holds none of its streams or
+ * handles, and leaves no zombie. `launcher_argv` is run and waited for; it must call
+ * cs_os_process_detach() on the real command, and exit. */
+cushare_status cs_os_process_launch(const char *const *launcher_argv);
+/* Starts argv[0] in a session of its own, in the root folder, with null streams, and forgets it. */
+cushare_status cs_os_process_detach(const char *const *argv);
+
+#endif
