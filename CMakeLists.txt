@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.25)
+
+include(cmake/Version.cmake)
+project(cushare
+    VERSION ${CUSHARE_VERSION}
+    DESCRIPTION "Hands GPU memory between processes, zero-copy where CUDA allows"
+    LANGUAGES C)
+
+option(CUSHARE_BUILD_TOOLS "Build cushare and cushare-probe" ON)
+option(CUSHARE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(CUSHARE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(CUSHARE_BUILD_PYTHON "Build the Python extension" OFF)
+option(CUSHARE_USE_CUDA_TOOLKIT "Build the examples and tests that need nvcc, if it is found" ON)
+option(CUSHARE_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL)
+    option(BUILD_SHARED_LIBS "Build a shared library" ON)
+    if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+        set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The build type" FORCE)
+    endif()
+    set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+
+# The generator expression keeps multi-config generators from adding a folder for each config.
+# A parent project's choice wins, so that its programs find the DLL and the tools beside them.
+if(NOT CMAKE_RUNTIME_OUTPUT_DIRECTORY)
+    set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/bin>")
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Library.cmake)
+
+set(CUSHARE_HAVE_CUDA OFF)
+if(CUSHARE_USE_CUDA_TOOLKIT AND (CUSHARE_BUILD_TESTS OR CUSHARE_BUILD_EXAMPLES))
+    include(cmake/Cuda.cmake)
+endif()
+
+if(CUSHARE_BUILD_TESTS)
+    enable_testing()
+endif()
+
+macro(cushare_add_folder wanted folder)
+    if(${wanted} AND EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+        add_subdirectory(${folder})
+    endif()
+endmacro()
+cushare_add_folder(CUSHARE_BUILD_TOOLS tools)
+cushare_add_folder(CUSHARE_BUILD_TESTS tests)
+cushare_add_folder(CUSHARE_BUILD_EXAMPLES examples)
+cushare_add_folder(CUSHARE_BUILD_TESTS bench)
+cushare_add_folder(CUSHARE_BUILD_PYTHON python)

@@ -1,0 +1,39 @@
+# Defines cushare::libuv and cushare::cjson. A static build's installed config includes this too.
+# Package managers supply CMake configs under various target names; Debian's libuv has none.
+
+function(cushare_find_dependency name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE;HEADER;DEBIAN" "TARGETS;LIBRARIES")
+    if(TARGET cushare::${name})
+        return()
+    endif()
+    block()
+        # Skips Debian's config, which names /usr even when it is unpacked somewhere else.
+        set(CMAKE_LIBRARY_ARCHITECTURE "")
+        find_package(${arg_PACKAGE} CONFIG QUIET)
+    endblock()
+    foreach(target IN LISTS arg_TARGETS)
+        if(TARGET ${target})
+            add_library(cushare::${name} INTERFACE IMPORTED)
+            target_link_libraries(cushare::${name} INTERFACE ${target})
+            return()
+        endif()
+    endforeach()
+
+    string(TOUPPER "CUSHARE_${name}" prefix)
+    find_path(${prefix}_INCLUDE_DIR ${arg_HEADER})
+    find_library(${prefix}_LIBRARY NAMES ${arg_LIBRARIES} NAMES_PER_DIR)
+    if(NOT ${prefix}_INCLUDE_DIR OR NOT ${prefix}_LIBRARY)
+        message(FATAL_ERROR "cushare needs ${arg_PACKAGE}. Install it (${arg_DEBIAN} on Debian "
+            "and Ubuntu), or add its prefix to CMAKE_PREFIX_PATH.")
+    endif()
+    add_library(cushare::${name} UNKNOWN IMPORTED)
+    set_target_properties(cushare::${name} PROPERTIES
+        IMPORTED_LOCATION "${${prefix}_LIBRARY}"
+        INTERFACE_INCLUDE_DIRECTORIES "${${prefix}_INCLUDE_DIR}")
+endfunction()
+
+find_package(Threads REQUIRED)
+cushare_find_dependency(libuv PACKAGE libuv HEADER uv.h DEBIAN libuv1-dev
+    TARGETS libuv::uv_a uv_a libuv::uv uv LIBRARIES uv)
+cushare_find_dependency(cjson PACKAGE cJSON HEADER cjson/cJSON.h DEBIAN libcjson-dev
+    TARGETS cjson cjson::cjson LIBRARIES cjson)

@@ -1,0 +1,63 @@
+# The library, compiled once and linked twice: `cushare` for users, and the static
+# `cushare_internal` for the tools and tests that call functions outside the API.
+
+if(WIN32)
+    set(platform win32)
+    set(system_libraries advapi32)
+else()
+    set(platform posix)
+    set(system_libraries ${CMAKE_DL_LIBS} Threads::Threads)
+endif()
+set(dependencies cushare::libuv cushare::cjson ${system_libraries})
+set(include_dirs "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src/common")
+
+set(CUSHARE_INSTALL_BINDIR "" CACHE PATH
+    "Where the library looks for the tools, if they end up outside the install prefix")
+if(NOT CUSHARE_INSTALL_BINDIR)
+    set(CUSHARE_INSTALL_BINDIR "${CMAKE_INSTALL_FULL_BINDIR}")
+endif()
+set_source_files_properties(src/common/base/tool_path.c PROPERTIES
+    COMPILE_DEFINITIONS "CUSHARE_INSTALL_BINDIR=\"${CUSHARE_INSTALL_BINDIR}\"")
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/common/*.c src/${platform}/*.c)
+add_library(cushare_objects OBJECT ${sources})
+set_target_properties(cushare_objects PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    C_VISIBILITY_PRESET hidden)
+target_include_directories(cushare_objects PRIVATE ${include_dirs})
+target_link_libraries(cushare_objects PRIVATE ${dependencies})
+cushare_warnings(cushare_objects)
+
+add_library(cushare_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:cushare_objects>)
+target_include_directories(cushare_internal PUBLIC ${include_dirs})
+target_link_libraries(cushare_internal PUBLIC ${dependencies})
+
+add_library(cushare $<TARGET_OBJECTS:cushare_objects>)
+add_library(cushare::cushare ALIAS cushare)
+target_include_directories(cushare INTERFACE
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+    "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(cushare PRIVATE ${dependencies})
+# On Windows, the name of the debug file must differ from that of cushare.exe.
+set_target_properties(cushare PROPERTIES
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}
+    PDB_NAME libcushare)
+if(NOT CMAKE_LIBRARY_OUTPUT_DIRECTORY)
+    set_target_properties(cushare PROPERTIES
+        LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/lib>"
+        ARCHIVE_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/lib>")
+endif()
+
+if(BUILD_SHARED_LIBS)
+    target_compile_definitions(cushare_objects PRIVATE CUSHARE_BUILDING_SHARED)
+    if(MSVC)
+        target_link_options(cushare PRIVATE /INCREMENTAL:NO)
+    elseif(NOT WIN32)
+        # nodelete: the library's threads and fork handlers can outlive a dlclose().
+        set(symbols "${CMAKE_CURRENT_LIST_DIR}/symbols.map")
+        target_link_options(cushare PRIVATE
+            "LINKER:--version-script=${symbols}" LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+        set_target_properties(cushare PROPERTIES LINK_DEPENDS "${symbols}")
+    endif()
+endif()

@@ -1,0 +1,118 @@
+# shellcheck shell=bash
+# What every script shares. Sourcing it turns on strict mode and moves to the repository's root.
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+DEPS=${CUSHARE_DEPS_DIR:-$ROOT/.deps}
+BUILD_ROOT=${CUSHARE_BUILD_DIR:-$ROOT/build}
+JOBS=${CUSHARE_JOBS:-$(nproc)}
+export ROOT DEPS BUILD_ROOT JOBS
+cd "$ROOT"
+
+say() { printf '== %s\n' "$*" >&2; }
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output status=0
+    output=$("$@" 2>&1) || status=$?
+    ((status == 0)) || printf '%s\nfailed: %s\n' "$output" "$*" >&2
+    return "$status"
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif have sudo; then
+        sudo "$@"
+    else
+        die "run this as root, then try again: $*"
+    fi
+}
+
+# need_packages PACKAGE...: installs the Debian packages that are missing.
+# Other systems are only told the names, since theirs differ.
+need_packages() {
+    if ! have apt-get; then
+        say "this needs your system's equivalents of these Debian packages: $*"
+        return
+    fi
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing ${missing[*]}"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300)
+    quietly as_root "${apt[@]}" update || say "going on with the package lists at hand"
+    quietly as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+}
+
+# need_python_tools NAME REQUIREMENT...: puts a virtual environment, $DEPS/NAME, first on PATH.
+need_python_tools() {
+    local venv=$DEPS/$1
+    shift
+    if [[ $(cat "$venv/requirements" 2>/dev/null) != "$*" ]]; then
+        need_packages python3 python3-venv
+        say "installing $* into $venv"
+        quietly python3 -m venv "$venv"
+        quietly "$venv/bin/pip" install "$@"
+        echo "$*" >"$venv/requirements"
+    fi
+    PATH=$venv/bin:$PATH
+}
+
+cmake_is_recent() {
+    have cmake && printf '3.25\n%s\n' "$(cmake --version | awk '{print $3; exit}')" | sort -CV
+}
+
+# need_compilers: C and C++ compilers, Ninja, and CMake 3.25, which Ubuntu 22.04 lacks.
+need_compilers() {
+    local packages=()
+    { have cc && have c++; } || packages+=(build-essential)
+    have ninja || packages+=(ninja-build)
+    have cmake || packages+=(cmake)
+    have pkg-config || packages+=(pkg-config)
+    ((${#packages[@]} == 0)) || need_packages "${packages[@]}"
+    cmake_is_recent || need_python_tools cmake 'cmake>=3.25,<4'
+}
+
+# need_build_tools: all that a native build needs.
+need_build_tools() {
+    need_compilers
+    pkg-config --exists libuv libcjson || need_packages libuv1-dev libcjson-dev
+}
+
+# configure DIR [CMAKE_OPTION...]
+configure() {
+    local dir=$1
+    shift
+    quietly cmake -S "$ROOT" -B "$dir" -G Ninja "$@"
+}
+
+# build DIR [TARGET...]
+build() {
+    local dir=$1
+    shift
+    say "building in $dir"
+    if [[ -t 1 ]]; then
+        ninja -C "$dir" -j "$JOBS" "$@"
+    else
+        quietly ninja -C "$dir" -j "$JOBS" "$@"
+    fi
+}
+
+# run_tests DIR [CTEST_OPTION...]: tests mostly wait, so more run at once than there are cores.
+run_tests() {
+    local dir=$1
+    shift
+    ctest --test-dir "$dir" --output-on-failure --no-tests=error --timeout 300 \
+        -j "$((JOBS < 8 ? JOBS * 2 : 16))" "$@"
+}
