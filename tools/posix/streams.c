@@ -1,0 +1,60 @@
+#include "shared/os.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Bounds the wait when a signal comes between the check for one and the call that blocks. */
+enum { RECHECK_MS = 250 };
+
+static bool is_ready(uv_file file, short events, int timeout_ms) {
+    struct pollfd entry = {.fd = file, .events = events};
+    return poll(&entry, 1, timeout_ms) > 0;
+}
+
+int tool_os_read(uv_file file, void *bytes, size_t size, size_t *length) {
+    *length = 0;
+    while (!tool_os_interrupted()) {
+        if (!is_ready(file, POLLIN, RECHECK_MS)) {
+            continue;
+        }
+        ssize_t count = read(file, bytes, size);
+        if (count >= 0) {
+            *length = (size_t)count;
+            return 0;
+        }
+        if (errno != EINTR && errno != EAGAIN) {
+            return uv_translate_sys_error(errno);
+        }
+    }
+    return UV_EINTR;
+}
+
+int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length) {
+    *length = 0;
+    do {
+        ssize_t count = write(file, bytes, size);
+        if (count >= 0) {
+            *length = (size_t)count;
+            return 0;
+        }
+        if (errno == EAGAIN) {
+            is_ready(file, POLLOUT, RECHECK_MS);
+        } else if (errno != EINTR) {
+            /* libuv has no name for a full quota. */
+            return errno == EDQUOT ? UV_ENOSPC : uv_translate_sys_error(errno);
+        }
+    } while (!tool_os_interrupted());
+    return UV_EINTR;
+}
+
+bool tool_os_has_input(uv_file file) {
+    return is_ready(file, POLLIN, 1);
+}
+
+bool tool_os_enable_colour(uv_file terminal) {
+    char kind[64];
+    return isatty(terminal) && cs_os_environment("TERM", kind, sizeof kind) &&
+           strcmp(kind, "dumb") != 0;
+}

@@ -1,0 +1,55 @@
+/* What the programs need of an operating system, beyond the library's platform.h. tools/posix and
+ * tools/win32 each implement it, file for file. Text is UTF-8, and errors are libuv's codes. */
+#ifndef TOOL_OS_H
+#define TOOL_OS_H
+
+#include "platform.h"
+
+enum { TOOL_STDIN = 0, TOOL_STDOUT = 1, TOOL_STDERR = 2 };
+
+/* == entry.c == */
+
+/* Each program defines this in place of main(). The standard streams are binary, and writing to
+ * a closed pipe is an error, not a signal. */
+int tool_main(int argc, char **argv);
+
+/* For a process that may well crash: no core file and no dialog. */
+void tool_os_crash_quietly(void);
+
+/* == interrupt.c == */
+
+/* From now on Ctrl-C, or a request to end, interrupts `context` and a blocked read or write, in
+ * place of ending the process. A second one ends it. Pass NULL before closing the context. */
+void tool_os_catch_interrupts(cushare_context *context);
+bool tool_os_interrupted(void);
+/* Ends the process at once, closing nothing, so that its peers see it die. After an interrupt it
+ * ends in the way that shells take for one, else with `exit_code`. */
+_Noreturn void tool_os_abandon(int exit_code);
+
+/* == streams.c == */
+
+/* One transfer, which may be short. UV_EINTR after an interrupt. A read of 0 bytes is the end. */
+int tool_os_read(uv_file file, void *bytes, size_t size, size_t *length);
+int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length);
+/* Whether a pipe or terminal has more to read now, or within a millisecond or so. */
+bool tool_os_has_input(uv_file file);
+/* Whether this terminal understands colour codes, turning them on if it must. */
+bool tool_os_enable_colour(uv_file terminal);
+
+/* == machine.c == */
+
+typedef struct tool_machine {
+    const char *os;            /* "linux" or "windows" */
+    bool container;            /* Docker, Podman, Kubernetes and the like */
+    bool wsl2;                 /* Linux under Windows */
+    bool jetson;               /* an NVIDIA Tegra board */
+    bool has_driver_models;    /* WDDM, TCC or MCDM */
+    uint64_t max_open_files;   /* UINT64_MAX: no limit */
+    uint64_t max_locked_bytes; /* UINT64_MAX: no limit */
+} tool_machine;
+
+void tool_os_machine(tool_machine *machine);
+/* Where to load NVIDIA's management library from. */
+void tool_os_nvml_path(char *path, size_t size);
+
+#endif

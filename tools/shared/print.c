@@ -1,0 +1,96 @@
+#include "shared/print.h"
+
+#include <string.h>
+
+enum { TEXT_BYTES = 8192 };
+
+const char *tool_name = "cushare";
+static int stdout_error;
+
+static void write_text(uv_file stream, const char *text) {
+    for (size_t left = strlen(text), written = 0; left > 0; left -= written, text += written) {
+        int error = tool_os_write(stream, text, left, &written);
+        if (error) {
+            stdout_error = stream == TOOL_STDOUT ? error : stdout_error;
+            return;
+        }
+    }
+}
+
+void tool_print(uv_file stream, const char *format, ...) {
+    char text[TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    cs_format_list(text, sizeof text, format, arguments);
+    va_end(arguments);
+    write_text(stream, text);
+}
+
+/* How many bytes go on a line: up to the last space that fits. A longer word, such as a path,
+ * is cut between characters. */
+static size_t line_length(const char *text, int columns) {
+    size_t last_space = 0;
+    size_t length = 0;
+    for (; text[length]; length++) {
+        last_space = text[length] == ' ' ? length : last_space;
+        if ((text[length] & 0xC0) != 0x80 && columns-- == 0) {
+            return last_space ? last_space : length;
+        }
+    }
+    return length;
+}
+
+void tool_print_wrapped(uv_file stream, const char *lead, int indent, const char *text) {
+    char printable[TEXT_BYTES];
+    cs_text_printable(printable, sizeof printable, text);
+    const char *next = printable;
+    do {
+        size_t length = line_length(next, TOOL_COLUMNS - indent);
+        tool_print(stream, "%*s%.*s\n", next == printable ? 0 : indent,
+                   next == printable ? lead : "", (int)length, next);
+        next += length + strspn(next + length, " ");
+    } while (*next);
+}
+
+void tool_print_json(uv_file stream, cJSON *json, bool indented) {
+    char *text = indented ? cJSON_Print(json) : cJSON_PrintUnformatted(json);
+    if (text) {
+        write_text(stream, text);
+        write_text(stream, "\n");
+    } else if (stream == TOOL_STDOUT) {
+        stdout_error = UV_ENOMEM;
+    }
+    cJSON_free(text);
+    cJSON_Delete(json);
+}
+
+int tool_error(const char *format, ...) {
+    char text[TEXT_BYTES / 2];
+    char printable[TEXT_BYTES - 64];
+    va_list arguments;
+    va_start(arguments, format);
+    cs_format_list(text, sizeof text, format, arguments);
+    va_end(arguments);
+    cs_text_printable(printable, sizeof printable, text);
+    tool_print(TOOL_STDERR, "%s: %s\n", tool_name, printable);
+    return TOOL_FAILURE;
+}
+
+cushare_status tool_check_stdout(void) {
+    if (stdout_error) {
+        return cs_fail(CUSHARE_SYSTEM, "cannot write to standard output: %s",
+                       uv_strerror(stdout_error));
+    }
+    return CUSHARE_OK;
+}
+
+int tool_exit_code(cushare_status status) {
+    if (status == CUSHARE_OK && tool_check_stdout() == CUSHARE_OK) {
+        return TOOL_SUCCESS;
+    }
+    return tool_error("%s", cushare_last_error());
+}
+
+bool tool_is_terminal(uv_file stream) {
+    return uv_guess_handle(stream) == UV_TTY;
+}

@@ -1,0 +1,33 @@
+/* Text for people and JSON for programs, on the standard streams. Nothing is buffered. */
+#ifndef TOOL_PRINT_H
+#define TOOL_PRINT_H
+
+#include "base/text.h"
+#include "shared/os.h"
+
+#include <cjson/cJSON.h>
+
+enum { TOOL_SUCCESS = 0, TOOL_FAILURE = 1, TOOL_USAGE = 2 };
+enum { TOOL_COLUMNS = 79 };
+
+/* What error messages start with, such as "cushare send". tool_parse() sets it. */
+extern const char *tool_name;
+
+/* Use these in place of printf, which garbles UTF-8 on a Windows console. */
+void tool_print(uv_file stream, const char *format, ...) CS_PRINTF(2, 3);
+/* Prints `lead` as it is, then `text` made printable and wrapped at TOOL_COLUMNS. The lead must
+ * take up `indent` columns, by which later lines are indented. */
+void tool_print_wrapped(uv_file stream, const char *lead, int indent, const char *text);
+/* Prints it, on one line unless `indented`, and deletes it. */
+void tool_print_json(uv_file stream, cJSON *json, bool indented);
+
+/* Prints "NAME: message" on stderr, made printable, and returns TOOL_FAILURE. */
+int tool_error(const char *format, ...) CS_PRINTF(1, 2);
+/* Fails if anything printed on stdout could not be written. */
+cushare_status tool_check_stdout(void);
+/* The exit code for `status`, after printing the thread's message or a failure of stdout. */
+int tool_exit_code(cushare_status status);
+
+bool tool_is_terminal(uv_file stream);
+
+#endif

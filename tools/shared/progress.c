@@ -1,0 +1,52 @@
+#include "shared/progress.h"
+#include "shared/print.h"
+#include "shared/units.h"
+
+#include <string.h>
+
+static bool disabled;
+static int shown_bytes;
+static uint64_t next_update_ns;
+
+void tool_progress(const char *format, ...) {
+    if (disabled || !tool_is_terminal(TOOL_STDERR)) {
+        disabled = true;
+        return;
+    }
+    char text[256];
+    char line[TOOL_COLUMNS + 1];
+    va_list arguments;
+    va_start(arguments, format);
+    cs_format_list(text, sizeof text, format, arguments);
+    va_end(arguments);
+    cs_text_printable(line, sizeof line, text);
+    tool_print(TOOL_STDERR, "\r%*s\r%s", shown_bytes, "", line);
+    shown_bytes = (int)strlen(line);
+}
+
+void tool_progress_bytes(uint64_t bytes, uint64_t total, uint64_t started_ns) {
+    uint64_t now = cushare_now_ns();
+    if (now < next_update_ns) {
+        return;
+    }
+    next_update_ns = now + 100 * CS_MILLISECOND;
+    char share[64] = "";
+    if (total >= bytes && total > 0) {
+        cs_format(share, sizeof share, " of %s (%d%%)", tool_size_text(total).text,
+                  (int)(100.0 * (double)bytes / (double)total));
+    }
+    tool_progress("%s%s, %s", tool_size_text(bytes).text, share,
+                  tool_rate_text(bytes, now - started_ns).text);
+}
+
+void tool_progress_clear(void) {
+    if (shown_bytes > 0) {
+        tool_print(TOOL_STDERR, "\r%*s\r", shown_bytes, "");
+        shown_bytes = 0;
+    }
+}
+
+void tool_progress_disable(void) {
+    tool_progress_clear();
+    disabled = true;
+}

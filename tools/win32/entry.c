@@ -1,0 +1,37 @@
+#include "shared/os.h"
+
+#include <stdlib.h>
+
+int wmain(int argc, wchar_t **wide_argv);
+
+void tool_os_crash_quietly(void) {
+    SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
+}
+
+static char *to_utf8(const wchar_t *wide) {
+    int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+    char *text = size > 0 ? malloc((size_t)size) : NULL;
+    if (text) {
+        WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, size, NULL, NULL);
+    }
+    return text;
+}
+
+/* The streams need no binary mode, since streams.c uses their HANDLEs. */
+int wmain(int argc, wchar_t **wide_argv) {
+    char **argv = calloc((size_t)argc + 1, sizeof *argv);
+    int converted = 0;
+    while (argv && converted < argc) {
+        argv[converted] = to_utf8(wide_argv[converted]);
+        if (!argv[converted]) {
+            break;
+        }
+        converted++;
+    }
+    int exit_code = argc > 0 && converted == argc ? tool_main(argc, argv) : 1;
+    while (converted > 0) {
+        free(argv[--converted]);
+    }
+    free(argv);
+    return exit_code;
+}
