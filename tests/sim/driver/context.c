@@ -1,0 +1,179 @@
+/* Contexts, and each thread's stack of them. */
+#include "sim.h"
+
+#include <stdio.h>
+
+/* The first ones are the devices' primary contexts, whose handles never change. */
+static sim_context contexts[64];
+static os_object claim = OS_NO_OBJECT;
+static CS_THREAD_LOCAL sim_context *stack[64];
+static CS_THREAD_LOCAL size_t depth;
+
+sim_context *sim_current(void) {
+    return depth > 0 ? stack[depth - 1] : NULL;
+}
+
+int sim_check_current(void) {
+    if (depth == 0) {
+        return SIM_INVALID_CONTEXT;
+    }
+    return sim_current()->state == SIM_CONTEXT_LIVE ? SIM_OK : SIM_CONTEXT_IS_DESTROYED;
+}
+
+/* A primary context may be made current while it is inactive. */
+static sim_context *find_context(const void *handle) {
+    for (int i = 0; i < (int)CS_COUNT(contexts); i++) {
+        if (handle == &contexts[i] && (contexts[i].state == SIM_CONTEXT_LIVE || sim_is_device(i))) {
+            return &contexts[i];
+        }
+    }
+    return NULL;
+}
+
+static int begin_context(sim_context *context, int device) {
+    if (sim.profile->exclusive && claim == OS_NO_OBJECT) {
+        /* A hash, since any text may name the machine. */
+        uint64_t hash = 0;
+        for (const char *at = os_environment_or("CUSHARE_SIM_MACHINE", ""); *at != 0; at++) {
+            hash = hash * 1099511628211ULL + (unsigned char)*at;
+        }
+        char name[48];
+        (void)snprintf(name, sizeof name, "cuda-sim-exclusive-%llx", (unsigned long long)hash);
+        claim = os_claim(name);
+        if (claim == OS_NO_OBJECT) {
+            return SIM_DEVICE_UNAVAILABLE;
+        }
+    }
+    *context = (sim_context){.state = SIM_CONTEXT_LIVE, .device = device};
+    sim.counts.contexts[device]++;
+    return SIM_OK;
+}
+
+static void end_context(sim_context *context) {
+    context->state = SIM_CONTEXT_ENDING;
+    sim_streams_end(context);
+    sim_events_end(context);
+    sim_regions_end(context);
+    if (--sim.counts.contexts[context->device] == 0 && claim != OS_NO_OBJECT) {
+        os_close(claim);
+        claim = OS_NO_OBJECT;
+    }
+    context->state = SIM_CONTEXT_FREE;
+    sim_announce_progress();
+}
+
+int sim_cuDevicePrimaryCtxRetain(void **context, int device) {
+    SIM_TRY(sim_check_query(context, device));
+    sim_context *primary = &contexts[device];
+    while (primary->state == SIM_CONTEXT_ENDING) {
+        sim_wait_progress();
+    }
+    if (primary->state == SIM_CONTEXT_FREE) {
+        SIM_TRY(begin_context(primary, device));
+    }
+    primary->retains++;
+    sim.counts.primary_retains++;
+    *context = primary;
+    return SIM_OK;
+}
+
+int sim_cuDevicePrimaryCtxRelease(int device) {
+    if (!sim_is_device(device)) {
+        return SIM_INVALID_DEVICE;
+    }
+    if (contexts[device].retains == 0) {
+        return SIM_INVALID_CONTEXT;
+    }
+    sim.counts.primary_retains--;
+    if (--contexts[device].retains == 0) {
+        end_context(&contexts[device]);
+    }
+    return SIM_OK;
+}
+
+int sim_cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+    SIM_TRY(sim_check_query(flags, device));
+    SIM_REQUIRE(active != NULL);
+    *flags = 0;
+    *active = contexts[device].retains > 0;
+    return SIM_OK;
+}
+
+int sim_cuCtxCreate(void **context, unsigned flags, int device) {
+    SIM_TRY(sim_check_query(context, device));
+    SIM_REQUIRE(flags <= 0xff);
+    for (size_t i = CUDA_SIM_MAX_DEVICES; i < CS_COUNT(contexts); i++) {
+        if (contexts[i].state == SIM_CONTEXT_FREE) {
+            SIM_TRY(begin_context(&contexts[i], device));
+            *context = &contexts[i];
+            return sim_cuCtxPushCurrent(*context);
+        }
+    }
+    return SIM_OUT_OF_MEMORY;
+}
+
+int sim_cuCtxDestroy(void *context) {
+    sim_context *found = find_context(context);
+    if (found == NULL || found < contexts + CUDA_SIM_MAX_DEVICES) {
+        return SIM_INVALID_CONTEXT;
+    }
+    if (sim_current() == found) {
+        depth--;
+    }
+    end_context(found);
+    return SIM_OK;
+}
+
+int sim_cuCtxGetCurrent(void **context) {
+    SIM_REQUIRE(context != NULL);
+    *context = sim_current();
+    return SIM_OK;
+}
+
+int sim_cuCtxSetCurrent(void *context) {
+    if (context != NULL && find_context(context) == NULL) {
+        return SIM_INVALID_CONTEXT;
+    }
+    if (depth > 0) {
+        depth--;
+    }
+    return context != NULL ? sim_cuCtxPushCurrent(context) : SIM_OK;
+}
+
+int sim_cuCtxPushCurrent(void *context) {
+    sim_context *found = find_context(context);
+    if (found == NULL) {
+        return SIM_INVALID_CONTEXT;
+    }
+    if (depth == CS_COUNT(stack)) {
+        sim_die("%d contexts are pushed on one thread; a pop is missing", (int)depth);
+    }
+    stack[depth++] = found;
+    return SIM_OK;
+}
+
+int sim_cuCtxPopCurrent(void **context) {
+    if (depth == 0) {
+        return SIM_INVALID_CONTEXT;
+    }
+    if (context != NULL) {
+        *context = sim_current();
+    }
+    depth--;
+    return SIM_OK;
+}
+
+int sim_cuCtxGetDevice(int *device) {
+    SIM_REQUIRE(device != NULL);
+    *device = sim_current()->device;
+    return SIM_OK;
+}
+
+int sim_cuCtxSynchronize(void) {
+    SIM_EACH_STREAM(stream) {
+        if (stream->context == sim_current()) {
+            SIM_TRY(sim_capture_check_wait(stream));
+        }
+    }
+    return sim_context_wait(sim_current());
+}
