@@ -1,0 +1,263 @@
+/* Where an address lives: an abstract socket for each user, or a socket file in a directory. */
+#include "socket.h"
+
+#include <stddef.h>
+#include <sys/stat.h>
+
+#define ADDRESS_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
+
+/* Reads one id and its comma. NULL if the text is anything else. */
+static const char *parse_user(const char *text, uid_t *user) {
+    text += strspn(text, " ");
+    size_t digits = strspn(text, "0123456789");
+    unsigned long long number = strtoull(text, NULL, 10);
+    if (digits == 0 || number >= UINT32_MAX) {
+        return NULL;
+    }
+    *user = (uid_t)number;
+    text += digits + strspn(text + digits, " ");
+    if (*text == ',' && text[1]) {
+        return text + 1;
+    }
+    return *text ? NULL : text;
+}
+
+bool cs_user_is_allowed(const char *allowed_users, uid_t user) {
+    if (user == geteuid() || (allowed_users && strcmp(allowed_users, "*") == 0)) {
+        return true;
+    }
+    uid_t listed;
+    while (allowed_users && (allowed_users = parse_user(allowed_users, &listed))) {
+        if (listed == user) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static cushare_status check_users(const cs_os_realm *realm) {
+    const char *rest = realm->allowed_users;
+    if (!rest) {
+        return CUSHARE_OK;
+    }
+    if (!realm->directory) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "allowing other users needs a directory to meet in; set CUSHARE_DIR");
+    }
+    if (strcmp(rest, "*") == 0) {
+        return CUSHARE_OK;
+    }
+    uid_t user;
+    do {
+        rest = parse_user(rest, &user);
+    } while (rest && *rest);
+    return rest ? CUSHARE_OK
+                : cs_fail(CUSHARE_INVALID_ARGUMENT,
+                          "the allowed users \"%s\" are not valid; give numeric user ids with "
+                          "commas, or \"*\"",
+                          realm->allowed_users);
+}
+
+static int open_folder(const char *path) {
+    return CS_OPEN(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+/* Leaves errno as the last mkdir set it. */
+static bool make_folders(const char *directory, mode_t mode) {
+    char path[CS_PATH_BYTES];
+    cs_text_copy(path, sizeof path, directory);
+    for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+        if (slash[strspn(slash, "/")]) {
+            *slash = '\0';
+            mkdir(path, 0755);
+            *slash = '/';
+        }
+    }
+    return mkdir(path, mode) == 0;
+}
+
+cushare_status cs_folder_open(const cs_os_realm *realm, int *folder) {
+    const char *call = "opening the directory";
+    *folder = open_folder(realm->directory);
+    if (*folder < 0 && errno == ENOENT) {
+        bool made = make_folders(realm->directory, S_IRWXU);
+        if (made || errno == EEXIST) {
+            *folder = open_folder(realm->directory);
+        } else {
+            call = "making the directory";
+        }
+        if (made && *folder >= 0 && realm->allowed_users) {
+            /* Like /tmp: all may add files, and none may remove another's. */
+            fchmod(*folder, S_ISVTX | ACCESSPERMS);
+        }
+    }
+    if (*folder >= 0) {
+        return CUSHARE_OK;
+    }
+    cushare_status status = cs_errno_fail(call, realm->directory);
+    return status == CUSHARE_SYSTEM ? CUSHARE_INVALID_ARGUMENT : status;
+}
+
+void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, const char *suffix) {
+    cs_format(name, CS_FILE_NAME_BYTES, CS_FILE_PREFIX "%s%s", address, suffix);
+}
+
+/* A socket's path holds 107 bytes. A longer one goes through *folder, which the caller closes.
+ * Returns the name's length, or 0 with errno set. */
+static socklen_t name_socket(const cs_os_realm *realm, const char *address,
+                             struct sockaddr_un *name, int *folder) {
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    char *path = name->sun_path;
+    size_t size = sizeof name->sun_path;
+    if (!realm->directory) {
+        cs_format(path + 1, size - 1, CS_FILE_PREFIX "%u-%s", geteuid(), address);
+        return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(path + 1));
+    }
+    char file[CS_FILE_NAME_BYTES];
+    cs_file_name(file, address, CS_SOCKET_SUFFIX);
+    if (strlen(realm->directory) + 1 + strlen(file) < size) {
+        cs_format(path, size, "%s/%s", realm->directory, file);
+    } else if ((*folder = open_folder(realm->directory)) >= 0) {
+        cs_format(path, size, "/proc/self/fd/%d/%s", *folder, file);
+    } else {
+        return 0;
+    }
+    return sizeof *name;
+}
+
+static int open_socket(const cs_os_realm *realm, const char *address, bool binding) {
+    struct sockaddr_un name;
+    int folder = -1;
+    socklen_t length = name_socket(realm, address, &name, &folder);
+    int type = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC;
+    int fd = length > 0 ? CS_OPEN(socket(AF_UNIX, type, 0)) : -1;
+    if (fd >= 0 && binding && realm->directory) {
+        /* The file takes the socket's mode. */
+        fchmod(fd, S_IRUSR | S_IWUSR);
+    }
+    const struct sockaddr *generic = (const struct sockaddr *)&name;
+    if (fd >= 0 && (binding ? bind(fd, generic, length) : connect(fd, generic, length)) != 0) {
+        cs_fd_close(&fd);
+    }
+    cs_fd_close(&folder);
+    return fd;
+}
+
+int cs_socket_bind(const cs_os_realm *realm, const char *address) {
+    return open_socket(realm, address, true);
+}
+
+int cs_socket_connect(const cs_os_realm *realm, const char *address) {
+    return open_socket(realm, address, false);
+}
+
+bool cs_socket_peer(int socket, struct ucred *peer) {
+    socklen_t size = sizeof *peer;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, peer, &size) == 0;
+}
+
+typedef struct address_list {
+    char (*addresses)[CS_ADDRESS_BYTES];
+    size_t count;
+    size_t capacity;
+    bool out_of_memory;
+} address_list;
+
+/* Adds the address in `text`, if that is the prefix, an address and the suffix. */
+static void add_address(address_list *list, const char *text, const char *prefix,
+                        const char *suffix) {
+    if (strncmp(text, prefix, strlen(prefix)) != 0) {
+        return;
+    }
+    text += strlen(prefix);
+    size_t length = strspn(text, ADDRESS_CHARACTERS);
+    if (length == 0 || length >= CS_ADDRESS_BYTES || strcmp(text + length, suffix) != 0) {
+        return;
+    }
+    if (list->count == list->capacity) {
+        size_t capacity = 2 * list->capacity + 16;
+        void *larger = realloc(list->addresses, capacity * CS_ADDRESS_BYTES);
+        if (!larger) {
+            list->out_of_memory = true;
+            return;
+        }
+        list->addresses = larger;
+        list->capacity = capacity;
+    }
+    cs_text_copy(list->addresses[list->count++], length + 1, text);
+}
+
+static cushare_status list_abstract(address_list *list) {
+    static const char table_path[] = "/proc/net/unix";
+    char *table = cs_file_read(table_path);
+    if (!table) {
+        return cs_errno_fail("reading the table of sockets", table_path);
+    }
+    char prefix[32];
+    cs_format(prefix, sizeof prefix, " @" CS_FILE_PREFIX "%u-", geteuid());
+    for (char *rest = table, *line; (line = strsep(&rest, "\n"));) {
+        /* Accepted sockets show their listener's name too; only the listener has this flag. */
+        const char *name = strrchr(line, ' ');
+        if (name && strstr(line, " 00010000 ")) {
+            add_address(list, name, prefix, "");
+        }
+    }
+    free(table);
+    return CUSHARE_OK;
+}
+
+/* A lock file is made before its socket, and removed after it. */
+static void add_file(void *list, const char *name) {
+    add_address(list, name, CS_FILE_PREFIX, CS_LOCK_SUFFIX);
+}
+
+static cushare_status list_and_sweep(const cs_os_realm *realm, address_list *list) {
+    int folder;
+    CS_TRY(cs_folder_open(realm, &folder));
+    cushare_status status = cs_folder_list(folder, add_file, list)
+                                ? CUSHARE_OK
+                                : cs_errno_fail("reading the directory", realm->directory);
+    for (size_t i = list->count; i-- > 0;) {
+        if (cs_claim_sweep(realm, folder, list->addresses[i])) {
+            memmove(list->addresses[i], list->addresses[--list->count], CS_ADDRESS_BYTES);
+        }
+    }
+    cs_fd_close(&folder);
+    return status;
+}
+
+static int compare_addresses(const void *a, const void *b) {
+    return strcmp(a, b);
+}
+
+cushare_status cs_os_realm_list(const cs_os_realm *realm,
+                                void (*found)(void *argument, const char *address),
+                                void *argument) {
+    address_list list = {0};
+    cushare_status status = realm->directory ? list_and_sweep(realm, &list) : list_abstract(&list);
+    if (status == CUSHARE_OK && list.out_of_memory) {
+        status = cs_fail_memory();
+    }
+    if (status == CUSHARE_OK && list.count > 0) {
+        /* A table that changes while it is read can show a line twice. */
+        qsort(list.addresses, list.count, CS_ADDRESS_BYTES, compare_addresses);
+        for (size_t i = 0; i < list.count; i++) {
+            if (i == 0 || strcmp(list.addresses[i - 1], list.addresses[i]) != 0) {
+                found(argument, list.addresses[i]);
+            }
+        }
+    }
+    free(list.addresses);
+    return status;
+}
+
+cushare_status cs_os_realm_check(const cs_os_realm *realm) {
+    CS_TRY(check_users(realm));
+    if (!realm->directory) {
+        return CUSHARE_OK;
+    }
+    address_list list = {0};
+    cushare_status status = list_and_sweep(realm, &list);
+    free(list.addresses);
+    return status;
+}

@@ -1,0 +1,101 @@
+/* Loading the CUDA driver, and what it shares on Linux. */
+#include "posix.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+/* CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, and the device attribute that offers it. */
+#define HANDLE_TYPE_DESCRIPTOR 1
+#define ATTRIBUTE_DESCRIPTOR_SUPPORTED 103
+
+#define DRIVER_NAME "libcuda.so.1"
+/* WSL2 mounts the driver here, where a container's loader may not look. */
+#define WSL_DRIVER "/usr/lib/wsl/lib/" DRIVER_NAME
+
+/* ISO C has no cast between the two. */
+typedef union symbol {
+    void *address;
+    cs_os_function function;
+} symbol;
+
+cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **library) {
+    int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE | (only_if_loaded ? RTLD_NOLOAD : 0);
+    *library = dlopen(path ? path : DRIVER_NAME, flags);
+    if (!*library && !path && access(WSL_DRIVER, R_OK) == 0) {
+        *library = dlopen(WSL_DRIVER, flags);
+    }
+    if (*library) {
+        return CUSHARE_OK;
+    }
+    const char *cause = dlerror();
+    if (only_if_loaded) {
+        return cs_fail(CUSHARE_NO_DEVICE, "this process has not loaded the CUDA driver");
+    }
+    return cs_fail(CUSHARE_NO_DEVICE, "the CUDA driver cannot be loaded (dlopen: %s); %s",
+                   cause ? cause : "no reason given",
+                   path ? "correct or unset CUSHARE_DRIVER"
+                        : "install the NVIDIA driver, or give the container access to a GPU");
+}
+
+cs_os_function cs_os_library_symbol(void *library, const char *name) {
+    return (symbol){.address = dlsym(library, name)}.function;
+}
+
+/* Empty for the program itself, and NULL if unknown. */
+static const char *module_of(cs_os_function function) {
+    Dl_info info;
+    struct link_map *module = NULL;
+    dladdr1((symbol){.function = function}.address, &info, (void **)&module, RTLD_DL_LINKMAP);
+    return module ? module->l_name : NULL;
+}
+
+void cs_os_library_path(cs_os_function function, char *path, size_t size) {
+    const char *module = module_of(function);
+    char resolved[PATH_MAX];
+    if (!module) {
+        path[0] = '\0';
+    } else if (!module[0]) {
+        cs_os_program_path(path, size);
+    } else {
+        cs_text_copy(path, size, realpath(module, resolved) ? resolved : module);
+    }
+}
+
+void cs_library_pin(void) {
+    static uint32_t pinned;
+    const char *module = cs_replace32(&pinned, 0, 1) ? module_of(cs_library_pin) : NULL;
+    if (module && module[0]) {
+        dlopen(module, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    }
+}
+
+int cs_os_gpu_handle_type(void) {
+    return HANDLE_TYPE_DESCRIPTOR;
+}
+
+int cs_os_gpu_handle_attribute(void) {
+    return ATTRIBUTE_DESCRIPTOR_SUPPORTED;
+}
+
+cushare_status cs_os_gpu_handle_metadata(void **metadata) {
+    *metadata = NULL;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_os_gpu_handle_export(cushare_status (*export_to)(void *argument, void *out),
+                                       void *argument, cs_handle *handle) {
+    int fd = -1;
+    *handle = CS_NO_HANDLE;
+    cs_fork_hold();
+    cushare_status status = export_to(argument, &fd);
+    if (status == CUSHARE_OK &&
+        (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 || (*handle = cs_fd_keep(fd)) < 0)) {
+        status = cs_errno_fail("fcntl on the driver's descriptor", NULL);
+    }
+    cs_fork_release();
+    return status;
+}
+
+bool cs_os_gpu_needs_flush(void) {
+    return false;
+}

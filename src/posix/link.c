@@ -1,0 +1,386 @@
+/* Links as SOCK_SEQPACKET sockets. A message is one packet, so sending takes one call and no lock.
+ */
+#include "socket.h"
+
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77
+#endif
+
+#define MESSAGES_PER_TURN 16
+/* The kernel cuts this down to twice net.core.wmem_max, 416 KiB by default. */
+#define LARGE_SEND_BUFFER (1 << 20)
+/* A header with this length and nothing after it: the listener does not admit this user. */
+#define TURNED_AWAY UINT32_MAX
+
+/* Starts each packet, in the machine's byte order. */
+typedef struct header {
+    uint32_t length;
+    uint32_t handle_count;
+} header;
+
+typedef union control_buffer {
+    struct cmsghdr alignment;
+    char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(CS_MAX_MESSAGE_HANDLES * sizeof(int))];
+} control_buffer;
+
+typedef struct inbound {
+    header header;
+    char bytes[CS_MAX_MESSAGE_BYTES];
+    /* Descriptors can fill the room of credentials that did not come. */
+    cs_handle handles[sizeof(control_buffer) / sizeof(int)];
+    size_t handle_count;
+} inbound;
+
+struct cs_os_link {
+    int socket;
+    int peer; /* a pidfd, or -1 */
+    uint32_t peer_pid;
+    uint32_t turned_away;
+    bool checks_senders;
+    const cs_os_link_events *events; /* NULL once the link has ended or closed */
+    void *argument;
+    uv_poll_t socket_watch;
+    uv_poll_t peer_watch;
+    int open_handles;
+    char allowed_users[]; /* kept only for checks_senders */
+};
+
+static cushare_status fail_lost(void) {
+    return cs_fail(CUSHARE_PEER_LOST, "the peer has closed the connection or died");
+}
+
+static cushare_status fail_turned_away(void) {
+    return cs_fail(CUSHARE_DENIED,
+                   "the peer does not admit user %u; add that id to its CUSHARE_ALLOW_USERS",
+                   geteuid());
+}
+
+static cushare_status check_user(const char *allowed_users, uid_t user) {
+    return cs_user_is_allowed(allowed_users, user)
+               ? CUSHARE_OK
+               : cs_fail(CUSHARE_DENIED,
+                         "the peer belongs to user %u; to trust it, add that id to "
+                         "CUSHARE_ALLOW_USERS and meet in a CUSHARE_DIR",
+                         user);
+}
+
+/* The caller closes the socket if this fails. */
+static cushare_status make_link(int socket, const cs_os_realm *realm, cs_os_link **link) {
+    struct ucred peer;
+    if (!cs_socket_peer(socket, &peer)) {
+        return cs_errno_fail("getsockopt(SO_PEERCRED)", NULL);
+    }
+    CS_TRY(check_user(realm->allowed_users, peer.uid));
+    /* gVisor answers with the asker's own credentials, but gets those of each packet right. */
+    bool checks_senders = peer.pid == getpid();
+    const char *users = checks_senders && realm->allowed_users ? realm->allowed_users : "";
+    cs_os_link *made = calloc(1, sizeof *made + strlen(users) + 1);
+    if (!made) {
+        return cs_fail_memory();
+    }
+    if (checks_senders) {
+        setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+    }
+    made->socket = socket;
+    made->peer = -1;
+    made->peer_pid = (uint32_t)peer.pid;
+    made->checks_senders = checks_senders;
+    memcpy(made->allowed_users, users, strlen(users) + 1);
+    *link = made;
+    return CUSHARE_OK;
+}
+
+static void turn_away(int socket) {
+    send(socket, &(header){.length = TURNED_AWAY}, sizeof(header), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+cs_os_link *cs_link_accept(int socket, const cs_os_realm *realm) {
+    cs_os_link *link = NULL;
+    if (make_link(socket, realm, &link) == CUSHARE_DENIED) {
+        turn_away(socket);
+    }
+    if (!link) {
+        cs_fd_close(&socket);
+    }
+    return link;
+}
+
+static cushare_status fail_to_connect(const cs_os_realm *realm) {
+    switch (errno) {
+    case ECONNREFUSED:
+    case ENOENT:
+        return cs_fail(CUSHARE_NOT_FOUND, "nobody serves the name; start its owner, and give both "
+                                          "processes the same CUSHARE_DIR or none");
+    case EAGAIN:
+        return cs_fail(CUSHARE_TIMEOUT, "the peer is not accepting connections; try again");
+    case EACCES:
+        return fail_turned_away();
+    default:
+        return cs_errno_fail("connect", realm->directory);
+    }
+}
+
+cushare_status cs_os_connect(const cs_os_realm *realm, const char *address, cs_os_link **link) {
+    *link = NULL;
+    int socket = cs_socket_connect(realm, address);
+    if (socket < 0) {
+        return fail_to_connect(realm);
+    }
+    cushare_status status = make_link(socket, realm, link);
+    if (status != CUSHARE_OK) {
+        cs_fd_close(&socket);
+    }
+    return status;
+}
+
+/* A peer that closes with messages unread leaves one ECONNRESET ahead of what it had sent. */
+static ssize_t receive_packet(int socket, struct msghdr *message, int flags) {
+    ssize_t length = recvmsg(socket, message, flags | MSG_DONTWAIT);
+    return length < 0 && errno == ECONNRESET ? recvmsg(socket, message, flags | MSG_DONTWAIT)
+                                             : length;
+}
+
+/* Under a fork hold. */
+static void read_control(struct msghdr *message, inbound *packet, struct ucred *sender) {
+    for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part; part = CMSG_NXTHDR(message, part)) {
+        size_t bytes = part->cmsg_len - CMSG_LEN(0);
+        if (part->cmsg_type == SCM_CREDENTIALS && bytes == sizeof *sender) {
+            memcpy(sender, CMSG_DATA(part), sizeof *sender);
+        }
+        for (size_t i = 0; part->cmsg_type == SCM_RIGHTS && i < bytes / sizeof(int); i++) {
+            int fd;
+            memcpy(&fd, CMSG_DATA(part) + i * sizeof fd, sizeof fd);
+            if ((fd = cs_fd_keep(fd)) >= 0) {
+                packet->handles[packet->handle_count++] = fd;
+            }
+        }
+    }
+}
+
+static cushare_status check_packet(cs_os_link *link, const inbound *packet, size_t length) {
+    const header *head = &packet->header;
+    if (length == sizeof *head && head->length == TURNED_AWAY) {
+        cs_store32(&link->turned_away, 1);
+        return fail_turned_away();
+    }
+    if (length < sizeof *head || length - sizeof *head != head->length ||
+        head->length > CS_MAX_MESSAGE_BYTES || head->handle_count > CS_MAX_MESSAGE_HANDLES ||
+        packet->handle_count > head->handle_count) {
+        return cs_fail(CUSHARE_PROTOCOL, "the peer sent a badly framed message; check that it is "
+                                         "a cushare program");
+    }
+    if (packet->handle_count < head->handle_count) {
+        errno = EMFILE;
+        return cs_errno_fail("receiving the peer's descriptors", NULL);
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status check_sender(cs_os_link *link, const struct ucred *sender) {
+    if (!link->checks_senders || sender->pid == getpid()) {
+        return CUSHARE_OK;
+    }
+    cs_store32(&link->peer_pid, (uint32_t)sender->pid);
+    cushare_status status = check_user(link->allowed_users, sender->uid);
+    if (status != CUSHARE_OK) {
+        turn_away(link->socket);
+    }
+    return status;
+}
+
+/* CUSHARE_TIMEOUT if nothing waits. */
+static cushare_status receive(cs_os_link *link, inbound *packet) {
+    control_buffer control;
+    char excess;
+    struct iovec parts[] = {{&packet->header, sizeof packet->header},
+                            {packet->bytes, sizeof packet->bytes},
+                            {&excess, sizeof excess}};
+    struct msghdr message = {.msg_iov = parts,
+                             .msg_iovlen = CS_COUNT(parts),
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    struct ucred sender = {.uid = (uid_t)-1};
+    packet->handle_count = 0;
+    cs_fork_hold();
+    ssize_t length = receive_packet(link->socket, &message, MSG_CMSG_CLOEXEC);
+    if (length >= 0) {
+        read_control(&message, packet, &sender);
+    }
+    cs_fork_release();
+    if (length < 0) {
+        return errno == EAGAIN || errno == EINTR ? CUSHARE_TIMEOUT : fail_lost();
+    }
+    cushare_status status = length == 0 ? fail_lost() : check_packet(link, packet, (size_t)length);
+    if (status == CUSHARE_OK) {
+        status = check_sender(link, &sender);
+    }
+    while (status != CUSHARE_OK && packet->handle_count > 0) {
+        cs_os_handle_close(&packet->handles[--packet->handle_count]);
+    }
+    return status;
+}
+
+static void on_readable(uv_poll_t *watch, int error, int ready) {
+    (void)ready;
+    cs_os_link *link = watch->data;
+    if (error != 0) {
+        /* libuv stops the watch on a socket error, which the next read clears. */
+        uv_poll_start(watch, UV_READABLE, on_readable);
+    }
+    inbound packet;
+    for (int turn = 0; turn < MESSAGES_PER_TURN && link->events; turn++) {
+        const cs_os_link_events *events = link->events;
+        cushare_status status = receive(link, &packet);
+        if (status == CUSHARE_TIMEOUT) {
+            return;
+        }
+        if (status == CUSHARE_OK) {
+            events->message(link->argument, packet.bytes, packet.header.length, packet.handles,
+                            packet.handle_count);
+        } else {
+            link->events = NULL;
+            uv_poll_stop(watch);
+            events->ended(link->argument, status);
+        }
+    }
+}
+
+/* The socket then gives what the peer had sent and its end, whoever else has it open. */
+static void on_peer_ended(uv_poll_t *watch, int error, int ready) {
+    (void)error;
+    (void)ready;
+    const cs_os_link *link = watch->data;
+    uv_poll_stop(watch);
+    shutdown(link->socket, SHUT_RDWR);
+}
+
+/* SO_PEERPIDFD (Linux 6.5) also reaches into another PID namespace. */
+static int get_peer_pidfd(int socket) {
+    int fd = -1;
+    socklen_t size = sizeof fd;
+    return getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &fd, &size) == 0 ? fd : -1;
+}
+
+/* Without a pidfd, the socket's end is the only sign of death. */
+static void watch_peer(cs_os_link *link, uv_loop_t *loop) {
+    link->peer = CS_OPEN(get_peer_pidfd(link->socket));
+    if (link->peer < 0 && link->peer_pid > 0) {
+        link->peer = cs_pidfd_open((pid_t)link->peer_pid);
+    }
+    if (link->peer < 0) {
+        if (errno == ESRCH) {
+            shutdown(link->socket, SHUT_RDWR);
+        }
+    } else if (uv_poll_init(loop, &link->peer_watch, link->peer) == 0) {
+        link->open_handles++;
+        link->peer_watch.data = link;
+        uv_poll_start(&link->peer_watch, UV_READABLE, on_peer_ended);
+    } else {
+        cs_fd_close(&link->peer);
+    }
+}
+
+cushare_status cs_os_link_start(cs_os_link *link, uv_loop_t *loop, const cs_os_link_events *events,
+                                void *argument) {
+    errno = -uv_poll_init(loop, &link->socket_watch, link->socket);
+    if (errno != 0) {
+        return cs_errno_fail("uv_poll_init", NULL);
+    }
+    link->open_handles++;
+    link->events = events;
+    link->argument = argument;
+    link->socket_watch.data = link;
+    uv_poll_start(&link->socket_watch, UV_READABLE, on_readable);
+    if (!link->checks_senders) {
+        watch_peer(link, loop);
+    }
+    return CUSHARE_OK;
+}
+
+/* A send can lose the race with the listener's refusal, and should then give the true reason. */
+static bool was_turned_away(cs_os_link *link) {
+    header next = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&next, sizeof next}, .msg_iovlen = 1};
+    receive_packet(link->socket, &message, MSG_PEEK);
+    return next.length == TURNED_AWAY || cs_load32(&link->turned_away);
+}
+
+static cushare_status send_packet(cs_os_link *link, const struct msghdr *message) {
+    int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
+    if (sendmsg(link->socket, message, flags) >= 0) {
+        return CUSHARE_OK;
+    }
+    if (errno == EAGAIN) {
+        setsockopt(link->socket, SOL_SOCKET, SO_SNDBUF, &(int){LARGE_SEND_BUFFER}, sizeof(int));
+        if (sendmsg(link->socket, message, flags) >= 0) {
+            return CUSHARE_OK;
+        }
+    }
+    switch (errno) {
+    case EAGAIN:
+        return cs_fail(CUSHARE_LIMIT,
+                       "the peer has left too many messages unread; check whether it is stopped");
+    case EPIPE:
+    case ECONNRESET:
+    case ECONNREFUSED:
+    case ENOTCONN:
+        return was_turned_away(link) ? fail_turned_away() : fail_lost();
+    default:
+        return cs_errno_fail("sendmsg", NULL);
+    }
+}
+
+cushare_status cs_os_link_send(cs_os_link *link, const char *bytes, size_t length,
+                               const cs_handle *handles, size_t handle_count) {
+    if (length > CS_MAX_MESSAGE_BYTES || handle_count > CS_MAX_MESSAGE_HANDLES) {
+        return cs_fail(CUSHARE_TOO_LARGE, "a message of %zu bytes and %zu handles is over the cap",
+                       length, handle_count);
+    }
+    header head = {(uint32_t)length, (uint32_t)handle_count};
+    struct iovec parts[] = {{&head, sizeof head}, {(void *)bytes, length}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = CS_COUNT(parts)};
+    control_buffer control = {.bytes = {0}};
+    if (handle_count > 0) {
+        message.msg_control = &control;
+        message.msg_controllen = CMSG_SPACE(handle_count * sizeof(int));
+        control.alignment.cmsg_level = SOL_SOCKET;
+        control.alignment.cmsg_type = SCM_RIGHTS;
+        control.alignment.cmsg_len = CMSG_LEN(handle_count * sizeof(int));
+        for (size_t i = 0; i < handle_count; i++) {
+            int fd = (int)handles[i];
+            memcpy(control.bytes + CMSG_LEN(i * sizeof fd), &fd, sizeof fd);
+        }
+    }
+    return send_packet(link, &message);
+}
+
+static void on_closed(uv_handle_t *handle) {
+    cs_os_link *link = handle->data;
+    if (--link->open_handles == 0) {
+        free(link);
+    }
+}
+
+void cs_os_link_close(cs_os_link *link) {
+    if (!link) {
+        return;
+    }
+    link->events = NULL;
+    if (link->open_handles > 0) {
+        uv_close((uv_handle_t *)&link->socket_watch, on_closed);
+    }
+    if (link->peer >= 0) {
+        uv_close((uv_handle_t *)&link->peer_watch, on_closed);
+    }
+    /* The peer sees the end now, even if a forked child still has the socket. */
+    shutdown(link->socket, SHUT_RDWR);
+    cs_fd_close(&link->socket);
+    cs_fd_close(&link->peer);
+    if (link->open_handles == 0) {
+        free(link);
+    }
+}
+
+int64_t cs_os_link_peer_pid(const cs_os_link *link) {
+    return cs_load32(&link->peer_pid);
+}
