@@ -1,0 +1,44 @@
+/* Where a worker's frames live, the host or a GPU, and the payloads written there. */
+#ifndef BENCH_PLACE_H
+#define BENCH_PLACE_H
+
+#include "bench/pair.h"
+#include "cuda/driver.h"
+
+typedef struct bench_place {
+    cushare_context *context;
+    cushare_context_info info;
+    bool on_device;
+    void *stream;
+    void *module; /* NULL where kernels do not run */
+    void *fill;
+    void *check;
+    void *delay;
+    cs_cu_pointer mismatch;            /* the word that `check` sets */
+    char no_kernels[CS_MESSAGE_BYTES]; /* why there is no module */
+} bench_place;
+
+void bench_place_open_host(bench_place *place);
+/* With a negative `device`, the best available. False, with the thread's message set, if that is
+ * no GPU. The CUDA context stays current. */
+bool bench_place_open_device(bench_place *place, int device);
+void bench_place_close(bench_place *place);
+
+/* 0 if the driver cannot say. */
+uint64_t bench_free_device_bytes(void);
+
+void bench_synchronize(const bench_place *place);
+
+/* On a GPU these are queued on the place's stream. `bytes` is a multiple of 16. */
+void bench_fill(const bench_place *place, void *data, uint64_t bytes, uint32_t seed);
+void bench_check(const bench_place *place, void *data, uint64_t bytes, uint32_t seed);
+/* Keeps the stream busy, where kernels run. */
+void bench_delay(const bench_place *place, uint64_t nanoseconds);
+/* Waits for the checks, and fails if one saw a wrong word. */
+void bench_verify(const bench_place *place);
+
+static inline cs_cu_pointer bench_device_pointer(const void *data) {
+    return (cs_cu_pointer)(uintptr_t)data;
+}
+
+#endif
