@@ -51,9 +51,13 @@ endif()
 
 if(BUILD_SHARED_LIBS)
     target_compile_definitions(cushare_objects PRIVATE CUSHARE_BUILDING_SHARED)
-    if(MSVC)
-        target_link_options(cushare PRIVATE /INCREMENTAL:NO)
-    elseif(NOT WIN32)
+    if(WIN32)
+        enable_language(RC)
+        configure_file(src/win32/version.rc.in version.rc @ONLY)
+        target_sources(cushare PRIVATE "${PROJECT_BINARY_DIR}/version.rc")
+        set_target_properties(cushare PROPERTIES PREFIX "")
+        target_link_options(cushare PRIVATE $<$<BOOL:${MSVC}>:/INCREMENTAL:NO>)
+    else()
         # nodelete: the library's threads and fork handlers can outlive a dlclose().
         set(symbols "${CMAKE_CURRENT_LIST_DIR}/symbols.map")
         target_link_options(cushare PRIVATE

@@ -6,11 +6,13 @@
 #   debian_sources      unpacks Debian's libuv and cJSON sources, and their tarballs, in $DEBIAN_SOURCES
 #   WINDOWS_CMAKE       an array of the arguments that make CMake cross-build
 
-WINDOWS_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-WINDOWS_DEPS=$WINDOWS_ROOT/.deps/windows
+# shellcheck source=scripts/lib.sh
+declare -F need_packages >/dev/null || source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
+
+WINDOWS_DEPS=$DEPS/windows
 WINDOWS_PREFIX=$WINDOWS_DEPS/prefix
 DEBIAN_SOURCES=$WINDOWS_DEPS/sources
-WINDOWS_CMAKE=(-G Ninja "-DCMAKE_TOOLCHAIN_FILE=$WINDOWS_ROOT/cmake/mingw-w64.cmake"
+WINDOWS_CMAKE=(-G Ninja "-DCMAKE_TOOLCHAIN_FILE=$ROOT/cmake/mingw-w64.cmake"
     "-DCMAKE_PREFIX_PATH=$WINDOWS_PREFIX")
 
 # windows_once NAME COMMAND...: runs the command unless it has succeeded before, and shows its
@@ -28,19 +30,6 @@ windows_once() {
         fi
         touch "$stamp"
     ) 9>"$stamp.lock"
-}
-
-windows_packages() {
-    local package missing=() as_root=()
-    for package in "$@"; do
-        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
-            missing+=("$package")
-    done
-    [ ${#missing[@]} -eq 0 ] && return
-    [ "$(id -u)" -eq 0 ] || as_root=(sudo)
-    "${as_root[@]}" apt-get -qq -o DPkg::Lock::Timeout=300 update
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
-        install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # The source lists are private copies, so that the system's apt configuration stays as it is.
@@ -61,7 +50,7 @@ fetch_debian_sources() {
 }
 
 debian_sources() {
-    windows_packages dpkg-dev
+    need_packages dpkg-dev
     windows_once sources fetch_debian_sources
 }
 
@@ -70,13 +59,13 @@ build_windows_library() {
     shift
     cmake -S "$DEBIAN_SOURCES/$name"-*/ -B "$build" "${WINDOWS_CMAKE[@]}" \
         -DCMAKE_BUILD_TYPE=Release "-DCMAKE_INSTALL_PREFIX=$WINDOWS_PREFIX" "$@" &&
-        cmake --build "$build" --parallel "$(nproc)" --target install &&
+        cmake --build "$build" --parallel "$JOBS" --target install &&
         rm -rf "$build"
 }
 
 windows_toolchain() {
-    windows_packages cmake ninja-build gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32 \
-        wine wine64
+    need_compilers
+    need_packages gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32 wine wine64
     debian_sources
     windows_once libuv build_windows_library libuv1 -DBUILD_TESTING=OFF -DLIBUV_BUILD_TESTS=OFF
     # Hidden symbols keep cJSON's functions out of the exports of the DLL that it is linked into.

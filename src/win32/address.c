@@ -1,0 +1,273 @@
+#include "address.h"
+
+#include "identity.h"
+
+#include <winternl.h>
+
+#define PREFIX_BYTES 32
+#define SEMAPHORE_QUERY 1
+#define DIRECTORY_LIST 1
+
+/* SEMAPHORE_BASIC_INFORMATION */
+typedef struct semaphore_facts {
+    LONG count;
+    LONG maximum;
+} semaphore_facts;
+
+/* OBJECT_DIRECTORY_INFORMATION */
+typedef struct directory_entry {
+    UNICODE_STRING name;
+    UNICODE_STRING type;
+} directory_entry;
+
+typedef LONG(NTAPI *query_semaphore)(HANDLE, int, semaphore_facts *, ULONG, ULONG *);
+typedef LONG(NTAPI *open_directory)(HANDLE *, ACCESS_MASK, OBJECT_ATTRIBUTES *);
+typedef LONG(NTAPI *query_directory)(HANDLE, void *, ULONG, BOOLEAN, BOOLEAN, ULONG *, ULONG *);
+
+static cushare_status fail_directory(const char *directory, DWORD error) {
+    char shown[256];
+    char cause[256];
+    cs_text_printable(shown, sizeof shown, directory);
+    cs_win_describe(error, cause, sizeof cause);
+    return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                   "cannot use the directory \"%s\": %s; check CUSHARE_DIR or the directory option",
+                   shown, cause);
+}
+
+/* Nothing is stored in a directory: its path is a label, however it is spelled. */
+static cushare_status realm_prefix(const cs_os_realm *realm, char *prefix) {
+    wchar_t label[CS_PATH_BYTES];
+    if (!realm->directory) {
+        cs_identity self;
+        CS_TRY(cs_identity_of_self(&self));
+        cs_win_widen(self.user, label, CS_COUNT(label));
+    } else if (!cs_win_full_path(realm->directory, label)) {
+        return fail_directory(realm->directory, ERROR_INVALID_NAME);
+    }
+    int length = (int)wcslen(label);
+    while (length > 0 && label[length - 1] == L'\\') {
+        length--;
+    }
+    LCMapStringEx(LOCALE_NAME_INVARIANT, LCMAP_UPPERCASE, label, length, label, length, NULL, NULL,
+                  0);
+    uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
+    for (int i = 0; i < length; i++) {
+        hash = (hash ^ label[i]) * UINT64_C(0x100000001b3);
+    }
+    cs_format(prefix, PREFIX_BYTES, "cushare-%016llx-", (unsigned long long)hash);
+    return CUSHARE_OK;
+}
+
+cushare_status cs_os_realm_check(const cs_os_realm *realm) {
+    CS_TRY(cs_users_check(realm->allowed_users));
+    if (!realm->directory) {
+        return CUSHARE_OK;
+    }
+    wchar_t path[CS_PATH_BYTES];
+    if (!cs_win_full_path(realm->directory, path)) {
+        return fail_directory(realm->directory, ERROR_INVALID_NAME);
+    }
+    DWORD error = CreateDirectoryW(path, NULL) ? ERROR_SUCCESS : GetLastError();
+    DWORD attributes = GetFileAttributesW(path);
+    if (attributes == INVALID_FILE_ATTRIBUTES) {
+        return fail_directory(realm->directory, error ? error : GetLastError());
+    }
+    return attributes & FILE_ATTRIBUTE_DIRECTORY
+               ? CUSHARE_OK
+               : fail_directory(realm->directory, ERROR_DIRECTORY);
+}
+
+typedef struct names {
+    char claim[CS_OBJECT_NAME_BYTES];
+    char advert[CS_OBJECT_NAME_BYTES];
+} names;
+
+static cushare_status make_names(const cs_os_realm *realm, const char *address, names *made) {
+    char prefix[PREFIX_BYTES];
+    CS_TRY(realm_prefix(realm, prefix));
+    cs_format(made->claim, sizeof made->claim, "\\\\.\\pipe\\%s%s", prefix, address);
+    cs_format(made->advert, sizeof made->advert, "Global\\%s%s", prefix, address);
+    return CUSHARE_OK;
+}
+
+static cushare_status read_advert(HANDLE advert, const names *name, char *pipe_name) {
+    semaphore_facts facts = {0};
+    query_semaphore query = (query_semaphore)cs_win_native("NtQuerySemaphore");
+    if (query(advert, 0, &facts, sizeof facts, NULL) < 0) {
+        return cs_win_fail("NtQuerySemaphore", ERROR_INVALID_HANDLE);
+    }
+    cs_format(pipe_name, CS_OBJECT_NAME_BYTES, "%s-%lx", name->claim, (unsigned long)facts.count);
+    return CUSHARE_OK;
+}
+
+static cushare_status fail_claim(const char *call, DWORD error) {
+    if (error == ERROR_ACCESS_DENIED || error == ERROR_PIPE_BUSY || error == ERROR_INVALID_HANDLE) {
+        return cs_fail(CUSHARE_NAME_IN_USE,
+                       "a live process has this name; close it there, or choose another");
+    }
+    return cs_win_fail(call, error);
+}
+
+/* Wine ignores FILE_FLAG_FIRST_PIPE_INSTANCE, but keeps to the limit of one instance. */
+static cushare_status create_claim(const names *name, HANDLE *pipe) {
+    SECURITY_ATTRIBUTES security;
+    CS_TRY(cs_security_create(READ_CONTROL, NULL, 0, &security));
+    *pipe = CreateNamedPipeA(name->claim, PIPE_ACCESS_INBOUND | FILE_FLAG_FIRST_PIPE_INSTANCE,
+                             PIPE_REJECT_REMOTE_CLIENTS, 1, 0, 0, 0, &security);
+    DWORD error = GetLastError();
+    LocalFree(security.lpSecurityDescriptor);
+    return *pipe != INVALID_HANDLE_VALUE ? CUSHARE_OK : fail_claim("CreateNamedPipe", error);
+}
+
+static cushare_status create_advert(const cs_os_realm *realm, const names *name, HANDLE *advert) {
+    uint32_t number;
+    SECURITY_ATTRIBUTES security;
+    CS_TRY(cs_win_random(&number, sizeof number));
+    CS_TRY(cs_security_create(GENERIC_ALL, realm->allowed_users, SEMAPHORE_QUERY, &security));
+    *advert = CreateSemaphoreA(&security, (LONG)(number >> 2), MAXLONG, name->advert);
+    DWORD error = GetLastError();
+    LocalFree(security.lpSecurityDescriptor);
+    if (!*advert) {
+        return fail_claim("CreateSemaphore", error);
+    }
+    /* A peer that is reading the last owner's advert keeps it alive. */
+    if (error == ERROR_ALREADY_EXISTS && !ReleaseSemaphore(*advert, 1, NULL)) {
+        return cs_win_fail("ReleaseSemaphore", GetLastError());
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_address_claim(const cs_os_realm *realm, const char *address, cs_claim *claim,
+                                char *pipe_name) {
+    names name;
+    *claim = (cs_claim){0};
+    CS_TRY(make_names(realm, address, &name));
+    cushare_status status = create_claim(&name, &claim->pipe);
+    if (status == CUSHARE_OK) {
+        status = create_advert(realm, &name, &claim->advert);
+    }
+    if (status == CUSHARE_OK) {
+        status = read_advert(claim->advert, &name, pipe_name);
+    }
+    if (status != CUSHARE_OK) {
+        cs_address_release(claim);
+    }
+    return status;
+}
+
+void cs_address_release(cs_claim *claim) {
+    cs_win_close(&claim->advert);
+    cs_win_close(&claim->pipe);
+}
+
+cushare_status cs_address_fail(const char *call, DWORD error) {
+    switch (error) {
+    case ERROR_FILE_NOT_FOUND:
+    case ERROR_INVALID_HANDLE:
+        return cs_fail(CUSHARE_NOT_FOUND, "nobody serves this name");
+    case ERROR_PIPE_BUSY:
+        return cs_fail(CUSHARE_TIMEOUT, "the owner of this name has no room now; try again");
+    case ERROR_ACCESS_DENIED:
+        return cs_fail(CUSHARE_DENIED, "the owner of this name keeps this user out; add the user's "
+                                       "SID to the owner's CUSHARE_ALLOW_USERS");
+    default:
+        return cs_win_fail(call, error);
+    }
+}
+
+cushare_status cs_address_find(const cs_os_realm *realm, const char *address, char *pipe_name) {
+    names name;
+    CS_TRY(make_names(realm, address, &name));
+    HANDLE advert = OpenSemaphoreA(SEMAPHORE_QUERY, FALSE, name.advert);
+    if (!advert) {
+        return cs_address_fail("OpenSemaphore", GetLastError());
+    }
+    cushare_status status = read_advert(advert, &name, pipe_name);
+    CloseHandle(advert);
+    return status;
+}
+
+typedef struct address_set {
+    char (*addresses)[CS_ADDRESS_BYTES];
+    size_t count;
+} address_set;
+
+static cushare_status add_advert(address_set *set, const char *prefix, const UNICODE_STRING *name) {
+    wchar_t wide[PREFIX_BYTES + CS_ADDRESS_BYTES] = {0};
+    char text[CS_COUNT(wide)] = "";
+    if (name->Length < sizeof wide) {
+        memcpy(wide, name->Buffer, name->Length);
+        cs_win_narrow(wide, text, sizeof text);
+    }
+    if (strncmp(text, prefix, strlen(prefix)) != 0) {
+        return CUSHARE_OK;
+    }
+    const char *address = text + strlen(prefix);
+    size_t length = strspn(address, "abcdefghijklmnopqrstuvwxyz0123456789");
+    bool wanted = length > 0 && length < CS_ADDRESS_BYTES && !address[length];
+    for (size_t i = 0; wanted && i < set->count; i++) {
+        wanted = strcmp(set->addresses[i], address) != 0;
+    }
+    if (wanted) {
+        void *grown = realloc(set->addresses, (set->count + 1) * CS_ADDRESS_BYTES);
+        if (!grown) {
+            return cs_fail_memory();
+        }
+        set->addresses = grown;
+        cs_text_copy(set->addresses[set->count++], CS_ADDRESS_BYTES, address);
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status scan_adverts(HANDLE directory, const char *prefix, address_set *set) {
+    const ULONG size = 1 << 20;
+    directory_entry *entries = malloc(size);
+    if (!entries) {
+        return cs_fail_memory();
+    }
+    query_directory query = (query_directory)cs_win_native("NtQueryDirectoryObject");
+    cushare_status status = CUSHARE_OK;
+    ULONG position = 0;
+    ULONG length = 0;
+    BOOLEAN restart = TRUE;
+    while (status == CUSHARE_OK &&
+           query(directory, entries, size, FALSE, restart, &position, &length) >= 0) {
+        for (const directory_entry *entry = entries; status == CUSHARE_OK && entry->name.Buffer;
+             entry++) {
+            status = add_advert(set, prefix, &entry->name);
+        }
+        restart = FALSE;
+    }
+    free(entries);
+    return status;
+}
+
+cushare_status cs_os_realm_list(const cs_os_realm *realm,
+                                void (*found)(void *argument, const char *address),
+                                void *argument) {
+    char prefix[PREFIX_BYTES];
+    CS_TRY(realm_prefix(realm, prefix));
+    wchar_t path[] = L"\\BaseNamedObjects";
+    UNICODE_STRING name = {sizeof path - sizeof *path, sizeof path, path};
+    OBJECT_ATTRIBUTES attributes = {.Length = sizeof attributes, .ObjectName = &name};
+    HANDLE directory = NULL;
+    open_directory open = (open_directory)cs_win_native("NtOpenDirectoryObject");
+    if (open(&directory, DIRECTORY_LIST, &attributes) < 0) {
+        return cs_win_fail("listing the global object namespace", ERROR_ACCESS_DENIED);
+    }
+    /* A scan misses an entry if one before it goes meanwhile, so scans repeat until none is new. */
+    address_set set = {0};
+    cushare_status status = CUSHARE_OK;
+    size_t known = 0;
+    for (int pass = 0; status == CUSHARE_OK && pass < 8 && (pass < 2 || set.count > known);
+         pass++) {
+        known = set.count;
+        status = scan_adverts(directory, prefix, &set);
+    }
+    CloseHandle(directory);
+    for (size_t i = 0; status == CUSHARE_OK && i < set.count; i++) {
+        found(argument, set.addresses[i]);
+    }
+    free(set.addresses);
+    return status;
+}

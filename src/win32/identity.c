@@ -1,0 +1,154 @@
+#include "identity.h"
+
+#include <aclapi.h>
+#include <sddl.h>
+
+#define LOCAL_SYSTEM "S-1-5-18"
+#define AUTHENTICATED_USERS "S-1-5-11"
+
+static bool format_sid(PSID sid, char *text) {
+    char *made = NULL;
+    if (!ConvertSidToStringSidA(sid, &made)) {
+        return false;
+    }
+    cs_text_copy(text, CS_SID_BYTES, made);
+    LocalFree(made);
+    return true;
+}
+
+/* Closes the token. */
+static bool read_token(HANDLE token, cs_identity *identity) {
+    union {
+        TOKEN_USER user;
+        TOKEN_MANDATORY_LABEL label;
+        char room[sizeof(TOKEN_USER) + SECURITY_MAX_SID_SIZE];
+    } found;
+    DWORD length;
+    bool known = GetTokenInformation(token, TokenUser, &found, sizeof found, &length) &&
+                 format_sid(found.user.User.Sid, identity->user) &&
+                 GetTokenInformation(token, TokenIntegrityLevel, &found, sizeof found, &length);
+    if (known) {
+        identity->integrity = *GetSidSubAuthority(found.label.Label.Sid, 0);
+    }
+    CloseHandle(token);
+    return known;
+}
+
+bool cs_identity_of_process(HANDLE process, cs_identity *identity) {
+    HANDLE token;
+    return OpenProcessToken(process, TOKEN_QUERY, &token) && read_token(token, identity);
+}
+
+cushare_status cs_identity_of_self(cs_identity *identity) {
+    if (!cs_identity_of_process(GetCurrentProcess(), identity)) {
+        return cs_win_fail("reading this process's token", GetLastError());
+    }
+    return CUSHARE_OK;
+}
+
+bool cs_identity_of_client(HANDLE pipe, cs_identity *identity) {
+    /* The thread may be the application's, and be impersonating someone already. */
+    HANDLE earlier = NULL;
+    if (!OpenThreadToken(GetCurrentThread(), TOKEN_IMPERSONATE, TRUE, &earlier)) {
+        earlier = NULL;
+    }
+    HANDLE token = NULL;
+    bool opened = false;
+    if (ImpersonateNamedPipeClient(pipe)) {
+        opened = OpenThreadToken(GetCurrentThread(), TOKEN_QUERY, TRUE, &token);
+        if (!SetThreadToken(NULL, earlier)) {
+            RevertToSelf();
+        }
+    }
+    cs_win_close(&earlier);
+    return opened && read_token(token, identity);
+}
+
+bool cs_identity_of_server(HANDLE pipe, cs_identity *identity) {
+    PSID owner = NULL;
+    PSECURITY_DESCRIPTOR descriptor = NULL;
+    identity->integrity = 0;
+    bool known = GetSecurityInfo(pipe, SE_KERNEL_OBJECT, OWNER_SECURITY_INFORMATION, &owner, NULL,
+                                 NULL, NULL, &descriptor) == ERROR_SUCCESS &&
+                 owner && format_sid(owner, identity->user);
+    LocalFree(descriptor);
+    return known;
+}
+
+bool cs_identity_controls(const cs_identity *one, const cs_identity *other) {
+    return one->integrity >= other->integrity &&
+           (strcmp(one->user, other->user) == 0 || strcmp(one->user, LOCAL_SYSTEM) == 0);
+}
+
+static bool means_everyone(const char *users) {
+    return users && strcmp(users, "*") == 0;
+}
+
+/* Reads one entry, and moves *list to the next or to NULL. `user` is empty unless it is a SID. */
+static void next_user(const char **list, char *user) {
+    size_t length = strcspn(*list, ",");
+    cs_text_copy(user, (size_t)cs_min(length + 1, CS_SID_BYTES), *list);
+    *list = (*list)[length] ? *list + length + 1 : NULL;
+
+    /* Windows would also take two-letter names of whole groups, and ignore a tail. */
+    PSID sid = NULL;
+    if (length >= CS_SID_BYTES || strncmp(user, "S-1-", 4) != 0 ||
+        strspn(user + 1, "0123456789-") != length - 1 || !ConvertStringSidToSidA(user, &sid) ||
+        !format_sid(sid, user)) {
+        user[0] = 0;
+    }
+    LocalFree(sid);
+}
+
+cushare_status cs_users_check(const char *users) {
+    char user[CS_SID_BYTES];
+    for (const char *rest = means_everyone(users) ? NULL : users; rest;) {
+        next_user(&rest, user);
+        if (!user[0]) {
+            char shown[256];
+            cs_text_printable(shown, sizeof shown, users);
+            return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                           "the allowed users \"%s\" must be \"*\", or SIDs with commas between "
+                           "them; `whoami /user` prints a user's SID",
+                           shown);
+        }
+    }
+    return CUSHARE_OK;
+}
+
+bool cs_users_allow(const char *users, const cs_identity *self, const cs_identity *peer) {
+    bool allowed = means_everyone(users) || strcmp(self->user, peer->user) == 0;
+    char user[CS_SID_BYTES];
+    while (users && !allowed) {
+        next_user(&users, user);
+        allowed = strcmp(user, peer->user) == 0;
+    }
+    return allowed;
+}
+
+cushare_status cs_security_create(DWORD own_rights, const char *users, DWORD other_rights,
+                                  SECURITY_ATTRIBUTES *security) {
+    cs_identity self;
+    CS_TRY(cs_users_check(users));
+    CS_TRY(cs_identity_of_self(&self));
+    users = means_everyone(users) ? AUTHENTICATED_USERS : users;
+
+    /* The shortest entry, "S-1-0,", grows to under five times its length. */
+    size_t size = 3 * CS_SID_BYTES + (users ? 5 * strlen(users) : 0);
+    char *text = malloc(size);
+    if (!text) {
+        return cs_fail_memory();
+    }
+    cs_format(text, size, "O:%sD:P(A;;0x%lx;;;%s)", self.user, own_rights, self.user);
+    while (users) {
+        char user[CS_SID_BYTES];
+        next_user(&users, user);
+        cs_append(text, size, "(A;;0x%lx;;;%s)", other_rights, user);
+    }
+    *security = (SECURITY_ATTRIBUTES){.nLength = sizeof *security};
+    BOOL made = ConvertStringSecurityDescriptorToSecurityDescriptorA(
+        text, SDDL_REVISION_1, &security->lpSecurityDescriptor, NULL);
+    DWORD error = GetLastError();
+    free(text);
+    return made ? CUSHARE_OK : cs_win_fail("making a security descriptor", error);
+}
