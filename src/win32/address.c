@@ -25,13 +25,11 @@ typedef LONG(NTAPI *open_directory)(HANDLE *, ACCESS_MASK, OBJECT_ATTRIBUTES *);
 typedef LONG(NTAPI *query_directory)(HANDLE, void *, ULONG, BOOLEAN, BOOLEAN, ULONG *, ULONG *);
 
 static cushare_status fail_directory(const char *directory, DWORD error) {
-    char shown[256];
     char cause[256];
-    cs_text_printable(shown, sizeof shown, directory);
     cs_win_describe(error, cause, sizeof cause);
     return cs_fail(CUSHARE_INVALID_ARGUMENT,
                    "cannot use the directory \"%s\": %s; check CUSHARE_DIR or the directory option",
-                   shown, cause);
+                   directory, cause);
 }
 
 /* Nothing is stored in a directory: its path is a label, however it is spelled. */
@@ -50,22 +48,27 @@ static cushare_status realm_prefix(const cs_os_realm *realm, char *prefix) {
     }
     LCMapStringEx(LOCALE_NAME_INVARIANT, LCMAP_UPPERCASE, label, length, label, length, NULL, NULL,
                   0);
-    uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
-    for (int i = 0; i < length; i++) {
-        hash = (hash ^ label[i]) * UINT64_C(0x100000001b3);
-    }
+    uint64_t hash = cs_hash(label, (size_t)length * sizeof *label);
     cs_format(prefix, PREFIX_BYTES, "cushare-%016llx-", (unsigned long long)hash);
     return CUSHARE_OK;
 }
 
 cushare_status cs_os_realm_check(const cs_os_realm *realm) {
     CS_TRY(cs_users_check(realm->allowed_users));
+    if (!realm->directory && realm->allowed_users) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "allowing other users needs a directory to meet in; set CUSHARE_DIR");
+    }
     if (!realm->directory) {
         return CUSHARE_OK;
     }
     wchar_t path[CS_PATH_BYTES];
     if (!cs_win_full_path(realm->directory, path)) {
         return fail_directory(realm->directory, ERROR_INVALID_NAME);
+    }
+    for (wchar_t *slash = path; (slash = wcschr(slash + 1, L'\\')) != NULL; *slash = L'\\') {
+        *slash = 0;
+        CreateDirectoryW(path, NULL);
     }
     DWORD error = CreateDirectoryW(path, NULL) ? ERROR_SUCCESS : GetLastError();
     DWORD attributes = GetFileAttributesW(path);
@@ -164,7 +167,8 @@ cushare_status cs_address_fail(const char *call, DWORD error) {
     switch (error) {
     case ERROR_FILE_NOT_FOUND:
     case ERROR_INVALID_HANDLE:
-        return cs_fail(CUSHARE_NOT_FOUND, "nobody serves this name");
+        return cs_fail(CUSHARE_NOT_FOUND, "nobody serves the name; start its owner, and give both "
+                                          "processes the same CUSHARE_DIR or none");
     case ERROR_PIPE_BUSY:
         return cs_fail(CUSHARE_TIMEOUT, "the owner of this name has no room now; try again");
     case ERROR_ACCESS_DENIED:

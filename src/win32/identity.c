@@ -86,9 +86,14 @@ static bool means_everyone(const char *users) {
 
 /* Reads one entry, and moves *list to the next or to NULL. `user` is empty unless it is a SID. */
 static void next_user(const char **list, char *user) {
+    *list += strspn(*list, " ");
     size_t length = strcspn(*list, ",");
     cs_text_copy(user, (size_t)cs_min(length + 1, CS_SID_BYTES), *list);
     *list = (*list)[length] ? *list + length + 1 : NULL;
+
+    while (length > 0 && length < CS_SID_BYTES && user[length - 1] == ' ') {
+        user[--length] = 0;
+    }
 
     /* Windows would also take two-letter names of whole groups, and ignore a tail. */
     PSID sid = NULL;
@@ -105,12 +110,10 @@ cushare_status cs_users_check(const char *users) {
     for (const char *rest = means_everyone(users) ? NULL : users; rest;) {
         next_user(&rest, user);
         if (!user[0]) {
-            char shown[256];
-            cs_text_printable(shown, sizeof shown, users);
             return cs_fail(CUSHARE_INVALID_ARGUMENT,
                            "the allowed users \"%s\" must be \"*\", or SIDs with commas between "
                            "them; `whoami /user` prints a user's SID",
-                           shown);
+                           users);
         }
     }
     return CUSHARE_OK;

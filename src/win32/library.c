@@ -47,9 +47,7 @@ cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **l
                        "cannot load nvcuda.dll from System32: %s; install the NVIDIA driver",
                        cause);
     }
-    char shown[512];
-    cs_text_printable(shown, sizeof shown, path);
-    return cs_fail(CUSHARE_NO_DEVICE, "cannot load the driver %s: %s; check CUSHARE_DRIVER", shown,
+    return cs_fail(CUSHARE_NO_DEVICE, "cannot load the driver %s: %s; check CUSHARE_DRIVER", path,
                    cause);
 }
 

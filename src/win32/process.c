@@ -26,10 +26,8 @@ typedef struct launch {
 } launch;
 
 static cushare_status fail_start(const char *program, DWORD error) {
-    char shown[512];
     char call[600];
-    cs_text_printable(shown, sizeof shown, program);
-    cs_format(call, sizeof call, "starting %s", shown);
+    cs_format(call, sizeof call, "starting \"%s\"", program);
     cushare_status status = cs_win_fail(call, error);
     bool missing = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND;
     return missing ? CUSHARE_NOT_FOUND : status;
@@ -274,9 +272,8 @@ cushare_status cs_os_process_launch(const char *const *launcher_argv) {
     cushare_status status = cs_os_process_wait(launcher, cs_deadline(LAUNCH_MS), &code);
     cs_os_process_close(launcher);
     if (status == CUSHARE_OK && code != 0) {
-        char shown[512];
-        cs_text_printable(shown, sizeof shown, launcher_argv[0]);
-        return cs_fail(CUSHARE_SYSTEM, "%s exited with code %d; run it to see why", shown, code);
+        return cs_fail(CUSHARE_SYSTEM, "\"%s\" ended with code %d; run it by hand to see why",
+                       launcher_argv[0], code);
     }
     return status;
 }

@@ -99,8 +99,7 @@ FILETIME cs_win_from_now(DWORD milliseconds) {
 
 cushare_status cs_win_random(void *bytes, size_t count) {
     cs_win_prepare_libuv();
-    int error = uv_random(NULL, NULL, bytes, count, 0, NULL);
-    return error ? cs_fail(CUSHARE_SYSTEM, "uv_random failed: %s", uv_strerror(error)) : CUSHARE_OK;
+    return cs_random(bytes, count);
 }
 
 OVERLAPPED *cs_win_io_prepare(cs_win_io *io, HANDLE event) {
