@@ -1,0 +1,340 @@
+/* Forks, signals, users and descriptor limits. */
+#include "rig.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define OTHER_USER 54321
+
+static int count_descriptors(void) {
+    int count = 0;
+    for (int fd = 0; fd < 256; fd++) {
+        count += fcntl(fd, F_GETFD) >= 0;
+    }
+    return count;
+}
+
+static void check_exit(pid_t child) {
+    int status = -1;
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    CHECK_EQUAL(status, 0);
+}
+
+static pid_t fork_into(test_body body) {
+    pid_t child = fork();
+    if (child == 0) {
+        body();
+        _exit(0);
+    }
+    return child;
+}
+
+static void talk_to_self(void) {
+    rig *self = rig_open(false);
+    cs_handle doorbell;
+    CHECK_OK(cs_os_doorbell_create(&doorbell));
+    rig_listen(self);
+    rig_connect(self);
+    CHECK_OK(cs_os_link_send(self->client.link, "x", 1, &doorbell, 1));
+    while (self->accepted[0].messages == 0) {
+        uv_run(&self->loop, UV_RUN_ONCE);
+    }
+    CHECK(doorbell > STDERR_FILENO && self->accepted[0].handles[0] > STDERR_FILENO);
+    CHECK_EQUAL(fcntl((int)self->accepted[0].handles[0], F_GETFD), FD_CLOEXEC);
+    cs_os_handle_close(&doorbell);
+    rig_close(self);
+}
+
+static uint32_t stop_churning;
+
+static void churn(void *unused) {
+    (void)unused;
+    while (!cs_load32(&stop_churning)) {
+        talk_to_self();
+        cs_os_global_lock();
+        cs_os_global_unlock();
+    }
+}
+
+static void a_fork_at_any_moment_inherits_nothing(void) {
+    talk_to_self();
+    /* From 1.45 a loop can have an io_uring, which libuv keeps to itself. */
+    int most = count_descriptors() + (uv_version() >= 0x12d00 ? 2 : 0);
+    uint32_t epoch = cs_os_fork_epoch();
+    uv_thread_t thread;
+    CHECK_OK(cs_os_thread_start(&thread, churn, NULL));
+    for (int i = 0; i < 200; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            cs_os_global_lock();
+            _exit(count_descriptors() > most || cs_os_fork_epoch() == epoch);
+        }
+        check_exit(child);
+    }
+    cs_store32(&stop_churning, 1);
+    uv_thread_join(&thread);
+    CHECK_EQUAL(cs_os_fork_epoch(), epoch);
+    check_exit(fork_into(talk_to_self));
+}
+
+static void a_child_keeps_only_inherited_mappings(void) {
+    if (test_is_emulated()) {
+        test_skip("the emulator ignores madvise");
+    }
+    cs_handle memory;
+    void *kept;
+    void *dropped;
+    CHECK_OK(cs_os_memory_create(1, 0, &memory));
+    CHECK_OK(cs_os_memory_map(memory, 1, CS_MEMORY_INHERIT, &kept));
+    CHECK_OK(cs_os_memory_map(memory, 1, 0, &dropped));
+    pid_t child = fork();
+    if (child == 0) {
+        _exit(msync(kept, 1, MS_ASYNC) != 0 || msync(dropped, 1, MS_ASYNC) == 0);
+    }
+    check_exit(child);
+    cs_os_memory_unmap(kept, 1);
+    cs_os_memory_unmap(dropped, 1);
+    cs_os_handle_close(&memory);
+}
+
+static void fork_again(void) {
+    check_exit(fork_into(talk_to_self));
+}
+
+static void run_without_standard_streams(void) {
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        close(fd);
+    }
+    talk_to_self();
+    check_exit(fork_into(fork_again));
+    CHECK(fcntl(STDIN_FILENO, F_GETFD) < 0);
+    _exit(0);
+}
+
+static void closed_standard_streams_stay_closed(void) {
+    CHECK_EQUAL(test_wait_exit(test_start_fresh(run_without_standard_streams, 0, NULL)), 0);
+}
+
+/* Takes every descriptor that is left, and gives the first. */
+static int exhaust_descriptors(void) {
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 100}), 0);
+    int first = fcntl(STDIN_FILENO, F_DUPFD, 50);
+    while (dup(STDIN_FILENO) >= 0) {
+    }
+    return first;
+}
+
+static void ignore_wake(uv_async_t *wake) {
+    (void)wake;
+}
+
+static void run_at_the_descriptor_limit(void) {
+    int spare = exhaust_descriptors();
+    uv_loop_t loop;
+    uv_async_t wake;
+    cs_handle doorbell;
+    CHECK_FAILS(cs_os_doorbell_create(&doorbell), CUSHARE_LIMIT, "ulimit -n");
+    while (spare < 56) {
+        CHECK_FAILS(cs_os_loop_open(&loop, &wake, ignore_wake), CUSHARE_LIMIT, "ulimit -n");
+        close(spare++);
+    }
+    while (spare < 100) {
+        close(spare++);
+    }
+    rig *self = rig_open(false);
+    rig_listen(self);
+    rig_connect(self);
+    CHECK_OK(cs_os_doorbell_create(&doorbell));
+    CHECK_OK(cs_os_link_send(self->client.link, "x", 1, &doorbell, 1));
+
+    exhaust_descriptors();
+    int turns = 0;
+    for (uint64_t end = cs_deadline(100); cushare_now_ns() < end; turns++) {
+        uv_run(&self->loop, UV_RUN_ONCE);
+    }
+    CHECK(turns < 50 && self->accepted_count == 0);
+    close(99);
+    TURN_UNTIL(self, self->accepted[0].ended);
+    CHECK_EQUAL(self->accepted[0].ended, CUSHARE_LIMIT);
+    _exit(0);
+}
+
+static void the_descriptor_limit_is_an_error(void) {
+    CHECK_EQUAL(test_wait_exit(test_start_fresh(run_at_the_descriptor_limit, 0, NULL)), 0);
+}
+
+static void leave_the_socket_to_a_child(void) {
+    cs_os_link *link;
+    CHECK_OK(cs_os_connect(&(cs_os_realm){0}, rig_address(), &link));
+    rig_send_numbers(link, 1);
+    /* A raw clone runs no fork handlers. It lives until the test closes its input. */
+    if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) {
+        char byte;
+        syscall(SYS_read, STDIN_FILENO, &byte, 1);
+        syscall(SYS_exit_group, 0);
+    }
+    char pid[24];
+    cs_format(pid, sizeof pid, "%d", getpid());
+    test_tell(PARENT, pid);
+    pause();
+}
+
+static void death_is_seen_though_a_child_has_the_socket(void) {
+    int pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    if (pidfd < 0) {
+        test_skip("this kernel has no pidfds");
+    }
+    close(pidfd);
+    for (int accept_first = 0; accept_first < 2; accept_first++) {
+        rig *self = rig_open(false);
+        rig_listen(self);
+        test_peer *peer = test_start_fresh(leave_the_socket_to_a_child, 0, NULL);
+        pid_t pid = (pid_t)strtol(HEAR(peer), NULL, 10);
+        TURN_UNTIL(self, !accept_first || self->accepted_count == 1);
+        CHECK_EQUAL(kill(pid, SIGKILL), 0);
+        CHECK_EQUAL(waitpid(pid, NULL, 0), pid);
+        TURN_UNTIL(self, self->accepted[0].ended == CUSHARE_PEER_LOST);
+        CHECK_EQUAL(self->accepted[0].messages, 1);
+        test_wait_exit(peer);
+        rig_close(self);
+    }
+}
+
+static void bad_framing_ends_the_link(void) {
+    static const uint32_t packets[][3] = {{5, 0, 0}, {3, 0, 0}, {4, 9, 0}, {UINT32_MAX, 0, 0}};
+    rig *self = rig_open(false);
+    rig_listen(self);
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    cs_format(name.sun_path + 1, sizeof name.sun_path - 1, "cushare-%u-%s", geteuid(),
+              rig_address());
+    size_t length = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name.sun_path + 1);
+    for (size_t i = 0; i < CS_COUNT(packets); i++) {
+        int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+        CHECK_EQUAL(connect(fd, (const struct sockaddr *)&name, (socklen_t)length), 0);
+        CHECK_EQUAL(send(fd, packets[i], sizeof packets[i], 0), sizeof packets[i]);
+        TURN_UNTIL(self, self->accepted[i].ended);
+        CHECK_EQUAL(self->accepted[i].ended, CUSHARE_PROTOCOL);
+        close(fd);
+    }
+    rig_close(self);
+}
+
+static void memory_that_can_shrink_is_refused(void) {
+    int fd = memfd_create("unsealed", MFD_CLOEXEC);
+    int ends[2];
+    void *address;
+    CHECK_EQUAL(ftruncate(fd, 4096), 0);
+    CHECK_FAILS(cs_os_memory_map(fd, 4096, 0, &address), CUSHARE_PROTOCOL, "sealed");
+    CHECK_EQUAL(pipe2(ends, O_NONBLOCK), 0);
+    CHECK_FAILS(cs_os_doorbell_check(ends[1]), CUSHARE_PROTOCOL, "eventfd");
+    close(fd);
+    close(ends[0]);
+    close(ends[1]);
+}
+
+/* The argument says whether to allow root. The exit code is the call's status. */
+static void call_as_another_user(void) {
+    rig *self = rig_open(true);
+    CHECK_EQUAL(setresuid(OTHER_USER, OTHER_USER, OTHER_USER), 0);
+    self->realm.allowed_users = test_argument() ? "7, 0" : NULL;
+    cushare_status status = cs_os_connect(&self->realm, rig_address(), &self->client.link);
+    if (status == CUSHARE_OK) {
+        rig_start(self, &self->client);
+        status = cs_os_link_send(self->client.link, "x", 1, NULL, 0);
+    }
+    if (status == CUSHARE_OK) {
+        TURN_UNTIL(self, self->client.ended || self->client.messages > 0);
+        status = self->client.ended;
+    }
+    _exit((int)status);
+}
+
+static bool has_exited(const test_peer *peer) {
+    siginfo_t change = {0};
+    waitid(P_PID, (id_t)test_pid(peer), &change, WEXITED | WNOHANG | WNOWAIT);
+    return change.si_pid != 0;
+}
+
+static void check_call(const char *listener_allows, bool caller_allows, cushare_status expected) {
+    rig *self = rig_open(true);
+    rig_link *end = &self->accepted[0];
+    self->realm.allowed_users = listener_allows;
+    rig_listen(self);
+    test_peer *peer = test_start_fresh(call_as_another_user, caller_allows, NULL);
+    TURN_UNTIL(self, end->messages > 0 || has_exited(peer));
+    if (end->messages > 0) {
+        rig_send_numbers(end->link, 1);
+    }
+    CHECK_EQUAL(test_wait_exit(peer), expected);
+    rig_close(self);
+}
+
+static void other_users_need_consent_on_both_sides(void) {
+    if (geteuid() != 0 || chown(test_directory(), OTHER_USER, 0) != 0) {
+        test_skip("only root can act as another user");
+    }
+    check_call(NULL, true, CUSHARE_DENIED);
+    check_call("12", true, CUSHARE_DENIED);
+    check_call("*", false, CUSHARE_DENIED);
+    check_call("12," TEST_QUOTE(OTHER_USER), true, CUSHARE_OK);
+}
+
+static void children_work_while_sigchld_is_ignored(void) {
+    const char *argv[] = {"sh", "-c", "test ! -e /proc/self/fd/$0 && echo y", "77", NULL};
+    CHECK_EQUAL(dup2(STDERR_FILENO, 77), 77);
+    CHECK(signal(SIGCHLD, SIG_IGN) == SIG_DFL);
+    cs_os_process *child;
+    char answer = 0;
+    size_t length;
+    int code;
+    CHECK_OK(cs_os_process_start(argv, NULL, false, &child));
+    CHECK_OK(cs_os_process_read(child, &answer, 1, CS_NEVER, &length));
+    CHECK_EQUAL(answer, 'y');
+    CHECK_OK(cs_os_process_wait(child, cs_deadline(PATIENT_MS), &code));
+    cs_os_process_close(child);
+    CHECK_OK(cs_os_process_launch(argv));
+    CHECK(signal(SIGCHLD, SIG_DFL) == SIG_IGN);
+    close(77);
+}
+
+static void check_signals_are_blocked(void *unused) {
+    (void)unused;
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    CHECK(sigismember(&blocked, SIGINT) && !sigismember(&blocked, SIGSEGV));
+}
+
+static void the_calling_thread_is_left_as_it_was(void) {
+    int slack = prctl(PR_GET_TIMERSLACK, 0L, 0L, 0L, 0L);
+    cs_os_doorbell_wait(NULL, 0, 50 * CS_MICROSECOND, NULL);
+    CHECK_EQUAL(prctl(PR_GET_TIMERSLACK, 0L, 0L, 0L, 0L), slack);
+    uv_thread_t thread;
+    CHECK_OK(cs_os_thread_start(&thread, check_signals_are_blocked, NULL));
+    uv_thread_join(&thread);
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    CHECK(!sigismember(&blocked, SIGINT) && !sigismember(&blocked, SIGPIPE));
+}
+
+const test_case os_cases[] = {
+    {"posix/fork", a_fork_at_any_moment_inherits_nothing, ON_HOST},
+    {"posix/fork-mappings", a_child_keeps_only_inherited_mappings, ON_HOST},
+    {"posix/closed-streams", closed_standard_streams_stay_closed, ON_HOST},
+    {"posix/descriptor-limit", the_descriptor_limit_is_an_error, ON_HOST},
+    {"posix/inherited-socket", death_is_seen_though_a_child_has_the_socket, ON_HOST},
+    {"posix/bad-framing", bad_framing_ends_the_link, ON_HOST},
+    {"posix/bad-handles", memory_that_can_shrink_is_refused, ON_HOST},
+    {"posix/users", other_users_need_consent_on_both_sides, ON_HOST},
+    {"posix/sigchld-ignored", children_work_while_sigchld_is_ignored, ON_HOST},
+    {"posix/calling-thread", the_calling_thread_is_left_as_it_was, ON_HOST},
+    {NULL}};

@@ -1,0 +1,4 @@
+/* Windows has no cases of its own here. */
+#include "rig.h"
+
+const test_case os_cases[] = {{NULL}};
