@@ -1,0 +1,18 @@
+# These check that the benchmarks run and report truly. No test judges a speed.
+if(NOT TARGET cushare_cli)
+    return()
+endif()
+
+# Under qemu-user the program cannot start itself again.
+if(WIN32 OR NOT CMAKE_CROSSCOMPILING)
+    cushare_test(bench/host COMMAND cushare_cli bench --device host --quick --timeout 300)
+    cushare_test(bench/simulated COMMAND cushare_cli bench --device 0 --quick --timeout 300)
+    set_tests_properties(bench/simulated PROPERTIES
+        ENVIRONMENT "CUSHARE_DRIVER=$<TARGET_FILE:cuda_sim>;CUSHARE_SIM=linux")
+endif()
+
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND AND NOT WIN32 AND NOT CMAKE_CROSSCOMPILING)
+    cushare_test(bench/reports LABELS slow COMMAND Python3::Interpreter -B
+        "${CMAKE_CURRENT_SOURCE_DIR}/tests/test_reports.py" "${PROJECT_BINARY_DIR}")
+endif()
