@@ -11,8 +11,8 @@ find_package(Threads REQUIRED)
 add_library(cuda_sim_headers INTERFACE)
 target_include_directories(cuda_sim_headers INTERFACE .)
 
-file(GLOB sim_sources CONFIGURE_DEPENDS driver/*.c)
-add_library(cuda_sim MODULE ${sim_sources} ${sim_os}/os.c)
+file(GLOB sim_sources CONFIGURE_DEPENDS driver/*.c ${sim_os}/*.c)
+add_library(cuda_sim MODULE ${sim_sources})
 target_include_directories(cuda_sim PRIVATE
     driver ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src/common)
 target_link_libraries(cuda_sim PRIVATE cuda_sim_headers Threads::Threads ${CMAKE_DL_LIBS})

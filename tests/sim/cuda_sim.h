@@ -4,7 +4,9 @@
  *   CUSHARE_SIM=profile       the machine to act as (driver/profile.c); "linux" by default
  *   CUSHARE_SIM_FAIL=rules    cuda_sim_fail() as call:code[:after[:times]], joined by commas
  *   CUSHARE_SIM_DELAY_US=n    every piece of stream work takes n microseconds longer
- *   CUSHARE_SIM_MACHINE=name  "exclusive" processes compete only with those of the same name
+ *   CUSHARE_SIM_MACHINE=name  processes of one name share a machine: "exclusive" ones compete, and
+ *                             cuMemGetInfo counts them all. With no name they compete with all
+ *                             the other nameless ones, and it counts the caller alone
  *   CUSHARE_SIM_FRONT=1|path  forward to the system's driver, or to that one, adding the faults
  *
  * Misuse that a real driver reports gets the real code. Misuse that a real driver leaves
@@ -15,7 +17,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* On Linux, device memory has this name in /proc/PID/maps and /proc/PID/fd. */
+/* On Linux, device memory's name starts with this in /proc/PID/maps and /proc/PID/fd. */
 #define CUDA_SIM_MEMORY_NAME "cuda-sim-device"
 #define CUDA_SIM_MAX_DEVICES 2
 

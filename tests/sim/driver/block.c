@@ -44,7 +44,7 @@ static int map_block(sim_block **block, os_object object, const block_header *he
 }
 
 static int create_zeroed(sim_block **block, const block_header *header, bool shareable) {
-    os_object object = os_memory_create(PAGE + (size_t)header->bytes);
+    os_object object = os_memory_create(PAGE + (size_t)header->bytes, sim.machine);
     if (object == OS_NO_OBJECT) {
         return SIM_OUT_OF_MEMORY;
     }

@@ -4,6 +4,34 @@
 
 #include "cuda/driver.h"
 
+/* The errors that it can name: cuda.h's, less CUDA_ERROR_. */
+#define SIM_RESULTS(X)                                                                             \
+    X(INVALID_VALUE, 1)                                                                            \
+    X(OUT_OF_MEMORY, 2)                                                                            \
+    X(NOT_INITIALIZED, 3)                                                                          \
+    X(DEVICE_UNAVAILABLE, 46)                                                                      \
+    X(NO_DEVICE, 100)                                                                              \
+    X(INVALID_DEVICE, 101)                                                                         \
+    X(INVALID_CONTEXT, 201)                                                                        \
+    X(OPERATING_SYSTEM, 304)                                                                       \
+    X(INVALID_HANDLE, 400)                                                                         \
+    X(ILLEGAL_STATE, 401)                                                                          \
+    X(NOT_FOUND, 500)                                                                              \
+    X(NOT_READY, 600)                                                                              \
+    X(ILLEGAL_ADDRESS, 700)                                                                        \
+    X(CONTEXT_IS_DESTROYED, 709)                                                                   \
+    X(HOST_MEMORY_ALREADY_REGISTERED, 712)                                                         \
+    X(HOST_MEMORY_NOT_REGISTERED, 713)                                                             \
+    X(NOT_PERMITTED, 800)                                                                          \
+    X(NOT_SUPPORTED, 801)                                                                          \
+    X(SYSTEM_DRIVER_MISMATCH, 803)                                                                 \
+    X(STREAM_CAPTURE_UNSUPPORTED, 900)                                                             \
+    X(STREAM_CAPTURE_INVALIDATED, 901)                                                             \
+    X(STREAM_CAPTURE_ISOLATION, 905)                                                               \
+    X(STREAM_CAPTURE_IMPLICIT, 906)                                                                \
+    X(CAPTURED_EVENT, 907)                                                                         \
+    X(UNKNOWN, 999)
+
 /* What a call needs before it runs, and how it is treated. */
 enum {
     SIM_ALWAYS = 0,

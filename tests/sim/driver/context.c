@@ -32,13 +32,9 @@ static sim_context *find_context(const void *handle) {
 
 static int begin_context(sim_context *context, int device) {
     if (sim.profile->exclusive && claim == OS_NO_OBJECT) {
-        /* A hash, since any text may name the machine. */
-        uint64_t hash = 0;
-        for (const char *at = os_environment_or("CUSHARE_SIM_MACHINE", ""); *at != 0; at++) {
-            hash = hash * 1099511628211ULL + (unsigned char)*at;
-        }
         char name[48];
-        (void)snprintf(name, sizeof name, "cuda-sim-exclusive-%llx", (unsigned long long)hash);
+        (void)snprintf(name, sizeof name, "cuda-sim-exclusive-%llx",
+                       (unsigned long long)sim.machine);
         claim = os_claim(name);
         if (claim == OS_NO_OBJECT) {
             return SIM_DEVICE_UNAVAILABLE;

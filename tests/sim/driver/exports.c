@@ -111,6 +111,10 @@ static void configure(void) {
     sim.profile = sim_profile_find(setting("CUSHARE_SIM"), in_front);
     apply_profile_faults();
     sim_failures_parse(setting("CUSHARE_SIM_FAIL"));
+    /* A hash, since any text may name the machine. */
+    for (const char *at = os_environment_or("CUSHARE_SIM_MACHINE", ""); *at != 0; at++) {
+        sim.machine = sim.machine * 1099511628211ULL + (unsigned char)*at;
+    }
     const char *delay = setting("CUSHARE_SIM_DELAY_US");
     if (delay != NULL) {
         if (delay[strspn(delay, "0123456789")] != 0) {

@@ -57,7 +57,7 @@ static int remove_when_idle(sim_region *region, const char *call) {
 
 int sim_cuMemGetInfo(size_t *available, size_t *total) {
     SIM_REQUIRE(available != NULL && total != NULL);
-    uint64_t used = sim.counts.device_bytes;
+    uint64_t used = sim.machine != 0 ? os_machine_bytes(sim.machine) : sim.counts.device_bytes;
     *available = used < SIM_DEVICE_BYTES ? SIM_DEVICE_BYTES - (size_t)used : 0;
     *total = SIM_DEVICE_BYTES;
     return SIM_OK;

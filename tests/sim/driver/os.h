@@ -1,4 +1,4 @@
-/* What the simulated driver needs from the system: posix/os.c and win32/os.c. */
+/* What the simulated driver needs from the system: see posix/ and win32/. */
 #ifndef SIM_OS_H
 #define SIM_OS_H
 
@@ -44,7 +44,9 @@ void *os_library_open(const char *path);
 void *os_library_symbol(void *library, const char *name);
 
 /* Zeroed memory with no name in any file system. */
-os_object os_memory_create(size_t bytes);
+os_object os_memory_create(size_t bytes, uint64_t machine);
+/* How much of that machine's memory any process still holds or maps. */
+uint64_t os_machine_bytes(uint64_t machine);
 /* Another process's memory, by its number there. */
 os_object os_memory_take(uint32_t process, os_object theirs);
 /* Writes a duplicate, which the caller owns, as an int or a HANDLE. */

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -149,8 +150,12 @@ static os_object keep_if(bool works, os_object object) {
     return works ? object : OS_NO_OBJECT;
 }
 
-os_object os_memory_create(size_t bytes) {
-    os_object memory = own(memfd_create(CUDA_SIM_MEMORY_NAME, MFD_CLOEXEC));
+/* machine_bytes.c reads the name. */
+os_object os_memory_create(size_t bytes, uint64_t machine) {
+    char name[96];
+    (void)snprintf(name, sizeof name, CUDA_SIM_MEMORY_NAME ":%" PRIx64 ":%zu:%x-%" PRIx64, machine,
+                   bytes, os_process_id(), os_clock());
+    os_object memory = own(memfd_create(name, MFD_CLOEXEC));
     return keep_if(ftruncate((int)memory, (off_t)bytes) == 0, memory);
 }
 

@@ -3,6 +3,8 @@
 #include <windows.h>
 
 #include <process.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <winternl.h>
 
@@ -117,9 +119,51 @@ void os_close(os_object object) {
     CloseHandle(handle_of(object));
 }
 
-os_object os_memory_create(size_t bytes) {
-    return object_of(CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE,
-                                        (DWORD)((uint64_t)bytes >> 32), (DWORD)bytes, NULL));
+/* A named machine's sections take numbered names, by which any process can count them. */
+enum { SECTION_NAMES = 1024, NAME_BYTES = 64 };
+
+static const char *section_name(char *name, uint64_t machine, unsigned number) {
+    (void)snprintf(name, NAME_BYTES, "cuda-sim-%llx-%u", (unsigned long long)machine,
+                   number % SECTION_NAMES);
+    return name;
+}
+
+static HANDLE create_section(uint64_t bytes, const char *name) {
+    return CreateFileMappingA(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, (DWORD)(bytes >> 32),
+                              (DWORD)bytes, name);
+}
+
+os_object os_memory_create(size_t bytes, uint64_t machine) {
+    static unsigned number;
+    for (int tries = 0; machine != 0 && tries < SECTION_NAMES; tries++) {
+        char name[NAME_BYTES];
+        HANDLE section = create_section(bytes, section_name(name, machine, number++));
+        if (section == NULL || GetLastError() != ERROR_ALREADY_EXISTS) {
+            return object_of(section);
+        }
+        CloseHandle(section);
+    }
+    return object_of(create_section(bytes, NULL));
+}
+
+uint64_t os_machine_bytes(uint64_t machine) {
+    uint64_t total = 0;
+    for (unsigned number = 0; number < SECTION_NAMES; number++) {
+        char name[NAME_BYTES];
+        HANDLE section =
+            OpenFileMappingA(FILE_MAP_READ, FALSE, section_name(name, machine, number));
+        if (section == NULL) {
+            continue;
+        }
+        void *view = MapViewOfFile(section, FILE_MAP_READ, 0, 0, 0);
+        MEMORY_BASIC_INFORMATION range;
+        if (view != NULL) {
+            total += VirtualQuery(view, &range, sizeof range) != 0 ? range.RegionSize : 0;
+            UnmapViewOfFile(view);
+        }
+        CloseHandle(section);
+    }
+    return total;
 }
 
 static HANDLE duplicate_from(HANDLE process, os_object object) {
@@ -146,13 +190,39 @@ bool os_memory_export(os_object memory, void *shared) {
     return duplicate != NULL;
 }
 
+/* A section's name goes with its last handle, so each view keeps one. */
+typedef struct mapping {
+    struct mapping *next;
+    void *view;
+    HANDLE section;
+} mapping;
+
+static mapping *mappings;
+
 void *os_map(os_object memory, size_t bytes) {
-    return MapViewOfFile(handle_of(memory), FILE_MAP_READ | FILE_MAP_WRITE, 0, 0, bytes);
+    mapping *added = malloc(sizeof *added);
+    void *view =
+        added != NULL ? MapViewOfFile(handle_of(memory), FILE_MAP_WRITE, 0, 0, bytes) : NULL;
+    if (view == NULL) {
+        free(added);
+        return NULL;
+    }
+    *added = (mapping){mappings, view, duplicate_from(GetCurrentProcess(), memory)};
+    mappings = added;
+    return view;
 }
 
 void os_unmap(void *view, size_t bytes) {
     (void)bytes;
+    mapping **link = &mappings;
+    while ((*link)->view != view) {
+        link = &(*link)->next;
+    }
+    mapping *found = *link;
+    *link = found->next;
     UnmapViewOfFile(view);
+    CloseHandle(found->section);
+    free(found);
 }
 
 bool os_is_writable(void *host) {
