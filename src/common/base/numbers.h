@@ -1,4 +1,4 @@
-/* Deadlines and small arithmetic. A deadline is a time on cushare_now_ns()'s clock. */
+/* Clocks, random bytes and small arithmetic. A deadline is a time on cushare_now_ns()'s clock. */
 #ifndef CS_NUMBERS_H
 #define CS_NUMBERS_H
 
@@ -42,5 +42,10 @@ static inline uint64_t cs_deadline(int64_t timeout_ms) {
     }
     return timeout_ms == 0 ? 0 : cushare_now_ns() + (uint64_t)timeout_ms * CS_MILLISECOND;
 }
+
+uint64_t cs_unix_ms(void);
+cushare_status cs_random(void *bytes, size_t count);
+/* 64-bit FNV-1a. Addresses and tickets depend on it, so it never changes. */
+uint64_t cs_hash(const void *bytes, size_t count);
 
 #endif

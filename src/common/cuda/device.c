@@ -1,0 +1,194 @@
+#include "cuda/device.h"
+#include "base/text.h"
+
+#include <string.h>
+
+int cs_device_attribute(int ordinal, int attribute) {
+    int value = 0;
+    return cs_cu.cuDeviceGetAttribute(&value, attribute, ordinal) == CS_CUDA_SUCCESS ? value : 0;
+}
+
+static cushare_status retain_primary(cs_device *device, int ordinal) {
+    int count = 0;
+    CS_TRY(CS_CU(cuDeviceGetCount, &count));
+    if (ordinal < 0 || ordinal >= count) {
+        return cs_fail(CUSHARE_NO_DEVICE,
+                       "there is no device %d: this process sees %d GPU%s, numbered from 0; check "
+                       "CUDA_VISIBLE_DEVICES",
+                       ordinal, count, count == 1 ? "" : "s");
+    }
+    CS_TRY(CS_CU(cuDeviceGet, &device->ordinal, ordinal));
+    void *primary = NULL;
+    cs_cu_result result = cs_cu.cuDevicePrimaryCtxRetain(&primary, device->ordinal);
+    if (result == CS_CUDA_SUCCESS) {
+        device->cuda_context = primary;
+        device->retained = true;
+        return CUSHARE_OK;
+    }
+    cushare_status status = cs_cu_fail("cuDevicePrimaryCtxRetain", result);
+    /* Drivers differ in the code that they return here, so the mode decides. */
+    int mode = cs_device_attribute(device->ordinal, CS_CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+    if (mode == CS_CU_COMPUTEMODE_EXCLUSIVE_PROCESS || mode == CS_CU_COMPUTEMODE_PROHIBITED) {
+        return cs_fail(CUSHARE_DEVICE_BUSY,
+                       "device %d is in %s: %s; use a host context in this process, or ask for the "
+                       "default compute mode",
+                       ordinal,
+                       mode == CS_CU_COMPUTEMODE_PROHIBITED
+                           ? "prohibited compute mode"
+                           : "exclusive-process compute mode, and another process has it",
+                       cushare_last_error());
+    }
+    return result == CS_CUDA_ERROR_DEVICE_UNAVAILABLE ? CUSHARE_DEVICE_BUSY : status;
+}
+
+static cushare_status identify(cs_device *device) {
+    CS_TRY(CS_CU(cuCtxGetDevice, &device->ordinal));
+    CS_TRY(CS_CU(cuDeviceGetUuid, &device->uuid, device->ordinal));
+    CS_TRY(CS_CU(cuDeviceGetName, device->name, (int)sizeof device->name - 1, device->ordinal));
+    device->integrated = cs_device_attribute(device->ordinal, CS_CU_DEVICE_ATTRIBUTE_INTEGRATED);
+    return CS_CU(cuStreamCreate, &device->stream, CS_CU_STREAM_NON_BLOCKING);
+}
+
+cushare_status cs_device_open(cs_device *device, void *cuda_context, int ordinal) {
+    memset(device, 0, sizeof *device);
+    CS_TRY(cs_driver_start());
+    device->cuda_context = cuda_context;
+    if (!cuda_context) {
+        CS_TRY(retain_primary(device, ordinal));
+    }
+    cs_device_guard guard;
+    cushare_status status = cs_device_enter(device, &guard);
+    if (status == CUSHARE_OK) {
+        status = identify(device);
+        cs_device_leave(&guard);
+    }
+    if (status != CUSHARE_OK) {
+        device->stream = NULL;
+        cs_device_close(device);
+    }
+    return status;
+}
+
+cushare_status cs_device_open_best(cs_device *device) {
+    CS_TRY(cs_driver_start());
+    void *current = NULL;
+    CS_TRY(CS_CU(cuCtxGetCurrent, &current));
+    if (current) {
+        return cs_device_open(device, current, 0);
+    }
+    int count = 0;
+    CS_TRY(CS_CU(cuDeviceGetCount, &count));
+    cushare_status status = cs_device_open(device, NULL, 0);
+    for (int ordinal = 1; status != CUSHARE_OK && ordinal < count; ordinal++) {
+        status = cs_device_open(device, NULL, ordinal);
+    }
+    return status;
+}
+
+void cs_device_close(cs_device *device) {
+    cs_device_guard guard;
+    if (device->stream && cs_device_enter(device, &guard) == CUSHARE_OK) {
+        cs_cu.cuStreamDestroy(device->stream);
+        cs_device_leave(&guard);
+    }
+    if (device->retained) {
+        cs_cu.cuDevicePrimaryCtxRelease(device->ordinal);
+    }
+    memset(device, 0, sizeof *device);
+}
+
+cushare_status cs_device_enter(const cs_device *device, cs_device_guard *guard) {
+    guard->entered = false;
+    guard->pushed = false;
+    if (!device->cuda_context) {
+        return CUSHARE_OK;
+    }
+    void *current = NULL;
+    CS_TRY(CS_CU(cuCtxGetCurrent, &current));
+    if (current != device->cuda_context) {
+        CS_TRY(CS_CU(cuCtxPushCurrent, device->cuda_context));
+        guard->pushed = true;
+    }
+    guard->capture_mode = CS_CU_STREAM_CAPTURE_MODE_RELAXED;
+    guard->entered = cs_cu.cuThreadExchangeStreamCaptureMode(&guard->capture_mode) == 0;
+    return CUSHARE_OK;
+}
+
+void cs_device_leave(cs_device_guard *guard) {
+    if (guard->entered) {
+        cs_cu.cuThreadExchangeStreamCaptureMode(&guard->capture_mode);
+    }
+    if (guard->pushed) {
+        void *popped = NULL;
+        cs_cu.cuCtxPopCurrent(&popped);
+    }
+}
+
+cushare_status cs_device_check_stream(void *stream) {
+    if (stream == CUSHARE_STREAM_UNKNOWN) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "CUSHARE_STREAM_UNKNOWN serves only to release; name the stream");
+    }
+    int capturing = 0;
+    cs_cu_result result = cs_cu.cuStreamIsCapturing(stream, &capturing);
+    if (capturing || result == CS_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        return cs_fail(CUSHARE_CAPTURING,
+                       "the stream is being captured into a graph; capture only the work on the "
+                       "memory, and call cushare before and after the graph's launch");
+    }
+    return cs_cu_check("cuStreamIsCapturing", result);
+}
+
+cushare_status cs_device_check_health(const cs_device *device) {
+    cs_cu_result result = CS_CUDA_SUCCESS;
+    /* A sticky error repeats. */
+    for (int attempt = 0; device->cuda_context && attempt < 2; attempt++) {
+        result = cs_cu.cuStreamQuery(device->stream);
+        if (result == CS_CUDA_SUCCESS || result == CS_CUDA_ERROR_NOT_READY) {
+            return CUSHARE_OK;
+        }
+    }
+    if (result == CS_CUDA_SUCCESS) {
+        return CUSHARE_OK;
+    }
+    return cs_fail(CUSHARE_CUDA,
+                   "this process's CUDA context has failed with error %d (%s); fix the kernel at "
+                   "fault, and restart the process",
+                   result, cs_cu_result_name(result));
+}
+
+cushare_status cs_device_copy_now(const cs_device *device, void *to, const void *from, size_t bytes) {
+    CS_TRY(CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes,
+                 device->stream));
+    return CS_CU(cuStreamSynchronize, device->stream);
+}
+
+int cs_device_find(const cs_cu_uuid *uuid) {
+    int count = 0;
+    if (!cs_driver_is_present() || cs_cu.cuDeviceGetCount(&count) != CS_CUDA_SUCCESS) {
+        return -1;
+    }
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        cs_cu_uuid candidate;
+        if (cs_cu.cuDeviceGetUuid(&candidate, ordinal) == CS_CUDA_SUCCESS &&
+            memcmp(&candidate, uuid, sizeof candidate) == 0) {
+            return ordinal;
+        }
+    }
+    return -1;
+}
+
+bool cs_uuid_is_set(const cs_cu_uuid *uuid) {
+    static const cs_cu_uuid unset = {{0}};
+    return memcmp(uuid, &unset, sizeof unset) != 0;
+}
+
+void cs_uuid_print(const cs_cu_uuid *uuid, char text[CS_UUID_TEXT_BYTES]) {
+    char hex[2 * sizeof uuid->bytes + 1];
+    cs_hex_encode(hex, uuid->bytes, sizeof uuid->bytes);
+    text[0] = '\0';
+    if (cs_uuid_is_set(uuid)) {
+        cs_format(text, CS_UUID_TEXT_BYTES, "GPU-%.8s-%.4s-%.4s-%.4s-%.12s", hex, hex + 8, hex + 12,
+                  hex + 16, hex + 20);
+    }
+}

@@ -1,0 +1,294 @@
+#include "ring/ring.h"
+
+enum { HELD = 1 };
+
+void cs_bell_arm(cs_signals *own, uint32_t *armings) {
+    *armings = *armings == UINT32_MAX ? 1 : *armings + 1;
+    cs_store32(&own->armed, *armings);
+    cs_fence();
+}
+
+void cs_bell_disarm(cs_signals *own) {
+    cs_store32(&own->armed, 0);
+}
+
+void cs_bell_prepare(void) {
+    cs_fence();
+}
+
+bool cs_bell_is_due(const cs_signals *peer, uint32_t *answered) {
+    uint32_t armed = cs_load32(&peer->armed);
+    if (armed == 0 || armed == *answered) {
+        return false;
+    }
+    *answered = armed;
+    return true;
+}
+
+void cs_ring_add_peer(cs_ring *ring, cs_ring_peer *peer) {
+    ring->peers[ring->peer_count++] = peer;
+    ring->claiming_peers += !peer->lossless;
+}
+
+void cs_ring_remove_peer(cs_ring *ring, cs_ring_peer *peer) {
+    for (uint32_t i = 0; i < ring->peer_count; i++) {
+        if (ring->peers[i] == peer) {
+            ring->peers[i] = ring->peers[--ring->peer_count];
+            ring->claiming_peers -= !peer->lossless;
+            return;
+        }
+    }
+}
+
+cs_progress cs_ring_settled(const cs_ring *ring, uint32_t slot) {
+    const cs_owner_fences *fences = &ring->page->fences[slot];
+    bool settled = cs_load32(&fences->filled) == ring->slots[slot].stamp &&
+                   cs_load32(&fences->mirrored) == ring->slots[slot].mirror_target;
+    return settled ? CS_READY : CS_BUSY;
+}
+
+uint64_t cs_ring_cursor(const cs_ring_peer *peer) {
+    uint64_t cursor = cs_load64(&peer->page->cursor);
+    return cursor > peer->first ? cursor : peer->first;
+}
+
+cs_progress cs_ring_left_by(const cs_ring *ring, const cs_ring_peer *peer, uint32_t slot) {
+    /* The reader claims before it advances, so the cursor must be read before the claim. */
+    if (peer->lossless && ring->slots[slot].sequence >= cs_ring_cursor(peer) &&
+        !cs_load32(&peer->page->signals.ended)) {
+        return CS_IDLE;
+    }
+    uint32_t claim = cs_load32(&peer->page->claims[slot]);
+    if (claim & HELD) {
+        return CS_IDLE;
+    }
+    return claim == cs_load32(&peer->page->fences[slot].released) << 1 ? CS_READY : CS_BUSY;
+}
+
+static cs_progress left_by_all(const cs_ring *ring, uint32_t slot, bool lossless) {
+    cs_progress progress = CS_READY;
+    for (uint32_t i = 0; i < ring->peer_count && progress != CS_IDLE; i++) {
+        if (ring->peers[i]->lossless == lossless) {
+            progress = cs_progress_both(progress, cs_ring_left_by(ring, ring->peers[i], slot));
+        }
+    }
+    return progress;
+}
+
+cs_progress cs_ring_unclaimed(const cs_ring *ring, uint32_t slot) {
+    return ring->claiming_peers ? left_by_all(ring, slot, false) : CS_READY;
+}
+
+static cs_progress update_passed(cs_ring *ring, uint32_t slot) {
+    cs_ring_slot *state = &ring->slots[slot];
+    if (state->lent) {
+        return CS_IDLE;
+    }
+    if (state->passed) {
+        return CS_READY;
+    }
+    cs_progress progress = left_by_all(ring, slot, true);
+    if (progress != CS_IDLE) {
+        progress = cs_progress_both(progress, cs_ring_settled(ring, slot));
+    }
+    state->passed = progress == CS_READY;
+    return progress;
+}
+
+static cs_progress availability(cs_ring *ring, uint32_t slot) {
+    cs_progress progress = update_passed(ring, slot);
+    return progress == CS_IDLE ? CS_IDLE : cs_progress_both(progress, cs_ring_unclaimed(ring, slot));
+}
+
+cs_progress cs_ring_find(cs_ring *ring, uint32_t *slot) {
+    uint32_t count = ring->slot_count;
+    uint32_t candidate = ring->next_slot < count ? ring->next_slot : 0;
+    /* Looking at all slots in one go saves a cache miss on the readers' pages for each frame. */
+    if (!ring->slots[candidate].passed) {
+        for (uint32_t i = 0; i < count; i++) {
+            update_passed(ring, i);
+        }
+    }
+    bool has_newest = ring->newest_slot < count && ring->slots[ring->newest_slot].readable;
+    cs_progress nearest = CS_IDLE;
+    for (uint32_t i = 0; i < count && nearest != CS_READY; i++) {
+        if (!has_newest || candidate != ring->newest_slot) {
+            nearest = cs_progress_either(nearest, availability(ring, candidate));
+            *slot = candidate;
+        }
+        candidate = candidate + 1 < count ? candidate + 1 : 0;
+    }
+    /* The newest frame goes last, and never while a `latest` reader may want it. */
+    if (nearest != CS_READY && has_newest && ring->claiming_peers == 0) {
+        nearest = cs_progress_either(nearest, availability(ring, ring->newest_slot));
+        *slot = ring->newest_slot;
+    }
+    return nearest;
+}
+
+cs_progress cs_ring_take(cs_ring *ring, uint32_t *slot) {
+    cs_progress progress = CS_IDLE;
+    /* A claim that moves during the search can make it miss a free slot, so search again. */
+    for (int attempt = ring->claiming_peers ? 4 : 1; attempt > 0; attempt--) {
+        progress = cs_ring_find(ring, slot);
+        if (progress != CS_READY) {
+            continue;
+        }
+        if (cs_ring_seize(ring, *slot) == CS_READY) {
+            ring->next_slot = *slot + 1;
+            return CS_READY;
+        }
+        progress = CS_BUSY;
+    }
+    return progress;
+}
+
+static void set_phase(cs_ring *ring, uint32_t slot, unsigned phase) {
+    cs_store64(&ring->page->slots[slot].state, CS_SLOT_STATE(ring->slots[slot].sequence, phase));
+}
+
+bool cs_ring_is_awaited(const cs_ring *ring) {
+    for (uint32_t i = 0; i < ring->peer_count; i++) {
+        uint64_t awaited = cs_load64(&ring->peers[i]->page->cursor);
+        if (awaited != 0 && awaited <= ring->head) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The owner's half of the race with a claim: each side stores its intent, fences, and then reads
+ * the other's. Acquire and release order would let both go ahead. */
+void cs_ring_want(cs_ring *ring, uint32_t slot) {
+    set_phase(ring, slot, CS_PHASE_WANTED);
+    cs_fence();
+}
+
+void cs_ring_unwant(cs_ring *ring, uint32_t slot) {
+    set_phase(ring, slot, CS_PHASE_READY);
+}
+
+void cs_ring_begin(cs_ring *ring, uint32_t slot) {
+    set_phase(ring, slot, CS_PHASE_WRITING);
+    ring->slots[slot].readable = false;
+}
+
+cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot) {
+    cs_progress progress = availability(ring, slot);
+    if (progress == CS_READY && ring->claiming_peers && ring->slots[slot].readable) {
+        cs_ring_want(ring, slot);
+        progress = cs_ring_unclaimed(ring, slot);
+        if (progress != CS_READY) {
+            cs_ring_unwant(ring, slot);
+        }
+    }
+    if (progress == CS_READY) {
+        cs_ring_begin(ring, slot);
+    }
+    return progress;
+}
+
+void cs_ring_publish(cs_ring *ring, cs_entry *entry) {
+    entry->sequence = ++ring->head;
+    cs_ring_slot *slot = &ring->slots[entry->slot];
+    slot->sequence = entry->sequence;
+    slot->readable = true;
+    slot->lent = false;
+    slot->passed = false;
+    ring->newest_slot = entry->slot;
+    set_phase(ring, entry->slot, CS_PHASE_READY);
+
+    cs_entry *shared = &ring->page->entries[entry->sequence % CUSHARE_MAX_SLOTS];
+    cs_store64(&shared->sequence, 0);
+    cs_store64(&shared->bytes, entry->bytes);
+    cs_store64(&shared->time_ns, entry->time_ns);
+    cs_store32(&shared->slot, entry->slot);
+    cs_store32(&shared->generation, entry->generation);
+    cs_store32(&shared->fenced, entry->fenced);
+    cs_store32(&shared->stamp, entry->stamp);
+    cs_store32(&shared->notes_bytes, entry->notes_bytes);
+    cs_store64(&shared->sequence, entry->sequence);
+    cs_store64(&ring->page->head, entry->sequence);
+}
+
+uint32_t cs_ring_announce_mirror(cs_ring *ring, uint32_t slot, uint64_t sequence, uint64_t bytes,
+                                 uint32_t chunk_bytes) {
+    cs_owner_slot *shared = &ring->page->slots[slot];
+    uint32_t base = ring->slots[slot].mirror_target;
+    ring->slots[slot].mirror_target = base + (uint32_t)cs_chunk_count(bytes, chunk_bytes);
+    ring->slots[slot].passed = false;
+    cs_store64(&shared->mirror_sequence, 0);
+    cs_store32(&shared->mirror_base, base);
+    cs_store32(&shared->mirror_chunk, chunk_bytes);
+    cs_store64(&shared->mirror_sequence, sequence);
+    return base;
+}
+
+bool cs_ring_read_entry(const cs_owner_page *owner, uint64_t sequence, cs_entry *entry) {
+    const cs_entry *shared = &owner->entries[sequence % CUSHARE_MAX_SLOTS];
+    if (sequence == 0 || cs_load64(&shared->sequence) != sequence) {
+        return false;
+    }
+    entry->sequence = sequence;
+    entry->bytes = cs_load64(&shared->bytes);
+    entry->time_ns = cs_load64(&shared->time_ns);
+    entry->slot = cs_load32(&shared->slot) % CUSHARE_MAX_SLOTS;
+    entry->generation = cs_load32(&shared->generation);
+    entry->fenced = cs_load32(&shared->fenced);
+    entry->stamp = cs_load32(&shared->stamp);
+    entry->notes_bytes = cs_load32(&shared->notes_bytes);
+    return cs_load64(&shared->sequence) == sequence;
+}
+
+bool cs_ring_is_filled(const cs_owner_page *owner, const cs_entry *entry) {
+    return !entry->fenced || cs_load32(&owner->fences[entry->slot].filled) == entry->stamp;
+}
+
+cs_progress cs_ring_mirrored(const cs_owner_page *owner, const cs_entry *entry, uint64_t *bytes) {
+    const cs_owner_slot *shared = &owner->slots[entry->slot];
+    *bytes = 0;
+    if (cs_load64(&shared->mirror_sequence) != entry->sequence) {
+        return CS_IDLE;
+    }
+    uint32_t base = cs_load32(&shared->mirror_base);
+    uint32_t chunk_bytes = cs_load32(&shared->mirror_chunk);
+    uint32_t chunks = cs_load32(&owner->fences[entry->slot].mirrored) - base;
+    if (chunk_bytes == 0 || cs_load64(&shared->mirror_sequence) != entry->sequence) {
+        return CS_IDLE;
+    }
+    bool whole = chunks >= cs_chunk_count(entry->bytes, chunk_bytes);
+    *bytes = whole ? entry->bytes : (uint64_t)chunks * chunk_bytes;
+    return whole ? CS_READY : CS_BUSY;
+}
+
+bool cs_ring_is_offered(const cs_owner_page *owner, const cs_entry *entry, bool ended) {
+    uint64_t state = cs_load64(&owner->slots[entry->slot].state);
+    return state == CS_SLOT_STATE(entry->sequence, CS_PHASE_READY) ||
+           (ended && state == CS_SLOT_STATE(entry->sequence, CS_PHASE_WANTED));
+}
+
+void cs_ring_hold(cs_ring_reader *reader, uint32_t slot) {
+    cs_store32(&reader->page->claims[slot], reader->fences[slot] << 1 | HELD);
+}
+
+bool cs_ring_claim(cs_ring_reader *reader, const cs_entry *entry, bool ended) {
+    cs_ring_hold(reader, entry->slot);
+    cs_fence();
+    if (cs_ring_is_offered(reader->owner, entry, ended)) {
+        return true;
+    }
+    cs_ring_let_go(reader, entry->slot);
+    return false;
+}
+
+void cs_ring_advance(cs_ring_reader *reader, uint64_t cursor) {
+    cs_store64(&reader->page->cursor, cursor);
+}
+
+void cs_ring_let_go(cs_ring_reader *reader, uint32_t slot) {
+    cs_store32(&reader->page->claims[slot], reader->fences[slot] << 1);
+}
+
+bool cs_ring_is_draining(const cs_ring_reader *reader, uint32_t slot) {
+    return cs_load32(&reader->page->fences[slot].released) != reader->fences[slot];
+}

@@ -1,0 +1,126 @@
+/* The slot state machine of channels and buffers. It only reads and writes shared pages: no locks,
+ * no I/O, no waiting. Each side calls its functions from one thread at a time. */
+#ifndef CS_RING_H
+#define CS_RING_H
+
+#include "wire/pages.h"
+
+/* How to wait for something, ordered from nearest to farthest. */
+typedef enum cs_progress {
+    CS_READY,
+    CS_BUSY, /* GPU work is submitted, and its end wakes nobody: poll */
+    CS_IDLE  /* some CPU must act first, and will ring: sleep */
+} cs_progress;
+
+static inline cs_progress cs_progress_both(cs_progress a, cs_progress b) {
+    return a > b ? a : b;
+}
+
+static inline cs_progress cs_progress_either(cs_progress a, cs_progress b) {
+    return a < b ? a : b;
+}
+
+/* == Doorbells ==
+ * The sleeper arms, looks once more, and sleeps. The waker changes its page, calls
+ * cs_bell_prepare(), and rings if cs_bell_is_due(). Both fence between their store and their
+ * load, so at least one of them sees the other. */
+
+void cs_bell_arm(cs_signals *own, uint32_t *armings);
+void cs_bell_disarm(cs_signals *own);
+void cs_bell_prepare(void);
+bool cs_bell_is_due(const cs_signals *peer, uint32_t *answered);
+
+/* == The owner's side == */
+
+typedef struct cs_ring_peer {
+    const cs_reader_page *page;
+    uint64_t first; /* the first frame that it is owed */
+    bool lossless;
+} cs_ring_peer;
+
+typedef struct cs_ring_slot {
+    uint64_t sequence;      /* of the last frame published here */
+    uint32_t stamp;         /* what `filled` will reach */
+    uint32_t mirror_target; /* what `mirrored` will reach */
+    bool readable;          /* that frame is intact */
+    bool lent;
+    bool passed; /* the owner's fences and every lossless reader are known to be done with it */
+} cs_ring_slot;
+
+typedef struct cs_ring {
+    cs_owner_page *page;
+    uint64_t head;
+    uint32_t slot_count; /* slots that may be taken; those above may still hold frames */
+    uint32_t next_slot;
+    uint32_t newest_slot;
+    uint32_t peer_count;
+    uint32_t claiming_peers; /* those that are not lossless */
+    cs_ring_peer *peers[CUSHARE_MAX_READERS];
+    cs_ring_slot slots[CUSHARE_MAX_SLOTS];
+} cs_ring;
+
+void cs_ring_add_peer(cs_ring *ring, cs_ring_peer *peer);
+void cs_ring_remove_peer(cs_ring *ring, cs_ring_peer *peer);
+
+/* Whether the owner's own GPU work on a slot is done. */
+cs_progress cs_ring_settled(const cs_ring *ring, uint32_t slot);
+/* Whether a reader is done with a slot. */
+cs_progress cs_ring_left_by(const cs_ring *ring, const cs_ring_peer *peer, uint32_t slot);
+/* The next frame that a lossless reader will take. */
+uint64_t cs_ring_cursor(const cs_ring_peer *peer);
+
+/* Finds a slot that cs_ring_seize() would probably get. */
+cs_progress cs_ring_find(cs_ring *ring, uint32_t *slot);
+/* Finds and seizes one. */
+cs_progress cs_ring_take(cs_ring *ring, uint32_t *slot);
+/* Takes a slot out of the readers' reach if nobody uses it, and else changes nothing. */
+cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot);
+
+/* Seizing in steps, for a buffer, whose writer holds off new readers while it waits: want it,
+ * until cs_ring_unclaimed(), then begin; or give up and unwant it. */
+bool cs_ring_is_awaited(const cs_ring *ring);
+void cs_ring_want(cs_ring *ring, uint32_t slot);
+cs_progress cs_ring_unclaimed(const cs_ring *ring, uint32_t slot);
+void cs_ring_unwant(cs_ring *ring, uint32_t slot);
+void cs_ring_begin(cs_ring *ring, uint32_t slot);
+
+/* Gives the entry its sequence number, and shows it to the readers. */
+void cs_ring_publish(cs_ring *ring, cs_entry *entry);
+/* Announces that a frame is being mirrored. Chunk k (from 1) sets `mirrored` to the result + k. */
+uint32_t cs_ring_announce_mirror(cs_ring *ring, uint32_t slot, uint64_t sequence, uint64_t bytes,
+                                 uint32_t chunk_bytes);
+
+/* Even an empty frame has one, so that its fence is passed on. */
+static inline uint64_t cs_chunk_count(uint64_t bytes, uint32_t chunk_bytes) {
+    return bytes ? (bytes - 1) / chunk_bytes + 1 : 1;
+}
+
+/* == A reader's side == */
+
+typedef struct cs_ring_reader {
+    const cs_owner_page *owner;
+    cs_reader_page *page;
+    uint32_t fences[CUSHARE_MAX_SLOTS]; /* what each slot's `released` will reach */
+} cs_ring_reader;
+
+/* False if the frame is not published yet, or its entry has been reused. The slot number is in
+ * range; the caller checks the rest. */
+bool cs_ring_read_entry(const cs_owner_page *owner, uint64_t sequence, cs_entry *entry);
+bool cs_ring_is_filled(const cs_owner_page *owner, const cs_entry *entry);
+/* How many of the frame's bytes are in the mirror. READY when all are; IDLE if it is not being
+ * mirrored. */
+cs_progress cs_ring_mirrored(const cs_owner_page *owner, const cs_entry *entry, uint64_t *bytes);
+
+/* Whether the slot still holds the frame, and takes new readers. Once the owner has `ended`, a
+ * wish to write that it never acted on does not count. */
+bool cs_ring_is_offered(const cs_owner_page *owner, const cs_entry *entry, bool ended);
+/* For a reader that is not lossless. After a failure, wake the owner: it may have seen the claim. */
+bool cs_ring_claim(cs_ring_reader *reader, const cs_entry *entry, bool ended);
+/* For a lossless reader, whose cursor already protects the slot. */
+void cs_ring_hold(cs_ring_reader *reader, uint32_t slot);
+void cs_ring_advance(cs_ring_reader *reader, uint64_t cursor);
+/* If GPU work may still use the slot, first submit a fence and count it in `fences`. */
+void cs_ring_let_go(cs_ring_reader *reader, uint32_t slot);
+bool cs_ring_is_draining(const cs_ring_reader *reader, uint32_t slot);
+
+#endif

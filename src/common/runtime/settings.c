@@ -1,0 +1,150 @@
+/* What a context takes from its options and the environment. */
+#include "base/options.h"
+#include "base/text.h"
+#include "base/transports.h"
+#include "runtime/context.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static cushare_status read_process_id(uint64_t *id) {
+    static uint64_t process_id;
+    static uint32_t made_in_epoch;
+    uint64_t fresh;
+    CS_TRY(cs_random(&fresh, sizeof fresh));
+    uint32_t epoch = cs_os_fork_epoch();
+    cs_os_global_lock();
+    if (process_id == 0 || made_in_epoch != epoch) {
+        process_id = fresh | 1;
+        made_in_epoch = epoch;
+    }
+    *id = process_id;
+    cs_os_global_unlock();
+    return CUSHARE_OK;
+}
+
+static void log_to_stderr(void *user, cushare_log_level level, const char *line) {
+    (void)user;
+    (void)fprintf(stderr, "cushare[%d]: %s%s\n", (int)uv_os_getpid(),
+                  level == CUSHARE_LOG_WARNING ? "warning: " : "", line);
+}
+
+static void choose_log(cushare_context *context, const cushare_context_options *options) {
+    char level[16] = "";
+    bool asked = cs_os_environment("CUSHARE_LOG", level, sizeof level) && strcmp(level, "0") != 0 &&
+                 strcmp(level, "off") != 0;
+    if (!asked && !options->log) {
+        return;
+    }
+    context->log = options->log ? options->log : log_to_stderr;
+    context->log_user = options->log_user;
+    context->log_level = strcmp(level, "debug") == 0                      ? CUSHARE_LOG_DEBUG
+                         : strcmp(level, "warning") == 0 && !options->log ? CUSHARE_LOG_WARNING
+                                                                          : CUSHARE_LOG_INFO;
+}
+
+static cushare_status copy_setting(const char *option, const char *variable, char **copy) {
+    char value[CS_PATH_BYTES];
+    if (!option || !option[0]) {
+        option = cs_os_environment(variable, value, sizeof value) ? value : NULL;
+    }
+    *copy = option ? cs_text_duplicate(option) : NULL;
+    return option && !*copy ? cs_fail_memory() : CUSHARE_OK;
+}
+
+static cushare_status choose_realm(cushare_context *context, const cushare_context_options *options) {
+    char *text = NULL;
+    CS_TRY(copy_setting(options->allowed_users, "CUSHARE_ALLOW_USERS", &text));
+    context->realm.allowed_users = text;
+    CS_TRY(copy_setting(options->directory, "CUSHARE_DIR", &text));
+    context->realm.directory = text;
+    if (context->realm.allowed_users && !context->realm.directory) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "other users are allowed, but can only be met in a directory; set the "
+                       "option `directory` or CUSHARE_DIR too");
+    }
+    return cs_os_realm_check(&context->realm);
+}
+
+static cushare_status choose_transports(cushare_context *context, uint32_t option) {
+    char list[CS_PATH_BYTES];
+    context->transports = CS_ALL_TRANSPORTS;
+    if (cs_os_environment("CUSHARE_TRANSPORT", list, sizeof list) &&
+        cushare_transports_parse(list, &context->transports) != CUSHARE_OK) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "CUSHARE_TRANSPORT: %s", cushare_last_error());
+    }
+    return cs_transports_narrow(&context->transports, option);
+}
+
+static cushare_status choose_best_location(cushare_context *context) {
+    const uint32_t on_host = CUSHARE_TRANSPORT_HOST | CUSHARE_TRANSPORT_STAGED;
+    if (context->transports == CUSHARE_TRANSPORT_HOST) {
+        cs_set_error("only the transport `host` is allowed");
+    } else {
+        cushare_status status = cs_device_open_best(&context->device);
+        if (status == CUSHARE_OK || !(context->transports & on_host)) {
+            return status;
+        }
+    }
+    cs_text_copy(context->host_reason, sizeof context->host_reason, cushare_last_error());
+    return CUSHARE_OK;
+}
+
+static cushare_status choose_location(cushare_context *context,
+                                      const cushare_context_options *options) {
+    bool wants_device = options->location == CUSHARE_LOCATION_DEVICE;
+    if (!wants_device && options->location != CUSHARE_LOCATION_AUTO &&
+        options->location != CUSHARE_LOCATION_HOST) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "location is %d; use a CUSHARE_LOCATION_ constant",
+                       (int)options->location);
+    }
+    if (options->location == CUSHARE_LOCATION_HOST) {
+        return options->cuda_context
+                   ? cs_fail(CUSHARE_INVALID_ARGUMENT, "a host context takes no cuda_context; "
+                                                       "set location to CUSHARE_LOCATION_DEVICE")
+                   : CUSHARE_OK;
+    }
+    if (wants_device || options->cuda_context) {
+        return cs_device_open(&context->device, options->cuda_context, options->device);
+    }
+    if (options->device != 0) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "device is set but would be ignored; set location to CUSHARE_LOCATION_DEVICE");
+    }
+    return choose_best_location(context);
+}
+
+cushare_status cs_settings_apply(cushare_context *context, const cushare_context_options *given) {
+    cushare_context_options options;
+    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_context_options"));
+    if (options.reserved != 0) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "cushare_context_options.reserved must be 0");
+    }
+    choose_log(context, &options);
+    CS_TRY(read_process_id(&context->process_id));
+    CS_TRY(choose_transports(context, options.transports));
+    CS_TRY(choose_realm(context, &options));
+    CS_TRY(copy_setting(options.tools_dir, "CUSHARE_TOOLS_DIR", &context->tools_dir));
+    CS_TRY(choose_location(context, &options));
+    if (cs_context_on_device(context)) {
+        uint64_t memory = uv_get_total_memory();
+        context->max_pinned_bytes = options.max_pinned_bytes ? options.max_pinned_bytes
+                                    : memory                 ? memory / 2
+                                                             : CUSHARE_MAX_BYTES;
+        cs_log(context, CUSHARE_LOG_INFO, "context on device %d, %s", context->device.ordinal,
+               context->device.name);
+    } else {
+        cs_log(context, CUSHARE_LOG_INFO, "context on the host%s%s",
+               context->host_reason[0] ? ": " : "", context->host_reason);
+    }
+    return CUSHARE_OK;
+}
+
+void cs_settings_free(cushare_context *context) {
+    cs_device_close(&context->device);
+    free((char *)context->realm.directory);
+    free((char *)context->realm.allowed_users);
+    free(context->tools_dir);
+}

@@ -1,0 +1,86 @@
+/* Every host wait: spin while an answer is likely soon, poll while GPU work is outstanding, and
+ * otherwise sleep on a doorbell. */
+#ifndef CS_WAIT_H
+#define CS_WAIT_H
+
+#include "ring/ring.h"
+#include "runtime/context.h"
+
+/* What recent waits were like, which decides whether the next one spins. */
+typedef struct cs_pace {
+    uint64_t recent_ns[3]; /* by cs_progress */
+    uint32_t crowded_waits;
+    uint32_t slow_yields;
+} cs_pace;
+
+/* An endpoint's lock, with the doorbell that peers and other threads ring to wake its waiters. */
+typedef struct cs_monitor {
+    cushare_context *context;
+    uint32_t references;
+    uv_mutex_t lock;
+    cs_handle doorbell;
+    cs_signals *signals; /* where peers see that the doorbell is armed; may be NULL */
+    uint32_t armings;
+    uint32_t sleepers;
+    bool ringing; /* it has rung, and the last sleeper to wake will clear it */
+    cs_pace pace;
+} cs_monitor;
+
+cushare_status cs_monitor_create(cushare_context *context, cs_monitor **monitor);
+cs_monitor *cs_monitor_retain(cs_monitor *monitor);
+void cs_monitor_release(cs_monitor *monitor);
+
+static inline void cs_monitor_lock(cs_monitor *monitor) {
+    uv_mutex_lock(&monitor->lock);
+}
+
+static inline void cs_monitor_unlock(cs_monitor *monitor) {
+    uv_mutex_unlock(&monitor->lock);
+}
+
+/* With the lock held, after changing anything that a check reads. */
+static inline void cs_monitor_wake(cs_monitor *monitor) {
+    if (monitor->sleepers && !monitor->ringing) {
+        monitor->ringing = true;
+        cs_os_doorbell_ring(monitor->doorbell);
+    }
+}
+
+typedef struct cs_waiter {
+    cushare_context *context;
+    cs_monitor *monitor; /* may be NULL, if nothing but time and the GPU can end the wait */
+    /* Runs with the lock held. To end the wait with a failure it returns cs_waiter_end(). */
+    cs_progress (*check)(struct cs_waiter *waiter);
+    /* Optional, with the lock held: the peer is taking long, so ask how it is. */
+    void (*enquire)(struct cs_waiter *waiter);
+    void *subject;
+    bool ignores_interrupt;
+
+    /* A check may set these. */
+    cushare_status outcome;
+    uint64_t recheck_at;  /* look again by then, even if nothing rings */
+    uint64_t grace_until; /* do not time out before then */
+
+    cs_progress progress; /* the last check's answer */
+} cs_waiter;
+
+static inline cs_progress cs_waiter_end(cs_waiter *waiter, cushare_status outcome) {
+    waiter->outcome = outcome;
+    return CS_READY;
+}
+
+/* Call it with the lock held; it holds it again on return. Gives the check's outcome, or
+ * CUSHARE_INTERRUPTED, or CUSHARE_TIMEOUT, for which the caller sets the message. */
+cushare_status cs_wait(cs_waiter *waiter, uint64_t deadline);
+
+/* Call it with no lock held. Gives the index of a ready waiter, whatever its outcome; the search
+ * starts at `first`. */
+cushare_status cs_wait_several(cs_waiter *waiters, size_t count, size_t first, bool may_spin,
+                               uint64_t deadline, size_t *index);
+
+/* Sleeps until the deadline, unless interrupted. */
+cushare_status cs_sleep_until(cushare_context *context, uint64_t deadline);
+
+cushare_status cs_check_interrupt(const cushare_context *context);
+
+#endif

@@ -1,0 +1,267 @@
+#include "runtime/waitable.h"
+
+#include <stdlib.h>
+
+enum { FEW_WAITABLES = 8 };
+
+/* A GPU's store wakes nobody, so one thread a context waits on behalf of all its pollables. */
+typedef struct watcher {
+    cs_service service;
+    cushare_context *context;
+    uv_thread_t thread;
+    uv_mutex_t lock;     /* the thread holds it while it waits */
+    cs_monitor *control; /* for getting the thread to let go of that lock */
+    uint32_t pausers;
+    bool is_stopping;
+    cs_list waitables;
+    size_t count;
+    cs_waiter waiters[CUSHARE_MAX_WAITABLES + 1];
+} watcher;
+
+static cs_progress peek(cushare_waitable *waitable, cs_waiter *waiter) {
+    if (waitable->is_closed) {
+        return cs_waiter_end(waiter, cs_fail(CUSHARE_CLOSED, "a handle was closed during the wait"));
+    }
+    cs_waiter own = waitable->waiter;
+    own.recheck_at = CS_NEVER;
+    cs_progress progress = own.check(&own);
+    waiter->recheck_at = own.recheck_at;
+    return progress;
+}
+
+static cs_progress check_waitable(cs_waiter *waiter) {
+    return peek(waiter->subject, waiter);
+}
+
+static void enquire_waitable(cs_waiter *waiter) {
+    cushare_waitable *waitable = waiter->subject;
+    cs_waiter own = waitable->waiter;
+    own.progress = waiter->progress;
+    if (own.enquire && !waitable->is_closed) {
+        own.enquire(&own);
+    }
+}
+
+static cs_waiter waiter_for(cushare_waitable *waitable, cs_progress (*check)(cs_waiter *)) {
+    return (cs_waiter){.context = waitable->waiter.context,
+                       .monitor = waitable->waiter.monitor,
+                       .check = check,
+                       .enquire = enquire_waitable,
+                       .subject = waitable};
+}
+
+static cs_progress signal_if_ready(cs_waiter *waiter) {
+    cushare_waitable *waitable = waiter->subject;
+    cs_progress progress = waitable->is_signalled ? CS_IDLE : peek(waitable, waiter);
+    if (progress != CS_READY) {
+        return progress;
+    }
+    waitable->is_signalled = true;
+    cs_os_doorbell_ring(waitable->pollable);
+    return CS_IDLE;
+}
+
+void cs_waitable_lower_if_spent(cushare_waitable *waitable) {
+    cs_waiter unused;
+    if (!waitable->is_closed && peek(waitable, &unused) != CS_READY) {
+        waitable->is_signalled = false;
+        cs_os_doorbell_clear(waitable->pollable);
+        cs_monitor_wake(waitable->waiter.monitor);
+    }
+}
+
+static cs_progress check_paused(cs_waiter *waiter) {
+    const watcher *self = waiter->subject;
+    return self->pausers ? CS_READY : CS_IDLE;
+}
+
+static cs_progress check_resumed(cs_waiter *waiter) {
+    return check_paused(waiter) == CS_READY ? CS_IDLE : CS_READY;
+}
+
+static void watch(void *argument) {
+    watcher *self = argument;
+    cs_waiter control = {.context = self->context,
+                         .monitor = self->control,
+                         .subject = self,
+                         .ignores_interrupt = true};
+    for (;;) {
+        size_t ready = 0;
+        control.check = check_resumed;
+        cs_wait_several(&control, 1, 0, false, CS_NEVER, &ready);
+        uv_mutex_lock(&self->lock);
+        if (self->is_stopping) {
+            uv_mutex_unlock(&self->lock);
+            return;
+        }
+        control.check = check_paused;
+        self->waiters[0] = control;
+        size_t count = 1;
+        CS_LIST_EACH(node, &self->waitables) {
+            self->waiters[count] =
+                waiter_for(CS_CONTAINER(node, cushare_waitable, watched), signal_if_ready);
+            self->waiters[count++].ignores_interrupt = true;
+        }
+        if (cs_wait_several(self->waiters, count, 0, false, CS_NEVER, &ready) != CUSHARE_OK) {
+            uv_sleep(10);
+        }
+        uv_mutex_unlock(&self->lock);
+    }
+}
+
+static void count_pauser(watcher *self, int change) {
+    cs_monitor_lock(self->control);
+    self->pausers += (uint32_t)change;
+    cs_monitor_wake(self->control);
+    cs_monitor_unlock(self->control);
+}
+
+static void pause_watcher(watcher *self) {
+    count_pauser(self, 1);
+    uv_mutex_lock(&self->lock);
+}
+
+static void resume_watcher(watcher *self) {
+    uv_mutex_unlock(&self->lock);
+    count_pauser(self, -1);
+}
+
+static void free_watcher(watcher *self) {
+    cs_monitor_release(self->control);
+    uv_mutex_destroy(&self->lock);
+    free(self);
+}
+
+static void destroy_watcher(cs_service *service) {
+    watcher *self = CS_CONTAINER(service, watcher, service);
+    pause_watcher(self);
+    self->is_stopping = true;
+    resume_watcher(self);
+    uv_thread_join(&self->thread);
+    free_watcher(self);
+}
+
+static cushare_status create_watcher(cushare_context *context, cs_service **service) {
+    watcher *self = calloc(1, sizeof *self);
+    if (!self || cs_mutex_init(&self->lock) != CUSHARE_OK) {
+        free(self);
+        return cs_fail_memory();
+    }
+    self->service.destroy = destroy_watcher;
+    self->context = context;
+    cs_list_init(&self->waitables);
+    cushare_status status = cs_monitor_create(context, &self->control);
+    if (status == CUSHARE_OK) {
+        status = cs_os_thread_start(&self->thread, watch, self);
+    }
+    if (status != CUSHARE_OK) {
+        free_watcher(self);
+        return status;
+    }
+    *service = &self->service;
+    return CUSHARE_OK;
+}
+
+static cushare_status start_watching(watcher *self, cushare_waitable *waitable) {
+    if (self->count == CUSHARE_MAX_WAITABLES) {
+        return cs_fail(CUSHARE_LIMIT, "a context has at most %d pollables; use a second context",
+                       CUSHARE_MAX_WAITABLES);
+    }
+    cs_handle pollable = CS_NO_HANDLE;
+    CS_TRY(cs_os_doorbell_create(&pollable));
+    cs_list_append(&self->waitables, &waitable->watched);
+    self->count++;
+    cs_waiter first_look = waiter_for(waitable, signal_if_ready);
+    cs_monitor_lock(first_look.monitor);
+    waitable->pollable = pollable;
+    signal_if_ready(&first_look);
+    cs_monitor_unlock(first_look.monitor);
+    return CUSHARE_OK;
+}
+
+cushare_status cushare_waitable_get_pollable(cushare_waitable *waitable, intptr_t *pollable) {
+    if (!waitable || !pollable) {
+        return cs_fail_null(waitable ? "pollable" : "waitable");
+    }
+    *pollable = CS_NO_HANDLE;
+    CS_TRY(cs_context_check(waitable->waiter.context));
+    cs_service *service = NULL;
+    CS_TRY(cs_context_service(waitable->waiter.context, CS_SERVICE_WATCHER, create_watcher, &service));
+    watcher *self = CS_CONTAINER(service, watcher, service);
+    pause_watcher(self);
+    cushare_status status =
+        waitable->pollable == CS_NO_HANDLE ? start_watching(self, waitable) : CUSHARE_OK;
+    *pollable = waitable->pollable;
+    resume_watcher(self);
+    return status;
+}
+
+void cs_waitable_init(cushare_waitable *waitable, const cs_waiter *pattern) {
+    *waitable = (cushare_waitable){.waiter = *pattern, .pollable = CS_NO_HANDLE};
+    cs_list_init(&waitable->watched);
+}
+
+void cs_waitable_close(cushare_waitable *waitable) {
+    cs_monitor *monitor = waitable->waiter.monitor;
+    cs_monitor_lock(monitor);
+    waitable->is_closed = true;
+    bool is_watched = waitable->pollable != CS_NO_HANDLE;
+    cs_monitor_wake(monitor);
+    cs_monitor_unlock(monitor);
+    if (is_watched) {
+        cs_service *service = NULL;
+        cs_context_service(monitor->context, CS_SERVICE_WATCHER, NULL, &service);
+        watcher *self = CS_CONTAINER(service, watcher, service);
+        pause_watcher(self);
+        cs_list_remove(&waitable->watched);
+        self->count--;
+        resume_watcher(self);
+        cs_os_handle_close(&waitable->pollable);
+    }
+    while (cs_load32(&waitable->callers)) {
+        cs_os_thread_yield();
+    }
+}
+
+static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter *waiters,
+                                   size_t count, uint64_t deadline, size_t *index) {
+    static CS_THREAD_LOCAL size_t turn;
+    for (size_t i = 0; i < count; i++) {
+        cs_add32(&waitables[i]->callers, 1);
+        waiters[i] = waiter_for(waitables[i], check_waitable);
+    }
+    cushare_status status = cs_wait_several(waiters, count, turn % count, true, deadline, index);
+    for (size_t i = 0; i < count; i++) {
+        cs_add32(&waitables[i]->callers, -1);
+    }
+    if (status == CUSHARE_TIMEOUT) {
+        return cs_fail(status, "none of the %zu waitables became ready in time", count);
+    }
+    CS_TRY(status);
+    turn = *index + 1;
+    return waiters[*index].outcome;
+}
+
+cushare_status cushare_wait_any(cushare_waitable *const *waitables, size_t count, int64_t timeout_ms,
+                                size_t *index) {
+    if (!waitables || !index) {
+        return cs_fail_null(waitables ? "index" : "waitables");
+    }
+    if (count == 0 || count > CUSHARE_MAX_WAITABLES) {
+        return cs_fail(count ? CUSHARE_LIMIT : CUSHARE_INVALID_ARGUMENT,
+                       "count is %zu; wait on 1 to %d waitables", count, CUSHARE_MAX_WAITABLES);
+    }
+    for (size_t i = 0; i < count; i++) {
+        CS_TRY(cs_context_check(waitables[i] ? waitables[i]->waiter.context : NULL));
+    }
+    cs_waiter few[FEW_WAITABLES];
+    cs_waiter *waiters = count <= FEW_WAITABLES ? few : malloc(count * sizeof *waiters);
+    if (!waiters) {
+        return cs_fail_memory();
+    }
+    cushare_status status = wait_for_one(waitables, waiters, count, cs_deadline(timeout_ms), index);
+    if (waiters != few) {
+        free(waiters);
+    }
+    return status;
+}

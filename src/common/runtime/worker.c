@@ -1,0 +1,215 @@
+#include "runtime/worker.h"
+
+#include <string.h>
+
+cushare_status cs_mutex_init(uv_mutex_t *lock) {
+    return uv_mutex_init(lock) == 0 ? CUSHARE_OK : cs_fail_memory();
+}
+
+cushare_status cs_cond_init(uv_cond_t *condition, uv_mutex_t *lock) {
+    CS_TRY(cs_mutex_init(lock));
+    if (uv_cond_init(condition) != 0) {
+        uv_mutex_destroy(lock);
+        return cs_fail_memory();
+    }
+    return CUSHARE_OK;
+}
+
+bool cs_cond_wait_until(uv_cond_t *condition, uv_mutex_t *lock, uint64_t deadline) {
+    uint64_t now = cushare_now_ns();
+    if (deadline == CS_NEVER) {
+        uv_cond_wait(condition, lock);
+    } else if (now < deadline) {
+        /* libuv's Windows wait takes 32 bits of milliseconds. */
+        uv_cond_timedwait(condition, lock, cs_min(deadline - now, 3600 * CS_SECOND));
+    }
+    return now < deadline;
+}
+
+void cs_job_init(cs_job *job, void (*run)(cs_job *job)) {
+    cs_list_init(&job->node);
+    job->run = run;
+    job->due = 0;
+}
+
+cushare_status cs_worker_init(cs_worker *worker, const cs_device *device) {
+    memset(worker, 0, sizeof *worker);
+    cs_list_init(&worker->jobs);
+    CS_TRY(cs_cond_init(&worker->changed, &worker->lock));
+    worker->device = device;
+    return CUSHARE_OK;
+}
+
+void cs_worker_destroy(cs_worker *worker) {
+    if (worker->device) {
+        uv_cond_destroy(&worker->changed);
+        uv_mutex_destroy(&worker->lock);
+    }
+}
+
+/* With the lock held. Returns when the next delayed job is due. */
+static uint64_t run_due_jobs(cs_worker *worker) {
+    for (;;) {
+        uint64_t now = cushare_now_ns();
+        uint64_t next_due = CS_NEVER;
+        cs_job *job = NULL;
+        for (cs_list *node = worker->jobs.next; node != &worker->jobs && !job; node = node->next) {
+            cs_job *candidate = CS_CONTAINER(node, cs_job, node);
+            next_due = cs_min(next_due, candidate->due);
+            job = candidate->due <= now ? candidate : NULL;
+        }
+        if (!job) {
+            return next_due;
+        }
+        cs_list_remove(&job->node);
+        worker->running_job = true;
+        uv_mutex_unlock(&worker->lock);
+        job->run(job);
+        uv_mutex_lock(&worker->lock);
+        worker->running_job = false;
+        uv_cond_broadcast(&worker->changed);
+    }
+}
+
+static void work(void *argument) {
+    cs_worker *worker = argument;
+    cs_device_guard guard = {0};
+    bool entered = false;
+    uv_mutex_lock(&worker->lock);
+    for (;;) {
+        if (!entered && !cs_list_is_empty(&worker->jobs)) {
+            /* If it fails, the jobs' own driver calls report that. */
+            entered = cs_device_enter(worker->device, &guard) == CUSHARE_OK ||
+                      cs_device_enter(worker->device, &guard) == CUSHARE_OK;
+        }
+        uint64_t next_due = run_due_jobs(worker);
+        if (worker->stopping) {
+            break;
+        }
+        cs_cond_wait_until(&worker->changed, &worker->lock, next_due);
+    }
+    uv_mutex_unlock(&worker->lock);
+    if (entered) {
+        cs_device_leave(&guard);
+    }
+    if (worker->after_stop) {
+        worker->after_stop(worker);
+    }
+}
+
+cushare_status cs_worker_start(cs_worker *worker) {
+    cushare_status status = CUSHARE_OK;
+    uv_mutex_lock(&worker->lock);
+    if (!worker->started) {
+        status = cs_os_thread_start(&worker->thread, work, worker);
+        worker->started = status == CUSHARE_OK;
+    }
+    uv_mutex_unlock(&worker->lock);
+    return status;
+}
+
+static void on_wake(uv_async_t *wake) {
+    cs_worker *worker = wake->data;
+    uv_mutex_lock(&worker->lock);
+    run_due_jobs(worker);
+    if (worker->stopping) {
+        uv_close((uv_handle_t *)wake, NULL);
+    }
+    uv_mutex_unlock(&worker->lock);
+}
+
+static void run_loop(void *loop) {
+    uv_run(loop, UV_RUN_DEFAULT);
+    cs_os_loop_close(loop);
+}
+
+cushare_status cs_worker_start_loop(cs_worker *worker, uv_loop_t *loop, uv_async_t *wake) {
+    CS_TRY(cs_os_loop_open(loop, wake, on_wake));
+    wake->data = worker;
+    worker->wake = wake;
+    cushare_status status = cs_os_thread_start(&worker->thread, run_loop, loop);
+    worker->started = status == CUSHARE_OK;
+    if (!worker->started) {
+        uv_close((uv_handle_t *)wake, NULL);
+        run_loop(loop);
+    }
+    return status;
+}
+
+/* Under the lock, since the job may be the one that lets the worker be destroyed. */
+static void wake_up(cs_worker *worker) {
+    if (worker->wake) {
+        uv_async_send(worker->wake);
+    } else {
+        uv_cond_broadcast(&worker->changed);
+    }
+}
+
+void cs_worker_stop(cs_worker *worker) {
+    if (!worker->started) {
+        return;
+    }
+    uv_mutex_lock(&worker->lock);
+    worker->stopping = true;
+    wake_up(worker);
+    uv_mutex_unlock(&worker->lock);
+    uv_thread_join(&worker->thread);
+}
+
+bool cs_worker_post_at(cs_worker *worker, cs_job *job, uint64_t due) {
+    uv_mutex_lock(&worker->lock);
+    bool is_new = cs_list_is_empty(&job->node);
+    if (is_new) {
+        cs_list_append(&worker->jobs, &job->node);
+    }
+    if (is_new || due < job->due) {
+        job->due = due;
+        wake_up(worker);
+    }
+    uv_mutex_unlock(&worker->lock);
+    return is_new;
+}
+
+bool cs_worker_cancel(cs_worker *worker, cs_job *job) {
+    uv_mutex_lock(&worker->lock);
+    bool was_queued = !cs_list_is_empty(&job->node);
+    cs_list_remove(&job->node);
+    uv_mutex_unlock(&worker->lock);
+    return was_queued;
+}
+
+typedef struct call {
+    cs_job job;
+    cs_worker *worker;
+    void (*function)(void *argument);
+    void *argument;
+    bool done;
+} call;
+
+static void run_call(cs_job *job) {
+    call *self = CS_CONTAINER(job, call, job);
+    cs_worker *worker = self->worker;
+    self->function(self->argument);
+    uv_mutex_lock(&worker->lock);
+    self->done = true;
+    uv_mutex_unlock(&worker->lock);
+}
+
+void cs_worker_call(cs_worker *worker, void (*function)(void *argument), void *argument) {
+    call self = {.worker = worker, .function = function, .argument = argument};
+    cs_job_init(&self.job, run_call);
+    cs_worker_post(worker, &self.job);
+    uv_mutex_lock(&worker->lock);
+    while (!self.done) {
+        uv_cond_wait(&worker->changed, &worker->lock);
+    }
+    uv_mutex_unlock(&worker->lock);
+}
+
+void cs_worker_settle(cs_worker *worker, uint64_t deadline) {
+    uv_mutex_lock(&worker->lock);
+    while ((worker->running_job || !cs_list_is_empty(&worker->jobs)) &&
+           cs_cond_wait_until(&worker->changed, &worker->lock, deadline)) {
+    }
+    uv_mutex_unlock(&worker->lock);
+}

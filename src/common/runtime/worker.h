@@ -1,0 +1,65 @@
+/* Threads that run jobs: plain workers, and the service loop. A job lives inside its owner, so
+ * posting one cannot fail, and neither can cleaning up. */
+#ifndef CS_WORKER_H
+#define CS_WORKER_H
+
+#include "base/list.h"
+#include "cuda/device.h"
+#include "platform.h"
+
+typedef struct cs_job {
+    cs_list node;
+    void (*run)(struct cs_job *job); /* may free the job, or post it again */
+    uint64_t due;
+} cs_job;
+
+typedef struct cs_worker {
+    uv_mutex_t lock;
+    uv_cond_t changed;
+    cs_list jobs;
+    uv_thread_t thread;
+    const cs_device *device; /* current on the thread */
+    bool started;
+    bool running_job;
+    bool stopping;
+    void (*after_stop)(struct cs_worker *worker); /* the thread's last act, if it stops itself */
+    uv_async_t *wake;                             /* set if the thread runs a libuv loop */
+} cs_worker;
+
+void cs_job_init(cs_job *job, void (*run)(cs_job *job));
+
+cushare_status cs_worker_init(cs_worker *worker, const cs_device *device);
+/* Does nothing if the thread runs already. */
+cushare_status cs_worker_start(cs_worker *worker);
+/* Runs the jobs on `loop` instead, which the thread closes when it stops. */
+cushare_status cs_worker_start_loop(cs_worker *worker, uv_loop_t *loop, uv_async_t *wake);
+/* Waits for the jobs that are due, and for the thread. */
+void cs_worker_stop(cs_worker *worker);
+void cs_worker_destroy(cs_worker *worker);
+
+/* Jobs that are due run in the order posted. Returns false if the job was queued already; it
+ * then runs at the earlier of the two times. A loop takes no delayed jobs. */
+bool cs_worker_post_at(cs_worker *worker, cs_job *job, uint64_t due);
+/* Returns whether the job was still queued. */
+bool cs_worker_cancel(cs_worker *worker, cs_job *job);
+/* Runs a function on the worker, and waits for it. Hold no lock that the worker may need. */
+void cs_worker_call(cs_worker *worker, void (*function)(void *argument), void *argument);
+/* Waits until no job is queued or running, or until the deadline. */
+void cs_worker_settle(cs_worker *worker, uint64_t deadline);
+
+static inline bool cs_worker_post(cs_worker *worker, cs_job *job) {
+    return cs_worker_post_at(worker, job, 0);
+}
+
+/* When to look again at GPU work that has been awaited since `since`. */
+static inline uint64_t cs_poll_again_at(uint64_t since) {
+    uint64_t now = cushare_now_ns();
+    return now + cs_min(50 * CS_MICROSECOND + (now - since) / 8, 20 * CS_MILLISECOND);
+}
+
+/* Waits on a condition; false once the deadline has passed. */
+bool cs_cond_wait_until(uv_cond_t *condition, uv_mutex_t *lock, uint64_t deadline);
+cushare_status cs_mutex_init(uv_mutex_t *lock);
+cushare_status cs_cond_init(uv_cond_t *condition, uv_mutex_t *lock);
+
+#endif

@@ -1,0 +1,77 @@
+/* The shared pages of protocol 1. Each has one writing process, and each word is written either
+ * by its CPU or by its fences, never both. Words that change at different times have their own
+ * cache lines. docs/protocol.md gives the rules. */
+#ifndef CS_PAGES_H
+#define CS_PAGES_H
+
+#include "base/compiler.h"
+#include <cushare/cushare.h>
+
+/* A slot's state is its frame's sequence number, shifted left by two, plus a phase. */
+enum { CS_PHASE_READY = 0, CS_PHASE_WANTED = 1, CS_PHASE_WRITING = 2 };
+#define CS_SLOT_STATE(sequence, phase) ((uint64_t)(sequence) << 2 | (phase))
+
+/* One published frame. `sequence` is 0 while the rest changes. */
+typedef struct cs_entry {
+    uint64_t sequence;
+    uint64_t bytes;
+    uint64_t time_ns;
+    uint32_t slot;
+    uint32_t generation;
+    uint32_t fenced; /* 0: complete already. 1: complete when the slot's `filled` equals `stamp` */
+    uint32_t stamp;
+    uint32_t notes_bytes;
+    uint32_t unused[5];
+} cs_entry;
+
+typedef struct cs_owner_fences {
+    uint32_t filled;
+    uint32_t mirrored; /* counts every chunk ever copied into this slot's mirror */
+    uint32_t unused[14];
+} cs_owner_fences;
+
+typedef struct cs_owner_slot {
+    uint64_t state;
+    uint64_t mirror_sequence; /* the frame that the next two fields are about */
+    uint32_t mirror_base;     /* `mirrored` before its first chunk */
+    uint32_t mirror_chunk;    /* bytes in each chunk */
+    uint32_t unused[10];
+} cs_owner_slot;
+
+/* The words that both kinds of page have. */
+typedef struct cs_signals {
+    uint32_t armed; /* not 0: ring my doorbell, once for each new value */
+    uint32_t ended; /* the owner publishes no more, or the reader takes no more */
+    uint32_t fault; /* the CUDA context has failed: outstanding fences will never land */
+    uint32_t unused[13];
+} cs_signals;
+
+typedef struct cs_owner_page {
+    cs_owner_fences fences[CUSHARE_MAX_SLOTS];
+    cs_signals signals;
+    uint64_t head; /* the newest sequence number */
+    uint64_t unused[7];
+    cs_entry entries[CUSHARE_MAX_SLOTS]; /* by sequence number, modulo their count */
+    cs_owner_slot slots[CUSHARE_MAX_SLOTS];
+} cs_owner_page;
+
+typedef struct cs_reader_fences {
+    uint32_t released;
+    uint32_t uploaded;
+    uint32_t unused[14];
+} cs_reader_fences;
+
+typedef struct cs_reader_page {
+    cs_reader_fences fences[CUSHARE_MAX_SLOTS];
+    cs_signals signals;
+    uint64_t cursor;  /* channel: the next frame to take. Buffer: the one waited for, or 0 */
+    uint64_t dropped; /* only for reports */
+    uint64_t unused[6];
+    uint32_t claims[CUSHARE_MAX_SLOTS]; /* fences submitted, shifted left by one, plus "held" */
+} cs_reader_page;
+
+_Static_assert(sizeof(cs_entry) == 64, "an entry is one cache line");
+_Static_assert(sizeof(cs_owner_page) == 49280, "protocol 1 fixes the owner's page");
+_Static_assert(sizeof(cs_reader_page) == 17536, "protocol 1 fixes the reader's page");
+
+#endif

@@ -1,0 +1,192 @@
+#include "wire/ticket.h"
+#include "base/numbers.h"
+
+#include <string.h>
+
+#define FAMILY "cushare"
+#define PREFIX FAMILY "1-"
+#define REMEDY "; pass on the whole ticket, exactly as it was issued"
+
+enum { HAS_UUID = 128, CHECK_BYTES = 4, SHORTEST = 41, LONGEST = 96 };
+
+static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+static const char white_space[] = " \t\r\n\v\f";
+
+typedef struct packing {
+    unsigned char bytes[LONGEST];
+    size_t length; /* so far; when reading, it can run past the end, and zeros are read there */
+} packing;
+
+static void put_byte(packing *out, uint64_t byte) {
+    out->bytes[out->length++] = (unsigned char)byte;
+}
+
+static unsigned char get_byte(packing *in) {
+    size_t at = in->length++;
+    return at < LONGEST ? in->bytes[at] : 0;
+}
+
+static void put_fixed(packing *out, uint64_t number, int count) {
+    for (int i = 0; i < count; i++) {
+        put_byte(out, number >> 8 * i);
+    }
+}
+
+static uint64_t get_fixed(packing *in, int count) {
+    uint64_t number = 0;
+    for (int i = 0; i < count; i++) {
+        number |= (uint64_t)get_byte(in) << 8 * i;
+    }
+    return number;
+}
+
+static void put_short(packing *out, uint64_t number) {
+    for (; number >= 128; number >>= 7) {
+        put_byte(out, number | 128);
+    }
+    put_byte(out, number);
+}
+
+static uint64_t get_short(packing *in) {
+    uint64_t number = 0;
+    unsigned char byte = 128;
+    for (int shift = 0; shift < 64 && byte >= 128; shift += 7) {
+        byte = get_byte(in);
+        number |= (uint64_t)(byte & 127) << shift;
+    }
+    return number;
+}
+
+static size_t characters_for(size_t bytes) {
+    return (bytes * 8 + 5) / 6;
+}
+
+void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]) {
+    static const unsigned char no_uuid[CS_UUID_BYTES] = {0};
+    bool has_uuid = memcmp(ticket->uuid, no_uuid, CS_UUID_BYTES) != 0;
+    packing out = {{0}, 1};
+    put_byte(&out, ticket->flags | (has_uuid ? HAS_UUID : 0));
+    put_fixed(&out, ticket->desk, 8);
+    put_fixed(&out, ticket->buffer_id, 8);
+    put_short(&out, ticket->offset);
+    put_short(&out, ticket->bytes);
+    put_short(&out, ticket->expires_unix_ms);
+    for (int i = 0; i < CS_SECRET_BYTES; i++) {
+        put_byte(&out, ticket->secret[i]);
+    }
+    for (int i = 0; has_uuid && i < CS_UUID_BYTES; i++) {
+        put_byte(&out, ticket->uuid[i]);
+    }
+    /* The length comes first, to tell a truncated ticket from an altered one. */
+    out.bytes[0] = (unsigned char)(out.length + CHECK_BYTES);
+    put_fixed(&out, cs_hash(out.bytes, out.length), CHECK_BYTES);
+
+    memcpy(text, PREFIX, sizeof PREFIX);
+    char *next = text + strlen(PREFIX);
+    for (size_t bit = 0; bit < out.length * 8; bit += 6) {
+        unsigned pair = (unsigned)out.bytes[bit / 8] << 8 | out.bytes[bit / 8 + 1];
+        *next++ = alphabet[pair >> (10 - bit % 8) & 63];
+    }
+    *next = '\0';
+}
+
+static void unpack(packing *in, cs_ticket *ticket) {
+    memset(ticket, 0, sizeof *ticket);
+    in->length = 1;
+    unsigned flags = get_byte(in);
+    ticket->flags = flags & ~(unsigned)HAS_UUID;
+    ticket->desk = get_fixed(in, 8);
+    ticket->buffer_id = get_fixed(in, 8);
+    ticket->offset = get_short(in);
+    ticket->bytes = get_short(in);
+    ticket->expires_unix_ms = get_short(in);
+    for (int i = 0; i < CS_SECRET_BYTES; i++) {
+        ticket->secret[i] = get_byte(in);
+    }
+    for (int i = 0; (flags & HAS_UUID) && i < CS_UUID_BYTES; i++) {
+        ticket->uuid[i] = get_byte(in);
+    }
+}
+
+static cushare_status fail_truncated(void) {
+    return cs_fail(CUSHARE_TICKET_INVALID, "the ticket is truncated" REMEDY);
+}
+
+static cushare_status check_prefix(const char *text, size_t length) {
+    if (length == 0) {
+        return cs_fail(CUSHARE_TICKET_INVALID, "the ticket is empty" REMEDY);
+    }
+    if (strncmp(text, PREFIX, cs_min(length, strlen(PREFIX))) == 0) {
+        return length < strlen(PREFIX) + 2 ? fail_truncated() : CUSHARE_OK;
+    }
+    const char *version = text + cs_min(length, strlen(FAMILY));
+    size_t digits = strspn(version, "0123456789");
+    if (strncmp(text, FAMILY, strlen(FAMILY)) == 0 && digits > 0 && version[digits] == '-') {
+        return cs_fail(CUSHARE_TICKET_INVALID,
+                       "the ticket has format version %.*s, and cushare %s reads version 1; "
+                       "upgrade this side",
+                       (int)cs_min(digits, 9), version, cushare_version());
+    }
+    return cs_fail(CUSHARE_TICKET_INVALID, "this is not a ticket, which starts with " PREFIX REMEDY);
+}
+
+cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket) {
+    if (!text) {
+        return cs_fail_null("ticket");
+    }
+    /* Windows editors put a byte order mark before a saved ticket. */
+    text += strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    text += strspn(text, white_space);
+    size_t length = strlen(text);
+    while (length > 0 && strchr(white_space, text[length - 1])) {
+        length--;
+    }
+    CS_TRY(check_prefix(text, length));
+
+    const char *body = text + strlen(PREFIX);
+    size_t characters = strspn(body, alphabet);
+    packing in = {{0}, 0};
+    for (size_t i = 0; i < characters && i * 6 / 8 + 1 < LONGEST; i++) {
+        unsigned pair = (unsigned)(strchr(alphabet, body[i]) - alphabet) << (10 - i * 6 % 8);
+        in.bytes[i * 6 / 8] |= (unsigned char)(pair >> 8);
+        in.bytes[i * 6 / 8 + 1] |= (unsigned char)pair;
+    }
+    unpack(&in, ticket);
+    size_t declared = in.bytes[0];
+    if (body + characters == text + length && declared >= SHORTEST && declared < LONGEST &&
+        characters < characters_for(declared) && characters < characters_for(in.length + CHECK_BYTES)) {
+        return fail_truncated();
+    }
+    /* Printing it again checks the checksum, the length and the spare bits at once. */
+    char again[CUSHARE_TICKET_BYTES];
+    cs_ticket_print(ticket, again);
+    if (strlen(again) != length || memcmp(again, text, length) != 0 ||
+        !cs_range_fits(ticket->offset, ticket->bytes, CUSHARE_MAX_BYTES)) {
+        return cs_fail(CUSHARE_TICKET_INVALID, "the ticket has been altered" REMEDY);
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_ticket_fail(cushare_status fate) {
+    if (fate == CUSHARE_TICKET_EXPIRED) {
+        return cs_fail(fate, "the ticket has expired; ask for one with a longer time to live");
+    }
+    if (fate == CUSHARE_TICKET_USED) {
+        return cs_fail(fate, "the ticket has already been used, and it opens only once; ask for a "
+                             "new one, or one for multiple use");
+    }
+    return cs_fail(fate, "the ticket was revoked; ask for a new one");
+}
+
+cushare_status cs_ticket_check_expiry(const cs_ticket *ticket) {
+    bool expired = ticket->expires_unix_ms != 0 && cs_unix_ms() >= ticket->expires_unix_ms;
+    return expired ? cs_ticket_fail(CUSHARE_TICKET_EXPIRED) : CUSHARE_OK;
+}
+
+cushare_status cs_ticket_fail_forgotten(const cs_ticket *ticket) {
+    bool once = !(ticket->flags & CUSHARE_TICKET_MULTIPLE_USE);
+    return cs_fail(once ? CUSHARE_TICKET_USED : CUSHARE_TICKET_REVOKED,
+                   "the ticket is no longer held: it was %s%s; ask for a new one",
+                   once ? "already used or revoked" : "revoked",
+                   ticket->flags & CUSHARE_TICKET_DURABLE ? ", or its keeper was ended" : "");
+}
