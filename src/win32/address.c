@@ -233,14 +233,15 @@ static cushare_status scan_adverts(HANDLE directory, const char *prefix, address
     cushare_status status = CUSHARE_OK;
     ULONG position = 0;
     ULONG length = 0;
-    BOOLEAN restart = TRUE;
-    while (status == CUSHARE_OK &&
-           query(directory, entries, size, FALSE, restart, &position, &length) >= 0) {
-        for (const directory_entry *entry = entries; status == CUSHARE_OK && entry->name.Buffer;
-             entry++) {
+    /* Wine 8 gives entries only one at a time. */
+    BOOLEAN singly = query(directory, entries, size, FALSE, TRUE, &position, &length) < 0;
+    for (BOOLEAN restart = TRUE; status == CUSHARE_OK && query(directory, entries, size, singly,
+                                                               restart, &position, &length) >= 0;
+         restart = FALSE) {
+        const directory_entry *entry = entries;
+        do {
             status = add_advert(set, prefix, &entry->name);
-        }
-        restart = FALSE;
+        } while (status == CUSHARE_OK && !singly && (++entry)->name.Buffer);
     }
     free(entries);
     return status;

@@ -49,7 +49,7 @@ cushare_status cs_peer_fail_unreachable(void) {
 }
 
 cushare_status cs_peer_fail_stalled(void) {
-    return cs_fail(CUSHARE_LIMIT, "the peer has stopped reading its messages; resume or end it");
+    return cs_fail(CUSHARE_LIMIT, "the peer has left too many messages unread; resume or end it");
 }
 
 static HANDLE as_handle(LONG value) {

@@ -1,0 +1,20 @@
+if(NOT WIN32)
+    return()
+endif()
+
+cushare_test_program(win32_tests main.c handles.c security.c system.c ../platform/rig.c)
+target_include_directories(win32_tests PRIVATE ../platform "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(win32_tests PRIVATE shell32)
+foreach(area handles security system)
+    cushare_test(win32/${area} COMMAND win32_tests --setup host ${area}/)
+endforeach()
+
+if(BUILD_SHARED_LIBS)
+    add_executable(win32_dll_test dll.c)
+    target_include_directories(win32_dll_test PRIVATE "${PROJECT_SOURCE_DIR}/include")
+    target_link_libraries(win32_dll_test PRIVATE version)
+    add_dependencies(win32_dll_test cushare)
+    cushare_warnings(win32_dll_test)
+    cushare_test(win32/dll
+        COMMAND win32_dll_test cushare.dll "${PROJECT_SOURCE_DIR}/include/cushare/cushare.h")
+endif()
