@@ -38,6 +38,7 @@ typedef struct os_thread {
 
 bool os_thread_start(os_thread *thread);
 void os_thread_join(const os_thread *thread);
+void os_thread_detach(const os_thread *thread);
 
 /* A NULL path means the system's CUDA driver. */
 void *os_library_open(const char *path);

@@ -170,6 +170,10 @@ static void serve(void *argument) {
     while (!stream->quitting) {
         if (can_run(stream)) {
             run_head(stream);
+        } else if (stream->head == NULL && stream->role == SIM_DESTROYED && !stream->stopping) {
+            os_thread_detach(&stream->thread);
+            *stream = (sim_stream){0};
+            break;
         } else {
             os_wait(stream->head == NULL ? slot_of(stream) : (size_t)PROGRESS);
         }
@@ -199,9 +203,14 @@ int sim_queue_push(sim_stream *stream, const sim_work *work) {
     return SIM_OK;
 }
 
+/* A copy that has begun may be writing to the waiter's own memory. */
+static bool is_copying(const sim_stream *stream) {
+    return stream->running && stream->head->kind == SIM_COPY;
+}
+
 /* A waiter does the plain work itself, which saves two context switches. */
 int sim_mark_wait(sim_mark mark) {
-    while (sim.sticky == SIM_OK && !sim_mark_is_reached(mark)) {
+    while (!sim_mark_is_reached(mark) && (sim.sticky == SIM_OK || is_copying(mark.stream))) {
         if (can_run(mark.stream) && mark.stream->head->kind < SIM_POLL) {
             wake_later(mark.stream);
             run_head(mark.stream);

@@ -71,7 +71,7 @@ _Noreturn void sim_die(const char *format, ...) CS_PRINTF(1, 2);
 bool sim_names_call(const char *given, const char *call);
 bool sim_is_call(const char *given);
 void sim_failure_add(const char *call, int code, uint64_t after, uint64_t times);
-void sim_failures_parse(const char *rules);
+void sim_failures_parse(const char *text);
 uint64_t sim_failures_clear(void);
 /* Counts the call against each rule, and gives the code it must fail with. */
 int sim_failure_due(const char *call, bool *by_wildcard);

@@ -87,15 +87,6 @@ void sim_streams_end(const sim_context *context) {
     }
 }
 
-/* A stream destroyed with work queued keeps its thread until one of these sweeps. */
-static void sweep_destroyed(void) {
-    SIM_EACH_STREAM(stream) {
-        if (stream->role == SIM_DESTROYED && stream->head == NULL && !stream->stopping) {
-            sim_queue_stop(stream);
-        }
-    }
-}
-
 int sim_cuStreamCreate(void **stream, unsigned flags) {
     SIM_REQUIRE(stream != NULL && flags <= CS_CU_STREAM_NON_BLOCKING);
     sim_stream *added = NULL;
@@ -114,7 +105,9 @@ int sim_cuStreamDestroy(void *stream) {
     found->role = SIM_DESTROYED;
     found->capture = SIM_NOT_CAPTURING;
     sim.counts.streams--;
-    sweep_destroyed();
+    if (found->head == NULL) { /* otherwise its thread frees it, after the last work */
+        sim_queue_stop(found);
+    }
     return SIM_OK;
 }
 

@@ -207,6 +207,7 @@ int sim_cuMemUnmap(cs_cu_pointer address, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         sim_region *region = sim_region_find(address + done);
         allocation *owner = *link_to(region->allocation);
+        SIM_REQUIRE(owner != NULL);
         done += region->bytes;
         sim_region_remove(region, "cuMemUnmap");
         owner->mappings--;

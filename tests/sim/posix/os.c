@@ -121,6 +121,10 @@ void os_thread_join(const os_thread *thread) {
     pthread_join((pthread_t)thread->id, NULL);
 }
 
+void os_thread_detach(const os_thread *thread) {
+    pthread_detach((pthread_t)thread->id);
+}
+
 void *os_library_open(const char *path) {
     return dlopen(path != NULL ? path : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 }

@@ -96,6 +96,10 @@ bool os_thread_start(os_thread *thread) {
 
 void os_thread_join(const os_thread *thread) {
     WaitForSingleObject(handle_of((os_object)thread->id), INFINITE);
+    os_thread_detach(thread);
+}
+
+void os_thread_detach(const os_thread *thread) {
     os_close((os_object)thread->id);
 }
 
