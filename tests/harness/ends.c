@@ -21,6 +21,7 @@ typedef struct owned {
 
 static owned all_owned[MAX_OWNED];
 static size_t owned_count;
+static test_body cleanup_at_end;
 
 /* These last as long as the process. Two periods make every window contiguous. */
 static unsigned char sequence[2 * PERIOD];
@@ -37,7 +38,7 @@ static cs_cu_pointer on_device(const void *pointer) {
 }
 
 static void *from_device(cs_cu_pointer pointer) {
-    return (void *)(uintptr_t)pointer; /* NOLINT(performance-no-int-to-ptr) */
+    return (void *)(uintptr_t)pointer;
 }
 
 static owned *own(owned_kind kind, test_end end, void *object) {
@@ -145,8 +146,16 @@ static void free_owned(const owned *item) {
     }
 }
 
+void test_at_end(test_body cleanup) {
+    cleanup_at_end = cleanup;
+}
+
 void test_close_ends(void) {
     test_gate_open();
+    if (cleanup_at_end) {
+        cleanup_at_end();
+        cleanup_at_end = NULL;
+    }
     for (size_t i = 0; i < owned_count; i++) {
         if (all_owned[i].kind == OWNED_END) {
             cushare_context_close(all_owned[i].end.context);
@@ -211,9 +220,7 @@ void test_check_pattern(const char *where, const test_end *end, const void *data
 }
 
 static void wait_at_gate(void *number) {
-    while (cs_load32(&gates_opened) < (uintptr_t)number) {
-        uv_sleep(1);
-    }
+    EVENTUALLY(cs_load32(&gates_opened) >= (uintptr_t)number);
 }
 
 void test_gate_close(cushare_stream stream) {

@@ -20,7 +20,7 @@
 #endif
 
 /* A timeout for what must happen, long enough for a loaded machine; and one for what must not. */
-#define PATIENT_MS 30000
+#define PATIENT_MS (test_on_real_gpu() ? 10000 : 30000)
 #define BRIEF_MS 30
 
 /* == Setups: the machine, and where the two ends of a connection are == */
@@ -172,6 +172,10 @@ typedef struct test_end {
 test_end *test_end_open(int device, const cushare_context_options *options);
 test_end *test_owner(void);
 test_end *test_guest(void);
+/* Runs `cleanup` when the body returns, before its ends are closed. */
+void test_at_end(test_body cleanup);
+/* Does now what the end of the body would. */
+void test_close_ends(void);
 
 /* These work in the end's own kind of memory. On the host, streams are NULL and all is done on
  * return. */

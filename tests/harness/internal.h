@@ -22,9 +22,6 @@ int test_peer_outcome(test_peer *peer, uint64_t deadline);
 int test_peer_dismiss(test_peer *peer);
 void test_kill_all(void);
 
-/* ends.c */
-void test_close_ends(void);
-
 /* os_posix.c, os_win32.c */
 extern const char test_os_simulated_driver[];
 void test_os_die_with_parent(int64_t parent_pid);

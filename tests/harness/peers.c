@@ -236,7 +236,7 @@ int test_serve(int64_t parent_pid) {
         intptr_t address = (intptr_t)test_serve + (intptr_t)strtoll(line, &rest, 10);
         body_argument = strtoll(rest, &rest, 10);
         test_set_name(rest + 1);
-        ((test_body)address)(); /* NOLINT(performance-no-int-to-ptr) */
+        ((test_body)address)();
         test_close_ends();
         for (const test_peer *peer = peers; peer < peers + MAX_PEERS; peer++) {
             CHECK(!peer->process || peer->idle);

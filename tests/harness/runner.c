@@ -85,7 +85,7 @@ const char *test_directory(void) {
     return directory_path();
 }
 
-static void remove_tree(const char *path) { /* NOLINT(misc-no-recursion) */
+static void remove_tree(const char *path) {
     uv_fs_t request;
     int unlinked = uv_fs_unlink(NULL, &request, path, NULL);
     uv_fs_req_cleanup(&request);
@@ -244,6 +244,8 @@ int test_main(int argc, char **argv, const test_case *const *groups) {
     if (real_gpu && !chosen.list && cs_driver_start() != CUSHARE_OK) {
         test_skip("this needs a GPU: %s", cushare_last_error());
     }
+    cs_format(value, sizeof value, "test-%d-%" PRIx64, (int)uv_os_getpid(), cushare_now_ns());
+    set_variable("CUSHARE_SIM_MACHINE", value);
     tally counts = {0};
     for (size_t i = 0; i < CS_COUNT(setups); i++) {
         if (setups[i].bit & chosen.setups) {

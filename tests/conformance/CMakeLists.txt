@@ -1,0 +1,35 @@
+cushare_test_program(conformance
+    actor.c actor_buffers.c actor_channels.c driver_calls.c main.c samples.c
+    arguments.c buffers.c channels.c contexts.c endurance.c exports.c keepers.c ordering.c peers.c
+    selection.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
+target_link_libraries(conformance PRIVATE cuda_sim_headers)
+target_compile_definitions(conformance PRIVATE TEST_HAS_TOOLS=$<BOOL:${CUSHARE_BUILD_TOOLS}>)
+if(TARGET cushare_cli)
+    add_dependencies(conformance cushare_cli cushare_probe_cli)
+endif()
+
+set(channels context/ argument/ selection/ channel/ waiting/ ordering/)
+set(lifetimes peer/ buffer/ export/ ticket/ keeper/ os/ flat/)
+
+foreach(setups IN ITEMS
+        vmm ipc mapped staged host host-to-device,device-to-host linux,no-stream-writes
+        no-pin,import-fails,silent-zeros,export-zeroes,error-71,error-801
+        jetson,two-gpus,exclusive,tcc,old-driver,mismatch)
+    string(REGEX REPLACE ",.*" "-etc" name ${setups})
+    cushare_test(conformance/${name} COMMAND conformance --setup ${setups} ${channels} ${lifetimes})
+endforeach()
+cushare_test(conformance/memory COMMAND conformance memory/)
+cushare_test(conformance/million-frames LABELS slow
+    COMMAND conformance --setup vmm,host slow/million-frames)
+cushare_test(conformance/ten-thousand-buffers LABELS slow
+    COMMAND conformance --setup vmm slow/ten-thousand-buffers)
+
+# The same cases on a real GPU. The last group's faults are added in front of the real driver.
+foreach(setups IN ITEMS
+        vmm ipc mapped staged host,linux host-to-device,device-to-host
+        no-stream-writes,error-801,import-fails)
+    string(REGEX REPLACE ",.*" "-etc" name ${setups})
+    cushare_test(conformance/gpu/${name} LABELS gpu
+        COMMAND conformance --gpu --setup ${setups} ${channels} ${lifetimes})
+endforeach()
+cushare_test(conformance/gpu/memory LABELS gpu SERIAL COMMAND conformance --gpu memory/)
