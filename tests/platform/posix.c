@@ -40,7 +40,7 @@ static pid_t fork_into(test_body body) {
 }
 
 static void talk_to_self(void) {
-    rig *self = rig_open(false);
+    rig *self = rig_open(true);
     cs_handle doorbell;
     CHECK_OK(cs_os_doorbell_create(&doorbell));
     rig_listen(self);
@@ -159,26 +159,56 @@ static void run_at_the_descriptor_limit(void) {
 
     exhaust_descriptors();
     int turns = 0;
-    for (uint64_t end = cs_deadline(100); cushare_now_ns() < end; turns++) {
+    for (uint64_t end = cs_deadline(100); cushare_now_ns() < end && !self->client.ended; turns++) {
         uv_run(&self->loop, UV_RUN_ONCE);
     }
     CHECK(turns < 50 && self->accepted_count == 0);
     close(99);
-    TURN_UNTIL(self, self->accepted[0].ended);
+    TURN_UNTIL(self, self->accepted[0].ended || self->client.ended);
+    if (self->accepted_count == 0) {
+        test_skip("this kernel drops a connection that it cannot accept");
+    }
     CHECK_EQUAL(self->accepted[0].ended, CUSHARE_LIMIT);
+    STEP(PARENT);
     _exit(0);
 }
 
 static void the_descriptor_limit_is_an_error(void) {
-    CHECK_EQUAL(test_wait_exit(test_start_fresh(run_at_the_descriptor_limit, 0, NULL)), 0);
+    test_peer *peer = test_start_fresh(run_at_the_descriptor_limit, 0, NULL);
+    AWAIT(peer);
+    CHECK_EQUAL(test_wait_exit(peer), 0);
+}
+
+static pid_t fork_without_handlers(void) {
+    return (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+}
+
+static void a_slow_child_does_not_keep_an_address(void) {
+    cs_os_realm realm = {0};
+    cs_os_listener *listener;
+    cs_os_link *link;
+    CHECK_OK(cs_os_listen(&realm, rig_address(), &listener));
+    pid_t child = fork_without_handlers();
+    if (child == 0) {
+        syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 20000000}, NULL);
+        syscall(SYS_exit_group, 0);
+    }
+    cs_os_listener_close(listener);
+    if (cs_os_connect(&realm, rig_address(), &link) == CUSHARE_OK) {
+        cs_os_link_close(link);
+        test_skip("this kernel cannot shut a listener down");
+    }
+    CHECK_OK(cs_os_listen(&realm, rig_address(), &listener));
+    cs_os_listener_close(listener);
+    check_exit(child);
 }
 
 static void leave_the_socket_to_a_child(void) {
     cs_os_link *link;
     CHECK_OK(cs_os_connect(&(cs_os_realm){0}, rig_address(), &link));
     rig_send_numbers(link, 1);
-    /* A raw clone runs no fork handlers. It lives until the test closes its input. */
-    if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) {
+    /* It lives until the test closes its input. */
+    if (fork_without_handlers() == 0) {
         char byte;
         syscall(SYS_read, STDIN_FILENO, &byte, 1);
         syscall(SYS_exit_group, 0);
@@ -331,6 +361,7 @@ const test_case os_cases[] = {
     {"posix/fork-mappings", a_child_keeps_only_inherited_mappings, ON_HOST},
     {"posix/closed-streams", closed_standard_streams_stay_closed, ON_HOST},
     {"posix/descriptor-limit", the_descriptor_limit_is_an_error, ON_HOST},
+    {"posix/inherited-listener", a_slow_child_does_not_keep_an_address, ON_HOST},
     {"posix/inherited-socket", death_is_seen_though_a_child_has_the_socket, ON_HOST},
     {"posix/bad-framing", bad_framing_ends_the_link, ON_HOST},
     {"posix/bad-handles", memory_that_can_shrink_is_refused, ON_HOST},
