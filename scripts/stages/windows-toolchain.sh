@@ -34,16 +34,16 @@ windows_once() {
 
 # The source lists are private copies, so that the system's apt configuration stays as it is.
 fetch_debian_sources() {
-    local apt=$WINDOWS_DEPS/apt
-    local options=(-o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$apt/parts"
-        -o "Dir::State::Lists=$apt/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=)
-    rm -rf "$apt" "$DEBIAN_SOURCES"
-    mkdir -p "$apt/lists/partial" "$apt/parts" "$DEBIAN_SOURCES"
+    local state=$WINDOWS_DEPS/apt
+    local options=(-o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$state/parts"
+        -o "Dir::State::Lists=$state/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=)
+    rm -rf "$state" "$DEBIAN_SOURCES"
+    mkdir -p "$state/lists/partial" "$state/parts" "$DEBIAN_SOURCES"
     if [ -e /etc/apt/sources.list.d/debian.sources ]; then
         sed 's/^Types: deb$/Types: deb-src/' /etc/apt/sources.list.d/debian.sources \
-            >"$apt/parts/source.sources"
+            >"$state/parts/source.sources"
     else
-        sed -n 's/^deb /deb-src /p' /etc/apt/sources.list >"$apt/parts/source.list"
+        sed -n 's/^deb /deb-src /p' /etc/apt/sources.list >"$state/parts/source.list"
     fi
     apt-get "${options[@]}" update &&
         (cd "$DEBIAN_SOURCES" && apt-get "${options[@]}" source libuv1 cjson)

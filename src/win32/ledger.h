@@ -34,8 +34,8 @@ typedef struct cs_ledger cs_ledger;
 
 /* The client creates and the server joins. Each takes over peer->process, also when it fails.
  * Joining gives CUSHARE_DENIED if neither process can reach the other. */
-cushare_status cs_ledger_create(const cs_peer *peer, cs_ledger_key *key, cs_ledger **ledger);
-cushare_status cs_ledger_join(const cs_peer *peer, const cs_ledger_key *key, cs_ledger **ledger);
+cushare_status cs_ledger_create(const cs_peer *peer, cs_ledger_key *key, cs_ledger **made);
+cushare_status cs_ledger_join(const cs_peer *peer, const cs_ledger_key *key, cs_ledger **made);
 const cs_peer *cs_ledger_peer(const cs_ledger *ledger);
 
 /* For every message, with or without handles, and by one sender at a time: stage it, write it to

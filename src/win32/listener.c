@@ -61,22 +61,23 @@ static cushare_status open_doors(cs_os_listener *listener) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_os_listen(const cs_os_realm *realm, const char *address, cs_os_listener **made) {
-    *made = NULL;
-    cs_os_listener *listener = calloc(1, sizeof *listener);
-    if (!listener) {
+cushare_status cs_os_listen(const cs_os_realm *realm, const char *address,
+                            cs_os_listener **listener) {
+    *listener = NULL;
+    cs_os_listener *made = calloc(1, sizeof *made);
+    if (!made) {
         return cs_fail_memory();
     }
-    listener->realm = realm;
-    cushare_status status = cs_address_claim(realm, address, &listener->claim, listener->pipe_name);
+    made->realm = realm;
+    cushare_status status = cs_address_claim(realm, address, &made->claim, made->pipe_name);
     if (status == CUSHARE_OK) {
-        status = open_doors(listener);
+        status = open_doors(made);
     }
     if (status != CUSHARE_OK) {
-        cs_os_listener_close(listener);
+        cs_os_listener_close(made);
         return status;
     }
-    *made = listener;
+    *listener = made;
     return CUSHARE_OK;
 }
 

@@ -136,10 +136,10 @@ static cushare_status open_stream(bool to_child, HANDLE *ours, HANDLE *theirs) {
 }
 
 cushare_status cs_os_process_start(const char *const *argv, const char *const *environment,
-                                   bool show_errors, cs_os_process **made) {
-    *made = NULL;
-    cs_os_process *process = calloc(1, sizeof *process);
-    if (!process) {
+                                   bool show_errors, cs_os_process **process) {
+    *process = NULL;
+    cs_os_process *made = calloc(1, sizeof *made);
+    if (!made) {
         return cs_fail_memory();
     }
     launch plan = {.argv = argv, .environment = environment};
@@ -149,19 +149,19 @@ cushare_status cs_os_process_start(const char *const *argv, const char *const *e
         DuplicateHandle(self, errors, self, &plan.streams[ERROR_STREAM], 0, TRUE,
                         DUPLICATE_SAME_ACCESS);
     }
-    cushare_status status = open_stream(true, &process->input, &plan.streams[INPUT_STREAM]);
+    cushare_status status = open_stream(true, &made->input, &plan.streams[INPUT_STREAM]);
     if (status == CUSHARE_OK) {
-        status = open_stream(false, &process->output, &plan.streams[OUTPUT_STREAM]);
+        status = open_stream(false, &made->output, &plan.streams[OUTPUT_STREAM]);
     }
     if (status == CUSHARE_OK) {
-        status = spawn(&plan, process);
+        status = spawn(&plan, made);
     }
     if (status != CUSHARE_OK) {
         close_streams(&plan);
-        cs_os_process_close(process);
+        cs_os_process_close(made);
         return status;
     }
-    *made = process;
+    *process = made;
     return CUSHARE_OK;
 }
 

@@ -9,6 +9,11 @@ foreach(area handles security system)
     cushare_test(win32/${area} COMMAND win32_tests --setup host ${area}/)
 endforeach()
 
+add_executable(win32_consumer consumer.c)
+target_link_libraries(win32_consumer PRIVATE cushare::cushare)
+cushare_warnings(win32_consumer)
+cushare_test(win32/consumer COMMAND win32_consumer)
+
 if(BUILD_SHARED_LIBS)
     add_executable(win32_dll_test dll.c)
     target_include_directories(win32_dll_test PRIVATE "${PROJECT_SOURCE_DIR}/include")

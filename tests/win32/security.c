@@ -73,8 +73,8 @@ static void gpu_memory_is_for_its_owner(void) {
 }
 
 static void users_are_sids(void) {
-    static const char *const bad[] = {"1000", "WD",           "S-1-5-18,", "S-1-5-18)(A;;GA;;;WD",
-                                      "",     "*," OTHER_USER};
+    static const char *const bad[] = {"1000", "WD",        "S-1-5-18,", "S-1-5-18)(A;;GA;;;WD",
+                                      "",     "*,S-1-5-18"};
     for (size_t i = 0; i < CS_COUNT(bad); i++) {
         cs_os_realm realm = {test_directory(), bad[i]};
         CHECK_FAILS(cs_os_realm_check(&realm), CUSHARE_INVALID_ARGUMENT, "whoami /user");

@@ -1,0 +1,7 @@
+/* What the Windows SDK has and Wine's headers lack, for the clang-cl check. */
+#define WSAAPI WINAPI
+#define PIPE_REJECT_REMOTE_CLIENTS 8
+
+/* Wine's winnt.h defines this intrinsic, which clang refuses once it is declared. */
+#include <intrin.h>
+#define _InterlockedCompareExchange128 wine_compare_exchange_128
