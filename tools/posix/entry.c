@@ -9,6 +9,14 @@ void tool_os_crash_quietly(void) {
     setrlimit(RLIMIT_CORE, &none);
 }
 
+void tool_os_raise_file_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
 /* A file opened later must not become a closed standard stream. The stand-in is opened the wrong
  * way round, so that using the stream still fails. */
 static bool fill_closed_streams(void) {

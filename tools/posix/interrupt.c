@@ -19,7 +19,9 @@ static void on_signal(int number) {
 
 void tool_os_catch_interrupts(cushare_context *context) {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    __atomic_store_n(&watched, context, __ATOMIC_RELEASE);
+    if (!__atomic_exchange_n(&watched, context, __ATOMIC_ACQ_REL) && !context) {
+        return;
+    }
     for (size_t i = 0; i < CS_COUNT(numbers); i++) {
         struct sigaction action;
         /* What the starter chose to ignore, as nohup does, stays ignored. */

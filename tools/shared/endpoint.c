@@ -26,6 +26,7 @@ cushare_status tool_endpoint_open(tool_endpoint *endpoint, int device) {
 }
 
 void tool_endpoint_close(tool_endpoint *endpoint) {
+    tool_os_catch_interrupts(NULL);
     cushare_context_close(endpoint->context);
     free(endpoint->bounce);
     endpoint->context = NULL;
@@ -66,4 +67,57 @@ cushare_status tool_endpoint_drain(tool_endpoint *endpoint, const void *memory, 
         CS_TRY(sink(argument, endpoint->bounce ? endpoint->bounce : place, length));
     }
     return CUSHARE_OK;
+}
+
+/* Releases the frame, and returns the first failure with its message. */
+static cushare_status release_after(cushare_status status, cushare_frame *frame) {
+    if (status == CUSHARE_OK) {
+        return cushare_frame_release(frame, NULL);
+    }
+    cs_failure failure = {0};
+    cs_failure_keep(&failure, status);
+    (void)cushare_frame_release(frame, NULL);
+    return cs_failure_raise(&failure);
+}
+
+static cushare_status publish(cushare_frame *frame, uint64_t bytes,
+                              const cushare_description *description) {
+    CS_TRY(cushare_frame_truncate(frame, bytes));
+    if (description) {
+        CS_TRY(cushare_frame_describe(frame, description));
+    }
+    return cushare_frame_publish(frame, NULL);
+}
+
+cushare_status tool_endpoint_send(tool_endpoint *endpoint, cushare_writer *writer, uint64_t size,
+                                  int64_t timeout_ms, const cushare_description *description,
+                                  tool_source source, void *argument, uint64_t *filled) {
+    cushare_frame *frame;
+    *filled = 0;
+    CS_TRY(cushare_writer_acquire(writer, size, NULL, timeout_ms, &frame));
+    cushare_status status =
+        tool_endpoint_fill(endpoint, cushare_frame_data(frame), size, source, argument, filled);
+    if (status == CUSHARE_OK && *filled > 0) {
+        status = publish(frame, *filled, description);
+        if (status == CUSHARE_OK) {
+            return status;
+        }
+    }
+    return release_after(status, frame);
+}
+
+cushare_status tool_endpoint_consume(tool_endpoint *endpoint, cushare_frame *frame, tool_sink sink,
+                                     void *argument) {
+    return release_after(tool_endpoint_drain(endpoint, cushare_frame_data(frame),
+                                             cushare_frame_bytes(frame), sink, argument),
+                         frame);
+}
+
+void tool_endpoint_describe(const tool_endpoint *endpoint, char *text, size_t size) {
+    if (endpoint->info.location == CUSHARE_LOCATION_DEVICE) {
+        cs_format(text, size, "GPU %d (%s)", (int)endpoint->info.device,
+                  endpoint->info.device_name);
+    } else {
+        cs_text_copy(text, size, "the host");
+    }
 }

@@ -12,7 +12,7 @@ typedef struct tool_endpoint {
 
 /* `device` is an ordinal, TOOL_DEVICE_AUTO or TOOL_DEVICE_HOST. */
 cushare_status tool_endpoint_open(tool_endpoint *endpoint, int device);
-/* Also after a failed open, and on a zeroed endpoint. */
+/* Stops catching interrupts too. Also for a zeroed endpoint, or after a failed open. */
 void tool_endpoint_close(tool_endpoint *endpoint);
 
 /* Fills `bytes` with up to `size` bytes. Fewer means that there are no more for now. */
@@ -24,5 +24,17 @@ cushare_status tool_endpoint_fill(tool_endpoint *endpoint, void *memory, uint64_
                                   tool_source source, void *argument, uint64_t *filled);
 cushare_status tool_endpoint_drain(tool_endpoint *endpoint, const void *memory, uint64_t size,
                                    tool_sink sink, void *argument);
+
+/* Acquires a frame of `size`, fills it, and publishes what was filled, unless that is nothing.
+ * `description` may be NULL. */
+cushare_status tool_endpoint_send(tool_endpoint *endpoint, cushare_writer *writer, uint64_t size,
+                                  int64_t timeout_ms, const cushare_description *description,
+                                  tool_source source, void *argument, uint64_t *filled);
+/* Drains a received frame, and releases it whatever happens. */
+cushare_status tool_endpoint_consume(tool_endpoint *endpoint, cushare_frame *frame, tool_sink sink,
+                                     void *argument);
+
+/* "GPU 0 (NVIDIA H100)" or "the host" */
+void tool_endpoint_describe(const tool_endpoint *endpoint, char *text, size_t size);
 
 #endif

@@ -78,3 +78,15 @@ void tool_json_set_connection(cJSON *object, const cushare_connection *connectio
     }
     tool_json_set(object, "reasons", reasons);
 }
+
+void tool_json_append_reasons(const cJSON *object, char *text, size_t size) {
+    const char *separator = text[0] ? "; " : "";
+    const cJSON *entry;
+    cJSON_ArrayForEach(entry, tool_json_get(object, "reasons")) {
+        const char *reason = tool_json_text(entry, "reason");
+        bool shared = entry->next && tool_json_is(entry->next, "reason", reason);
+        cs_append(text, size, "%s%s%s%s", separator, tool_json_text(entry, "transport"),
+                  shared ? "" : ": ", shared ? "" : reason);
+        separator = shared ? ", " : "; ";
+    }
+}

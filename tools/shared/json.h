@@ -24,5 +24,7 @@ cJSON *tool_json_find(const cJSON *array, const char *key, const char *text);
 
 /* Sets "transport", "unpinned" and "reasons": [{"transport", "reason"}]. */
 void tool_json_set_connection(cJSON *object, const cushare_connection *connection);
+/* Appends those reasons as one line: "vmm, ipc: why; mapped: why". */
+void tool_json_append_reasons(const cJSON *object, char *text, size_t size);
 
 #endif

@@ -15,6 +15,8 @@ int tool_main(int argc, char **argv);
 
 /* For a process that may well crash: no core file and no dialog. */
 void tool_os_crash_quietly(void);
+/* For a process that holds many descriptors: lifts the soft limit to the hard one. */
+void tool_os_raise_file_limit(void);
 
 /* == interrupt.c == */
 

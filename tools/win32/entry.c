@@ -8,6 +8,9 @@ void tool_os_crash_quietly(void) {
     SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
 }
 
+/* Windows sets no such limit on HANDLEs. */
+void tool_os_raise_file_limit(void) {}
+
 static char *to_utf8(const wchar_t *wide) {
     int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
     char *text = size > 0 ? malloc((size_t)size) : NULL;

@@ -21,7 +21,7 @@ static BOOL WINAPI on_control(DWORD event) {
 }
 
 void tool_os_catch_interrupts(cushare_context *context) {
-    if (!main_thread) {
+    if (context && !main_thread) {
         main_thread = OpenThread(THREAD_TERMINATE, FALSE, GetCurrentThreadId());
         SetConsoleCtrlHandler(on_control, TRUE);
     }

@@ -1,0 +1,11 @@
+/* Runs one of the tools for the JSON that it prints. */
+#ifndef CS_CAPTURE_H
+#define CS_CAPTURE_H
+
+#include "base/status.h"
+
+/* Runs argv[0] to its end, and gives its stdout, for free(). The exit code does not matter, as
+ * long as the output is one JSON object. At the deadline it is killed. */
+cushare_status cs_capture_json(const char *const *argv, uint64_t deadline, char **json);
+
+#endif

@@ -1,0 +1,31 @@
+# Under qemu-user a tool cannot start its own second process.
+if(NOT TARGET cushare_cli OR (CMAKE_CROSSCOMPILING_EMULATOR AND NOT WIN32))
+    return()
+endif()
+
+add_library(fake_nvml MODULE fake_nvml.c)
+set_target_properties(fake_nvml PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON C_VISIBILITY_PRESET default)
+cushare_warnings(fake_nvml)
+
+cushare_test_program(tool_tests
+    main.c run.c schema.c manuals.c probe.c probe_options.c streams.c tickets.c usage.c
+    $<IF:$<BOOL:${WIN32}>,win32.c,posix.c>
+    ${PROJECT_SOURCE_DIR}/tools/shared/json.c ${PROJECT_SOURCE_DIR}/tools/shared/units.c)
+target_include_directories(tool_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+target_compile_definitions(tool_tests PRIVATE
+    "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"" "FAKE_NVML=\"$<TARGET_FILE:fake_nvml>\"")
+add_dependencies(tool_tests cushare_cli cushare_probe_cli fake_nvml)
+
+cushare_test(tools/usage COMMAND tool_tests usage/ manual/)
+cushare_test(tools/profiles COMMAND tool_tests profile/)
+cushare_test(tools/probe COMMAND tool_tests probe/)
+cushare_test(tools/streams COMMAND tool_tests stream/ demo/ os/)
+cushare_test(tools/tickets COMMAND tool_tests ticket/ keeper/ ls/)
+cushare_test(tools/slow LABELS slow COMMAND tool_tests slow/)
+
+# These print what the programs print. The last runs with faults in front of the real driver.
+cushare_test(tools/gpu/show LABELS gpu SERIAL COMMAND tool_tests --gpu show/)
+cushare_test(tools/gpu/data LABELS gpu
+    COMMAND tool_tests --gpu --setup vmm,ipc,mapped,staged stream/file ticket/round-trip)
+cushare_test(tools/gpu/fallback LABELS gpu
+    COMMAND tool_tests --gpu --setup error-801,import-fails profile/)

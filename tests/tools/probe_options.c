@@ -1,0 +1,146 @@
+/* The probe's options, its schema, and cushare_probe(). */
+#include "run.h"
+
+static void require(void) {
+    static const struct {
+        const char *profile;
+        const char *requirement;
+        bool met;
+    } checks[] = {
+        {"linux", "zero-copy", true},      {"linux", "ipc", true},
+        {"jetson", "zero-copy", true},     {"error-801", "gpu", true},
+        {"error-801", "zero-copy", false}, {"error-801", "vmm", false},
+        {"mismatch", "gpu", false},        {"mismatch", "zero-copy", false},
+        {"mismatch", "host", true},
+    };
+    for (size_t i = 0; i < CS_COUNT(checks); i++) {
+        const run *probe =
+            RUN_WITH(WORDS(text_of("CUSHARE_SIM=%s", checks[i].profile)), checks[i].met ? 0 : 1,
+                     "cushare-probe", "--json", PATIENT, "--require", checks[i].requirement);
+        const cJSON *report = parse_json(probe->out);
+        check_report(report);
+        CHECK_EQUAL(tool_json_flag(tool_json_get(report, "requirement"), "met"), checks[i].met);
+        CHECK_EQUAL(strstr(probe->err, "is not met") == NULL, checks[i].met);
+    }
+}
+
+static void explain(void) {
+    static const struct {
+        const char *given;
+        int code;
+        const char *words;
+    } questions[] = {
+        {"3", 3, "spawn"},
+        {"46", 46, "compute mode"},
+        {"71", 71, "801"},
+        {"201", 201, "container"},
+        {"801", 801, "copies through the host"},
+        {"CUDA_ERROR_NOT_SUPPORTED", 801, "WSL2"},
+        {"cudaErrorInvalidResourceHandle", 400, "durable"},
+        {"RuntimeError: cuda runtime error (71) : operation not supported at x.cpp:232", 71, "801"},
+        {"CUDA error: invalid device context", 201, "container"},
+    };
+    for (size_t i = 0; i < CS_COUNT(questions); i++) {
+        const char *text = RUN(0, "cushare-probe", "--explain", questions[i].given)->out;
+        CHECK_TEXT(text, text_of("Error %d: ", questions[i].code));
+        const char *json = RUN(0, "cushare-probe", "--json", "--explain", questions[i].given)->out;
+        CHECK_EQUAL(tool_json_number(parse_json(json), "code"), questions[i].code);
+        CHECK_TEXT(json, questions[i].words);
+    }
+    CHECK_TEXT(RUN(1, "cushare-probe", "--explain", "12345")->err, "error 12345 is not one");
+    RUN(1, "cushare-probe", "--explain", "4294967299");
+}
+
+static const cJSON *connection(const run *probe) {
+    const cJSON *report = parse_json(probe->out);
+    check_report(report);
+    return tool_json_get(report, "connect");
+}
+
+/* The probe's visit must not pass for the reader that the sender is waiting for. */
+static void connect_to_writer(void) {
+    const char *input = random_file("in", 100000);
+    run *sender = START("cushare", "send", "live", input, "--device=0", PATIENT);
+    await_listed("live", 0);
+    const cJSON *found = connection(RUN(0, "cushare-probe", "--connect=live", "--json", PATIENT));
+    CHECK_SAME_TEXT(tool_json_text(found, "transport"), "vmm");
+    found = connection(RUN_WITH(WORDS("CUSHARE_SIM=import-fails"), 1, "cushare-probe", "--json",
+                                "--connect=live", "--require=zero-copy", PATIENT));
+    CHECK_SAME_TEXT(tool_json_text(found, "transport"), "staged");
+    CHECK_TEXT(tool_json_text(cJSON_GetArrayItem(tool_json_get(found, "reasons"), 0), "reason"),
+               "error 400");
+    CHECK_TEXT(RUN(0, "cushare-probe", "--connect=live", "--device=host", PATIENT)->out,
+               "Transport: staged.");
+    RUN(0, "cushare", "recv", "live", "out", PATIENT);
+    ENDS(sender, 0);
+    CHECK(same_files(input, path_of("out")));
+}
+
+static void connect_to_nobody(void) {
+    CHECK_TEXT(RUN(1, "cushare-probe", "--connect", "absent", PATIENT)->out, "\"absent\"");
+}
+
+static void bench(void) {
+    const cJSON *report =
+        parse_json(RUN(0, "cushare-probe", "--bench", "--device=host", "--json", PATIENT)->out);
+    check_report(report);
+    const cJSON *results = tool_json_get(tool_json_get(report, "bench"), "results");
+    CHECK(tool_json_number(tool_json_find(results, "unit", "us"), "value") > 0);
+    CHECK(cJSON_GetArraySize(results) > 1);
+}
+
+static void bench_without_its_program(void) {
+    const char *const *variables = WORDS(text_of("CUSHARE_TOOLS_DIR=%s", test_directory()));
+    CHECK_TEXT(RUN_WITH(variables, 1, "cushare-probe", "--bench", PATIENT)->out, "no program");
+}
+
+static const char *problem_after(const cJSON *report, const char *key, cJSON *value) {
+    cJSON *changed = cJSON_Duplicate(report, true);
+    cJSON *device = cJSON_GetArrayItem(tool_json_get(changed, "devices"), 0);
+    if (value) {
+        tool_json_set(device, key, value);
+    } else {
+        cJSON_DeleteItemFromObject(device, key);
+    }
+    const char *problem = report_problem(changed);
+    cJSON_Delete(changed);
+    return problem;
+}
+
+/* This report was printed by version 1.0.0. It is never regenerated. */
+static void version_1_report(void) {
+    const char *text = read_file(SOURCE_DIR "/tests/tools/report-1.json", NULL);
+    CHECK(text);
+    const cJSON *report = parse_json(text);
+    check_report(report);
+    CHECK_TEXT(problem_after(report, "uuid", NULL), "required");
+    CHECK_TEXT(problem_after(report, "selected", cJSON_CreateString("fast")), "enum");
+    CHECK_TEXT(problem_after(report, "index", cJSON_CreateNumber(0.5)), "type");
+    CHECK_TEXT(problem_after(report, "new", cJSON_CreateTrue()), "not in the schema");
+}
+
+static void from_a_program(void) {
+    char *json = NULL;
+    CHECK_OK(cushare_probe(NULL, &json));
+    check_report(parse_json(json));
+    CHECK_SAME_TEXT(tool_json_text(parse_json(json), "selected"), expected_transport());
+    cushare_free(json);
+    cushare_probe_options options = {.struct_size = sizeof options, .tools_dir = test_directory()};
+    CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_NOT_FOUND, "cushare-probe");
+    CHECK(!json);
+    CHECK_FAILS(cushare_probe(NULL, NULL), CUSHARE_INVALID_ARGUMENT, "json");
+    options.struct_size = 0;
+    CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_INVALID_ARGUMENT, "struct_size");
+}
+
+const test_case probe_option_cases[] = {
+    {"probe/require", require, ON_LINUX, 0},
+    {"probe/explain", explain, ON_LINUX, 0},
+    {"probe/connect", connect_to_writer, ON_LINUX, 0},
+    {"probe/connect-to-nobody", connect_to_nobody, ON_LINUX, 0},
+    {"probe/bench-without-its-program", bench_without_its_program, ON_LINUX, 0},
+    {"probe/version-1-report", version_1_report, ON_LINUX, 0},
+    {"probe/from-a-program", from_a_program, ON_ERROR_71, 0},
+    {"slow/probe-bench", bench, ON_LINUX, 0},
+    {NULL, NULL, 0, 0},
+};

@@ -1,0 +1,35 @@
+/* The file, pipe or standard stream that a command's data comes from or goes to. */
+#ifndef TOOL_FILE_H
+#define TOOL_FILE_H
+
+#include "shared/os.h"
+
+typedef struct tool_file {
+    const char *path; /* NULL for a standard stream */
+    uv_file descriptor;
+    bool regular;
+    bool created;       /* an output that did not exist before */
+    bool started;       /* an output whose old contents are gone */
+    bool ended;         /* an input that was read to its end, or a pipe that nobody reads */
+    uint64_t size;      /* of an input that is a regular file; else 0 */
+    uint64_t done;      /* bytes read or written */
+    uint64_t opened_ns; /* when the first byte passed */
+} tool_file;
+
+/* A path of "-" is the standard stream. */
+cushare_status tool_file_open_input(tool_file *file, const char *path);
+/* An existing file keeps its contents until the first write, or a close that succeeds. */
+cushare_status tool_file_open_output(tool_file *file, const char *path);
+
+/* These are a tool_source and a tool_sink, which show progress. The first returns what a slow
+ * pipe has so far, and the second waits until `size` bytes have come or the input ends. */
+cushare_status tool_file_read_some(void *file, void *bytes, size_t size, size_t *length);
+cushare_status tool_file_read_fully(void *file, void *bytes, size_t size, size_t *length);
+cushare_status tool_file_write(void *file, const void *bytes, size_t size);
+
+/* Closes an output that has all its data, which may be none. */
+cushare_status tool_file_finish(tool_file *file);
+/* Closes it, if it is open, and removes an output that it created and never wrote. */
+void tool_file_close(tool_file *file);
+
+#endif

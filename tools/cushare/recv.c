@@ -1,0 +1,116 @@
+#include "commands.h"
+#include "file.h"
+#include "shared/progress.h"
+#include "shared/units.h"
+#include "transfer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct receiver {
+    transfer run;
+    const char *path;
+    tool_file output;
+    cushare_reader *reader;
+    uint64_t missed;      /* frames published before this reader came */
+    bool is_whole_stream; /* the writer meant its readers to have those too */
+} receiver;
+
+static void note_first_frame(receiver *self, const cushare_frame *frame) {
+    cushare_frame_info info = {.struct_size = sizeof info};
+    cushare_description description = {.struct_size = sizeof description};
+    if (cushare_frame_get_info(frame, &info) == CUSHARE_OK &&
+        cushare_frame_get_description(frame, &description) == CUSHARE_OK) {
+        self->missed = info.sequence - 1;
+        self->is_whole_stream =
+            description.metadata_bytes == strlen(TRANSFER_WHOLE_STREAM) &&
+            memcmp(description.metadata, TRANSFER_WHOLE_STREAM, description.metadata_bytes) == 0;
+    }
+}
+
+static cushare_status receive_frames(receiver *self) {
+    transfer *run = &self->run;
+    for (;;) {
+        cushare_frame *frame;
+        CS_TRY(cushare_reader_receive(self->reader, NULL, run->timeout_ms, &frame));
+        if (run->frames == 0) {
+            note_first_frame(self, frame);
+        }
+        cushare_status status =
+            tool_endpoint_consume(&run->endpoint, frame, tool_file_write, &self->output);
+        run->bytes = self->output.done;
+        CS_TRY(status);
+        run->frames++;
+    }
+}
+
+static cushare_status explain_end(receiver *self, cushare_status status) {
+    if (status == CUSHARE_PEER_LOST) {
+        return cs_fail(status, "the writer died or gave up before the end; the output is "
+                               "incomplete");
+    }
+    if (status == CUSHARE_TIMEOUT) {
+        return cs_fail(status, "timed out waiting for the writer's next frame; the output is "
+                               "incomplete, so see what holds the writer up, or raise --timeout");
+    }
+    if (status != CUSHARE_END) {
+        return status;
+    }
+    if (self->missed && self->is_whole_stream) {
+        return cs_fail(CUSHARE_INCOMPLETE,
+                       "joined too late, and missed the first %" PRIu64 " frame%s; give `cushare "
+                       "send` --readers N, so that it waits for all its readers",
+                       self->missed, tool_plural(self->missed));
+    }
+    return tool_file_finish(&self->output);
+}
+
+static cushare_status receive_output(receiver *self) {
+    transfer *run = &self->run;
+    CS_TRY(tool_endpoint_open(&run->endpoint, run->device));
+    CS_TRY(tool_file_open_output(&self->output, self->path));
+    tool_os_catch_interrupts(run->endpoint.context);
+    tool_progress("Waiting for a writer of \"%s\"", run->name);
+    cushare_reader_options options = {.struct_size = sizeof options, .max_held = 1};
+    CS_TRY(cushare_reader_open(run->endpoint.context, run->name, &options, run->timeout_ms,
+                               &self->reader));
+    transfer_start(run);
+    return explain_end(self, receive_frames(self));
+}
+
+int recv_main(int argc, char **argv) {
+    receiver self = {.run = transfer_defaults(), .path = "-"};
+    const tool_option options[] = {
+        {.name = "NAME", .kind = TOOL_NAME, .target = &self.run.name, .help = "the channel"},
+        {.name = "[FILE|-]",
+         .kind = TOOL_TEXT,
+         .target = &self.path,
+         .help = "where to write; a file is replaced when the first data comes (default: "
+                 "standard output)"},
+        tool_device_option(&self.run.device),
+        transfer_timeout_option(&self.run.timeout_ms, "the longest wait for a writer or for a "
+                                                      "frame (default: no limit)"),
+        tool_flag_option("--json", &self.run.json, "print the summary as one line of JSON"),
+    };
+    const tool_command command = {"cushare recv",
+                                  "Writes every frame of a channel to a file or pipe, and prints "
+                                  "a summary on stderr. It fails if the writer dies.",
+                                  options, CS_COUNT(options)};
+    int exit_code;
+    if (!tool_parse(&command, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    transfer_stop(&self.run, receive_output(&self));
+    if (self.reader) {
+        (void)cushare_reader_get_connection(self.reader, &self.run.connection);
+    }
+    tool_file_close(&self.output);
+    exit_code = transfer_report(&self.run, "Received", "missed", self.missed);
+    if (self.missed && exit_code == TOOL_SUCCESS && !self.run.json) {
+        tool_print(TOOL_STDERR, "  joined after the first %" PRIu64 " frame%s\n", self.missed,
+                   tool_plural(self.missed));
+    }
+    cushare_reader_close(self.reader);
+    tool_endpoint_close(&self.run.endpoint);
+    return transfer_exit(exit_code);
+}

@@ -1,0 +1,221 @@
+#include "commands.h"
+#include "file.h"
+#include "shared/progress.h"
+#include "shared/units.h"
+#include "transfer.h"
+
+#include <inttypes.h>
+
+typedef struct sender {
+    transfer run;
+    const char *path;
+    uint64_t frame_bytes;
+    uint64_t wanted_readers;
+    tool_file input;
+    cushare_writer *writer;
+    uint64_t first_readers[CUSHARE_MAX_READERS]; /* ids of those there before the first frame */
+    uint32_t first_count;
+    uint32_t lost; /* of those */
+    uint32_t late; /* connected now, and not of those */
+    bool complete; /* all the input was published */
+} sender;
+
+static const cushare_description whole_stream = {
+    .struct_size = sizeof whole_stream,
+    .metadata = TRANSFER_WHOLE_STREAM,
+    .metadata_bytes = sizeof TRANSFER_WHOLE_STREAM - 1,
+};
+
+static bool is_first_reader(const sender *self, uint64_t id) {
+    for (uint32_t i = 0; i < self->first_count; i++) {
+        if (self->first_readers[i] == id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Counts the readers that have gone or come, and keeps the slowest transport for the summary. */
+static void count_readers(sender *self) {
+    cushare_connection connection = {.struct_size = sizeof connection};
+    uint32_t present = 0;
+    self->late = 0;
+    for (uint32_t i = 0; cushare_writer_get_connection(self->writer, i, &connection) == CUSHARE_OK;
+         i++) {
+        if (self->run.frames == 0 && !is_first_reader(self, connection.id) &&
+            self->first_count < CUSHARE_MAX_READERS) {
+            self->first_readers[self->first_count++] = connection.id;
+        }
+        *(is_first_reader(self, connection.id) ? &present : &self->late) += 1;
+        if (connection.transport >= self->run.connection.transport) {
+            self->run.connection = connection;
+        }
+    }
+    self->lost = self->first_count - present;
+}
+
+static cushare_status fail_lost(const sender *self) {
+    if (self->first_count <= 1) {
+        return cs_fail(CUSHARE_PEER_LOST, "the reader died or left before the end of the data");
+    }
+    return cs_fail(CUSHARE_PEER_LOST, "%s reader died or left before the end of the data",
+                   self->lost == self->first_count ? "every" : "a");
+}
+
+/* Looks at the readers after the read, which may have waited long, and just before publishing:
+ * one that leaves with nothing unread is no loss to the channel, but it is to this stream. */
+static cushare_status read_for_readers(void *argument, void *bytes, size_t size, size_t *length) {
+    sender *self = argument;
+    CS_TRY(tool_file_read_some(&self->input, bytes, size, length));
+    cushare_writer_info info = {.struct_size = sizeof info};
+    CS_TRY(cushare_writer_get_info(self->writer, &info));
+    if (*length > 0 &&
+        (self->run.frames == 0 || info.readers != self->first_count - self->lost + self->late)) {
+        count_readers(self);
+    }
+    return self->wanted_readers && self->lost == self->first_count ? fail_lost(self) : CUSHARE_OK;
+}
+
+static cushare_status wait_for_readers(sender *self) {
+    transfer *run = &self->run;
+    tool_progress("Waiting for %" PRIu64 " reader%s of \"%s\"", self->wanted_readers,
+                  tool_plural(self->wanted_readers), run->name);
+    cushare_status status = self->wanted_readers
+                                ? cushare_writer_wait_readers(
+                                      self->writer, (uint32_t)self->wanted_readers, run->timeout_ms)
+                                : CUSHARE_OK;
+    if (status == CUSHARE_OK || status == CUSHARE_TIMEOUT) {
+        count_readers(self);
+    }
+    if (status == CUSHARE_TIMEOUT) {
+        return cs_fail(status,
+                       "timed out with %u of %" PRIu64 " reader%s of \"%s\"; start `cushare recv` "
+                       "with that name, or raise --timeout",
+                       (unsigned)self->first_count, self->wanted_readers,
+                       tool_plural(self->wanted_readers), run->name);
+    }
+    return status;
+}
+
+static cushare_status send_frames(sender *self) {
+    transfer *run = &self->run;
+    while (!self->input.ended) {
+        uint64_t filled;
+        CS_TRY(tool_endpoint_send(&run->endpoint, self->writer, self->frame_bytes, run->timeout_ms,
+                                  self->wanted_readers ? &whole_stream : NULL, read_for_readers,
+                                  self, &filled));
+        run->frames += filled > 0;
+        run->bytes += filled;
+    }
+    self->complete = true;
+    return CUSHARE_OK;
+}
+
+/* The time limit is for a stall, but the backlog of a slow reader can take many times as long to
+ * drain. Each slot that comes free is progress, so all but one are taken back first. */
+static cushare_status drain(sender *self) {
+    cushare_frame *taken[CUSHARE_MAX_SLOTS];
+    uint32_t count = 0;
+    cushare_writer_info info = {.struct_size = sizeof info};
+    CS_TRY(cushare_writer_get_info(self->writer, &info));
+    int64_t timeout_ms = self->run.timeout_ms;
+    cushare_status status = cushare_writer_drain(self->writer, 0);
+    while (status == CUSHARE_TIMEOUT && timeout_ms != CUSHARE_FOREVER && count + 1 < info.slots) {
+        if (cushare_writer_acquire(self->writer, 1, NULL, timeout_ms, &taken[count]) ==
+            CUSHARE_OK) {
+            count++;
+        } else {
+            timeout_ms = 0;
+            break;
+        }
+    }
+    while (count > 0) {
+        (void)cushare_frame_release(taken[--count], NULL);
+    }
+    return status == CUSHARE_TIMEOUT ? cushare_writer_drain(self->writer, timeout_ms) : status;
+}
+
+static cushare_status finish(sender *self) {
+    uint32_t lost_while_sending = self->lost;
+    cushare_status status = drain(self);
+    if (status != CUSHARE_OK && status != CUSHARE_PEER_LOST) {
+        return status;
+    }
+    count_readers(self);
+    if (!self->wanted_readers) {
+        return CUSHARE_OK;
+    }
+    if (self->late > 0) {
+        /* A reader that came after the last frame would take the end for an empty stream. */
+        cushare_frame *frame;
+        CS_TRY(cushare_writer_acquire(self->writer, 0, NULL, self->run.timeout_ms, &frame));
+        CS_TRY(cushare_frame_describe(frame, &whole_stream));
+        CS_TRY(cushare_frame_publish(frame, NULL));
+    }
+    /* One that has read everything may leave now, and one that came late is owed nothing. */
+    return lost_while_sending || (status == CUSHARE_PEER_LOST && self->lost) ? fail_lost(self)
+                                                                             : CUSHARE_OK;
+}
+
+static cushare_status send_input(sender *self) {
+    transfer *run = &self->run;
+    CS_TRY(tool_file_open_input(&self->input, self->path));
+    CS_TRY(tool_endpoint_open(&run->endpoint, run->device));
+    tool_os_catch_interrupts(run->endpoint.context);
+    cushare_writer_options options = {.struct_size = sizeof options,
+                                      .frame_bytes = self->frame_bytes,
+                                      .max_frame_bytes = self->frame_bytes};
+    CS_TRY(cushare_writer_create(run->endpoint.context, run->name, &options, &self->writer));
+    CS_TRY(wait_for_readers(self));
+    transfer_start(run);
+    cushare_status status = send_frames(self);
+    if (status == CUSHARE_OK) {
+        status = finish(self);
+    }
+    if (status == CUSHARE_TIMEOUT) {
+        return cs_fail(status, "timed out because a reader has stopped taking frames; see what "
+                               "holds it up, or raise --timeout");
+    }
+    return status;
+}
+
+int send_main(int argc, char **argv) {
+    sender self = {
+        .run = transfer_defaults(), .path = "-", .frame_bytes = CS_MIB, .wanted_readers = 1};
+    const tool_option options[] = {
+        {.name = "NAME", .kind = TOOL_NAME, .target = &self.run.name, .help = "the channel"},
+        {.name = "[FILE|-]",
+         .kind = TOOL_TEXT,
+         .target = &self.path,
+         .help = "what to send (default: standard input)"},
+        tool_device_option(&self.run.device),
+        transfer_timeout_option(&self.run.timeout_ms,
+                                "the longest wait for readers to come or to take a frame "
+                                "(default: no limit)"),
+        transfer_frame_bytes_option(&self.frame_bytes, "the largest frame (default: 1M)"),
+        {.name = "--readers N",
+         .kind = TOOL_COUNT,
+         .target = &self.wanted_readers,
+         .help = "readers to wait for; with 0, frames that nobody reads are dropped (default: 1)",
+         .most = CUSHARE_MAX_READERS},
+        tool_flag_option("--json", &self.run.json, "print the summary as one line of JSON"),
+    };
+    const tool_command command = {"cushare send",
+                                  "Sends a file or pipe through a channel. It succeeds once the "
+                                  "readers have taken every byte, and prints a summary on stderr.",
+                                  options, CS_COUNT(options)};
+    int exit_code;
+    if (!tool_parse(&command, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    transfer_stop(&self.run, send_input(&self));
+    tool_file_close(&self.input);
+    exit_code = transfer_report(&self.run, "Sent", "readers", self.first_count);
+    if (self.writer && !self.complete) {
+        /* Closing the writer would tell its readers that they have the whole stream. */
+        tool_os_abandon(exit_code);
+    }
+    (void)cushare_writer_close(self.writer);
+    tool_endpoint_close(&self.run.endpoint);
+    return transfer_exit(exit_code);
+}

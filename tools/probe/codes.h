@@ -1,0 +1,24 @@
+/* The CUDA errors that people meet when they share GPU memory. */
+#ifndef PROBE_CODES_H
+#define PROBE_CODES_H
+
+#include <stdbool.h>
+
+typedef struct probe_code {
+    int code;
+    const char *driver_name;  /* after CUDA_ERROR_ */
+    const char *runtime_name; /* after cudaError */
+    const char *message;      /* as the runtime, and so PyTorch, prints it */
+    const char *meaning;
+    const char *remedy;
+} probe_code;
+
+/* Each gives NULL if there is no such entry. */
+const probe_code *probe_code_find(int code);
+/* The first "error N" in one of the library's messages. */
+const probe_code *probe_code_in(const char *message);
+
+/* `--explain`: prints the entry for a number, name or message, and returns the exit code. */
+int probe_explain(const char *text, bool json);
+
+#endif

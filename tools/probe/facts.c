@@ -1,0 +1,79 @@
+#include "cuda/device.h"
+#include "platform.h"
+#include "worker.h"
+
+#include <string.h>
+
+/* cuda.h's CU_DEVICE_ATTRIBUTE_TCC_DRIVER and CU_DEVICE_ATTRIBUTE_MPS_ENABLED */
+enum { ATTRIBUTE_TCC_DRIVER = 35, ATTRIBUTE_MPS_ENABLED = 133 };
+
+cushare_status probe_load_driver(cJSON *answer) {
+    CS_TRY(cs_driver_load());
+    char text[CS_PATH_BYTES];
+    cs_os_library_path((cs_os_function)cs_cu.cuInit, text, sizeof text);
+    tool_json_set_text(answer, "path", text);
+    int version = 0;
+    if (cs_cu.cuDriverGetVersion(&version) == CS_CUDA_SUCCESS && version > 0) {
+        cs_format(text, sizeof text, "%d.%d", version / 1000, version % 1000 / 10);
+        tool_json_set_text(answer, "cuda_version", text);
+    }
+    return CUSHARE_OK;
+}
+
+static uint64_t memory_bytes(int device) {
+    typedef cs_cu_result (*total_memory_function)(size_t *, int);
+    total_memory_function total_memory =
+        (total_memory_function)cs_os_library_symbol(cs_cu.library, "cuDeviceTotalMem_v2");
+    size_t bytes = 0;
+    return total_memory && total_memory(&bytes, device) == CS_CUDA_SUCCESS ? bytes : 0;
+}
+
+static const char *compute_mode(int device) {
+    int mode = cs_device_attribute(device, CS_CU_DEVICE_ATTRIBUTE_COMPUTE_MODE);
+    return mode == CS_CU_COMPUTEMODE_PROHIBITED          ? "prohibited"
+           : mode == CS_CU_COMPUTEMODE_EXCLUSIVE_PROCESS ? "exclusive-process"
+                                                         : "default";
+}
+
+static cushare_status describe_device(cJSON *entry, int ordinal) {
+    int device;
+    char text[128] = "";
+    cs_cu_uuid uuid;
+    CS_TRY(CS_CU(cuDeviceGet, &device, ordinal));
+    CS_TRY(CS_CU(cuDeviceGetName, text, (int)sizeof text - 1, device));
+    CS_TRY(CS_CU(cuDeviceGetUuid, &uuid, device));
+    tool_json_set_number(entry, "index", ordinal);
+    tool_json_set_text(entry, "name", text);
+    tool_json_set_flag(entry, "mig", strstr(text, " MIG ") != NULL);
+    cs_uuid_print(&uuid, text);
+    tool_json_set_text(entry, "uuid", text);
+    tool_json_set_number(entry, "memory_bytes", (double)memory_bytes(device));
+    tool_json_set_flag(entry, "integrated",
+                       cs_device_attribute(device, CS_CU_DEVICE_ATTRIBUTE_INTEGRATED));
+    tool_json_set_flag(entry, "mps", cs_device_attribute(device, ATTRIBUTE_MPS_ENABLED));
+    tool_json_set_text(entry, "compute_mode", compute_mode(device));
+    tool_json_set_text(entry, "driver_model",
+                       cs_device_attribute(device, ATTRIBUTE_TCC_DRIVER) ? "TCC" : "");
+    return CUSHARE_OK;
+}
+
+cushare_status probe_list_devices(cJSON *answer) {
+    CS_TRY(cs_driver_load());
+    cs_cu_result result = cs_cu.cuInit(0);
+    tool_json_set_number(answer, "error_code", result);
+    CS_TRY(cs_cu_check("cuInit", result));
+    int count = 0;
+    CS_TRY(CS_CU(cuDeviceGetCount, &count));
+    cJSON *devices = cJSON_AddArrayToObject(answer, "devices");
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        CS_TRY(describe_device(tool_json_append(devices), ordinal));
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status probe_keep_device(int ordinal) {
+    int device;
+    void *context;
+    CS_TRY(CS_CU(cuDeviceGet, &device, ordinal));
+    return CS_CU(cuDevicePrimaryCtxRetain, &context, device);
+}

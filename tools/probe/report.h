@@ -1,0 +1,31 @@
+/* The report is one JSON object, as cushare-probe.schema.json describes. Each step adds to it, in
+ * this order, and the text for people is made from it. */
+#ifndef PROBE_REPORT_H
+#define PROBE_REPORT_H
+
+#include "crew.h"
+
+/* survey.c: "system", "driver" and the facts in "devices". */
+void probe_survey(cJSON *report, probe_crew *crew);
+
+/* selection.c: "selected", "transports", "pairs", and each device's results. */
+void probe_try_transports(cJSON *report, probe_crew *crew);
+/* "connect": what a reader on `device` gets from the live writer `name`. */
+void probe_connect(cJSON *report, probe_crew *crew, const char *name, int device);
+
+/* findings.c: "findings" and "verdict". */
+void probe_diagnose(cJSON *report);
+/* For a "driver" whose status is not "ok": what is wrong, and what to do. */
+const char *probe_driver_problem(const cJSON *driver);
+const char *probe_driver_remedy(const cJSON *driver);
+
+/* requirement.c: "gpu", "zero-copy" or a transport's name. */
+bool probe_is_requirement(const char *text);
+bool probe_is_zero_copy(const char *transport);
+/* Sets "requirement", and returns whether it is met. */
+bool probe_require(cJSON *report, const char *requirement);
+
+/* text.c */
+void probe_print(const cJSON *report);
+
+#endif
