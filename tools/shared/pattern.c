@@ -5,7 +5,7 @@
 
 #define STEP UINT64_C(0x9E3779B97F4A7C15)
 
-enum { WORD = sizeof(uint64_t) };
+enum { WORD_BYTES = sizeof(uint64_t) };
 
 typedef struct cursor {
     uint64_t word; /* the next one */
@@ -25,8 +25,8 @@ static cushare_status generate(void *argument, void *bytes, size_t size, size_t 
     cursor *at = argument;
     uint64_t word = at->word;
     size_t done = 0;
-    for (; done + WORD <= size; done += WORD, word += STEP) {
-        memcpy((char *)bytes + done, &word, WORD);
+    for (; done + WORD_BYTES <= size; done += WORD_BYTES, word += STEP) {
+        memcpy((char *)bytes + done, &word, WORD_BYTES);
     }
     memcpy((char *)bytes + done, &word, size - done);
     at->word = word;
@@ -39,10 +39,10 @@ static cushare_status compare(void *argument, const void *bytes, size_t size) {
     const char *got = bytes;
     uint64_t word = at->word;
     size_t done = 0;
-    for (; done + WORD <= size && memcmp(got + done, &word, WORD) == 0; done += WORD) {
+    for (; done + WORD_BYTES <= size && memcmp(got + done, &word, WORD_BYTES) == 0; done += WORD_BYTES) {
         word += STEP;
     }
-    if (done + WORD <= size || memcmp(got + done, &word, size - done) != 0) {
+    if (done + WORD_BYTES <= size || memcmp(got + done, &word, size - done) != 0) {
         return cs_fail(CUSHARE_PROTOCOL, "frame %" PRIu64 " has wrong bytes at offset %" PRIu64,
                        at->frame + 1, at->offset + done);
     }

@@ -1,0 +1,35 @@
+# bash completion for cushare
+
+_cushare() {
+    local word=${COMP_WORDS[COMP_CWORD]} before=${COMP_WORDS[COMP_CWORD - 1]} choices
+    # bash splits --option=value into three words.
+    if [[ $word == = ]]; then
+        word=
+    elif [[ $before == = ]]; then
+        before=${COMP_WORDS[COMP_CWORD - 2]}
+    fi
+
+    if ((COMP_CWORD == 1)); then
+        choices="demo send recv put get ls keeper bench --help --version"
+    elif [[ $before == --device ]]; then
+        choices="auto host 0 1"
+    elif [[ $word == -* ]]; then
+        case ${COMP_WORDS[1]} in
+        demo) choices="--device --frames --frame-bytes --timeout --json" ;;
+        send) choices="--device --timeout --frame-bytes --readers --json" ;;
+        recv) choices="--device --timeout --json" ;;
+        put) choices="--device --ttl --keeper" ;;
+        get) choices="--device --timeout" ;;
+        ls) choices="--timeout --json" ;;
+        keeper) choices="--name --directory --allow-users --detach" ;;
+        bench) choices="--device --json --only --list --quick --timeout" ;;
+        esac
+        choices+=" --help --version"
+    else
+        COMPREPLY=()
+        return
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
+}
+
+complete -o default -F _cushare cushare
