@@ -11,13 +11,16 @@ endif()
 set(dependencies cushare::libuv cushare::cjson ${system_libraries})
 set(include_dirs "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src/common")
 
+# The library runs programs from here, so a prefix that nothing is installed to is left out.
 set(CUSHARE_INSTALL_BINDIR "" CACHE PATH
     "Where the library looks for the tools, if they end up outside the install prefix")
-if(NOT CUSHARE_INSTALL_BINDIR)
+if(CUSHARE_INSTALL AND CUSHARE_BUILD_TOOLS AND NOT CUSHARE_INSTALL_BINDIR)
     set(CUSHARE_INSTALL_BINDIR "${CMAKE_INSTALL_FULL_BINDIR}")
 endif()
-set_source_files_properties(src/common/base/tool_path.c PROPERTIES
-    COMPILE_DEFINITIONS "CUSHARE_INSTALL_BINDIR=\"${CUSHARE_INSTALL_BINDIR}\"")
+if(CUSHARE_INSTALL_BINDIR)
+    set_source_files_properties(src/common/base/tool_path.c PROPERTIES
+        COMPILE_DEFINITIONS "CUSHARE_INSTALL_BINDIR=\"${CUSHARE_INSTALL_BINDIR}\"")
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/common/*.c src/${platform}/*.c)
 add_library(cushare_objects OBJECT ${sources})

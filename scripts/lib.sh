@@ -116,3 +116,26 @@ run_tests() {
     ctest --test-dir "$dir" --output-on-failure --no-tests=error --timeout 300 \
         -j "$((JOBS < 8 ? JOBS * 2 : 16))" "$@"
 }
+
+# run_parts NAME...: runs the functions part_NAME, goes on after a failure, and fails at the end.
+run_parts() {
+    local part start failed=()
+    for part; do
+        declare -F "part_$part" >/dev/null || die "there is no part '$part'; see scripts/test --help"
+    done
+    for part; do
+        say "$part"
+        start=$SECONDS
+        # A function that is called in a condition would run on past its own errors.
+        set +e
+        (
+            set -e
+            "part_$part"
+        )
+        # shellcheck disable=SC2181
+        (($? == 0)) || failed+=("$part")
+        set -e
+        say "$part took $((SECONDS - start)) s"
+    done
+    ((${#failed[@]} == 0)) || die "these parts failed: ${failed[*]}"
+}

@@ -94,8 +94,8 @@ static const char **merge_environment(const char *const *overlay) {
     if (!merged) {
         return NULL;
     }
-    for (size_t i = 0; i < used; i++) {
-        merged[i] = overlay[i];
+    if (overlay) {
+        memcpy(merged, overlay, used * sizeof *merged);
     }
     for (size_t i = 0; i < own_count; i++) {
         if (!is_set_in(overlay, own[i])) {

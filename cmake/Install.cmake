@@ -1,0 +1,46 @@
+# The install tree. Nothing in it depends on where it is put.
+include(CMakePackageConfigHelpers)
+
+install(TARGETS cushare EXPORT cushareTargets)
+install(DIRECTORY include/cushare TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC RENAME copyright)
+
+set(data "${CMAKE_INSTALL_DATADIR}")
+if(CUSHARE_BUILD_TOOLS)
+    install(TARGETS cushare_cli cushare_probe_cli)
+    install(FILES tools/probe/cushare-probe.schema.json DESTINATION "${data}/cushare")
+endif()
+if(CUSHARE_BUILD_TOOLS AND NOT WIN32)
+    # Under /usr, Debian's zsh looks only in a folder of its own.
+    set(zsh_folder site-functions)
+    if(CMAKE_INSTALL_PREFIX STREQUAL "/usr" AND EXISTS /etc/debian_version)
+        set(zsh_folder vendor-completions)
+    endif()
+    foreach(tool cushare cushare-probe)
+        install(FILES tools/man/${tool}.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
+        install(FILES tools/completions/${tool}.bash RENAME ${tool}
+            DESTINATION "${data}/bash-completion/completions")
+        install(FILES tools/completions/_${tool} DESTINATION "${data}/zsh/${zsh_folder}")
+        install(FILES tools/completions/${tool}.fish DESTINATION "${data}/fish/vendor_completions.d")
+    endforeach()
+endif()
+
+set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/cushare")
+install(EXPORT cushareTargets NAMESPACE cushare:: DESTINATION "${config_dir}")
+write_basic_package_version_file(cushareConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/cushareConfig.cmake "${PROJECT_BINARY_DIR}/cushareConfigVersion.cmake"
+    DESTINATION "${config_dir}")
+
+# Only a static library's users link its dependencies.
+if(NOT BUILD_SHARED_LIBS)
+    install(FILES cmake/Dependencies.cmake DESTINATION "${config_dir}")
+    set(pc_requires "libuv libcjson")
+    list(TRANSFORM system_libraries REPLACE "Threads::Threads" pthread OUTPUT_VARIABLE pc_libraries)
+    list(TRANSFORM pc_libraries PREPEND " -l")
+    list(JOIN pc_libraries "" pc_libraries)
+endif()
+set(pc_dir "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig")
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY "${pc_dir}"
+    OUTPUT_VARIABLE pc_includedir)
+configure_file(cmake/cushare.pc.in cushare.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/cushare.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

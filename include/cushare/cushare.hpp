@@ -1,0 +1,352 @@
+/* C++17 handles over cushare.h, whose comments give the rules. A handle closes itself, a frame
+ * releases itself, and a failed call throws cushare::Error. Options are the C structs, with
+ * struct_size filled in for you. get() gives the C handle, for the calls that are not wrapped. */
+#ifndef CUSHARE_CUSHARE_HPP
+#define CUSHARE_CUSHARE_HPP
+
+#include <cushare/cushare.h>
+
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace cushare {
+
+/** A negative timeout, such as the time left after a deadline, polls. */
+using Timeout = std::chrono::milliseconds;
+inline constexpr Timeout forever = (Timeout::max)();
+
+/** what() is the text of cushare_last_error(). */
+class Error : public std::runtime_error {
+  public:
+    explicit Error(cushare_status status) : runtime_error(cushare_last_error()), status_(status) {}
+    cushare_status status() const noexcept {
+        return status_;
+    }
+
+  private:
+    cushare_status status_;
+};
+
+/** Throws unless a C call succeeded. */
+inline void check(cushare_status status) {
+    if (status != CUSHARE_OK) {
+        throw Error(status);
+    }
+}
+
+namespace detail {
+
+inline int64_t ms(Timeout timeout) noexcept {
+    return timeout == forever ? CUSHARE_FOREVER : timeout.count() < 0 ? 0 : timeout.count();
+}
+
+template <class Struct> Struct *sized(Struct &value) noexcept {
+    value.struct_size = sizeof value;
+    return &value;
+}
+
+template <class Struct, class Source>
+Struct read(cushare_status (*call)(Source *, Struct *), std::remove_const_t<Source> *source) {
+    Struct value{};
+    check(call(source, sized(value)));
+    return value;
+}
+
+/* A stream under capture refuses a release, and a destructor cannot try again later. */
+template <class Loan>
+void end_loan(cushare_status (*release)(Loan *, cushare_stream), Loan *loan,
+              cushare_stream stream) noexcept {
+    if (release(loan, stream) == CUSHARE_CAPTURING) {
+        release(loan, CUSHARE_STREAM_UNKNOWN);
+    }
+}
+
+struct Closer {
+    void operator()(cushare_context *context) const noexcept {
+        cushare_context_close(context);
+    }
+    void operator()(cushare_writer *writer) const noexcept {
+        cushare_writer_close(writer);
+    }
+    void operator()(cushare_reader *reader) const noexcept {
+        cushare_reader_close(reader);
+    }
+    void operator()(cushare_buffer *buffer) const noexcept {
+        cushare_buffer_close(buffer);
+    }
+};
+
+struct FrameReleaser {
+    cushare_stream stream;
+    void operator()(cushare_frame *frame) const noexcept {
+        end_loan(cushare_frame_release, frame, stream);
+    }
+};
+
+struct AccessReleaser {
+    cushare_stream stream;
+    cushare_access access;
+    int exceptions;
+    void operator()(cushare_buffer *buffer) const noexcept {
+        if (access == CUSHARE_ACCESS_READ || std::uncaught_exceptions() <= exceptions) {
+            end_loan(cushare_buffer_release, buffer, stream);
+        }
+    }
+};
+
+template <class Raw, class Deleter = Closer> class Handle {
+  public:
+    Raw *get() const noexcept {
+        return raw_.get();
+    }
+    explicit operator bool() const noexcept {
+        return raw_ != nullptr;
+    }
+
+  protected:
+    Handle() = default;
+    Handle(Raw *raw, Deleter deleter) : raw_(raw, deleter) {}
+
+    /* Takes what a C call leaves in its last argument. */
+    template <class Call, class... Arguments> void adopt(Call call, Arguments... arguments) {
+        Raw *raw = nullptr;
+        check(call(arguments..., &raw));
+        raw_.reset(raw);
+    }
+
+    std::unique_ptr<Raw, Deleter> raw_;
+};
+
+} // namespace detail
+
+class Context : public detail::Handle<cushare_context> {
+  public:
+    explicit Context(cushare_context_options options = {}) {
+        adopt(cushare_context_create, detail::sized(options));
+    }
+
+    cushare_context_info info() const {
+        return detail::read(cushare_context_get_info, get());
+    }
+    void interrupt() const noexcept {
+        cushare_interrupt(get());
+    }
+    void resume() const noexcept {
+        cushare_resume(get());
+    }
+    void copy(void *destination, const void *source, uint64_t bytes,
+              cushare_stream stream = nullptr) const {
+        check(cushare_copy(get(), destination, source, bytes, stream));
+    }
+    void synchronize(cushare_stream stream = nullptr, Timeout timeout = forever) const {
+        check(cushare_stream_synchronize(get(), stream, detail::ms(timeout)));
+    }
+};
+
+/** A frame on loan. Unless it is published, it is released on the stream that it was lent for. */
+class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
+  public:
+    Frame(cushare_frame *frame, cushare_stream stream) noexcept : Handle(frame, {stream}) {}
+
+    template <class Element = void> Element *data() const noexcept {
+        return static_cast<Element *>(cushare_frame_data(get()));
+    }
+    uint64_t bytes() const noexcept {
+        return cushare_frame_bytes(get());
+    }
+    cushare_frame_info info() const {
+        return detail::read(cushare_frame_get_info, get());
+    }
+    cushare_description description() const {
+        return detail::read(cushare_frame_get_description, get());
+    }
+    void describe(cushare_description description) {
+        check(cushare_frame_describe(get(), detail::sized(description)));
+    }
+    void truncate(uint64_t bytes) {
+        check(cushare_frame_truncate(get(), bytes));
+    }
+    void publish() {
+        check(cushare_frame_publish(get(), raw_.get_deleter().stream));
+        (void)raw_.release();
+    }
+    void release() noexcept {
+        raw_.reset();
+    }
+};
+
+namespace detail {
+
+/* The status `expected` gives no frame, and no exception. */
+inline std::optional<Frame> lent(cushare_status status, cushare_status expected,
+                                 cushare_frame *frame, cushare_stream stream) {
+    if (status == expected) {
+        return std::nullopt;
+    }
+    check(status);
+    return Frame(frame, stream);
+}
+
+} // namespace detail
+
+class Writer : public detail::Handle<cushare_writer> {
+  public:
+    Writer(const Context &context, const std::string &name, cushare_writer_options options = {}) {
+        adopt(cushare_writer_create, context.get(), name.c_str(), detail::sized(options));
+    }
+
+    void wait_readers(uint32_t count, Timeout timeout = forever) {
+        check(cushare_writer_wait_readers(get(), count, detail::ms(timeout)));
+    }
+    Frame acquire(uint64_t bytes, cushare_stream stream = nullptr, Timeout timeout = forever) {
+        cushare_frame *frame = nullptr;
+        check(cushare_writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame));
+        return {frame, stream};
+    }
+    /** Gives nothing if the time runs out. */
+    std::optional<Frame> try_acquire(uint64_t bytes, cushare_stream stream = nullptr,
+                                     Timeout timeout = {}) {
+        cushare_frame *frame = nullptr;
+        cushare_status status =
+            cushare_writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame);
+        return detail::lent(status, CUSHARE_TIMEOUT, frame, stream);
+    }
+    void send(const void *data, uint64_t bytes, cushare_stream stream = nullptr,
+              Timeout timeout = forever) {
+        check(cushare_writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
+    }
+    void flush(Timeout timeout = forever) {
+        check(cushare_writer_flush(get(), detail::ms(timeout)));
+    }
+    void drain(Timeout timeout = forever) {
+        check(cushare_writer_drain(get(), detail::ms(timeout)));
+    }
+    cushare_writer_info info() const {
+        return detail::read(cushare_writer_get_info, get());
+    }
+    /** Unlike the destructor, reports a flush that failed. */
+    void close() {
+        check(cushare_writer_close(raw_.release()));
+    }
+};
+
+class Reader : public detail::Handle<cushare_reader> {
+  public:
+    Reader(const Context &context, const std::string &name, cushare_reader_options options = {},
+           Timeout timeout = forever) {
+        adopt(cushare_reader_open, context.get(), name.c_str(), detail::sized(options),
+              detail::ms(timeout));
+    }
+
+    /** Gives nothing once the writer has closed. */
+    std::optional<Frame> receive(cushare_stream stream = nullptr, Timeout timeout = forever) {
+        return receive_unless(CUSHARE_END, stream, timeout);
+    }
+    /** Gives nothing if the time runs out, and throws CUSHARE_END. */
+    std::optional<Frame> try_receive(cushare_stream stream = nullptr, Timeout timeout = {}) {
+        return receive_unless(CUSHARE_TIMEOUT, stream, timeout);
+    }
+    cushare_connection connection() const {
+        return detail::read(cushare_reader_get_connection, get());
+    }
+
+  private:
+    std::optional<Frame> receive_unless(cushare_status expected, cushare_stream stream,
+                                        Timeout timeout) {
+        cushare_frame *frame = nullptr;
+        cushare_status status = cushare_reader_receive(get(), stream, detail::ms(timeout), &frame);
+        return detail::lent(status, expected, frame, stream);
+    }
+};
+
+/** An acquire of a buffer, which must outlive it. A write that an exception cuts short is not
+ * released, so no reader sees half of it; closing the buffer then leaves CUSHARE_INCOMPLETE. */
+class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
+  public:
+    Access(cushare_buffer *buffer, cushare_access access, cushare_stream stream) noexcept
+        : Handle(buffer, {stream, access, std::uncaught_exceptions()}) {}
+
+    template <class Element = void> Element *data() const noexcept {
+        return static_cast<Element *>(cushare_buffer_data(get()));
+    }
+    /** Unlike the destructor, reports a failure. */
+    void release() {
+        check(cushare_buffer_release(get(), raw_.get_deleter().stream));
+        (void)raw_.release();
+    }
+};
+
+class Buffer : public detail::Handle<cushare_buffer> {
+  public:
+    Buffer(const Context &context, uint64_t bytes, cushare_buffer_options options = {}) {
+        adopt(cushare_buffer_create, context.get(), bytes, detail::sized(options));
+    }
+    static Buffer export_from(const Context &context, void *data, uint64_t bytes,
+                              cushare_export_mode mode, cushare_buffer_options options = {},
+                              cushare_stream stream = nullptr) {
+        return made_by(cushare_buffer_export, context.get(), data, bytes, mode,
+                       detail::sized(options), stream);
+    }
+    static Buffer open(const Context &context, const std::string &name,
+                       cushare_open_options options = {}, Timeout timeout = forever) {
+        return made_by(cushare_buffer_open, context.get(), name.c_str(), detail::sized(options),
+                       detail::ms(timeout));
+    }
+    static Buffer open_ticket(const Context &context, const std::string &ticket,
+                              cushare_open_options options = {}, Timeout timeout = forever) {
+        return made_by(cushare_buffer_open_ticket, context.get(), ticket.c_str(),
+                       detail::sized(options), detail::ms(timeout));
+    }
+
+    /** For a coherent buffer; reach any other through acquire(). */
+    template <class Element = void> Element *data() const noexcept {
+        return static_cast<Element *>(cushare_buffer_data(get()));
+    }
+    uint64_t bytes() const noexcept {
+        return cushare_buffer_bytes(get());
+    }
+    [[nodiscard]] Access acquire(cushare_access access, uint64_t min_version = 0,
+                                 cushare_stream stream = nullptr, Timeout timeout = forever) {
+        check(cushare_buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)));
+        return {get(), access, stream};
+    }
+    void share(const std::string &name) {
+        check(cushare_buffer_share(get(), name.c_str()));
+    }
+    std::string share_ticket(cushare_ticket_options options = {}, Timeout timeout = forever) {
+        char ticket[CUSHARE_TICKET_BYTES];
+        check(cushare_buffer_share_ticket(get(), detail::sized(options), detail::ms(timeout),
+                                          ticket));
+        return ticket;
+    }
+    void wait_unshared(Timeout timeout = forever) {
+        check(cushare_buffer_wait_unshared(get(), detail::ms(timeout)));
+    }
+    cushare_buffer_info info() const {
+        return detail::read(cushare_buffer_get_info, get());
+    }
+    cushare_description description() const {
+        return detail::read(cushare_buffer_get_description, get());
+    }
+    cushare_connection connection() const {
+        return detail::read(cushare_buffer_get_connection, get());
+    }
+
+  private:
+    Buffer() = default;
+
+    template <class... Arguments> static Buffer made_by(Arguments... arguments) {
+        Buffer buffer;
+        buffer.adopt(arguments...);
+        return buffer;
+    }
+};
+
+} // namespace cushare
+
+#endif

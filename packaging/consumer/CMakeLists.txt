@@ -1,0 +1,28 @@
+# A project that uses cushare. Every kind of package is tested with it.
+cmake_minimum_required(VERSION 3.25)
+project(consumer C)
+
+option(EXPECT_TOOLS "The package has the tools, and the library must find them" ON)
+
+if(CUSHARE_GIT_URL OR CUSHARE_FOLDER)
+    # Puts the tools beside the program, where the library looks for them.
+    set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+endif()
+if(CUSHARE_GIT_URL)
+    include(FetchContent)
+    FetchContent_Declare(cushare GIT_REPOSITORY "${CUSHARE_GIT_URL}" GIT_TAG main)
+    FetchContent_MakeAvailable(cushare)
+elseif(CUSHARE_FOLDER)
+    add_subdirectory("${CUSHARE_FOLDER}" cushare)
+else()
+    find_package(cushare 1.0 CONFIG REQUIRED)
+endif()
+
+add_executable(consumer consumer.c)
+target_link_libraries(consumer PRIVATE cushare::cushare)
+
+enable_testing()
+add_test(NAME frames COMMAND "${CMAKE_COMMAND}"
+    "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:consumer>"
+    -P "${PROJECT_SOURCE_DIR}/pair.cmake")
+add_test(NAME tools COMMAND consumer $<IF:$<BOOL:${EXPECT_TOOLS}>,tools,no-tools>)

@@ -1,0 +1,26 @@
+# An overlay port: it builds the checkout that it lies in.
+get_filename_component(SOURCE_PATH "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+
+vcpkg_check_features(OUT_FEATURE_OPTIONS feature_options FEATURES tools CUSHARE_BUILD_TOOLS)
+vcpkg_cmake_configure(
+    SOURCE_PATH "${SOURCE_PATH}"
+    OPTIONS
+        -DCUSHARE_BUILD_EXAMPLES=OFF
+        -DCUSHARE_BUILD_TESTS=OFF
+        "-DCUSHARE_INSTALL_BINDIR=${CURRENT_INSTALLED_DIR}/tools/${PORT}"
+    OPTIONS_RELEASE ${feature_options}
+    OPTIONS_DEBUG -DCUSHARE_BUILD_TOOLS=OFF)
+vcpkg_cmake_install()
+vcpkg_cmake_config_fixup(CONFIG_PATH lib/cmake/cushare)
+vcpkg_fixup_pkgconfig()
+vcpkg_copy_pdbs()
+if("tools" IN_LIST FEATURES)
+    vcpkg_copy_tools(TOOL_NAMES cushare cushare-probe AUTO_CLEAN)
+endif()
+
+file(REMOVE_RECURSE
+    "${CURRENT_PACKAGES_DIR}/debug/include"
+    "${CURRENT_PACKAGES_DIR}/debug/share"
+    "${CURRENT_PACKAGES_DIR}/share/doc")
+file(INSTALL "${CMAKE_CURRENT_LIST_DIR}/usage" DESTINATION "${CURRENT_PACKAGES_DIR}/share/${PORT}")
+vcpkg_install_copyright(FILE_LIST "${SOURCE_PATH}/LICENSE")

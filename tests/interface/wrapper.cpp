@@ -1,0 +1,139 @@
+// The C++ wrapper, on the host. docs/install.md quotes the first two functions.
+#include <cushare/cushare.hpp>
+
+#include "require.h"
+
+#include <cstring>
+
+using namespace std::chrono_literals;
+
+namespace {
+
+void send_numbers(cushare::Writer &writer) {
+    for (int number = 1; number <= 3; number++) {
+        cushare::Frame frame = writer.acquire(sizeof number);
+        *frame.data<int>() = number; // a host context; on a GPU, launch a kernel
+        frame.publish();
+    }
+    writer.close();
+}
+
+int add_numbers(cushare::Reader &reader) {
+    int sum = 0;
+    while (auto frame = reader.receive()) { // released at the end of each turn
+        sum += *frame->data<const int>();
+    }
+    return sum;
+}
+
+template <class Call> cushare_status thrown_by(Call call) {
+    try {
+        call();
+    } catch (const cushare::Error &error) {
+        REQUIRE(std::strlen(error.what()) > 0);
+        return error.status();
+    }
+    return CUSHARE_OK;
+}
+
+void frames_flow(const cushare::Context &context, const std::string &name) {
+    cushare_writer_options options{};
+    options.slots = 8;
+    cushare::Writer first(context, name, options);
+    REQUIRE(thrown_by([&] { cushare::Writer(context, name); }) == CUSHARE_NAME_IN_USE);
+    cushare::Writer writer = std::move(first);
+    cushare::Reader reader(context, name);
+    writer.wait_readers(1, 60s);
+    REQUIRE(reader.connection().transport == CUSHARE_TRANSPORT_HOST);
+    REQUIRE(!reader.try_receive());
+    REQUIRE(thrown_by([&] { reader.receive(nullptr, -1ms); }) == CUSHARE_TIMEOUT);
+    context.interrupt();
+    REQUIRE(thrown_by([&] { reader.receive(); }) == CUSHARE_INTERRUPTED);
+    context.resume();
+
+    // More than the ring holds, so a frame that was not given back would show.
+    for (int i = 0; i < 100; i++) {
+        REQUIRE(writer.try_acquire(16).has_value());
+    }
+    REQUIRE(writer.info().published == 0);
+    send_numbers(writer);
+    REQUIRE(!writer);
+    REQUIRE(add_numbers(reader) == 6);
+    REQUIRE(thrown_by([&] { reader.try_receive(); }) == CUSHARE_END);
+}
+
+void frames_carry_descriptions(const cushare::Context &context, const std::string &name) {
+    cushare::Writer writer(context, name);
+    cushare::Reader reader(context, name);
+    writer.wait_readers(1);
+    cushare::Frame sent = writer.acquire(100);
+    context.copy(sent.data(), "abc", 4);
+    context.synchronize();
+    sent.truncate(4);
+    cushare_description description{};
+    description.metadata = "note";
+    description.metadata_bytes = 5;
+    sent.describe(description);
+    sent.publish();
+    REQUIRE(!sent);
+    writer.send("de", 3);
+    writer.flush();
+
+    cushare::Frame frame = reader.receive().value();
+    REQUIRE(frame.bytes() == 4 && std::strcmp(frame.data<char>(), "abc") == 0);
+    REQUIRE(std::memcmp(frame.description().metadata, "note", 5) == 0);
+    frame = reader.receive().value();
+    REQUIRE(frame.info().sequence == 2);
+    REQUIRE(thrown_by([&] { writer.drain(0ms); }) == CUSHARE_TIMEOUT);
+    frame.release();
+    writer.drain(60s);
+}
+
+void a_write_cut_short_makes_no_version(const cushare::Context &context, const std::string &name) {
+    std::optional<cushare::Buffer> made(std::in_place, context, sizeof(int));
+    made->share(name);
+    cushare::Buffer opened = cushare::Buffer::open(context, name);
+    *made->acquire(CUSHARE_ACCESS_WRITE).data<int>() = 7;
+    REQUIRE(*opened.acquire(CUSHARE_ACCESS_READ, 1).data<int>() == 7);
+
+    cushare_status status = thrown_by([&] {
+        cushare::Access access = made->acquire(CUSHARE_ACCESS_WRITE);
+        *access.data<int>() = 8;
+        made->share("");
+    });
+    REQUIRE(status == CUSHARE_INVALID_ARGUMENT);
+    made.reset();
+    REQUIRE(thrown_by([&] { (void)opened.acquire(CUSHARE_ACCESS_READ); }) == CUSHARE_INCOMPLETE);
+}
+
+void tickets_open_exports(const cushare::Context &context) {
+    char text[] = "weights";
+    cushare::Buffer made =
+        cushare::Buffer::export_from(context, text, sizeof text, CUSHARE_EXPORT_COPY);
+    {
+        cushare::Buffer opened = cushare::Buffer::open_ticket(context, made.share_ticket());
+        cushare::Access access = opened.acquire(CUSHARE_ACCESS_READ);
+        REQUIRE(opened.bytes() == sizeof text && std::strcmp(opened.data<char>(), text) == 0);
+        REQUIRE(opened.info().id == made.info().id && opened.description().tensor_count == 0);
+        REQUIRE(opened.connection().transport == CUSHARE_TRANSPORT_HOST);
+        access.release();
+    }
+    made.wait_unshared(60s);
+}
+
+} // namespace
+
+int main() try {
+    cushare_context_options options{};
+    options.location = CUSHARE_LOCATION_HOST;
+    cushare::Context context(options);
+    REQUIRE(context.info().device == -1);
+    std::string name = "wrapper-" + std::to_string(cushare_now_ns());
+    frames_flow(context, name + "-numbers");
+    frames_carry_descriptions(context, name + "-described");
+    a_write_cut_short_makes_no_version(context, name + "-buffer");
+    tickets_open_exports(context);
+} catch (const std::exception &error) {
+    fprintf(stderr, "%s\n", error.what());
+    return 1;
+}
