@@ -1,9 +1,12 @@
-cushare_test_program(conformance
-    actor.c actor_buffers.c actor_channels.c driver_calls.c main.c samples.c
+add_library(test_actor STATIC actor.c actor_buffers.c actor_channels.c)
+target_include_directories(test_actor PUBLIC .)
+target_link_libraries(test_actor PUBLIC test_harness)
+cushare_warnings(test_actor)
+
+cushare_test_program(conformance driver_calls.c main.c samples.c
     arguments.c buffers.c channels.c contexts.c endurance.c exports.c keepers.c ordering.c peers.c
     selection.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
-target_link_libraries(conformance PRIVATE cuda_sim_headers)
-target_compile_definitions(conformance PRIVATE TEST_HAS_TOOLS=$<BOOL:${CUSHARE_BUILD_TOOLS}>)
+target_link_libraries(conformance PRIVATE cuda_sim_headers test_actor)
 if(TARGET cushare_cli)
     add_dependencies(conformance cushare_cli cushare_probe_cli)
 endif()
@@ -32,4 +35,6 @@ foreach(setups IN ITEMS
     cushare_test(conformance/gpu/${name} LABELS gpu
         COMMAND conformance --gpu --setup ${setups} ${channels} ${lifetimes})
 endforeach()
+cushare_test(conformance/gpu/million-frames LABELS gpu slow
+    COMMAND conformance --gpu --setup vmm slow/million-frames)
 cushare_test(conformance/gpu/memory LABELS gpu SERIAL COMMAND conformance --gpu memory/)

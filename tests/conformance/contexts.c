@@ -229,7 +229,7 @@ static void run_probe(void) {
 }
 
 static void probe(void) {
-    need_tools();
+    test_need_tools();
     FINISH(test_start_fresh(run_probe, 0, NULL));
 }
 

@@ -174,7 +174,7 @@ static void deposit_on_demand_and_exit(void) {
 }
 
 static void on_demand(void) {
-    need_tools();
+    test_need_tools();
     /* Both find no keeper, and start one. */
     test_peer *senders[] = {test_start_fresh(deposit_on_demand_and_exit, 0, NULL),
                             test_start_fresh(deposit_on_demand_and_exit, 0, NULL)};

@@ -1,12 +1,6 @@
 /* One suite, through the public API and with real processes, for every transport and driver. */
 #include "suite.h"
 
-void need_tools(void) {
-    if (!TEST_HAS_TOOLS || test_is_emulated()) {
-        test_skip("the tools are not built, or would need an emulator to start them");
-    }
-}
-
 int main(int argc, char **argv) {
     static const test_case *const groups[] = {
         context_cases,  argument_cases, selection_cases, channel_cases, waiting_cases,

@@ -24,9 +24,6 @@ extern const test_case argument_cases[], buffer_cases[], channel_cases[], contex
 const cushare_description *sample_description(void);
 void check_sample_description(const cushare_description *got);
 
-/* Skips the case if the library cannot start cushare's programs. */
-void need_tools(void);
-
 /* driver_calls.c */
 /* A process that can obey the next two commands: even on a real GPU, its calls pass through the
  * simulated driver. */

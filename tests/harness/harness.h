@@ -159,6 +159,10 @@ void test_resume(test_peer *peer);
 /* Starts another program as cs_os_process_start() does, through the emulator if there is one. */
 struct cs_os_process *test_spawn(const char *const *argv, const char *const *environment);
 bool test_is_emulated(void);
+/* Finds a program that was built beside this one, or skips the case. */
+void test_find_program(const char *name, char *path, size_t size);
+/* Skips the case unless the library can start the keeper and the probe. */
+void test_need_tools(void);
 
 /* == Ends: a context with a stream. All is closed and freed when the body returns. == */
 

@@ -117,15 +117,36 @@ static void set_variable(const char *name, const char *value) {
     CHECK(*value ? uv_os_setenv(name, value) == 0 : uv_os_unsetenv(name) <= 0);
 }
 
+/* With its final separator. */
+static void program_folder(char *path, size_t size) {
+    cs_os_program_path(path, size);
+    size_t length = strlen(path);
+    while (length > 0 && !strchr("/\\", path[length - 1])) {
+        path[--length] = '\0';
+    }
+}
+
+void test_find_program(const char *name, char *path, size_t size) {
+    char folder[CS_PATH_BYTES];
+    program_folder(folder, sizeof folder);
+    if (!cs_os_program_find(folder, name, path, size)) {
+        test_skip("%s is not built", name);
+    }
+}
+
+void test_need_tools(void) {
+    char path[CS_PATH_BYTES];
+    if (test_is_emulated()) {
+        test_skip("the library cannot start its tools through an emulator");
+    }
+    test_find_program("cushare", path, sizeof path);
+}
+
 /* Peers inherit all of this. */
 static void enter_setup(const test_setup *setup) {
     char driver[CS_PATH_BYTES];
-    cs_os_program_path(driver, sizeof driver);
-    size_t folder = strlen(driver);
-    while (folder > 0 && !strchr("/\\", driver[folder - 1])) {
-        folder--;
-    }
-    cs_text_copy(driver + folder, sizeof driver - folder, test_os_simulated_driver);
+    program_folder(driver, sizeof driver);
+    cs_append(driver, sizeof driver, "%s", test_os_simulated_driver);
 
     bool plain_driver = real_gpu && strcmp(setup->profile, "linux") == 0;
     current_setup = setup;

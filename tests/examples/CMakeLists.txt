@@ -1,0 +1,12 @@
+if(NOT CUSHARE_BUILD_EXAMPLES)
+    return()
+endif()
+cushare_test_program(example_tests examples.c)
+add_dependencies(example_tests
+    example-client example-server example-ticket example-trainer example-worker)
+cushare_test(examples/c COMMAND example_tests c/)
+cushare_test(examples/gpu/c LABELS gpu COMMAND example_tests --gpu --setup linux c/)
+if(CUSHARE_HAVE_CUDA)
+    add_dependencies(example_tests example-alias example-reader example-writer)
+    cushare_test(examples/gpu/cuda LABELS gpu COMMAND example_tests --gpu cuda/)
+endif()
