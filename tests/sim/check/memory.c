@@ -65,7 +65,9 @@ FRESH(last_context_frees_all) {
     for (int round = 0; round < 20; round++) {
         use_and_release();
     }
-    CHECK_FLAT(before);
+    /* Not CHECK_FLAT: a sanitizer keeps memory for each thread that has run. */
+    EVENTUALLY(test_count_resources().threads <= before.threads);
+    CHECK_EQUAL(test_count_resources().handles, before.handles);
 }
 
 static void touch_device_memory(void) {

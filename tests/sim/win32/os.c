@@ -1,6 +1,6 @@
-#include "os.h"
-
 #include <windows.h>
+
+#include "os.h"
 
 #include <process.h>
 #include <stdio.h>
