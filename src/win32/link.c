@@ -18,6 +18,7 @@ struct cs_os_link {
 
     SRWLOCK sending;
     frame outgoing;
+    uint32_t last_kind; /* of the frame that ended the link */
 
     /* The rest belongs to the loop's thread. */
     cs_watch watch;
@@ -90,6 +91,26 @@ cushare_status cs_link_create(HANDLE pipe, cs_ledger *ledger, cs_os_link **made)
     return CUSHARE_OK;
 }
 
+/* Why the peer has gone, given the last frame that it sent. */
+static cushare_status fail_after(uint32_t kind) {
+    switch (kind) {
+    case CS_FRAME_WRONG_USER:
+        return cs_address_fail("connecting", ERROR_ACCESS_DENIED);
+    case CS_FRAME_UNREACHABLE:
+        return cs_peer_fail_unreachable();
+    default:
+        return cs_peer_fail_lost();
+    }
+}
+
+/* A refusal is the only frame that its server sends, and may not have been read yet. */
+static cushare_status fail_send(cs_os_link *link) {
+    cs_frame_header next = {0};
+    DWORD length = 0;
+    PeekNamedPipe(link->pipe, &next, sizeof next, &length, NULL, NULL);
+    return fail_after(next.kind ? next.kind : cs_load32(&link->last_kind));
+}
+
 cushare_status cs_os_link_send(cs_os_link *link, const char *bytes, size_t length,
                                const cs_handle *handles, size_t handle_count) {
     if (length > CS_MAX_MESSAGE_BYTES || handle_count > CS_MAX_MESSAGE_HANDLES) {
@@ -107,7 +128,7 @@ cushare_status cs_os_link_send(cs_os_link *link, const char *bytes, size_t lengt
         cs_ledger_settle(link->ledger, status == CUSHARE_OK);
     }
     ReleaseSRWLockExclusive(&link->sending);
-    return status;
+    return status == CUSHARE_PEER_LOST ? fail_send(link) : status;
 }
 
 /* Returns why the link has ended, if it has. */
@@ -130,11 +151,10 @@ static cushare_status deliver(cs_os_link *link) {
                              link->read.length - sizeof *header, handles, header->handle_count);
         return CUSHARE_OK;
     case CS_FRAME_GOODBYE:
-        return cs_peer_fail_lost();
     case CS_FRAME_WRONG_USER:
-        return cs_address_fail("connecting", ERROR_ACCESS_DENIED);
     case CS_FRAME_UNREACHABLE:
-        return cs_peer_fail_unreachable();
+        cs_store32(&link->last_kind, header->kind);
+        return fail_after(header->kind);
     default:
         return cs_fail(CUSHARE_PROTOCOL, "the peer sent a malformed message");
     }

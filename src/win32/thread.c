@@ -71,3 +71,8 @@ cushare_status cs_os_loop_open(uv_loop_t *loop, uv_async_t *wake, uv_async_cb on
 void cs_os_loop_close(uv_loop_t *loop) {
     uv_loop_close(loop);
 }
+
+uint64_t cs_os_now_ns(void) {
+    cs_os_fork_watch();
+    return uv_hrtime();
+}

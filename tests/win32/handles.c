@@ -208,8 +208,10 @@ static void client_dies_before_it_is_accepted(void) {
 static void connect_out_of_reach(void) {
     act_elevated();
     rig *self = rig_open(false);
-    rig_connect(self);
+    CHECK_OK(cs_os_connect(&self->realm, rig_address(), &self->client.link));
     check_reach(&self->client, true);
+    EVENTUALLY(cs_os_link_send(self->client.link, "", 0, NULL, 0) == CUSHARE_DENIED);
+    rig_start(self, &self->client);
     TURN_UNTIL(self, self->client.ended);
     CHECK_FAILS(self->client.ended, CUSHARE_DENIED, "neither process");
     rig_close(self);
