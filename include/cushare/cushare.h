@@ -192,10 +192,10 @@ typedef void (*cushare_log_callback)(void *user, cushare_log_level level, const 
 typedef struct cushare_context_options {
     size_t struct_size;
     cushare_location location; /**< Default: the best available. */
-    int32_t device;            /**< The ordinal, for LOCATION_DEVICE; its primary context is used. */
-    void *cuda_context;        /**< The caller's CUcontext, which must outlive the context. */
-    uint32_t transports;       /**< The allowed set; CUSHARE_TRANSPORT narrows it. Default: all. */
-    uint32_t reserved;         /**< Must be 0. */
+    int32_t device;      /**< The ordinal, for LOCATION_DEVICE; its primary context is used. */
+    void *cuda_context;  /**< The caller's CUcontext, which must outlive the context. */
+    uint32_t transports; /**< The allowed set; CUSHARE_TRANSPORT narrows it. Default: all. */
+    uint32_t reserved;   /**< Must be 0. */
     uint64_t max_pinned_bytes; /**< Budget for pinned memory. Default: half the machine's. */
     const char *directory;     /**< Meeting place for containers. Default: CUSHARE_DIR, or none. */
     const char *allowed_users; /**< Other users to talk to: user ids or SIDs, with commas, or "*".
@@ -238,7 +238,8 @@ CUSHARE_API void cushare_interrupt(cushare_context *context);
 CUSHARE_API void cushare_resume(cushare_context *context);
 
 /** Copies between any device or host pointers, for programs that do not link CUDA. In a device
- * context it is ordered on `stream`, like cudaMemcpyAsync; in a host context it is done on return. */
+ * context it is ordered on `stream`, like cudaMemcpyAsync; in a host context it is done on return.
+ */
 CUSHARE_API cushare_status cushare_copy(cushare_context *context, void *destination,
                                         const void *source, uint64_t bytes, cushare_stream stream);
 
@@ -452,11 +453,12 @@ typedef struct cushare_buffer cushare_buffer;
 
 /** Flags for making and opening buffers. */
 typedef enum cushare_buffer_flag {
-    CUSHARE_BUFFER_COHERENT = 1,     /**< Making: no versions and no acquire; every holder reads and
-                                          writes the same bytes. Never staged. */
-    CUSHARE_BUFFER_ALLOW_MAPPED = 2, /**< A coherent buffer may be host memory that a discrete GPU
-                                          reaches over the bus. The maker's consent covers openers. */
-    CUSHARE_BUFFER_HOLD_ONLY = 4     /**< Opening: keep it alive to share onward; map nothing. */
+    CUSHARE_BUFFER_COHERENT = 1, /**< Making: no versions and no acquire; every holder reads and
+                                      writes the same bytes. Never staged. */
+    CUSHARE_BUFFER_ALLOW_MAPPED =
+        2,                       /**< A coherent buffer may be host memory that a discrete GPU
+                                      reaches over the bus. The maker's consent covers openers. */
+    CUSHARE_BUFFER_HOLD_ONLY = 4 /**< Opening: keep it alive to share onward; map nothing. */
 } cushare_buffer_flag;
 
 /** Options of cushare_buffer_create() and cushare_buffer_export(). */
@@ -604,7 +606,8 @@ CUSHARE_API cushare_status cushare_buffer_share(cushare_buffer *buffer, const ch
 
 /** Writes a ticket: printable text that opens a range of the buffer, and keeps the buffer alive
  * until it is used, revoked or expired, or this context ends. Any holder may share. A durable
- * ticket waits for the newest version to be complete and for the keeper, which gets at least 5 s. */
+ * ticket waits for the newest version to be complete and for the keeper, which gets at least 5 s.
+ */
 CUSHARE_API cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
                                                        const cushare_ticket_options *options,
                                                        int64_t timeout_ms,
@@ -637,7 +640,8 @@ CUSHARE_API cushare_waitable *cushare_writer_waitable(cushare_writer *writer);
 /** Ready when a receive would not wait: there is a frame, or an end to report. */
 CUSHARE_API cushare_waitable *cushare_reader_waitable(cushare_reader *reader);
 
-/** Ready when there is a version that this handle has not acquired, or the creator has gone. */
+/** Ready when there is a version that this handle has not acquired, or the creator has gone. For
+ * the handle that made the buffer, ready when no reader is using it. */
 CUSHARE_API cushare_waitable *cushare_buffer_waitable(cushare_buffer *buffer);
 
 /** Waits until one is ready, and gives its index. Ready ones take turns. They may belong to

@@ -33,14 +33,14 @@ uint32_t cs_os_fork_epoch(void);
 cushare_status cs_os_fork_watch(void);
 
 /* One process-wide lock for the few globals, which a fork never leaves held. Not recursive.
- * Only cs_os_library_*, cs_os_driver_open and cs_os_environment may be called under it. */
+ * Nothing else in this header may be called under it. */
 void cs_os_global_lock(void);
 void cs_os_global_unlock(void);
 
 /* == memory.c: shared memory with no name == */
 
 typedef enum cs_memory_flag {
-    CS_MEMORY_SPARSE = 1,    /* create: do not reserve the pages now */
+    CS_MEMORY_SPARSE = 1,    /* create: do not reserve the pages now, where the OS allows */
     CS_MEMORY_READ_ONLY = 2, /* map */
     CS_MEMORY_INHERIT = 4,   /* map: a forked child keeps the mapping */
     CS_MEMORY_POPULATE = 8   /* map: fill the page tables now, as a hint */
@@ -79,6 +79,9 @@ cushare_status cs_os_thread_start(uv_thread_t *thread, uv_thread_cb run, void *a
 /* In place of uv_thread_join. The library's code stays loaded for a detached thread. */
 void cs_os_thread_detach(uv_thread_t *thread);
 void cs_os_thread_yield(void);
+/* uv_hrtime(), without the process-wide side effects of libuv's first call on Windows. Before any
+ * other libuv call that might be the first, call cs_os_fork_watch(), which contains them. */
+uint64_t cs_os_now_ns(void);
 
 /* uv_loop_init and uv_async_init, without libuv's aborts and process-wide side effects. */
 cushare_status cs_os_loop_open(uv_loop_t *loop, uv_async_t *wake, uv_async_cb on_wake);
@@ -108,7 +111,8 @@ cushare_status cs_os_realm_list(const cs_os_realm *realm,
                                 void (*found)(void *argument, const char *address), void *argument);
 
 /* Takes the address, or returns CUSHARE_NAME_IN_USE. A dead owner's address is free at once, and
- * a live one's is never stolen. Peers can connect from now on. `realm` outlives the listener. */
+ * a live one's is never stolen; telling them apart can take up to 1 s. Peers can connect from now
+ * on. `realm` outlives the listener. */
 cushare_status cs_os_listen(const cs_os_realm *realm, const char *address,
                             cs_os_listener **listener);
 /* On the loop thread. `accepted` owns each link. Users who are not allowed are turned away here,
@@ -140,12 +144,13 @@ cushare_status cs_os_link_start(cs_os_link *link, uv_loop_t *loop, const cs_os_l
 /* From any thread, also before the link is started, but not during or after its close. The caller
  * keeps its handles and may close them on return. Messages keep their order, and one that was sent
  * before a close still arrives. CUSHARE_PEER_LOST if the peer is gone, and CUSHARE_LIMIT if it has
- * left some hundred messages unread. Never raises a signal. */
+ * left some hundred short messages unread; CUSHARE_DENIED as in `ended`. Never raises a signal. */
 cushare_status cs_os_link_send(cs_os_link *link, const char *bytes, size_t length,
                                const cs_handle *handles, size_t handle_count);
 /* On the loop thread, if it was started. No event follows. */
 void cs_os_link_close(cs_os_link *link);
-/* As this process numbers it; 0 if the peer is in a PID namespace that it cannot see. */
+/* As this process numbers it; 0 if the peer is in a PID namespace that it cannot see. Under gVisor
+ * it is right only after the first message. */
 int64_t cs_os_link_peer_pid(const cs_os_link *link);
 
 /* == library.c: the CUDA driver == */
@@ -193,7 +198,8 @@ cushare_status cs_os_process_write(cs_os_process *process, const void *bytes, si
 /* Blocks for some output: CUSHARE_TIMEOUT at the deadline, CUSHARE_END after the last. */
 cushare_status cs_os_process_read(cs_os_process *process, void *bytes, size_t size,
                                   uint64_t deadline, size_t *length);
-/* Blocks for its end, or returns CUSHARE_TIMEOUT. A crash or a kill gives a negative code. */
+/* Blocks for its end, or returns CUSHARE_TIMEOUT. A crash or a kill gives a negative code. If the
+ * application ignores SIGCHLD the code is lost, and reads as 0. */
 cushare_status cs_os_process_wait(cs_os_process *process, uint64_t deadline, int *exit_code);
 void cs_os_process_kill(cs_os_process *process);
 /* Kills it if it still runs, waits briefly to reap it, and frees `process`. */

@@ -154,3 +154,7 @@ void cs_os_loop_close(uv_loop_t *loop) {
     uv_loop_close(loop);
     cs_fork_release();
 }
+
+uint64_t cs_os_now_ns(void) {
+    return uv_hrtime();
+}

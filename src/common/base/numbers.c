@@ -1,10 +1,8 @@
 #include "base/numbers.h"
-#include "base/status.h"
-
-#include <uv.h>
+#include "platform.h"
 
 uint64_t cushare_now_ns(void) {
-    return uv_hrtime();
+    return cs_os_now_ns();
 }
 
 uint64_t cs_unix_ms(void) {

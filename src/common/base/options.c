@@ -9,8 +9,8 @@ enum { LARGEST_STRUCT = 16384 };
 static cushare_status read_size(const void *given, const char *type, size_t *size) {
     memcpy(size, given, sizeof *size);
     if (*size < sizeof *size || *size > LARGEST_STRUCT || *size % 4 != 0) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "%s.struct_size is %zu; set it to sizeof(%s)", type,
-                       *size, type);
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "%s.struct_size is %zu; set it to sizeof(%s)",
+                       type, *size, type);
     }
     return CUSHARE_OK;
 }

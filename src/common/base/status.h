@@ -11,7 +11,7 @@
 void cs_set_error(const char *format, ...) CS_PRINTF(1, 2);
 
 /* Sets the message and yields the status. A macro, so that analysers see which status. */
-#define cs_fail(status, ...) (cs_set_error(__VA_ARGS__), (status))
+#define cs_fail(status, ...) (cs_set_error(__VA_ARGS__), (cushare_status)(status))
 #define cs_fail_memory()                                                                           \
     cs_fail(CUSHARE_OUT_OF_MEMORY, "out of host memory; free some, or raise the limit")
 #define cs_fail_null(argument) cs_fail(CUSHARE_INVALID_ARGUMENT, "%s must not be NULL", argument)

@@ -157,7 +157,8 @@ cushare_status cs_device_check_health(const cs_device *device) {
                    result, cs_cu_result_name(result));
 }
 
-cushare_status cs_device_copy_now(const cs_device *device, void *to, const void *from, size_t bytes) {
+cushare_status cs_device_copy_now(const cs_device *device, void *to, const void *from,
+                                  size_t bytes) {
     CS_TRY(CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes,
                  device->stream));
     return CS_CU(cuStreamSynchronize, device->stream);

@@ -40,7 +40,8 @@ cushare_status cs_device_check_stream(void *stream);
 /* Fails if the context has a sticky error. */
 cushare_status cs_device_check_health(const cs_device *device);
 /* Copies, and waits for it. */
-cushare_status cs_device_copy_now(const cs_device *device, void *to, const void *from, size_t bytes);
+cushare_status cs_device_copy_now(const cs_device *device, void *to, const void *from,
+                                  size_t bytes);
 /* 0 if the driver does not know the attribute. */
 int cs_device_attribute(int ordinal, int attribute);
 /* This process's ordinal for a GPU, or -1. It needs no context, and initialises nothing. */

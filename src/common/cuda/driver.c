@@ -44,7 +44,8 @@ static cushare_status bind_driver(bool only_if_loaded) {
     const char *missing = bind_group(&driver, required, CS_COUNT(required));
     if (missing) {
         return cs_fail(CUSHARE_NO_DEVICE,
-                       "the CUDA driver lacks %s; install an NVIDIA driver of R450 or later", missing);
+                       "the CUDA driver lacks %s; install an NVIDIA driver of R450 or later",
+                       missing);
     }
     driver.has_vmm = !bind_group(&driver, vmm, CS_COUNT(vmm));
     driver.has_ipc = !bind_group(&driver, ipc, CS_COUNT(ipc));

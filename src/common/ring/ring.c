@@ -97,7 +97,8 @@ static cs_progress update_passed(cs_ring *ring, uint32_t slot) {
 
 static cs_progress availability(cs_ring *ring, uint32_t slot) {
     cs_progress progress = update_passed(ring, slot);
-    return progress == CS_IDLE ? CS_IDLE : cs_progress_both(progress, cs_ring_unclaimed(ring, slot));
+    return progress == CS_IDLE ? CS_IDLE
+                               : cs_progress_both(progress, cs_ring_unclaimed(ring, slot));
 }
 
 cs_progress cs_ring_find(cs_ring *ring, uint32_t *slot) {

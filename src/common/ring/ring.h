@@ -114,7 +114,8 @@ cs_progress cs_ring_mirrored(const cs_owner_page *owner, const cs_entry *entry, 
 /* Whether the slot still holds the frame, and takes new readers. Once the owner has `ended`, a
  * wish to write that it never acted on does not count. */
 bool cs_ring_is_offered(const cs_owner_page *owner, const cs_entry *entry, bool ended);
-/* For a reader that is not lossless. After a failure, wake the owner: it may have seen the claim. */
+/* For a reader that is not lossless. After a failure, wake the owner: it may have seen the claim.
+ */
 bool cs_ring_claim(cs_ring_reader *reader, const cs_entry *entry, bool ended);
 /* For a lossless reader, whose cursor already protects the slot. */
 void cs_ring_hold(cs_ring_reader *reader, uint32_t slot);

@@ -60,7 +60,8 @@ static void complete_what_is_done(cs_job *job) {
     if (waited < SPIN_FOR) {
         cs_os_thread_yield();
     } else {
-        cs_os_doorbell_wait(NULL, 0, cs_min(30 * CS_MICROSECOND + waited / 256, CS_MILLISECOND), NULL);
+        cs_os_doorbell_wait(NULL, 0, cs_min(30 * CS_MICROSECOND + waited / 256, CS_MILLISECOND),
+                            NULL);
     }
     cs_worker_post(&self->worker, job);
 }
@@ -69,7 +70,8 @@ static void destroy_completer(cs_service *service) {
     cs_completer *self = CS_CONTAINER(service, cs_completer, service);
     cs_worker_stop(&self->worker);
     cs_device_guard guard;
-    bool entered = self->worker.device && cs_device_enter(self->worker.device, &guard) == CUSHARE_OK;
+    bool entered =
+        self->worker.device && cs_device_enter(self->worker.device, &guard) == CUSHARE_OK;
     CS_LIST_EACH(node, &self->spare) {
         pending *fence = CS_CONTAINER(node, pending, node);
         cs_cu.cuEventDestroy(fence->event);
@@ -140,7 +142,8 @@ static cushare_status record(cs_fences *fences, void *stream, uint32_t *word, ui
     return CUSHARE_OK;
 }
 
-cushare_status cs_completer_submit(cs_fences *fences, void *stream, uint32_t *word, uint32_t value) {
+cushare_status cs_completer_submit(cs_fences *fences, void *stream, uint32_t *word,
+                                   uint32_t value) {
     cs_completer *self = fences->completer;
     uv_mutex_lock(&self->lock);
     cushare_status status = record(fences, stream, word, value);

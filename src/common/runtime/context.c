@@ -23,7 +23,8 @@ cushare_status cs_context_enter(const cushare_context *context, void *stream,
                                 cs_device_guard *guard) {
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_device_enter(&context->device, guard));
-    cushare_status status = cs_context_on_device(context) ? cs_device_check_stream(stream) : CUSHARE_OK;
+    cushare_status status =
+        cs_context_on_device(context) ? cs_device_check_stream(stream) : CUSHARE_OK;
     if (status != CUSHARE_OK) {
         cs_device_leave(guard);
     }
@@ -189,7 +190,8 @@ void cushare_context_close(cushare_context *context) {
     bool patient = true;
     while (!context->finished && patient) {
         uint64_t now = cushare_now_ns();
-        patient = now - began < (cs_load32(&context->lingering) ? LINGERING_PATIENCE : CLOSE_PATIENCE);
+        patient =
+            now - began < (cs_load32(&context->lingering) ? LINGERING_PATIENCE : CLOSE_PATIENCE);
         cs_cond_wait_until(&context->finished_changed, &context->lock,
                            patient ? now + LINGERING_PATIENCE : 0);
     }

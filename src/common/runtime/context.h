@@ -72,7 +72,8 @@ static inline bool cs_context_is_inherited(const cushare_context *context) {
 /* The check at the start of every call: not NULL, and not from before a fork. */
 cushare_status cs_context_check(const cushare_context *context);
 /* The same, then cs_device_enter() and cs_device_check_stream(). */
-cushare_status cs_context_enter(const cushare_context *context, void *stream, cs_device_guard *guard);
+cushare_status cs_context_enter(const cushare_context *context, void *stream,
+                                cs_device_guard *guard);
 
 void cs_context_add_user(cushare_context *context);
 void cs_context_remove_user(cushare_context *context);

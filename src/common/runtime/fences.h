@@ -19,7 +19,8 @@ typedef struct cs_fences {
 } cs_fences;
 
 /* `words` is page-aligned, and each 64 bytes of it end in a spare word. */
-cushare_status cs_fences_open(cs_fences *fences, cushare_context *context, void *words, size_t bytes);
+cushare_status cs_fences_open(cs_fences *fences, cushare_context *context, void *words,
+                              size_t bytes);
 /* On the reaper, once cs_fences_are_quiet(). */
 void cs_fences_close(cs_fences *fences);
 /* Whether the library has nothing left to do on its own stream or with these words. */

@@ -54,12 +54,34 @@ static cushare_status copy_setting(const char *option, const char *variable, cha
     return option && !*copy ? cs_fail_memory() : CUSHARE_OK;
 }
 
-static cushare_status choose_realm(cushare_context *context, const cushare_context_options *options) {
+/* So that it survives a change of folder, and means the same to a keeper. */
+static cushare_status make_absolute(const char **directory) {
+    const char *given = *directory;
+    if (!given || given[0] == '/' || given[0] == '\\' || given[1] == ':') {
+        return CUSHARE_OK;
+    }
+    char path[2 * CS_PATH_BYTES];
+    size_t size = CS_PATH_BYTES;
+    int error = uv_cwd(path, &size);
+    if (error != 0) {
+        return cs_fail(CUSHARE_SYSTEM,
+                       "cannot tell the current folder (%s); give \"%s\" as an absolute path",
+                       uv_strerror(error), given);
+    }
+    cs_append(path, sizeof path, "/%s", given);
+    *directory = cs_text_duplicate(path);
+    free((char *)given);
+    return *directory ? CUSHARE_OK : cs_fail_memory();
+}
+
+static cushare_status choose_realm(cushare_context *context,
+                                   const cushare_context_options *options) {
     char *text = NULL;
     CS_TRY(copy_setting(options->allowed_users, "CUSHARE_ALLOW_USERS", &text));
     context->realm.allowed_users = text;
     CS_TRY(copy_setting(options->directory, "CUSHARE_DIR", &text));
     context->realm.directory = text;
+    CS_TRY(make_absolute(&context->realm.directory));
     if (context->realm.allowed_users && !context->realm.directory) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "other users are allowed, but can only be met in a directory; set the "
@@ -110,8 +132,9 @@ static cushare_status choose_location(cushare_context *context,
         return cs_device_open(&context->device, options->cuda_context, options->device);
     }
     if (options->device != 0) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "device is set but would be ignored; set location to CUSHARE_LOCATION_DEVICE");
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "device is set but would be ignored; set location to CUSHARE_LOCATION_DEVICE");
     }
     return choose_best_location(context);
 }

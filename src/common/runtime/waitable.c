@@ -20,7 +20,8 @@ typedef struct watcher {
 
 static cs_progress peek(cushare_waitable *waitable, cs_waiter *waiter) {
     if (waitable->is_closed) {
-        return cs_waiter_end(waiter, cs_fail(CUSHARE_CLOSED, "a handle was closed during the wait"));
+        return cs_waiter_end(waiter,
+                             cs_fail(CUSHARE_CLOSED, "a handle was closed during the wait"));
     }
     cs_waiter own = waitable->waiter;
     own.recheck_at = CS_NEVER;
@@ -186,7 +187,8 @@ cushare_status cushare_waitable_get_pollable(cushare_waitable *waitable, intptr_
     *pollable = CS_NO_HANDLE;
     CS_TRY(cs_context_check(waitable->waiter.context));
     cs_service *service = NULL;
-    CS_TRY(cs_context_service(waitable->waiter.context, CS_SERVICE_WATCHER, create_watcher, &service));
+    CS_TRY(
+        cs_context_service(waitable->waiter.context, CS_SERVICE_WATCHER, create_watcher, &service));
     watcher *self = CS_CONTAINER(service, watcher, service);
     pause_watcher(self);
     cushare_status status =
@@ -242,8 +244,8 @@ static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter
     return waiters[*index].outcome;
 }
 
-cushare_status cushare_wait_any(cushare_waitable *const *waitables, size_t count, int64_t timeout_ms,
-                                size_t *index) {
+cushare_status cushare_wait_any(cushare_waitable *const *waitables, size_t count,
+                                int64_t timeout_ms, size_t *index) {
     if (!waitables || !index) {
         return cs_fail_null(waitables ? "index" : "waitables");
     }

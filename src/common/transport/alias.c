@@ -6,15 +6,17 @@
 /* 0 if the driver does not know the pointer or the attribute. */
 static uint64_t pointer_attribute(const void *pointer, int attribute) {
     uint64_t value = 0;
-    cs_cu_result result = cs_cu.cuPointerGetAttribute(&value, attribute, cs_device_address(pointer));
+    cs_cu_result result =
+        cs_cu.cuPointerGetAttribute(&value, attribute, cs_device_address(pointer));
     return result == CS_CUDA_SUCCESS ? value : 0;
 }
 
 static cushare_status refuse(const char *what) {
-    return cs_fail(CUSHARE_NOT_SHAREABLE,
-                   "the pointer is %s, which cannot be shared in place; use CUSHARE_EXPORT_COPY, or "
-                   "allocate with cushare_buffer_create",
-                   what);
+    return cs_fail(
+        CUSHARE_NOT_SHAREABLE,
+        "the pointer is %s, which cannot be shared in place; use CUSHARE_EXPORT_COPY, or "
+        "allocate with cushare_buffer_create",
+        what);
 }
 
 static cushare_status classify(const cushare_context *context, const void *data,
@@ -28,7 +30,8 @@ static cushare_status classify(const cushare_context *context, const void *data,
     if (pointer_attribute(data, CS_CU_POINTER_ATTRIBUTE_MEMORY_TYPE) != CS_CU_MEMORYTYPE_DEVICE) {
         return refuse("host memory");
     }
-    if ((int)pointer_attribute(data, CS_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) != context->device.ordinal) {
+    if ((int)pointer_attribute(data, CS_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) !=
+        context->device.ordinal) {
         return refuse("memory of another GPU than the context's");
     }
     if (pointer_attribute(data, CS_CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)) {
@@ -59,13 +62,15 @@ static cushare_status export_in_place(cs_region *region, char *data, uint64_t by
     region->source.offset = (uint64_t)(data - region->device);
     region->source.owner_address = cs_device_address(data);
     if (!cs_source_holds(&region->source, bytes)) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "%" PRIu64 " bytes from the pointer run past its allocation, which ends after "
-                       "%" PRIu64 "; check the length, or use CUSHARE_EXPORT_COPY if it spans several",
-                       bytes, size - region->source.offset);
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "%" PRIu64 " bytes from the pointer run past its allocation, which ends after "
+            "%" PRIu64 "; check the length, or use CUSHARE_EXPORT_COPY if it spans several",
+            bytes, size - region->source.offset);
     }
-    return region->source.kind == CS_REGION_VMM ? cs_vmm_export_existing(region)
-                                                : CS_CU(cuIpcGetMemHandle, &region->source.ipc, base);
+    return region->source.kind == CS_REGION_VMM
+               ? cs_vmm_export_existing(region)
+               : CS_CU(cuIpcGetMemHandle, &region->source.ipc, base);
 }
 
 cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy, void *data,
@@ -89,9 +94,10 @@ cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy
         status = export_in_place(*region, data, bytes);
     }
     if (status == CUSHARE_CUDA || status == CUSHARE_NOT_SHAREABLE) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE,
-                       "this driver cannot share device memory in place (%s); use CUSHARE_EXPORT_COPY",
-                       cushare_last_error());
+        return cs_fail(
+            CUSHARE_NOT_SHAREABLE,
+            "this driver cannot share device memory in place (%s); use CUSHARE_EXPORT_COPY",
+            cushare_last_error());
     }
     return status;
 }

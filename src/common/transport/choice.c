@@ -74,7 +74,8 @@ static cushare_status try_device_kinds(const choosing *choice, uint32_t skipped)
 }
 
 static cushare_status try_mapped(const choosing *choice) {
-    if (!cs_policy_allows_mapped(choice->policy, &choice->context->device, "owner", choice->reasons)) {
+    if (!cs_policy_allows_mapped(choice->policy, &choice->context->device, "owner",
+                                 choice->reasons)) {
         return CUSHARE_NO_TRANSPORT;
     }
     CS_TRY(cs_region_create(choice->context, CS_REGION_HOST, choice->bytes, CS_MEMORY_POPULATE,
@@ -98,7 +99,8 @@ static cushare_status choose_on_device(const choosing *choice) {
         status = try_mapped(choice);
     }
     if (status != CUSHARE_NO_TRANSPORT) {
-        uint32_t better = status == CUSHARE_OK ? cs_transport_of((*choice->region)->source.kind) - 1U : 0;
+        uint32_t better =
+            status == CUSHARE_OK ? cs_transport_of((*choice->region)->source.kind) - 1U : 0;
         cs_reasons_add(choice->reasons, doubted & better, "an earlier peer could not import it");
         return status;
     }
@@ -124,7 +126,8 @@ cushare_status cs_choose_region(cushare_context *context, const cs_policy *polic
     cs_reasons_add(reasons, DEVICE_KINDS, "the owner is on the host%s%s",
                    context->host_reason[0] ? ": " : "", context->host_reason);
     if (!(policy->transports & ~DEVICE_KINDS)) {
-        cs_reasons_allow(reasons, (cushare_transport)(CS_ALL_TRANSPORTS & ~DEVICE_KINDS), 0, "owner");
+        cs_reasons_allow(reasons, (cushare_transport)(CS_ALL_TRANSPORTS & ~DEVICE_KINDS), 0,
+                         "owner");
         return cs_reasons_fail(reasons);
     }
     return cs_region_create(context, CS_REGION_HOST, bytes, cs_policy_memory_flags(policy, context),

@@ -73,18 +73,20 @@ static cushare_status write_cell(const cs_region *region, size_t cell, const uns
     return CUSHARE_OK;
 }
 
-static cushare_status check_cell(const cs_region *region, size_t cell, const unsigned char *expected,
-                                 const char *complaint) {
+static cushare_status check_cell(const cs_region *region, size_t cell,
+                                 const unsigned char *expected, const char *complaint) {
     static const unsigned char zeros[CS_CANARY_BYTES] = {0};
     uint64_t at = region->source.tail + cell * CS_CANARY_BYTES;
     unsigned char found[CS_CANARY_BYTES] = {0};
     if (region->device) {
-        CS_TRY(cs_device_copy_now(&region->context->device, found, region->device + at, sizeof found));
+        CS_TRY(
+            cs_device_copy_now(&region->context->device, found, region->device + at, sizeof found));
     } else {
         memcpy(found, region->host + at, sizeof found);
     }
     if (memcmp(found, expected, sizeof found) != 0) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE, "every call succeeded, but %s: it read as %s", complaint,
+        return cs_fail(CUSHARE_NOT_SHAREABLE, "every call succeeded, but %s: it read as %s",
+                       complaint,
                        memcmp(found, zeros, sizeof found) == 0 ? "zeros" : "other bytes");
     }
     return CUSHARE_OK;
@@ -94,7 +96,8 @@ cushare_status cs_region_verify(const cs_region *region) {
     return check_cell(region, 0, region->source.canary, "the trial pattern did not arrive");
 }
 
-cushare_status cs_region_answer(const cs_region *region, uint32_t cell, const unsigned char *nonce) {
+cushare_status cs_region_answer(const cs_region *region, uint32_t cell,
+                                const unsigned char *nonce) {
     return write_cell(region, 1 + (size_t)cell, nonce);
 }
 
@@ -111,7 +114,8 @@ cushare_status cs_region_pass_canary(cs_region *to, const cs_region *from) {
     return cs_region_verify(to);
 }
 
-cushare_status cs_region_seal(cs_region *region, cushare_status (*export_region)(cs_region *, void *),
+cushare_status cs_region_seal(cs_region *region,
+                              cushare_status (*export_region)(cs_region *, void *),
                               void *argument) {
     CS_TRY(cs_random(region->source.canary, CS_CANARY_BYTES));
     CS_TRY(write_cell(region, 0, region->source.canary));
@@ -123,7 +127,8 @@ cushare_status cs_region_seal(cs_region *region, cushare_status (*export_region)
 }
 
 static cushare_status check_ipc_support(void) {
-    return cs_cu.has_ipc ? CUSHARE_OK : cs_fail(CUSHARE_NOT_SHAREABLE, "the driver has no cuIpc calls");
+    return cs_cu.has_ipc ? CUSHARE_OK
+                         : cs_fail(CUSHARE_NOT_SHAREABLE, "the driver has no cuIpc calls");
 }
 
 static cushare_status export_ipc(cs_region *region, void *unused) {
@@ -212,7 +217,8 @@ cushare_status cs_region_import(cushare_context *context, const cs_source *sourc
     } else if (source->kind == CS_REGION_HOST) {
         status = map_on_host(made, source->handle, memory_flags);
     } else {
-        status = source->kind == CS_REGION_VMM ? cs_vmm_import(made, source->handle) : open_ipc(made);
+        status =
+            source->kind == CS_REGION_VMM ? cs_vmm_import(made, source->handle) : open_ipc(made);
     }
     if (status == CUSHARE_OK && cs_source_has_tail(source)) {
         status = cs_region_verify(made);

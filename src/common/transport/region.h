@@ -98,8 +98,9 @@ cushare_status cs_vmm_create(cs_region *region);
 cushare_status cs_vmm_export_existing(cs_region *region);
 cushare_status cs_vmm_import(cs_region *region, cs_handle handle);
 void cs_vmm_destroy(cs_region *region);
-/* Writes a new canary, runs `export_region` if it is not NULL, and checks that the canary survived. */
-cushare_status cs_region_seal(cs_region *region, cushare_status (*export_region)(cs_region *, void *),
-                              void *argument);
+/* Writes a new canary, runs `export_region` if it is not NULL, and checks that the canary survived.
+ */
+cushare_status cs_region_seal(cs_region *region,
+                              cushare_status (*export_region)(cs_region *, void *), void *argument);
 
 #endif

@@ -57,7 +57,8 @@ void cs_source_put(cs_message *message, const char *prefix, const cs_source *sou
 void cs_source_take(cs_message *message, const char *prefix, cs_source *source) {
     key name = {prefix, ""};
     cs_source_init(source);
-    source->kind = (cs_region_kind)cs_message_number(message, named(&name, "kind"), CS_REGION_PRIVATE);
+    source->kind =
+        (cs_region_kind)cs_message_number(message, named(&name, "kind"), CS_REGION_PRIVATE);
     if (source->kind == CS_REGION_NONE) {
         return;
     }

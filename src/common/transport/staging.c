@@ -20,8 +20,8 @@ cushare_status cs_staging_download(cs_fences *fences, const cs_download *downloa
         uint64_t at = (uint64_t)chunk * download->chunk_bytes;
         uint64_t bytes = cs_min(download->chunk_bytes, download->bytes - at);
         if (bytes > 0) {
-            CS_TRY(CS_CU(cuMemcpyDtoHAsync, download->to + at, cs_device_address(download->from + at),
-                         bytes, fences->side_stream));
+            CS_TRY(CS_CU(cuMemcpyDtoHAsync, download->to + at,
+                         cs_device_address(download->from + at), bytes, fences->side_stream));
         }
         CS_TRY(cs_fences_submit(fences, fences->side_stream, download->word,
                                 download->base + chunk + 1));

@@ -20,6 +20,14 @@ void cs_message_begin_error(cs_message *message, cushare_status status) {
     cs_message_put_text(message, "text", cushare_last_error());
 }
 
+void cs_message_begin_copy(cs_message *message, const char *type, const cs_message *original) {
+    *message = *original;
+    message->owns_handles = false;
+    message->broken = false;
+    message->json = cJSON_Duplicate(original->json, true);
+    cs_message_put_text(message, "type", type);
+}
+
 static bool is_flat(const cJSON *json) {
     const cJSON *item = cJSON_IsObject(json) ? json->child : NULL;
     while (item && cJSON_IsString(item)) {
@@ -175,9 +183,10 @@ cs_handle cs_message_take_handle(cs_message *message, const char *key) {
 
 cushare_status cs_message_check(const cs_message *message) {
     if (message->broken) {
-        return cs_fail(CUSHARE_PROTOCOL,
-                       "a control message has a bad \"%s\"; check that the peer is a cushare program",
-                       message->broken_key);
+        return cs_fail(
+            CUSHARE_PROTOCOL,
+            "a control message has a bad \"%s\"; check that the peer is a cushare program",
+            message->broken_key);
     }
     return CUSHARE_OK;
 }

@@ -21,6 +21,8 @@ typedef struct cs_message {
 void cs_message_begin(cs_message *message, const char *type);
 /* An "error" message that carries `status` and the thread's message. */
 void cs_message_begin_error(cs_message *message, cushare_status status);
+/* A message of another type with all that `original` has, whose handles it borrows. */
+void cs_message_begin_copy(cs_message *message, const char *type, const cs_message *original);
 /* Takes over the handles, also when it fails. */
 cushare_status cs_message_parse(cs_message *message, const char *bytes, size_t length,
                                 const cs_handle *handles, size_t handle_count);

@@ -117,8 +117,9 @@ static cushare_status check_given(const cushare_description *given, uint64_t roo
     bool countable = given->tensor_count <= room && given->metadata_bytes <= room;
     for (size_t i = 0; countable && i < given->tensor_count; i++) {
         if (given->tensors[i].rank > CUSHARE_MAX_RANK) {
-            return cs_fail(CUSHARE_INVALID_ARGUMENT, "tensor %zu has rank %u; reshape it to at most %d",
-                           i, (unsigned)given->tensors[i].rank, CUSHARE_MAX_RANK);
+            return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                           "tensor %zu has rank %u; reshape it to at most %d", i,
+                           (unsigned)given->tensors[i].rank, CUSHARE_MAX_RANK);
         }
     }
     if (!countable || body_bytes(given) > room) {
@@ -173,7 +174,8 @@ static char *append(char *out, const void *bytes, size_t count) {
 
 void cs_notes_pack(const cs_notes *notes, void *out) {
     const cushare_description *description = &notes->description;
-    uint32_t counts[2] = {(uint32_t)description->tensor_count, (uint32_t)description->metadata_bytes};
+    uint32_t counts[2] = {(uint32_t)description->tensor_count,
+                          (uint32_t)description->metadata_bytes};
     char *next = append(out, counts, sizeof counts);
     for (size_t i = 0; i < description->tensor_count; i++) {
         const cushare_tensor *tensor = &description->tensors[i];

@@ -49,8 +49,9 @@ typedef struct cs_signals {
 typedef struct cs_owner_page {
     cs_owner_fences fences[CUSHARE_MAX_SLOTS];
     cs_signals signals;
-    uint64_t head; /* the newest sequence number */
-    uint64_t unused[7];
+    uint64_t head;       /* the newest sequence number */
+    uint32_t is_settled; /* the owner has closed, and its last fence has landed */
+    uint32_t unused[13];
     cs_entry entries[CUSHARE_MAX_SLOTS]; /* by sequence number, modulo their count */
     cs_owner_slot slots[CUSHARE_MAX_SLOTS];
 } cs_owner_page;

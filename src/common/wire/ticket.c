@@ -127,7 +127,8 @@ static cushare_status check_prefix(const char *text, size_t length) {
                        "upgrade this side",
                        (int)cs_min(digits, 9), version, cushare_version());
     }
-    return cs_fail(CUSHARE_TICKET_INVALID, "this is not a ticket, which starts with " PREFIX REMEDY);
+    return cs_fail(CUSHARE_TICKET_INVALID,
+                   "this is not a ticket, which starts with " PREFIX REMEDY);
 }
 
 cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket) {
@@ -154,7 +155,8 @@ cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket) {
     unpack(&in, ticket);
     size_t declared = in.bytes[0];
     if (body + characters == text + length && declared >= SHORTEST && declared < LONGEST &&
-        characters < characters_for(declared) && characters < characters_for(in.length + CHECK_BYTES)) {
+        characters < characters_for(declared) &&
+        characters < characters_for(in.length + CHECK_BYTES)) {
         return fail_truncated();
     }
     /* Printing it again checks the checksum, the length and the spare bits at once. */

@@ -1,0 +1,113 @@
+#include "session/client.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void release(cs_client *client) {
+    if (cs_add32(&client->references, -1) == 0) {
+        cs_message_free(&client->reply);
+        cs_monitor_release(client->monitor);
+        cs_link_release(client->link);
+        free(client);
+    }
+}
+
+static void keep_reply(void *owner, cs_link *link, cs_message *message) {
+    cs_client *client = owner;
+    cs_monitor_lock(client->monitor);
+    if (client->reply.json) {
+        cs_link_close(link, cs_fail(CUSHARE_PROTOCOL, "the peer answered one request twice"));
+    } else {
+        cs_message_move(&client->reply, message);
+    }
+    cs_monitor_wake(client->monitor);
+    cs_monitor_unlock(client->monitor);
+}
+
+static void keep_end(void *owner, cs_link *link, cushare_status why) {
+    cs_client *client = owner;
+    (void)link;
+    cs_monitor_lock(client->monitor);
+    cs_failure_keep(&client->end, why);
+    cs_monitor_wake(client->monitor);
+    cs_monitor_unlock(client->monitor);
+    release(client);
+}
+
+cushare_status cs_client_open(cushare_context *context, const char *address, uint64_t deadline,
+                              cs_client **client) {
+    static const cs_link_handler handler = {keep_reply, keep_end, false};
+    cs_client *made = calloc(1, sizeof *made);
+    if (!made) {
+        return cs_fail_memory();
+    }
+    made->references = 1;
+    cushare_status status = cs_link_connect(context, address, deadline, &made->link);
+    if (status == CUSHARE_OK) {
+        status = cs_monitor_create(context, &made->monitor);
+    }
+    if (status != CUSHARE_OK) {
+        release(made);
+        return status;
+    }
+    made->references++;
+    cs_link_start(made->link, &handler, made);
+    *client = made;
+    return CUSHARE_OK;
+}
+
+void cs_client_close(cs_client **client) {
+    if (*client) {
+        cs_link_close((*client)->link, CUSHARE_CLOSED);
+        release(*client);
+        *client = NULL;
+    }
+}
+
+static cs_progress check_reply(cs_waiter *waiter) {
+    cs_client *client = waiter->subject;
+    if (client->reply.json) {
+        return CS_READY;
+    }
+    return client->end.status ? cs_waiter_end(waiter, cs_failure_raise(&client->end)) : CS_IDLE;
+}
+
+cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t deadline,
+                                 cs_message *reply) {
+    cs_waiter waiter = {.context = client->link->context,
+                        .monitor = client->monitor,
+                        .check = check_reply,
+                        .subject = client};
+    cs_monitor_lock(client->monitor);
+    cushare_status status = cs_wait(&waiter, deadline);
+    cs_message_move(reply, &client->reply);
+    cs_monitor_unlock(client->monitor);
+    if (status == CUSHARE_TIMEOUT) {
+        return cs_fail(status,
+                       "process %" PRId64 " did not answer in time; check that it is not stopped",
+                       cs_link_peer_pid(client->link));
+    }
+    CS_TRY(status);
+    if (cs_message_is(reply, "error")) {
+        return cs_message_raise(reply);
+    }
+    cs_message_require(reply, cs_message_is(reply, type), "type");
+    return cs_message_check(reply);
+}
+
+cushare_status cs_client_call(cs_client *client, cs_message *request, const char *type,
+                              uint64_t deadline, cs_message *reply) {
+    /* If the send fails the link ends, and receiving reports why. */
+    cs_link_send(client->link, request);
+    return cs_client_receive(client, type, deadline, reply);
+}
+
+cushare_status cs_fail_name_not_found(const cushare_context *context, const char *kind,
+                                      const char *name) {
+    const char *directory = context->realm.directory;
+    return cs_fail(CUSHARE_NOT_FOUND,
+                   "no %s named \"%s\" appeared in time%s%s; start it, and check that both sides "
+                   "have the same user and CUSHARE_DIR",
+                   kind, name, directory ? " in " : "", directory ? directory : "");
+}
