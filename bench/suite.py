@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import ucx_peer
@@ -114,10 +115,11 @@ def main() -> int:
 
     path = out / "bench.json"
     path.write_text(json.dumps(report, indent=1) + "\n")
-    for title, left_out, run in (
+    parts: tuple[tuple[str, bool, Callable[[], Report]], ...] = (
         ("beside UCX", arguments.no_ucx, lambda: ucx_peer.run(report)),
         ("beside PyTorch", arguments.no_python, lambda: run_python_peers(build)),
-    ):
+    )
+    for title, left_out, run in parts:
         if not left_out:
             started = time.monotonic()
             part = run()

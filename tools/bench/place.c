@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define MAX_BLOCKS 2048
+#define TOUCH_BYTES 4096
 
 /* The entry points that the library itself never needs. Any may be missing. */
 #define EXTRA_CALLS(X)                                                                             \
@@ -76,6 +77,14 @@ static void prove_check(const bench_place *place) {
     bench_must(CS_CU(cuMemFree, scratch));
 }
 
+static void make_scratch(bench_place *place) {
+    cs_handle memory = CS_NO_HANDLE;
+    bench_must(cs_os_memory_create(TOUCH_BYTES, 0, &memory));
+    bench_must(cs_os_memory_map(memory, TOUCH_BYTES, CS_MEMORY_POPULATE, &place->scratch));
+    cs_os_handle_close(&memory);
+    place->scratch_pinned = cs_cu.cuMemHostRegister(place->scratch, TOUCH_BYTES, 0) == 0;
+}
+
 bool bench_place_open_device(bench_place *place, int device) {
     cushare_location location = device < 0 ? CUSHARE_LOCATION_AUTO : CUSHARE_LOCATION_DEVICE;
     if (open_context(place, location, device < 0 ? 0 : device) != CUSHARE_OK) {
@@ -89,6 +98,7 @@ bool bench_place_open_device(bench_place *place, int device) {
     place->on_device = true;
     bench_must(CS_CU(cuCtxPushCurrent, place->info.cuda_context));
     bench_must(CS_CU(cuStreamCreate, &place->stream, CS_CU_STREAM_NON_BLOCKING));
+    make_scratch(place);
     EXTRA_CALLS(BIND)
     if (load_kernels(place) == CUSHARE_OK) {
         prove_check(place);
@@ -106,6 +116,10 @@ void bench_place_close(bench_place *place) {
     }
     if (place->on_device) {
         void *popped = NULL;
+        if (place->scratch_pinned) {
+            bench_must(CS_CU(cuMemHostUnregister, place->scratch));
+        }
+        cs_os_memory_unmap(place->scratch, TOUCH_BYTES);
         bench_must(CS_CU(cuStreamDestroy, place->stream));
         bench_must(CS_CU(cuCtxPopCurrent, &popped));
     }
@@ -189,6 +203,13 @@ void bench_check(const bench_place *place, void *data, uint64_t bytes, uint32_t 
     } else {
         check_on_cpu(data, bytes, seed);
     }
+}
+
+void bench_touch(const bench_place *place, void *data, bool to_device) {
+    cs_cu_pointer device = bench_device_pointer(data);
+    bench_must(to_device
+                   ? CS_CU(cuMemcpyHtoDAsync, device, place->scratch, TOUCH_BYTES, place->stream)
+                   : CS_CU(cuMemcpyDtoHAsync, place->scratch, device, TOUCH_BYTES, place->stream));
 }
 
 void bench_delay(const bench_place *place, uint64_t nanoseconds) {

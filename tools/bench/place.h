@@ -10,6 +10,8 @@ typedef struct bench_place {
     cushare_context_info info;
     bool on_device;
     void *stream;
+    void *scratch; /* host memory for bench_touch(), pinned if it can be */
+    bool scratch_pinned;
     void *module; /* NULL where kernels do not run */
     void *fill;
     void *check;
@@ -32,6 +34,8 @@ void bench_synchronize(const bench_place *place);
 /* On a GPU these are queued on the place's stream. `bytes` is a multiple of 16. */
 void bench_fill(const bench_place *place, void *data, uint64_t bytes, uint32_t seed);
 void bench_check(const bench_place *place, void *data, uint64_t bytes, uint32_t seed);
+/* Queues a 4 KiB copy to or from device memory: work that needs no turn on the GPU. */
+void bench_touch(const bench_place *place, void *data, bool to_device);
 /* Keeps the stream busy, where kernels run. */
 void bench_delay(const bench_place *place, uint64_t nanoseconds);
 /* Waits for the checks, and fails if one saw a wrong word. */

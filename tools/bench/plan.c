@@ -2,7 +2,7 @@
 
 #define ONE(name) BENCH_BIT(BENCH_##name)
 #define HANDOFF (ONE(HANDOFF) | ONE(HANDOFF_TAIL))
-#define CALLS (HANDOFF | ONE(PUBLISH) | ONE(RELEASE))
+#define CALLS (ONE(PUBLISH) | ONE(RELEASE))
 #define PACED (ONE(PACED_CPU) | ONE(PACED_WAKE))
 #define MEMORY (ONE(HOST_MEMORY) | ONE(DEVICE_MEMORY))
 
@@ -17,7 +17,7 @@
 
 /* Memory is measured before large frames have been freed, and the largest frames come last. */
 const bench_step bench_plan[] = {
-    {bench_trial_handoff, CALLS, HOST, SMALL, 4, 0},
+    {bench_trial_handoff, HANDOFF | CALLS, HOST, SMALL, 4, 0},
     {bench_trial_handoff_flat, ONE(HANDOFF_FLAT), HOST, MIB(64, 1), 2, 0},
     {bench_trial_stream, ONE(STREAM), HOST, MIB(8, 1), 0, 0},
     {bench_trial_fanout, ONE(FANOUT), HOST, SMALL, 4, BENCH_MANY_CORES},
@@ -33,17 +33,19 @@ const bench_step bench_plan[] = {
     {bench_trial_open, ONE(OPEN), BENCH_BEST, MIB(8, 1), 4, 0},
     {bench_trial_fanout, ONE(FANOUT), BENCH_BEST, SMALL, 4, BENCH_MANY_CORES},
 
-    {bench_trial_handoff, CALLS, VMM, SMALL, 4, 0},
+    {bench_trial_handoff, HANDOFF, VMM, SMALL, 4, 0},
     {bench_trial_handoff, HANDOFF, VMM, MIB(8, 8), 4, BENCH_LONG},
     {bench_trial_handoff, HANDOFF, VMM, MIB(1024, 16), 2, BENCH_LONG},
     {bench_trial_handoff_flat, ONE(HANDOFF_FLAT), VMM, MIB(1024, 16), 2, 0},
-    {bench_trial_handoff_kernel, ONE(HANDOFF_KERNEL), VMM, SMALL, 4, BENCH_KERNELS},
+    {bench_trial_handoff_copy, ONE(HANDOFF_COPY), VMM, SMALL, 4, 0},
+    {bench_trial_handoff_kernel, ONE(HANDOFF_KERNEL) | CALLS, VMM, SMALL, 4, BENCH_KERNELS},
     {bench_trial_handoff_kernel, ONE(HANDOFF_KERNEL), VMM, MIB(8, 8), 4,
      BENCH_KERNELS | BENCH_LONG},
-    {bench_trial_handoff, CALLS, IPC, SMALL, 4, 0},
+    {bench_trial_handoff, HANDOFF, IPC, SMALL, 4, 0},
     {bench_trial_handoff, HANDOFF, IPC, MIB(1024, 16), 2, BENCH_LONG},
     {bench_trial_handoff_flat, ONE(HANDOFF_FLAT), IPC, MIB(1024, 16), 2, BENCH_LONG},
-    {bench_trial_handoff_kernel, ONE(HANDOFF_KERNEL), IPC, SMALL, 4, BENCH_KERNELS},
+    {bench_trial_handoff_copy, ONE(HANDOFF_COPY), IPC, SMALL, 4, BENCH_LONG},
+    {bench_trial_handoff_kernel, ONE(HANDOFF_KERNEL) | CALLS, IPC, SMALL, 4, BENCH_KERNELS},
     {bench_trial_handoff, ONE(HANDOFF), MAPPED, SMALL, 4, 0},
 
     {bench_trial_stream, ONE(STREAM), BENCH_BEST, MIB(8, 8), 2, BENCH_KERNELS | BENCH_LONG},

@@ -24,7 +24,7 @@ static void compare_handoffs(const bench_trial *trial, bench_path *paths[2], ben
     bench_times times;
     bench_time_handoffs(paths, span, trial->quick, &times);
     bench_report(id, paths[0], id == BENCH_FANOUT ? times.publish : times.handoff, baseline_name,
-                 span == BENCH_SPAN_COPY ? paths[1]->chunk_bytes : 0);
+                 span == BENCH_SPAN_STAGED ? paths[1]->chunk_bytes : 0);
     if (trial->measures & BENCH_BIT(BENCH_HANDOFF_TAIL)) {
         double median = bench_percentile(&times.handoff[0], 50);
         bench_report_values(BENCH_HANDOFF_TAIL, paths[0], bench_percentile(&times.handoff[0], 99),
@@ -66,6 +66,12 @@ void bench_trial_handoff_flat(const bench_trial *trial) {
     compare_handoffs(trial, paths, BENCH_SPAN_SIGNAL, BENCH_HANDOFF_FLAT, "a 4 KiB frame");
 }
 
+void bench_trial_handoff_copy(const bench_trial *trial) {
+    bench_path *paths[2];
+    bench_open_rivals(trial, BENCH_SIGNAL_STREAM_WRITE, paths);
+    compare_handoffs(trial, paths, BENCH_SPAN_TOUCH, BENCH_HANDOFF_COPY, paths[1]->name);
+}
+
 void bench_trial_handoff_kernel(const bench_trial *trial) {
     bench_path *paths[2];
     bench_open_rivals(trial, BENCH_SIGNAL_STREAM_WRITE, paths);
@@ -101,7 +107,7 @@ void bench_trial_staged(const bench_trial *trial) {
     bench_path *paths[2];
     bench_open_rivals(trial, BENCH_SIGNAL_STREAM_WRITE, paths);
     bench_choose_chunk(paths[1], trial->quick);
-    compare_handoffs(trial, paths, BENCH_SPAN_COPY, BENCH_STAGED, paths[1]->name);
+    compare_handoffs(trial, paths, BENCH_SPAN_STAGED, BENCH_STAGED, paths[1]->name);
 }
 
 void bench_trial_staged_sustained(const bench_trial *trial) {

@@ -34,6 +34,21 @@ uint64_t bench_span_between(bench_pair *pair, uint64_t stamp) {
     return pair->is_writer ? since(stamp, theirs) : since(theirs, stamp);
 }
 
+static void fill_or_check(const bench_path *path, void *data) {
+    (path->pair->is_writer ? bench_fill : bench_check)(path->place, data, path->bytes,
+                                                       seed_of(path));
+}
+
+/* False if the span has no work. */
+static bool queue_work(const bench_path *path, bench_span span, void *data) {
+    if (span == BENCH_SPAN_KERNEL) {
+        fill_or_check(path, data);
+    } else if (span == BENCH_SPAN_TOUCH) {
+        bench_touch(path->place, data, path->pair->is_writer);
+    }
+    return span == BENCH_SPAN_KERNEL || span == BENCH_SPAN_TOUCH;
+}
+
 /* Each half gives its end of the span, and the time in its own call. */
 static bench_note write_frame(bench_path *path, bench_span span) {
     void *data = path->calls->acquire(path);
@@ -42,24 +57,20 @@ static bench_note write_frame(bench_path *path, bench_span span) {
     do {
         start = cushare_now_ns();
     } while (start < settled);
-    if (span == BENCH_SPAN_KERNEL) {
-        bench_fill(path->place, data, path->bytes, seed_of(path));
-    }
+    uint64_t called = queue_work(path, span, data) ? cushare_now_ns() : start;
     path->calls->publish(path);
-    return (bench_note){start, cushare_now_ns() - start};
+    return (bench_note){start, cushare_now_ns() - called};
 }
 
 static bench_note read_frame(bench_path *path, bench_span span) {
     void *data = path->calls->receive(path);
-    if (span == BENCH_SPAN_COPY) {
+    if (span == BENCH_SPAN_STAGED) {
         bench_synchronize(path->place);
     }
     uint64_t end = cushare_now_ns();
-    if (span == BENCH_SPAN_KERNEL) {
-        bench_check(path->place, data, path->bytes, seed_of(path));
-    }
+    uint64_t called = queue_work(path, span, data) ? cushare_now_ns() : end;
     path->calls->release(path);
-    bench_note note = {end, cushare_now_ns() - end};
+    bench_note note = {end, cushare_now_ns() - called};
     if (span != BENCH_SPAN_SIGNAL) {
         bench_synchronize(path->place);
     }
@@ -139,7 +150,7 @@ void bench_choose_chunk(bench_path *path, bool quick) {
     do {
         for (size_t i = 0; largest >> i >= smallest; i++) {
             path->chunk_bytes = largest >> i;
-            time_block(path, BENCH_SPAN_COPY, quick, &times[i], 0);
+            time_block(path, BENCH_SPAN_STAGED, quick, &times[i], 0);
         }
     } while (!quick && ++passes < 3 &&
              bench_writers_value(path->pair, cushare_now_ns() - start) < CS_SECOND / 2);
@@ -163,8 +174,7 @@ static uint64_t stream_frames(bench_path *path, uint64_t count, bool payloads) {
     for (uint64_t i = 0; i < count; i++) {
         void *data = pair->is_writer ? path->calls->acquire(path) : path->calls->receive(path);
         if (payloads) {
-            (pair->is_writer ? bench_fill : bench_check)(path->place, data, path->bytes,
-                                                         seed_of(path));
+            fill_or_check(path, data);
         }
         (pair->is_writer ? path->calls->publish : path->calls->release)(path);
     }

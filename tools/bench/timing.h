@@ -10,7 +10,8 @@
 typedef enum bench_span {
     BENCH_SPAN_SIGNAL, /* from publish until receive returns */
     BENCH_SPAN_KERNEL, /* the same, but from the launch of the kernel that fills the frame */
-    BENCH_SPAN_COPY    /* from publish until the reader's stream is idle */
+    BENCH_SPAN_TOUCH,  /* the same, from a small copy into the frame */
+    BENCH_SPAN_STAGED  /* from publish until the reader's stream is idle */
 } bench_span;
 
 typedef struct bench_times {

@@ -15,6 +15,7 @@ typedef struct bench_trial {
 /* speed_trials.c */
 void bench_trial_handoff(const bench_trial *trial);
 void bench_trial_handoff_flat(const bench_trial *trial);
+void bench_trial_handoff_copy(const bench_trial *trial);
 void bench_trial_handoff_kernel(const bench_trial *trial);
 void bench_trial_stream(const bench_trial *trial);
 void bench_trial_stream_default(const bench_trial *trial);
