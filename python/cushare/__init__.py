@@ -1,0 +1,33 @@
+"""Hands GPU memory between processes: zero-copy where CUDA allows, staged where it does not.
+
+Importing this does not initialise CUDA. For torch.multiprocessing, see cushare.torch.
+"""
+
+from cushare._buffer import Buffer, BufferInfo, TicketInfo, revoke_ticket, ticket_info
+from cushare._channel import Frame, Reader, WritableFrame, Writer, WriterInfo
+from cushare._context import Context, list_names, probe
+from cushare._endpoint import Connection, wait_any
+from cushare._errors import *  # noqa: F403
+from cushare._errors import __all__ as _error_names
+from cushare._native import VERSION, Array
+
+__version__ = VERSION
+__all__ = [
+    "Array",
+    "Buffer",
+    "BufferInfo",
+    "Connection",
+    "Context",
+    "Frame",
+    "Reader",
+    "TicketInfo",
+    "WritableFrame",
+    "Writer",
+    "WriterInfo",
+    "list_names",
+    "probe",
+    "revoke_ticket",
+    "ticket_info",
+    "wait_any",
+]
+__all__ += _error_names

@@ -1,0 +1,154 @@
+"""To and from other libraries' arrays."""
+
+import contextlib
+import functools
+import importlib
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeAlias
+
+from cushare import _native
+from cushare._context import HOST, Context, stream_handle
+from cushare._errors import InvalidArgumentError
+from cushare._native import Array
+
+Convert: TypeAlias = Callable[[Array], Any]
+Arrays: TypeAlias = Literal["torch", "numpy", "cupy", "jax"] | Convert | None
+"""The library whose arrays an endpoint gives out, or a function of a cushare.Array."""
+Shape: TypeAlias = int | Iterable[int]
+
+# Gives a compact array that is ready on the stream, and whether its library will leave the memory
+# alone until the work queued on that stream is done. If not, the sender waits for its copy.
+Adopter: TypeAlias = Callable[[Any, Context, int], tuple[Array, bool]]
+
+_DLPACK_CPU = 1
+_LEGACY_STREAM = 1
+_MASKED = "cannot send a masked array; send its data and its mask"
+
+
+def _adopt_torch(tensor: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    torch = sys.modules["torch"]
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError("cannot send a sparse or nested tensor; send its dense parts")
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    array = _native.adopt(context._handle, torch._C._to_dlpack(tensor), stream)
+    if not tensor.is_cuda:
+        return array, False
+    current = torch._C._cuda_getCurrentRawStream(context._ordinal)
+    if current != stream:
+        context._handle.order(stream, current)
+    return array, current == stream
+
+
+def _adopt_buffer(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    return _native.adopt(context._handle, source, stream), False
+
+
+def _adopt_numpy(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    if hasattr(source, "mask"):
+        raise TypeError(_MASKED)
+    dtype = source.dtype
+    if dtype.kind in "biufc" and dtype.isbuiltin != 2:
+        native = source if dtype.isnative else source.astype(dtype.newbyteorder("="))
+        return _adopt_buffer(native, context, stream)
+    if dtype.name.startswith(("bfloat16", "float8_")):
+        array, _ = _adopt_buffer(source.view(f"u{dtype.itemsize}"), context, stream)
+        return array.view(dtype.name), False
+    raise TypeError(f"cannot share elements of type {dtype}; use a number type or bool")
+
+
+def _adopt_dlpack(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    on_cpu = source.__dlpack_device__()[0] == _DLPACK_CPU
+    consumer = None if on_cpu else stream or _LEGACY_STREAM
+    try:
+        capsule = source.__dlpack__(stream=consumer, max_version=(1, 1))
+    except TypeError:
+        capsule = source.__dlpack__(stream=consumer)
+    return _native.adopt(context._handle, capsule, stream), False
+
+
+def _adopt_cupy(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    return _adopt_dlpack(source if source.flags.c_contiguous else source.copy(), context, stream)
+
+
+def _adopt_cuda_interface(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    interface = source.__cuda_array_interface__
+    if context._ordinal == HOST:
+        raise ValueError("the array is on a GPU and this end is not; make it with device=0")
+    if interface.get("mask") is not None:
+        raise TypeError(_MASKED)
+    typestr, shape = interface["typestr"], tuple(interface["shape"])
+    facts = (source, interface["data"][0] or 0, context._ordinal, typestr, shape)
+    array = _native.wrap(*facts)
+    if strides := interface.get("strides"):
+        item_bytes = int(typestr[2:])
+        if any(stride % item_bytes for stride in strides):
+            raise ValueError("the array's strides are not whole elements; make it contiguous")
+        array = _native.wrap(*facts, tuple(stride // item_bytes for stride in strides))
+    if interface.get("stream") is not None:
+        context._handle.order(stream, stream_handle(interface["stream"], context._ordinal))
+    return _native.adopt(context._handle, array._capsule(), stream), False
+
+
+def _adopt_other(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    if hasattr(source, "__dlpack__"):
+        return _adopt_dlpack(source, context, stream)
+    if hasattr(source, "__cuda_array_interface__"):
+        return _adopt_cuda_interface(source, context, stream)
+    with contextlib.suppress(TypeError):
+        source = memoryview(source)
+    if not isinstance(source, memoryview):
+        raise TypeError(
+            f"cannot send a {type(source).__name__}; send an array, or a dict, list or tuple of "
+            "arrays, numbers and strings"
+        )
+    return _adopt_buffer(source, context, stream)
+
+
+@functools.lru_cache(maxsize=256)
+def adopter_for(kind: type) -> Adopter:
+    for module, name, adopter in (
+        ("torch", "Tensor", _adopt_torch),
+        ("numpy", "ndarray", _adopt_numpy),
+        ("cupy", "ndarray", _adopt_cupy),
+    ):
+        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
+            return adopter
+    return _adopt_other
+
+
+def _to_numpy(numpy: Any, array: Array) -> Any:
+    if array.dtype.startswith(("bfloat16", "float8_")):
+        dtype = getattr(importlib.import_module("ml_dtypes"), array.dtype)
+        return numpy.asarray(array.view(f"uint{8 * numpy.dtype(dtype).itemsize}")).view(dtype)
+    return numpy.asarray(array)
+
+
+def converter(arrays: Arrays) -> Convert:
+    if arrays is None:
+        return lambda array: array
+    if callable(arrays):
+        return arrays
+    if arrays == "torch":
+        # The array is ready on PyTorch's current stream already, so nothing need be negotiated.
+        from_capsule = importlib.import_module("torch")._C._from_dlpack
+        return lambda array: from_capsule(array._capsule())
+    if arrays == "numpy":
+        return functools.partial(_to_numpy, importlib.import_module("numpy"))
+    if arrays in ("cupy", "jax"):
+        convert: Convert = importlib.import_module(
+            "jax.numpy" if arrays == "jax" else "cupy"
+        ).from_dlpack
+        return convert
+    raise InvalidArgumentError(
+        f"arrays={arrays!r} is unknown; use 'torch', 'numpy', 'cupy', 'jax' or a function"
+    )
+
+
+def blank(shape: Shape, dtype: Any) -> Array:
+    """An array without memory, which only describes."""
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (operator.index(shape),)
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    return _native.wrap(None, 0, HOST, name, sizes)

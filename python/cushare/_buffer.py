@@ -1,0 +1,287 @@
+"""Buffers: long-lived allocations, shared by name or by ticket."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self, TypedDict, Unpack
+
+from cushare import _native
+from cushare._arrays import Arrays, Shape, blank
+from cushare._context import (
+    Device,
+    Stream,
+    Transports,
+    context_for,
+    milliseconds,
+    stream_handle,
+    transport_set,
+)
+from cushare._endpoint import Connection, Endpoint, Memory
+from cushare._errors import InvalidStateError
+from cushare._native import Array, Loan
+from cushare._structure import escape, own_metadata, pack, unpack
+
+# cushare_buffer_flag and cushare_ticket_flag.
+_COHERENT, _ALLOW_MAPPED, _HOLD_ONLY = 1, 2, 4
+_MULTIPLE_USE, _DURABLE, _HOST_COPY = 1, 2, 4
+
+# A ticket's issuer or keeper answers at once unless it is stuck.
+_TICKET_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True)
+class BufferInfo:
+    """The fields are those of cushare_buffer_info."""
+
+    id: int
+    offset: int
+    nbytes: int
+    version: int
+    coherent: bool
+    hold_only: bool
+    holders: int
+
+
+@dataclass(frozen=True)
+class TicketInfo:
+    """What a ticket says about itself."""
+
+    buffer_id: int
+    offset: int
+    nbytes: int
+    expires: float | None
+    """Seconds since the Unix epoch."""
+    multiple_use: bool
+    durable: bool
+    device: int | None
+    """The GPU's ordinal here, if this process has initialised CUDA and sees it."""
+    device_uuid: str
+
+
+class Options(TypedDict, total=False):
+    """What every way to make or open a buffer takes."""
+
+    device: Device
+    arrays: Arrays
+    transports: Transports
+    allow_mapped: bool
+
+
+class Buffer(Endpoint, Memory):
+    """One allocation that other processes open by name or by ticket.
+
+    Its creator changes it inside write(), and others see whole versions inside read(). A coherent
+    buffer needs neither: every holder reads and writes the same bytes at any time.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtype: Any = "uint8",
+        *,
+        coherent: bool = False,
+        metadata: bytes = b"",
+        **options: Unpack[Options],
+    ) -> None:
+        """Allocates an array of zeros, at version 0."""
+        self._configure(**options)
+        self._create((blank(shape, dtype),), escape(metadata), coherent)
+
+    @classmethod
+    def from_value(
+        cls,
+        value: Any,
+        *,
+        coherent: bool = False,
+        metadata: bytes = b"",
+        stream: Stream = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Copies anything that Writer.send() takes into a new buffer, at version 1."""
+        self = cls.__new__(cls)
+        self._configure(**options)
+        on = stream_handle(stream, self.context._ordinal)
+        arrays, metadata, stable = pack(value, metadata, self.context, on)
+        self._create(arrays, metadata, coherent)
+        if coherent:
+            _native.buffer_memory(self._handle, on).fill(arrays)
+        else:
+            loan = _native.buffer_acquire(self._handle, True, 0, on, True, None)
+            loan.fill(arrays)
+            _native.buffer_release(self._handle, loan, on)
+        if coherent or not stable:
+            self._handle.synchronize(on)
+        return self
+
+    @classmethod
+    def open(
+        cls,
+        name: str,
+        timeout: float | None = None,
+        *,
+        hold_only: bool = False,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Waits for a buffer of this name. `hold_only` keeps it alive without mapping it."""
+        return cls._open(name, False, timeout, hold_only, options)
+
+    @classmethod
+    def open_ticket(
+        cls,
+        ticket: str,
+        timeout: float | None = _TICKET_TIMEOUT,
+        *,
+        hold_only: bool = False,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Opens a ticket's range. A failed open does not use the ticket up."""
+        return cls._open(ticket, True, timeout, hold_only, options)
+
+    def _configure(
+        self,
+        device: Device = "auto",
+        arrays: Arrays = None,
+        transports: Transports = None,
+        allow_mapped: bool = False,
+    ) -> None:
+        Endpoint.__init__(self, device, arrays)
+        self._transports = transport_set(transports)
+        self._flags = _ALLOW_MAPPED * allow_mapped
+        self._access: Loan | None = None
+
+    def _create(self, arrays: tuple[Array, ...], metadata: bytes, coherent: bool) -> None:
+        flags = self._flags | _COHERENT * coherent
+        self._handle = _native.buffer_create(
+            self.context._handle, arrays, metadata, flags, self._transports
+        )
+
+    @classmethod
+    def _open(
+        cls, text: str, is_ticket: bool, timeout: float | None, hold_only: bool, options: Options
+    ) -> Self:
+        if hold_only:
+            options.setdefault("device", "host")
+        self = cls.__new__(cls)
+        self._configure(**options)
+        flags = self._flags | _HOLD_ONLY * hold_only
+        self._handle = _native.buffer_open(
+            self.context._handle, text, is_ticket, flags, self._transports, timeout
+        )
+        return self
+
+    def share(self, name: str) -> None:
+        """Lets others open it by name, until it closes."""
+        _native.share_name(self._handle, name)
+
+    def ticket(
+        self,
+        *,
+        durable: bool = False,
+        multiple_use: bool = False,
+        ttl: float | None = None,
+        offset: int = 0,
+        nbytes: int = 0,
+        host_copy: bool = False,
+        keeper: str | None = None,
+        timeout: float | None = _TICKET_TIMEOUT,
+    ) -> str:
+        """Text that opens the buffer, or `nbytes` of it, and keeps it alive until then.
+
+        A durable ticket outlasts this process. `ttl` is its time to live, in seconds.
+        """
+        flags = _MULTIPLE_USE * multiple_use | _DURABLE * durable | _HOST_COPY * host_copy
+        ttl_ms = 0 if ttl is None else max(milliseconds(ttl, "ttl"), 1)
+        return _native.share_ticket(self._handle, offset, nbytes, ttl_ms, flags, keeper, timeout)
+
+    def read(
+        self, min_version: int = 0, timeout: float | None = None, *, stream: Stream = None
+    ) -> contextlib.AbstractContextManager[Any]:
+        """Gives the value, at `min_version` or later, and keeps the writer out for the block."""
+        return self._acquire(False, min_version, timeout, stream)
+
+    def write(
+        self, timeout: float | None = None, *, stream: Stream = None
+    ) -> contextlib.AbstractContextManager[Any]:
+        """Gives the value to change; the block's end makes the next version.
+
+        An exception closes the buffer instead, so that no reader sees half a write.
+        """
+        return self._acquire(True, 0, timeout, stream)
+
+    @contextlib.contextmanager
+    def _acquire(
+        self, write: bool, min_version: int, timeout: float | None, stream: Stream
+    ) -> Iterator[Any]:
+        ordinal = self.context._ordinal
+        on = stream_handle(stream, ordinal)
+        self._access = _native.buffer_acquire(
+            self._handle, write, min_version, on, stream is not None, timeout
+        )
+        finished = False
+        try:
+            yield self.value
+            finished = True
+        finally:
+            if write and not finished:
+                self.close()
+            elif self._access:
+                _native.buffer_release(self._handle, self._access, stream_handle(stream, ordinal))
+            self._access = None
+
+    def close(self) -> None:
+        """Frees its names. Its tickets, and arrays that came from it, stay valid."""
+        self._access = None
+        super().close()
+
+    def _loan(self) -> Loan:
+        if self._access:
+            return self._access
+        info = self.info
+        if info.hold_only:
+            raise InvalidStateError("a hold-only buffer is not mapped; open a ticket for it")
+        if not info.coherent:
+            raise InvalidStateError("use the buffer inside `with buffer.read()` or `.write()`")
+        return _native.buffer_memory(self._handle, stream_handle(None, self.context._ordinal))
+
+    @property
+    def value(self) -> Any:
+        """The array, or structure of arrays: inside read() or write(), or always if coherent."""
+        return unpack(self._loan(), self._convert)
+
+    @property
+    def metadata(self) -> bytes:
+        return own_metadata(_native.buffer_memory(self._handle, None))
+
+    def wait_unshared(self, timeout: float | None = None) -> None:
+        """In the creator, waits until nobody else holds the buffer."""
+        _native.wait_unshared(self._handle, timeout)
+
+    @property
+    def info(self) -> BufferInfo:
+        return BufferInfo(*_native.buffer_info(self._handle))
+
+    @property
+    def connection(self) -> Connection:
+        return Connection(**self._handle.connection())
+
+
+def ticket_info(ticket: str) -> TicketInfo:
+    """Reads a ticket without opening it or initialising CUDA."""
+    buffer_id, offset, nbytes, expires_ms, flags, device, uuid = _native.ticket_info(ticket)
+    return TicketInfo(
+        buffer_id,
+        offset,
+        nbytes,
+        expires_ms / 1000 if expires_ms else None,
+        bool(flags & _MULTIPLE_USE),
+        bool(flags & _DURABLE),
+        device if device >= 0 else None,
+        uuid,
+    )
+
+
+def revoke_ticket(
+    ticket: str, timeout: float | None = _TICKET_TIMEOUT, *, device: Device = "host"
+) -> None:
+    """Ends a ticket, from any process that has its text."""
+    _native.revoke_ticket(context_for(device)._handle, ticket, timeout)

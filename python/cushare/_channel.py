@@ -1,0 +1,279 @@
+"""Channels: a stream of frames from one writer to many readers."""
+
+import atexit
+import contextlib
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from cushare import _native
+from cushare._arrays import Arrays, Convert, Shape, blank
+from cushare._context import Device, Stream, Transports, stream_handle, transport_set
+from cushare._endpoint import Connection, Endpoint, Memory
+from cushare._errors import (
+    EndOfStreamError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    raise_closed,
+)
+from cushare._native import Loan
+from cushare._structure import escape, own_metadata, pack, unpack
+
+
+class _Frame(Memory):
+    def __init__(self, loan: Loan, convert: Convert) -> None:
+        self._held: Loan | None = loan
+        self._convert = convert
+        self.nbytes = loan.as_bytes().nbytes
+
+    def _loan(self) -> Loan:
+        return self._held or raise_closed("frame")
+
+    @property
+    def value(self) -> Any:
+        """The frame's array, or its structure of arrays."""
+        return unpack(self._loan(), self._convert)
+
+    def __enter__(self) -> Self:
+        return self
+
+
+class Frame(_Frame):
+    """A received frame, read-only. Its slot is free once it and all its arrays are gone."""
+
+    def __init__(self, loan: Loan, convert: Convert) -> None:
+        super().__init__(loan, convert)
+        self.sequence, self.time_ns, self.epoch, self.dropped = loan.stamps()
+        self.metadata = own_metadata(loan)
+
+    def release(self) -> None:
+        """Gives up this object's hold. Arrays keep theirs."""
+        self._held = None
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
+class WritableFrame(_Frame):
+    """A frame to fill in place. A `with` block publishes it, or discards it on an exception."""
+
+    def __init__(self, loan: Loan, convert: Convert, stream: int, ordinal: int) -> None:
+        super().__init__(loan, convert)
+        self._stream = stream
+        self._ordinal = ordinal
+
+    def publish(self, *, stream: Stream = None) -> None:
+        """Sends it, after the work queued on it. Its arrays must not be used afterwards."""
+        self._end(True, stream)
+
+    def discard(self) -> None:
+        self._end(False, None)
+
+    def _end(self, publish: bool, stream: Stream) -> None:
+        self._loan().end_write(publish, stream_handle(stream, self._ordinal))
+        self._held = None
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        if self._held:
+            self._end(kind is None, self._stream or None)
+
+
+@dataclass(frozen=True)
+class WriterInfo:
+    """The fields are those of cushare_writer_info."""
+
+    epoch: int
+    published: int
+    frame_bytes: int
+    readers_lost: int
+    slots: int
+    readers: int
+
+
+class Writer(Endpoint):
+    """The end of a channel that sends. Options left at 0 take the C library's defaults."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        device: Device = "auto",
+        arrays: Arrays = None,
+        slots: int = 0,
+        frame_bytes: int = 0,
+        max_frame_bytes: int = 0,
+        max_description_bytes: int = 0,
+        transports: Transports = None,
+    ) -> None:
+        super().__init__(device, arrays)
+        self.name = name
+        self._handle = _native.writer_create(
+            self.context._handle,
+            name,
+            frame_bytes,
+            max_frame_bytes,
+            slots,
+            transport_set(transports),
+            max_description_bytes,
+        )
+        _writers.add(self)
+
+    def wait_readers(self, count: int = 1, timeout: float | None = None) -> None:
+        """Frames sent before a reader connects do not reach it."""
+        _native.wait_readers(self._handle, timeout, count)
+
+    def send(
+        self,
+        value: Any,
+        timeout: float | None = None,
+        *,
+        metadata: bytes = b"",
+        stream: Stream = None,
+    ) -> None:
+        """Copies an array, or a dict, list or tuple of arrays, into a frame and publishes it."""
+        context = self.context
+        on = stream_handle(stream, context._ordinal)
+        arrays, metadata, stable = pack(value, metadata, context, on)
+        if len(arrays) == 1:
+            _native.send_one(self._handle, arrays, metadata, on, timeout)
+        else:
+            loan = _native.acquire(self._handle, arrays, metadata, on, timeout)
+            loan.fill(arrays)
+            loan.end_write(True, on)
+        if not stable:
+            context._handle.synchronize(on)
+
+    async def send_async(
+        self,
+        value: Any,
+        timeout: float | None = None,
+        *,
+        metadata: bytes = b"",
+        stream: Stream = None,
+    ) -> None:
+        """Like send(), but lets other tasks run while the ring is full."""
+        await self._when_ready(
+            lambda: self.send(value, 0, metadata=metadata, stream=stream), timeout
+        )
+
+    def acquire(
+        self,
+        shape: Shape,
+        dtype: Any = "uint8",
+        timeout: float | None = None,
+        *,
+        metadata: bytes = b"",
+        stream: Stream = None,
+    ) -> WritableFrame:
+        """Lends a frame of one array, whose contents are unspecified, to be filled in place."""
+        ordinal = self.context._ordinal
+        on = stream_handle(stream, ordinal)
+        loan = _native.acquire(self._handle, (blank(shape, dtype),), escape(metadata), on, timeout)
+        return WritableFrame(loan, self._convert, 0 if stream is None else on, ordinal)
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits until every published frame is complete, and so would outlive this process."""
+        _native.flush(self._handle, timeout)
+
+    def drain(self, timeout: float | None = None) -> None:
+        """Waits until every `all` reader has received and released every published frame."""
+        _native.drain(self._handle, timeout)
+
+    def evict(self, reader: Connection) -> None:
+        """Stops waiting for one of `connections`."""
+        _native.evict(self._handle, reader.id)
+
+    @property
+    def info(self) -> WriterInfo:
+        return WriterInfo(*_native.writer_info(self._handle))
+
+    @property
+    def connections(self) -> list[Connection]:
+        found: list[Connection] = []
+        try:
+            while True:
+                found.append(Connection(**self._handle.connection(len(found))))
+        except NotFoundError:
+            return found
+
+
+_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_writers() -> None:
+    """A program that just ends has finished its streams, and its readers should hear so."""
+    for writer in list(_writers):
+        with contextlib.suppress(Error):
+            writer.close()
+
+
+class Reader(Endpoint):
+    """An end of a channel that receives. It waits up to `timeout` for the writer to appear."""
+
+    def __init__(
+        self,
+        name: str,
+        timeout: float | None = None,
+        *,
+        device: Device = "auto",
+        arrays: Arrays = None,
+        delivery: Literal["all", "latest"] = "all",
+        max_held: int = 0,
+        follow: bool = False,
+        transports: Transports = None,
+    ) -> None:
+        if delivery not in ("all", "latest"):
+            raise InvalidArgumentError(f"delivery is 'all' or 'latest', not {delivery!r}")
+        super().__init__(device, arrays)
+        self.name = name
+        self._handle = _native.reader_open(
+            self.context._handle,
+            name,
+            delivery == "latest",
+            max_held,
+            transport_set(transports),
+            follow,
+            timeout,
+        )
+
+    def _receive(self, timeout: float | None, stream: Stream) -> Loan:
+        on = stream_handle(stream, self.context._ordinal)
+        return _native.receive(self._handle, on, stream is not None, timeout)
+
+    def receive(self, timeout: float | None = None, *, stream: Stream = None) -> Any:
+        """The next value, as read-only arrays on the frame's own memory.
+
+        Naming a stream promises that all work on the arrays is on it. That frees the frame sooner.
+        """
+        return unpack(self._receive(timeout, stream), self._convert)
+
+    def receive_frame(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
+        """Like receive(), with the frame's stamps and metadata."""
+        return Frame(self._receive(timeout, stream), self._convert)
+
+    async def receive_async(self, timeout: float | None = None, *, stream: Stream = None) -> Any:
+        """Like receive(), but lets other tasks run while it waits."""
+        return await self._when_ready(lambda: self.receive(0, stream=stream), timeout)
+
+    def frames(self) -> Iterator[Frame]:
+        """Iterates over frames, as the reader itself does over values, until the writer closes."""
+        with contextlib.suppress(EndOfStreamError):
+            while True:
+                yield self.receive_frame()
+
+    def __iter__(self) -> Iterator[Any]:
+        with contextlib.suppress(EndOfStreamError):
+            while True:
+                yield self.receive()
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        with contextlib.suppress(EndOfStreamError):
+            while True:
+                yield await self.receive_async()
+
+    @property
+    def connection(self) -> Connection:
+        return Connection(**self._handle.connection())

@@ -1,0 +1,152 @@
+"""What writers, readers, buffers and frames have in common."""
+
+import asyncio
+import contextlib
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self, TypeVar
+
+from cushare import _native
+from cushare._arrays import Arrays, converter
+from cushare._context import Device, context_for, milliseconds
+from cushare._errors import TimedOutError
+from cushare._native import Array, Loan
+from cushare._structure import unpack
+
+# How long a wait can leave Ctrl-C, or a close, unnoticed.
+_SLICE_SECONDS = 0.1
+
+_Result = TypeVar("_Result")
+_Waited = TypeVar("_Waited", bound="Endpoint")
+
+
+@dataclass(frozen=True)
+class Connection:
+    """What one connection uses, and why. The fields are those of cushare_connection."""
+
+    transport: str
+    passed_over: dict[str, str]
+    """The reason against each better transport."""
+    summary: str
+    id: int
+    peer_pid: int
+    peer_status: str
+    dropped: int
+    held: int
+    downgrades: int
+    unpinned: bool
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+class _Deadline:
+    def __init__(self, timeout: float | None) -> None:
+        self._end = math.inf
+        if timeout is not None and timeout != math.inf:
+            self._end = time.monotonic() + milliseconds(timeout, "timeout") / 1000
+
+    def next_slice(self) -> float:
+        return min(max(self._end - time.monotonic(), 0), _SLICE_SECONDS)
+
+
+class Endpoint:
+    """A writer, reader or buffer."""
+
+    _handle: _native.Handle
+
+    def __init__(self, device: Device, arrays: Arrays) -> None:
+        self._convert = converter(arrays)
+        self.context = context_for("host" if arrays == "numpy" and device == "auto" else device)
+
+    def close(self) -> None:
+        """Arrays that came from it stay valid."""
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__} belongs to one process; pass its name or a ticket instead"
+        )
+
+    async def _when_ready(self, attempt: Callable[[], _Result], timeout: float | None) -> _Result:
+        """Only the waiting is asynchronous, so a cancellation loses nothing."""
+        deadline = _Deadline(timeout)
+        # Lets other tasks run even when the peer is always ready.
+        await asyncio.sleep(0)
+        while True:
+            try:
+                return attempt()
+            except TimedOutError:
+                if deadline.next_slice() == 0:
+                    raise
+            await self._pause(deadline.next_slice())
+
+    async def _pause(self, seconds: float) -> None:
+        if sys.platform == "win32":
+            with contextlib.suppress(TimedOutError):
+                await asyncio.to_thread(wait_any, [self], seconds)
+        else:
+            loop = asyncio.get_running_loop()
+            ready = asyncio.Event()
+            # A duplicate stays valid if the endpoint closes, and lets several tasks wait.
+            descriptor = os.dup(self._handle.pollable())
+            timer = loop.call_later(seconds, ready.set)
+            try:
+                loop.add_reader(descriptor, ready.set)
+                await ready.wait()
+            finally:
+                timer.cancel()
+                loop.remove_reader(descriptor)
+                os.close(descriptor)
+
+
+def wait_any(endpoints: Iterable[_Waited], timeout: float | None = None) -> _Waited:
+    """Waits for a reader with a frame, a writer with a free slot, or a buffer with a new version.
+
+    Ready ones take turns.
+    """
+    waited = tuple(endpoints)
+    handles = tuple(endpoint._handle for endpoint in waited)
+    deadline = _Deadline(timeout)
+    while True:
+        try:
+            return waited[_native.wait_any(handles, math.ceil(deadline.next_slice() * 1000))]
+        except TimedOutError:
+            if deadline.next_slice() == 0:
+                raise
+
+
+class Memory(_native.Exporter):
+    """Lets a frame or buffer that holds one array stand for that array."""
+
+    def _loan(self) -> Loan:
+        raise NotImplementedError
+
+    def _array(self) -> Array:
+        array = unpack(self._loan(), converter(None))
+        if not isinstance(array, Array):
+            raise BufferError(f"this holds a {type(array).__name__}, not one array; use .value")
+        return array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array().__dlpack_device__()
+
+    def __array__(self, *args: Any, **options: Any) -> Any:
+        return self._array().__array__(*args, **options)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._array().__cuda_array_interface__

@@ -1,0 +1,260 @@
+/* Buffers and tickets. */
+#include "native.h"
+
+static int to_buffer(PyObject *object, void *buffer) {
+    return PyArg_Parse(object, "O!", handle_type, buffer) &&
+           handle_check(*(Handle **)buffer, BUFFER);
+}
+
+/* buffer_create(context, arrays, metadata, flags, transports): zeros, with room for such arrays. */
+static PyObject *buffer_create(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    PyObject *arrays;
+    PyObject *metadata;
+    layout plan;
+    cushare_buffer_options options = {sizeof options, .description = &plan.description};
+    if (!PyArg_ParseTuple(args, "O!OOO&O&", handle_type, &context, &arrays, &metadata, to_uint32,
+                          &options.flags, to_uint32, &options.transports) ||
+        !handle_check(context, CONTEXT) || !layout_plan(&plan, arrays, metadata)) {
+        return NULL;
+    }
+    cushare_buffer *buffer;
+    PyThreadState *thread = PyEval_SaveThread();
+    /* The arrays may all be empty, but a buffer may not. */
+    cushare_status status =
+        cushare_buffer_create(context->pointer, plan.bytes ? plan.bytes : 1, &options, &buffer);
+    PyEval_RestoreThread(thread);
+    layout_free(&plan);
+    return succeeded(status) ? handle_new(BUFFER, buffer, context) : NULL;
+}
+
+typedef struct open_call {
+    const char *text;
+    cushare_open_options options;
+    cushare_buffer *buffer;
+} open_call;
+
+static cushare_status try_open_name(void *context, void *arguments, int64_t timeout_ms) {
+    open_call *call = arguments;
+    return cushare_buffer_open(context, call->text, &call->options, timeout_ms, &call->buffer);
+}
+
+static cushare_status try_open_ticket(void *context, void *arguments, int64_t timeout_ms) {
+    open_call *call = arguments;
+    return cushare_buffer_open_ticket(context, call->text, &call->options, timeout_ms,
+                                      &call->buffer);
+}
+
+/* buffer_open(context, text, is_ticket, flags, transports, timeout) */
+static PyObject *buffer_open(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    int is_ticket;
+    PyObject *timeout;
+    open_call call = {NULL, {sizeof call.options}};
+    if (!PyArg_ParseTuple(args, "O!spO&O&O", handle_type, &context, &call.text, &is_ticket,
+                          to_uint32, &call.options.flags, to_uint32, &call.options.transports,
+                          &timeout) ||
+        !handle_check(context, CONTEXT)) {
+        return NULL;
+    }
+    bool good = is_ticket ? wait_on(context, timeout, CUSHARE_TIMEOUT, try_open_ticket, &call)
+                          : wait_on(context, timeout, CUSHARE_NOT_FOUND, try_open_name, &call);
+    return good ? handle_new(BUFFER, call.buffer, context) : NULL;
+}
+
+typedef struct acquire_call {
+    cushare_access access;
+    uint64_t min_version;
+    cushare_stream stream;
+} acquire_call;
+
+static cushare_status try_acquire(void *buffer, void *arguments, int64_t timeout_ms) {
+    acquire_call *call = arguments;
+    return cushare_buffer_acquire(buffer, call->access, call->min_version, call->stream,
+                                  timeout_ms);
+}
+
+static Loan *whole(Handle *buffer, cushare_stream stream) {
+    Loan *loan = loan_new(buffer, NULL, buffer->device);
+    if (loan) {
+        loan->data = cushare_buffer_data(buffer->pointer);
+        loan->bytes = cushare_buffer_bytes(buffer->pointer);
+        loan->stream = stream;
+    }
+    return loan;
+}
+
+/* buffer_memory(buffer, stream): a loan without an acquire, as a coherent buffer allows. */
+static PyObject *buffer_memory(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *buffer;
+    cushare_stream stream;
+    return PyArg_ParseTuple(args, "O&O&", to_buffer, &buffer, to_stream, &stream)
+               ? (PyObject *)whole(buffer, stream)
+               : NULL;
+}
+
+/* buffer_acquire(buffer, write, min_version, stream, stream_named, timeout) */
+static PyObject *buffer_acquire(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *buffer;
+    int write;
+    int stream_named;
+    PyObject *timeout;
+    acquire_call call;
+    if (!PyArg_ParseTuple(args, "O&pO&O&pO", to_buffer, &buffer, &write, to_uint64,
+                          &call.min_version, to_stream, &call.stream, &stream_named, &timeout)) {
+        return NULL;
+    }
+    call.access = write ? CUSHARE_ACCESS_WRITE : CUSHARE_ACCESS_READ;
+    Loan *loan = whole(buffer, call.stream);
+    if (!loan || !wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_acquire, &call)) {
+        Py_XDECREF((PyObject *)loan);
+        return NULL;
+    }
+    loan->read_only = !write;
+    loan->stream_named = stream_named;
+    return (PyObject *)loan;
+}
+
+/* buffer_release(buffer, loan, stream): the stream matters after a write. */
+static PyObject *buffer_release(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *buffer;
+    Loan *loan;
+    cushare_stream stream;
+    if (!PyArg_ParseTuple(args, "O&O!O&", to_buffer, &buffer, loan_type, &loan, to_stream,
+                          &stream)) {
+        return NULL;
+    }
+    if (loan->read_only) {
+        stream = loan_last_stream(loan);
+    } else if (!loan_join(loan, stream)) {
+        return NULL;
+    }
+    return succeeded(cushare_buffer_release(buffer->pointer, stream)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *buffer_info(PyObject *module, PyObject *object) {
+    (void)module;
+    Handle *buffer;
+    cushare_buffer_info info = {sizeof info};
+    if (!to_buffer(object, &buffer) ||
+        !succeeded(cushare_buffer_get_info(buffer->pointer, &info))) {
+        return NULL;
+    }
+    return Py_BuildValue(
+        "KKKKNNI", (unsigned long long)info.id, (unsigned long long)info.offset,
+        (unsigned long long)cushare_buffer_bytes(buffer->pointer), (unsigned long long)info.version,
+        PyBool_FromLong((info.flags & CUSHARE_BUFFER_COHERENT) != 0),
+        PyBool_FromLong((info.flags & CUSHARE_BUFFER_HOLD_ONLY) != 0), info.holders);
+}
+
+static cushare_status try_wait_unshared(void *buffer, void *unused, int64_t timeout_ms) {
+    (void)unused;
+    return cushare_buffer_wait_unshared(buffer, timeout_ms);
+}
+
+static PyObject *wait_unshared(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *buffer;
+    PyObject *timeout;
+    return PyArg_ParseTuple(args, "O&O", to_buffer, &buffer, &timeout) &&
+                   wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_wait_unshared, NULL)
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+static PyObject *share_name(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *buffer;
+    const char *name;
+    return PyArg_ParseTuple(args, "O&s", to_buffer, &buffer, &name) &&
+                   succeeded(cushare_buffer_share(buffer->pointer, name))
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+typedef struct ticket_call {
+    cushare_ticket_options options;
+    char text[CUSHARE_TICKET_BYTES];
+} ticket_call;
+
+static cushare_status try_share_ticket(void *buffer, void *arguments, int64_t timeout_ms) {
+    ticket_call *call = arguments;
+    return cushare_buffer_share_ticket(buffer, &call->options, timeout_ms, call->text);
+}
+
+/* share_ticket(buffer, offset, bytes, ttl_ms, flags, keeper, timeout) */
+static PyObject *share_ticket(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *buffer;
+    PyObject *timeout;
+    ticket_call call = {{sizeof call.options}};
+    return PyArg_ParseTuple(args, "O&O&O&O&O&zO", to_buffer, &buffer, to_uint64,
+                            &call.options.offset, to_uint64, &call.options.bytes, to_uint64,
+                            &call.options.ttl_ms, to_uint32, &call.options.flags,
+                            &call.options.keeper, &timeout) &&
+                   wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_share_ticket, &call)
+               ? PyUnicode_FromString(call.text)
+               : NULL;
+}
+
+static PyObject *ticket_info(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *ticket;
+    cushare_ticket_details details = {sizeof details};
+    if (!PyArg_ParseTuple(args, "s", &ticket) ||
+        !succeeded(cushare_ticket_info(ticket, &details))) {
+        return NULL;
+    }
+    return Py_BuildValue("KKKKIis", (unsigned long long)details.buffer_id,
+                         (unsigned long long)details.offset, (unsigned long long)details.bytes,
+                         (unsigned long long)details.expires_unix_ms, details.flags, details.device,
+                         details.device_uuid);
+}
+
+static cushare_status try_revoke(void *context, void *ticket, int64_t timeout_ms) {
+    return cushare_ticket_revoke(context, ticket, timeout_ms);
+}
+
+static PyObject *revoke_ticket(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    char *ticket;
+    PyObject *timeout;
+    return PyArg_ParseTuple(args, "O!sO", handle_type, &context, &ticket, &timeout) &&
+                   handle_check(context, CONTEXT) &&
+                   wait_on(context, timeout, CUSHARE_TIMEOUT, try_revoke, ticket)
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+static PyObject *keeper_start(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    const char *name;
+    return PyArg_ParseTuple(args, "O!s", handle_type, &context, &name) &&
+                   handle_check(context, CONTEXT) &&
+                   succeeded(cushare_keeper_start(context->pointer, name))
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+PyMethodDef buffer_functions[] = {
+    {"buffer_create", buffer_create, METH_VARARGS, NULL},
+    {"buffer_open", buffer_open, METH_VARARGS, NULL},
+    {"buffer_memory", buffer_memory, METH_VARARGS, NULL},
+    {"buffer_acquire", buffer_acquire, METH_VARARGS, NULL},
+    {"buffer_release", buffer_release, METH_VARARGS, NULL},
+    {"buffer_info", buffer_info, METH_O, NULL},
+    {"wait_unshared", wait_unshared, METH_VARARGS, NULL},
+    {"share_name", share_name, METH_VARARGS, NULL},
+    {"share_ticket", share_ticket, METH_VARARGS, NULL},
+    {"ticket_info", ticket_info, METH_VARARGS, NULL},
+    {"revoke_ticket", revoke_ticket, METH_VARARGS, NULL},
+    {"keeper_start", keeper_start, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,0 +1,180 @@
+/* What the files of the extension, cushare._native, share.
+ *
+ * An Array keeps its Loan alive, a Loan its memory and its Handle, and a Handle its context.
+ * A function that returns a pointer or a bool has raised when it returns NULL or false. */
+#ifndef CUSHARE_PYTHON_NATIVE_H
+#define CUSHARE_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cushare/cushare.h>
+
+/* The ordinal that stands for host memory. */
+enum { ON_HOST = -1 };
+
+/* ISO C cannot turn a function pointer straight into the void * that a type slot holds. */
+#define SLOT(id, function)                                                                         \
+    { (id), (void *)(uintptr_t)(function) }
+
+/* == module.c == */
+
+/* Raises the exception for a status other than CUSHARE_OK. */
+bool succeeded(cushare_status status);
+
+/* Allocates a zeroed object; and frees one, with the reference that it holds on its type. */
+void *new_object(PyTypeObject *type);
+void free_object(void *object);
+
+/* Converters for PyArg_ParseTuple. None is the default stream. */
+int to_stream(PyObject *object, void *stream);
+int to_uint64(PyObject *object, void *value);
+int to_uint32(PyObject *object, void *value);
+
+/* Repeats `attempt` in short slices, without the GIL, while it returns `again` and `timeout`
+ * (seconds, or None) lasts. Signal handlers run between the slices. */
+typedef struct Handle Handle;
+typedef cushare_status (*wait_attempt)(void *pointer, void *call, int64_t timeout_ms);
+bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attempt attempt,
+             void *call);
+
+/* == handle.c == */
+
+typedef enum handle_kind { CONTEXT, WRITER, READER, BUFFER } handle_kind;
+
+/* A context, writer, reader or buffer. A closed one is freed when its last user leaves, so that
+ * no thread can hand the library a pointer that another thread has just freed. */
+struct Handle {
+    PyObject base;
+    handle_kind kind;
+    void *pointer;
+    Handle *context; /* For a context, itself. */
+    int device;
+    Py_ssize_t users;
+    bool closed;
+    Py_ssize_t loans;
+    struct cs_holding *kept; /* A closed buffer's memory, while it has loans. */
+};
+
+extern PyTypeObject *handle_type;
+extern PyType_Spec handle_spec;
+extern PyMethodDef handle_functions[];
+
+/* Takes over `pointer`, even on failure. */
+PyObject *handle_new(handle_kind kind, void *pointer, Handle *context);
+/* Raises unless the handle is open and of this kind. */
+bool handle_check(Handle *handle, handle_kind kind);
+void handle_enter(Handle *handle);
+void handle_leave(Handle *handle);
+Handle *handle_add_loan(Handle *handle);
+void handle_remove_loan(Handle *handle);
+bool handle_synchronize(Handle *handle, cushare_stream stream);
+
+/* == loan.c == */
+
+/* Memory that arrays may point into: a frame, a buffer, or somebody else's array. */
+typedef struct Loan {
+    PyObject base;
+    PyObject *owner; /* Keeps foreign memory valid. */
+    Handle *handle;  /* The buffer, else the context, else NULL. */
+    cushare_frame *frame;
+    void *kept; /* An acquired frame's memory, for arrays that outlive its publishing. */
+    char *data;
+    uint64_t bytes;
+    int device;
+    bool read_only;
+    bool stream_named;     /* The caller promised to use `stream` alone. */
+    cushare_stream stream; /* On which the memory is ready. */
+    PyObject *consumers;   /* The set of other streams that DLPack consumers named, or NULL. */
+} Loan;
+
+extern PyTypeObject *loan_type;
+extern PyType_Spec loan_spec;
+
+Loan *loan_new(Handle *handle, PyObject *owner, int device);
+/* Makes the memory ready on a consumer's stream. */
+bool loan_lend_to(Loan *loan, cushare_stream consumer);
+/* Orders every consumer's stream before `stream`. */
+bool loan_join(Loan *loan, cushare_stream stream);
+/* The stream on which a read ends. */
+cushare_stream loan_last_stream(const Loan *loan);
+
+/* == array.c == */
+
+typedef struct Array {
+    PyObject base;
+    Loan *loan;
+    char *data;
+    cushare_dtype dtype;
+    int rank;
+    Py_ssize_t shape[CUSHARE_MAX_RANK];
+    Py_ssize_t strides[CUSHARE_MAX_RANK]; /* In bytes. */
+} Array;
+
+extern PyTypeObject *array_type;
+extern PyType_Spec array_spec;
+extern PyType_Spec exporter_spec;
+
+/* Takes over the reference to `loan`, which may be NULL after a failure. The strides are in
+ * elements, or NULL if compact. */
+Array *array_new(Loan *loan, char *data, cushare_dtype dtype, Py_ssize_t rank, const int64_t *shape,
+                 const int64_t *strides);
+uint64_t array_bytes(const Array *array);
+bool array_is_compact(const Array *array);
+
+/* == dtype.c == */
+
+typedef struct dtype_names {
+    const char *name;
+    const char *format;  /* For the buffer protocol, or NULL. */
+    const char *typestr; /* For __cuda_array_interface__, or NULL. */
+    cushare_dtype dtype;
+} dtype_names;
+
+/* NULL, without raising, for a type that has no name. */
+const dtype_names *dtype_find(cushare_dtype dtype);
+int to_dtype(PyObject *name, void *dtype);
+bool dtype_from_format(const char *format, Py_ssize_t item_bytes, cushare_dtype *dtype);
+Py_ssize_t dtype_bytes(cushare_dtype dtype);
+
+/* == export.c == */
+
+PyObject *array_dlpack(PyObject *self, PyObject *args, PyObject *keywords);
+PyObject *array_dlpack_device(PyObject *self, PyObject *unused);
+PyObject *array_capsule(PyObject *self, PyObject *unused);
+PyObject *array_cuda_interface(PyObject *self, void *unused);
+int array_get_buffer(PyObject *self, Py_buffer *view, int flags);
+PyObject *sizes_to_tuple(const Py_ssize_t *sizes, int count);
+
+/* == source.c == */
+
+extern PyMethodDef source_functions[];
+
+/* A compact, writable copy in host memory. */
+Array *array_to_host(Array *array);
+
+/* == layout.c == */
+
+/* Where a tuple of compact arrays goes in a frame or buffer. */
+typedef struct layout {
+    cushare_description description;
+    uint64_t bytes;
+    cushare_tensor *tensors;
+    cushare_tensor only; /* Spares the common case an allocation. */
+} layout;
+
+bool layout_plan(layout *plan, PyObject *arrays, PyObject *metadata);
+void layout_free(layout *plan);
+bool layout_fill(Loan *loan, PyObject *arrays);
+
+/* == channel.c, buffer.c, storage.c == */
+
+extern PyMethodDef channel_functions[];
+extern PyMethodDef buffer_functions[];
+extern PyMethodDef storage_functions[];
+
+#endif

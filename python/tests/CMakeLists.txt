@@ -1,0 +1,3 @@
+add_executable(python_c_writer c_writer.c)
+target_link_libraries(python_c_writer PRIVATE cushare_internal)
+cushare_warnings(python_c_writer)

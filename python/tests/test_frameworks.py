@@ -1,0 +1,89 @@
+"""Round trips of PyTorch's, CuPy's and JAX's arrays."""
+
+import cushare
+import numpy as np
+import pytest
+from support import PATIENCE, channel, on_host
+
+
+@pytest.fixture
+def torch(device):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    if device != "host" and not torch.cuda.is_available():
+        pytest.skip("needs a real GPU")
+    return torch
+
+
+def test_torch(torch, device):
+    matrix = torch.arange(12.0).reshape(3, 4).to("cpu" if device == "host" else device)
+    sent = {
+        "plain": matrix,
+        "transposed": matrix.T,
+        "bfloat16": matrix.bfloat16()[:, 1],
+        "bool": matrix > 4,
+        "empty": matrix[:0],
+        "scalar": matrix[1, 2],
+        "parameter": torch.nn.Parameter(matrix),
+        "conjugate": (matrix * 1j).conj(),
+        "negated": (matrix * 1j).conj().imag,
+        "from the host": torch.ones(2),
+    }
+    with channel(device, arrays="torch") as (writer, reader):
+        writer.send(sent)
+        for key, got in reader.receive(PATIENCE).items():
+            assert (got.dtype, got.device) == (sent[key].dtype, matrix.device), key
+            assert torch.equal(got.cpu(), sent[key].cpu()), key
+        writer.send(matrix)
+        frame = reader.receive_frame(PATIENCE)
+        assert torch.from_dlpack(frame).data_ptr() == frame._array().address
+        if device != "host":
+            assert torch.as_tensor(frame, device="cuda").data_ptr() == frame._array().address
+        with pytest.raises(TypeError, match="sparse"):
+            writer.send(torch.eye(2).to_sparse())
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_torch_streams(torch, device):
+    side = torch.cuda.Stream()
+    with channel(device, arrays="torch") as (writer, reader):
+        for value, stream in enumerate((None, torch.cuda.default_stream()), start=1):
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(100_000_000)
+                writer.send(torch.full((9,), value, device="cuda"), stream=stream)
+            assert reader.receive(PATIENCE).tolist() == [value] * 9
+        with writer.acquire(9, torch.float32) as frame, torch.cuda.stream(side):
+            torch.cuda._sleep(100_000_000)
+            torch.from_dlpack(frame).fill_(3)
+        assert reader.receive(PATIENCE, stream=torch.cuda.current_stream()).tolist() == [3] * 9
+
+
+def test_cupy(gpu):
+    cupy = pytest.importorskip("cupy", reason="needs CuPy")
+    with channel(gpu, arrays="cupy") as (writer, reader), cupy.cuda.Stream(non_blocking=True):
+        matrix = cupy.arange(12, dtype="float32").reshape(3, 4)
+        sent = [matrix, matrix[::-1, ::2], matrix > 4, matrix[:0]]
+        writer.send(sent)
+        for got, original in zip(reader.receive(PATIENCE), sent, strict=True):
+            np.testing.assert_array_equal(got.get(), original.get(), strict=True)
+        with writer.acquire((3, 4), "float32") as frame:
+            cupy.from_dlpack(frame)[:] = matrix
+        frame = reader.receive_frame(PATIENCE)
+        for got in (cupy.from_dlpack(frame), cupy.asarray(frame)):
+            assert got.data.ptr == frame._array().address
+            np.testing.assert_array_equal(got.get(), matrix.get())
+
+
+def test_jax():
+    jax = pytest.importorskip("jax", reason="needs JAX")
+    device = 0 if jax.default_backend() == "gpu" else "host"
+    print("JAX runs on", jax.default_backend())
+    matrix = jax.numpy.arange(12.0).reshape(3, 4)
+    sent = (matrix, matrix.T.astype("bfloat16"), matrix > 4, matrix[:0])
+    with channel(device, arrays="jax") as (writer, reader):
+        writer.send(sent)
+        for got, original in zip(reader.receive(PATIENCE), sent, strict=True):
+            assert got.devices() == original.devices()
+            np.testing.assert_array_equal(got, original, strict=True)
+    with cushare.Buffer.from_value(matrix, device=device) as buffer, buffer.read(1) as array:
+        assert jax.numpy.from_dlpack(buffer).unsafe_buffer_pointer() == array.address
+        np.testing.assert_array_equal(on_host(array), matrix)
