@@ -107,7 +107,7 @@ static const char *problem_after(const cJSON *report, const char *key, cJSON *va
     return problem;
 }
 
-/* This report was printed by version 1.0.0. It is never regenerated. */
+/* A report of version 1.0.0 on the simulated driver. It is never regenerated. */
 static void version_1_report(void) {
     const char *text = read_file(SOURCE_DIR "/tests/tools/report-1.json", NULL);
     CHECK(text);

@@ -27,7 +27,7 @@ const char *text_of(const char *format, ...) {
     va_start(arguments, format);
     cs_format_list(text, sizeof text, format, arguments);
     va_end(arguments);
-    return memcpy(keep(strlen(text) + 1), text, strlen(text));
+    return memcpy(keep(strlen(text) + 1), text, strlen(text) + 1);
 }
 
 const char *path_of(const char *name) {

@@ -205,7 +205,7 @@ static void bad_files_and_devices(void) {
     CHECK_TEXT(RUN(1, "cushare", "recv", "c", "absent/out")->err, "cannot open \"absent/out\"");
     CHECK_TEXT(RUN(1, "cushare", "recv", "c", ".")->err, "\".\"");
     CHECK_TEXT(RUN(1, "cushare", "recv", "c", "--device", "7")->err, "7");
-    CHECK_TEXT(RUN(1, "cushare", "send", "c", "--frame-bytes=1T")->err, "memory|ring");
+    CHECK_TEXT(RUN(1, "cushare", "send", "c", "--frame-bytes=1T")->err, "over the limit");
 }
 
 static void demo_text(void) {

@@ -17,9 +17,12 @@ static const char *put_file(const char *path) {
 }
 
 static void round_trip_of(size_t bytes) {
+    /* ipc memory ends with its owner, so the ticket opens the host copy. */
+    const char *const *allowed = WORDS(test_on(ON_IPC) ? "CUSHARE_TRANSPORT=ipc,staged" : NULL);
     const char *input = random_file("in", bytes);
-    const char *ticket = put_file(input);
-    RUN(0, "cushare", "get", ticket, "out", guest_device());
+    const char *ticket =
+        ticket_of(RUN_WITH(allowed, 0, "cushare", "put", input, owner_device(), SHORT_LIFE));
+    RUN_WITH(allowed, 0, "cushare", "get", ticket, "out", guest_device());
     CHECK(same_files(input, path_of("out")));
     CHECK_TEXT(RUN(1, "cushare", "get", ticket, "out", guest_device())->err, "used");
     CHECK(same_files(input, path_of("out")));

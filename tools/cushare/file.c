@@ -110,12 +110,12 @@ static cushare_status read_input(tool_file *file, char *bytes, size_t size, bool
     return CUSHARE_OK;
 }
 
-cushare_status tool_file_read_some(void *file, void *bytes, size_t size, size_t *length) {
-    return read_input(file, bytes, size, ((tool_file *)file)->regular, length);
+cushare_status tool_file_read_some(void *argument, void *bytes, size_t size, size_t *length) {
+    return read_input(argument, bytes, size, ((tool_file *)argument)->regular, length);
 }
 
-cushare_status tool_file_read_fully(void *file, void *bytes, size_t size, size_t *length) {
-    return read_input(file, bytes, size, true, length);
+cushare_status tool_file_read_fully(void *argument, void *bytes, size_t size, size_t *length) {
+    return read_input(argument, bytes, size, true, length);
 }
 
 static cushare_status start_output(tool_file *file) {

@@ -21,11 +21,11 @@ cushare_status tool_file_open_input(tool_file *file, const char *path);
 /* An existing file keeps its contents until the first write, or a close that succeeds. */
 cushare_status tool_file_open_output(tool_file *file, const char *path);
 
-/* These are a tool_source and a tool_sink, which show progress. The first returns what a slow
+/* Sources and a sink for a tool_file, which show progress. The first source returns what a slow
  * pipe has so far, and the second waits until `size` bytes have come or the input ends. */
-cushare_status tool_file_read_some(void *file, void *bytes, size_t size, size_t *length);
-cushare_status tool_file_read_fully(void *file, void *bytes, size_t size, size_t *length);
-cushare_status tool_file_write(void *file, const void *bytes, size_t size);
+cushare_status tool_file_read_some(void *argument, void *bytes, size_t size, size_t *length);
+cushare_status tool_file_read_fully(void *argument, void *bytes, size_t size, size_t *length);
+cushare_status tool_file_write(void *argument, const void *bytes, size_t size);
 
 /* Closes an output that has all its data, which may be none. */
 cushare_status tool_file_finish(tool_file *file);

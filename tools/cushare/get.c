@@ -49,8 +49,11 @@ static cushare_status get_output(getter *self) {
     CS_TRY(tool_endpoint_open(&self->endpoint, self->device));
     CS_TRY(tool_file_open_output(&self->output, self->path));
     tool_os_catch_interrupts(self->endpoint.context);
-    CS_TRY(cushare_buffer_open_ticket(self->endpoint.context, self->ticket, NULL, self->timeout_ms,
-                                      &self->buffer));
+    /* The bytes are read once, so the bus is no slower a way than a copy. */
+    const cushare_open_options options = {.struct_size = sizeof options,
+                                          .flags = CUSHARE_BUFFER_ALLOW_MAPPED};
+    CS_TRY(cushare_buffer_open_ticket(self->endpoint.context, self->ticket, &options,
+                                      self->timeout_ms, &self->buffer));
     cushare_buffer_info info = {.struct_size = sizeof info};
     CS_TRY(cushare_buffer_get_info(self->buffer, &info));
     bool coherent = info.flags & CUSHARE_BUFFER_COHERENT;

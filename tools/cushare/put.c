@@ -10,7 +10,7 @@
  * size. */
 #define TRUSTED_SIZE_BYTES CS_MIB
 
-enum { WAIT_MS = 120000 };
+enum { WAIT_MS = 120000, SLOWEST_BYTES_A_MS = 20000 };
 
 typedef struct putter {
     const char *path;
@@ -87,7 +87,11 @@ static cushare_status put_input(putter *self) {
         .keeper = self->keeper,
     };
     char ticket[CUSHARE_TICKET_BYTES];
-    CS_TRY(cushare_buffer_share_ticket(self->buffer, &options, WAIT_MS, ticket));
+    /* A named keeper that is not running is waited for too, so the wait is short but for the time
+     * that the host copy may take. */
+    int64_t timeout_ms =
+        (self->keeper ? 0 : WAIT_MS) + (int64_t)(self->input.done / SLOWEST_BYTES_A_MS);
+    CS_TRY(cushare_buffer_share_ticket(self->buffer, &options, timeout_ms, ticket));
     tool_print(TOOL_STDOUT, "%s\n", ticket);
     if (tool_check_stdout() != CUSHARE_OK) {
         /* Nobody has the ticket, so nobody could ever free its memory. */

@@ -14,6 +14,7 @@ typedef struct receiver {
     cushare_reader *reader;
     uint64_t missed;      /* frames published before this reader came */
     bool is_whole_stream; /* the writer meant its readers to have those too */
+    bool frame_unwritten; /* one is still on loan */
 } receiver;
 
 static void note_first_frame(receiver *self, const cushare_frame *frame) {
@@ -37,9 +38,12 @@ static cushare_status receive_frames(receiver *self) {
             note_first_frame(self, frame);
         }
         cushare_status status =
-            tool_endpoint_consume(&run->endpoint, frame, tool_file_write, &self->output);
+            tool_endpoint_drain(&run->endpoint, cushare_frame_data(frame),
+                                cushare_frame_bytes(frame), tool_file_write, &self->output);
         run->bytes = self->output.done;
+        self->frame_unwritten = status != CUSHARE_OK;
         CS_TRY(status);
+        CS_TRY(cushare_frame_release(frame, NULL));
         run->frames++;
     }
 }
@@ -109,6 +113,10 @@ int recv_main(int argc, char **argv) {
     if (self.missed && exit_code == TOOL_SUCCESS && !self.run.json) {
         tool_print(TOOL_STDERR, "  joined after the first %" PRIu64 " frame%s\n", self.missed,
                    tool_plural(self.missed));
+    }
+    if (self.frame_unwritten) {
+        /* Releasing the frame would tell the writer that it has arrived. */
+        tool_os_abandon(exit_code);
     }
     cushare_reader_close(self.reader);
     tool_endpoint_close(&self.run.endpoint);

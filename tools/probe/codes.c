@@ -80,7 +80,8 @@ static const probe_code codes[] = {
     {400, "INVALID_HANDLE", "InvalidResourceHandle", "invalid resource handle",
      "The handle is not valid here. A legacy IPC handle dies with the process that made it, and "
      "WSL2 can refuse every import.",
-     "Keep the sender alive or use a durable ticket. On WSL2, accept staged copies."},
+     "If every import fails, as on WSL2, accept staged copies. If the sender had exited, use a "
+     "durable ticket."},
     {700, "ILLEGAL_ADDRESS", "IllegalAddress", "illegal memory access",
      "A kernel touched memory that is not mapped, such as a frame after its release." STICKY,
      STICKY_REMEDY},

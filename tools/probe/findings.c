@@ -2,6 +2,7 @@
 #include "codes.h"
 #include "report.h"
 
+#include <ctype.h>
 #include <string.h>
 
 /* A reader takes about a dozen descriptors, and the driver some dozens. */
@@ -34,6 +35,11 @@ static const driver_fault *fault_of(const cJSON *driver) {
         fault++;
     }
     return fault;
+}
+
+int probe_cause_length(const char *message) {
+    const char *remedy = strrchr(message, ';');
+    return (int)(remedy ? (size_t)(remedy - message) : strlen(message));
 }
 
 const char *probe_driver_problem(const cJSON *driver) {
@@ -71,12 +77,18 @@ static void examine_driver(cJSON *findings, const cJSON *driver) {
     }
     const char *error = tool_json_text(driver, "error");
     const char *path = tool_json_text(driver, "path");
-    bool has_error = error[0] && !tool_json_is(driver, "status", "crashed") &&
-                     !tool_json_is(driver, "status", "hung");
     const char *problem = probe_driver_problem(driver);
-    add(findings, fault_of(driver)->id, "problem", probe_driver_remedy(driver), "%c%s%s%s%s%s.",
-        problem[0] - 'a' + 'A', problem + 1, has_error ? ": " : "", has_error ? error : "",
-        path[0] ? ", in " : "", path);
+    char cause[CS_PATH_BYTES];
+    if (tool_json_is(driver, "status", "missing")) {
+        cs_format(cause, sizeof cause, "%.*s", probe_cause_length(error), error);
+    } else if (tool_json_number(driver, "error_code") > 0 ||
+               tool_json_is(driver, "status", "failed")) {
+        cs_format(cause, sizeof cause, "%s: %s", problem, error);
+    } else {
+        cs_text_copy(cause, sizeof cause, problem);
+    }
+    add(findings, fault_of(driver)->id, "problem", probe_driver_remedy(driver), "%c%s%s%s.",
+        toupper((unsigned char)cause[0]), cause + 1, path[0] ? ", in " : "", path);
     int code = (int)tool_json_number(driver, "error_code");
     if (code >= 805 && code <= 810) {
         add(findings, "mps", "problem", probe_driver_remedy(driver), "MPS is in use. %s",
@@ -111,9 +123,6 @@ static void name_holders(const cJSON *device, char *text, size_t size) {
     for (int i = 0; i < count && i < MOST_NAMED; i++) {
         const cJSON *process = cJSON_GetArrayItem(processes, i);
         const char *name = tool_json_text(process, "name");
-        for (const char *next = name; *next; next++) {
-            name = *next == '/' || *next == '\\' ? next + 1 : name;
-        }
         cs_append(text, size, "%s%.0f%s%s%s", i ? ", " : " It is held by process ",
                   tool_json_number(process, "pid"), name[0] ? " (" : "", name, name[0] ? ")" : "");
     }
@@ -185,7 +194,7 @@ static void examine_system(cJSON *findings, const cJSON *report) {
             "This is a container.");
     }
     if (!tool_json_is(environment, "CUSHARE_DRIVER", "")) {
-        add(findings, "driver-override", "note", "Unset it to test the real one.",
+        add(findings, "driver-override", "note", "Unset it for real use.",
             "CUSHARE_DRIVER replaces the system's driver.");
     }
 }

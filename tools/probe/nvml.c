@@ -26,6 +26,13 @@ typedef int (*process_name_call)(unsigned, char *, unsigned);
     (cs_os_library_symbol(library, name) &&                                                        \
      ((type)cs_os_library_symbol(library, name))(__VA_ARGS__) == NVML_SUCCESS)
 
+static const char *file_name(const char *path) {
+    for (const char *next = path; *next; next++) {
+        path = *next == '/' || *next == '\\' ? next + 1 : path;
+    }
+    return path;
+}
+
 static void add_processes(void *library, void *device, cJSON *entry) {
     static nvml_process processes[MAX_PROCESSES];
     unsigned count = MAX_PROCESSES;
@@ -42,7 +49,7 @@ static void add_processes(void *library, void *device, cJSON *entry) {
         bool measured = processes[i].memory_bytes < UINT64_C(1) << 48;
         cJSON *process = tool_json_append(list);
         tool_json_set_number(process, "pid", processes[i].pid);
-        tool_json_set_text(process, "name", named ? name : "");
+        tool_json_set_text(process, "name", named ? file_name(name) : "");
         tool_json_set_number(process, "memory_bytes",
                              measured ? (double)processes[i].memory_bytes : 0);
     }

@@ -15,6 +15,8 @@ void probe_connect(cJSON *report, probe_crew *crew, const char *name, int device
 
 /* findings.c: "findings" and "verdict". */
 void probe_diagnose(cJSON *report);
+/* The library's messages end in a remedy for programmers. This is how much comes before it. */
+int probe_cause_length(const char *message);
 /* For a "driver" whose status is not "ok": what is wrong, and what to do. */
 const char *probe_driver_problem(const cJSON *driver);
 const char *probe_driver_remedy(const cJSON *driver);

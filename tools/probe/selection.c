@@ -91,6 +91,8 @@ static void reason_for(const cJSON *outcome, cushare_transport transport, char *
     }
     if (start && end && end > start) {
         cs_format(reason, size, "%.*s", (int)(end - start), start);
+    } else if (probe_status(outcome) == CUSHARE_DEVICE_BUSY) {
+        cs_format(reason, size, "%.*s", probe_cause_length(error), error);
     } else {
         cs_text_copy(reason, size, error);
     }

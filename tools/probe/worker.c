@@ -1,4 +1,5 @@
 #include "worker.h"
+#include "channel/extras.h"
 #include "shared/child.h"
 #include "shared/pattern.h"
 
@@ -86,25 +87,22 @@ static cushare_status write_frames(worker *self) {
     return CUSHARE_OK;
 }
 
-static cushare_status describe_reader(worker *self) {
+static cushare_status check_frames(worker *self) {
+    tool_pattern pattern = pattern_of(self);
     cushare_connection connection = {.struct_size = sizeof connection};
+    CS_TRY(tool_pattern_check(&pattern, &self->endpoint, self->reader));
     CS_TRY(cushare_reader_get_connection(self->reader, &connection));
     tool_json_set_connection(self->answer, &connection);
     return CUSHARE_OK;
 }
 
-static cushare_status check_frames(worker *self) {
-    tool_pattern pattern = pattern_of(self);
-    CS_TRY(tool_pattern_check(&pattern, &self->endpoint, self->reader));
-    return describe_reader(self);
-}
-
+/* A real reader would set off a writer that is waiting for one. */
 static cushare_status try_writer(worker *self) {
-    const cushare_reader_options options = {
-        .struct_size = sizeof options, .delivery = CUSHARE_DELIVERY_LATEST, .max_held = 1};
-    CS_TRY(cushare_reader_open(self->endpoint.context, pattern_of(self).name, &options,
-                               CONNECT_WAIT_MS, &self->reader));
-    return describe_reader(self);
+    cushare_connection connection = {.struct_size = sizeof connection};
+    CS_TRY(
+        cs_reader_try(self->endpoint.context, pattern_of(self).name, CONNECT_WAIT_MS, &connection));
+    tool_json_set_connection(self->answer, &connection);
+    return CUSHARE_OK;
 }
 
 static cushare_status obey(worker *self) {

@@ -39,7 +39,8 @@ static cushare_status compare(void *argument, const void *bytes, size_t size) {
     const char *got = bytes;
     uint64_t word = at->word;
     size_t done = 0;
-    for (; done + WORD_BYTES <= size && memcmp(got + done, &word, WORD_BYTES) == 0; done += WORD_BYTES) {
+    for (; done + WORD_BYTES <= size && memcmp(got + done, &word, WORD_BYTES) == 0;
+         done += WORD_BYTES) {
         word += STEP;
     }
     if (done + WORD_BYTES <= size || memcmp(got + done, &word, size - done) != 0) {
