@@ -105,7 +105,10 @@ char *cs_text_duplicate(const char *text) {
 }
 
 cushare_status cs_name_check(const char *name) {
-    if (!name || !name[0]) {
+    if (!name) {
+        return cs_fail_null("the name");
+    }
+    if (!name[0]) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "the name is empty; give 1 to %d bytes of text",
                        CUSHARE_MAX_NAME_BYTES);
     }

@@ -44,9 +44,13 @@ static cushare_status fail_desk_gone(const cs_desk *desk, const cs_ticket *ticke
             "the ticket was issued %s CUSHARE_DIR, and this side has %s; give both the same",
             is_in_directory ? "without" : "with", is_in_directory ? "one" : "none");
     }
-    if (ticket->flags & CUSHARE_TICKET_DURABLE) {
-        /* A keeper exits when it holds nothing. */
+    if (ticket->desk == cs_keeper_id("")) {
+        /* This keeper exits when it holds nothing. */
         return cs_ticket_fail_forgotten(ticket);
+    }
+    if (ticket->flags & CUSHARE_TICKET_DURABLE) {
+        return cs_fail(CUSHARE_PEER_LOST,
+                       "the keeper that held the ticket has gone; ask for a new ticket");
     }
     return cs_fail(CUSHARE_PEER_LOST,
                    "the ticket's issuer has exited or closed its context; ask for a "

@@ -10,6 +10,7 @@ cushare_status cs_buffer_allocate(cushare_context *context, cushare_buffer **buf
     if (!made) {
         return cs_fail_memory();
     }
+    cs_context_add_user(context);
     made->context = context;
     made->references = 1;
     cs_list_init(&made->names);
@@ -17,11 +18,18 @@ cushare_status cs_buffer_allocate(cushare_context *context, cushare_buffer **buf
     return CUSHARE_OK;
 }
 
+void cs_buffer_discard(cushare_buffer *buffer) {
+    if (buffer) {
+        cushare_context *context = buffer->context;
+        free(buffer);
+        cs_context_remove_user(context);
+    }
+}
+
 void cs_buffer_bind(cushare_buffer *buffer, cs_holding *holding) {
     buffer->holding = holding;
     cs_waiter pattern = cs_buffer_waitable_pattern(buffer);
     cs_waitable_init(&buffer->waitable, &pattern);
-    cs_context_add_user(buffer->context);
 }
 
 cushare_status cs_buffer_begin_call(cushare_buffer *buffer) {
@@ -40,27 +48,19 @@ void cs_buffer_release(cushare_buffer *buffer) {
         cs_buffer_end_read_later(buffer);
         return;
     }
-    cushare_context *context = buffer->context;
     if (buffer->state == CS_WRITING) {
         cs_monitor_lock(buffer->holding->publisher->monitor);
         buffer->holding->publisher->has_unfenced_work = true;
         cs_monitor_unlock(buffer->holding->publisher->monitor);
     }
     cs_holding_release(buffer->holding);
-    free(buffer);
-    cs_context_remove_user(context);
+    cs_buffer_discard(buffer);
 }
 
 cushare_status cs_buffer_check_open(const cushare_buffer *buffer) {
     return cs_load32(&buffer->is_closed)
                ? cs_fail(CUSHARE_CLOSED, "the buffer's handle has been closed")
                : CUSHARE_OK;
-}
-
-static void wake(cs_monitor *monitor) {
-    cs_monitor_lock(monitor);
-    cs_monitor_wake(monitor);
-    cs_monitor_unlock(monitor);
 }
 
 void cushare_buffer_close(cushare_buffer *buffer) {
@@ -76,11 +76,11 @@ void cushare_buffer_close(cushare_buffer *buffer) {
         cs_publisher_end(holding->publisher);
         cs_monitor_unlock(holding->publisher->monitor);
     }
-    wake(cs_holding_monitor(holding));
+    cs_monitor_wake_unlocked(cs_holding_monitor(holding));
     if (holding->publisher && cs_load32(&buffer->state) == CS_CHANGING) {
         uv_mutex_lock(&holding->joining);
         if (holding->own_reader) {
-            wake(holding->own_reader->monitor);
+            cs_monitor_wake_unlocked(holding->own_reader->monitor);
         }
         uv_mutex_unlock(&holding->joining);
     }
@@ -176,11 +176,10 @@ cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t time
         cs_monitor_lock(waiter.monitor);
         status = cs_wait_for(&waiter, timeout_ms);
         if (status == CUSHARE_TIMEOUT) {
-            cs_set_error(
-                "the buffer is still held by %u other contexts, and by %u handles or tickets "
-                "here; close or revoke them, or wait longer",
-                (unsigned)cs_publisher_count_holders(publisher),
-                (unsigned)cs_load32(&buffer->holding->references) - 1);
+            cs_set_error("%u other contexts still hold the buffer, and so do %u handles or tickets "
+                         "here; close or revoke them, or wait longer",
+                         (unsigned)cs_publisher_count_holders(publisher),
+                         (unsigned)cs_load32(&buffer->holding->references) - 1);
         }
         cs_monitor_unlock(waiter.monitor);
     } else {

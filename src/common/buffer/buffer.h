@@ -31,6 +31,8 @@ struct cushare_buffer {
 
 /* The first half of making a handle, which can fail; the second half cannot. */
 cushare_status cs_buffer_allocate(cushare_context *context, cushare_buffer **buffer);
+/* Frees a handle, or NULL, that has no holding. */
+void cs_buffer_discard(cushare_buffer *buffer);
 /* Takes over the reference on the holding. Set the other fields first. */
 void cs_buffer_bind(cushare_buffer *buffer, cs_holding *holding);
 

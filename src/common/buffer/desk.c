@@ -173,10 +173,15 @@ static void stop(cs_service *service) {
     desk->is_stopped = true;
     cs_worker_cancel(&desk->context->setup, &desk->expiry_job);
     cs_book_clear(&desk->book);
+    cs_holding_release_kept(desk);
     for (size_t i = 0; i < CS_KEPT_CLIENTS; i++) {
         cs_client_close(&desk->clients[i].client);
     }
     cs_monitor_unlock(desk->monitor);
+}
+
+static void wake(cs_service *service) {
+    cs_monitor_wake_unlocked(CS_CONTAINER(service, cs_desk, service)->monitor);
 }
 
 static void destroy(cs_service *service) {
@@ -192,7 +197,7 @@ static cushare_status create(cushare_context *context, cs_service **service) {
         free(desk);
         return cs_fail_memory();
     }
-    desk->service = (cs_service){stop, destroy};
+    desk->service = (cs_service){stop, destroy, wake};
     desk->context = context;
     cs_list_init(&desk->holdings);
     cs_book_init(&desk->book);

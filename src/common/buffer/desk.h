@@ -50,6 +50,8 @@ cushare_status cs_desk_ask(cs_desk *desk, const cs_ticket *ticket, const char *t
                            bool has_buffer, uint64_t deadline, cs_client **client,
                            cs_message *reply);
 
+/* The desk of the keeper with this name; "" is the one that is started on demand. */
+uint64_t cs_keeper_id(const char *name);
 /* keeper.c: leaves a durable ticket with its keeper, starting the default one if need be. */
 cushare_status cs_keeper_deposit(struct cs_holding *holding, cs_ticket *ticket, const char *keeper,
                                  uint64_t deadline);

@@ -26,6 +26,43 @@ static void destroy(cs_holding *holding) {
     free(holding);
 }
 
+static void release_when_unheld(cs_job *job) {
+    cs_holding_release(CS_CONTAINER(job, cs_holding, unheld_job));
+}
+
+/* ipc memory stays allocated here while others hold it, and only this context can let a newcomer
+ * import it. So the holding stays too, and they can go on sharing it. */
+static bool keep_for_others(cs_holding *holding) {
+    cs_publisher *publisher = holding->publisher;
+    if (!publisher || holding->kind != CS_REGION_IPC || cs_holding_has(holding, CS_TRAIT_ALIAS) ||
+        holding->desk->is_stopped) {
+        return false;
+    }
+    cs_monitor_lock(publisher->monitor);
+    bool is_held = cs_publisher_count_holders(publisher) > 0;
+    if (is_held) {
+        publisher->unheld_job = &cs_holding_retain(holding)->unheld_job;
+    }
+    cs_monitor_unlock(publisher->monitor);
+    return is_held;
+}
+
+void cs_holding_release_kept(cs_desk *desk) {
+    CS_LIST_EACH(node, &desk->holdings) {
+        cs_holding *holding = CS_CONTAINER(node, cs_holding, node);
+        if (!holding->publisher) {
+            continue;
+        }
+        cs_monitor_lock(holding->publisher->monitor);
+        bool is_kept = holding->publisher->unheld_job != NULL;
+        holding->publisher->unheld_job = NULL;
+        cs_monitor_unlock(holding->publisher->monitor);
+        if (is_kept) {
+            cs_holding_release_locked(holding);
+        }
+    }
+}
+
 static cushare_status allocate(cs_desk *desk, cs_holding **holding) {
     cs_holding *made = calloc(1, sizeof *made);
     if (!made || cs_mutex_init(&made->joining) != CUSHARE_OK) {
@@ -34,6 +71,7 @@ static cushare_status allocate(cs_desk *desk, cs_holding **holding) {
     }
     made->desk = desk;
     made->references = 1;
+    cs_job_init(&made->unheld_job, release_when_unheld);
     *holding = made;
     return CUSHARE_OK;
 }
@@ -44,14 +82,12 @@ cs_holding *cs_holding_retain(cs_holding *holding) {
 }
 
 void cs_holding_release_locked(cs_holding *holding) {
-    if (cs_add32(&holding->references, -1) == 0) {
+    if (cs_add32(&holding->references, -1) == 0 && !keep_for_others(holding)) {
         cs_list_remove(&holding->node);
         destroy(holding);
     } else if (holding->publisher) {
         /* Someone may be waiting for the buffer to be unshared. */
-        cs_monitor_lock(holding->publisher->monitor);
-        cs_monitor_wake(holding->publisher->monitor);
-        cs_monitor_unlock(holding->publisher->monitor);
+        cs_monitor_wake_unlocked(holding->publisher->monitor);
     }
 }
 

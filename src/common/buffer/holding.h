@@ -25,6 +25,7 @@ typedef struct cs_holding {
      * protocol. It is made on first use, under `joining`. */
     uv_mutex_t joining;
     cs_subscriber *own_reader;
+    cs_job unheld_job;
 } cs_holding;
 
 static inline bool cs_holding_has(const cs_holding *holding, cs_trait trait) {
@@ -61,6 +62,9 @@ cushare_status cs_holding_reader(cs_holding *holding, uint64_t deadline,
 cs_holding *cs_holding_retain(cs_holding *holding);
 void cs_holding_release(cs_holding *holding);
 void cs_holding_release_locked(cs_holding *holding); /* with the desk's lock held */
+
+/* With the desk's lock held, as it stops: ends the holdings that were kept only for others. */
+void cs_holding_release_kept(cs_desk *desk);
 
 /* Starts a message with all that another process needs, even if the owner has gone by then. It
  * borrows the holding's handles. The desk's lock may be held. */

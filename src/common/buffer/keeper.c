@@ -8,11 +8,15 @@
 /* One that was started may have lost the address to another that was just leaving. */
 #define START_AGAIN_AFTER (500 * CS_MILLISECOND)
 
+uint64_t cs_keeper_id(const char *name) {
+    return cs_hash(name, strlen(name));
+}
+
 static cushare_status keeper_id(const char *name, uint64_t *id) {
     if (name) {
         CS_TRY(cs_name_check(name));
     }
-    *id = name ? cs_hash(name, strlen(name)) : cs_hash("", 0);
+    *id = cs_keeper_id(name ? name : "");
     return CUSHARE_OK;
 }
 
@@ -111,6 +115,9 @@ typedef struct idling {
 static cs_progress check_idle(cs_waiter *waiter) {
     const idling *wait = waiter->subject;
     cs_desk *desk = wait->desk;
+    if (cs_context_check_open(desk->context) != CUSHARE_OK) {
+        return cs_waiter_end(waiter, CUSHARE_CLOSED);
+    }
     if (!desk->is_keeping) {
         return cs_waiter_end(waiter,
                              cs_fail(CUSHARE_INVALID_STATE, "the context is not a keeper; call "

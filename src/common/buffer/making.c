@@ -4,7 +4,6 @@
 #include "runtime/streams.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct recipe {
     uint64_t bytes;
@@ -118,7 +117,7 @@ static cushare_status make(cushare_context *context, const recipe *wanted,
     status = status == CUSHARE_OK ? make_holding(desk, wanted, options, &holding) : status;
     cs_device_leave(&guard);
     if (status != CUSHARE_OK) {
-        free(made);
+        cs_buffer_discard(made);
         return status;
     }
     made->bytes = wanted->bytes;

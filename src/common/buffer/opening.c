@@ -3,9 +3,6 @@
 #include "base/text.h"
 #include "buffer/buffer.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 typedef struct opening {
     cs_desk *desk;
     cs_wishes wishes;
@@ -58,7 +55,7 @@ static cushare_status end(opening *self, cushare_status status, cushare_buffer *
     if (self->holding) {
         cs_holding_release(self->holding);
     }
-    free(self->buffer);
+    cs_buffer_discard(self->buffer);
     return status;
 }
 
@@ -101,6 +98,7 @@ static cushare_status open_name(opening *self, const char *name, uint64_t deadli
         if (!is_missing) {
             return status;
         }
+        CS_TRY(cs_context_check_open(context));
         if (cushare_now_ns() >= deadline) {
             return cs_fail_name_not_found(context, "buffer", name);
         }

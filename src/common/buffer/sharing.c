@@ -230,6 +230,7 @@ cushare_status cushare_ticket_revoke(cushare_context *context, const char *text,
     CS_TRY(cs_check_interrupt(context));
     cs_client *client = NULL;
     cs_message reply;
+    cs_context_add_user(context);
     cushare_status status =
         cs_desk_ask(desk, &ticket, "revoke", false, cs_exchange_deadline(cs_deadline(timeout_ms)),
                     &client, &reply);
@@ -237,5 +238,6 @@ cushare_status cushare_ticket_revoke(cushare_context *context, const char *text,
     if (status == CUSHARE_OK) {
         cs_desk_return_client(desk, ticket.desk, &client);
     }
+    cs_context_remove_user(context);
     return status;
 }

@@ -104,6 +104,9 @@ cushare_status cushare_frame_get_description(const cushare_frame *frame,
 }
 
 cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream) {
+    if (!frame) {
+        return CUSHARE_OK;
+    }
     CS_TRY(cs_frame_check(frame));
     cs_end *end = frame->end;
     bool has_stream = stream != CUSHARE_STREAM_UNKNOWN || !cs_context_on_device(end->context);

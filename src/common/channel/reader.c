@@ -128,7 +128,8 @@ static cushare_status read_wishes(const cushare_context *context,
                        (int)options->delivery);
     }
     if (options->max_held > CUSHARE_MAX_SLOTS) {
-        return cs_fail(CUSHARE_LIMIT, "max_held is %u, and a ring has at most %d slots; lower it",
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "max_held is %u, and a ring has at most %d slots; lower it",
                        (unsigned)options->max_held, CUSHARE_MAX_SLOTS);
     }
     wishes->is_lossless = options->delivery == CUSHARE_DELIVERY_ALL;
@@ -139,6 +140,9 @@ static cushare_status read_wishes(const cushare_context *context,
 
 static cs_progress check_found(cs_waiter *waiter) {
     cushare_reader *reader = waiter->subject;
+    if (cs_context_check_open(reader->end.context) != CUSHARE_OK) {
+        return cs_waiter_end(waiter, CUSHARE_CLOSED);
+    }
     cs_progress progress = advance_connection(reader, waiter);
     return reader->subscriber ? CS_READY : progress;
 }
@@ -159,6 +163,9 @@ static cushare_status connect_first(cushare_reader *reader, uint64_t deadline) {
         }
     } while ((status == CUSHARE_NOT_FOUND || status == CUSHARE_PEER_LOST) &&
              cushare_now_ns() < deadline);
+    if (status == CUSHARE_TIMEOUT) {
+        cs_set_error("opening \"%s\": %s", reader->end.name, cushare_last_error());
+    }
     return status == CUSHARE_NOT_FOUND || status == CUSHARE_PEER_LOST
                ? cs_fail_name_not_found(reader->end.context, "writer", reader->end.name)
                : status;

@@ -19,6 +19,11 @@ cushare_status cs_context_check(const cushare_context *context) {
     return CUSHARE_OK;
 }
 
+cushare_status cs_context_check_open(const cushare_context *context) {
+    return cs_load32(&context->is_closed) ? cs_fail(CUSHARE_CLOSED, "the context has been closed")
+                                          : CUSHARE_OK;
+}
+
 cushare_status cs_context_enter(const cushare_context *context, void *stream,
                                 cs_device_guard *guard) {
     CS_TRY(cs_context_check(context));
@@ -88,17 +93,22 @@ void cs_context_add_user(cushare_context *context) {
     cs_add32(&context->users, 1);
 }
 
+static void tell_services(cushare_context *context, bool to_stop) {
+    for (int kind = 0; kind < CS_SERVICE_COUNT; kind++) {
+        cs_service *service = NULL;
+        cs_context_service(context, (cs_service_kind)kind, NULL, &service);
+        void (*tell)(cs_service *) = !service ? NULL : to_stop ? service->stop : service->wake;
+        if (tell) {
+            tell(service);
+        }
+    }
+}
+
 static void stop_services(cushare_context *context) {
     uv_mutex_lock(&context->lock);
     context->log = NULL;
     uv_mutex_unlock(&context->lock);
-    for (int kind = 0; kind < CS_SERVICE_COUNT; kind++) {
-        cs_service *service = NULL;
-        cs_context_service(context, (cs_service_kind)kind, NULL, &service);
-        if (service && service->stop) {
-            service->stop(service);
-        }
-    }
+    tell_services(context, true);
 }
 
 void cs_context_remove_user(cushare_context *context) {
@@ -179,7 +189,12 @@ cushare_status cushare_context_create(const cushare_context_options *options,
 }
 
 void cushare_context_close(cushare_context *context) {
-    if (!context || cs_context_is_inherited(context) || cs_add32(&context->users, -1) != 0) {
+    if (!context || cs_context_is_inherited(context)) {
+        return;
+    }
+    cs_store32(&context->is_closed, 1);
+    tell_services(context, false);
+    if (cs_add32(&context->users, -1) != 0) {
         return;
     }
     stop_services(context);

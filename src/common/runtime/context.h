@@ -12,6 +12,7 @@
 typedef struct cs_service {
     void (*stop)(struct cs_service *service); /* the last user has gone; must not block */
     void (*destroy)(struct cs_service *service);
+    void (*wake)(struct cs_service *service); /* the context's own handle has closed */
 } cs_service;
 
 typedef enum cs_service_kind {
@@ -26,6 +27,7 @@ typedef enum cs_verdict { CS_UNTRIED, CS_WORKS, CS_FAILS } cs_verdict;
 struct cushare_context {
     uint32_t fork_epoch;
     uint32_t interrupted;
+    uint32_t is_closed; /* its own handle; others may live on */
     cs_handle interrupt_bell;
     cs_device device;
     uint32_t transports;
@@ -74,6 +76,9 @@ cushare_status cs_context_check(const cushare_context *context);
 /* The same, then cs_device_enter() and cs_device_check_stream(). */
 cushare_status cs_context_enter(const cushare_context *context, void *stream,
                                 cs_device_guard *guard);
+
+/* For waits that were called on the context's own handle, which count as users while they last. */
+cushare_status cs_context_check_open(const cushare_context *context);
 
 void cs_context_add_user(cushare_context *context);
 void cs_context_remove_user(cushare_context *context);

@@ -77,6 +77,9 @@ static cs_progress check_stream(cs_waiter *waiter) {
     if (!cs_context_on_device(waiter->context)) {
         return CS_READY;
     }
+    if (cs_context_check_open(waiter->context) != CUSHARE_OK) {
+        return cs_waiter_end(waiter, CUSHARE_CLOSED);
+    }
     cs_cu_result result = cs_cu.cuStreamQuery(waiter->subject);
     return result == CS_CUDA_ERROR_NOT_READY
                ? CS_BUSY
@@ -88,8 +91,10 @@ cushare_status cushare_stream_synchronize(cushare_context *context, cushare_stre
     cs_device_guard guard;
     CS_TRY(cs_context_enter(context, stream, &guard));
     cs_waiter waiter = {.context = context, .check = check_stream, .subject = stream};
-    cushare_status status = cs_wait(&waiter, cs_deadline(timeout_ms));
+    cs_context_add_user(context);
+    cushare_status status = cs_wait_for(&waiter, timeout_ms);
     cs_device_leave(&guard);
+    cs_context_remove_user(context);
     return status == CUSHARE_TIMEOUT ? cs_fail(status, "the stream's work did not finish in time")
                                      : status;
 }

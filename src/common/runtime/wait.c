@@ -134,8 +134,10 @@ static void leave_sleepers(cs_monitor *monitor, bool rung) {
     }
 }
 
-/* Sleeps until a doorbell rings or `until`, unless a last look finds that things have moved. */
-static void sleep_once(waiting *wait, uint64_t until) {
+/* Sleeps until a doorbell rings or `until`, unless a last look finds that things have moved.
+ * A lone waiter's check may take what it finds, so its success there ends the wait: this then
+ * returns true, with the lock held. */
+static bool sleep_once(waiting *wait, uint64_t until) {
     size_t joined = 0;
     size_t count = 0;
     bool may_sleep = true;
@@ -151,6 +153,10 @@ static void sleep_once(waiting *wait, uint64_t until) {
                 break;
             }
             may_sleep = check_one(waiter) >= before;
+            if (wait->count == 1 && waiter->progress == CS_READY) {
+                leave_sleepers(waiter->monitor, false);
+                return true;
+            }
             unlock(waiter);
             until = cs_min(until, waiter->recheck_at);
             wait->rung[count] = false;
@@ -177,6 +183,7 @@ static void sleep_once(waiting *wait, uint64_t until) {
             unlock(waiter);
         }
     }
+    return false;
 }
 
 static void enquire(waiting *wait) {
@@ -234,7 +241,10 @@ static cushare_status run(waiting *wait, cs_progress phase) {
                 uint64_t nap = cs_max(SHORTEST_NAP, (now - phase_began) / 256);
                 until = cs_min(until, now + cs_min(nap, LONGEST_NAP));
             }
-            sleep_once(wait, until);
+            if (sleep_once(wait, until)) {
+                end_phase(&wait->pace, phase, now - phase_began);
+                return CUSHARE_OK;
+            }
             now = cushare_now_ns();
         }
         cs_progress progress = check_all(wait);

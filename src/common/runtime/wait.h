@@ -46,6 +46,12 @@ static inline void cs_monitor_wake(cs_monitor *monitor) {
     }
 }
 
+static inline void cs_monitor_wake_unlocked(cs_monitor *monitor) {
+    cs_monitor_lock(monitor);
+    cs_monitor_wake(monitor);
+    cs_monitor_unlock(monitor);
+}
+
 typedef struct cs_waiter {
     cushare_context *context;
     cs_monitor *monitor; /* may be NULL, if nothing but time and the GPU can end the wait */

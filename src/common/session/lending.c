@@ -1,6 +1,8 @@
 /* A publisher's frame path: taking slots, publishing them, and filling the mirror. */
 #include "session/publisher.h"
 
+#define VACATING_PATIENCE (3600 * CS_SECOND)
+
 /* Slots of older generations would otherwise keep their memory until they happened to be reused. */
 static void vacate_old_slots(cs_publisher *publisher) {
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && publisher->old_generations; slot++) {
@@ -12,6 +14,35 @@ static void vacate_old_slots(cs_publisher *publisher) {
             cs_publisher_move_slot(publisher, slot, NULL);
         }
     }
+}
+
+/* A queued job holds a reference. */
+static void post_job(cs_publisher *publisher, cs_worker *worker, cs_job *job, uint64_t due) {
+    cs_publisher_retain(publisher);
+    if (!cs_worker_post_at(worker, job, due)) {
+        cs_publisher_release(publisher);
+    }
+}
+
+/* For a writer that goes quiet after growing. It looks less and less often, and then no more. */
+static void vacate_later(cs_publisher *publisher) {
+    uint64_t now = cushare_now_ns();
+    uint64_t waited = now - publisher->vacating_since;
+    if (publisher->old_generations && !publisher->is_closed && waited < VACATING_PATIENCE) {
+        post_job(publisher, &publisher->context->setup, &publisher->vacate_job,
+                 now + 10 * CS_MILLISECOND + waited / 2);
+    }
+}
+
+void cs_publisher_run_vacating(cs_job *job) {
+    cs_publisher *publisher = CS_CONTAINER(job, cs_publisher, vacate_job);
+    cs_monitor_lock(publisher->monitor);
+    if (!publisher->is_closed) {
+        vacate_old_slots(publisher);
+        vacate_later(publisher);
+    }
+    cs_monitor_unlock(publisher->monitor);
+    cs_publisher_release(publisher);
 }
 
 void cs_publisher_lend(cs_publisher *publisher, uint32_t slot) {
@@ -78,10 +109,7 @@ static void announce_download(cs_publisher *publisher, uint32_t slot, uint64_t s
 }
 
 static void post_downloads(cs_publisher *publisher, uint64_t due) {
-    cs_publisher_retain(publisher);
-    if (!cs_worker_post_at(&publisher->context->copier, &publisher->download_job, due)) {
-        cs_publisher_release(publisher);
-    }
+    post_job(publisher, &publisher->context->copier, &publisher->download_job, due);
 }
 
 static void leave_download_to_copier(cs_publisher *publisher, uint32_t slot) {
@@ -113,6 +141,10 @@ cushare_status cs_publisher_publish(cs_publisher *publisher, cs_entry *entry, vo
     }
     cs_ring_publish(&publisher->ring, entry);
     cs_publisher_notify(publisher);
+    if (publisher->old_generations) {
+        publisher->vacating_since = entry->time_ns;
+        vacate_later(publisher);
+    }
     if (!needs_download) {
         return CUSHARE_OK;
     }

@@ -137,7 +137,9 @@ cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char *
     CS_TRY(cs_check_interrupt(context));
     survey self = {.context = context, .timeout_ms = timeout_ms};
     cJSON *report = cJSON_CreateObject();
+    cs_context_add_user(context);
     cushare_status status = fill_report(&self, report, json);
+    cs_context_remove_user(context);
     cJSON_Delete(report);
     return status;
 }

@@ -84,6 +84,10 @@ void cs_peer_remove(cs_peer *peer, cushare_status why) {
     publisher->is_index_taken[peer->index] = false;
     cs_publisher_sweep(publisher);
     cs_monitor_wake(publisher->monitor);
+    if (publisher->unheld_job && cs_publisher_count_holders(publisher) == 0) {
+        cs_worker_post(&publisher->context->setup, publisher->unheld_job);
+        publisher->unheld_job = NULL;
+    }
 }
 
 uint32_t cs_publisher_count_readers(cs_publisher *publisher) {

@@ -141,6 +141,9 @@ void cs_publisher_close(cs_publisher *publisher) {
     publisher->is_closed = true;
     publisher->waiting_since = cushare_now_ns();
     cs_publisher_end(publisher);
+    if (cs_worker_cancel(&publisher->context->setup, &publisher->vacate_job)) {
+        cs_publisher_release(publisher);
+    }
     cs_monitor_unlock(publisher->monitor);
     cs_worker_post(&publisher->context->reaper, &publisher->finish_job);
 }
@@ -183,6 +186,7 @@ cushare_status cs_publisher_create(cushare_context *context, const cs_publisher_
     cs_list_init(&made->generations);
     cs_list_init(&made->peers);
     cs_job_init(&made->download_job, cs_publisher_run_downloads);
+    cs_job_init(&made->vacate_job, cs_publisher_run_vacating);
     cs_job_init(&made->finish_job, finish);
     cs_job_init(&made->destroy_job, destroy);
     cushare_status status = set_up(made);

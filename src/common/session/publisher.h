@@ -104,6 +104,9 @@ typedef struct cs_publisher {
     bool has_unfenced_work;
     uint64_t waiting_since;
     uint64_t download_due_since;
+    uint64_t vacating_since;
+    cs_job *unheld_job; /* if set, it goes to the setup worker when the last holder has gone */
+    cs_job vacate_job;
     cs_job download_job;
     cs_job finish_job;
     cs_job destroy_job;
@@ -170,6 +173,7 @@ cs_progress cs_publisher_settled(const cs_publisher *publisher);
 /* Mirrors the newest frame, for a reader that came after it. */
 void cs_publisher_backfill(cs_publisher *publisher);
 void cs_publisher_run_downloads(cs_job *job);
+void cs_publisher_run_vacating(cs_job *job);
 
 /* == admission.c: the handshake == */
 

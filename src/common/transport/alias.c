@@ -95,7 +95,7 @@ cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy
     }
     if (status == CUSHARE_CUDA || status == CUSHARE_NOT_SHAREABLE) {
         return cs_fail(
-            CUSHARE_NOT_SHAREABLE,
+            CUSHARE_NO_TRANSPORT,
             "this driver cannot share device memory in place (%s); use CUSHARE_EXPORT_COPY",
             cushare_last_error());
     }
