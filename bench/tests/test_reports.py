@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
@@ -88,19 +87,19 @@ class Command(unittest.TestCase):
                 self.assertTrue(report[verdict][0]["reason"])
 
     def test_a_hanging_driver_is_given_up_on(self):
-        finished = run(*COMMAND, "--device", "0", "--timeout", "0.5", environment=simulated("hang"))
+        finished = run(*COMMAND[:-1], "0.5", "--device", "0", environment=simulated("hang"))
         self.assertEqual(finished.returncode, 1)
         self.assertIn("no end after 0.5 s", finished.stderr)
 
     def test_a_killed_worker_fails_one_row_and_no_other(self):
         # The first row is over once it is printed; the second sleeps for more than a second.
-        command = [*COMMAND[:2], "--device", "host", "--only", "publish,idle_cpu,host_memory"]
+        command = [word for word in COMMAND if word != "--json"]
+        command += ["--device", "host", "--only", "publish,idle_cpu,host_memory"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             next(line for line in process.stdout if line.startswith("publish"))
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
             if not children.exists():
                 self.skipTest("this kernel does not list a process's children")
-            time.sleep(0.1)
             os.kill(int(children.read_text().split()[-1]), signal.SIGKILL)
             output = process.stdout.read()
         self.assertEqual(process.returncode, 1)
@@ -112,7 +111,7 @@ class Command(unittest.TestCase):
             self.assertEqual(run(*COMMAND, *arguments).returncode, 2, arguments)
         missing = run(*COMMAND, "--device", "7", environment=simulated("linux"))
         self.assertEqual((missing.returncode, missing.stdout), (1, ""))
-        self.assertIn("CUSHARE_NO_DEVICE", missing.stderr)
+        self.assertIn("no device 7", missing.stderr)
 
 
 class Docs(unittest.TestCase):
@@ -133,7 +132,7 @@ class Docs(unittest.TestCase):
     def test_a_run_becomes_the_table_and_the_chart(self):
         report = self.measure("--device", "host", "--only", "handoff")
         self.assertEqual(self.update(report).returncode, 0)
-        self.assertEqual(self.page.read_text().count("| `handoff` | "), 1)
+        self.assertEqual(self.page.read_text().count("| `handoff` | host | 4 KiB | "), 1)
         self.assertIn("## Method", self.page.read_text())
         chart = ElementTree.parse(self.page.with_suffix(".svg")).getroot()
         self.assertIn("Hand-off on host", "".join(chart.itertext()))

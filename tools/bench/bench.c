@@ -64,6 +64,9 @@ static void describe_host(cJSON *machine) {
         uv_free_cpu_info(cpus, count);
     }
     tool_json_set_number(machine, "cores", uv_available_parallelism());
+    double load[3];
+    uv_loadavg(load);
+    tool_json_set_number(machine, "load", load[0]);
 
     uv_utsname_t system;
     char text[CS_PATH_BYTES] = "unknown";

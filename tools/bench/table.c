@@ -29,6 +29,9 @@ void bench_print_heading(const cJSON *machine) {
                   tool_json_text(machine, "driver_override"));
         print_fact("Note: ", line);
     }
+    if (tool_json_number(machine, "load") > tool_json_number(machine, "cores") - 1) {
+        print_fact("Note: ", "The CPU is busy, so the times may be the scheduler's.");
+    }
     tool_print(TOOL_STDOUT, "\n" LABEL_FORMAT FIGURES_FORMAT "\n", "measure", "via", "frames",
                "median", "p99", "baseline", "unit", "ratio", "goal", "met");
 }

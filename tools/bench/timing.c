@@ -196,7 +196,9 @@ void bench_time_streams(bench_path *paths[2], bool payloads, bool quick, bench_s
         uint64_t laps = 2 * (uint64_t)path->slots;
         stream_frames(path, laps, path->delivers);
         uint64_t each = stream_frames(path, laps, payloads) / laps + 1;
-        counts[i] = quick ? laps : cs_max(4 * laps, STREAM_BLOCK_NS / each);
+        /* Enough laps that filling and draining the ring hardly count, if time allows. */
+        uint64_t enough = cs_min(4 * laps, 4 * STREAM_BLOCK_NS / each);
+        counts[i] = quick ? laps : cs_max(cs_max(laps, enough), STREAM_BLOCK_NS / each);
         samples[i] = (bench_samples){0};
     }
     uint64_t start = cushare_now_ns();
