@@ -1,8 +1,6 @@
 /* Wrong arguments and calls out of turn: each is named, and nothing is lost. */
 #include "suite.h"
 
-#include <stdlib.h>
-
 #define REFUSED(call, words) CHECK_FAILS(call, CUSHARE_INVALID_ARGUMENT, words)
 #define NULL_REFUSED(call) REFUSED(call, "NULL")
 
@@ -106,10 +104,6 @@ static void names(void) {
     CHECK_FAILS(cushare_writer_create(me.context, test_name(),                                     \
                                       &SIZED(cushare_writer_options, __VA_ARGS__), &me.writer),    \
                 status, words)
-#define READER_REFUSED(words, ...)                                                                 \
-    REFUSED(cushare_reader_open(me.context, test_name(),                                           \
-                                &SIZED(cushare_reader_options, __VA_ARGS__), 0, &me.reader),       \
-            words)
 #define TICKET_REFUSED(words, ...)                                                                 \
     REFUSED(cushare_buffer_share_ticket(me.buffer, &SIZED(cushare_ticket_options, __VA_ARGS__), 0, \
                                         me.ticket),                                                \
@@ -131,8 +125,15 @@ static void options(void) {
     WRITER_REFUSED(CUSHARE_OUT_OF_MEMORY, "memory", .frame_bytes = CUSHARE_MAX_BYTES / 4,
                    .slots = 2);
     create_writer(2);
-    READER_REFUSED("delivery", .delivery = (cushare_delivery)2);
-    READER_REFUSED("max_held", .max_held = CUSHARE_MAX_SLOTS + 1);
+    REFUSED(cushare_reader_open(me.context, test_name(),
+                                &SIZED(cushare_reader_options, .delivery = (cushare_delivery)2), 0,
+                                &me.reader),
+            "delivery");
+    CHECK_FAILS(
+        cushare_reader_open(me.context, test_name(),
+                            &SIZED(cushare_reader_options, .max_held = CUSHARE_MAX_SLOTS + 1), 0,
+                            &me.reader),
+        CUSHARE_LIMIT, "max_held");
 
     REFUSED(cushare_buffer_create(me.context, 1, &SIZED(cushare_buffer_options, .flags = 64),
                                   &me.buffer),

@@ -148,7 +148,7 @@ static void names_end_with_their_handle(void) {
     share_name(0);
     COMPLETE(holder);
     CHECK_FAILS(cushare_buffer_share(me.buffer, test_name()), CUSHARE_NAME_IN_USE, test_name());
-    CHECK_FAILS(cushare_buffer_wait_unshared(me.buffer, BRIEF_MS), CUSHARE_TIMEOUT, "hold");
+    CHECK_FAILS(cushare_buffer_wait_unshared(me.buffer, BRIEF_MS), CUSHARE_TIMEOUT, "hold|held");
     close_buffer(0);
     CHECK_FAILS(cushare_buffer_open(me.context, test_name(), NULL, 0, &none), CUSHARE_NOT_FOUND,
                 test_name());

@@ -1,8 +1,6 @@
 /* Frames between well-behaved processes. */
 #include "suite.h"
 
-#include <stdlib.h>
-
 static void check_stamps(int64_t earliest_ns) {
     cushare_frame_info info = frame_info(me.held[0]);
     CHECK(info.time_ns >= (uint64_t)earliest_ns && info.time_ns <= cushare_now_ns());
@@ -335,6 +333,25 @@ static void many_readers(void) {
     }
 }
 
+static void reader_limit(void) {
+    test_peer *writer = start(OWNER);
+    become(GUEST);
+    ASK(writer, create_writer, 2);
+    cushare_reader *readers[CUSHARE_MAX_READERS];
+    for (size_t i = 0; i < CS_COUNT(readers); i++) {
+        CHECK_OK(cushare_reader_open(me.context, test_name(), NULL, PATIENT_MS, &readers[i]));
+    }
+    CHECK_FAILS(cushare_reader_open(me.context, test_name(), NULL, PATIENT_MS, &me.reader),
+                CUSHARE_LIMIT, "256 readers");
+    ASK(writer, put, 1);
+    for (size_t i = 0; i < CS_COUNT(readers); i++) {
+        me.reader = readers[i];
+        get_number(1);
+        close_reader(0);
+    }
+    DISMISS(writer);
+}
+
 static void exchange_locally(cushare_context *context) {
     CHECK_OK(cushare_reader_open(context, test_name(), NULL, PATIENT_MS, &me.reader));
     wait_readers(1);
@@ -461,6 +478,7 @@ const test_case channel_cases[] = {
     {"channel/latest", latest, ON_FENCES},
     {"channel/latest-is-never-torn", latest_is_never_torn, ON_FENCES},
     {"channel/many-readers", many_readers, ON_PAIRS | ON_SILENT_ZEROS | ON_EXCLUSIVE},
+    {"channel/reader-limit", reader_limit, ON_HOST},
     {"channel/one-process", both_ends_in_one_process, ON_TRANSPORTS | ON_JETSON | ON_TCC},
     {"channel/names", names, ON_HOST},
     {"channel/name-is-never-stolen", name_is_never_stolen, ON_HOST | ON_VMM},

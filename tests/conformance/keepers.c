@@ -134,10 +134,14 @@ static void keeper_missing_or_killed(void) {
     test_peer *keeper = start_keeper();
     become_in_directory(OWNER);
     create_buffer(0);
-    CHECK_FAILS(share_durably(0, 0, "absent"), CUSHARE_NOT_FOUND, "absent");
+    cushare_ticket_options options =
+        SIZED(cushare_ticket_options, .flags = CUSHARE_TICKET_DURABLE, .keeper = "absent");
+    CHECK_FAILS(cushare_buffer_share_ticket(me.buffer, &options, 0, me.ticket), CUSHARE_NOT_FOUND,
+                "absent");
     CHECK_OK(share_durably(0, 0, test_name()));
     test_kill(keeper);
     cushare_buffer *buffer = NULL;
+
     CHECK_FAILS(cushare_buffer_open_ticket(me.context, me.ticket, NULL, PATIENT_MS, &buffer),
                 CUSHARE_PEER_LOST, "keeper");
     keep(0);
@@ -190,6 +194,14 @@ static void on_demand(void) {
     EVENTUALLY(cushare_keeper_start(me.context, NULL) == CUSHARE_OK);
 }
 
+static void tool_is_missing(void) {
+    become_with(OWNER, &SIZED(cushare_context_options, .directory = test_directory(),
+                              .tools_dir = test_directory()));
+    create_buffer(0);
+    CHECK_FAILS(share_durably(0, 0, NULL), CUSHARE_NOT_FOUND, test_name());
+    CHECK_OK(cushare_buffer_wait_unshared(me.buffer, 0));
+}
+
 const test_case keeper_cases[] = {
     {"keeper/outlives-a-killed-sender", outlives_a_killed_sender,
      (ON_PAIRS & ~ON_IPC) | ON_TCC | ON_ERROR_801 | ON_JETSON | ON_NEEDS_HOST_COPY},
@@ -199,6 +211,7 @@ const test_case keeper_cases[] = {
     {"keeper/revoke-and-expiry", revoke_and_expiry, ON_HOST | ON_VMM},
     {"keeper/missing-or-killed", keeper_missing_or_killed, ON_HOST},
     {"keeper/coherent", coherent, ON_HOST | ON_VMM | ON_IPC},
+    {"keeper/tool-is-missing", tool_is_missing, ON_HOST},
     {"keeper/on-demand", on_demand, ON_HOST | ON_VMM | ON_ERROR_801},
     {NULL},
 };

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -190,6 +191,12 @@ static void check_peer_is_hidden(int64_t unused) {
     CHECK_EQUAL(connection().peer_pid, 0);
 }
 
+/* Killing a container returns before its processes have closed everything. */
+static void take_over_the_name(int64_t unused) {
+    (void)unused;
+    EVENTUALLY(cushare_writer_create(me.context, test_name(), NULL, &me.writer) == CUSHARE_OK);
+}
+
 static void containers(void) {
     char variable[4096];
     cs_format(variable, sizeof variable, "CUSHARE_DIR=%s", test_directory());
@@ -209,9 +216,49 @@ static void containers(void) {
     ASK(reader, read_version, 1);
     test_kill(writer);
     ASK(reader, expect_receive, CUSHARE_PEER_LOST);
-    ASK(reader, create_writer, 2);
+    ASK(reader, take_over_the_name, 0);
     test_tell(reader, "");
     CHECK_EQUAL(test_wait_exit(reader), 0);
+}
+
+#define OTHER_USER 65534
+
+static void become_other_user(int64_t unused) {
+    (void)unused;
+    if (setuid(OTHER_USER) != 0) {
+        test_skip("this user may not become another: %s", strerror(errno));
+    }
+}
+
+static void meet(int64_t trusting) {
+    leave(0);
+    become_with(TEST_HOST, &SIZED(cushare_context_options, .directory = test_directory(),
+                                  .allowed_users = trusting ? "0," TEST_QUOTE(OTHER_USER) : NULL));
+}
+
+static void expect_denied(int64_t unused) {
+    (void)unused;
+    CHECK_FAILS(cushare_reader_open(me.context, test_name(), NULL, PATIENT_MS, &me.reader),
+                CUSHARE_DENIED, "user");
+}
+
+static void other_users(void) {
+    if (geteuid() != 0) {
+        test_skip("only root can run a peer as another user");
+    }
+    CHECK_EQUAL(chmod(test_directory(), S_ISVTX | ACCESSPERMS), 0);
+    test_peer *reader = test_start_fresh(obey, NOWHERE, NULL);
+    ASK(reader, become_other_user, 0);
+    /* Both sides must agree. */
+    for (int trust = 1; trust <= 3; trust++) {
+        meet(trust & 1);
+        create_writer(2);
+        ASK(reader, meet, trust & 2);
+        ASK(reader, trust == 3 ? open_reader : expect_denied, READ_ALL);
+    }
+    put(1);
+    ASK(reader, get, 1);
+    test_kill(reader);
 }
 
 static void check_maps_no_named_memory(int64_t unused) {
@@ -254,6 +301,7 @@ const test_case os_cases[] = {
     {"os/interrupt-from-a-signal", interrupt_from_a_signal, ON_HOST},
     {"os/good-guest", good_guest, ON_HOST | ON_ERROR_801},
     {"os/containers", containers, ON_HOST | ON_LINUX | ON_STAGED},
+    {"os/other-users", other_users, ON_HOST},
     {"os/crash-leaves-nothing", crash_leaves_nothing, ON_HOST},
     {NULL},
 };

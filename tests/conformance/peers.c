@@ -145,7 +145,7 @@ static void open_of_a_stopped_writer_ends(void) {
     ASK(writer, create_writer, 2);
     test_stop(writer);
     CHECK_FAILS(cushare_reader_open(me.context, test_name(), NULL, 0, &me.reader), CUSHARE_TIMEOUT,
-                test_name());
+                "stopped");
     test_resume(writer);
     open_reader(READ_ALL);
     DISMISS(writer);

@@ -25,6 +25,7 @@ void test_kill_all(void);
 /* os_posix.c, os_win32.c */
 extern const char test_os_simulated_driver[];
 void test_os_die_with_parent(int64_t parent_pid);
+void test_os_allow_many_handles(void);
 void test_os_freeze(int64_t pid, bool frozen);
 
 #endif

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +14,13 @@ const char test_os_simulated_driver[] = "../tests/libcuda_sim.so";
 void test_os_die_with_parent(int64_t parent_pid) {
     CHECK_EQUAL(prctl(PR_SET_PDEATHSIG, SIGKILL), 0);
     CHECK_EQUAL(getppid(), parent_pid);
+}
+
+void test_os_allow_many_handles(void) {
+    struct rlimit limit;
+    CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = cs_max(limit.rlim_cur, cs_min(limit.rlim_max, 8192));
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
 void test_os_freeze(int64_t pid, bool frozen) {

@@ -18,6 +18,9 @@ void test_os_die_with_parent(int64_t parent_pid) {
     CHECK(CloseHandle(CreateThread(NULL, 0, follow_parent, parent, 0, NULL)));
 }
 
+/* Windows sets no limit that matters. */
+void test_os_allow_many_handles(void) {}
+
 void test_os_freeze(int64_t pid, bool frozen) {
     typedef LONG(NTAPI * change)(HANDLE);
     change apply = (change)(test_function)GetProcAddress(

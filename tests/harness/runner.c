@@ -267,6 +267,7 @@ int test_main(int argc, char **argv, const test_case *const *groups) {
     }
     cs_format(value, sizeof value, "test-%d-%" PRIx64, (int)uv_os_getpid(), cushare_now_ns());
     set_variable("CUSHARE_SIM_MACHINE", value);
+    test_os_allow_many_handles();
     tally counts = {0};
     for (size_t i = 0; i < CS_COUNT(setups); i++) {
         if (setups[i].bit & chosen.setups) {
