@@ -155,7 +155,8 @@ static void options(void) {
     cushare_waitable *waitable = cushare_writer_waitable(me.writer);
     size_t index = 0;
     REFUSED(cushare_wait_any(&waitable, 0, 0, &index), "count");
-    REFUSED(cushare_wait_any(&waitable, CUSHARE_MAX_WAITABLES + 1, 0, &index), "1024");
+    CHECK_FAILS(cushare_wait_any(&waitable, CUSHARE_MAX_WAITABLES + 1, 0, &index), CUSHARE_LIMIT,
+                "1024");
 }
 
 static void refuse_environment(void) {

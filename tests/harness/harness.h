@@ -81,7 +81,7 @@ typedef struct test_case {
     const char *name;
     test_body body;
     uint32_t setups;
-    uint32_t limit_s; /* 0: 120 */
+    uint32_t limit_s; /* 0: 120. CUSHARE_TEST_LIMIT_S overrides it */
 } test_case;
 
 /* `groups` ends with NULL, and each group with a case whose name is NULL. */

@@ -193,6 +193,14 @@ static void dismiss(test_peer **process, tally *counts) {
     *process = NULL;
 }
 
+static uint64_t limit_s(const test_case *one) {
+    char text[24];
+    if (cs_os_environment("CUSHARE_TEST_LIMIT_S", text, sizeof text)) {
+        return strtoull(text, NULL, 10);
+    }
+    return one->limit_s ? one->limit_s : DEFAULT_LIMIT_S;
+}
+
 static void run_case(const test_case *one, test_peer **process, tally *counts) {
     uint64_t start = cushare_now_ns();
     cs_format(current_name, sizeof current_name, "cushare-test-%d-%" PRIx64, (int)uv_os_getpid(),
@@ -201,8 +209,7 @@ static void run_case(const test_case *one, test_peer **process, tally *counts) {
         *process = test_peer_create(NULL);
     }
     test_peer_run(*process, one->body, 0);
-    uint64_t limit_s = one->limit_s ? one->limit_s : DEFAULT_LIMIT_S;
-    int code = test_peer_outcome(*process, start + limit_s * CS_SECOND);
+    int code = test_peer_outcome(*process, start + limit_s(one) * CS_SECOND);
     report(counts, one->name, code, start);
     if (code != 0) {
         *process = NULL;
