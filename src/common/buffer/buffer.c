@@ -176,10 +176,11 @@ cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t time
         cs_monitor_lock(waiter.monitor);
         status = cs_wait_for(&waiter, timeout_ms);
         if (status == CUSHARE_TIMEOUT) {
-            cs_set_error("%u other contexts still hold the buffer, and so do %u handles or tickets "
-                         "here; close or revoke them, or wait longer",
-                         (unsigned)cs_publisher_count_holders(publisher),
-                         (unsigned)cs_load32(&buffer->holding->references) - 1);
+            cs_set_error(
+                "the buffer is still held by %u other contexts, and by %u handles or tickets "
+                "here; close or revoke them, or wait longer",
+                (unsigned)cs_publisher_count_holders(publisher),
+                (unsigned)cs_load32(&buffer->holding->references) - 1);
         }
         cs_monitor_unlock(waiter.monitor);
     } else {

@@ -128,8 +128,7 @@ static cushare_status read_wishes(const cushare_context *context,
                        (int)options->delivery);
     }
     if (options->max_held > CUSHARE_MAX_SLOTS) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "max_held is %u, and a ring has at most %d slots; lower it",
+        return cs_fail(CUSHARE_LIMIT, "max_held is %u, and a ring has at most %d slots; lower it",
                        (unsigned)options->max_held, CUSHARE_MAX_SLOTS);
     }
     wishes->is_lossless = options->delivery == CUSHARE_DELIVERY_ALL;

@@ -12,7 +12,7 @@
 #define LONGEST_NAP (2 * CS_MILLISECOND)
 #define ENQUIRE_EVERY (100 * CS_MILLISECOND)
 
-enum { CHECKS_PER_CLOCK = 16, CROWDED_WAITS = 256, FEW_WAITERS = 8 };
+enum { CHECKS_PER_CLOCK = 16, MOST_SLOW_YIELDS = 8, FEW_WAITERS = 8 };
 
 cushare_status cs_monitor_create(cushare_context *context, cs_monitor **monitor) {
     cs_monitor *made = calloc(1, sizeof *made);
@@ -198,23 +198,25 @@ static void enquire(waiting *wait) {
 }
 
 /* A yield that takes long gave the core to another thread, perhaps the very peer that this one
- * is waiting for. After two in a row, waits sleep at once for a while. */
+ * is waiting for. From the second in a row, waits sleep at once, for longer each time. */
 static uint64_t yield(cs_pace *pace, uint64_t now) {
     cs_os_thread_yield();
     uint64_t after = cushare_now_ns();
-    pace->slow_yields = after - now > YIELD_EVERY / 2 ? pace->slow_yields + 1 : 0;
+    bool was_slow = after - now > YIELD_EVERY / 2;
+    pace->slow_yields = was_slow ? (uint32_t)cs_min(pace->slow_yields + 1, MOST_SLOW_YIELDS) : 0;
     if (pace->slow_yields >= 2) {
-        pace->crowded_waits = CROWDED_WAITS;
+        pace->crowded_waits = 1U << pace->slow_yields;
     }
     return after;
 }
 
-static uint64_t spin_budget(const waiting *wait, cs_progress phase) {
+static uint64_t spin_end(const waiting *wait, cs_progress phase, uint64_t phase_began) {
     uint64_t limit = phase == CS_BUSY ? BUSY_SPIN : IDLE_SPIN;
     if (!wait->may_spin || wait->pace.crowded_waits) {
         return 0;
     }
-    return wait->pace.recent_ns[phase] <= limit ? limit : SHORTEST_SPIN;
+    return cs_max(phase_began + (wait->pace.recent_ns[phase] <= limit ? limit : SHORTEST_SPIN),
+                  wait->waiters->spin_until);
 }
 
 static void end_phase(cs_pace *pace, cs_progress phase, uint64_t duration) {
@@ -230,7 +232,7 @@ static cushare_status run(waiting *wait, cs_progress phase) {
     wait->pace.crowded_waits -= wait->pace.crowded_waits > 0;
     while (now < wait->deadline) {
         int checks = 1;
-        if (now - phase_began < spin_budget(wait, phase)) {
+        if (now < spin_end(wait, phase, phase_began)) {
             checks = CHECKS_PER_CLOCK;
             if (now >= yield_at) {
                 yield_at = yield(&wait->pace, now) + YIELD_EVERY;

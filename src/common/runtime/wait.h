@@ -10,7 +10,7 @@
 typedef struct cs_pace {
     uint64_t recent_ns[3]; /* by cs_progress */
     uint32_t crowded_waits;
-    uint32_t slow_yields;
+    uint32_t slow_yields; /* in a row */
 } cs_pace;
 
 /* An endpoint's lock, with the doorbell that peers and other threads ring to wake its waiters. */
@@ -65,6 +65,7 @@ typedef struct cs_waiter {
     /* A check may set these. */
     cushare_status outcome;
     uint64_t recheck_at;  /* look again by then, even if nothing rings */
+    uint64_t spin_until;  /* data is flowing, and a nap would leave the link idle */
     uint64_t grace_until; /* do not time out before then */
 
     cs_progress progress; /* the last check's answer */

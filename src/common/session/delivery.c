@@ -3,6 +3,8 @@
 
 /* An upload is this side's own work, so it may outlast the timeout: by this, and 1 ns a byte. */
 #define UPLOAD_GRACE CS_SECOND
+#define CHUNK_PATIENCE CS_MILLISECOND
+#define SLOW_LINK_BYTES_PER_NS 8
 
 cs_view *cs_subscriber_view_of(cs_subscriber *subscriber, const cs_entry *entry) {
     cs_view *view = cs_subscriber_find_view(subscriber, entry->generation);
@@ -43,6 +45,15 @@ static bool is_uploaded(const cs_subscriber *subscriber, uint32_t slot) {
     return upload->is_queued && cs_load32(uploaded_word(subscriber, slot)) == upload->target;
 }
 
+/* Once the frame is filled, copies follow each other closely. Spin for as long as the rest of
+ * them may take, though not for a writer that has stopped half way. */
+static void pace(const cs_subscriber *subscriber, const cs_loan *loan, cs_waiter *waiter,
+                 uint64_t arrived) {
+    if (arrived > 0 || cs_ring_is_filled(subscriber->ring.owner, &loan->entry)) {
+        waiter->spin_until = cushare_now_ns() + CHUNK_PATIENCE + arrived / SLOW_LINK_BYTES_PER_NS;
+    }
+}
+
 cs_progress cs_subscriber_deliver(cs_subscriber *subscriber, const cs_loan *loan, cs_waiter *waiter,
                                   bool *has_arrived) {
     const cs_view *view = loan->view;
@@ -56,6 +67,9 @@ cs_progress cs_subscriber_deliver(cs_subscriber *subscriber, const cs_loan *loan
     cs_upload *upload = &subscriber->uploads[slot];
     if (upload->sequence != loan->entry.sequence) {
         *upload = (cs_upload){.sequence = loan->entry.sequence, .target = upload->target};
+    }
+    if (waiter && progress != CS_IDLE && (arrived > upload->queued_bytes || !waiter->spin_until)) {
+        pace(subscriber, loan, waiter, arrived);
     }
     if (!upload->is_queued && progress != CS_IDLE) {
         cushare_status status =
