@@ -38,7 +38,7 @@ def handoff_panel(report: Report) -> Panel:
         if row["bytes"] in ucx:
             bars.append(Bar("UCX (it copies)", ucx[row["bytes"]], PEER))
         groups.append((size_text(row["bytes"]), bars))
-    return Panel(f"Hand-off on {transport}", "microseconds one way; shorter is better", groups)
+    return Panel(f"Hand-off on {transport}", "microseconds, idle stream; shorter is better", groups)
 
 
 def staged_panel(report: Report) -> Panel:
