@@ -238,7 +238,8 @@ CUSHARE_API void cushare_interrupt(cushare_context *context);
 CUSHARE_API void cushare_resume(cushare_context *context);
 
 /** Copies between any device or host pointers, for programs that do not link CUDA. In a device
- * context it is ordered on `stream`, like cudaMemcpyAsync; in a host context it is done on return.
+ * context it is ordered on `stream`, like cudaMemcpyAsync, so device or pinned memory must stay as
+ * it is until the stream gets there. In a host context it is done on return.
  */
 CUSHARE_API cushare_status cushare_copy(cushare_context *context, void *destination,
                                         const void *source, uint64_t bytes, cushare_stream stream);
@@ -525,7 +526,8 @@ CUSHARE_API cushare_status cushare_buffer_open_ticket(cushare_context *context, 
                                                       int64_t timeout_ms, cushare_buffer **buffer);
 
 /** Closes the handle and frees its names; its tickets live on. The memory goes when nobody holds
- * it and queued GPU work is done. Closing in the middle of a write leaves CUSHARE_INCOMPLETE. */
+ * it and queued GPU work is done. Closing in the middle of a write leaves CUSHARE_INCOMPLETE.
+ * A coherent or acquired buffer is let go as CUSHARE_STREAM_UNKNOWN describes. */
 CUSHARE_API void cushare_buffer_close(cushare_buffer *buffer);
 
 /** The start of the handle's range, which never moves; NULL if hold-only. Unless the buffer is
@@ -543,7 +545,8 @@ CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushar
                                                   int64_t timeout_ms);
 
 /** Ends the access once the work now queued on `stream` is done. After WRITE, that makes the
- * next version, and the stream must be known. */
+ * next version; the stream must be known, and after a failure the access continues. After READ it
+ * continues only on CUSHARE_CAPTURING. */
 CUSHARE_API cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream stream);
 
 /** In the creating context, waits until no other handle, process or ordinary ticket holds the

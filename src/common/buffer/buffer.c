@@ -88,7 +88,7 @@ void cushare_buffer_close(cushare_buffer *buffer) {
 }
 
 void *cushare_buffer_data(const cushare_buffer *buffer) {
-    if (cs_context_check(buffer ? buffer->context : NULL) != CUSHARE_OK || buffer->is_hold_only) {
+    if (!buffer || cs_context_check(buffer->context) != CUSHARE_OK || buffer->is_hold_only) {
         return NULL;
     }
     return buffer->holding->data + buffer->offset;

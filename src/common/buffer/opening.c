@@ -32,6 +32,7 @@ static cushare_status begin(cushare_context *context, const cushare_open_options
 
 /* All that can fail once the holding is there. */
 static cushare_status prepare(opening *self, uint64_t offset, uint64_t bytes) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): cs_holding_open() has set it */
     if (!cs_range_fits(offset, bytes, self->holding->origin->bytes)) {
         return cs_fail(CUSHARE_TICKET_INVALID,
                        "the range has been altered: it lies outside the buffer");

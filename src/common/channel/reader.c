@@ -70,7 +70,7 @@ static cs_progress advance_connection(cushare_reader *reader, cs_waiter *waiter)
 static cs_progress pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *loan) {
     for (;;) {
         cs_progress progress = advance_connection(reader, waiter);
-        if (progress != CS_READY || waiter->outcome != CUSHARE_OK) {
+        if (progress != CS_READY || !reader->subscriber) {
             return progress;
         }
         progress = cs_pick_frame(reader->subscriber, waiter, loan);

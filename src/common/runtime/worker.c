@@ -77,10 +77,10 @@ static void work(void *argument) {
     bool entered = false;
     uv_mutex_lock(&worker->lock);
     for (;;) {
-        if (!entered && !cs_list_is_empty(&worker->jobs)) {
-            /* If it fails, the jobs' own driver calls report that. */
-            entered = cs_device_enter(worker->device, &guard) == CUSHARE_OK ||
-                      cs_device_enter(worker->device, &guard) == CUSHARE_OK;
+        /* If it fails twice, the jobs' own driver calls report that. */
+        for (int attempt = 0; attempt < 2 && !entered && !cs_list_is_empty(&worker->jobs);
+             attempt++) {
+            entered = cs_device_enter(worker->device, &guard) == CUSHARE_OK;
         }
         uint64_t next_due = run_due_jobs(worker);
         if (worker->stopping) {

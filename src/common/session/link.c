@@ -69,7 +69,7 @@ static void end(void *argument, cushare_status why) {
 static void close_on_loop(cs_job *job) {
     cs_link *link = CS_CONTAINER(job, cs_link, close_job);
     end(link, CUSHARE_CLOSED);
-    cs_link_release(link);
+    cs_link_release(link); /* NOLINT(clang-analyzer-unix.Malloc): the job has its own reference */
 }
 
 void cs_link_close(cs_link *link, cushare_status why) {

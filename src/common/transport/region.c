@@ -65,7 +65,7 @@ void cs_region_release(cs_region **region) {
 /* Cell 0 is the canary's. Through the GPU where it can see the region, since that is on trial. */
 static cushare_status write_cell(const cs_region *region, size_t cell, const unsigned char *bytes) {
     uint64_t at = region->source.tail + cell * CS_CANARY_BYTES;
-    if (region->device) {
+    if (region->device || !region->host) {
         return cs_device_copy_now(&region->context->device, region->device + at, bytes,
                                   CS_CANARY_BYTES);
     }
@@ -78,7 +78,7 @@ static cushare_status check_cell(const cs_region *region, size_t cell,
     static const unsigned char zeros[CS_CANARY_BYTES] = {0};
     uint64_t at = region->source.tail + cell * CS_CANARY_BYTES;
     unsigned char found[CS_CANARY_BYTES] = {0};
-    if (region->device) {
+    if (region->device || !region->host) {
         CS_TRY(
             cs_device_copy_now(&region->context->device, found, region->device + at, sizeof found));
     } else {
