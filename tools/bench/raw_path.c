@@ -237,6 +237,10 @@ bench_path *bench_raw_open(bench_pair *pair, const bench_path_options *options) 
                       place->on_device ? CUSHARE_TRANSPORT_MAPPED : CUSHARE_TRANSPORT_HOST,
                       PAGE_BYTES);
     open_slots(self);
+    if (options->signal == BENCH_SIGNAL_NONE && !pair->is_writer) {
+        /* Keeps the two directions off the same host memory. */
+        self->slot_offset = options->slots / 2 * options->bytes;
+    }
     self->path.open_ns = self->page.import_ns + self->shared.import_ns;
     self->stream_writes = options->signal != BENCH_SIGNAL_SYNCHRONIZE && stream_writes_work(self);
     if (options->signal == BENCH_SIGNAL_DOORBELL) {

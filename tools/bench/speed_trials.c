@@ -84,22 +84,27 @@ void bench_trial_stream(const bench_trial *trial) {
     compare_streams(trial, paths, true, BENCH_STREAM, paths[1]->name);
 }
 
-/* Synchronising can do better with two slots than with many, so the baseline gets the choice. */
+/* Closes the slower of two baselines. */
+static bench_path *keep_faster(const bench_trial *trial, bench_path *one, bench_path *other,
+                               bool payloads) {
+    bench_path *candidates[2] = {one, other};
+    bench_samples samples[2];
+    bench_time_streams(candidates, payloads, trial->quick, samples);
+    size_t faster = bench_percentile(&samples[1], 50) < bench_percentile(&samples[0], 50);
+    bench_samples_free(&samples[0]);
+    bench_samples_free(&samples[1]);
+    bench_path_close(candidates[!faster]);
+    return candidates[faster];
+}
+
+/* Synchronising can do better with two slots than with many. */
 void bench_trial_stream_default(const bench_trial *trial) {
     bench_path *paths[2];
     bench_open_rivals(trial, BENCH_SIGNAL_SYNCHRONIZE, paths);
     bench_path_options shallow = trial->options;
     shallow.slots = 2;
     shallow.signal = BENCH_SIGNAL_SYNCHRONIZE;
-
-    bench_path *candidates[2] = {paths[1], bench_raw_open(trial->pair, &shallow)};
-    bench_samples samples[2];
-    bench_time_streams(candidates, true, trial->quick, samples);
-    size_t faster = bench_percentile(&samples[1], 50) < bench_percentile(&samples[0], 50);
-    bench_samples_free(&samples[0]);
-    bench_samples_free(&samples[1]);
-    bench_path_close(candidates[!faster]);
-    paths[1] = candidates[faster];
+    paths[1] = keep_faster(trial, paths[1], bench_raw_open(trial->pair, &shallow), true);
     compare_streams(trial, paths, true, BENCH_STREAM_DEFAULT, paths[1]->name);
 }
 
@@ -110,9 +115,15 @@ void bench_trial_staged(const bench_trial *trial) {
     compare_handoffs(trial, paths, BENCH_SPAN_STAGED, BENCH_STAGED, paths[1]->name);
 }
 
+/* A ring of chunks can beat independent copies of whole frames. */
 void bench_trial_staged_sustained(const bench_trial *trial) {
     bench_path *paths[2];
     bench_open_rivals(trial, BENCH_SIGNAL_NONE, paths);
+    bench_path_options chunked = trial->options;
+    chunked.slots = paths[0]->slots;
+    bench_path *ring = bench_raw_open(trial->pair, &chunked);
+    bench_choose_chunk(ring, trial->quick);
+    paths[1] = keep_faster(trial, paths[1], ring, false);
     compare_streams(trial, paths, false, BENCH_STAGED_SUSTAINED, paths[1]->name);
 }
 
