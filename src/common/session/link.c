@@ -35,7 +35,7 @@ void cs_link_release(cs_link *link) {
     if (!link || cs_add32(&link->references, -1) != 0) {
         return;
     }
-    if (link->os) {
+    if (link->os) { /* NOLINT(clang-analyzer-unix.Malloc): it cannot count references */
         cs_os_link_close(link->os);
     }
     cushare_context *context = link->context;
@@ -69,7 +69,7 @@ static void end(void *argument, cushare_status why) {
 static void close_on_loop(cs_job *job) {
     cs_link *link = CS_CONTAINER(job, cs_link, close_job);
     end(link, CUSHARE_CLOSED);
-    cs_link_release(link); /* NOLINT(clang-analyzer-unix.Malloc): the job has its own reference */
+    cs_link_release(link);
 }
 
 void cs_link_close(cs_link *link, cushare_status why) {
