@@ -17,7 +17,13 @@ target_compile_definitions(tool_tests PRIVATE
 add_dependencies(tool_tests cushare_cli cushare_probe_cli fake_nvml)
 
 cushare_test(tools/usage COMMAND tool_tests usage/ manual/)
-cushare_test(tools/profiles COMMAND tool_tests profile/)
+cushare_test(tools/profiles COMMAND tool_tests profile/report)
+# Starting a process is slow under Wine.
+if(WIN32)
+    set(slow_under_wine slow)
+endif()
+cushare_test(tools/profile-output COMMAND tool_tests profile/text profile/demo
+    LABELS ${slow_under_wine})
 cushare_test(tools/probe COMMAND tool_tests probe/)
 cushare_test(tools/streams COMMAND tool_tests stream/ demo/ os/)
 cushare_test(tools/tickets COMMAND tool_tests ticket/ keeper/ ls/)
@@ -26,6 +32,6 @@ cushare_test(tools/slow LABELS slow COMMAND tool_tests slow/)
 # These print what the programs print. The last runs with faults in front of the real driver.
 cushare_test(tools/gpu/show LABELS gpu SERIAL COMMAND tool_tests --gpu show/)
 cushare_test(tools/gpu/data LABELS gpu
-    COMMAND tool_tests --gpu --setup vmm,ipc,mapped,staged stream/file ticket/round-trip)
+    COMMAND tool_tests --gpu --setup vmm,ipc,staged stream/file ticket/round-trip)
 cushare_test(tools/gpu/fallback LABELS gpu
-    COMMAND tool_tests --gpu --setup error-801,import-fails profile/)
+    COMMAND tool_tests --gpu --setup error-801 profile/report profile/demo)

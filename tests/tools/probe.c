@@ -194,6 +194,13 @@ static void card_held_by_another(void) {
     run_kill(holder);
 }
 
+static void logging(void) {
+    const run *probe = RUN_WITH(WORDS("CUSHARE_LOG=info"), 0, "cushare-probe", "--json", PATIENT);
+    check_report(parse_json(probe->out));
+    CHECK_TEXT(probe->err, " s: the guest finished \"check\"\n");
+    CHECK_TEXT(probe->err, "vmm");
+}
+
 static void crashing_nvml(void) {
     const cJSON *report = probe_with(WORDS("CUSHARE_NVML=" FAKE_NVML, "FAKE_NVML_CRASH=1"));
     CHECK_SAME_TEXT(tool_json_text(report, "selected"), "vmm");
@@ -208,7 +215,8 @@ static void show_on_gpu(void) {
     const run *probe = RUN(0, "cushare-probe");
     test_note("cushare-probe took %.2f s:", (double)(cushare_now_ns() - start) / 1e9);
     run_show(probe);
-    const run *json = RUN(0, "cushare-probe", "--json", "--require=gpu");
+    const run *json =
+        RUN_WITH(WORDS("CUSHARE_LOG=info"), 0, "cushare-probe", "--json", "--require=gpu");
     run_show(json);
     const run *demo = RUN(0, "cushare", "demo");
     run_show(demo);
@@ -225,6 +233,7 @@ const test_case probe_cases[] = {
     {"probe/hidden-devices", hidden_devices, ON_LINUX, 0},
     {"probe/restricted-transports", restricted_transports, ON_LINUX, 0},
     {"probe/card-held-by-another", card_held_by_another, ON_EXCLUSIVE, 0},
+    {"probe/logging", logging, ON_LINUX, 0},
     {"probe/crashing-nvml", crashing_nvml, ON_LINUX, 0},
     {"probe/hung-driver", hung_driver, ON_LINUX, 0},
     {"show/probe-and-demo", show_on_gpu, ON_LINUX, 0},

@@ -24,7 +24,7 @@ static void round_trip_of(size_t bytes) {
         ticket_of(RUN_WITH(allowed, 0, "cushare", "put", input, owner_device(), SHORT_LIFE));
     RUN_WITH(allowed, 0, "cushare", "get", ticket, "out", guest_device());
     CHECK(same_files(input, path_of("out")));
-    CHECK_TEXT(RUN(1, "cushare", "get", ticket, "out", guest_device())->err, "used");
+    CHECK_TEXT(RUN(1, "cushare", "get", ticket, "out", "--device=host")->err, "used");
     CHECK(same_files(input, path_of("out")));
 }
 

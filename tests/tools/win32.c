@@ -1,4 +1,4 @@
-/* What only Windows has: driver models, its version and the NUL device. */
+/* What only Windows has: driver models, its version, the NUL device and console events. */
 #include "run.h"
 
 static void driver_model(void) {
@@ -16,7 +16,35 @@ static void null_device(void) {
     ENDS(sender, 0);
 }
 
+static BOOL WINAPI ignore_event(DWORD event) {
+    (void)event;
+    return TRUE;
+}
+
+/* The event reaches every process of a console, so only the sender shares this new one. */
+static void interrupt_on_own_console(void) {
+    run *receiver = START("cushare", "recv", "c", "out", PATIENT);
+    FreeConsole();
+    if (!AllocConsole()) {
+        run_kill(receiver);
+        test_skip("this session cannot open a console");
+    }
+    SetConsoleCtrlHandler(ignore_event, TRUE);
+    run *sender = run_start(&(run_options){.input_pipe = true}, WORDS("cushare", "send", "c"));
+    run_write(sender, "part", 4);
+    EVENTUALLY(file_size(path_of("out")) == 4);
+    CHECK(GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, 0));
+    CHECK_TEXT(ENDS(sender, (int)CONTROL_C_EXIT)->err, "cushare send: interrupted\n");
+    CHECK_TEXT(ENDS(receiver, 1)->err, "incomplete");
+    run_close_pipe(sender);
+}
+
+static void interrupted_sender(void) {
+    FINISH(test_start_fresh(interrupt_on_own_console, 0, NULL));
+}
+
 const test_case os_cases[] = {
+    {"os/interrupted-sender", interrupted_sender, ON_LINUX, 0},
     {"os/driver-model", driver_model, ON_LINUX | ON_TCC, 0},
     {"os/null-device", null_device, ON_LINUX, 0},
     {NULL, NULL, 0, 0},

@@ -50,8 +50,7 @@ static cushare_status receive_frames(receiver *self) {
 
 static cushare_status explain_end(receiver *self, cushare_status status) {
     if (status == CUSHARE_PEER_LOST) {
-        return cs_fail(status, "the writer died or gave up before the end; the output is "
-                               "incomplete");
+        return cs_fail(status, "the writer died or gave up; the output is incomplete");
     }
     if (status == CUSHARE_TIMEOUT) {
         return cs_fail(status, "timed out waiting for the writer's next frame; the output is "

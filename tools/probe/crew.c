@@ -1,6 +1,21 @@
 #include "crew.h"
+#include "shared/print.h"
+#include "shared/progress.h"
+
+#include <string.h>
 
 enum { EXIT_WAIT_MS = 3000 };
+
+/* Shows where the time goes, beside the library's own log. */
+static void trace(const probe_crew *crew, probe_role role, const char *step) {
+    static const char *const names[] = {"owner", "guest", "monitor"};
+    char level[16];
+    if (cs_os_environment("CUSHARE_LOG", level, sizeof level) && strcmp(level, "warning") != 0) {
+        tool_progress_disable();
+        tool_print(TOOL_STDERR, "%s: %.3f s: the %s finished \"%s\"\n", tool_name,
+                   (double)(cushare_now_ns() - crew->started_ns) / 1e9, names[role], step);
+    }
+}
 
 static void lose(probe_crew *crew, probe_role role, cushare_status status) {
     cs_failure_keep(&crew->workers[role].failure, status);
@@ -11,11 +26,13 @@ static void lose(probe_crew *crew, probe_role role, cushare_status status) {
 
 void probe_order(probe_crew *crew, probe_role role, const char *step, const cJSON *details) {
     static const char *const arguments[] = {"--worker", NULL};
+    /* Each hardware queue adds to the time that a context takes to make, and one is enough. */
+    static const char *const environment[] = {"CUDA_DEVICE_MAX_CONNECTIONS=1", NULL};
     tool_child **child = &crew->workers[role].child;
     cushare_status status = CUSHARE_OK;
     if (!*child) {
         crew->workers[role].failure.status = CUSHARE_OK;
-        status = tool_child_start(arguments, NULL, child);
+        status = tool_child_start(arguments, environment, child);
     }
     if (status == CUSHARE_OK) {
         cJSON *order = details ? cJSON_Duplicate(details, true) : cJSON_CreateObject();
@@ -36,6 +53,7 @@ cJSON *probe_answer(probe_crew *crew, probe_role role) {
         cushare_status status =
             tool_child_receive(crew->workers[role].child, crew->workers[role].deadline, &answer);
         if (status == CUSHARE_OK) {
+            trace(crew, role, tool_json_text(answer, "done"));
             return answer;
         }
         lose(crew, role, status);
@@ -67,7 +85,10 @@ void probe_crew_dismiss(probe_crew *crew) {
         tool_child_dismiss(crew->workers[role].child);
     }
     for (int role = 0; role < PROBE_ROLES; role++) {
-        tool_child_close(crew->workers[role].child, deadline);
-        crew->workers[role].child = NULL;
+        if (crew->workers[role].child) {
+            tool_child_close(crew->workers[role].child, deadline);
+            crew->workers[role].child = NULL;
+            trace(crew, (probe_role)role, "exit");
+        }
     }
 }

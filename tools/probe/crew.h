@@ -10,7 +10,8 @@ typedef enum probe_role { PROBE_OWNER, PROBE_GUEST, PROBE_MONITOR, PROBE_ROLES }
 
 typedef struct probe_crew {
     int64_t timeout_ms; /* for each answer */
-    int hangs;          /* of the owner and the guest */
+    uint64_t started_ns;
+    int hangs; /* of the owner and the guest */
     struct {
         tool_child *child; /* started by the first order, and again after a crash or a hang */
         uint64_t deadline;
@@ -25,7 +26,7 @@ void probe_order(probe_crew *crew, probe_role role, const char *step, const cJSO
 cJSON *probe_answer(probe_crew *crew, probe_role role);
 cushare_status probe_status(const cJSON *answer);
 
-/* Ends every worker. The crew can be used again. */
+/* Ends every worker. */
 void probe_crew_dismiss(probe_crew *crew);
 
 #endif

@@ -58,8 +58,7 @@ static void add_bench(cJSON *report, int device) {
     cJSON_Delete(figures);
 }
 
-static cJSON *make_report(const request *asked) {
-    probe_crew crew = {.timeout_ms = asked->timeout_ms};
+static cJSON *make_report(const request *asked, probe_crew *crew) {
     cJSON *report = cJSON_CreateObject();
     tool_json_set_number(report, "schema", 1);
     tool_json_set_text(report, "version", cushare_version());
@@ -68,15 +67,15 @@ static cJSON *make_report(const request *asked) {
     tool_json_set_text(report, "selected", "none");
     tool_json_set(report, "transports", cJSON_CreateArray());
     tool_progress("Starting the driver");
-    probe_survey(report, &crew);
+    probe_survey(report, crew);
     tool_progress("Trying the transports");
-    probe_try_transports(report, &crew);
+    probe_try_transports(report, crew);
     if (asked->connect) {
-        probe_connect(report, &crew, asked->connect, asked->device);
+        probe_connect(report, crew, asked->connect, asked->device);
     }
-    probe_crew_dismiss(&crew);
     probe_diagnose(report);
     if (asked->bench) {
+        probe_crew_dismiss(crew);
         add_bench(report, asked->device);
     }
     tool_progress_clear();
@@ -84,7 +83,8 @@ static cJSON *make_report(const request *asked) {
 }
 
 static int run_probe(const request *asked) {
-    cJSON *report = make_report(asked);
+    probe_crew crew = {.timeout_ms = asked->timeout_ms, .started_ns = cushare_now_ns()};
+    cJSON *report = make_report(asked, &crew);
     bool met = !asked->requirement || probe_require(report, asked->requirement);
     bool failed = asked->connect
                       ? tool_json_is(tool_json_get(report, "connect"), "transport", "none")
@@ -96,6 +96,8 @@ static int run_probe(const request *asked) {
         probe_print(report);
         cJSON_Delete(report);
     }
+    /* Contexts are slow to end, so the report does not wait for that. */
+    probe_crew_dismiss(&crew);
     if (!met) {
         return tool_error("the requirement \"%s\" is not met", asked->requirement);
     }

@@ -106,6 +106,7 @@ void probe_survey(cJSON *report, probe_crew *crew) {
     cJSON *listed = probe_answer(crew, PROBE_OWNER);
     cJSON_Delete(probe_answer(crew, PROBE_GUEST));
     cJSON *nvml = probe_answer(crew, PROBE_MONITOR);
+    tool_child_dismiss(crew->workers[PROBE_MONITOR].child);
 
     tool_machine machine;
     tool_os_machine(&machine);

@@ -136,6 +136,7 @@ int probe_worker_main(void) {
         self.order = order;
         self.answer = cJSON_CreateObject();
         cushare_status status = obey(&self);
+        tool_json_set_text(self.answer, "done", tool_json_text(order, "do"));
         tool_json_set_number(self.answer, "status", status);
         tool_json_set_text(self.answer, "error", status == CUSHARE_OK ? "" : cushare_last_error());
         tool_parent_send(self.answer);

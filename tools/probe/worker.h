@@ -4,7 +4,8 @@
 
 #include "shared/json.h"
 
-/* Serves the parent's orders, {"do": step, ...}, and answers each with {"status", "error", ...}. */
+/* Serves the parent's orders, {"do": step, ...}, and answers each with {"done": step, "status",
+ * "error", ...}. */
 int probe_worker_main(void);
 
 /* facts.c: these add what they learn to `answer`. */

@@ -69,8 +69,7 @@ cushare_status tool_endpoint_drain(tool_endpoint *endpoint, const void *memory, 
     return CUSHARE_OK;
 }
 
-/* Releases the frame, and returns the first failure with its message. */
-static cushare_status release_after(cushare_status status, cushare_frame *frame) {
+cushare_status tool_release_after(cushare_status status, cushare_frame *frame) {
     if (status == CUSHARE_OK) {
         return cushare_frame_release(frame, NULL);
     }
@@ -103,14 +102,7 @@ cushare_status tool_endpoint_send(tool_endpoint *endpoint, cushare_writer *write
             return status;
         }
     }
-    return release_after(status, frame);
-}
-
-cushare_status tool_endpoint_consume(tool_endpoint *endpoint, cushare_frame *frame, tool_sink sink,
-                                     void *argument) {
-    return release_after(tool_endpoint_drain(endpoint, cushare_frame_data(frame),
-                                             cushare_frame_bytes(frame), sink, argument),
-                         frame);
+    return tool_release_after(status, frame);
 }
 
 void tool_endpoint_describe(const tool_endpoint *endpoint, char *text, size_t size) {

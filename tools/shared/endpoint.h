@@ -30,9 +30,8 @@ cushare_status tool_endpoint_drain(tool_endpoint *endpoint, const void *memory, 
 cushare_status tool_endpoint_send(tool_endpoint *endpoint, cushare_writer *writer, uint64_t size,
                                   int64_t timeout_ms, const cushare_description *description,
                                   tool_source source, void *argument, uint64_t *filled);
-/* Drains a received frame, and releases it whatever happens. */
-cushare_status tool_endpoint_consume(tool_endpoint *endpoint, cushare_frame *frame, tool_sink sink,
-                                     void *argument);
+/* Releases the frame whatever `status` is, and returns the first failure with its message. */
+cushare_status tool_release_after(cushare_status status, cushare_frame *frame);
 
 /* "GPU 0 (NVIDIA H100)" or "the host" */
 void tool_endpoint_describe(const tool_endpoint *endpoint, char *text, size_t size);

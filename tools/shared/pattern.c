@@ -60,19 +60,27 @@ cushare_status tool_pattern_send(const tool_pattern *pattern, uint64_t index,
                               generate, &at, &filled);
 }
 
+static cushare_status check_frame(const tool_pattern *pattern, uint64_t index,
+                                  tool_endpoint *endpoint, const cushare_frame *frame) {
+    cushare_frame_info info = {.struct_size = sizeof info};
+    uint64_t bytes = cushare_frame_bytes(frame);
+    CS_TRY(cushare_frame_get_info(frame, &info));
+    if (info.sequence != index + 1 || bytes != pattern->frame_bytes) {
+        return cs_fail(CUSHARE_PROTOCOL,
+                       "frame %" PRIu64 " of %" PRIu64 " bytes came in place of frame %" PRIu64
+                       " of %" PRIu64,
+                       info.sequence, bytes, index + 1, pattern->frame_bytes);
+    }
+    cursor at = frame_start(pattern, index);
+    return tool_endpoint_drain(endpoint, cushare_frame_data(frame), bytes, compare, &at);
+}
+
 cushare_status tool_pattern_check(const tool_pattern *pattern, tool_endpoint *endpoint,
                                   cushare_reader *reader) {
     for (uint64_t index = 0; index < pattern->frames; index++) {
         cushare_frame *frame;
         CS_TRY(cushare_reader_receive(reader, NULL, pattern->timeout_ms, &frame));
-        cursor at = frame_start(pattern, index);
-        uint64_t bytes = cushare_frame_bytes(frame);
-        CS_TRY(tool_endpoint_consume(endpoint, frame, compare, &at));
-        if (bytes != pattern->frame_bytes) {
-            return cs_fail(CUSHARE_PROTOCOL,
-                           "frame %" PRIu64 " has %" PRIu64 " bytes, not %" PRIu64, index + 1,
-                           bytes, pattern->frame_bytes);
-        }
+        CS_TRY(tool_release_after(check_frame(pattern, index, endpoint, frame), frame));
     }
     return CUSHARE_OK;
 }

@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* A terminal echoes Ctrl-C after the line, as ^C. */
+enum { ECHO_COLUMNS = 2 };
+
 static bool disabled;
 static int shown_bytes;
 static uint64_t next_update_ns;
@@ -14,7 +17,7 @@ void tool_progress(const char *format, ...) {
         return;
     }
     char text[256];
-    char line[TOOL_COLUMNS + 1];
+    char line[TOOL_COLUMNS - ECHO_COLUMNS + 1];
     va_list arguments;
     va_start(arguments, format);
     cs_format_list(text, sizeof text, format, arguments);
@@ -41,7 +44,7 @@ void tool_progress_bytes(uint64_t bytes, uint64_t total, uint64_t started_ns) {
 
 void tool_progress_clear(void) {
     if (shown_bytes > 0) {
-        tool_print(TOOL_STDERR, "\r%*s\r", shown_bytes, "");
+        tool_print(TOOL_STDERR, "\r%*s\r", shown_bytes + ECHO_COLUMNS, "");
         shown_bytes = 0;
     }
 }
