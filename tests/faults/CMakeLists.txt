@@ -1,0 +1,40 @@
+# Faults are injected with the linker's --wrap, which Microsoft's linker lacks.
+if(MSVC)
+    return()
+endif()
+set(platform $<IF:$<BOOL:${WIN32}>,win32,posix>)
+
+add_library(faults_plays OBJECT actor.c buffer_scripts.c channel_script.c director.c kills.c seams.c
+    os_${platform}.c)
+target_link_libraries(faults_plays PUBLIC cuda_sim_headers test_harness)
+target_link_options(faults_plays PUBLIC
+    LINKER:--wrap=cs_os_memory_map LINKER:--wrap=cs_os_memory_unmap)
+cushare_warnings(faults_plays)
+
+cushare_test_program(faults bystanders.c hostile.c limits.c main.c payload_copies.c sweeps.c
+    threads.c places_${platform}.c seams_${platform}.c)
+target_compile_definitions(faults PRIVATE "FAULTS_SHARED_LIBRARY=\"$<TARGET_FILE:cushare>\"")
+add_dependencies(faults cushare)
+target_link_libraries(faults PRIVATE faults_plays)
+if(WIN32)
+    set(seams seams_win32.c)
+else()
+    set(seams seams_posix.c)
+endif()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${seams})
+file(READ ${seams} text)
+string(REGEX MATCHALL "(    WRAP|\nDECLARE)\\([a-z0-9_]+" wrapped "${text}")
+list(TRANSFORM wrapped REPLACE ".*\\(" "LINKER:--wrap=")
+target_link_options(faults PRIVATE ${wrapped})
+
+if(CUSHARE_HAVE_CUDA)
+    cushare_test_program(faults_gpu main_gpu.c payload_kernels.c seams_none.c ../gpu/kernels.cu)
+    target_include_directories(faults_gpu PRIVATE ../gpu)
+    target_link_libraries(faults_gpu PRIVATE faults_plays)
+    foreach(setup IN ITEMS vmm ipc mapped staged)
+        cushare_test(faults/gpu/${setup} LABELS gpu TIMEOUT 240
+            COMMAND faults_gpu --gpu --setup ${setup} random/kills)
+        set_tests_properties(faults/gpu/${setup} PROPERTIES
+            ENVIRONMENT "CUSHARE_FAULTS_KILLS=50")
+    endforeach()
+endif()

@@ -1,0 +1,89 @@
+/* Kills and stops at random moments, under load. */
+#include "play.h"
+#include "suite.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Library calls before the strike: ten frames, with the ring growing twice, or three tickets. */
+#define MOMENTS(play) (scripts[play] == &keeper_script || test_on_real_gpu() ? 20 : 45)
+/* Changing the play means starting new processes. */
+#define ROUNDS_A_PLAY 50
+
+typedef struct delays {
+    uint64_t *ns;
+    size_t count;
+} delays;
+
+static int compare(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static void report(const char *since, delays *all) {
+    if (all->count > 0) {
+        qsort(all->ns, all->count, sizeof *all->ns, compare);
+        test_note("  %zu survivors knew, in ms after %s: median %.1f, 99%% %.1f, most %.1f",
+                  all->count, since, (double)all->ns[all->count / 2] / 1e6,
+                  (double)all->ns[all->count * 99 / 100] / 1e6,
+                  (double)all->ns[all->count - 1] / 1e6);
+    }
+    free(all->ns);
+}
+
+static void strike_at_random(fate planned, uint64_t rounds) {
+    delays after_signal = {calloc(rounds * ROLES, sizeof(uint64_t)), 0};
+    delays after_end = {calloc(rounds * ROLES, sizeof(uint64_t)), 0};
+    CHECK(after_signal.ns && after_end.ns);
+    uint64_t forks = 0;
+    /* A keeper has no kernels in flight, so the real GPU's time goes to the other two plays. */
+    uint32_t plays = test_on_real_gpu() ? SCRIPTS - 1 : SCRIPTS;
+    uint64_t batch = cs_min(ROUNDS_A_PLAY, (rounds + plays - 1) / plays);
+    seed_random();
+    for (uint64_t round = 0; round < rounds;) {
+        company cast;
+        company_open(&cast, (uint32_t)(round / batch % plays));
+        for (uint64_t end = cs_min(rounds, round + batch); round < end; round++) {
+            plot next = {planned, (uint32_t)(round % ROLES), 0, random_below(MOMENTS(cast.script))};
+            CHECK(company_perform(&cast, next));
+            forks += board->forks;
+            for (uint32_t i = 0; planned == FATE_KILLED && i < ROLES; i++) {
+                uint64_t knew_at = board->knew_at[i];
+                if (knew_at > board->struck_at) {
+                    after_signal.ns[after_signal.count++] = knew_at - board->struck_at;
+                    after_end.ns[after_end.count++] = knew_at - cs_min(knew_at, cast.ended_at);
+                }
+            }
+        }
+        company_close(&cast);
+    }
+    report("the signal", &after_signal);
+    report("the process's end", &after_end);
+    tally(planned == FATE_KILLED    ? "random kills"
+          : planned == FATE_STOPPED ? "stops"
+                                    : "forks",
+          planned == FATE_FORKING ? forks : rounds);
+}
+
+static void random_kills(void) {
+    strike_at_random(FATE_KILLED, setting("KILLS", 30));
+}
+
+static void random_stops(void) {
+    strike_at_random(FATE_STOPPED, setting("STOPS", 9));
+}
+
+static void random_forks(void) {
+    strike_at_random(FATE_FORKING, setting("STOPS", 9));
+}
+
+void tally(const char *what, uint64_t count) {
+    test_note("  count: %" PRIu64 " %s", count, what);
+}
+
+const test_case kill_cases[] = {
+    {"random/kills", random_kills, ON_PLAYED, LONG_LIMIT_S},
+    {"random/stops", random_stops, ON_PLAYED, LONG_LIMIT_S},
+    {"random/forks", random_forks, ON_HOST | ON_STAGED | ON_VMM, LONG_LIMIT_S},
+    {NULL},
+};

@@ -1,0 +1,7 @@
+#include "suite.h"
+
+int main(int argc, char **argv) {
+    static const test_case *const groups[] = {sweep_cases,  kill_cases,  hostile_cases, limit_cases,
+                                              thread_cases, place_cases, NULL};
+    return test_main(argc, argv, groups);
+}

@@ -1,0 +1,182 @@
+/* A play is a script for three processes. A director has them perform it again and again, and in
+ * each round something happens to one of them, the victim. The scripts check every byte, and
+ * know which errors the victim's fate excuses. */
+#ifndef FAULTS_PLAY_H
+#define FAULTS_PLAY_H
+
+#include "harness.h"
+#include "platform.h"
+
+#define ROLES 3
+#define MAX_CALLS 96
+
+typedef enum fate {
+    FATE_NONE,
+    FATE_FAIL_ONCE,   /* call number `at` of one kind fails */
+    FATE_FAIL_ONWARD, /* and so do all later ones */
+    FATE_CRAMPED,     /* it has room for `at` more descriptors */
+    FATE_STICKY,      /* at step `at`, its CUDA context fails for good */
+    FATE_DIE,         /* it kills itself at step `at` */
+    FATE_KILLED,      /* under load, the director kills it some time after library call `at` */
+    FATE_STOPPED,     /* likewise, but it is stopped and resumed */
+    FATE_FORKING      /* under load, another of its threads forks again and again */
+} fate;
+
+typedef struct plot {
+    fate fate;
+    uint32_t victim;
+    uint32_t call; /* an index for call_name() */
+    uint64_t at;
+} plot;
+
+/* What the director and the actors share, in a mapped file. It is cleared for each round. */
+typedef struct scoreboard {
+    plot plot;
+    int64_t victim_pid;
+    uint64_t struck_at; /* when the fate was met */
+    uint32_t is_over;   /* the load may end */
+    uint32_t is_served; /* the name can be opened */
+    uint32_t has_joined[ROLES];
+    uint32_t is_done[ROLES];
+    uint32_t has_failed[ROLES];
+    uint64_t knew_at[ROLES];
+    uint64_t last;     /* the last frame, version or ticket, once that is known */
+    uint64_t complete; /* the newest that must outlive its maker */
+    uint64_t consumed;
+    uint64_t forks;
+    char ticket[CUSHARE_TICKET_BYTES];
+    uint64_t steps; /* the victim's, like `calls` */
+    uint64_t calls[MAX_CALLS];
+} scoreboard;
+
+typedef struct role {
+    const char *name;
+    bool (*perform)(void); /* false after an error */
+    uint32_t relies_on;    /* a bit for each role whose misfortune can be its own */
+    bool is_keeper;
+} role;
+
+typedef struct script {
+    const char *name;
+    role roles[ROLES];
+    bool meets_in_directory;
+} script;
+
+extern const script channel_script, buffer_script, keeper_script;
+#define SCRIPTS 3
+extern const script *const scripts[SCRIPTS];
+
+/* == actor.c == */
+
+/* What a role has open. It is all closed when the role returns. */
+typedef struct props {
+    uint32_t role;
+    cushare_stream stream;
+    cushare_context *context, *second_context;
+    cushare_writer *writer;
+    cushare_reader *reader;
+    cushare_frame *frame;
+    cushare_buffer *buffer, *second_buffer;
+} props;
+
+extern props my;
+extern scoreboard *board;
+
+/* A body. Its argument is script * ROLES + role. */
+void act(void);
+void board_open(void);
+
+/* Only inside CALL does the actor's own thread meet faults. TRY leaves the role on an error. */
+#define CALL(call) (begin_call(), end_call(call))
+#define DO(call) (begin_call(), (call), (void)end_call(CUSHARE_OK))
+#define WENT_WELL(status) went_well(TEST_HERE, #status, status)
+#define TRY(call)                                                                                  \
+    if (!WENT_WELL(CALL(call)))                                                                    \
+    return false
+#define NEED(condition)                                                                            \
+    if (!(condition))                                                                              \
+    return false
+void begin_call(void);
+cushare_status end_call(cushare_status status);
+/* Fails the case on an error that nothing excuses. */
+bool went_well(const char *where, const char *call, cushare_status status);
+
+cushare_status open_context(cushare_context **context);
+/* Waits for something on the board. A victim whose calls all fail soon gives up, with false. */
+#define WAIT_UNTIL(condition)                                                                      \
+    for (uint64_t deadline_ = cs_deadline(PATIENT_MS); !(condition);)                              \
+    NEED(keep_waiting(TEST_HERE, #condition, deadline_))
+bool keep_waiting(const char *where, const char *condition, uint64_t deadline);
+bool is_done(uint32_t which);
+bool has_joined_or_left(uint32_t which);
+bool is_under_load(void);
+bool is_victim_killed(void);
+bool has_lasting_fault(void);
+/* Whether item `number`, from 1, is the last: `least`, or under load a few after the strike. */
+bool is_last(uint64_t number, uint64_t least);
+
+/* == payload_copies.c, or payload_kernels.c: `bytes` is a multiple of 8, up to PAYLOAD_BYTES == */
+
+#define PAYLOAD_BYTES (264 * CS_KIB)
+/* Staging takes the largest in two chunks. Elsewhere that size would only cost time. */
+static inline uint64_t large_payload_bytes(void) {
+    return test_current_setup()->transport == CUSHARE_TRANSPORT_STAGED ? PAYLOAD_BYTES
+                                                                       : PAYLOAD_BYTES / 3;
+}
+void payload_prepare(void);
+bool payload_fill(void *data, uint64_t bytes, uint64_t seed);
+bool payload_check(cushare_context *context, const void *data, uint64_t bytes, uint64_t seed);
+/* Waits for checks that are still running. */
+void payload_finish(void);
+
+/* == director.c == */
+
+typedef struct company {
+    uint32_t script;
+    test_peer *actors[ROLES];
+    uint64_t ended_at; /* when the last killed victim was gone */
+} company;
+
+void company_open(company *cast, uint32_t script_index);
+/* Whether the victim met its fate. */
+bool company_perform(company *cast, plot planned);
+void company_close(company *cast);
+
+/* The number in CUSHARE_FAULTS_<name>. */
+uint64_t setting(const char *name, uint64_t otherwise);
+/* From CUSHARE_FAULTS_SEED and the setup. */
+void seed_random(void);
+uint64_t random_below(uint64_t bound);
+
+/* == seams.c == */
+
+/* Calls that can be made to fail: the heap's and the system's, then the driver's. NULL past them.
+ */
+const char *call_name(uint32_t call);
+bool is_driver_call(uint32_t call);
+void seams_prepare(void);
+void seams_arm(void);
+void seams_disarm(void);
+bool seams_have_struck(void);
+void seams_enter(void);
+void seams_leave(void);
+/* A wrapper asks this before each call. */
+bool seam_fails(const char *name);
+void *seam_count_block(void *block);
+void seam_forget_block(const void *block);
+/* Fails unless all is soon given back: shared memory, or with `everything` also the rest. */
+void seams_check_returned(bool everything);
+
+/* == seams_posix.c, seams_win32.c; or seams_none.c == */
+
+extern const char *const system_calls[]; /* ends with NULL */
+
+/* == os_posix.c, os_win32.c == */
+
+void *os_map_file(const char *path, size_t bytes);
+/* Forks, and checks the child. */
+void os_fork_and_check(void);
+/* Leaves the process room for just this many more. Windows has no such limit. */
+void os_limit_descriptors(uint64_t spare);
+
+#endif
