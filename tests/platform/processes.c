@@ -83,9 +83,6 @@ static void a_stuck_child_times_out_and_is_killed(void) {
 }
 
 static void a_launched_program_runs_on(void) {
-    if (test_is_emulated()) {
-        test_skip("an emulated program cannot start itself");
-    }
     rig *self = rig_open(false);
     rig_listen(self);
     const char *launcher[] = {own_program(), "--child", "launch", rig_address(), NULL};
