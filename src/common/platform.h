@@ -61,7 +61,7 @@ void cs_os_memory_unmap(void *address, uint64_t bytes);
 cushare_status cs_os_doorbell_create(cs_handle *doorbell);
 /* CUSHARE_PROTOCOL unless a handle from a peer is one that ringing cannot block or signal on. */
 cushare_status cs_os_doorbell_check(cs_handle doorbell);
-/* Safe in a signal handler. */
+/* Both are safe in a signal handler. */
 void cs_os_doorbell_ring(cs_handle doorbell);
 void cs_os_doorbell_clear(cs_handle doorbell);
 

@@ -36,8 +36,10 @@ void cs_os_doorbell_ring(cs_handle doorbell) {
 }
 
 void cs_os_doorbell_clear(cs_handle doorbell) {
+    int saved = errno;
     eventfd_t count;
     eventfd_read((int)doorbell, &count);
+    errno = saved;
 }
 
 /* Sorted and without repeats, since poll refuses more entries than the descriptor limit. */

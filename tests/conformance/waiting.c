@@ -1,4 +1,5 @@
 /* Timeouts, interrupts, closing under a wait, pollables and waiting on several. */
+#include "buffer/buffer.h"
 #include "suite.h"
 
 #include <uv.h>
@@ -294,9 +295,55 @@ static void threads_share_handles(void) {
     DISMISS(reader);
 }
 
+static void wait_for_version_after(void *buffer) {
+    uint64_t version = buffer == me.buffer ? 5 : 6;
+    CHECK_FAILS(cushare_buffer_acquire(buffer, CUSHARE_ACCESS_READ, version, NULL, 500),
+                CUSHARE_TIMEOUT, "");
+}
+
+/* The handles share one cursor, and must not keep waking each other to change it. */
+static void two_versions_sleep(void) {
+    cushare_context *context = test_owner()->context;
+    cushare_buffer *second = NULL;
+    CHECK_OK(cushare_buffer_create(context, 64, NULL, &me.buffer));
+    CHECK_OK(cushare_buffer_share(me.buffer, test_name()));
+    CHECK_OK(cushare_buffer_open(context, test_name(), NULL, PATIENT_MS, &second));
+    uint32_t sleeps_before = second->reader->monitor->armings;
+    uv_thread_t thread;
+    CHECK_EQUAL(uv_thread_create(&thread, wait_for_version_after, second), 0);
+    wait_for_version_after(me.buffer);
+    CHECK_EQUAL(uv_thread_join(&thread), 0);
+    CHECK(second->reader->monitor->armings - sleeps_before < 20);
+    cushare_buffer_close(second);
+    cushare_buffer_close(me.buffer);
+    me.buffer = NULL;
+}
+
+static void interrupt_context(void *context) {
+    cushare_interrupt(context);
+}
+
+/* A doorbell that stayed rung would turn every later sleep into a spin. */
+static void prompt_resume(void) {
+    cushare_context *context = test_owner()->context;
+    uint64_t enough = cs_deadline(1000);
+    while (cushare_now_ns() < enough) {
+        uv_thread_t thread;
+        CHECK_EQUAL(uv_thread_create(&thread, interrupt_context, context), 0);
+        while (cushare_stream_synchronize(context, NULL, 0) != CUSHARE_INTERRUPTED) {
+            cs_pause();
+        }
+        cushare_resume(context);
+        CHECK_EQUAL(uv_thread_join(&thread), 0);
+        CHECK(!test_poll(context->interrupt_bell, 0));
+    }
+}
+
 const test_case waiting_cases[] = {
     {"waiting/interrupt", interrupt, ON_HOST | ON_VMM | ON_STAGED},
     {"waiting/close-ends-waits", close_ends_waits, ON_HOST | ON_VMM | ON_STAGED},
+    {"waiting/prompt-resume", prompt_resume, ON_HOST},
+    {"waiting/two-versions-sleep", two_versions_sleep, ON_HOST},
     {"waiting/timeouts-last", timeouts_last, ON_HOST | ON_STAGED | ON_NO_STREAM_WRITES},
     {"waiting/reader-pollable", reader_pollable, ON_FENCES},
     {"waiting/writer-pollable", writer_pollable, ON_FENCES},

@@ -31,8 +31,11 @@ static cs_progress end_without_version(cs_waiter *waiter, const reading *wait, c
     return cs_waiter_end(waiter, owner);
 }
 
+/* A context's handles share one cursor, so it only falls, until a wait ends and clears it. That
+ * wakes the other waits, which queue again. */
 static void queue_for(cs_subscriber *reader, uint64_t sequence) {
-    if (reader->ring.page->cursor != sequence) {
+    uint64_t cursor = reader->ring.page->cursor;
+    if (cursor == 0 ? sequence != 0 : sequence < cursor) {
         cs_ring_advance(&reader->ring, sequence);
         cs_subscriber_notify(reader);
     }

@@ -232,19 +232,25 @@ cushare_status cushare_context_get_info(cushare_context *context, cushare_contex
     return cs_info_write(info, &whole, sizeof whole, "cushare_context_info");
 }
 
-void cushare_interrupt(cushare_context *context) {
-    if (context && !cs_context_is_inherited(context)) {
-        cs_store32(&context->interrupted, 1);
-        cs_os_doorbell_ring(context->interrupt_bell);
+/* A resume can overtake the interrupt that it answers, so each call goes on until the doorbell
+ * agrees with the flag. */
+static void set_interrupted(cushare_context *context, uint32_t interrupted) {
+    if (!context || cs_context_is_inherited(context)) {
+        return;
+    }
+    cs_store32(&context->interrupted, interrupted);
+    for (;; interrupted = !interrupted) {
+        (interrupted ? cs_os_doorbell_ring : cs_os_doorbell_clear)(context->interrupt_bell);
+        if (cs_load32(&context->interrupted) == interrupted) {
+            return;
+        }
     }
 }
 
+void cushare_interrupt(cushare_context *context) {
+    set_interrupted(context, 1);
+}
+
 void cushare_resume(cushare_context *context) {
-    if (context && !cs_context_is_inherited(context)) {
-        cs_store32(&context->interrupted, 0);
-        cs_os_doorbell_clear(context->interrupt_bell);
-        if (cs_load32(&context->interrupted)) {
-            cs_os_doorbell_ring(context->interrupt_bell);
-        }
-    }
+    set_interrupted(context, 0);
 }
