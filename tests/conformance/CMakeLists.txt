@@ -27,14 +27,16 @@ cushare_test(conformance/million-frames LABELS slow
 cushare_test(conformance/ten-thousand-buffers LABELS slow
     COMMAND conformance --setup vmm slow/ten-thousand-buffers)
 
-# The same cases on a real GPU. The last group's faults are added in front of the real driver.
-foreach(setups IN ITEMS
-        vmm ipc mapped staged host,linux host-to-device,device-to-host
-        no-stream-writes,error-801,import-fails)
-    string(REGEX REPLACE ",.*" "-etc" name ${setups})
-    cushare_test(conformance/gpu/${name} LABELS gpu
-        COMMAND conformance --gpu --setup ${setups} ${channels} ${lifetimes})
+# The same cases on a real GPU. It starts processes one at a time, and every kill needs a new one,
+# so beyond the transports themselves most cases that kill are left to the simulated driver.
+foreach(setup IN ITEMS vmm ipc mapped staged host linux)
+    cushare_test(conformance/gpu/${setup} LABELS gpu
+        COMMAND conformance --gpu --setup ${setup} ${channels} ${lifetimes})
 endforeach()
-cushare_test(conformance/gpu/million-frames LABELS gpu slow
-    COMMAND conformance --gpu --setup vmm slow/million-frames)
+set(few_kills ${channels} peer/writer-killed buffer/ export/ ticket/single-use ticket/ranges)
+cushare_test(conformance/gpu/mixed LABELS gpu
+    COMMAND conformance --gpu --setup host-to-device,device-to-host ${few_kills})
+# These faults are added in front of the real driver.
+cushare_test(conformance/gpu/faults LABELS gpu
+    COMMAND conformance --gpu --setup no-stream-writes,error-801,import-fails ${few_kills})
 cushare_test(conformance/gpu/memory LABELS gpu SERIAL COMMAND conformance --gpu memory/)

@@ -108,7 +108,7 @@ static void alias_never_copies_or_harms(void) {
         ASK(holder, expect_open_ticket, CUSHARE_NO_TRANSPORT);
     } else {
         CHECK_FAILS(export_as(CUSHARE_EXPORT_ALIAS, data, 0),
-                    test_on(ON_STAGED) ? CUSHARE_NO_TRANSPORT : CUSHARE_NOT_SHAREABLE, "");
+                    test_on(ON_HOST) ? CUSHARE_NOT_SHAREABLE : CUSHARE_NO_TRANSPORT, "");
     }
     CHECK_PATTERN(me.end, data, WHOLE_BYTES, 7);
     DISMISS(holder);

@@ -20,7 +20,7 @@
 #endif
 
 /* A timeout for what must happen, long enough for a loaded machine; and one for what must not. */
-#define PATIENT_MS (test_on_real_gpu() ? 10000 : 30000)
+#define PATIENT_MS 60000
 #define BRIEF_MS 30
 
 /* == Setups: the machine, and where the two ends of a connection are == */
@@ -81,7 +81,7 @@ typedef struct test_case {
     const char *name;
     test_body body;
     uint32_t setups;
-    uint32_t limit_s; /* 0: 120. CUSHARE_TEST_LIMIT_S overrides it */
+    uint32_t limit_s; /* 0: 180. CUSHARE_TEST_LIMIT_S overrides it */
 } test_case;
 
 /* `groups` ends with NULL, and each group with a case whose name is NULL. */

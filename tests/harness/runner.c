@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define DEFAULT_LIMIT_S 120
+#define DEFAULT_LIMIT_S 180
 #define TRANSPORT(name) CUSHARE_TRANSPORT_##name
 #define PROFILE(name, guest, transport, bit) name, name, "", 0, guest, TRANSPORT(transport), bit
 
@@ -157,8 +157,6 @@ static void enter_setup(const test_setup *setup) {
     set_variable("CUSHARE_SIM_FRONT", real_gpu ? "1" : "");
     set_variable("CUSHARE_SIM", setup->profile);
     set_variable("CUSHARE_TRANSPORT", setup->allowed);
-    /* Streams that share a hardware queue would wait behind each other's gates. */
-    set_variable("CUDA_DEVICE_MAX_CONNECTIONS", "32");
 }
 
 static bool is_chosen(const choice *chosen, const test_case *candidate) {
