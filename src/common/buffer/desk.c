@@ -114,6 +114,8 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     cs_monitor_lock(desk->monitor);
     bool was_empty = cs_list_is_empty(&desk->book.deposits);
     cushare_status status = answer(desk, link, message);
+    /* Tickets come in runs, and a deposit is soon redeemed. */
+    cs_worker_expect_message(&desk->context->loop);
     /* A keeper that waits to be idle looks at the clock itself while it holds nothing. */
     if (!was_empty && cs_list_is_empty(&desk->book.deposits)) {
         cs_monitor_wake(desk->monitor);

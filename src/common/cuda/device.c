@@ -97,17 +97,25 @@ void cs_device_close(cs_device *device) {
     memset(device, 0, sizeof *device);
 }
 
+static cushare_status make_current(const cs_device *device, cs_device_guard *guard) {
+    void *current = NULL;
+    CS_TRY(CS_CU(cuCtxGetCurrent, &current));
+    if (current != device->cuda_context) {
+        CS_TRY(CS_CU(cuCtxPushCurrent, device->cuda_context));
+        guard->pushed = true;
+    }
+    return CUSHARE_OK;
+}
+
 cushare_status cs_device_enter(const cs_device *device, cs_device_guard *guard) {
     guard->entered = false;
     guard->pushed = false;
     if (!device->cuda_context) {
         return CUSHARE_OK;
     }
-    void *current = NULL;
-    CS_TRY(CS_CU(cuCtxGetCurrent, &current));
-    if (current != device->cuda_context) {
-        CS_TRY(CS_CU(cuCtxPushCurrent, device->cuda_context));
-        guard->pushed = true;
+    /* Twice, since cleanup that cannot get in has no later chance. */
+    if (make_current(device, guard) != CUSHARE_OK) {
+        CS_TRY(make_current(device, guard));
     }
     guard->capture_mode = CS_CU_STREAM_CAPTURE_MODE_RELAXED;
     guard->entered = cs_cu.cuThreadExchangeStreamCaptureMode(&guard->capture_mode) == 0;

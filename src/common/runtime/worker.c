@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define MESSAGE_EXPECTED_WITHIN (500 * CS_MICROSECOND)
+
 cushare_status cs_mutex_init(uv_mutex_t *lock) {
     return uv_mutex_init(lock) == 0 ? CUSHARE_OK : cs_fail_memory();
 }
@@ -77,9 +79,8 @@ static void work(void *argument) {
     bool entered = false;
     uv_mutex_lock(&worker->lock);
     for (;;) {
-        /* If it fails twice, the jobs' own driver calls report that. */
-        for (int attempt = 0; attempt < 2 && !entered && !cs_list_is_empty(&worker->jobs);
-             attempt++) {
+        /* If it fails, the jobs' own driver calls report that. */
+        if (!entered && !cs_list_is_empty(&worker->jobs)) {
             entered = cs_device_enter(worker->device, &guard) == CUSHARE_OK;
         }
         uint64_t next_due = run_due_jobs(worker);
@@ -108,12 +109,32 @@ cushare_status cs_worker_start(cs_worker *worker) {
     return status;
 }
 
+static void poll_while_expecting(uv_idle_t *polling) {
+    cs_worker *worker = CS_CONTAINER(polling, cs_worker, polling);
+    if (cushare_now_ns() >= cs_load64(&worker->poll_until)) {
+        uv_idle_stop(polling);
+    }
+    cs_os_thread_yield();
+}
+
+static void close_loop_handles(cs_worker *worker) {
+    uv_close((uv_handle_t *)&worker->polling, NULL);
+    uv_close((uv_handle_t *)worker->wake, NULL);
+}
+
+void cs_worker_expect_message(cs_worker *loop) {
+    cs_store64(&loop->poll_until, cushare_now_ns() + MESSAGE_EXPECTED_WITHIN);
+    uv_async_send(loop->wake);
+}
+
 static void on_wake(uv_async_t *wake) {
     cs_worker *worker = wake->data;
     uv_mutex_lock(&worker->lock);
     run_due_jobs(worker);
     if (worker->stopping) {
-        uv_close((uv_handle_t *)wake, NULL);
+        close_loop_handles(worker);
+    } else if (cushare_now_ns() < cs_load64(&worker->poll_until)) {
+        uv_idle_start(&worker->polling, poll_while_expecting);
     }
     uv_mutex_unlock(&worker->lock);
 }
@@ -127,10 +148,11 @@ cushare_status cs_worker_start_loop(cs_worker *worker, uv_loop_t *loop, uv_async
     CS_TRY(cs_os_loop_open(loop, wake, on_wake));
     wake->data = worker;
     worker->wake = wake;
+    uv_idle_init(loop, &worker->polling);
     cushare_status status = cs_os_thread_start(&worker->thread, run_loop, loop);
     worker->started = status == CUSHARE_OK;
     if (!worker->started) {
-        uv_close((uv_handle_t *)wake, NULL);
+        close_loop_handles(worker);
         run_loop(loop);
     }
     return status;

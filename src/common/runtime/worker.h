@@ -24,6 +24,8 @@ typedef struct cs_worker {
     bool stopping;
     void (*after_stop)(struct cs_worker *worker); /* the thread's last act, if it stops itself */
     uv_async_t *wake;                             /* set if the thread runs a libuv loop */
+    uv_idle_t polling;
+    uint64_t poll_until;
 } cs_worker;
 
 void cs_job_init(cs_job *job, void (*run)(cs_job *job));
@@ -40,6 +42,9 @@ void cs_worker_destroy(cs_worker *worker);
 /* Jobs that are due run in the order posted. Returns false if the job was queued already; it
  * then runs at the earlier of the two times. A loop takes no delayed jobs. */
 bool cs_worker_post_at(cs_worker *worker, cs_job *job, uint64_t due);
+/* Keeps a loop from sleeping for a moment, because a message is expected. Waking a thread can
+ * take longer than all the rest of a request. */
+void cs_worker_expect_message(cs_worker *loop);
 /* Returns whether the job was still queued. */
 bool cs_worker_cancel(cs_worker *worker, cs_job *job);
 /* Runs a function on the worker, and waits for it. Hold no lock that the worker may need. */

@@ -100,6 +100,7 @@ cushare_status cs_client_call(cs_client *client, cs_message *request, const char
                               uint64_t deadline, cs_message *reply) {
     /* If the send fails the link ends, and receiving reports why. */
     cs_link_send(client->link, request);
+    cs_worker_expect_message(&client->link->context->loop);
     return cs_client_receive(client, type, deadline, reply);
 }
 

@@ -96,7 +96,10 @@ static bool is_mirrored(const cs_publisher *publisher, const cs_generation *gene
 
 static void announce_download(cs_publisher *publisher, uint32_t slot, uint64_t sequence) {
     cs_slot *state = &publisher->slots[slot];
-    uint32_t chunk_bytes = cs_staging_chunk_bytes(state->bytes);
+    uint32_t newest = publisher->ring.newest_slot;
+    bool has_backlog = cs_load32(&publisher->ring.page->fences[newest].mirrored) !=
+                       publisher->ring.slots[newest].mirror_target;
+    uint32_t chunk_bytes = cs_staging_chunk_bytes(state->bytes, has_backlog);
     state->mirrored_sequence = sequence;
     state->download =
         (cs_download){.to = state->generation->mirror->host + slot * state->generation->stride,

@@ -3,18 +3,19 @@
 
 /* What the link would have carried in the time that one more chunk and its fence cost. */
 #define CHUNK_COST_BYTES (256 * CS_KIB)
-/* Measured: larger chunks gain nothing. */
-#define BEST_LARGE_CHUNK (4 * CS_MIB)
+/* Behind another frame the link is busy both ways already, so chunks only cost. */
+#define BACKLOG_FACTOR 4
 /* So that queueing a huge frame does not fill the driver's queue, and block. */
 #define MOST_CHUNKS 256
 
 /* A frame takes about size + chunk + (size / chunk) * cost, which is least where the chunk is
  * the square root of size * cost. */
-uint32_t cs_staging_chunk_bytes(uint64_t frame_bytes) {
+uint32_t cs_staging_chunk_bytes(uint64_t frame_bytes, bool has_backlog) {
     uint64_t chunk = CHUNK_COST_BYTES;
-    while (chunk < BEST_LARGE_CHUNK && 2 * chunk * chunk < frame_bytes * CHUNK_COST_BYTES) {
+    while (2 * chunk * chunk <= frame_bytes * CHUNK_COST_BYTES) {
         chunk *= 2;
     }
+    chunk *= has_backlog ? BACKLOG_FACTOR : 1;
     while (chunk < CS_GIB && chunk * MOST_CHUNKS < frame_bytes) {
         chunk *= 2;
     }

@@ -15,7 +15,7 @@ typedef struct cs_download {
     uint32_t base; /* chunk k, from 1, sets the word to base + k */
 } cs_download;
 
-uint32_t cs_staging_chunk_bytes(uint64_t frame_bytes);
+uint32_t cs_staging_chunk_bytes(uint64_t frame_bytes, bool has_backlog);
 /* Queues it on the side stream. Into pageable memory it blocks until done. */
 cushare_status cs_staging_download(cs_fences *fences, const cs_download *download);
 
