@@ -63,8 +63,8 @@ void cs_source_take(cs_message *message, const char *prefix, cs_source *source) 
         return;
     }
     source->size = cs_message_number(message, named(&name, "size"), LARGEST_SIZE);
-    source->offset = cs_message_number(message, named(&name, "offset"), source->size);
     source->tail = cs_message_number(message, named(&name, "tail"), source->size);
+    source->offset = cs_message_number(message, named(&name, "offset"), source->tail);
     source->owner_address = cs_message_number(message, named(&name, "address"), UINT64_MAX);
     cs_message_bytes(message, named(&name, "canary"), source->canary, CS_CANARY_BYTES);
     cs_message_bytes(message, named(&name, "ipc"), &source->ipc, sizeof source->ipc);

@@ -1,0 +1,25 @@
+/* Version 1 of every format. Other processes may run any earlier release, so nothing that these
+ * tests expect may change: a later version adds its own examples beside them. */
+#ifndef FORMATS_H
+#define FORMATS_H
+
+#include "harness.h"
+#include "wire/message.h"
+
+extern const test_case layout_cases[];
+extern const test_case ticket_cases[];
+extern const test_case message_cases[];
+extern const test_case conversation_cases[];
+
+/* Parses messages/NAME.json, which version 1 really sent. The message borrows the handles. */
+void load_message(const char *name, const cs_handle *handles, size_t handle_count,
+                  cs_message *message);
+/* Fails unless `message` has the example's type, and every key that it has. */
+void check_is_like(const cs_message *message, const char *name);
+
+/* Two tensors in 4096 bytes, and metadata. */
+#define PACKED_NOTES_BYTES 77
+void write_packed_notes(void *out);
+void check_is_example_description(const cushare_description *description);
+
+#endif

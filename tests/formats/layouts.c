@@ -1,0 +1,131 @@
+/* Shared pages, packed notes and addresses. */
+#include "buffer/desk.h"
+#include "formats.h"
+#include "session/terms.h"
+#include "wire/notes.h"
+
+#define CHECK_FIELD(type, field, offset, bytes)                                                    \
+    (CHECK_EQUAL(offsetof(type, field), offset), CHECK_EQUAL(sizeof(((type *)NULL)->field), bytes))
+
+static void owner_page(void) {
+    CHECK_EQUAL(sizeof(cs_owner_page), 49280);
+    CHECK_FIELD(cs_owner_page, fences, 0, 256 * 64);
+    CHECK_FIELD(cs_owner_page, fences[1].filled, 64, 4);
+    CHECK_FIELD(cs_owner_page, fences[1].mirrored, 68, 4);
+    CHECK_FIELD(cs_owner_page, signals.armed, 16384, 4);
+    CHECK_FIELD(cs_owner_page, signals.ended, 16388, 4);
+    CHECK_FIELD(cs_owner_page, signals.fault, 16392, 4);
+    CHECK_FIELD(cs_owner_page, head, 16448, 8);
+    CHECK_FIELD(cs_owner_page, is_settled, 16456, 4);
+    CHECK_FIELD(cs_owner_page, entries, 16512, 256 * 64);
+    CHECK_FIELD(cs_owner_page, slots, 32896, 256 * 64);
+
+    CHECK_EQUAL(sizeof(cs_entry), 64);
+    CHECK_FIELD(cs_entry, sequence, 0, 8);
+    CHECK_FIELD(cs_entry, bytes, 8, 8);
+    CHECK_FIELD(cs_entry, time_ns, 16, 8);
+    CHECK_FIELD(cs_entry, slot, 24, 4);
+    CHECK_FIELD(cs_entry, generation, 28, 4);
+    CHECK_FIELD(cs_entry, fenced, 32, 4);
+    CHECK_FIELD(cs_entry, stamp, 36, 4);
+    CHECK_FIELD(cs_entry, notes_bytes, 40, 4);
+
+    CHECK_EQUAL(sizeof(cs_owner_slot), 64);
+    CHECK_FIELD(cs_owner_slot, state, 0, 8);
+    CHECK_FIELD(cs_owner_slot, mirror_sequence, 8, 8);
+    CHECK_FIELD(cs_owner_slot, mirror_base, 16, 4);
+    CHECK_FIELD(cs_owner_slot, mirror_chunk, 20, 4);
+    CHECK_EQUAL(CS_SLOT_STATE(5, CS_PHASE_READY), 20);
+    CHECK_EQUAL(CS_SLOT_STATE(5, CS_PHASE_WANTED), 21);
+    CHECK_EQUAL(CS_SLOT_STATE(5, CS_PHASE_WRITING), 22);
+}
+
+static void reader_page(void) {
+    CHECK_EQUAL(sizeof(cs_reader_page), 17536);
+    CHECK_FIELD(cs_reader_page, fences, 0, 256 * 64);
+    CHECK_FIELD(cs_reader_page, fences[1].released, 64, 4);
+    CHECK_FIELD(cs_reader_page, fences[1].uploaded, 68, 4);
+    CHECK_FIELD(cs_reader_page, signals, 16384, 64);
+    CHECK_FIELD(cs_reader_page, cursor, 16448, 8);
+    CHECK_FIELD(cs_reader_page, dropped, 16456, 8);
+    CHECK_FIELD(cs_reader_page, claims, 16512, 256 * 4);
+
+    static cs_reader_page page;
+    cs_ring_reader reader = {.page = &page, .fences = {0, 5}};
+    cs_ring_hold(&reader, 1);
+    CHECK_EQUAL(page.claims[1], 11);
+    cs_ring_let_go(&reader, 1);
+    CHECK_EQUAL(page.claims[1], 10);
+}
+
+static void numbers(void) {
+    CHECK(CS_REGION_VMM == 1 && CS_REGION_IPC == 2 && CS_REGION_HOST == 3);
+    CHECK_EQUAL(CS_REGION_PRIVATE, 4);
+    CHECK(CS_TRAIT_BUFFER == 1 && CS_TRAIT_COHERENT == 2 && CS_TRAIT_ALLOW_MAPPED == 4);
+    CHECK_EQUAL(CS_TRAIT_ALIAS, 8);
+    CHECK_EQUAL(CS_TAIL_BYTES, 8192);
+    CHECK_EQUAL(CS_CANARY_BYTES, 16);
+}
+
+void write_packed_notes(void *out) {
+    CHECK(cs_hex_decode(out, PACKED_NOTES_BYTES,
+                        "0200000005000000"                 /* 2 tensors, 5 bytes of metadata */
+                        "00010000000000000220010002000000" /* at 256, float32, rank 2 */
+                        "03000000000000000400000000000000" /* shape */
+                        "0400000000000000ffffffffffffffff" /* strides */
+                        "f00f0000000000000108040000000000" /* at 4080, 4 lanes of uint8, rank 0 */
+                        "6869007b7d"));
+}
+
+void check_is_example_description(const cushare_description *description) {
+    static const cushare_tensor tensors[] = {
+        {256, {CUSHARE_DTYPE_FLOAT, 32, 1}, 2, {3, 4}, {4, -1}},
+        {4080, {CUSHARE_DTYPE_UINT, 8, 4}, 0}};
+    CHECK_EQUAL(description->tensor_count, 2);
+    CHECK(memcmp(description->tensors, tensors, sizeof tensors) == 0);
+    CHECK_EQUAL(description->metadata_bytes, 5);
+    CHECK(memcmp(description->metadata, "hi\0{}", 5) == 0);
+}
+
+static void notes(void) {
+    unsigned char packed[PACKED_NOTES_BYTES];
+    unsigned char again[PACKED_NOTES_BYTES];
+    write_packed_notes(packed);
+    cs_notes unpacked = {{0}, NULL, 0};
+    CHECK_OK(cs_notes_unpack(&unpacked, packed, sizeof packed, 4096));
+    check_is_example_description(&unpacked.description);
+    CHECK_EQUAL(cs_notes_packed_bytes(&unpacked), sizeof packed);
+    cs_notes_pack(&unpacked, again);
+    CHECK(memcmp(again, packed, sizeof packed) == 0);
+    cs_notes_free(&unpacked);
+}
+
+static void check_address(const char *name, const char *expected) {
+    char address[CS_ADDRESS_BYTES];
+    cs_address_of_name(name, address);
+    CHECK_TEXT(address, expected);
+    CHECK_EQUAL(strlen(address), 17);
+}
+
+static void addresses(void) {
+    check_address("a", "naf63dc4c8601ec8c");
+    check_address("frames", "n23e5906728b4e66f");
+    check_address("Frames", "n11a25b24cd33bb4f");
+    check_address("../camera 0", "n3ed0f8c3bf0e8e5d");
+    check_address("größe/帧", "n07f62b1277c0d74f");
+    char longest[CUSHARE_MAX_NAME_BYTES + 1] = "";
+    memset(longest, 'x', CUSHARE_MAX_NAME_BYTES);
+    check_address(longest, "ndff658324c99c7bf");
+
+    char address[CS_ADDRESS_BYTES];
+    cs_address_of_desk(cs_keeper_id(""), address);
+    CHECK_TEXT(address, "dcbf29ce484222325");
+    cs_address_of_desk(cs_keeper_id("größe/帧"), address);
+    CHECK_TEXT(address, "d07f62b1277c0d74f");
+}
+
+const test_case layout_cases[] = {
+    {"layout/owner-page", owner_page, ON_HOST}, {"layout/reader-page", reader_page, ON_HOST},
+    {"layout/numbers", numbers, ON_HOST},       {"layout/notes", notes, ON_HOST},
+    {"layout/addresses", addresses, ON_HOST},   {NULL},
+};

@@ -1,0 +1,166 @@
+/* The examples in messages/, read by the library's own functions. */
+#include "formats.h"
+#include "session/terms.h"
+
+#include <cjson/cJSON.h>
+
+/* Borrowed, and so never closed. */
+static const cs_handle numbered[] = {100, 101, 102};
+
+void load_message(const char *name, const cs_handle *handles, size_t handle_count,
+                  cs_message *message) {
+    char text[CS_MAX_MESSAGE_BYTES];
+    cs_format(text, sizeof text, "%s/%s.json", MESSAGES_DIR, name);
+    uv_fs_t request;
+    uv_file file = uv_fs_open(NULL, &request, text, UV_FS_O_RDONLY, 0, NULL);
+    uv_fs_req_cleanup(&request);
+    uv_buf_t room = uv_buf_init(text, sizeof text);
+    int length = uv_fs_read(NULL, &request, file, &room, 1, 0, NULL);
+    uv_fs_req_cleanup(&request);
+    CHECK(length > 0);
+    uv_fs_close(NULL, &request, file, NULL);
+    CHECK_OK(cs_message_parse(message, text, (size_t)length, handles, handle_count));
+    message->owns_handles = false;
+}
+
+static void compare(const cs_message *message, const char *name, bool with_values) {
+    cs_message example;
+    load_message(name, NULL, 0, &example);
+    CHECK(cs_message_is(message, cs_message_text(&example, "type")));
+    for (const cJSON *item = example.json->child; item; item = item->next) {
+        const cJSON *found = cJSON_GetObjectItemCaseSensitive(message->json, item->string);
+        if (!found || (with_values && strcmp(found->valuestring, item->valuestring) != 0)) {
+            test_fail(TEST_HERE, "\"%s\" is not as in %s.json", item->string, name);
+        }
+    }
+    cs_message_free(&example);
+}
+
+void check_is_like(const cs_message *message, const char *name) {
+    compare(message, name, false);
+}
+
+static void take_offer(const char *name, cs_offer *offer) {
+    cs_message message;
+    load_message(name, numbered, CS_COUNT(numbered), &message);
+    cs_offer_take(&message, offer);
+    CHECK_OK(cs_message_check(&message));
+    cs_message_free(&message);
+}
+
+static void offers(void) {
+    cs_offer offer;
+    take_offer("offer", &offer);
+    CHECK(offer.generation == 1 && offer.slots == 32 && offer.stride == 65536);
+    CHECK(offer.data.kind == CS_REGION_VMM && offer.data.handle == 100);
+    CHECK(offer.data.size == 4194304 && offer.data.tail == 2097152 && offer.data.offset == 0);
+    CHECK(offer.data.canary[0] == 0x8c && offer.data.canary[15] == 0x62);
+    CHECK(offer.notes.kind == CS_REGION_HOST && offer.notes.handle == 101);
+    CHECK(offer.notes_stride == 65600 && !offer.mirror.kind && !offer.witness.kind);
+
+    take_offer("offer-alias", &offer);
+    CHECK(offer.data.kind == CS_REGION_IPC && !cs_source_has_tail(&offer.data));
+    CHECK_EQUAL(offer.data.owner_address, 761451255955456);
+    CHECK(offer.witness.kind == CS_REGION_IPC && cs_source_has_tail(&offer.witness));
+    CHECK(memcmp(&offer.data.ipc, "\x6b\x6b\x38\xd9", 4) == 0);
+    CHECK_TEXT(offer.reasons.text[0], "from cudaMalloc");
+
+    take_offer("deposit", &offer);
+    CHECK(offer.mirror.kind == CS_REGION_HOST && offer.mirror.handle == 101);
+    CHECK(offer.mirror.size == 327680 && !offer.mirror_is_snapshot);
+
+    /* What is read must be written again as it was. */
+    static const char *const names[] = {"offer", "offer-alias", "offer-host"};
+    for (size_t i = 0; i < CS_COUNT(names); i++) {
+        cs_message again;
+        take_offer(names[i], &offer);
+        cs_message_begin(&again, "offer");
+        cs_offer_put(&again, &offer);
+        compare(&again, names[i], true);
+        cs_message_free(&again);
+    }
+}
+
+static void origins(void) {
+    cs_message message;
+    cs_origin origin;
+    load_message("welcome", numbered, 2, &message);
+    cs_origin_take(&message, &origin);
+    CHECK_OK(cs_message_check(&message));
+    CHECK(origin.id == 6907140374881957595 && origin.process_id == 769188377121609791);
+    CHECK(origin.cuda_context == 139664012558648 && origin.page == 100);
+    CHECK(origin.policy.transports == CUSHARE_TRANSPORT_STAGED && origin.policy.traits == 0);
+    CHECK(memcmp(&origin.uuid, "\x51\x3d\xc0\xda", 4) == 0);
+    cs_message_free(&message);
+
+    load_message("grant", numbered, 3, &message);
+    cs_origin_take(&message, &origin);
+    CHECK_OK(cs_message_check(&message));
+    CHECK(origin.desk == 6204675438422607282 && origin.policy.traits == CS_TRAIT_BUFFER);
+    CHECK(origin.bytes == 4096 && origin.notes_bytes == 56);
+    cs_message_free(&message);
+}
+
+static void take_choice(const char *name, cs_choice *choice) {
+    cs_message message;
+    load_message(name, NULL, 0, &message);
+    cs_choice_take(&message, choice);
+    CHECK_OK(cs_message_check(&message));
+    CHECK_EQUAL(choice->generation, 1);
+    cs_message_free(&message);
+}
+
+static void choices(void) {
+    cs_choice choice;
+    take_choice("imported", &choice);
+    CHECK(choice.transport == CUSHARE_TRANSPORT_VMM && !choice.is_unpinned);
+    take_choice("need_mirror", &choice);
+    CHECK(choice.transport == CUSHARE_TRANSPORT_NONE && !choice.reasons.text[3][0]);
+    CHECK_TEXT(choice.reasons.text[0], "it read as zeros");
+    take_choice("refused", &choice);
+    CHECK_TEXT(choice.reasons.text[3], "not allowed by the reader");
+}
+
+static void check_raises(const char *name, cushare_status status, const char *words) {
+    cs_message message;
+    load_message(name, NULL, 0, &message);
+    CHECK_FAILS(cs_message_raise(&message), status, words);
+    cs_message_free(&message);
+}
+
+static void errors(void) {
+    check_raises("error", CUSHARE_TICKET_USED, "already been used");
+    check_raises("refused", CUSHARE_NO_TRANSPORT, "no allowed transport");
+    check_raises("no_mirror", CUSHARE_OUT_OF_MEMORY, "cuStreamCreate");
+}
+
+/* A later version may add keys, and must say so when that is not enough. */
+static void later_versions(void) {
+    static const char wider[] = "{\"v\":\"1\",\"type\":\"ping\",\"new\":\"1\"}";
+    static const char newer[] = "{\"v\":\"999\",\"type\":[]}";
+    cs_message message;
+    CHECK_OK(cs_message_parse(&message, wider, strlen(wider), NULL, 0));
+    cs_message_free(&message);
+    CHECK_FAILS(cs_message_parse(&message, newer, strlen(newer), NULL, 0), CUSHARE_PROTOCOL,
+                "protocol version 999");
+}
+
+static void offset_in_the_tail(void) {
+    cs_message message;
+    cs_offer offer;
+    load_message("offer-alias", NULL, 0, &message);
+    cs_message_put_number(&message, "witness.offset", 1);
+    cs_offer_take(&message, &offer);
+    CHECK_FAILS(cs_message_check(&message), CUSHARE_PROTOCOL, "witness.offset");
+    cs_message_free(&message);
+}
+
+const test_case message_cases[] = {
+    {"message/offers", offers, ON_HOST},
+    {"message/origins", origins, ON_HOST},
+    {"message/choices", choices, ON_HOST},
+    {"message/errors", errors, ON_HOST},
+    {"message/later-versions", later_versions, ON_HOST},
+    {"message/offset-in-the-tail", offset_in_the_tail, ON_HOST},
+    {NULL},
+};
