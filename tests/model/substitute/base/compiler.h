@@ -1,0 +1,13 @@
+/* Takes the place of the library's header, so that the real ring.c runs on the model's memory. */
+#ifndef CS_COMPILER_H
+#define CS_COMPILER_H
+
+#include "machine.h"
+
+#define cs_fence() model_fence(__func__)
+#define cs_load32(word) ((uint32_t)model_load(word, __func__))
+#define cs_load64(word) model_load(word, __func__)
+#define cs_store32(word, value) model_store(word, value, __func__)
+#define cs_store64(word, value) model_store64(word, value, __func__)
+
+#endif
