@@ -75,7 +75,7 @@ windows_toolchain() {
 }
 
 create_wine_prefix() {
-    wine wineboot --init </dev/null && wineserver --wait
+    wine wineboot --init </dev/null && wine winecfg -v win10 </dev/null && wineserver --wait
 }
 
 windows_wine() {

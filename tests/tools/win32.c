@@ -29,11 +29,14 @@ static void interrupt_on_own_console(void) {
         run_kill(receiver);
         test_skip("this session cannot open a console");
     }
+    /* Children inherit a setting that ignores Ctrl-C, which test runners often have. */
+    SetConsoleCtrlHandler(NULL, FALSE);
+    SetConsoleCtrlHandler(NULL, FALSE); /* a child would inherit the ignoring of Ctrl-C */
     SetConsoleCtrlHandler(ignore_event, TRUE);
     run *sender = run_start(&(run_options){.input_pipe = true}, WORDS("cushare", "send", "c"));
     run_write(sender, "part", 4);
     EVENTUALLY(file_size(path_of("out")) == 4);
-    CHECK(GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, 0));
+    CHECK(GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0));
     CHECK_TEXT(ENDS(sender, (int)CONTROL_C_EXIT)->err, "cushare send: interrupted\n");
     CHECK_TEXT(ENDS(receiver, 1)->err, "incomplete");
     run_close_pipe(sender);
