@@ -207,8 +207,13 @@ static cushare_status receive(cs_os_link *link, inbound *packet) {
         read_control(&message, packet, &sender);
     }
     cs_fork_release();
+    if (length < 0 && (errno == EAGAIN || errno == EINTR)) {
+        return CUSHARE_TIMEOUT;
+    }
     if (length < 0) {
-        return errno == EAGAIN || errno == EINTR ? CUSHARE_TIMEOUT : fail_lost();
+        /* This side's own trouble must not pass for the peer's death. */
+        return errno == ECONNRESET || errno == ENOTCONN ? fail_lost()
+                                                        : cs_errno_fail("recvmsg", NULL);
     }
     cushare_status status = length == 0 ? fail_lost() : check_packet(link, packet, (size_t)length);
     if (status == CUSHARE_OK) {
