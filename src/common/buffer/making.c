@@ -47,7 +47,7 @@ static cushare_status fill(cs_publisher *publisher, const recipe *wanted) {
     if (!wanted->is_export && !region->host && wanted->bytes > 0) {
         CS_TRY(CS_CU(cuMemsetD8Async, cs_device_address(region->device), 0, wanted->bytes,
                      context->device.stream));
-        return CS_CU(cuStreamSynchronize, context->device.stream);
+        return cs_stream_finish(context->device.stream);
     }
     if (wanted->is_export && !wanted->is_alias) {
         CS_TRY(

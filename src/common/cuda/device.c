@@ -1,5 +1,6 @@
 #include "cuda/device.h"
 #include "base/text.h"
+#include "platform.h"
 
 #include <string.h>
 
@@ -165,11 +166,19 @@ cushare_status cs_device_check_health(const cs_device *device) {
                    result, cs_cu_result_name(result));
 }
 
+cushare_status cs_stream_finish(void *stream) {
+    cushare_status status = CS_CU(cuStreamSynchronize, stream);
+    while (status != CUSHARE_OK && cs_cu.cuStreamQuery(stream) == CS_CUDA_ERROR_NOT_READY) {
+        cs_os_thread_yield();
+    }
+    return status;
+}
+
 cushare_status cs_device_copy_now(const cs_device *device, void *to, const void *from,
                                   size_t bytes) {
     CS_TRY(CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes,
                  device->stream));
-    return CS_CU(cuStreamSynchronize, device->stream);
+    return cs_stream_finish(device->stream);
 }
 
 int cs_device_find(const cs_cu_uuid *uuid) {

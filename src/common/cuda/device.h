@@ -39,6 +39,8 @@ void cs_device_leave(cs_device_guard *guard);
 cushare_status cs_device_check_stream(void *stream);
 /* Fails if the context has a sticky error. */
 cushare_status cs_device_check_health(const cs_device *device);
+/* Waits for the stream. Even after a failure its work is over, so its memory may be freed. */
+cushare_status cs_stream_finish(void *stream);
 /* Copies, and waits for it. */
 cushare_status cs_device_copy_now(const cs_device *device, void *to, const void *from,
                                   size_t bytes);

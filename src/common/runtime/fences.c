@@ -19,7 +19,7 @@ static cushare_status try_stream_write(const cs_fences *fences) {
     void *stream = fences->context->device.stream;
     uint32_t *spare = (uint32_t *)(void *)(fences->words + SPARE_WORD_OFFSET);
     CS_TRY(write_from_stream(fences, stream, spare, pattern));
-    CS_TRY(CS_CU(cuStreamSynchronize, stream));
+    CS_TRY(cs_stream_finish(stream));
     if (cs_load32(spare) != pattern) {
         return cs_fail(CUSHARE_CUDA, "cuStreamWriteValue32 succeeded, but its word never arrived");
     }

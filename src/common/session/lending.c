@@ -222,7 +222,7 @@ static void download_now(cs_publisher *publisher, uint32_t slot) {
     state->is_download_due = false;
     cs_monitor_unlock(publisher->monitor);
     cushare_status status = cs_staging_download(&publisher->fences, &download);
-    cs_cu.cuStreamSynchronize(publisher->fences.side_stream);
+    cs_stream_finish(publisher->fences.side_stream);
     cs_region_release(&data);
     cs_region_release(&mirror);
     cs_monitor_lock(publisher->monitor);
