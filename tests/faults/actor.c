@@ -88,7 +88,14 @@ static bool is_excused(cushare_status status) {
     /* Guests talk to a live owner, and it ends the play when a guest's CUDA context fails. */
     is_affected = is_affected || board->plot.victim == 0 || status == CUSHARE_PEER_FAULT ||
                   cs_load32(&board->has_failed[0]);
-    return is_affected && is_failing && status != CUSHARE_TIMEOUT && status <= CUSHARE_SYSTEM;
+    /* A listener with no descriptor to spare leaves its callers waiting. Any other timeout is a
+     * hang. */
+    bool cannot_accept =
+        planned == FATE_CRAMPED ||
+        (planned == FATE_FAIL_ONWARD && strcmp(call_name(board->plot.call), "accept4") == 0);
+    bool hangs = status == CUSHARE_TIMEOUT &&
+                 !(cannot_accept && strstr(cushare_last_error(), "did not answer"));
+    return is_affected && is_failing && !hangs && status <= CUSHARE_SYSTEM;
 }
 
 bool went_well(const char *where, const char *call, cushare_status status) {

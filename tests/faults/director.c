@@ -24,14 +24,14 @@ uint64_t random_below(uint64_t bound) {
 }
 
 static void hire(company *cast) {
-    /* Slow streams keep the simulated GPU's work in flight. */
-    static const char *const environment[] = {"CUSHARE_SIM_DELAY_US=50", NULL};
+    /* Slow streams keep the simulated GPU's work in flight. Few queues make a real start quick. */
+    static const char *const environment[] = {"CUSHARE_SIM_DELAY_US=50",
+                                              "CUDA_DEVICE_MAX_CONNECTIONS=4", NULL};
     bool is_new[ROLES];
     for (uint32_t i = 0; i < ROLES; i++) {
         is_new[i] = !cast->actors[i];
         if (is_new[i]) {
-            cast->actors[i] = test_start_fresh(act, cast->script * ROLES + i,
-                                               test_on_real_gpu() ? NULL : environment);
+            cast->actors[i] = test_start_fresh(act, cast->script * ROLES + i, environment);
         }
     }
     for (uint32_t i = 0; i < ROLES; i++) {

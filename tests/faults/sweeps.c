@@ -37,14 +37,14 @@ static bool is_fallible_driver_call(uint32_t call) {
 }
 
 static bool is_due(void) {
-    return random_below(setting("STRIDE", 50)) == 0;
+    return random_below(setting("STRIDE", 40)) == 0;
 }
 
 static uint64_t fail_calls(company *cast, uint32_t victim, uint32_t call, uint64_t count) {
     static const char *const polls[] = {"ppoll", "Query", NULL};
     /* Nothing in a working CUDA context can be freed safely until these work again. */
     static const char *const vital[] = {"cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxSynchronize",
-                                        NULL};
+                                        "cuEventQuery", NULL};
     uint64_t struck = 0;
     count = is_one_of(call, polls) ? cs_min(count, MOST_POLLS) : count;
     for (uint64_t at = 0; at < count; at++) {
