@@ -643,8 +643,9 @@ CUSHARE_API cushare_waitable *cushare_writer_waitable(cushare_writer *writer);
 /** Ready when a receive would not wait: there is a frame, or an end to report. */
 CUSHARE_API cushare_waitable *cushare_reader_waitable(cushare_reader *reader);
 
-/** Ready when there is a version that this handle has not acquired, or the creator has gone. For
- * the handle that made the buffer, ready when no reader is using it. */
+/** Ready when there is a version that this handle has not acquired, or the creator has gone. The
+ * creator may be writing again by then, and only an acquire with a timeout above 0 queues for a
+ * turn. For the handle that made the buffer, ready when no reader is using it. */
 CUSHARE_API cushare_waitable *cushare_buffer_waitable(cushare_buffer *buffer);
 
 /** Waits until one is ready, and gives its index. Ready ones take turns. They may belong to

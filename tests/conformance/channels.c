@@ -266,6 +266,27 @@ static void reservations(void) {
     DISMISS(reader);
 }
 
+/* Each keeps a different frame, within its reservation, and so fills the ring between them. */
+static void readers_hold_different_frames(void) {
+    test_peer *readers[] = {start(GUEST), write_to_peer(2, READ_ALL)};
+    ASK(readers[0], open_reader, READ_ALL);
+    wait_readers(2);
+    for (size_t i = 0; i < CS_COUNT(readers); i++) {
+        put(1);
+        ASK(readers[i], hold, 0);
+        ASK(readers[1 - i], get, 1);
+    }
+    begin(readers[0], get, 10);
+    begin(readers[1], get, 10);
+    put(10);
+    CHECK_EQUAL(writer_info().slots, 3);
+    for (size_t i = 0; i < CS_COUNT(readers); i++) {
+        COMPLETE(readers[i]);
+        ASK(readers[i], let_go, 0);
+        DISMISS(readers[i]);
+    }
+}
+
 static void latest(void) {
     test_peer *writer = read_from_peer(2, READ_LATEST);
     ASK(writer, put, 1);
@@ -475,6 +496,7 @@ const test_case channel_cases[] = {
     {"channel/stable-pointers", stable_pointers, ON_PAIRS},
     {"channel/writer-waits-for-all", writer_waits_for_all, ON_FENCES},
     {"channel/reservations", reservations, ON_FENCES},
+    {"channel/readers-hold-different-frames", readers_hold_different_frames, ON_HOST | ON_STAGED},
     {"channel/latest", latest, ON_FENCES},
     {"channel/latest-is-never-torn", latest_is_never_torn, ON_FENCES},
     {"channel/many-readers", many_readers, ON_PAIRS | ON_SILENT_ZEROS | ON_EXCLUSIVE},

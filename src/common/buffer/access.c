@@ -361,7 +361,13 @@ cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream str
 static cs_progress check_has_news(cs_waiter *waiter) {
     cushare_buffer *buffer = waiter->subject;
     reading wait = {.buffer = buffer, .oldest = buffer->seen_sequence + 1};
-    return buffer->reader->failure.status != CUSHARE_OK ? CS_READY : read_version(waiter, &wait);
+    if (buffer->reader->failure.status != CUSHARE_OK) {
+        return CS_READY;
+    }
+    /* Behind a creator that writes without a pause, only an acquire that waits gets a turn. */
+    bool has_news = cs_load64(&buffer->reader->ring.owner->head) >= wait.oldest;
+    cs_progress progress = read_version(waiter, &wait);
+    return progress == CS_IDLE && has_news ? CS_READY : progress;
 }
 
 static cs_progress check_unread(cs_waiter *waiter) {

@@ -55,12 +55,8 @@ static cushare_status on_redeem(cs_desk *desk, cs_link *link, cs_message *messag
     } else {
         cs_holding_begin_grant(stub->holding, &grant, "grant");
     }
-    if (cs_link_send(link, &grant) != CUSHARE_OK || (ticket->flags & CUSHARE_TICKET_MULTIPLE_USE)) {
-        return CUSHARE_OK;
-    }
-    if (has_buffer) {
-        cs_book_spend(&desk->book, stub, CUSHARE_TICKET_USED);
-    } else {
+    if (cs_link_send(link, &grant) == CUSHARE_OK &&
+        !(ticket->flags & CUSHARE_TICKET_MULTIPLE_USE)) {
         cs_book_reserve(&desk->book, stub, link);
     }
     return CUSHARE_OK;

@@ -150,11 +150,11 @@ static cushare_status redeem(opening *self, const cs_ticket *ticket) {
     cs_message grant;
     cushare_status status =
         cs_desk_ask(self->desk, ticket, "redeem", has_buffer, self->deadline, &client, &grant);
-    if (status == CUSHARE_OK && has_buffer) {
-        cs_desk_return_client(self->desk, ticket->desk, &client);
-    } else if (status == CUSHARE_OK) {
+    if (status == CUSHARE_OK && !has_buffer) {
         status = cs_holding_open(self->desk, &grant, &self->wishes, self->deadline, &self->holding);
         status = status == CUSHARE_OK ? prepare(self, ticket->offset, ticket->bytes) : status;
+    }
+    if (client) {
         report_outcome(self, ticket, status, &client);
     }
     cs_message_free(&grant);

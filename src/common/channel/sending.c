@@ -14,8 +14,12 @@ static cs_progress check_slot(cs_waiter *waiter) {
         return cs_waiter_end(waiter, status);
     }
     cs_progress progress = cs_publisher_take(publisher, &wait->slot);
+    if (progress == CS_IDLE) {
+        cs_publisher_break_deadlock(publisher, waiter);
+        wait->must_grow = publisher->must_move;
+    }
     status = progress == CS_READY ? CUSHARE_OK : cs_publisher_check_peers(publisher);
-    return status == CUSHARE_OK ? progress : cs_waiter_end(waiter, status);
+    return status == CUSHARE_OK && !wait->must_grow ? progress : cs_waiter_end(waiter, status);
 }
 
 /* With the lock held. */

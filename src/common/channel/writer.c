@@ -34,9 +34,13 @@ cs_waiter cs_writer_waiter(cs_writer_wait *wait, cs_progress (*check)(cs_waiter 
 
 static cs_progress check_has_room(cs_waiter *waiter) {
     cs_publisher *publisher = waiter->subject;
+    cs_progress progress = cs_publisher_take(publisher, NULL);
+    if (progress == CS_IDLE) {
+        cs_publisher_break_deadlock(publisher, waiter);
+    }
     bool would_return = publisher->failure.status != CUSHARE_OK || publisher->must_move ||
                         cs_publisher_check_peers(publisher) != CUSHARE_OK;
-    return would_return ? CS_READY : cs_publisher_take(publisher, NULL);
+    return would_return ? CS_READY : progress;
 }
 
 static void enquire_for_waitable(cs_waiter *waiter) {

@@ -149,7 +149,8 @@ uint32_t cs_publisher_reserved_slots(const cs_publisher *publisher) {
 static bool plan_generation(const cs_publisher *publisher, uint64_t bytes, cs_generation *next) {
     const cs_publisher_plan *plan = &publisher->plan;
     const cs_generation *current = publisher->current;
-    uint32_t reserved = cs_publisher_reserved_slots(publisher);
+    uint32_t reserved =
+        (uint32_t)cs_max(cs_publisher_reserved_slots(publisher), publisher->fewest_slots);
     next->stride = current ? current->stride : bytes;
     if (bytes > next->stride) {
         /* By half at least, so that slowly growing frames do not reallocate each time. */

@@ -160,6 +160,33 @@ static bool can_hold_up(const cs_publisher *publisher, const cs_peer *peer) {
            (peer->ring.lossless || (publisher->plan.policy.traits & CS_TRAIT_BUFFER));
 }
 
+void cs_publisher_break_deadlock(cs_publisher *publisher, cs_waiter *waiter) {
+    const cs_ring *ring = &publisher->ring;
+    if (ring->peer_count - ring->claiming_peers < 2 || publisher->pending_imports ||
+        ring->slot_count == CUSHARE_MAX_SLOTS) {
+        return;
+    }
+    /* Taking a frame rings nobody. */
+    waiter->recheck_at = cushare_now_ns() + 100 * CS_MILLISECOND;
+    for (uint32_t slot = 0; slot < ring->slot_count; slot++) {
+        if (ring->slots[slot].lent) {
+            return;
+        }
+    }
+    CS_LIST_EACH(node, &publisher->peers) {
+        const cs_peer *peer = CS_PEER_AT(node);
+        if (peer->is_in_ring && peer->ring.lossless &&
+            (cs_ring_cursor(&peer->ring) <= ring->head || count_held(peer) >= peer->max_held)) {
+            return;
+        }
+    }
+    uint32_t slot = 0;
+    if (cs_ring_find(&publisher->ring, &slot) == CS_IDLE) {
+        publisher->fewest_slots = ring->slot_count + 1;
+        publisher->must_move = true;
+    }
+}
+
 cushare_status cs_publisher_check_peers(const cs_publisher *publisher) {
     CS_LIST_EACH(node, &publisher->peers) {
         const cs_peer *peer = CS_PEER_AT(node);
@@ -180,8 +207,11 @@ cushare_status cs_publisher_fail_timeout(const cs_publisher *publisher, const ch
     CS_LIST_EACH(node, &publisher->peers) {
         const cs_peer *peer = CS_PEER_AT(node);
         bool is_importing = publisher->current->standing[peer->index] & CS_STANDING_PENDING;
+        uint64_t awaited =
+            peer->ring.lossless || !peer->is_in_ring ? 0 : cs_load64(&peer->ring.page->cursor);
+        bool has_turn = awaited != 0 && awaited <= publisher->ring.head;
         if (can_hold_up(publisher, peer) &&
-            (is_importing || progress_of(publisher, peer) != CS_READY) &&
+            (is_importing || has_turn || progress_of(publisher, peer) != CS_READY) &&
             (!slowest || cs_ring_cursor(&peer->ring) < cs_ring_cursor(&slowest->ring))) {
             slowest = peer;
         }

@@ -86,6 +86,7 @@ typedef struct cs_publisher {
     cs_generation *current;
     uint32_t old_generations; /* not current, and not retired */
     bool must_move;           /* someone who is no longer counted may still read these slots */
+    uint32_t fewest_slots;
     bool keeps_mirror;
 
     cs_list peers;
@@ -196,6 +197,9 @@ uint32_t cs_publisher_count_holders(const cs_publisher *publisher);
 cushare_status cs_publisher_evict(cs_publisher *publisher, uint64_t id);
 /* Whether every lossless reader has taken and released everything. */
 cs_progress cs_publisher_drained(cs_publisher *publisher);
+/* Lossless readers share one reservation, as they mostly hold the same frames. If they fill the
+ * ring with different ones, and all want more, this sets `must_move` for one more slot. */
+void cs_publisher_break_deadlock(cs_publisher *publisher, cs_waiter *waiter);
 /* Fails with CUSHARE_PEER_FAULT if a reader that holds things up has a failed CUDA context. */
 cushare_status cs_publisher_check_peers(const cs_publisher *publisher);
 /* Fails with CUSHARE_TIMEOUT, naming who held things up. */

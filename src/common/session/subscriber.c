@@ -270,6 +270,11 @@ cushare_status cs_subscriber_adopt(cs_monitor *monitor, cs_message *grant, const
     made->is_gone = true;
     made->adopted_at = cushare_now_ns();
     CS_TRY(cs_subscriber_meet_owner(made, grant));
+    if ((made->origin.policy.traits & CS_TRAIT_ALIAS) &&
+        cs_subscriber_owner_status(made) == CUSHARE_END) {
+        return cs_fail(CUSHARE_END, "the creator has closed this alias, and may have reused its "
+                                    "memory; ask it to export again");
+    }
     CS_TRY(cs_subscriber_take_offer(made, grant));
     made->is_ready = true;
     return CUSHARE_OK;
