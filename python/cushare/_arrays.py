@@ -89,7 +89,7 @@ def _adopt_cuda_interface(source: Any, context: Context, stream: int) -> tuple[A
         array = _native.wrap(*facts, tuple(stride // item_bytes for stride in strides))
     if interface.get("stream") is not None:
         context._handle.order(stream, stream_handle(interface["stream"], context._ordinal))
-    return _native.adopt(context._handle, array._capsule(), stream), False
+    return _native.adopt(context._handle, array._capsule(None), stream), False
 
 
 def _adopt_other(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
@@ -126,15 +126,24 @@ def _to_numpy(numpy: Any, array: Array) -> Any:
     return numpy.asarray(array)
 
 
-def converter(arrays: Arrays) -> Convert:
+def unconverted(array: Array) -> Array:
+    return array
+
+
+def converter(arrays: Arrays, ordinal: int) -> Convert:
     if arrays is None:
-        return lambda array: array
+        return unconverted
+    if arrays == ("cupy" if ordinal == HOST else "numpy"):
+        where = "the host" if ordinal == HOST else "a GPU"
+        raise InvalidArgumentError(
+            f"{arrays} has no arrays on {where}; change `device` or `arrays`"
+        )
     if callable(arrays):
         return arrays
     if arrays == "torch":
-        # The array is ready on PyTorch's current stream already, so nothing need be negotiated.
+        # torch.from_dlpack() does the same, several times more slowly.
         from_capsule = importlib.import_module("torch")._C._from_dlpack
-        return lambda array: from_capsule(array._capsule())
+        return lambda array: from_capsule(array._capsule(stream_handle(None, ordinal)))
     if arrays == "numpy":
         return functools.partial(_to_numpy, importlib.import_module("numpy"))
     if arrays in ("cupy", "jax"):

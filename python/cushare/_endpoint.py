@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Self, TypeVar
 
 from cushare import _native
-from cushare._arrays import Arrays, converter
+from cushare._arrays import Arrays, converter, unconverted
 from cushare._context import Device, context_for, milliseconds
 from cushare._errors import TimedOutError
 from cushare._native import Array, Loan
@@ -60,8 +60,8 @@ class Endpoint:
     _handle: _native.Handle
 
     def __init__(self, device: Device, arrays: Arrays) -> None:
-        self._convert = converter(arrays)
         self.context = context_for("host" if arrays == "numpy" and device == "auto" else device)
+        self._convert = converter(arrays, self.context._ordinal)
 
     def close(self) -> None:
         """Arrays that came from it stay valid."""
@@ -133,7 +133,7 @@ class Memory(_native.Exporter):
         raise NotImplementedError
 
     def _array(self) -> Array:
-        array = unpack(self._loan(), converter(None))
+        array = unpack(self._loan(), unconverted)
         if not isinstance(array, Array):
             raise BufferError(f"this holds a {type(array).__name__}, not one array; use .value")
         return array

@@ -152,7 +152,7 @@ static PyMethodDef array_methods[] = {
     {"__dlpack__", (PyCFunction)(void (*)(void))array_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},
     {"__dlpack_device__", array_dlpack_device, METH_NOARGS, NULL},
     {"__array__", (PyCFunction)(void (*)(void))refuse_numpy, METH_VARARGS | METH_KEYWORDS, NULL},
-    {"_capsule", array_capsule, METH_NOARGS, NULL},
+    {"_capsule", array_capsule, METH_O, NULL},
     {"to_host", to_host, METH_NOARGS, "A compact, writable copy in host memory."},
     {"view", view, METH_O, "The same memory, as another element type of the same size."},
     {NULL, NULL, 0, NULL},

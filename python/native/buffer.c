@@ -3,7 +3,7 @@
 
 static int to_buffer(PyObject *object, void *buffer) {
     return PyArg_Parse(object, "O!", handle_type, buffer) &&
-           handle_check(*(Handle **)buffer, BUFFER);
+           handle_check(*(Handle **)buffer, KIND_BUFFER);
 }
 
 /* buffer_create(context, arrays, metadata, flags, transports): zeros, with room for such arrays. */
@@ -16,7 +16,7 @@ static PyObject *buffer_create(PyObject *module, PyObject *args) {
     cushare_buffer_options options = {sizeof options, .description = &plan.description};
     if (!PyArg_ParseTuple(args, "O!OOO&O&", handle_type, &context, &arrays, &metadata, to_uint32,
                           &options.flags, to_uint32, &options.transports) ||
-        !handle_check(context, CONTEXT) || !layout_plan(&plan, arrays, metadata)) {
+        !handle_check(context, KIND_CONTEXT) || !layout_plan(&plan, arrays, metadata)) {
         return NULL;
     }
     cushare_buffer *buffer;
@@ -26,7 +26,7 @@ static PyObject *buffer_create(PyObject *module, PyObject *args) {
         cushare_buffer_create(context->pointer, plan.bytes ? plan.bytes : 1, &options, &buffer);
     PyEval_RestoreThread(thread);
     layout_free(&plan);
-    return succeeded(status) ? handle_new(BUFFER, buffer, context) : NULL;
+    return succeeded(status) ? handle_new(KIND_BUFFER, buffer, context) : NULL;
 }
 
 typedef struct open_call {
@@ -56,12 +56,12 @@ static PyObject *buffer_open(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!spO&O&O", handle_type, &context, &call.text, &is_ticket,
                           to_uint32, &call.options.flags, to_uint32, &call.options.transports,
                           &timeout) ||
-        !handle_check(context, CONTEXT)) {
+        !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
     bool good = is_ticket ? wait_on(context, timeout, CUSHARE_TIMEOUT, try_open_ticket, &call)
                           : wait_on(context, timeout, CUSHARE_NOT_FOUND, try_open_name, &call);
-    return good ? handle_new(BUFFER, call.buffer, context) : NULL;
+    return good ? handle_new(KIND_BUFFER, call.buffer, context) : NULL;
 }
 
 typedef struct acquire_call {
@@ -226,7 +226,7 @@ static PyObject *revoke_ticket(PyObject *module, PyObject *args) {
     char *ticket;
     PyObject *timeout;
     return PyArg_ParseTuple(args, "O!sO", handle_type, &context, &ticket, &timeout) &&
-                   handle_check(context, CONTEXT) &&
+                   handle_check(context, KIND_CONTEXT) &&
                    wait_on(context, timeout, CUSHARE_TIMEOUT, try_revoke, ticket)
                ? Py_NewRef(Py_None)
                : NULL;
@@ -237,7 +237,7 @@ static PyObject *keeper_start(PyObject *module, PyObject *args) {
     Handle *context;
     const char *name;
     return PyArg_ParseTuple(args, "O!s", handle_type, &context, &name) &&
-                   handle_check(context, CONTEXT) &&
+                   handle_check(context, KIND_CONTEXT) &&
                    succeeded(cushare_keeper_start(context->pointer, name))
                ? Py_NewRef(Py_None)
                : NULL;

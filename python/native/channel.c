@@ -22,11 +22,11 @@ static PyObject *borrow(Handle *endpoint, PyObject *stream, PyObject *timeout, w
         return NULL;
     }
     loan->frame = call->frame;
-    loan->kept = endpoint->kind == WRITER ? cs_frame_keep_mapped(call->frame) : NULL;
+    loan->kept = endpoint->kind == KIND_WRITER ? cs_frame_keep_mapped(call->frame) : NULL;
     loan->data = cushare_frame_data(call->frame);
     loan->bytes = cushare_frame_bytes(call->frame);
     loan->stream = call->stream;
-    loan->read_only = endpoint->kind == READER;
+    loan->read_only = endpoint->kind == KIND_READER;
     return (PyObject *)loan;
 }
 
@@ -39,14 +39,14 @@ static PyObject *writer_create(PyObject *module, PyObject *args) {
                           &options.frame_bytes, to_uint64, &options.max_frame_bytes, to_uint32,
                           &options.slots, to_uint32, &options.transports, to_uint64,
                           &options.max_description_bytes) ||
-        !handle_check(context, CONTEXT)) {
+        !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
     cushare_writer *writer;
     PyThreadState *thread = PyEval_SaveThread();
     cushare_status status = cushare_writer_create(context->pointer, name, &options, &writer);
     PyEval_RestoreThread(thread);
-    return succeeded(status) ? handle_new(WRITER, writer, context) : NULL;
+    return succeeded(status) ? handle_new(KIND_WRITER, writer, context) : NULL;
 }
 
 static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout_ms) {
@@ -65,7 +65,7 @@ static PyObject *acquire(PyObject *module, PyObject *args) {
     frame_call call;
     if (!PyArg_ParseTuple(args, "O!OOOO", handle_type, &writer, &arrays, &metadata, &stream,
                           &timeout) ||
-        !handle_check(writer, WRITER) || !layout_plan(&call.plan, arrays, metadata)) {
+        !handle_check(writer, KIND_WRITER) || !layout_plan(&call.plan, arrays, metadata)) {
         return NULL;
     }
     PyObject *loan = borrow(writer, stream, timeout, try_acquire, &call);
@@ -94,7 +94,7 @@ static PyObject *send_one(PyObject *module, PyObject *args) {
     frame_call call;
     if (!PyArg_ParseTuple(args, "O!OOO&O", handle_type, &writer, &arrays, &metadata, to_stream,
                           &call.stream, &timeout) ||
-        !PyArg_Parse(arrays, "(O!)", array_type, &array) || !handle_check(writer, WRITER) ||
+        !PyArg_Parse(arrays, "(O!)", array_type, &array) || !handle_check(writer, KIND_WRITER) ||
         !layout_plan(&call.plan, arrays, metadata)) {
         return NULL;
     }
@@ -124,7 +124,7 @@ static PyObject *writer_wait(PyObject *args, wait_attempt attempt) {
     PyObject *timeout;
     uint32_t count = 0;
     return PyArg_ParseTuple(args, "O!O|O&", handle_type, &writer, &timeout, to_uint32, &count) &&
-                   handle_check(writer, WRITER) &&
+                   handle_check(writer, KIND_WRITER) &&
                    wait_on(writer, timeout, CUSHARE_TIMEOUT, attempt, &count)
                ? Py_NewRef(Py_None)
                : NULL;
@@ -150,7 +150,7 @@ static PyObject *evict(PyObject *module, PyObject *args) {
     Handle *writer;
     uint64_t id;
     return PyArg_ParseTuple(args, "O!O&", handle_type, &writer, to_uint64, &id) &&
-                   handle_check(writer, WRITER) &&
+                   handle_check(writer, KIND_WRITER) &&
                    succeeded(cushare_writer_evict(writer->pointer, id))
                ? Py_NewRef(Py_None)
                : NULL;
@@ -160,7 +160,7 @@ static PyObject *writer_info(PyObject *module, PyObject *args) {
     (void)module;
     Handle *writer;
     cushare_writer_info info = {sizeof info};
-    if (!PyArg_ParseTuple(args, "O!", handle_type, &writer) || !handle_check(writer, WRITER) ||
+    if (!PyArg_ParseTuple(args, "O!", handle_type, &writer) || !handle_check(writer, KIND_WRITER) ||
         !succeeded(cushare_writer_get_info(writer->pointer, &info))) {
         return NULL;
     }
@@ -190,13 +190,13 @@ static PyObject *reader_open(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!spO&O&pO", handle_type, &context, &call.name, &latest, to_uint32,
                           &call.options.max_held, to_uint32, &call.options.transports, &follow,
                           &timeout) ||
-        !handle_check(context, CONTEXT)) {
+        !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
     call.options.delivery = latest ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL;
     call.options.follow = (uint32_t)follow;
     return wait_on(context, timeout, CUSHARE_NOT_FOUND, try_open, &call)
-               ? handle_new(READER, call.reader, context)
+               ? handle_new(KIND_READER, call.reader, context)
                : NULL;
 }
 
@@ -213,7 +213,7 @@ static PyObject *receive(PyObject *module, PyObject *args) {
     int stream_named;
     PyObject *timeout;
     if (!PyArg_ParseTuple(args, "O!OpO", handle_type, &reader, &stream, &stream_named, &timeout) ||
-        !handle_check(reader, READER)) {
+        !handle_check(reader, KIND_READER)) {
         return NULL;
     }
     frame_call call;

@@ -48,6 +48,9 @@ static int dl_id(const Array *array) {
 }
 
 static PyObject *make_capsule(const Array *array, bool versioned, uint64_t flags) {
+    if (!loan_check(array->loan)) {
+        return NULL;
+    }
     exported *block = malloc(sizeof *block);
     if (!block) {
         return PyErr_NoMemory();
@@ -74,9 +77,13 @@ static PyObject *make_capsule(const Array *array, bool versioned, uint64_t flags
     return capsule;
 }
 
-PyObject *array_capsule(PyObject *self, PyObject *unused) {
-    (void)unused;
-    return make_capsule((Array *)self, false, 0);
+/* __dlpack__(stream=...), without the cost of keywords. */
+PyObject *array_capsule(PyObject *self, PyObject *stream_object) {
+    Array *array = (Array *)self;
+    cushare_stream stream;
+    return to_stream(stream_object, &stream) && loan_lend_to(array->loan, stream)
+               ? make_capsule(array, false, 0)
+               : NULL;
 }
 
 static bool lend(Array *array, PyObject *stream_object) {
@@ -184,8 +191,11 @@ int array_get_buffer(PyObject *self, Py_buffer *view, int flags) {
     Array *array = (Array *)self;
     const dtype_names *names = dtype_find(array->dtype);
     const char *refusal = buffer_refusal(array, names, flags);
+    view->obj = NULL;
+    if (!loan_check(array->loan)) {
+        return -1;
+    }
     if (refusal) {
-        view->obj = NULL;
         PyErr_SetString(PyExc_BufferError, refusal);
         return -1;
     }

@@ -11,16 +11,16 @@ static cushare_status close_pointer(handle_kind kind, void *pointer) {
     cushare_status status = CUSHARE_OK;
     PyThreadState *thread = PyEval_SaveThread();
     switch (kind) {
-    case CONTEXT:
+    case KIND_CONTEXT:
         cushare_context_close(pointer);
         break;
-    case WRITER:
+    case KIND_WRITER:
         status = cushare_writer_close(pointer);
         break;
-    case READER:
+    case KIND_READER:
         cushare_reader_close(pointer);
         break;
-    case BUFFER:
+    case KIND_BUFFER:
         cushare_buffer_close(pointer);
         break;
     }
@@ -35,7 +35,7 @@ static bool finish(Handle *handle, bool report) {
         return true;
     }
     handle->pointer = NULL;
-    if (handle->kind == BUFFER && handle->loans > 0 &&
+    if (handle->kind == KIND_BUFFER && handle->loans > 0 &&
         !cs_context_is_inherited(handle->context->pointer)) {
         handle->kept = cs_holding_retain(((cushare_buffer *)pointer)->holding);
     }
@@ -103,7 +103,7 @@ void handle_remove_loan(Handle *handle) {
 static void handle_free(PyObject *self) {
     Handle *handle = (Handle *)self;
     finish(handle, false);
-    if (handle->kind != CONTEXT) {
+    if (handle->kind != KIND_CONTEXT) {
         Py_DECREF((PyObject *)handle->context);
     }
     free_object(self);
@@ -113,7 +113,7 @@ static PyObject *handle_close(PyObject *self, PyObject *unused) {
     (void)unused;
     Handle *handle = (Handle *)self;
     /* A context must outlast its endpoints, so it closes only with its last reference. */
-    handle->closed = handle->kind != CONTEXT;
+    handle->closed = handle->kind != KIND_CONTEXT;
     return !handle->closed || handle->users > 0 || finish(handle, true) ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -171,24 +171,24 @@ static PyObject *connection(PyObject *self, PyObject *args) {
     Handle *handle = (Handle *)self;
     uint32_t index = 0;
     if (!PyArg_ParseTuple(args, "|O&", to_uint32, &index) ||
-        !handle_check(handle, handle->kind == CONTEXT ? READER : handle->kind)) {
+        !handle_check(handle, handle->kind == KIND_CONTEXT ? KIND_READER : handle->kind)) {
         return NULL;
     }
     cushare_connection link = {sizeof link};
     cushare_status status =
-        handle->kind == WRITER   ? cushare_writer_get_connection(handle->pointer, index, &link)
-        : handle->kind == READER ? cushare_reader_get_connection(handle->pointer, &link)
-                                 : cushare_buffer_get_connection(handle->pointer, &link);
+        handle->kind == KIND_WRITER   ? cushare_writer_get_connection(handle->pointer, index, &link)
+        : handle->kind == KIND_READER ? cushare_reader_get_connection(handle->pointer, &link)
+                                      : cushare_buffer_get_connection(handle->pointer, &link);
     return succeeded(status) ? connection_to_dict(&link) : NULL;
 }
 
 static cushare_waitable *waitable_of(Handle *handle) {
-    if (!handle_check(handle, handle->kind == CONTEXT ? READER : handle->kind)) {
+    if (!handle_check(handle, handle->kind == KIND_CONTEXT ? KIND_READER : handle->kind)) {
         return NULL;
     }
-    return handle->kind == WRITER   ? cushare_writer_waitable(handle->pointer)
-           : handle->kind == READER ? cushare_reader_waitable(handle->pointer)
-                                    : cushare_buffer_waitable(handle->pointer);
+    return handle->kind == KIND_WRITER   ? cushare_writer_waitable(handle->pointer)
+           : handle->kind == KIND_READER ? cushare_reader_waitable(handle->pointer)
+                                         : cushare_buffer_waitable(handle->pointer);
 }
 
 static PyObject *pollable(PyObject *self, PyObject *unused) {
@@ -237,7 +237,7 @@ static PyObject *context_create(PyObject *module, PyObject *args) {
     PyThreadState *thread = PyEval_SaveThread();
     cushare_status status = cushare_context_create(&options, &context);
     PyEval_RestoreThread(thread);
-    Handle *handle = succeeded(status) ? (Handle *)handle_new(CONTEXT, context, NULL) : NULL;
+    Handle *handle = succeeded(status) ? (Handle *)handle_new(KIND_CONTEXT, context, NULL) : NULL;
     if (!handle) {
         return NULL;
     }
@@ -255,7 +255,7 @@ static PyObject *list_names(PyObject *module, PyObject *args) {
     Handle *context;
     long long timeout_ms;
     if (!PyArg_ParseTuple(args, "O!L", handle_type, &context, &timeout_ms) ||
-        !handle_check(context, CONTEXT)) {
+        !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
     char *json = NULL;

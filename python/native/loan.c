@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include "channel/extras.h"
+#include "runtime/context.h"
 
 PyTypeObject *loan_type;
 
@@ -16,6 +17,10 @@ Loan *loan_new(Handle *handle, PyObject *owner, int device) {
         loan->device = device;
     }
     return loan;
+}
+
+bool loan_check(const Loan *loan) {
+    return !loan->handle || succeeded(cs_context_check(loan->handle->context->pointer));
 }
 
 cushare_stream loan_last_stream(const Loan *loan) {
@@ -77,8 +82,8 @@ static bool check_frame(const Loan *loan) {
 }
 
 static bool describe(Loan *loan, cushare_description *description) {
-    if (loan->handle && loan->handle->kind == BUFFER) {
-        return handle_check(loan->handle, BUFFER) &&
+    if (loan->handle && loan->handle->kind == KIND_BUFFER) {
+        return handle_check(loan->handle, KIND_BUFFER) &&
                succeeded(cushare_buffer_get_description(loan->handle->pointer, description));
     }
     return check_frame(loan) && succeeded(cushare_frame_get_description(loan->frame, description));

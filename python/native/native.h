@@ -44,7 +44,7 @@ bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attem
 
 /* == handle.c == */
 
-typedef enum handle_kind { CONTEXT, WRITER, READER, BUFFER } handle_kind;
+typedef enum handle_kind { KIND_CONTEXT, KIND_WRITER, KIND_READER, KIND_BUFFER } handle_kind;
 
 /* A context, writer, reader or buffer. A closed one is freed when its last user leaves, so that
  * no thread can hand the library a pointer that another thread has just freed. */
@@ -96,6 +96,8 @@ extern PyTypeObject *loan_type;
 extern PyType_Spec loan_spec;
 
 Loan *loan_new(Handle *handle, PyObject *owner, int device);
+/* Raises in a forked child, which does not inherit shared memory. */
+bool loan_check(const Loan *loan);
 /* Makes the memory ready on a consumer's stream. */
 bool loan_lend_to(Loan *loan, cushare_stream consumer);
 /* Orders every consumer's stream before `stream`. */
@@ -145,7 +147,7 @@ Py_ssize_t dtype_bytes(cushare_dtype dtype);
 
 PyObject *array_dlpack(PyObject *self, PyObject *args, PyObject *keywords);
 PyObject *array_dlpack_device(PyObject *self, PyObject *unused);
-PyObject *array_capsule(PyObject *self, PyObject *unused);
+PyObject *array_capsule(PyObject *self, PyObject *stream_object);
 PyObject *array_cuda_interface(PyObject *self, void *unused);
 int array_get_buffer(PyObject *self, Py_buffer *view, int flags);
 PyObject *sizes_to_tuple(const Py_ssize_t *sizes, int count);

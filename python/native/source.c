@@ -82,7 +82,7 @@ static bool check_whole_bytes(const Array *array) {
 }
 
 Array *array_to_host(Array *array) {
-    PyObject *memory = check_whole_bytes(array)
+    PyObject *memory = loan_check(array->loan) && check_whole_bytes(array)
                            ? PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)array_bytes(array))
                            : NULL;
     if (!memory) {
@@ -175,7 +175,7 @@ static PyObject *adopt(PyObject *module, PyObject *args) {
     PyObject *source;
     cushare_stream stream;
     if (!PyArg_ParseTuple(args, "O!OO&", handle_type, &context, &source, to_stream, &stream) ||
-        !handle_check(context, CONTEXT)) {
+        !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
     Array *array =

@@ -68,7 +68,7 @@ static PyObject *copy(PyObject *module, PyObject *args) {
     cushare_stream stream;
     return PyArg_ParseTuple(args, "O!O&O&O&O&", handle_type, &context, to_uint64, &destination,
                             to_uint64, &source, to_uint64, &bytes, to_stream, &stream) &&
-                   handle_check(context, CONTEXT) &&
+                   handle_check(context, KIND_CONTEXT) &&
                    succeeded(cushare_copy(context->pointer, (void *)(uintptr_t)destination,
                                           (void *)(uintptr_t)source, bytes, stream))
                ? Py_NewRef(Py_None)

@@ -5,7 +5,7 @@ import time
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, on_host, program, run
+from support import PATIENCE, eventually, on_host, posix_only, program, run
 
 VALUES = np.arange(8, dtype=np.int32)
 
@@ -91,6 +91,23 @@ def test_a_durable_ticket_outlives_its_issuer_and_passes_through_a_holder(device
         onward = holder.ticket()
     with cushare.Buffer.open_ticket(onward, device=device) as buffer, buffer.read() as array:
         assert on_host(array).tolist() == [0, 1, 2]
+
+
+@posix_only
+def test_a_forked_child_is_refused_its_parents_arrays():
+    source = """
+        import os
+        array = cushare.Buffer(4, device="host", coherent=True).value
+        if os.fork() == 0:
+            for use in (np.asarray, np.from_dlpack, cushare.Array.to_host):
+                try:
+                    print(bytes(use(array)))
+                except cushare.ForkedError:
+                    print("refused")
+            sys.exit()
+        print(os.wait()[1])
+    """
+    assert run(*program(source)) == "refused\n" * 3 + "0\n"
 
 
 def test_a_named_keeper(name):

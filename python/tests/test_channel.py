@@ -205,6 +205,7 @@ def test_statuses_become_exceptions(name):
         {"device": "tpu"},
         {"device": -1},
         {"arrays": "pandas"},
+        {"arrays": "cupy"},
         {"delivery": "some"},
         {"transports": ["pigeon"]},
         {"timeout": -1},

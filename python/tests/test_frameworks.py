@@ -57,6 +57,19 @@ def test_torch_streams(torch, device):
         assert reader.receive(PATIENCE, stream=torch.cuda.current_stream()).tolist() == [3] * 9
 
 
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_a_frames_tensor_may_be_taken_on_another_stream(torch, device, name):
+    seven = torch.tensor([7]).cuda()
+    with (
+        cushare.Writer(name, device=device, arrays="torch") as writer,
+        cushare.Reader(name, device=device, arrays="torch") as reader,
+    ):
+        with writer.acquire(1, torch.int64) as frame, torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(100_000_000)
+            frame.value.copy_(seven)
+        assert reader.receive(PATIENCE).tolist() == [7]
+
+
 def test_cupy(gpu):
     cupy = pytest.importorskip("cupy", reason="needs CuPy")
     with channel(gpu, arrays="cupy") as (writer, reader), cupy.cuda.Stream(non_blocking=True):

@@ -200,6 +200,13 @@ def test_memory_goes_when_both_sides_let_go(there):
     eventually(lambda: arena_count() == 0 and there(arena_count) == 0)
 
 
+def test_a_message_that_fails_to_pickle_holds_nothing(pool):
+    tensor = torch.zeros(1 << 20).cuda()
+    with pytest.raises(TypeError, match="pickle"):
+        ForkingPickler.dumps([tensor, threading.Lock()])
+    arena_of(tensor).buffer.wait_unshared(PATIENCE)
+
+
 def test_a_range_is_not_reused_while_the_receiver_has_it(there):
     there(keep, cuda(1, 2, 3))
     for value in range(20):
@@ -262,5 +269,7 @@ def test_copy_sends_snapshots(there):
         assert there(listed, tensor[1:]) == [2]
         assert there(facts, tensor) == facts(tensor)
         assert there(ties, tied_model()) == (True, True)
+        with spawn.Manager() as manager:
+            assert manager.list([tensor])[0].tolist() == [1, 2]
     finally:
         cushare.torch.install()

@@ -1,12 +1,16 @@
 """What a process shares with its children: the mode, the keeper and the trials' results."""
 
+import contextlib
 import multiprocessing
 import multiprocessing.managers
 import os
 import secrets
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from cushare import Buffer, NotFoundError, NotShareableError, PeerLostError
+from cushare import Buffer, Error, NotFoundError, NotShareableError, PeerLostError, revoke_ticket
 from cushare._context import context_for
 
 # Without the first process as keeper, nothing else would free a tensor that nobody receives.
@@ -42,7 +46,37 @@ def only_passes_on() -> bool:
     return server is not None and bool(server.registry.keys() <= standard.keys())
 
 
+class _Message(threading.local):
+    tickets: list[str] | None = None
+
+
+_message = _Message()
+
+
+def pickle_or_revoke(pickle: Callable[..., Any], *arguments: Any) -> Any:
+    """Nobody will ever open the tickets of a message that fails to pickle."""
+    outer = _message.tickets
+    issued: list[str] = []
+    _message.tickets = issued
+    try:
+        return pickle(*arguments)
+    except BaseException:
+        for ticket in issued:
+            with contextlib.suppress(Error):
+                revoke_ticket(ticket)
+        raise
+    finally:
+        _message.tickets = outer
+
+
 def issue_ticket(buffer: Buffer) -> str:
+    ticket = _lasting_ticket(buffer)
+    if _message.tickets is not None:
+        _message.tickets.append(ticket)
+    return ticket
+
+
+def _lasting_ticket(buffer: Buffer) -> str:
     if family.keeper_pid == os.getpid():
         return buffer.ticket()
     try:
@@ -55,4 +89,4 @@ def issue_ticket(buffer: Buffer) -> str:
         if family.keeper is None:
             raise
         family.keeper = None
-        return issue_ticket(buffer)
+        return _lasting_ticket(buffer)

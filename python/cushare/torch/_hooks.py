@@ -14,7 +14,7 @@ from torch.multiprocessing import reductions
 
 from cushare._context import context_for, stream_handle
 from cushare.torch import _pickling
-from cushare.torch._family import Family, become_keeper, family
+from cushare.torch._family import Family, become_keeper, family, pickle_or_revoke
 from cushare.torch._storage import share
 
 # Past this many objects, the search ends, and the pickler shares each further tensor by itself.
@@ -112,13 +112,13 @@ def _hook_picklers() -> None:
 
     def dumps(cls: type, message: Any, protocol: int | None = None) -> Any:
         _share_together(message)
-        return stock_dumps(cls, message, protocol)
+        return pickle_or_revoke(stock_dumps, cls, message, protocol)
 
     def dump(message: Any, file: Any, protocol: int | None = None) -> None:
         if isinstance(message, BaseProcess):
             vars(message)["_config"]["cushare"] = _Inheritance()
         _share_together(message)
-        stock_dump(message, file, protocol)
+        pickle_or_revoke(stock_dump, message, file, protocol)
 
     pickler.dumps = classmethod(dumps)
     vars(reduction)["dump"] = dump

@@ -28,7 +28,7 @@ class Range:
 
     def new_storage(self) -> UntypedStorage:
         array = _native.wrap(self, self.address, self.arena.ordinal, "uint8", (self.nbytes,))
-        storage: UntypedStorage = torch._C._from_dlpack(array._capsule()).untyped_storage()
+        storage: UntypedStorage = torch._C._from_dlpack(array._capsule(None)).untyped_storage()
         return storage
 
     def bind(self, storage: UntypedStorage) -> None:
