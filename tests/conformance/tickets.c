@@ -203,13 +203,19 @@ static void limit(void) {
     share_ticket(0);
 }
 
-/* A to B to C: C follows A's versions after B has gone, and keeps the last after A has too. */
-static void onward(void) {
-    test_peer *middle = start(GUEST);
+/* Gives a creator whose buffer `middle` has opened. */
+static test_peer *hand_to(test_peer *middle) {
     test_peer *creator = start(OWNER);
     become(GUEST);
     ASK(creator, create_first_version, 0);
     ASK(middle, open_ticket, 0);
+    return creator;
+}
+
+/* A to B to C: C follows A's versions after B has gone, and keeps the last after A has too. */
+static void onward(void) {
+    test_peer *middle = start(GUEST);
+    test_peer *creator = hand_to(middle);
     ASK(middle, share_ticket, 0);
     open_ticket(0);
     check_transport(test_current_setup()->transport);
@@ -225,10 +231,7 @@ static void onward(void) {
 
 static void onward_after_the_creator(void) {
     test_peer *middle = start(GUEST);
-    test_peer *creator = start(OWNER);
-    become(GUEST);
-    ASK(creator, create_first_version, 0);
-    ASK(middle, open_ticket, 0);
+    test_peer *creator = hand_to(middle);
     ASK(middle, read_version, 1);
     test_kill(creator);
     ASK(middle, share_ticket, 0);
