@@ -6,6 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* uv_spawn closes its pipe by a raw system call, which ThreadSanitizer does not see. When a pidfd
+ * gets the same number, it takes the two for one descriptor. */
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void) {
+    return "race:uv_spawn\n";
+}
+
 /* In the script, $0 is the program. */
 static run *shell(const char *program, const char *script) {
     return START("/bin/sh", "-c", script, tool_path(program));
