@@ -110,7 +110,7 @@ static void wait_through_pool(const cs_handle *doorbells, size_t count, uint64_t
     HANDLE any = CreateEventW(NULL, TRUE, FALSE, NULL);
     PTP_WAIT *waits = calloc(count, sizeof(PTP_WAIT));
     for (; any && waits && kept + made < count; made++) {
-        waits[made] = CreateThreadpoolWait(relay, any, NULL);
+        waits[made] = CreateThreadpoolWait(relay, any, cs_win_pool());
         if (!waits[made]) {
             break;
         }

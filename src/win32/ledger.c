@@ -347,7 +347,7 @@ void cs_ledger_close(cs_ledger *ledger, bool peer_closed_pipe) {
     }
     if (!ledger->peer.takes_pushes) {
         PTP_TIMER timer = !peer_closed_pipe && peer_may_yet_pull(ledger)
-                              ? CreateThreadpoolTimer(linger, ledger, NULL)
+                              ? CreateThreadpoolTimer(linger, ledger, cs_win_pool())
                               : NULL;
         if (timer) {
             linger(NULL, ledger, timer);

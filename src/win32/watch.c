@@ -16,7 +16,7 @@ static void close_waits(cs_watch *watch, size_t count) {
 
 cushare_status cs_watch_open(cs_watch *watch, uv_loop_t *loop, uv_async_cb on_wake) {
     for (size_t i = 0; i < CS_COUNT(watch->waits); i++) {
-        watch->waits[i] = CreateThreadpoolWait(on_signal, &watch->wake, NULL);
+        watch->waits[i] = CreateThreadpoolWait(on_signal, &watch->wake, cs_win_pool());
         if (!watch->waits[i]) {
             DWORD error = GetLastError();
             close_waits(watch, i);

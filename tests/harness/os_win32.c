@@ -2,9 +2,6 @@
 
 #include <tlhelp32.h>
 
-/* Handles are small multiples of four. */
-#define HIGHEST_HANDLE 0x4000
-
 const char test_os_simulated_driver[] = "..\\tests\\libcuda_sim.dll";
 
 static DWORD WINAPI follow_parent(void *parent) {
@@ -30,13 +27,30 @@ void test_os_freeze(int64_t pid, bool frozen) {
     (void)CloseHandle(process);
 }
 
-/* Wine's GetProcessHandleCount always says 0. */
+/* SystemExtendedHandleInformation */
+typedef struct handle_table {
+    ULONG_PTR count, reserved;
+    struct {
+        ULONG_PTR object, pid, value;
+        ULONG details[4];
+    } entries[1 << 17];
+} handle_table;
+
+/* Wine's GetProcessHandleCount always says 0, so there the table of all processes is searched. */
 static int64_t count_handles(void) {
-    int64_t count = 0;
-    for (ULONG value = 4; value < HIGHEST_HANDLE; value += 4) {
-        DWORD flags = 0;
-        count += GetHandleInformation(ULongToHandle(value), &flags) != 0;
+    typedef LONG(NTAPI * query)(int, void *, ULONG, ULONG *);
+    DWORD count = 0;
+    if (GetProcessHandleCount(GetCurrentProcess(), &count) && count > 0) {
+        return count;
     }
+    query ask = (query)(test_function)GetProcAddress(GetModuleHandleW(L"ntdll.dll"),
+                                                     "NtQuerySystemInformation");
+    handle_table *table = VirtualAlloc(NULL, sizeof *table, MEM_COMMIT, PAGE_READWRITE);
+    CHECK(table && ask(64, table, sizeof *table, NULL) == 0);
+    for (ULONG_PTR i = 0; i < table->count; i++) {
+        count += table->entries[i].pid == GetCurrentProcessId();
+    }
+    CHECK(VirtualFree(table, 0, MEM_RELEASE) && count > 0);
     return count;
 }
 
