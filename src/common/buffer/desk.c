@@ -97,6 +97,10 @@ static cushare_status answer(cs_desk *desk, cs_link *link, cs_message *message) 
         CS_TRY(on_deposit(desk, message, &ticket));
     } else if (cs_message_is(message, "revoke")) {
         CS_TRY(on_revoke(desk, &ticket));
+    } else if (cs_message_is(message, "discard")) {
+        /* Nobody waits for an answer, so none may be sent. */
+        (void)on_revoke(desk, &ticket);
+        return CUSHARE_OK;
     } else {
         cs_message_require(message, false, "type");
     }
