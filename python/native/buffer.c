@@ -1,6 +1,8 @@
 /* Buffers and tickets. */
 #include "native.h"
 
+#include "buffer/desk.h"
+
 static int to_buffer(PyObject *object, void *buffer) {
     return PyArg_Parse(object, "O!", handle_type, buffer) &&
            handle_check(*(Handle **)buffer, KIND_BUFFER);
@@ -232,6 +234,22 @@ static PyObject *revoke_ticket(PyObject *module, PyObject *args) {
                : NULL;
 }
 
+/* discard_ticket(context, ticket): a ticket that cannot be reached holds nothing, so this never
+ * fails for that. */
+static PyObject *discard_ticket(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    const char *ticket;
+    if (!PyArg_ParseTuple(args, "O!s", handle_type, &context, &ticket) ||
+        !handle_check(context, KIND_CONTEXT)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    (void)cs_ticket_discard(context->pointer, ticket);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
 static PyObject *keeper_start(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
@@ -255,6 +273,7 @@ PyMethodDef buffer_functions[] = {
     {"share_ticket", share_ticket, METH_VARARGS, NULL},
     {"ticket_info", ticket_info, METH_VARARGS, NULL},
     {"revoke_ticket", revoke_ticket, METH_VARARGS, NULL},
+    {"discard_ticket", discard_ticket, METH_VARARGS, NULL},
     {"keeper_start", keeper_start, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

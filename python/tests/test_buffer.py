@@ -118,6 +118,21 @@ def test_a_named_keeper(name):
         assert buffer.info.nbytes == 4
 
 
+def test_a_discarded_ticket_holds_nothing_even_if_the_discarder_dies_at_once():
+    source = """
+        import os
+        context = cushare.Context("host")
+        for ticket in (sys.argv[1], sys.argv[1], sys.argv[2]):
+            cushare._native.discard_ticket(context._handle, ticket)
+        cushare.Buffer.open_ticket(sys.argv[3], device=context)
+        cushare._native.discard_ticket(context._handle, sys.argv[4])
+        os._exit(0)
+    """
+    with cushare.Buffer(1, device="host") as buffer:
+        run(*program(source), *(buffer.ticket() for _ in range(4)))
+        buffer.wait_unshared(PATIENCE)
+
+
 def test_a_ticket_for_a_range():
     with cushare.Buffer.from_value(VALUES, device="host") as buffer:
         part = cushare.Buffer.open_ticket(buffer.ticket(offset=8, nbytes=4), device="host")

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from cushare import Buffer, OutOfMemoryError, _native, revoke_ticket, ticket_info
+from cushare import Buffer, OutOfMemoryError, _native
 from cushare._context import HOST
 from cushare.torch._family import family, issue_ticket, only_passes_on
 from cushare.torch._trial import gpu_ordinal, gpu_uuid, verified_transports
@@ -107,9 +107,10 @@ def _sweep() -> None:
 def open_arena(ticket: str, uuid: str | None, verified: tuple[str, ...]) -> Arena | HeldArena:
     if only_passes_on():
         return HeldArena(ticket, uuid, verified)
-    arena = _state.arenas.get(ticket_info(ticket).buffer_id)
+    buffer_id, *_ = _native.ticket_info(ticket)
+    arena = _state.arenas.get(buffer_id)
     if arena:
-        revoke_ticket(ticket, device=arena.buffer.context)
+        _native.discard_ticket(arena.buffer.context._handle, ticket)
     elif uuid is None:
         arena = Arena(Buffer.open_ticket(ticket, device="host"))
     else:
