@@ -23,10 +23,6 @@ static void check_exported(int64_t pattern) {
 
 /* The copy is of what the stream has made by then, and is not touched by later changes. */
 static void copy_and_check(test_peer *holder, const test_end *source, char *whole) {
-    bool on_stream = source->device != TEST_HOST;
-    if (on_stream) {
-        gate(1);
-    }
     test_fill(source, whole, WHOLE_BYTES, 7, me.stream);
     CHECK_OK(export_as(CUSHARE_EXPORT_COPY, whole + INTERIOR, 0));
     gate(0);
@@ -42,7 +38,13 @@ static void copy(void) {
     test_peer *holder = start(GUEST);
     become(OWNER);
     const test_end *host = test_end_open(TEST_HOST, NULL);
-    copy_and_check(holder, me.end, test_allocate(me.end, WHOLE_BYTES));
+    char *own = test_allocate(me.end, WHOLE_BYTES);
+    /* Only before anything has been closed: while the real driver frees memory it waits for the
+     * gate, and holds up other threads' copies. */
+    if (me.end->device != TEST_HOST) {
+        gate(1);
+    }
+    copy_and_check(holder, me.end, own);
     copy_and_check(holder, host, test_allocate(host, WHOLE_BYTES));
     DISMISS(holder);
 }
