@@ -86,6 +86,12 @@ static void follow(void) {
     DISMISS(writer);
 }
 
+/* The news is a message, and until it is read the backlog can still be received. */
+static void await_eviction(int64_t unused) {
+    (void)unused;
+    EVENTUALLY(connection().peer_status == CUSHARE_EVICTED);
+}
+
 static void evict(void) {
     test_peer *good = start(GUEST);
     test_peer *stuck = write_to_peer(3, READ_ALL);
@@ -110,6 +116,7 @@ static void evict(void) {
     ASK(good, get_number, (int64_t)writer_info().published);
     test_resume(stuck);
     ASK(stuck, let_go, 0);
+    ASK(stuck, await_eviction, 0);
     ASK(stuck, expect_receive, CUSHARE_EVICTED);
     DISMISS(stuck);
     DISMISS(good);

@@ -313,7 +313,8 @@ static void two_versions_sleep(void) {
     CHECK_EQUAL(uv_thread_create(&thread, wait_for_version_after, second), 0);
     wait_for_version_after(me.buffer);
     CHECK_EQUAL(uv_thread_join(&thread), 0);
-    CHECK(second->reader->monitor->armings - sleeps_before < 20);
+    /* Waking each other makes thousands. A sleep may also end early, near its deadline. */
+    CHECK(second->reader->monitor->armings - sleeps_before < 500);
     cushare_buffer_close(second);
     cushare_buffer_close(me.buffer);
     me.buffer = NULL;
