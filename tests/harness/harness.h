@@ -161,7 +161,7 @@ struct cs_os_process *test_spawn(const char *const *argv, const char *const *env
 bool test_is_emulated(void);
 /* Finds a program that was built beside this one, or skips the case. */
 void test_find_program(const char *name, char *path, size_t size);
-/* Skips the case unless the library can start the keeper and the probe. */
+/* Skips the case unless the keeper and the probe have been built. */
 void test_need_tools(void);
 
 /* == Ends: a context with a stream. All is closed and freed when the body returns. == */

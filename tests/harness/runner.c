@@ -136,9 +136,6 @@ void test_find_program(const char *name, char *path, size_t size) {
 
 void test_need_tools(void) {
     char path[CS_PATH_BYTES];
-    if (test_is_emulated()) {
-        test_skip("the library cannot start its tools through an emulator");
-    }
     test_find_program("cushare", path, sizeof path);
 }
 
