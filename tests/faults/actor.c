@@ -4,7 +4,8 @@
 /* Long enough for the library's threads to run into the fault too. */
 #define GIVE_UP_AFTER (5 * CS_MILLISECOND)
 
-const script *const scripts[SCRIPTS] = {&channel_script, &buffer_script, &keeper_script};
+const script *const scripts[SCRIPTS] = {&channel_script, &buffer_script, &keeper_script,
+                                        &export_script};
 props my;
 scoreboard *board;
 
@@ -44,9 +45,15 @@ bool is_victim_killed(void) {
     return board->plot.fate == FATE_DIE || board->plot.fate == FATE_KILLED;
 }
 
-bool has_lasting_fault(void) {
+static bool has_lasting_fault(void) {
     return is_victim() && board->plot.fate >= FATE_FAIL_ONWARD && board->plot.fate <= FATE_STICKY &&
            seams_have_struck();
+}
+
+bool victim_may_not_accept(void) {
+    const plot *planned = &board->plot;
+    return planned->fate == FATE_CRAMPED ||
+           (planned->fate == FATE_FAIL_ONWARD && strcmp(call_name(planned->call), "accept4") == 0);
 }
 
 bool is_last(uint64_t number, uint64_t least) {
@@ -88,13 +95,9 @@ static bool is_excused(cushare_status status) {
     /* Guests talk to a live owner, and it ends the play when a guest's CUDA context fails. */
     is_affected = is_affected || board->plot.victim == 0 || status == CUSHARE_PEER_FAULT ||
                   cs_load32(&board->has_failed[0]);
-    /* A listener with no descriptor to spare leaves its callers waiting. Any other timeout is a
-     * hang. */
-    bool cannot_accept =
-        planned == FATE_CRAMPED ||
-        (planned == FATE_FAIL_ONWARD && strcmp(call_name(board->plot.call), "accept4") == 0);
+    /* Any other timeout is a hang. */
     bool hangs = status == CUSHARE_TIMEOUT &&
-                 !(cannot_accept && strstr(cushare_last_error(), "did not answer"));
+                 !(victim_may_not_accept() && strstr(cushare_last_error(), "did not answer"));
     return is_affected && is_failing && !hangs && status <= CUSHARE_SYSTEM;
 }
 
@@ -203,7 +206,8 @@ void act(void) {
     cushare_context_close(end->context);
     end->context = NULL;
     my.stream = end->stream;
-    test_fill(end, test_allocate(end, 8), 8, 0, my.stream);
+    my.memory = test_allocate(end, PAYLOAD_BYTES);
+    test_fill(end, my.memory, 8, 0, my.stream);
     test_synchronize(end, my.stream);
     if (device != TEST_HOST) {
         payload_prepare();

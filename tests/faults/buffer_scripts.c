@@ -1,12 +1,19 @@
-/* Two plays with buffers: versions read by name and by ticket, and durable tickets. */
+/* Three plays with buffers: versions read by name and by ticket, an export that a manager passes
+ * on, and durable tickets. */
 #include "play.h"
 
 enum { CREATOR, BY_NAME, BY_TICKET };
+enum { EXPORTER, MANAGER, CONSUMER };
 enum { SENDER, OPENER, KEEPER };
 enum { VERSIONS = 3, TICKETS = 2 };
 
 static uint64_t buffer_bytes(void) {
     return is_under_load() ? large_payload_bytes() : 8 * CS_KIB;
+}
+
+/* Revoking its own ticket and reading its own buffer go through a process's own listener. */
+static bool can_reach_itself(void) {
+    return board->plot.victim != my.role || !victim_may_not_accept();
 }
 
 static bool write_version(uint64_t seed) {
@@ -48,13 +55,13 @@ static bool write_versions(void) {
         NEED(write_version(version));
     }
     uint64_t version = 0;
-    NEED(read_version(my.context, my.buffer, 0, &version));
+    NEED(!can_reach_itself() || read_version(my.context, my.buffer, 0, &version));
     WAIT_UNTIL(is_done(BY_NAME) && is_done(BY_TICKET));
     return true;
 }
 
-/* The ticket may have been used, and this process's own faults excuse the rest. */
 static bool withdraw(const char *ticket) {
+    NEED(can_reach_itself());
     cushare_status status = CALL(cushare_ticket_revoke(my.context, ticket, 0));
     return status == CUSHARE_TICKET_USED || WENT_WELL(status);
 }
@@ -63,8 +70,6 @@ static bool create(void) {
     NEED(create_buffer());
     TRY(cushare_buffer_share_ticket(my.buffer, NULL, PATIENT_MS, board->ticket));
     bool is_well = write_versions();
-    /* A victim's request could wait five seconds for its own listener. */
-    NEED(!has_lasting_fault());
     NEED(withdraw(board->ticket) && is_well);
     TRY(cushare_buffer_wait_unshared(my.buffer, PATIENT_MS));
     return true;
@@ -82,18 +87,23 @@ static bool follow_versions(void) {
     return true;
 }
 
-static bool hold_by_name(void) {
+static bool open_by_name(uint32_t flags) {
+    cushare_open_options options = {sizeof options, flags};
     WAIT_UNTIL(cs_load32(&board->is_served) || is_done(CREATOR));
     cushare_status status;
-    WAIT_UNTIL((status = CALL(cushare_buffer_open(my.context, test_name(), NULL, 0, &my.buffer))) !=
-               CUSHARE_TIMEOUT);
-    return WENT_WELL(status) && follow_versions();
+    WAIT_UNTIL((status = CALL(cushare_buffer_open(my.context, test_name(), &options, 0,
+                                                  &my.buffer))) != CUSHARE_TIMEOUT);
+    return WENT_WELL(status);
+}
+
+static bool hold_by_name(void) {
+    return open_by_name(0) && follow_versions();
 }
 
 static bool hold_by_ticket(void) {
     WAIT_UNTIL(cs_load32(&board->is_served) || is_done(CREATOR));
     NEED(cs_load32(&board->is_served));
-    TRY(cushare_buffer_open_ticket(my.context, board->ticket, NULL, PATIENT_MS, &my.buffer));
+    TRY(cushare_buffer_open_ticket(my.context, board->ticket, NULL, 0, &my.buffer));
     return follow_versions();
 }
 
@@ -101,6 +111,54 @@ const script buffer_script = {"buffer",
                               {{"creator", create, 0},
                                {"holder by name", hold_by_name, 1 << CREATOR},
                                {"holder by ticket", hold_by_ticket, 1 << CREATOR}}};
+
+static bool export_memory(void) {
+    cushare_export_mode mode = test_on(ON_IPC) ? CUSHARE_EXPORT_ALIAS : CUSHARE_EXPORT_COPY;
+    NEED(payload_fill(my.memory, buffer_bytes(), 1));
+    TRY(cushare_buffer_export(my.context, my.memory, buffer_bytes(), mode, NULL, my.stream,
+                              &my.buffer));
+    TRY(cushare_buffer_share(my.buffer, test_name()));
+    cs_store32(&board->is_served, 1);
+    WAIT_UNTIL(is_done(MANAGER) && is_done(CONSUMER));
+    TRY(cushare_buffer_wait_unshared(my.buffer, PATIENT_MS));
+    return true;
+}
+
+static bool manage(void) {
+    cushare_ticket_options options = {sizeof options, .ttl_ms = 3600000,
+                                      .flags = CUSHARE_TICKET_MULTIPLE_USE};
+    options.flags |= test_on(ON_IPC) ? 0 : CUSHARE_TICKET_HOST_COPY;
+    NEED(open_by_name(CUSHARE_BUFFER_HOLD_ONLY));
+    TRY(cushare_buffer_share_ticket(my.buffer, &options, PATIENT_MS, board->ticket));
+    cs_store32(&board->has_joined[MANAGER], 1);
+    WAIT_UNTIL(is_done(CONSUMER));
+    return withdraw(board->ticket);
+}
+
+static bool consume(void) {
+    cushare_waitable *waitables[16];
+    char *list = NULL;
+    size_t index = 0;
+    uint64_t version = 0;
+    WAIT_UNTIL(has_joined_or_left(MANAGER));
+    NEED(cs_load32(&board->has_joined[MANAGER]));
+    TRY(cushare_list(my.context, 0, &list));
+    CHECK_TEXT(list, "\"entries\"");
+    cushare_free(list);
+    TRY(cushare_buffer_open_ticket(my.context, board->ticket, NULL, 0, &my.buffer));
+    TRY(cushare_buffer_open_ticket(my.context, board->ticket, NULL, 0, &my.second_buffer));
+    for (size_t i = 0; i < CS_COUNT(waitables); i++) {
+        waitables[i] = cushare_buffer_waitable(my.second_buffer);
+    }
+    TRY(cushare_wait_any(waitables, CS_COUNT(waitables), PATIENT_MS, &index));
+    return read_version(my.context, my.second_buffer, 0, &version);
+}
+
+const script export_script = {"export",
+                              {{"exporter", export_memory, 0},
+                               {"manager", manage, 1 << EXPORTER},
+                               {"consumer", consume, 1 << EXPORTER | 1 << MANAGER}},
+                              true};
 
 /* Each buffer is closed before its ticket is passed on, so only the keeper has it. */
 static bool send_tickets(void) {
@@ -126,6 +184,7 @@ static bool send_tickets(void) {
 static bool pass_on(uint64_t number) {
     char ticket[CUSHARE_TICKET_BYTES];
     uint64_t version = 0;
+    NEED(can_reach_itself());
     TRY(open_context(&my.second_context));
     TRY(cushare_buffer_share_ticket(my.buffer, NULL, PATIENT_MS, ticket));
     TRY(cushare_buffer_open_ticket(my.second_context, ticket, NULL, 0, &my.second_buffer));
@@ -140,7 +199,7 @@ static bool open_tickets(void) {
             return !my.buffer || pass_on(number - 1);
         }
         DO(cushare_buffer_close(my.buffer));
-        TRY(cushare_buffer_open_ticket(my.context, board->ticket, NULL, PATIENT_MS, &my.buffer));
+        TRY(cushare_buffer_open_ticket(my.context, board->ticket, NULL, 0, &my.buffer));
         cs_store64(&board->consumed, number);
         cs_store32(&board->has_joined[OPENER], 1);
         NEED(read_version(my.context, my.buffer, number, &version));

@@ -37,7 +37,7 @@ static void strike_at_random(fate planned, uint64_t rounds) {
     CHECK(after_signal.ns && after_end.ns);
     uint64_t forks = 0;
     /* A keeper has no kernels in flight, so the real GPU's time goes to the other two plays. */
-    uint32_t plays = test_on_real_gpu() ? SCRIPTS - 1 : SCRIPTS;
+    uint32_t plays = test_on_real_gpu() ? ENDLESS_SCRIPTS - 1 : ENDLESS_SCRIPTS;
     uint64_t batch = cs_min(ROUNDS_A_PLAY, (rounds + plays - 1) / plays);
     seed_random();
     for (uint64_t round = 0; round < rounds;) {

@@ -62,8 +62,10 @@ typedef struct script {
     bool meets_in_directory;
 } script;
 
-extern const script channel_script, buffer_script, keeper_script;
-#define SCRIPTS 3
+extern const script channel_script, buffer_script, keeper_script, export_script;
+#define SCRIPTS 4
+/* The first ones can go on for as long as a load is wanted. */
+#define ENDLESS_SCRIPTS 3
 extern const script *const scripts[SCRIPTS];
 
 /* == actor.c == */
@@ -72,6 +74,7 @@ extern const script *const scripts[SCRIPTS];
 typedef struct props {
     uint32_t role;
     cushare_stream stream;
+    void *memory; /* PAYLOAD_BYTES of its own */
     cushare_context *context, *second_context;
     cushare_writer *writer;
     cushare_reader *reader;
@@ -111,7 +114,8 @@ bool is_done(uint32_t which);
 bool has_joined_or_left(uint32_t which);
 bool is_under_load(void);
 bool is_victim_killed(void);
-bool has_lasting_fault(void);
+/* A listener with no descriptor to spare leaves its callers to time out. */
+bool victim_may_not_accept(void);
 /* Whether item `number`, from 1, is the last: `least`, or under load a few after the strike. */
 bool is_last(uint64_t number, uint64_t least);
 

@@ -1,6 +1,7 @@
 /* The groups of cases. These variables, each after CUSHARE_FAULTS_, set how much they do:
  *   SEED       chooses the moments, and which calls a stride leaves out
  *   STRIDE     a sweep tries every nth call; 1 tries them all
+ *   PLAY       a sweep takes only this one of the scripts, from 0
  *   KILLS      random kills on each setup
  *   STOPS      rounds with a stop, and rounds with forks
  *   CHURN      tasks for each racing thread

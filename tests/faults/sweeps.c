@@ -60,6 +60,9 @@ static void sweep(const char *what, call_filter is_wanted, fate planned) {
     uint64_t struck = 0;
     seed_random();
     for (uint32_t play = 0; play < SCRIPTS; play++) {
+        if (setting("PLAY", play) != play) {
+            continue;
+        }
         company cast;
         company_open(&cast, play);
         for (uint32_t victim = 0; victim < ROLES; victim++) {
