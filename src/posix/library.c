@@ -88,9 +88,13 @@ cushare_status cs_os_gpu_handle_export(cushare_status (*export_to)(void *argumen
     *handle = CS_NO_HANDLE;
     cs_fork_hold();
     cushare_status status = export_to(argument, &fd);
-    if (status == CUSHARE_OK &&
-        (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 || (*handle = cs_fd_keep(fd)) < 0)) {
-        status = cs_errno_fail("fcntl on the driver's descriptor", NULL);
+    if (status == CUSHARE_OK) {
+        fd = cs_fd_keep(fd);
+        if (fd < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) {
+            status = cs_errno_fail("fcntl on the driver's descriptor", NULL);
+            cs_fd_close(&fd);
+        }
+        *handle = fd;
     }
     cs_fork_release();
     return status;
