@@ -11,8 +11,8 @@ target_link_options(faults_plays PUBLIC
     LINKER:--wrap=cs_os_memory_map LINKER:--wrap=cs_os_memory_unmap)
 cushare_warnings(faults_plays)
 
-cushare_test_program(faults bystanders.c hostile.c limits.c main.c payload_copies.c sweeps.c
-    threads.c places_${platform}.c seams_${platform}.c)
+cushare_test_program(faults bystanders.c corners.c hostile.c limits.c main.c payload_copies.c
+    sweeps.c threads.c places_${platform}.c seams_${platform}.c)
 target_compile_definitions(faults PRIVATE "FAULTS_SHARED_LIBRARY=\"$<TARGET_FILE:cushare>\"")
 add_dependencies(faults cushare)
 target_link_libraries(faults PRIVATE faults_plays)
@@ -26,6 +26,9 @@ file(READ ${seams} text)
 string(REGEX MATCHALL "(    WRAP|\nDECLARE)\\([a-z0-9_]+" wrapped "${text}")
 list(TRANSFORM wrapped REPLACE ".*\\(" "LINKER:--wrap=")
 target_link_options(faults PRIVATE ${wrapped})
+
+# The rest takes minutes, and is run by scripts/test faults.
+cushare_test(faults/corners COMMAND faults corner/)
 
 if(CUSHARE_HAVE_CUDA)
     cushare_test_program(faults_gpu main_gpu.c payload_kernels.c seams_none.c ../gpu/kernels.cu)

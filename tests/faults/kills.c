@@ -22,10 +22,11 @@ static int compare(const void *a, const void *b) {
 
 static void report(const char *since, delays *all) {
     if (all->count > 0) {
+        size_t half = all->count / 2;
+        size_t nearly_all = all->count * 99 / 100;
         qsort(all->ns, all->count, sizeof *all->ns, compare);
         test_note("  %zu survivors knew, in ms after %s: median %.1f, 99%% %.1f, most %.1f",
-                  all->count, since, (double)all->ns[all->count / 2] / 1e6,
-                  (double)all->ns[all->count * 99 / 100] / 1e6,
+                  all->count, since, (double)all->ns[half] / 1e6, (double)all->ns[nearly_all] / 1e6,
                   (double)all->ns[all->count - 1] / 1e6);
     }
     free(all->ns);

@@ -2,6 +2,6 @@
 
 int main(int argc, char **argv) {
     static const test_case *const groups[] = {sweep_cases,  kill_cases,  hostile_cases, limit_cases,
-                                              thread_cases, place_cases, NULL};
+                                              thread_cases, place_cases, corner_cases,  NULL};
     return test_main(argc, argv, groups);
 }
