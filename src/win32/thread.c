@@ -40,7 +40,6 @@ static BOOL CALLBACK create_pool(INIT_ONCE *once, void *environment, void **resu
     PTP_POOL pool = CreateThreadpool(NULL);
     if (pool) {
         SetThreadpoolThreadMaximum(pool, 1);
-        SetThreadpoolThreadMinimum(pool, 1);
         SetThreadpoolCallbackPool(environment, pool);
     }
     return TRUE;
