@@ -6,9 +6,14 @@ run_faults() {
     local launcher=$1 program=$2 log status=0
     shift 2
     log=$(dirname "$program")/../faults.log
-    # The runs mostly wait, so more go at once than there are cores.
-    printf '%s\n' "$@" | xargs -L 1 -P "$((JOBS * 2))" "$launcher" "$program" 2>&1 |
-        tr -d '\r' | tee "$log" | grep -v '^  count: ' || status=$?
+    say "running $# jobs, with their output in $log"
+    # The jobs mostly wait, so more go at once than there are cores. Not into a pipe: under Wine,
+    # what is left of a killed process can keep one open.
+    : >"$log"
+    printf '%s\n' "$@" | xargs -L 1 -P "$((JOBS * 2))" "$launcher" "$program" >>"$log" 2>&1 ||
+        status=$?
+    sed -i 's/\r$//' "$log"
+    grep -v '^  count: ' "$log"
     say "counts, with CUSHARE_FAULTS_SEED=${CUSHARE_FAULTS_SEED:-1}"
     awk '$1 == "count:" { count = $2; $1 = $2 = ""; sum[$0] += count }
          END { for (what in sum) printf "%8d%s\n", sum[what], what }' "$log" | sort -k 2
@@ -36,7 +41,7 @@ run_faults_under_wine() {
     build "$dir" faults
     windows_wine
     run_faults wine "$dir/bin/faults.exe" \
-        "--setup host hostile/ limit/ threads/" \
+        "--setup host hostile/ limit/s limit/d threads/" \
         "--setup host sweep/system sweep/deaths random/kills random/stops" \
         "--setup vmm sweep/system random/kills" \
         "--setup staged sweep/driver random/kills threads/"

@@ -214,7 +214,7 @@ static void silence(void) {
     /* This one goes for its silence alone, after ten seconds. */
     expect_cut(links[CS_COUNT(links) - 1]);
     cs_os_link_close(half_joined);
-    CHECK_FLAT(before);
+    EVENTUALLY(test_count_resources().handles <= before.handles);
     bystanders_close(&pair);
 }
 

@@ -8,6 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+const test_resources os_spare_resources = {0};
+
 void *os_map_file(const char *path, size_t bytes) {
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     CHECK(fd >= 0 && ftruncate(fd, (off_t)bytes) == 0);

@@ -2,6 +2,9 @@
 
 #include <windows.h>
 
+/* Thread pools keep idle threads. A leak that recurs soon uses this up. */
+const test_resources os_spare_resources = {.handles = 3, .threads = 8};
+
 void *os_map_file(const char *path, size_t bytes) {
     HANDLE file = CreateFileA(path, GENERIC_READ | GENERIC_WRITE,
                               FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,

@@ -177,6 +177,8 @@ extern const char *const system_calls[]; /* ends with NULL */
 
 /* == os_posix.c, os_win32.c == */
 
+/* What the system may add to a process by itself. */
+extern const test_resources os_spare_resources;
 void *os_map_file(const char *path, size_t bytes);
 /* Forks, and checks the child. */
 void os_fork_and_check(void);

@@ -4,6 +4,7 @@
 
 #include "cuda/driver.h"
 #include "cuda_sim.h"
+#include "wire/pages.h"
 
 #include <cjson/cJSON.h>
 #include <inttypes.h>
@@ -24,7 +25,7 @@ static uint32_t steps;
 static uint32_t calls[MAX_CALLS];
 static uint64_t driver_calls_before[MAX_CALLS];
 static uint32_t blocks;
-static uint32_t mappings;
+static uint32_t mappings[2]; /* of links, and of the rest */
 static bool is_ruined;
 
 static struct {
@@ -189,6 +190,13 @@ void seam_forget_block(const void *block) {
     cs_add32(&blocks, -(block != NULL));
 }
 
+/* On Windows each link has one, and an open context keeps some links for later. */
+static uint32_t *count_of_mappings(uint64_t bytes) {
+    bool is_region = bytes % (64 * CS_KIB) == 0;
+    return &mappings[is_region || bytes == sizeof(cs_reader_page) ||
+                     bytes == sizeof(cs_owner_page)];
+}
+
 cushare_status __real_cs_os_memory_map(cs_handle, uint64_t, unsigned, void **);
 cushare_status __wrap_cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags,
                                        void **address);
@@ -199,7 +207,7 @@ cushare_status __wrap_cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigne
         return cs_fail_memory();
     }
     CS_TRY(__real_cs_os_memory_map(memory, bytes, flags, address));
-    cs_add32(&mappings, 1);
+    cs_add32(count_of_mappings(bytes), 1);
     return CUSHARE_OK;
 }
 
@@ -207,7 +215,7 @@ void __real_cs_os_memory_unmap(void *, uint64_t);
 void __wrap_cs_os_memory_unmap(void *address, uint64_t bytes);
 void __wrap_cs_os_memory_unmap(void *address, uint64_t bytes) {
     __real_cs_os_memory_unmap(address, bytes);
-    cs_add32(&mappings, -(address != NULL));
+    cs_add32(count_of_mappings(bytes), -(address != NULL));
 }
 
 static holdings count_holdings(bool everything) {
@@ -249,6 +257,8 @@ void seams_prepare(void) {
         FIND_HOOK(raise_sticky);
     }
     at_rest = count_holdings(true);
+    at_rest.resources.handles += os_spare_resources.handles;
+    at_rest.resources.threads += os_spare_resources.threads;
 }
 
 static void add_leak(char *text, size_t size, const char *what, int64_t now, int64_t before) {
@@ -261,7 +271,8 @@ static void add_leak(char *text, size_t size, const char *what, int64_t now, int
 
 static void find_leaks(bool everything, char *text, size_t size) {
     holdings now = count_holdings(everything);
-    add_leak(text, size, "mappings", cs_load32(&mappings), 0);
+    add_leak(text, size, "mappings", cs_load32(&mappings[1]), 0);
+    add_leak(text, size, "mappings of links", everything ? cs_load32(&mappings[0]) : 0, 0);
     /* A ruined CUDA context frees nothing, and a real driver keeps threads and handles. */
     if (!is_ruined) {
         LEAK("GPU bytes", gpu.device_bytes);

@@ -2,6 +2,7 @@
  *   SEED       chooses the moments, and which calls a stride leaves out
  *   STRIDE     a sweep tries every nth call; 1 tries them all
  *   PLAY       a sweep takes only this one of the scripts, from 0
+ *   CALL       and only this one of the calls, as call_name() numbers them
  *   KILLS      random kills on each setup
  *   STOPS      rounds with a stop, and rounds with forks
  *   CHURN      tasks for each racing thread

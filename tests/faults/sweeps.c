@@ -69,8 +69,9 @@ static void sweep(const char *what, call_filter is_wanted, fate planned) {
             company_perform(&cast, (plot){FATE_NONE, victim});
             scoreboard counted = *board;
             for (uint32_t call = 0; is_wanted && call_name(call); call++) {
-                struck +=
-                    is_wanted(call) ? fail_calls(&cast, victim, call, counted.calls[call]) : 0;
+                struck += is_wanted(call) && setting("CALL", call) == call
+                              ? fail_calls(&cast, victim, call, counted.calls[call])
+                              : 0;
             }
             uint64_t steps = planned == FATE_CRAMPED ? MOST_DESCRIPTORS : counted.steps;
             for (uint64_t at = 0; !is_wanted && at < steps; at++) {
