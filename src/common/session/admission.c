@@ -105,7 +105,8 @@ static cushare_status on_attach(cs_publisher *publisher, cs_peer *peer, cs_messa
 }
 
 static void make_ready_if_settled(cs_publisher *publisher, cs_peer *peer) {
-    bool is_settled = !peer->is_ready && !peer->has_departed;
+    /* A closed owner may have freed the memory whose offer was still open. */
+    bool is_settled = !peer->is_ready && !peer->has_departed && publisher->current;
     CS_LIST_EACH(node, &publisher->generations) {
         unsigned standing = CS_CONTAINER(node, cs_generation, node)->standing[peer->index];
         is_settled = is_settled && !(standing & CS_STANDING_PENDING);
