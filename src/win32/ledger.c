@@ -72,8 +72,12 @@ static bool peer_is_dead(const cs_peer *peer) {
     return peer->process && cs_win_is_signalled(peer->process);
 }
 
+/* Wine closes nothing unless the handle has somewhere to go. */
 static void close_in_peer(const cs_peer *peer, LONG value) {
-    DuplicateHandle(peer->process, as_handle(value), NULL, NULL, 0, FALSE, DUPLICATE_CLOSE_SOURCE);
+    HANDLE taken = NULL;
+    DuplicateHandle(peer->process, as_handle(value), GetCurrentProcess(), &taken, 0, FALSE,
+                    DUPLICATE_CLOSE_SOURCE | DUPLICATE_SAME_ACCESS);
+    cs_win_close(&taken);
 }
 
 /* The kernel itself writes a pushed value to `place`, so a kill cannot come between the two. */
