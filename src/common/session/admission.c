@@ -105,8 +105,7 @@ static cushare_status on_attach(cs_publisher *publisher, cs_peer *peer, cs_messa
 }
 
 static void make_ready_if_settled(cs_publisher *publisher, cs_peer *peer) {
-    /* A closed owner may have freed the memory whose offer was still open. */
-    bool is_settled = !peer->is_ready && !peer->has_departed && publisher->current;
+    bool is_settled = !peer->is_ready && !peer->has_departed;
     CS_LIST_EACH(node, &publisher->generations) {
         unsigned standing = CS_CONTAINER(node, cs_generation, node)->standing[peer->index];
         is_settled = is_settled && !(standing & CS_STANDING_PENDING);
@@ -214,7 +213,11 @@ static cushare_status on_need_mirror(cs_publisher *publisher, cs_peer *peer, cs_
         generation = live_generation(publisher, peer, id);
     }
     if (!generation) {
-        return CUSHARE_OK;
+        /* A retired one needs no answer, but one that was freed on closing does. */
+        return peer->is_ready && !publisher->current && !is_for_keeping
+                   ? cs_fail(CUSHARE_PEER_LOST,
+                             "the writer closed before its last frame could be staged")
+                   : CUSHARE_OK;
     }
     publisher->keeps_mirror = publisher->keeps_mirror || is_for_keeping;
     cs_publisher_set_standing(publisher, generation, peer,
@@ -279,6 +282,10 @@ static void on_message(void *owner, cs_link *link, cs_message *message) {
     cs_publisher *publisher = peer->publisher;
     cs_monitor_lock(publisher->monitor);
     cushare_status status = dispatch(publisher, peer, message);
+    /* A closed owner may have freed the memory whose offer was still open. */
+    if (status == CUSHARE_OK && !peer->is_ready && !publisher->current) {
+        status = fail_closed();
+    }
     if (status == CUSHARE_OK && peer->contact.id != 0) {
         make_ready_if_settled(publisher, peer);
     } else if (status != CUSHARE_OK) {
