@@ -64,7 +64,7 @@ typedef enum cushare_status {
     CUSHARE_TIMEOUT = 1,          /**< The time ran out. Nothing changed; call again. */
     CUSHARE_INTERRUPTED = 2,      /**< cushare_interrupt() is in force. */
     CUSHARE_END = 3,              /**< The writer closed, and nothing more will come. */
-    CUSHARE_PEER_LOST = 4,        /**< The peer died or left. */
+    CUSHARE_PEER_LOST = 4,        /**< The peer died, left or aborted. */
     CUSHARE_PEER_FAULT = 5,       /**< The peer lives, but its CUDA context has failed. */
     CUSHARE_EVICTED = 6,          /**< The writer evicted this reader. */
     CUSHARE_CLOSED = 7,           /**< The handle was closed during the call. */
@@ -335,6 +335,10 @@ CUSHARE_API cushare_status cushare_writer_create(cushare_context *context, const
 /** Flushes for up to 10 s, frees the name and closes the writer, whatever it returns. Readers get
  * their backlog and then CUSHARE_END. Frames still on loan stay valid, and must be released. */
 CUSHARE_API cushare_status cushare_writer_close(cushare_writer *writer);
+
+/** As cushare_writer_close(), for a stream that was cut short: after their backlog, readers get
+ * CUSHARE_PEER_LOST, so that none takes a part for the whole. */
+CUSHARE_API cushare_status cushare_writer_abort(cushare_writer *writer);
 
 /** Waits until `count` readers are connected. Frames published before a reader connects do not
  * reach it. */

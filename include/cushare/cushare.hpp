@@ -70,14 +70,22 @@ struct Closer {
     void operator()(cushare_context *context) const noexcept {
         cushare_context_close(context);
     }
-    void operator()(cushare_writer *writer) const noexcept {
-        cushare_writer_close(writer);
-    }
     void operator()(cushare_reader *reader) const noexcept {
         cushare_reader_close(reader);
     }
     void operator()(cushare_buffer *buffer) const noexcept {
         cushare_buffer_close(buffer);
+    }
+};
+
+struct WriterCloser {
+    int exceptions = std::uncaught_exceptions();
+    void operator()(cushare_writer *writer) const noexcept {
+        if (std::uncaught_exceptions() > exceptions) {
+            cushare_writer_abort(writer);
+        } else {
+            cushare_writer_close(writer);
+        }
     }
 };
 
@@ -194,7 +202,8 @@ inline std::optional<Frame> lent(cushare_status status, cushare_status expected,
 
 } // namespace detail
 
-class Writer : public detail::Handle<cushare_writer> {
+/** One that an exception destroys aborts, so that no reader takes a part for the whole. */
+class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
   public:
     Writer(const Context &context, const std::string &name, cushare_writer_options options = {}) {
         adopt(cushare_writer_create, context.get(), name.c_str(), detail::sized(options));
@@ -232,6 +241,9 @@ class Writer : public detail::Handle<cushare_writer> {
     /** Unlike the destructor, reports a flush that failed. */
     void close() {
         check(cushare_writer_close(raw_.release()));
+    }
+    void abort() {
+        check(cushare_writer_abort(raw_.release()));
     }
 };
 

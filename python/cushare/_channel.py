@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import sys
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
@@ -185,6 +186,18 @@ class Writer(Endpoint):
         """Stops waiting for one of `connections`."""
         _native.evict(self._handle, reader.id)
 
+    def abort(self) -> None:
+        """Closes a stream that was cut short: after their backlog, readers get PeerLostError."""
+        self._handle.abort()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if _is_failure(error):
+            # The exception under way says more than a failed flush would.
+            with contextlib.suppress(Error):
+                self.abort()
+        else:
+            self.close()
+
     @property
     def info(self) -> WriterInfo:
         return WriterInfo(*_native.writer_info(self._handle))
@@ -202,12 +215,20 @@ class Writer(Endpoint):
 _writers: weakref.WeakSet[Writer] = weakref.WeakSet()
 
 
+def _is_failure(error: object) -> bool:
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    return error is not None and not isinstance(error, GeneratorExit)
+
+
 @atexit.register
 def _close_writers() -> None:
-    """A program that just ends has finished its streams, and its readers should hear so."""
+    """A program that just ends has finished its streams, unless an exception ended it."""
+    is_interactive = hasattr(sys, "ps1")
+    uncaught = None if is_interactive else getattr(sys, "last_value", None)
     for writer in list(_writers):
         with contextlib.suppress(Error):
-            writer.close()
+            writer.__exit__(None, uncaught, None)
 
 
 class Reader(Endpoint):

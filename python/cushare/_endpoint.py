@@ -70,7 +70,7 @@ class Endpoint:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self.close()
 
     def __reduce__(self) -> NoReturn:

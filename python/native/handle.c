@@ -7,7 +7,7 @@ PyTypeObject *handle_type;
 
 static const char *const kind_names[] = {"context", "writer", "reader", "buffer"};
 
-static cushare_status close_pointer(handle_kind kind, void *pointer) {
+static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborted) {
     cushare_status status = CUSHARE_OK;
     PyThreadState *thread = PyEval_SaveThread();
     switch (kind) {
@@ -15,7 +15,7 @@ static cushare_status close_pointer(handle_kind kind, void *pointer) {
         cushare_context_close(pointer);
         break;
     case KIND_WRITER:
-        status = cushare_writer_close(pointer);
+        status = aborted ? cushare_writer_abort(pointer) : cushare_writer_close(pointer);
         break;
     case KIND_READER:
         cushare_reader_close(pointer);
@@ -39,14 +39,14 @@ static bool finish(Handle *handle, bool report) {
         !cs_context_is_inherited(handle->context->pointer)) {
         handle->kept = cs_holding_retain(((cushare_buffer *)pointer)->holding);
     }
-    cushare_status status = close_pointer(handle->kind, pointer);
+    cushare_status status = close_pointer(handle->kind, pointer, handle->aborted);
     return !report || status == CUSHARE_FORKED || succeeded(status);
 }
 
 PyObject *handle_new(handle_kind kind, void *pointer, Handle *context) {
     Handle *handle = new_object(handle_type);
     if (!handle) {
-        close_pointer(kind, pointer);
+        close_pointer(kind, pointer, true);
         return NULL;
     }
     handle->kind = kind;
@@ -115,6 +115,12 @@ static PyObject *handle_close(PyObject *self, PyObject *unused) {
     /* A context must outlast its endpoints, so it closes only with its last reference. */
     handle->closed = handle->kind != KIND_CONTEXT;
     return !handle->closed || handle->users > 0 || finish(handle, true) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *handle_abort(PyObject *self, PyObject *unused) {
+    Handle *handle = (Handle *)self;
+    handle->aborted = handle->aborted || !handle->closed;
+    return handle_close(self, unused);
 }
 
 static cushare_status try_synchronize(void *context, void *stream, int64_t timeout_ms) {
@@ -206,9 +212,13 @@ static PyObject *get_device(PyObject *self, void *unused) {
 }
 
 static PyMethodDef handle_methods[] = {
-    {"close", handle_close, METH_NOARGS, NULL}, {"synchronize", synchronize, METH_O, NULL},
-    {"order", order, METH_VARARGS, NULL},       {"connection", connection, METH_VARARGS, NULL},
-    {"pollable", pollable, METH_NOARGS, NULL},  {NULL, NULL, 0, NULL},
+    {"close", handle_close, METH_NOARGS, NULL},
+    {"abort", handle_abort, METH_NOARGS, NULL},
+    {"synchronize", synchronize, METH_O, NULL},
+    {"order", order, METH_VARARGS, NULL},
+    {"connection", connection, METH_VARARGS, NULL},
+    {"pollable", pollable, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static PyGetSetDef handle_properties[] = {{"device", get_device, NULL, NULL, NULL}, {NULL}};

@@ -56,6 +56,7 @@ struct Handle {
     int device;
     Py_ssize_t users;
     bool closed;
+    bool aborted; /* A writer that closes as cushare_writer_abort() does. */
     Py_ssize_t loans;
     struct cs_holding *kept; /* A closed buffer's memory, while it has loans. */
 };

@@ -50,6 +50,30 @@ def test_two_processes(name, profile, transport):
     assert ("vmm" in transports.split()[1:]) == (transport != "vmm")
 
 
+@pytest.mark.parametrize(
+    ("ending", "is_whole"),
+    [
+        ("pass", True),
+        ("with writer: pass", True),
+        ("with writer: sys.exit()", True),
+        ("with writer: writer.close(); 1 / 0", True),
+        ("writer.abort(); writer.close()", False),
+        ("1 / 0", False),
+        ("with writer: 1 / 0", False),
+        ("with writer: sys.exit(3)", False),
+        ("with writer: raise KeyboardInterrupt", False),
+    ],
+)
+def test_a_stream_cut_short_has_no_end(name, ending, is_whole):
+    with (
+        started(*program(f"{WRITE_THREE}    {ending}"), name),
+        cushare.Reader(name, PATIENCE, arrays="numpy") as reader,
+    ):
+        assert [int(reader.receive(PATIENCE)[0]) for _ in range(3)] == [0, 1, 2]
+        with pytest.raises(cushare.EndOfStreamError if is_whole else cushare.PeerLostError):
+            reader.receive(PATIENCE)
+
+
 def test_a_c_writer(name, device):
     values = np.arange(6, dtype=np.float32)
     with (

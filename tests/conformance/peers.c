@@ -24,6 +24,34 @@ static void writer_killed(void) {
     }
 }
 
+static void abort_writer(int64_t unused) {
+    (void)unused;
+    CHECK_OK(cushare_writer_abort(me.writer));
+    me.writer = NULL;
+}
+
+static void writer_aborts(void) {
+    test_peer *writer = read_from_peer(4, READ_ALL);
+    ASK(writer, put, 3);
+    ASK(writer, abort_writer, 0);
+    CHECK_EQUAL(connection().peer_status, CUSHARE_PEER_LOST);
+    get(3);
+    expect_receive(CUSHARE_PEER_LOST);
+    ASK(writer, create_writer, 2); /* the name is free */
+    DISMISS(writer);
+    CHECK_EQUAL(connection().peer_status, CUSHARE_PEER_LOST);
+}
+
+static void abort_ends_a_wait(void) {
+    test_peer *reader = write_to_peer(3, READ_LATEST);
+    put(1);
+    ASK(reader, get, 1);
+    begin(reader, expect_receive, CUSHARE_PEER_LOST);
+    abort_writer(0);
+    COMPLETE(reader);
+    DISMISS(reader);
+}
+
 static void death_ends_a_wait(void) {
     test_peer *writer = start(OWNER);
     test_peer *reader = start(GUEST);
@@ -248,6 +276,8 @@ static void holder_killed(void) {
 
 const test_case peer_cases[] = {
     {"peer/writer-killed", writer_killed, ON_FENCES | ON_EXCLUSIVE | ON_JETSON},
+    {"peer/writer-aborts", writer_aborts, ON_PAIRS},
+    {"peer/abort-ends-a-wait", abort_ends_a_wait, ON_HOST | ON_IPC | ON_STAGED},
     {"peer/death-ends-a-wait", death_ends_a_wait, ON_HOST | ON_VMM | ON_STAGED},
     {"peer/reader-killed", reader_killed, ON_PAIRS},
     {"peer/follow", follow, ON_PAIRS},

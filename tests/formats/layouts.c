@@ -14,6 +14,8 @@ static void owner_page(void) {
     CHECK_FIELD(cs_owner_page, fences[1].mirrored, 68, 4);
     CHECK_FIELD(cs_owner_page, signals.armed, 16384, 4);
     CHECK_FIELD(cs_owner_page, signals.ended, 16388, 4);
+    CHECK_EQUAL(CS_ENDED_CLOSED, 1);
+    CHECK_EQUAL(CS_ENDED_ABORTED, 2);
     CHECK_FIELD(cs_owner_page, signals.fault, 16392, 4);
     CHECK_FIELD(cs_owner_page, head, 16448, 8);
     CHECK_FIELD(cs_owner_page, is_settled, 16456, 4);

@@ -89,6 +89,27 @@ void frames_carry_descriptions(const cushare::Context &context, const std::strin
     writer.drain(60s);
 }
 
+void a_stream_cut_short_has_no_end(const cushare::Context &context, const std::string &name) {
+    enum Ending { scope_ends, throws, aborts };
+    for (Ending ending : {scope_ends, throws, aborts}) {
+        std::optional<cushare::Reader> reader;
+        thrown_by([&] {
+            cushare::Writer writer(context, name);
+            reader.emplace(context, name);
+            writer.wait_readers(1);
+            writer.send("a", 1);
+            if (ending == throws) {
+                writer.send(nullptr, 1);
+            } else if (ending == aborts) {
+                writer.abort();
+            }
+        });
+        REQUIRE(*reader.value().receive().value().data<char>() == 'a');
+        REQUIRE(thrown_by([&] { reader->try_receive(nullptr, 60s); }) ==
+                (ending == scope_ends ? CUSHARE_END : CUSHARE_PEER_LOST));
+    }
+}
+
 void a_write_cut_short_makes_no_version(const cushare::Context &context, const std::string &name) {
     std::optional<cushare::Buffer> made(std::in_place, context, sizeof(int));
     made->share(name);
@@ -131,6 +152,7 @@ int main() try {
     std::string name = "wrapper-" + std::to_string(cushare_now_ns());
     frames_flow(context, name + "-numbers");
     frames_carry_descriptions(context, name + "-described");
+    a_stream_cut_short_has_no_end(context, name + "-cut");
     a_write_cut_short_makes_no_version(context, name + "-buffer");
     tickets_open_exports(context);
 } catch (const std::exception &error) {

@@ -211,11 +211,7 @@ int send_main(int argc, char **argv) {
     transfer_stop(&self.run, send_input(&self));
     tool_file_close(&self.input);
     exit_code = transfer_report(&self.run, "Sent", "readers", self.first_count);
-    if (self.writer && !self.complete) {
-        /* Closing the writer would tell its readers that they have the whole stream. */
-        tool_os_abandon(exit_code);
-    }
-    (void)cushare_writer_close(self.writer);
+    (void)(self.complete ? cushare_writer_close(self.writer) : cushare_writer_abort(self.writer));
     tool_endpoint_close(&self.run.endpoint);
     return transfer_exit(exit_code);
 }

@@ -23,8 +23,8 @@ static cs_progress finish(cs_waiter *waiter, outlook view, bool is_whole) {
     }
     return cs_waiter_end(waiter,
                          cs_fail(CUSHARE_PEER_LOST,
-                                 "the writer died, or exited without closing; close this reader, "
-                                 "or open it with `follow` to wait for the next writer"));
+                                 "the writer died, aborted or exited without closing; close this "
+                                 "reader, or open it with `follow` to wait for the next writer"));
 }
 
 static void account(cs_subscriber *subscriber, cs_loan *loan) {

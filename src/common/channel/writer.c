@@ -272,7 +272,7 @@ static cs_progress check_imported(cs_waiter *waiter) {
     return CS_READY;
 }
 
-cushare_status cushare_writer_close(cushare_writer *writer) {
+static cushare_status close_writer(cushare_writer *writer, bool is_aborted) {
     if (!writer) {
         return CUSHARE_OK;
     }
@@ -290,10 +290,19 @@ cushare_status cushare_writer_close(cushare_writer *writer) {
     waiter.check = check_settled;
     cushare_status status = cs_wait(&waiter, cs_deadline(CLOSING_FLUSH_MS));
     status = status == CUSHARE_TIMEOUT ? explain_flush(&wait) : status;
+    writer->publisher->is_aborted = is_aborted;
     cs_publisher_end(writer->publisher);
     cs_monitor_unlock(waiter.monitor);
     cs_end_release(&writer->end);
     return status;
+}
+
+cushare_status cushare_writer_close(cushare_writer *writer) {
+    return close_writer(writer, false);
+}
+
+cushare_status cushare_writer_abort(cushare_writer *writer) {
+    return close_writer(writer, true);
 }
 
 cushare_status cushare_writer_evict(cushare_writer *writer, uint64_t reader_id) {

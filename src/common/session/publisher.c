@@ -13,7 +13,8 @@ void cs_publisher_notify(cs_publisher *publisher) {
 
 void cs_publisher_end(cs_publisher *publisher) {
     publisher->has_ended = true;
-    cs_store32(&publisher->ring.page->signals.ended, 1);
+    cs_store32(&publisher->ring.page->signals.ended,
+               publisher->is_aborted ? CS_ENDED_ABORTED : CS_ENDED_CLOSED);
     cs_publisher_notify(publisher);
 }
 

@@ -99,6 +99,7 @@ typedef struct cs_publisher {
 
     cs_failure failure;
     bool has_ended;
+    bool is_aborted; /* set before it ends: readers are to know that they lack a part */
     bool is_closed;
     bool is_finished;
     bool is_lingering;

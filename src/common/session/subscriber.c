@@ -16,7 +16,7 @@ static void stop_taking(cs_subscriber *subscriber) {
     if (subscriber->wishes.buffer_id) {
         cs_ring_advance(&subscriber->ring, 0);
     }
-    cs_store32(&subscriber->ring.page->signals.ended, 1);
+    cs_store32(&subscriber->ring.page->signals.ended, CS_ENDED_CLOSED);
     cs_subscriber_notify(subscriber);
 }
 
@@ -49,8 +49,9 @@ cushare_status cs_subscriber_owner_status(const cs_subscriber *subscriber) {
     if (signals && cs_load32(&signals->fault)) {
         return CUSHARE_PEER_FAULT;
     }
-    if (signals && cs_load32(&signals->ended)) {
-        return CUSHARE_END;
+    uint32_t ended = signals ? cs_load32(&signals->ended) : 0;
+    if (ended) {
+        return ended == CS_ENDED_CLOSED ? CUSHARE_END : CUSHARE_PEER_LOST;
     }
     return subscriber->is_gone ? CUSHARE_PEER_LOST : CUSHARE_OK;
 }

@@ -38,6 +38,9 @@ typedef struct cs_owner_slot {
     uint32_t unused[10];
 } cs_owner_slot;
 
+/* Values of `ended`. Only a channel's writer aborts. */
+enum { CS_ENDED_CLOSED = 1, CS_ENDED_ABORTED = 2 };
+
 /* The words that both kinds of page have. */
 typedef struct cs_signals {
     uint32_t armed; /* not 0: ring my doorbell, once for each new value */
