@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DEVICE_KINDS ((uint32_t)(CUSHARE_TRANSPORT_VMM | CUSHARE_TRANSPORT_IPC))
-
 cushare_status cs_view_create(cs_message *message, cs_view **view) {
     cs_view *made = calloc(1, sizeof *made);
     if (!made) {
@@ -118,7 +116,7 @@ static bool try_device_memory(cs_view *view, const cs_importer *importer) {
     cs_reasons *reasons = &view->choice.reasons;
     const char *obstacle = obstacle_to(kind, importer);
     if (obstacle) {
-        cs_reasons_add(reasons, DEVICE_KINDS, "%s", obstacle);
+        cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS, "%s", obstacle);
     }
     if (kind != CS_REGION_PRIVATE && is_allowed(view, importer, transport)) {
         if (conclude(view, transport, import_device_memory(view, importer))) {

@@ -1,7 +1,5 @@
 #include "transport/choice.h"
 
-#define DEVICE_KINDS ((uint32_t)(CUSHARE_TRANSPORT_VMM | CUSHARE_TRANSPORT_IPC))
-
 bool cs_policy_allows_mapped(const cs_policy *policy, const cs_device *device, const char *whose,
                              cs_reasons *reasons) {
     if (!cs_reasons_allow(reasons, CUSHARE_TRANSPORT_MAPPED, policy->transports, whose)) {
@@ -38,7 +36,8 @@ unsigned cs_policy_memory_flags(const cs_policy *policy, const cushare_context *
 
 void cs_note_import(cushare_context *context, cs_region_kind kind, bool worked) {
     uv_mutex_lock(&context->lock);
-    *(worked ? &context->proven : &context->doubted) |= cs_transport_of(kind) & DEVICE_KINDS;
+    *(worked ? &context->proven : &context->doubted) |=
+        cs_transport_of(kind) & CS_DEVICE_TRANSPORTS;
     uv_mutex_unlock(&context->lock);
 }
 
@@ -123,10 +122,10 @@ cushare_status cs_choose_region(cushare_context *context, const cs_policy *polic
         choosing choice = {context, policy, bytes, region, reasons};
         return choose_on_device(&choice);
     }
-    cs_reasons_add(reasons, DEVICE_KINDS, "the owner is on the host%s%s",
+    cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS, "the owner is on the host%s%s",
                    context->host_reason[0] ? ": " : "", context->host_reason);
-    if (!(policy->transports & ~DEVICE_KINDS)) {
-        cs_reasons_allow(reasons, (cushare_transport)(CS_ALL_TRANSPORTS & ~DEVICE_KINDS), 0,
+    if (!(policy->transports & ~CS_DEVICE_TRANSPORTS)) {
+        cs_reasons_allow(reasons, (cushare_transport)(CS_ALL_TRANSPORTS & ~CS_DEVICE_TRANSPORTS), 0,
                          "owner");
         return cs_reasons_fail(reasons);
     }
