@@ -99,9 +99,18 @@ static void close_loop(void) {
     CHECK_EQUAL(uv_loop_close(&loop), 0);
 }
 
+/* Under Wine 10 a thread's first turn of a loop costs a handle, which is no leak of the library. */
+static void open_loop(void) {
+    uv_timer_t reason_to_turn;
+    CHECK_EQUAL(uv_loop_init(&loop), 0);
+    CHECK_EQUAL(uv_timer_init(&loop, &reason_to_turn), 0);
+    uv_close((uv_handle_t *)&reason_to_turn, NULL);
+    CHECK_EQUAL(uv_run(&loop, UV_RUN_DEFAULT), 0);
+}
+
 static bystanders set_scene(void) {
     bystanders pair = bystanders_open(NULL);
-    CHECK_EQUAL(uv_loop_init(&loop), 0);
+    open_loop();
     test_at_end(close_loop);
     return pair;
 }
