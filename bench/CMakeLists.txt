@@ -15,4 +15,6 @@ find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 if(Python3_FOUND AND NOT WIN32 AND NOT CMAKE_CROSSCOMPILING)
     cushare_test(bench/reports LABELS slow COMMAND Python3::Interpreter -B
         "${CMAKE_CURRENT_SOURCE_DIR}/tests/test_reports.py" "${PROJECT_BINARY_DIR}")
+else()
+    cushare_skipped_test(bench/reports "Python 3.10 and a native Linux build")
 endif()

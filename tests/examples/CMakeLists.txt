@@ -9,4 +9,6 @@ cushare_test(examples/gpu/c LABELS gpu COMMAND example_tests --gpu --setup linux
 if(CUSHARE_HAVE_CUDA)
     add_dependencies(example_tests example-alias example-reader example-writer)
     cushare_test(examples/gpu/cuda LABELS gpu COMMAND example_tests --gpu cuda/)
+else()
+    cushare_skipped_test(examples/gpu/cuda "nvcc and a GPU")
 endif()

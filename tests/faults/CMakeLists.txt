@@ -40,4 +40,6 @@ if(CUSHARE_HAVE_CUDA)
         set_tests_properties(faults/gpu/${setup} PROPERTIES
             ENVIRONMENT "CUSHARE_FAULTS_KILLS=50")
     endforeach()
+else()
+    cushare_skipped_test(faults/gpu "nvcc and a GPU")
 endif()

@@ -1,4 +1,5 @@
 if(NOT CUSHARE_HAVE_CUDA)
+    cushare_skipped_test(gpu/kernels "nvcc and a GPU")
     return()
 endif()
 cushare_test_program(gpu_tests kernels.cu cases.c)

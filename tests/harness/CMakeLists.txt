@@ -30,3 +30,9 @@ function(cushare_test name)
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${arg_TIMEOUT}
         LABELS "${arg_LABELS}" RUN_SERIAL ${arg_SERIAL})
 endfunction()
+
+# cushare_skipped_test(NAME NEED): stands in for tests that cannot be built or run here.
+function(cushare_skipped_test name need)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: this needs ${need}")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endfunction()
