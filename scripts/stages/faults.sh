@@ -39,7 +39,8 @@ run_faults_under_wine() {
     windows_toolchain
     configure "$dir" "${WINDOWS_CMAKE[@]}"
     build "$dir" faults
-    under_wine run_faults wine "$dir/bin/faults.exe" \
+    windows_wine
+    run_faults wine "$dir/bin/faults.exe" \
         "--setup host hostile/ limit/s limit/d threads/" \
         "--setup host sweep/system sweep/deaths random/kills random/stops" \
         "--setup vmm sweep/system random/kills" \

@@ -87,28 +87,3 @@ windows_wine() {
     wineserver -p120 >/dev/null 2>&1 </dev/null || true
     wine wineboot >/dev/null 2>&1 </dev/null
 }
-
-# under_wine COMMAND...: Wine 8's server now and then dies under these tests, for no known cause.
-# Its programs then hang or exit with 0, so that run is void, and is made again. A failure is not.
-under_wine() {
-    local attempt server job status
-    for attempt in 1 2 3 4; do
-        windows_wine
-        wineserver --wait >/dev/null 2>&1 &
-        server=$!
-        set -m
-        "$@" </dev/null &
-        job=$!
-        set +m
-        while kill -0 "$job" 2>/dev/null && kill -0 "$server" 2>/dev/null; do sleep 0.2; done
-        if kill "$server" 2>/dev/null; then
-            status=0
-            wait "$job" || status=$?
-            return "$status"
-        fi
-        kill -KILL -- "-$job" 2>/dev/null || true
-        wait "$job" 2>/dev/null || true
-        say "Wine's server died, so run $attempt is void"
-    done
-    die "Wine's server keeps dying"
-}

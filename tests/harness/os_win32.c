@@ -1,6 +1,7 @@
 #include "internal.h"
 
 #include <tlhelp32.h>
+#include <winternl.h>
 
 const char test_os_simulated_driver[] = "..\\tests\\libcuda_sim.dll";
 
@@ -27,30 +28,37 @@ void test_os_freeze(int64_t pid, bool frozen) {
     (void)CloseHandle(process);
 }
 
-/* SystemExtendedHandleInformation */
-typedef struct handle_table {
-    ULONG_PTR count, reserved;
-    struct {
-        ULONG_PTR object, pid, value;
-        ULONG details[4];
-    } entries[1 << 17];
-} handle_table;
-
-/* Wine's GetProcessHandleCount always says 0, so there the table of all processes is searched. */
-static int64_t count_handles(void) {
+/* Wine's list of processes gives the size of each handle table, in place of a count. */
+static ULONG wine_handle_table_size(void) {
+    enum { LIST_BYTES = 1 << 20 };
     typedef LONG(NTAPI * query)(int, void *, ULONG, ULONG *);
+    query ask = (query)(test_function)GetProcAddress(GetModuleHandleW(L"ntdll.dll"),
+                                                     "NtQuerySystemInformation");
+    char *list = VirtualAlloc(NULL, LIST_BYTES, MEM_COMMIT, PAGE_READWRITE);
+    ULONG length = 0;
+    CHECK(list && ask(SystemProcessInformation, list, LIST_BYTES, &length) == 0);
+    const SYSTEM_PROCESS_INFORMATION *process = (const void *)list;
+    while ((ULONG_PTR)process->UniqueProcessId != GetCurrentProcessId()) {
+        CHECK(process->NextEntryOffset != 0);
+        process = (const void *)((const char *)process + process->NextEntryOffset);
+    }
+    ULONG size = process->HandleCount;
+    CHECK(VirtualFree(list, 0, MEM_RELEASE));
+    return size;
+}
+
+/* Wine's GetProcessHandleCount always says 0, so there each place in the table is tried. Asking for
+ * the handles of all processes would crash Wine 8's server, if one of them were just starting. */
+static int64_t count_handles(void) {
     DWORD count = 0;
     if (GetProcessHandleCount(GetCurrentProcess(), &count) && count > 0) {
         return count;
     }
-    query ask = (query)(test_function)GetProcAddress(GetModuleHandleW(L"ntdll.dll"),
-                                                     "NtQuerySystemInformation");
-    handle_table *table = VirtualAlloc(NULL, sizeof *table, MEM_COMMIT, PAGE_READWRITE);
-    CHECK(table && ask(64, table, sizeof *table, NULL) == 0);
-    for (ULONG_PTR i = 0; i < table->count; i++) {
-        count += table->entries[i].pid == GetCurrentProcessId();
+    for (ULONG place = wine_handle_table_size(); place > 0; place--) {
+        DWORD flags = 0;
+        count += GetHandleInformation(ULongToHandle(place * 4), &flags) != 0;
     }
-    CHECK(VirtualFree(table, 0, MEM_RELEASE) && count > 0);
+    CHECK(count > 0);
     return count;
 }
 
