@@ -24,6 +24,25 @@ static void memory_is_shared_and_zeroed(void) {
     cs_os_memory_unmap(second, bytes);
 }
 
+/* Every check for leaks rests on this count. */
+static void a_handle_above_a_gap_is_counted(void) {
+    cs_handle memory;
+    cs_handle copies[600];
+    CHECK_OK(cs_os_memory_create(1, 0, &memory));
+    int64_t before = test_count_resources().handles;
+    for (size_t i = 0; i < CS_COUNT(copies); i++) {
+        CHECK_OK(cs_os_handle_duplicate(memory, &copies[i]));
+    }
+    for (size_t i = 0; i < CS_COUNT(copies); i++) {
+        if (i == CS_COUNT(copies) - 1) {
+            CHECK_EQUAL(test_count_resources().handles, before + 1);
+        }
+        cs_os_handle_close(&copies[i]);
+    }
+    CHECK_EQUAL(test_count_resources().handles, before);
+    cs_os_handle_close(&memory);
+}
+
 static void memory_from_a_peer_is_checked(void) {
     cs_handle memory;
     cs_handle doorbell;
@@ -142,6 +161,7 @@ static void loops_wake_and_leave_nothing(void) {
 
 const test_case primitive_cases[] = {
     {"memory/shared-and-zeroed", memory_is_shared_and_zeroed, ON_HOST},
+    {"memory/handles-are-counted", a_handle_above_a_gap_is_counted, ON_HOST},
     {"memory/from-a-peer", memory_from_a_peer_is_checked, ON_HOST},
     {"memory/too-much", memory_beyond_the_machine_is_refused, ON_HOST},
     {"doorbell/stays-rung", doorbell_stays_rung_until_cleared, ON_HOST},
