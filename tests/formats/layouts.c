@@ -2,7 +2,7 @@
 #include "buffer/desk.h"
 #include "formats.h"
 #include "session/terms.h"
-#include "wire/notes.h"
+#include "wire/description.h"
 
 #define CHECK_FIELD(type, field, offset, bytes)                                                    \
     (CHECK_EQUAL(offsetof(type, field), offset), CHECK_EQUAL(sizeof(((type *)NULL)->field), bytes))
@@ -93,13 +93,13 @@ static void notes(void) {
     unsigned char packed[PACKED_NOTES_BYTES];
     unsigned char again[PACKED_NOTES_BYTES];
     write_packed_notes(packed);
-    cs_notes unpacked = {{0}, NULL, 0};
-    CHECK_OK(cs_notes_unpack(&unpacked, packed, sizeof packed, 4096));
+    cs_description unpacked = {{0}, NULL, 0};
+    CHECK_OK(cs_description_unpack(&unpacked, packed, sizeof packed, 4096));
     check_is_example_description(&unpacked.description);
-    CHECK_EQUAL(cs_notes_packed_bytes(&unpacked), sizeof packed);
-    cs_notes_pack(&unpacked, again);
+    CHECK_EQUAL(cs_description_packed_bytes(&unpacked), sizeof packed);
+    cs_description_pack(&unpacked, again);
     CHECK(memcmp(again, packed, sizeof packed) == 0);
-    cs_notes_free(&unpacked);
+    cs_description_free(&unpacked);
 }
 
 static void check_address(const char *name, const char *expected) {

@@ -1,6 +1,6 @@
 # Each file is a libFuzzer target, which `scripts/test fuzz` builds and runs. Other builds only
 # compile them, so that they keep up with the code.
-foreach(name messages notes pages tickets)
+foreach(name description messages pages tickets)
     if(CMAKE_C_FLAGS MATCHES "fuzzer-no-link")
         add_executable(fuzz_${name} ${name}.c)
         target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

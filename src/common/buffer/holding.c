@@ -21,7 +21,7 @@ static void destroy(cs_holding *holding) {
     if (holding->publisher) {
         cs_publisher_close(holding->publisher);
     }
-    cs_notes_free(&holding->notes);
+    cs_description_free(&holding->notes);
     uv_mutex_destroy(&holding->joining);
     free(holding);
 }
@@ -130,12 +130,12 @@ cs_holding *cs_holding_find(cs_desk *desk, const cs_wishes *wishes) {
     return find_or_list(desk, wishes, NULL);
 }
 
-cushare_status cs_holding_create(cs_desk *desk, cs_publisher *publisher, cs_notes *notes,
+cushare_status cs_holding_create(cs_desk *desk, cs_publisher *publisher, cs_description *notes,
                                  cs_holding **holding) {
     cushare_status status = allocate(desk, holding);
     if (status != CUSHARE_OK) {
         cs_publisher_close(publisher);
-        cs_notes_free(notes);
+        cs_description_free(notes);
         return status;
     }
     cs_choice choice;
@@ -216,7 +216,7 @@ static cushare_status take_in(cs_holding *holding) {
     holding->transport = view->choice.transport;
     holding->data = view->shared ? cs_view_slot_data(view, 0) : NULL;
     cushare_status status =
-        cs_notes_unpack(&holding->notes, view->notes ? view->notes->host : NULL,
+        cs_description_unpack(&holding->notes, view->notes ? view->notes->host : NULL,
                         subscriber->origin.notes_bytes, subscriber->origin.bytes);
     cs_monitor_unlock(subscriber->monitor);
     return status;

@@ -6,7 +6,7 @@
 #include "buffer/desk.h"
 #include "session/publisher.h"
 #include "session/subscriber.h"
-#include "wire/notes.h"
+#include "wire/description.h"
 
 typedef struct cs_holding {
     cs_list node;
@@ -17,7 +17,7 @@ typedef struct cs_holding {
     cs_region_kind kind;
     cushare_transport transport; /* NONE if hold-only */
     char *data;
-    cs_notes notes;
+    cs_description notes;
     /* In the creating context, the publisher; elsewhere, the subscriber. */
     cs_publisher *publisher;
     cs_subscriber *subscriber;
@@ -48,7 +48,7 @@ static inline uint64_t cs_version_of(uint64_t sequence) {
 /* None of these is called with a lock held, unless it says so. */
 
 /* Takes over the publisher and the notes, also when it fails. */
-cushare_status cs_holding_create(cs_desk *desk, cs_publisher *publisher, cs_notes *notes,
+cushare_status cs_holding_create(cs_desk *desk, cs_publisher *publisher, cs_description *notes,
                                  cs_holding **holding);
 /* Gives a new reference on a holding of this context that suits the wishes, or NULL. */
 cs_holding *cs_holding_find(cs_desk *desk, const cs_wishes *wishes);

@@ -15,7 +15,7 @@ typedef struct recipe {
 
 static cushare_status plan_buffer(const cushare_context *context, const recipe *wanted,
                                   const cushare_buffer_options *given, cs_publisher_plan *plan,
-                                  cs_notes *notes) {
+                                  cs_description *notes) {
     cushare_buffer_options options;
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_buffer_options"));
     if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_ALLOW_MAPPED)) {
@@ -36,8 +36,8 @@ static cushare_status plan_buffer(const cushare_context *context, const recipe *
                                 .max_stride = wanted->bytes,
                                 .alias = wanted->is_alias ? wanted->data : NULL};
     CS_TRY(cs_transports_narrow(&plan->policy.transports, options.transports));
-    CS_TRY(cs_notes_set(notes, options.description, wanted->bytes, CUSHARE_MAX_DESCRIPTION_BYTES));
-    plan->notes_stride = cs_notes_packed_bytes(notes);
+    CS_TRY(cs_description_set(notes, options.description, wanted->bytes, CUSHARE_MAX_DESCRIPTION_BYTES));
+    plan->notes_stride = cs_description_packed_bytes(notes);
     return CUSHARE_OK;
 }
 
@@ -60,15 +60,15 @@ static cushare_status fill(cs_publisher *publisher, const recipe *wanted) {
 }
 
 static cushare_status publish_first(cs_publisher *publisher, const recipe *wanted,
-                                    const cs_notes *notes) {
+                                    const cs_description *notes) {
     bool is_coherent = publisher->plan.policy.traits & CS_TRAIT_COHERENT;
     cs_entry entry = {.bytes = wanted->bytes};
     cs_monitor_lock(publisher->monitor);
     cs_publisher_lend(publisher, 0);
     publisher->origin.bytes = wanted->bytes;
-    publisher->origin.notes_bytes = cs_notes_packed_bytes(notes);
+    publisher->origin.notes_bytes = cs_description_packed_bytes(notes);
     if (publisher->origin.notes_bytes) {
-        cs_notes_pack(notes, cs_publisher_slot_notes(publisher, 0));
+        cs_description_pack(notes, cs_publisher_slot_notes(publisher, 0));
     }
     /* An export starts at version 1. */
     publisher->ring.head = wanted->is_export;
@@ -83,7 +83,7 @@ static cushare_status publish_first(cs_publisher *publisher, const recipe *wante
 static cushare_status make_holding(cs_desk *desk, const recipe *wanted,
                                    const cushare_buffer_options *options, cs_holding **holding) {
     cs_publisher_plan plan;
-    cs_notes notes = {{0}, NULL, 0};
+    cs_description notes = {{0}, NULL, 0};
     cs_publisher *publisher = NULL;
     cushare_status status = plan_buffer(desk->context, wanted, options, &plan, &notes);
     status = status == CUSHARE_OK ? cs_publisher_create(desk->context, &plan, &publisher) : status;
@@ -100,7 +100,7 @@ static cushare_status make_holding(cs_desk *desk, const recipe *wanted,
     if (publisher) {
         cs_publisher_close(publisher);
     }
-    cs_notes_free(&notes);
+    cs_description_free(&notes);
     return status;
 }
 

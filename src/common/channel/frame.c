@@ -22,7 +22,7 @@ void cs_end_release(cs_end *end) {
     }
     CS_LIST_EACH(node, &end->spare_frames) {
         cushare_frame *frame = CS_CONTAINER(node, cushare_frame, node);
-        cs_notes_free(&frame->notes);
+        cs_description_free(&frame->notes);
         free(frame);
     }
     cushare_context *context = end->context;
@@ -58,7 +58,7 @@ cushare_status cs_frame_get_spare(cs_end *end, cushare_frame **frame) {
     }
     (*frame)->end = end;
     cs_job_init(&(*frame)->job, end_loan_when_all_is_done);
-    cs_notes_clear(&(*frame)->notes);
+    cs_description_clear(&(*frame)->notes);
     return CUSHARE_OK;
 }
 

@@ -4,7 +4,7 @@
 
 #include "runtime/waitable.h"
 #include "session/subscriber.h"
-#include "wire/notes.h"
+#include "wire/description.h"
 
 typedef struct cs_end cs_end;
 
@@ -40,7 +40,7 @@ struct cushare_frame {
     uint64_t epoch;
     cs_loan loan;              /* a writer's frame uses only the entry */
     cs_subscriber *subscriber; /* NULL in a writer's frame */
-    cs_notes notes;
+    cs_description notes;
 };
 
 /* Takes over the monitor's reference. `pattern` is for the waitable. */

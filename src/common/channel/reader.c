@@ -269,7 +269,7 @@ static cushare_status unpack_notes(cushare_frame *frame) {
         return CUSHARE_OK;
     }
     cushare_status status =
-        cs_notes_unpack(&frame->notes, view->notes->host + entry->slot * view->offer.notes_stride,
+        cs_description_unpack(&frame->notes, view->notes->host + entry->slot * view->offer.notes_stride,
                         entry->notes_bytes, entry->bytes);
     if (status != CUSHARE_OK) {
         /* The frame is spent, and a lossless reader must not go on as if it had not been. */

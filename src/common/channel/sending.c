@@ -101,7 +101,7 @@ static cushare_status check_acquired(const cushare_frame *frame) {
 cushare_status cushare_frame_describe(cushare_frame *frame,
                                       const cushare_description *description) {
     CS_TRY(check_acquired(frame));
-    return cs_notes_set(&frame->notes, description, frame->loan.entry.bytes,
+    return cs_description_set(&frame->notes, description, frame->loan.entry.bytes,
                         cs_writer_of(frame)->max_description_bytes);
 }
 
@@ -113,7 +113,7 @@ cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes) {
                        "; acquire a larger one",
                        frame->loan.entry.bytes, bytes);
     }
-    CS_TRY(cs_notes_check_fit(&frame->notes, bytes));
+    CS_TRY(cs_description_check_fit(&frame->notes, bytes));
     frame->loan.entry.bytes = bytes;
     return CUSHARE_OK;
 }
@@ -121,10 +121,10 @@ cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes) {
 static cushare_status publish(cushare_frame *frame, void *stream) {
     cushare_writer *writer = cs_writer_of(frame);
     cs_entry *entry = &frame->loan.entry;
-    entry->notes_bytes = cs_notes_packed_bytes(&frame->notes);
+    entry->notes_bytes = cs_description_packed_bytes(&frame->notes);
     cs_monitor_lock(writer->end.monitor);
     if (entry->notes_bytes) {
-        cs_notes_pack(&frame->notes, cs_publisher_slot_notes(writer->publisher, entry->slot));
+        cs_description_pack(&frame->notes, cs_publisher_slot_notes(writer->publisher, entry->slot));
     }
     cushare_status status = cs_end_check_open(&writer->end);
     status = status == CUSHARE_OK ? cs_publisher_publish(writer->publisher, entry, stream) : status;

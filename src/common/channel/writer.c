@@ -104,7 +104,7 @@ static cushare_status plan_ring(const cushare_context *context,
         .slots = options->slots,
         .stride = options->frame_bytes ? options->frame_bytes : cs_min(DEFAULT_FRAME_BYTES, cap),
         .max_stride = cs_min(cap, CUSHARE_MAX_BYTES),
-        .notes_stride = cs_round_up(options->max_description_bytes + CS_NOTES_HEADER_BYTES, 64)};
+        .notes_stride = cs_round_up(options->max_description_bytes + CS_DESCRIPTION_HEADER_BYTES, 64)};
     return cs_transports_narrow(&plan->policy.transports, options->transports);
 }
 

@@ -1,14 +1,14 @@
 #include "session/terms.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "wire/notes.h"
+#include "wire/description.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #define ENQUIRY_INTERVAL (90 * CS_MILLISECOND)
 #define SILENT_AFTER (500 * CS_MILLISECOND)
-#define LARGEST_NOTES (CUSHARE_MAX_DESCRIPTION_BYTES + CS_NOTES_HEADER_BYTES + CS_ALIGNMENT)
+#define LARGEST_NOTES (CUSHARE_MAX_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES + CS_ALIGNMENT)
 
 static void put_reasons(cs_message *message, const cs_reasons *reasons) {
     for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {

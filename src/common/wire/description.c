@@ -1,4 +1,4 @@
-#include "wire/notes.h"
+#include "wire/description.h"
 #include "base/numbers.h"
 #include "base/options.h"
 
@@ -8,21 +8,21 @@
 
 enum { TENSOR_HEAD_BYTES = offsetof(cushare_tensor, shape) };
 
-void cs_notes_clear(cs_notes *notes) {
+void cs_description_clear(cs_description *notes) {
     memset(&notes->description, 0, sizeof notes->description);
 }
 
-void cs_notes_free(cs_notes *notes) {
+void cs_description_free(cs_description *notes) {
     free(notes->storage);
     memset(notes, 0, sizeof *notes);
 }
 
 /* The storage holds the tensors, then the metadata. */
-static cushare_status make_room(cs_notes *notes, size_t tensor_count, size_t metadata_bytes) {
+static cushare_status make_room(cs_description *notes, size_t tensor_count, size_t metadata_bytes) {
     size_t needed = tensor_count * sizeof(cushare_tensor) + metadata_bytes;
-    cs_notes_clear(notes);
+    cs_description_clear(notes);
     if (needed > notes->capacity) {
-        cs_notes_free(notes);
+        cs_description_free(notes);
         notes->storage = malloc(needed);
         if (!notes->storage) {
             return cs_fail_memory();
@@ -69,7 +69,7 @@ static const char *find_fault(const cushare_tensor *tensor, uint64_t data_bytes)
     return empty || fits ? NULL : outside;
 }
 
-cushare_status cs_notes_check_fit(const cs_notes *notes, uint64_t data_bytes) {
+cushare_status cs_description_check_fit(const cs_description *notes, uint64_t data_bytes) {
     for (size_t i = 0; i < notes->description.tensor_count; i++) {
         const char *fault = find_fault(&notes->description.tensors[i], data_bytes);
         if (fault) {
@@ -131,13 +131,13 @@ static cushare_status check_given(const cushare_description *given, uint64_t roo
     return CUSHARE_OK;
 }
 
-cushare_status cs_notes_set(cs_notes *notes, const cushare_description *given, uint64_t data_bytes,
+cushare_status cs_description_set(cs_description *notes, const cushare_description *given, uint64_t data_bytes,
                             uint64_t room) {
     cushare_description wanted;
     CS_TRY(cs_options_read(&wanted, sizeof wanted, given, "cushare_description"));
     CS_TRY(check_given(&wanted, room));
     /* The caller may be handing back what it read from these notes. */
-    cs_notes old = {{0}, NULL, 0};
+    cs_description old = {{0}, NULL, 0};
     if (notes->description.tensor_count || notes->description.metadata_bytes) {
         old = *notes;
         memset(notes, 0, sizeof *notes);
@@ -152,27 +152,27 @@ cushare_status cs_notes_set(cs_notes *notes, const cushare_description *given, u
         if (wanted.metadata_bytes) {
             memcpy(tensors + wanted.tensor_count, wanted.metadata, wanted.metadata_bytes);
         }
-        status = cs_notes_check_fit(notes, data_bytes);
+        status = cs_description_check_fit(notes, data_bytes);
     }
     if (status != CUSHARE_OK) {
-        cs_notes_free(notes);
+        cs_description_free(notes);
         *notes = old;
     } else {
-        cs_notes_free(&old);
+        cs_description_free(&old);
     }
     return status;
 }
 
-uint32_t cs_notes_packed_bytes(const cs_notes *notes) {
+uint32_t cs_description_packed_bytes(const cs_description *notes) {
     uint64_t body = body_bytes(&notes->description);
-    return body ? (uint32_t)body + CS_NOTES_HEADER_BYTES : 0;
+    return body ? (uint32_t)body + CS_DESCRIPTION_HEADER_BYTES : 0;
 }
 
 static char *append(char *out, const void *bytes, size_t count) {
     return count ? (char *)memcpy(out, bytes, count) + count : out;
 }
 
-void cs_notes_pack(const cs_notes *notes, void *out) {
+void cs_description_pack(const cs_description *notes, void *out) {
     const cushare_description *description = &notes->description;
     uint32_t counts[2] = {(uint32_t)description->tensor_count,
                           (uint32_t)description->metadata_bytes};
@@ -209,9 +209,9 @@ static bool take_tensor(source *in, cushare_tensor *tensor, uint64_t data_bytes)
            !find_fault(tensor, data_bytes);
 }
 
-cushare_status cs_notes_unpack(cs_notes *notes, const void *packed, size_t length,
+cushare_status cs_description_unpack(cs_description *notes, const void *packed, size_t length,
                                uint64_t data_bytes) {
-    cs_notes_clear(notes);
+    cs_description_clear(notes);
     if (length == 0) {
         return CUSHARE_OK;
     }
@@ -227,7 +227,7 @@ cushare_status cs_notes_unpack(cs_notes *notes, const void *packed, size_t lengt
         valid = take_tensor(&in, &tensors[i], data_bytes);
     }
     if (!valid || !take(&in, tensors + counts[0], counts[1])) {
-        cs_notes_clear(notes);
+        cs_description_clear(notes);
         return cs_fail(CUSHARE_PROTOCOL, "the peer wrote a description that makes no sense; check "
                                          "it for stray writes to shared memory");
     }
