@@ -4,18 +4,18 @@ if(MSVC)
 endif()
 set(platform $<IF:$<BOOL:${WIN32}>,win32,posix>)
 
-add_library(faults_plays OBJECT actor.c buffer_scripts.c channel_script.c director.c kills.c seams.c
-    os_${platform}.c)
-target_link_libraries(faults_plays PUBLIC cuda_sim_headers test_harness)
-target_link_options(faults_plays PUBLIC
+add_library(faults_scenarios OBJECT actor.c buffer_scenarios.c channel_scenario.c kills.c runner.c
+    seams.c os_${platform}.c)
+target_link_libraries(faults_scenarios PUBLIC cuda_sim_headers test_harness)
+target_link_options(faults_scenarios PUBLIC
     LINKER:--wrap=cs_os_memory_map LINKER:--wrap=cs_os_memory_unmap)
-cushare_warnings(faults_plays)
+cushare_warnings(faults_scenarios)
 
 cushare_test_program(faults bystanders.c corners.c hostile.c limits.c main.c payload_copies.c
     sweeps.c threads.c places_${platform}.c seams_${platform}.c)
 target_compile_definitions(faults PRIVATE "FAULTS_SHARED_LIBRARY=\"$<TARGET_FILE:cushare>\"")
 add_dependencies(faults cushare)
-target_link_libraries(faults PRIVATE faults_plays)
+target_link_libraries(faults PRIVATE faults_scenarios)
 if(WIN32)
     set(seams seams_win32.c)
 else()
@@ -33,7 +33,7 @@ cushare_test(faults/corners COMMAND faults corner/)
 if(CUSHARE_HAVE_CUDA)
     cushare_test_program(faults_gpu main_gpu.c payload_kernels.c seams_none.c ../gpu/kernels.cu)
     target_include_directories(faults_gpu PRIVATE ../gpu)
-    target_link_libraries(faults_gpu PRIVATE faults_plays)
+    target_link_libraries(faults_gpu PRIVATE faults_scenarios)
     foreach(setup IN ITEMS vmm ipc mapped staged)
         cushare_test(faults/gpu/${setup} LABELS gpu TIMEOUT 240
             COMMAND faults_gpu --gpu --setup ${setup} random/kills)

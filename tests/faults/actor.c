@@ -1,12 +1,12 @@
-/* One process of a play. */
-#include "play.h"
+/* One process of a scenario. */
+#include "scenario.h"
 
 /* Long enough for the library's threads to run into the fault too. */
 #define GIVE_UP_AFTER (5 * CS_MILLISECOND)
 
-const script *const scripts[SCRIPTS] = {&channel_script, &buffer_script, &keeper_script,
-                                        &export_script};
-props my;
+const scenario *const scenarios[SCENARIOS] = {&channel_scenario, &buffer_scenario, &keeper_scenario,
+                                              &export_scenario};
+role_handles my;
 scoreboard *board;
 
 static const role *part;
@@ -26,7 +26,7 @@ void board_open(void) {
 }
 
 static bool is_victim(void) {
-    return board->plot.victim == my.role;
+    return board->plan.victim == my.role;
 }
 
 bool is_done(uint32_t which) {
@@ -38,20 +38,20 @@ bool has_joined_or_left(uint32_t which) {
 }
 
 bool is_under_load(void) {
-    return board->plot.fate >= FATE_KILLED;
+    return board->plan.fate >= FATE_KILLED;
 }
 
 bool is_victim_killed(void) {
-    return board->plot.fate == FATE_DIE || board->plot.fate == FATE_KILLED;
+    return board->plan.fate == FATE_DIE || board->plan.fate == FATE_KILLED;
 }
 
 static bool has_lasting_fault(void) {
-    return is_victim() && board->plot.fate >= FATE_FAIL_ONWARD && board->plot.fate <= FATE_STICKY &&
+    return is_victim() && board->plan.fate >= FATE_FAIL_ONWARD && board->plan.fate <= FATE_STICKY &&
            seams_have_struck();
 }
 
 bool victim_may_not_accept(void) {
-    const plot *planned = &board->plot;
+    const fault_plan *planned = &board->plan;
     return planned->fate == FATE_CRAMPED ||
            (planned->fate == FATE_FAIL_ONWARD && strcmp(call_name(planned->call), "accept4") == 0);
 }
@@ -66,7 +66,7 @@ bool is_last(uint64_t number, uint64_t least) {
 void begin_call(void) {
     /* On a real GPU, only a process that has work in flight is worth the wait for a new one. */
     bool counts = !test_on_real_gpu() || cs_load32(&board->has_joined[my.role]);
-    if (is_victim() && is_under_load() && counts && calls_made++ == board->plot.at) {
+    if (is_victim() && is_under_load() && counts && calls_made++ == board->plan.at) {
         test_tell(PARENT, "now");
     }
     cs_set_error("%s", "");
@@ -85,15 +85,15 @@ static bool tells_of_a_death(cushare_status status) {
 }
 
 static bool is_excused(cushare_status status) {
-    fate planned = board->plot.fate;
-    bool is_affected = is_victim() || (part->relies_on & 1U << board->plot.victim);
+    fate planned = board->plan.fate;
+    bool is_affected = is_victim() || (part->relies_on & 1U << board->plan.victim);
     if (is_victim_killed()) {
         return is_affected && !is_victim() && tells_of_a_death(status) &&
                cs_load64(&board->struck_at);
     }
     bool is_failing = planned >= FATE_FAIL_ONCE && planned <= FATE_STICKY;
-    /* Guests talk to a live owner, and it ends the play when a guest's CUDA context fails. */
-    is_affected = is_affected || board->plot.victim == 0 || status == CUSHARE_PEER_FAULT ||
+    /* Guests talk to a live owner, and it ends the scenario when a guest's CUDA context fails. */
+    is_affected = is_affected || board->plan.victim == 0 || status == CUSHARE_PEER_FAULT ||
                   cs_load32(&board->has_failed[0]);
     /* Any other timeout is a hang. */
     bool hangs = status == CUSHARE_TIMEOUT &&
@@ -122,7 +122,7 @@ bool keep_waiting(const char *where, const char *condition, uint64_t deadline) {
                   cushare_last_error());
     }
     /* A cramped one may yet get through. */
-    uint64_t grace = board->plot.fate == FATE_CRAMPED ? 20 * GIVE_UP_AFTER : GIVE_UP_AFTER;
+    uint64_t grace = board->plan.fate == FATE_CRAMPED ? 20 * GIVE_UP_AFTER : GIVE_UP_AFTER;
     if (has_lasting_fault() && now > cs_load64(&board->struck_at) + grace) {
         return false;
     }
@@ -162,15 +162,15 @@ static void keep_forking(void *unused) {
     }
 }
 
-static void perform(void) {
+static void run(void) {
     calls_made = items_after_strike = 0;
-    bool forks = is_victim() && board->plot.fate == FATE_FORKING;
+    bool forks = is_victim() && board->plan.fate == FATE_FORKING;
     uv_thread_t forker;
     CHECK(!forks || uv_thread_create(&forker, keep_forking, NULL) == 0);
     if (is_victim()) {
         seams_arm();
     }
-    bool is_well = WENT_WELL(CALL(open_context(&my.context))) && part->perform();
+    bool is_well = WENT_WELL(CALL(open_context(&my.context))) && part->run();
     cs_store32(&board->has_failed[my.role], !is_well);
     if (!close_handles()) {
         cs_store32(&board->has_failed[my.role], 1);
@@ -189,14 +189,14 @@ static void perform(void) {
 
 void act(void) {
     my.role = (uint32_t)(test_argument() % ROLES);
-    const script *play = scripts[test_argument() / ROLES];
-    part = &play->roles[my.role];
+    const scenario *chosen = scenarios[test_argument() / ROLES];
+    part = &chosen->roles[my.role];
     board_open();
-    directory = play->meets_in_directory ? test_directory() : NULL;
+    directory = chosen->meets_in_directory ? test_directory() : NULL;
     const test_setup *setup = test_current_setup();
     device = part->is_keeper ? TEST_HOST : my.role ? setup->guest_device : setup->owner_device;
 
-    if (play == &keeper_script && test_on(ON_IPC)) {
+    if (chosen == &keeper_scenario && test_on(ON_IPC)) {
         /* What outlives an ipc owner is a host copy. */
         CHECK_EQUAL(uv_os_setenv("CUSHARE_TRANSPORT", "ipc,staged"), 0);
     }
@@ -213,7 +213,7 @@ void act(void) {
         payload_prepare();
     }
     seams_prepare();
-    for (STEP(PARENT); strcmp(HEAR(PARENT), "play") == 0; STEP(PARENT)) {
-        perform();
+    for (STEP(PARENT); strcmp(HEAR(PARENT), "run") == 0; STEP(PARENT)) {
+        run();
     }
 }

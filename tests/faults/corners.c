@@ -1,4 +1,4 @@
-/* Paths that neither the plays nor the conformance suite take. */
+/* Paths that neither the scenarios nor the conformance suite take. */
 #include "bystanders.h"
 #include "suite.h"
 

@@ -1,6 +1,6 @@
 /* Peers that break the protocol. Each is a mock, on an address that the case itself serves. */
 #include "bystanders.h"
-#include "play.h"
+#include "scenario.h"
 #include "suite.h"
 
 #include "channel/frame.h"

@@ -1,14 +1,14 @@
 /* Kills and stops at random moments, under load. */
-#include "play.h"
+#include "scenario.h"
 #include "suite.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 /* Library calls before the strike: ten frames, with the ring growing twice, or three tickets. */
-#define MOMENTS(play) (scripts[play] == &keeper_script || test_on_real_gpu() ? 20 : 45)
-/* Changing the play means starting new processes. */
-#define ROUNDS_A_PLAY 50
+#define MOMENTS(which) (scenarios[which] == &keeper_scenario || test_on_real_gpu() ? 20 : 45)
+/* Changing the scenario means starting new processes. */
+#define ROUNDS_A_SCENARIO 50
 
 typedef struct delays {
     uint64_t *ns;
@@ -37,26 +37,27 @@ static void strike_at_random(fate planned, uint64_t rounds) {
     delays after_end = {calloc(rounds * ROLES, sizeof(uint64_t)), 0};
     CHECK(after_signal.ns && after_end.ns);
     uint64_t forks = 0;
-    /* A keeper has no kernels in flight, so the real GPU's time goes to the other two plays. */
-    uint32_t plays = test_on_real_gpu() ? ENDLESS_SCRIPTS - 1 : ENDLESS_SCRIPTS;
-    uint64_t batch = cs_min(ROUNDS_A_PLAY, (rounds + plays - 1) / plays);
+    /* A keeper has no kernels in flight, so the real GPU's time goes to the other two scenarios. */
+    uint32_t in_use = test_on_real_gpu() ? ENDLESS_SCENARIOS - 1 : ENDLESS_SCENARIOS;
+    uint64_t batch = cs_min(ROUNDS_A_SCENARIO, (rounds + in_use - 1) / in_use);
     seed_random();
     for (uint64_t round = 0; round < rounds;) {
-        company cast;
-        company_open(&cast, (uint32_t)(round / batch % plays));
+        worker_group workers;
+        workers_open(&workers, (uint32_t)(round / batch % in_use));
         for (uint64_t end = cs_min(rounds, round + batch); round < end; round++) {
-            plot next = {planned, (uint32_t)(round % ROLES), 0, random_below(MOMENTS(cast.script))};
-            CHECK(company_perform(&cast, next));
+            fault_plan next = {planned, (uint32_t)(round % ROLES), 0,
+                               random_below(MOMENTS(workers.scenario))};
+            CHECK(workers_run(&workers, next));
             forks += board->forks;
             for (uint32_t i = 0; planned == FATE_KILLED && i < ROLES; i++) {
                 uint64_t knew_at = board->knew_at[i];
                 if (knew_at > board->struck_at) {
                     after_signal.ns[after_signal.count++] = knew_at - board->struck_at;
-                    after_end.ns[after_end.count++] = knew_at - cs_min(knew_at, cast.ended_at);
+                    after_end.ns[after_end.count++] = knew_at - cs_min(knew_at, workers.ended_at);
                 }
             }
         }
-        company_close(&cast);
+        workers_close(&workers);
     }
     report("the signal", &after_signal);
     report("the process's end", &after_end);
@@ -83,8 +84,8 @@ void tally(const char *what, uint64_t count) {
 }
 
 const test_case kill_cases[] = {
-    {"random/kills", random_kills, ON_PLAYED, LONG_LIMIT_S},
-    {"random/stops", random_stops, ON_PLAYED, LONG_LIMIT_S},
+    {"random/kills", random_kills, ON_SCENARIOS, LONG_LIMIT_S},
+    {"random/stops", random_stops, ON_SCENARIOS, LONG_LIMIT_S},
     {"random/forks", random_forks, ON_HOST | ON_STAGED | ON_VMM, LONG_LIMIT_S},
     {NULL},
 };

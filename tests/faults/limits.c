@@ -1,6 +1,6 @@
 /* The header's limits, reached and passed; and how cost grows on the way there. */
 #include "bystanders.h"
-#include "play.h"
+#include "scenario.h"
 #include "suite.h"
 
 #include <inttypes.h>

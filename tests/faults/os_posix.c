@@ -1,4 +1,4 @@
-#include "play.h"
+#include "scenario.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "play.h"
+#include "scenario.h"
 
 #include <windows.h>
 

@@ -1,5 +1,5 @@
 /* The bytes of frames and versions, moved by cushare_copy() so that they meet faults too. */
-#include "play.h"
+#include "scenario.h"
 
 #include <inttypes.h>
 

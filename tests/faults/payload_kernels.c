@@ -1,6 +1,6 @@
 /* The bytes of frames and versions, written and read by kernels that dawdle half way. Nothing here
  * waits for them, so a kill finds them in flight. */
-#include "play.h"
+#include "scenario.h"
 
 #include "kernels.h"
 

@@ -1,7 +1,7 @@
 /* Resource limits, other users and dlclose(). Each changes a process for good, so it gets its own.
  */
 #include "bystanders.h"
-#include "play.h"
+#include "scenario.h"
 #include "suite.h"
 
 #include <dlfcn.h>

@@ -1,6 +1,6 @@
 /* Counts the victim's calls, makes the chosen one fail, and knows what a process has not given
  * back. The linker sends the library's calls through the wrappers (--wrap). */
-#include "play.h"
+#include "scenario.h"
 
 #include "cuda/driver.h"
 #include "cuda_sim.h"
@@ -65,7 +65,7 @@ const char *call_name(uint32_t call) {
 }
 
 static bool is_failure(void) {
-    return board->plot.fate == FATE_FAIL_ONCE || board->plot.fate == FATE_FAIL_ONWARD;
+    return board->plan.fate == FATE_FAIL_ONCE || board->plan.fate == FATE_FAIL_ONWARD;
 }
 
 static bool strike(void) {
@@ -77,13 +77,13 @@ static bool strike(void) {
 }
 
 static void take_step(void) {
-    if (cs_add32(&steps, 1) - 1 != board->plot.at) {
+    if (cs_add32(&steps, 1) - 1 != board->plan.at) {
         return;
     }
-    if (board->plot.fate == FATE_DIE && strike()) {
+    if (board->plan.fate == FATE_DIE && strike()) {
         test_tell(PARENT, "now");
         uv_kill(uv_os_getpid(), SIGKILL);
-    } else if (board->plot.fate == FATE_STICKY && sim.count && strike()) {
+    } else if (board->plan.fate == FATE_STICKY && sim.count && strike()) {
         sim.raise_sticky(ERROR_ILLEGAL_ADDRESS);
     }
 }
@@ -114,7 +114,7 @@ bool seam_fails(const char *name) {
         is_in_test = false;
     }
     uint64_t number = cs_add32(&calls[call], 1) - 1;
-    const plot *planned = &board->plot;
+    const fault_plan *planned = &board->plan;
     if (!is_failure() || call != planned->call || number < planned->at) {
         return false;
     }
@@ -129,7 +129,7 @@ static uint64_t count_calls(uint32_t call) {
 }
 
 bool seams_have_struck(void) {
-    const plot *planned = &board->plot;
+    const fault_plan *planned = &board->plan;
     if (is_failure() && count_calls(planned->call) > planned->at) {
         strike();
     }
@@ -143,7 +143,7 @@ void seams_arm(void) {
         cs_store32(&calls[call], 0);
         driver_calls_before[call] += count_calls(call);
     }
-    const plot *planned = &board->plot;
+    const fault_plan *planned = &board->plan;
     if (is_failure() && is_driver_call(planned->call)) {
         const char *name = call_name(planned->call);
         /* The library treats running out of memory apart from other failures. */
@@ -163,13 +163,13 @@ void seams_disarm(void) {
     }
     seams_have_struck();
     if (!cs_replace32(&state, ARMED, DISARMED)) {
-        while (board->plot.fate == FATE_DIE) {
+        while (board->plan.fate == FATE_DIE) {
             uv_sleep(1000);
         }
-        is_ruined = board->plot.fate == FATE_STICKY;
+        is_ruined = board->plan.fate == FATE_STICKY;
         cs_store32(&state, DISARMED);
     }
-    if (board->plot.fate == FATE_CRAMPED) {
+    if (board->plan.fate == FATE_CRAMPED) {
         os_limit_descriptors(256);
     }
     board->steps = cs_load32(&steps);

@@ -1,4 +1,4 @@
 /* With a real GPU nothing is made to fail, and the CUDA runtime's own calls are left alone. */
-#include "play.h"
+#include "scenario.h"
 
 const char *const system_calls[] = {"cJSON", "cs_os_memory_map", NULL};

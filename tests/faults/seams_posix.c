@@ -1,6 +1,6 @@
 /* The heap, and every call to Linux or libuv that can fail and does not give something back.
  * CMakeLists.txt finds the names to wrap in this file. */
-#include "play.h"
+#include "scenario.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* The platform layer's calls that can fail. CMakeLists.txt finds the names to wrap in this file. */
-#include "play.h"
+#include "scenario.h"
 
 /* The name, what a failure leaves in its result, the parameters, the arguments. */
 /* clang-format off */

@@ -1,7 +1,7 @@
 /* The groups of cases. These variables, each after CUSHARE_FAULTS_, set how much they do:
  *   SEED       chooses the moments, and which calls a stride leaves out
  *   STRIDE     a sweep tries every nth call; 1 tries them all
- *   PLAY       a sweep takes only this one of the scripts, from 0
+ *   SCENARIO   a sweep takes only this one of the scenarios, from 0
  *   CALL       and only this one of the calls, as call_name() numbers them
  *   KILLS      random kills on each setup
  *   STOPS      rounds with a stop, and rounds with forks
@@ -13,7 +13,7 @@
 
 #include "harness.h"
 
-#define ON_PLAYED (ON_PAIRS | ON_LINUX | ON_NO_STREAM_WRITES | ON_NO_PIN | ON_IMPORT_FAILS)
+#define ON_SCENARIOS (ON_PAIRS | ON_LINUX | ON_NO_STREAM_WRITES | ON_NO_PIN | ON_IMPORT_FAILS)
 #define LONG_LIMIT_S 14400
 
 extern const test_case kill_cases[], sweep_cases[], hostile_cases[], limit_cases[], thread_cases[],

@@ -1,5 +1,5 @@
 /* Faults at each call of each role in turn. A round without faults counts the calls. */
-#include "play.h"
+#include "scenario.h"
 #include "suite.h"
 
 /* A poll is called any number of times, and the later calls are all alike. */
@@ -40,7 +40,7 @@ static bool is_due(void) {
     return random_below(setting("STRIDE", 40)) == 0;
 }
 
-static uint64_t fail_calls(company *cast, uint32_t victim, uint32_t call, uint64_t count) {
+static uint64_t fail_calls(worker_group *workers, uint32_t victim, uint32_t call, uint64_t count) {
     static const char *const polls[] = {"ppoll", "Query", NULL};
     /* Nothing in a working CUDA context can be freed safely until these work again. */
     static const char *const vital[] = {"cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxSynchronize",
@@ -48,9 +48,9 @@ static uint64_t fail_calls(company *cast, uint32_t victim, uint32_t call, uint64
     uint64_t struck = 0;
     count = is_one_of(call, polls) ? cs_min(count, MOST_POLLS) : count;
     for (uint64_t at = 0; at < count; at++) {
-        struck += is_due() && company_perform(cast, (plot){FATE_FAIL_ONCE, victim, call, at});
+        struck += is_due() && workers_run(workers, (fault_plan){FATE_FAIL_ONCE, victim, call, at});
         struck += !is_one_of(call, vital) && is_due() &&
-                  company_perform(cast, (plot){FATE_FAIL_ONWARD, victim, call, at});
+                  workers_run(workers, (fault_plan){FATE_FAIL_ONWARD, victim, call, at});
     }
     return struck;
 }
@@ -59,26 +59,26 @@ static uint64_t fail_calls(company *cast, uint32_t victim, uint32_t call, uint64
 static void sweep(const char *what, call_filter is_wanted, fate planned) {
     uint64_t struck = 0;
     seed_random();
-    for (uint32_t play = 0; play < SCRIPTS; play++) {
-        if (setting("PLAY", play) != play) {
+    for (uint32_t which = 0; which < SCENARIOS; which++) {
+        if (setting("SCENARIO", which) != which) {
             continue;
         }
-        company cast;
-        company_open(&cast, play);
+        worker_group workers;
+        workers_open(&workers, which);
         for (uint32_t victim = 0; victim < ROLES; victim++) {
-            company_perform(&cast, (plot){FATE_NONE, victim});
+            workers_run(&workers, (fault_plan){FATE_NONE, victim});
             scoreboard counted = *board;
             for (uint32_t call = 0; is_wanted && call_name(call); call++) {
                 struck += is_wanted(call) && setting("CALL", call) == call
-                              ? fail_calls(&cast, victim, call, counted.calls[call])
+                              ? fail_calls(&workers, victim, call, counted.calls[call])
                               : 0;
             }
             uint64_t steps = planned == FATE_CRAMPED ? MOST_DESCRIPTORS : counted.steps;
             for (uint64_t at = 0; !is_wanted && at < steps; at++) {
-                struck += is_due() && company_perform(&cast, (plot){planned, victim, 0, at});
+                struck += is_due() && workers_run(&workers, (fault_plan){planned, victim, 0, at});
             }
         }
-        company_close(&cast);
+        workers_close(&workers);
     }
     tally(what, struck);
 }

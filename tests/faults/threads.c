@@ -1,6 +1,6 @@
 /* Threads that make, open and close the same few names in the same two contexts, all at once. */
 #include "bystanders.h"
-#include "play.h"
+#include "scenario.h"
 #include "suite.h"
 
 enum { THREADS = 4, NAMES = 2, BYTES = 512 };

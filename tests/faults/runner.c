@@ -1,5 +1,5 @@
 /* Starts the actors, deals out their fates, and replaces those that do not survive. */
-#include "play.h"
+#include "scenario.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -23,34 +23,34 @@ uint64_t random_below(uint64_t bound) {
     return (random_state >> 24) % bound;
 }
 
-static void hire(company *cast) {
+static void start_missing(worker_group *workers) {
     /* Slow streams keep the simulated GPU's work in flight. Few queues make a real start quick. */
     static const char *const environment[] = {"CUSHARE_SIM_DELAY_US=50",
                                               "CUDA_DEVICE_MAX_CONNECTIONS=4", NULL};
     bool is_new[ROLES];
     for (uint32_t i = 0; i < ROLES; i++) {
-        is_new[i] = !cast->actors[i];
+        is_new[i] = !workers->actors[i];
         if (is_new[i]) {
-            cast->actors[i] = test_start_fresh(act, cast->script * ROLES + i, environment);
+            workers->actors[i] = test_start_fresh(act, workers->scenario * ROLES + i, environment);
         }
     }
     for (uint32_t i = 0; i < ROLES; i++) {
         if (is_new[i]) {
-            AWAIT(cast->actors[i]);
+            AWAIT(workers->actors[i]);
         }
     }
 }
 
-void company_open(company *cast, uint32_t script_index) {
-    *cast = (company){.script = script_index};
+void workers_open(worker_group *workers, uint32_t scenario_index) {
+    *workers = (worker_group){.scenario = scenario_index};
     board_open();
 }
 
-void company_close(company *cast) {
+void workers_close(worker_group *workers) {
     for (uint32_t i = 0; i < ROLES; i++) {
-        if (cast->actors[i]) {
-            test_tell(cast->actors[i], "leave");
-            FINISH(cast->actors[i]);
+        if (workers->actors[i]) {
+            test_tell(workers->actors[i], "leave");
+            FINISH(workers->actors[i]);
         }
     }
 }
@@ -59,27 +59,27 @@ static void nap(uint64_t longest_us) {
     cs_os_doorbell_wait(NULL, 0, random_below(longest_us) * CS_MICROSECOND, NULL);
 }
 
-static void bury(company *cast, uint32_t victim) {
-    cast->ended_at = cushare_now_ns();
-    cast->actors[victim] = NULL;
+static void mark_dead(worker_group *workers, uint32_t victim) {
+    workers->ended_at = cushare_now_ns();
+    workers->actors[victim] = NULL;
     cs_store32(&board->is_done[victim], 1);
 }
 
 /* The victim has said that its moment has come. */
-static void strike(company *cast) {
-    uint32_t victim = board->plot.victim;
-    test_peer *actor = cast->actors[victim];
-    if (board->plot.fate == FATE_DIE) {
+static void strike(worker_group *workers) {
+    uint32_t victim = board->plan.victim;
+    test_peer *actor = workers->actors[victim];
+    if (board->plan.fate == FATE_DIE) {
         CHECK(test_wait_exit(actor) != 0);
-        bury(cast, victim);
+        mark_dead(workers, victim);
         return;
     }
     nap(test_on_real_gpu() ? 5000 : 500);
     cs_store64(&board->struck_at, cushare_now_ns());
-    if (board->plot.fate == FATE_KILLED) {
+    if (board->plan.fate == FATE_KILLED) {
         test_kill(actor);
-        bury(cast, victim);
-    } else if (board->plot.fate == FATE_STOPPED) {
+        mark_dead(workers, victim);
+    } else if (board->plan.fate == FATE_STOPPED) {
         test_stop(actor);
         nap(20000);
         test_resume(actor);
@@ -99,44 +99,44 @@ static cushare_context *start_standby_keeper(void) {
 }
 
 /* As the place of a failure, it says how to get there again. */
-static void describe(const company *cast, plot planned, char *text, size_t size) {
+static void describe(const worker_group *workers, fault_plan planned, char *text, size_t size) {
     static const char *const fates[] = {"is left alone", "fails once",      "fails onward",
                                         "is cramped",    "has a GPU fault", "dies",
                                         "is killed",     "is stopped",      "keeps forking"};
-    const script *play = scripts[cast->script];
+    const scenario *chosen = scenarios[workers->scenario];
     bool is_failure = planned.fate == FATE_FAIL_ONCE || planned.fate == FATE_FAIL_ONWARD;
-    cs_format(text, size, "%s: the %s %s at %s %" PRIu64, play->name,
-              play->roles[planned.victim].name, fates[planned.fate],
+    cs_format(text, size, "%s: the %s %s at %s %" PRIu64, chosen->name,
+              chosen->roles[planned.victim].name, fates[planned.fate],
               is_failure ? call_name(planned.call) : "step", planned.at);
 }
 
-bool company_perform(company *cast, plot planned) {
+bool workers_run(worker_group *workers, fault_plan planned) {
     char round[256];
-    describe(cast, planned, round, sizeof round);
-    hire(cast);
+    describe(workers, planned, round, sizeof round);
+    start_missing(workers);
     uint32_t victim = planned.victim;
-    *board = (scoreboard){.plot = planned, .victim_pid = test_pid(cast->actors[victim])};
+    *board = (scoreboard){.plan = planned, .victim_pid = test_pid(workers->actors[victim])};
     uint64_t began = cushare_now_ns();
     for (uint32_t i = 0; i < ROLES; i++) {
-        test_tell(cast->actors[i], "play");
+        test_tell(workers->actors[i], "run");
     }
-    if (strcmp(test_hear(round, cast->actors[victim]), "now") == 0) {
-        strike(cast);
-        if (cast->actors[victim]) {
-            test_hear(round, cast->actors[victim]);
+    if (strcmp(test_hear(round, workers->actors[victim]), "now") == 0) {
+        strike(workers);
+        if (workers->actors[victim]) {
+            test_hear(round, workers->actors[victim]);
         }
     }
-    bool needs_keeper = scripts[cast->script]->roles[victim].is_keeper && !is_done(0);
+    bool needs_keeper = scenarios[workers->scenario]->roles[victim].is_keeper && !is_done(0);
     cushare_context *standby = needs_keeper ? start_standby_keeper() : NULL;
     for (uint32_t i = 0; i < ROLES; i++) {
         if (i != victim) {
-            test_hear(round, cast->actors[i]);
+            test_hear(round, workers->actors[i]);
         }
     }
     cushare_context_close(standby);
     if (planned.fate == FATE_STICKY && board->struck_at) {
-        test_kill(cast->actors[victim]);
-        bury(cast, victim);
+        test_kill(workers->actors[victim]);
+        mark_dead(workers, victim);
     }
     uint64_t taken_ms = (cushare_now_ns() - began) / CS_MILLISECOND;
     if (taken_ms >= setting("REPORT_MS", UINT64_MAX)) {

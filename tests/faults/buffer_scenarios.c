@@ -1,6 +1,6 @@
-/* Three plays with buffers: versions read by name and by ticket, an export that a manager passes
- * on, and durable tickets. */
-#include "play.h"
+/* Three scenarios with buffers: versions read by name and by ticket, an export that a manager
+ * passes on, and durable tickets. */
+#include "scenario.h"
 
 enum { CREATOR, BY_NAME, BY_TICKET };
 enum { EXPORTER, MANAGER, CONSUMER };
@@ -13,7 +13,7 @@ static uint64_t buffer_bytes(void) {
 
 /* Revoking its own ticket and reading its own buffer go through a process's own listener. */
 static bool can_reach_itself(void) {
-    return board->plot.victim != my.role || !victim_may_not_accept();
+    return board->plan.victim != my.role || !victim_may_not_accept();
 }
 
 static bool write_version(uint64_t seed) {
@@ -107,10 +107,10 @@ static bool hold_by_ticket(void) {
     return follow_versions();
 }
 
-const script buffer_script = {"buffer",
-                              {{"creator", create, 0},
-                               {"holder by name", hold_by_name, 1 << CREATOR},
-                               {"holder by ticket", hold_by_ticket, 1 << CREATOR}}};
+const scenario buffer_scenario = {"buffer",
+                                  {{"creator", create, 0},
+                                   {"holder by name", hold_by_name, 1 << CREATOR},
+                                   {"holder by ticket", hold_by_ticket, 1 << CREATOR}}};
 
 static bool export_memory(void) {
     cushare_export_mode mode = test_on(ON_IPC) ? CUSHARE_EXPORT_ALIAS : CUSHARE_EXPORT_COPY;
@@ -154,11 +154,11 @@ static bool consume(void) {
     return read_version(my.context, my.second_buffer, 0, &version);
 }
 
-const script export_script = {"export",
-                              {{"exporter", export_memory, 0},
-                               {"manager", manage, 1 << EXPORTER},
-                               {"consumer", consume, 1 << EXPORTER | 1 << MANAGER}},
-                              true};
+const scenario export_scenario = {"export",
+                                  {{"exporter", export_memory, 0},
+                                   {"manager", manage, 1 << EXPORTER},
+                                   {"consumer", consume, 1 << EXPORTER | 1 << MANAGER}},
+                                  true};
 
 /* Each buffer is closed before its ticket is passed on, so only the keeper has it. */
 static bool send_tickets(void) {
@@ -207,7 +207,7 @@ static bool open_tickets(void) {
 }
 
 static bool have_guests_left(void) {
-    DO((void)0); /* a moment at which the director can strike */
+    DO((void)0); /* a moment at which the runner can strike */
     return is_done(SENDER) && is_done(OPENER);
 }
 
@@ -216,15 +216,15 @@ static bool keep(void) {
     cs_store32(&board->has_joined[KEEPER], 1);
     WAIT_UNTIL(have_guests_left());
     /* A ticket whose text went with a victim is kept until it expires. */
-    if (board->plot.fate == FATE_NONE || board->plot.fate > FATE_KILLED) {
+    if (board->plan.fate == FATE_NONE || board->plan.fate > FATE_KILLED) {
         TRY(cushare_keeper_wait_idle(my.context, 0, PATIENT_MS));
     }
     return true;
 }
 
 /* The sender's death is no excuse for the opener: that is what durable means. */
-const script keeper_script = {"keeper",
-                              {{"sender", send_tickets, 1 << KEEPER},
-                               {"opener", open_tickets, 1 << KEEPER},
-                               {"keeper", keep, 0, true}},
-                              true};
+const scenario keeper_scenario = {"keeper",
+                                  {{"sender", send_tickets, 1 << KEEPER},
+                                   {"opener", open_tickets, 1 << KEEPER},
+                                   {"keeper", keep, 0, true}},
+                                  true};

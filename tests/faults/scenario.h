@@ -1,8 +1,8 @@
-/* A play is a script for three processes. A director has them perform it again and again, and in
- * each round something happens to one of them, the victim. The scripts check every byte, and
+/* A scenario is a program for three processes. The runner has them run it again and again, and in
+ * each round something happens to one of them, the victim. The scenarios check every byte, and
  * know which errors the victim's fate excuses. */
-#ifndef FAULTS_PLAY_H
-#define FAULTS_PLAY_H
+#ifndef FAULTS_SCENARIO_H
+#define FAULTS_SCENARIO_H
 
 #include "harness.h"
 #include "platform.h"
@@ -17,21 +17,21 @@ typedef enum fate {
     FATE_CRAMPED,     /* it has room for `at` more descriptors */
     FATE_STICKY,      /* at step `at`, its CUDA context fails for good */
     FATE_DIE,         /* it kills itself at step `at` */
-    FATE_KILLED,      /* under load, the director kills it some time after library call `at` */
+    FATE_KILLED,      /* under load, the runner kills it some time after library call `at` */
     FATE_STOPPED,     /* likewise, but it is stopped and resumed */
     FATE_FORKING      /* under load, another of its threads forks again and again */
 } fate;
 
-typedef struct plot {
+typedef struct fault_plan {
     fate fate;
     uint32_t victim;
     uint32_t call; /* an index for call_name() */
     uint64_t at;
-} plot;
+} fault_plan;
 
-/* What the director and the actors share, in a mapped file. It is cleared for each round. */
+/* What the runner and the actors share, in a mapped file. It is cleared for each round. */
 typedef struct scoreboard {
-    plot plot;
+    fault_plan plan;
     int64_t victim_pid;
     uint64_t struck_at; /* when the fate was met */
     uint32_t is_over;   /* the load may end */
@@ -51,27 +51,27 @@ typedef struct scoreboard {
 
 typedef struct role {
     const char *name;
-    bool (*perform)(void); /* false after an error */
-    uint32_t relies_on;    /* a bit for each role whose misfortune can be its own */
+    bool (*run)(void);  /* false after an error */
+    uint32_t relies_on; /* a bit for each role whose misfortune can be its own */
     bool is_keeper;
 } role;
 
-typedef struct script {
+typedef struct scenario {
     const char *name;
     role roles[ROLES];
     bool meets_in_directory;
-} script;
+} scenario;
 
-extern const script channel_script, buffer_script, keeper_script, export_script;
-#define SCRIPTS 4
+extern const scenario channel_scenario, buffer_scenario, keeper_scenario, export_scenario;
+#define SCENARIOS 4
 /* The first ones can go on for as long as a load is wanted. */
-#define ENDLESS_SCRIPTS 3
-extern const script *const scripts[SCRIPTS];
+#define ENDLESS_SCENARIOS 3
+extern const scenario *const scenarios[SCENARIOS];
 
 /* == actor.c == */
 
 /* What a role has open. It is all closed when the role returns. */
-typedef struct props {
+typedef struct role_handles {
     uint32_t role;
     cushare_stream stream;
     void *memory; /* PAYLOAD_BYTES of its own */
@@ -80,12 +80,12 @@ typedef struct props {
     cushare_reader *reader;
     cushare_frame *frame;
     cushare_buffer *buffer, *second_buffer;
-} props;
+} role_handles;
 
-extern props my;
+extern role_handles my;
 extern scoreboard *board;
 
-/* A body. Its argument is script * ROLES + role. */
+/* A body. Its argument is scenario * ROLES + role. */
 void act(void);
 void board_open(void);
 
@@ -133,18 +133,18 @@ bool payload_check(cushare_context *context, const void *data, uint64_t bytes, u
 /* Waits for checks that are still running. */
 void payload_finish(void);
 
-/* == director.c == */
+/* == runner.c == */
 
-typedef struct company {
-    uint32_t script;
+typedef struct worker_group {
+    uint32_t scenario;
     test_peer *actors[ROLES];
     uint64_t ended_at; /* when the last killed victim was gone */
-} company;
+} worker_group;
 
-void company_open(company *cast, uint32_t script_index);
+void workers_open(worker_group *workers, uint32_t scenario_index);
 /* Whether the victim met its fate. */
-bool company_perform(company *cast, plot planned);
-void company_close(company *cast);
+bool workers_run(worker_group *workers, fault_plan planned);
+void workers_close(worker_group *workers);
 
 /* The number in CUSHARE_FAULTS_<name>. */
 uint64_t setting(const char *name, uint64_t otherwise);

@@ -1,5 +1,5 @@
 /* A writer whose ring grows, a reader of all frames, and a reader of the latest. */
-#include "play.h"
+#include "scenario.h"
 
 enum { WRITER, ALL_READER, LATEST_READER };
 enum { SLOTS = 3, FRAMES = 5, FRAMES_A_VISIT = 4 };
@@ -47,8 +47,8 @@ static bool is_victim_connected(void) {
 }
 
 static void notice_death(void) {
-    uint32_t victim = board->plot.victim;
-    if (board->plot.fate == FATE_KILLED && victim == ALL_READER && !board->knew_at[WRITER] &&
+    uint32_t victim = board->plan.victim;
+    if (board->plan.fate == FATE_KILLED && victim == ALL_READER && !board->knew_at[WRITER] &&
         cs_load32(&board->has_joined[victim]) && !is_victim_connected()) {
         board->knew_at[WRITER] = cushare_now_ns();
     }
@@ -68,10 +68,10 @@ static bool write_frames(void) {
     NEED(payload_fill(cushare_frame_data(my.frame), 8, 0) && release(my.stream));
 
     cushare_status drained = CALL(cushare_writer_drain(my.writer, PATIENT_MS));
-    bool is_reader_unlucky = board->plot.victim == ALL_READER;
+    bool is_reader_unlucky = board->plan.victim == ALL_READER;
     NEED((is_reader_unlucky && (drained == CUSHARE_PEER_LOST || drained == CUSHARE_PEER_FAULT)) ||
          WENT_WELL(drained));
-    if (is_victim_killed() && is_done(board->plot.victim)) {
+    if (is_victim_killed() && is_done(board->plan.victim)) {
         WAIT_UNTIL(!is_victim_connected());
     }
     return true;
@@ -145,7 +145,7 @@ static bool read_latest(void) {
     return true;
 }
 
-const script channel_script = {"channel",
-                               {{"writer", write_frames, 0},
-                                {"reader of all", read_all, 1 << WRITER},
-                                {"reader of the latest", read_latest, 1 << WRITER}}};
+const scenario channel_scenario = {"channel",
+                                   {{"writer", write_frames, 0},
+                                    {"reader of all", read_all, 1 << WRITER},
+                                    {"reader of the latest", read_latest, 1 << WRITER}}};
