@@ -49,6 +49,8 @@ extern "C" {
 #define CUSHARE_MAX_DESCRIPTION_BYTES (UINT32_C(16) << 20)
 /** Dimensions of one tensor. */
 #define CUSHARE_MAX_RANK 16
+/** Planes of one image. */
+#define CUSHARE_MAX_PLANES 4
 /** Unopened tickets in one context or keeper. */
 #define CUSHARE_MAX_TICKETS 65536
 /** Room for any ticket, with its terminating NUL. */
@@ -254,8 +256,92 @@ CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushar
 
 /** Lists the live channels and named buffers that the context can reach, as JSON that the caller
  * frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel" or "buffer", "name",
- * "pid", "bytes", "readers", "transport", "dropped"}], "unanswered": count}. */
+ * "pid", "bytes", "readers", "transport", "dropped"}], "unanswered": count}. An entry whose newest
+ * frame or buffer holds a picture also has "image", such as "1920x1080:nv12". */
 CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json);
+
+/* == Images == */
+
+/** How pixels are stored. A name gives the bytes in memory order, as in GStreamer and FFmpeg, and
+ * its value is the format's DRM fourcc. Samples of over 8 bits take two bytes, low byte first. */
+typedef enum cushare_pixel_format {
+    CUSHARE_PIXEL_NV12 = 0x3231564e,    /**< 4:2:0: a plane of Y, and one of U and V in turn. */
+    CUSHARE_PIXEL_NV21 = 0x3132564e,    /**< As NV12, with V before U. */
+    CUSHARE_PIXEL_P010 = 0x30313050,    /**< As NV12, with 10 bits at the top of 16. */
+    CUSHARE_PIXEL_P016 = 0x36313050,    /**< As NV12, with 16 bits. */
+    CUSHARE_PIXEL_I420 = 0x32315559,    /**< 4:2:0: planes of Y, U and V. */
+    CUSHARE_PIXEL_I420_10 = 0x30313053, /**< As I420, with 10 bits at the bottom of 16. */
+    CUSHARE_PIXEL_I422 = 0x36315559,    /**< 4:2:2: planes of Y, U and V. */
+    CUSHARE_PIXEL_I444 = 0x34325559,    /**< 4:4:4: planes of Y, U and V. */
+    CUSHARE_PIXEL_YUY2 = 0x56595559,    /**< 4:2:2 in one plane: Y, U, Y, V. */
+    CUSHARE_PIXEL_UYVY = 0x59565955,    /**< 4:2:2 in one plane: U, Y, V, Y. */
+    CUSHARE_PIXEL_GRAY8 = 0x20203852,
+    CUSHARE_PIXEL_GRAY16 = 0x20363152,
+    CUSHARE_PIXEL_RGB = 0x34324742,
+    CUSHARE_PIXEL_BGR = 0x34324752,
+    CUSHARE_PIXEL_RGBA = 0x34324241,
+    CUSHARE_PIXEL_BGRA = 0x34325241,
+    CUSHARE_PIXEL_RGBX = 0x34324258, /**< The fourth byte means nothing. */
+    CUSHARE_PIXEL_BGRX = 0x34325258  /**< Likewise. */
+} cushare_pixel_format;
+
+/** The constant's last word in lower case, such as "nv12", or "unknown". The text is static. */
+CUSHARE_API const char *cushare_pixel_format_name(cushare_pixel_format format);
+
+/** Finds a format by that name or by FFmpeg's, such as "yuv420p", in either case. */
+CUSHARE_API cushare_status cushare_pixel_format_parse(const char *name,
+                                                      cushare_pixel_format *format);
+
+/** What an image's values mean. The numbers are those of ITU-T H.273, as FFmpeg's enums have them,
+ * and pass through unchecked. In every field, 0 means unknown. */
+typedef struct cushare_color {
+    uint8_t matrix;      /**< 1 is BT.709, 6 is BT.601, 9 is BT.2020. 0 for RGB. */
+    uint8_t range;       /**< 1 is limited (16 to 235), 2 is full. */
+    uint8_t transfer;    /**< 1 is BT.709, 13 is sRGB, 16 is PQ, 18 is HLG. */
+    uint8_t primaries;   /**< 1 is BT.709 and sRGB, 6 is BT.601, 9 is BT.2020. */
+    uint8_t chroma_site; /**< 1 is left, as in H.264; 2 is the centre, as in JPEG; 3 is top left. */
+    uint8_t reserved[3]; /**< Must be 0. */
+} cushare_color;
+
+/** Flags of an image. */
+typedef enum cushare_image_flag {
+    CUSHARE_IMAGE_BOTTOM_UP = 1,         /**< The first row in memory is the bottom one. */
+    CUSHARE_IMAGE_TOP_FIELD_FIRST = 2,   /**< Interlaced; the even rows are the earlier. */
+    CUSHARE_IMAGE_BOTTOM_FIELD_FIRST = 4 /**< Interlaced; the odd rows are the earlier. */
+} cushare_image_flag;
+
+/** Where one plane of an image lies. Chroma planes of an odd size are rounded up. */
+typedef struct cushare_plane {
+    uint64_t offset;    /**< Bytes from the start of the frame or buffer to the first row. */
+    uint64_t pitch;     /**< Bytes from one row to the next. */
+    uint32_t row_bytes; /**< A row's length without its padding. The library fills it in. */
+    uint32_t rows;      /**< The number of rows. The library fills it in. */
+} cushare_plane;
+
+/** One picture in a frame or buffer. It needs a format, a size, and each plane's offset and pitch;
+ * the rest may be 0. The layout is fixed. */
+typedef struct cushare_image {
+    cushare_pixel_format format;
+    uint32_t width;              /**< In pixels, from 1 to 1048576. */
+    uint32_t height;             /**< Likewise. */
+    uint32_t flags;              /**< cushare_image_flag bits. */
+    cushare_color color;         /**< Default: unknown. */
+    uint64_t capture_ns;         /**< When it was taken or is due, on cushare_now_ns()'s clock. */
+    uint64_t duration_ns;        /**< How long it is shown. */
+    uint32_t rate_numerator;     /**< The stream's pictures a second, such as 30000 ... */
+    uint32_t rate_denominator;   /**< ... over 1001. Default: unknown or variable. */
+    uint32_t aspect_numerator;   /**< A pixel's width ... */
+    uint32_t aspect_denominator; /**< ... over its height. Default: square. */
+    uint32_t reserved[3];        /**< Must be 0. */
+    uint32_t plane_count;        /**< Entries in `planes`. The library fills it in. */
+    cushare_plane planes[CUSHARE_MAX_PLANES];
+} cushare_image;
+
+/** Lays out the planes of an image that has its format and size, one after the other, and gives
+ * the bytes that they take. Each pitch is a multiple of `alignment`, a power of two. With 0 or 1
+ * there is no padding, as in FFmpeg's rawvideo. */
+CUSHARE_API cushare_status cushare_image_layout(cushare_image *image, uint32_t alignment,
+                                                uint64_t *bytes);
 
 /* == Tensors == */
 
@@ -287,13 +373,16 @@ typedef struct cushare_tensor {
 } cushare_tensor;
 
 /** What the bytes of a frame or buffer mean. It takes 16 + 16 * rank bytes a tensor, plus the
- * metadata. */
+ * metadata, plus 176 for an image. An image's planes are put in front of the tensors, unless they
+ * are there already, so a description that was read can be passed on as it is. A plane's shape is
+ * [rows, columns], or [rows, columns, channels] where samples are interleaved. */
 typedef struct cushare_description {
     size_t struct_size;
     const cushare_tensor *tensors; /**< Zero or more tensors. */
     size_t tensor_count;           /**< Entries in `tensors`. */
     const void *metadata;          /**< The caller's own bytes, in host memory. */
     size_t metadata_bytes;         /**< Their length. */
+    const cushare_image *image;    /**< The picture that the bytes hold, or NULL. */
 } cushare_description;
 
 /* == Channels == */

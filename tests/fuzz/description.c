@@ -1,5 +1,5 @@
-/* A description in a peer's shared memory: the size of the data, then the packed notes. Every
- * element of an accepted tensor must lie inside the data. */
+/* A description in a peer's shared memory: the size of the data, then its packed form. Every
+ * element of an accepted tensor or image must lie inside the data. */
 #include "wire/description.h"
 #include "base/numbers.h"
 #include "fuzz.h"
@@ -13,50 +13,62 @@ static void check_corners(const cushare_tensor *tensor, uint64_t data_bytes) {
     double lowest = (double)tensor->offset * 8;
     double highest = lowest + element_bits;
     bool is_empty = false;
+    bool has_strides = tensor->rank == 0;
     for (uint32_t i = 0; i < tensor->rank; i++) {
         INVARIANT(tensor->shape[i] >= 0);
         is_empty = is_empty || tensor->shape[i] == 0;
+        has_strides = has_strides || tensor->strides[i] != 0;
         double span = (double)tensor->strides[i] * (double)(tensor->shape[i] - 1) * element_bits;
         *(span < 0 ? &lowest : &highest) += span;
     }
+    INVARIANT(has_strides);
     INVARIANT(is_empty || (lowest >= 0 && highest <= (double)data_bytes * 8));
 }
 
-static void check_description(const cs_description *notes, uint64_t data_bytes) {
-    for (size_t i = 0; i < notes->description.tensor_count; i++) {
-        check_corners(&notes->description.tensors[i], data_bytes);
+static void check_description(const cushare_description *description, uint64_t data_bytes) {
+    for (size_t i = 0; i < description->tensor_count; i++) {
+        check_corners(&description->tensors[i], data_bytes);
+    }
+    for (uint32_t i = 0; description->image && i < description->image->plane_count; i++) {
+        const cushare_plane *plane = &description->image->planes[i];
+        INVARIANT(plane->rows > 0 && plane->row_bytes > 0 && plane->pitch >= plane->row_bytes);
+        INVARIANT((double)plane->offset + (double)plane->pitch * (plane->rows - 1) +
+                      plane->row_bytes <=
+                  (double)data_bytes);
     }
 }
 
-/* As a reader does when it sends a frame on. Strides that were all zero become compact here. */
-static void describe_again(cs_description *notes, uint64_t data_bytes) {
-    cushare_description given = notes->description;
+/* As a reader does when it sends a frame on. That must change nothing. */
+static void describe_again(cs_description *copy, uint64_t data_bytes) {
+    uint32_t bytes = cs_description_packed_bytes(copy);
+    char *packed = malloc((size_t)bytes * 2);
+    INVARIANT(packed);
+    cs_description_pack(copy, packed);
+    cushare_description given = copy->description;
     given.struct_size = sizeof given;
-    cushare_status status = cs_description_set(notes, &given, data_bytes, CUSHARE_MAX_DESCRIPTION_BYTES);
-    INVARIANT(status == CUSHARE_OK || is_refusal(status, CUSHARE_INVALID_ARGUMENT));
-    INVARIANT(notes->description.tensor_count == given.tensor_count);
-    check_description(notes, data_bytes);
+    INVARIANT(cs_description_set(copy, &given, data_bytes, CUSHARE_MAX_DESCRIPTION_BYTES) ==
+              CUSHARE_OK);
+    INVARIANT(cs_description_packed_bytes(copy) == bytes);
+    cs_description_pack(copy, packed + bytes);
+    INVARIANT(memcmp(packed, packed + bytes, bytes) == 0);
+    INVARIANT(cs_description_unpack(copy, packed, bytes, data_bytes) == CUSHARE_OK);
+    free(packed);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     uint64_t data_bytes;
     consume(&data, &size, &data_bytes, sizeof data_bytes);
     data_bytes %= CUSHARE_MAX_BYTES + 1;
-    cs_description notes = {{0}, NULL, 0};
-    cushare_status status = cs_description_unpack(&notes, data, size, data_bytes);
-    uint32_t packed_bytes = cs_description_packed_bytes(&notes);
+    cs_description copy = {{0}, NULL, 0};
+    cushare_status status = cs_description_unpack(&copy, data, size, data_bytes);
+    uint32_t packed_bytes = cs_description_packed_bytes(&copy);
     if (status != CUSHARE_OK) {
         INVARIANT(is_refusal(status, CUSHARE_PROTOCOL) && packed_bytes == 0);
     } else if (size > 0) {
-        check_description(&notes, data_bytes);
+        check_description(&copy.description, data_bytes);
         INVARIANT(packed_bytes > 0 && packed_bytes <= size);
-        void *packed = malloc(packed_bytes);
-        INVARIANT(packed);
-        cs_description_pack(&notes, packed);
-        INVARIANT(memcmp(packed, data, packed_bytes) == 0);
-        free(packed);
-        describe_again(&notes, data_bytes);
+        describe_again(&copy, data_bytes);
     }
-    cs_description_free(&notes);
+    cs_description_free(&copy);
     return 0;
 }

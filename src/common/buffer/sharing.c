@@ -22,6 +22,10 @@ static cushare_status serve_name(void *owner, cs_link *link, cs_message *message
     cs_holding *holding = name->buffer->holding;
     if (cs_message_is(message, "describe")) {
         cs_listing listing = {.kind = "buffer", .name = name->text, .bytes = name->buffer->bytes};
+        cushare_description description = {sizeof description};
+        if (cushare_buffer_get_description(name->buffer, &description) == CUSHARE_OK) {
+            listing.image = description.image;
+        }
         cs_monitor_lock(cs_holding_monitor(holding));
         if (holding->publisher) {
             cs_publisher_fill_listing(holding->publisher, &listing);

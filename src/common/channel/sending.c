@@ -129,6 +129,8 @@ static cushare_status publish(cushare_frame *frame, void *stream) {
     cushare_status status = cs_end_check_open(&writer->end);
     status = status == CUSHARE_OK ? cs_publisher_publish(writer->publisher, entry, stream) : status;
     if (status == CUSHARE_OK) {
+        const cushare_image *image = frame->notes.description.image;
+        writer->last_image = image ? *image : (cushare_image){0};
         cs_frame_put_spare(frame);
         cs_waitable_refresh(&writer->end.waitable);
     }

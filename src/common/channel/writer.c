@@ -71,6 +71,8 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     cs_monitor_lock(writer->end.monitor);
     listing.bytes = writer->publisher->current->stride;
     cs_publisher_fill_listing(writer->publisher, &listing);
+    cushare_image image = writer->last_image;
+    listing.image = image.width ? &image : NULL;
     cs_monitor_unlock(writer->end.monitor);
     cs_listing_send(link, &listing);
     return CUSHARE_OK;

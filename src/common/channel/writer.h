@@ -11,6 +11,7 @@ struct cushare_writer {
     cs_publisher *publisher;
     cs_server *server;
     uint64_t max_description_bytes;
+    cushare_image last_image; /* for listings; its width is 0 if the last frame had none */
 };
 
 static inline cushare_writer *cs_writer_of(const cushare_frame *frame) {

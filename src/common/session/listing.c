@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "base/transports.h"
 #include "session/client.h"
+#include "wire/image.h"
 
 #include <cjson/cJSON.h>
 #include <stdlib.h>
@@ -30,6 +31,11 @@ void cs_listing_send(cs_link *link, const cs_listing *listing) {
     cs_message_put_number(&message, "bytes", listing->bytes);
     cs_message_put_number(&message, "readers", listing->readers);
     cs_message_put_number(&message, "dropped", cs_min(listing->dropped, LARGEST_COUNT));
+    if (listing->image) {
+        char label[CS_IMAGE_LABEL_BYTES];
+        cs_image_label(listing->image, label);
+        cs_message_put_text(&message, "image", label);
+    }
     cs_link_send(link, &message);
 }
 
@@ -57,7 +63,8 @@ static cushare_status add_entry(survey *self, cs_message *reply, int64_t pid) {
     bool is_whole = add_text(entry, reply, "kind") && add_text(entry, reply, "name") &&
                     cJSON_AddNumberToObject(entry, "pid", (double)pid) &&
                     add_number(entry, reply, "bytes") && add_number(entry, reply, "readers") &&
-                    add_text(entry, reply, "transport") && add_number(entry, reply, "dropped");
+                    add_text(entry, reply, "transport") && add_number(entry, reply, "dropped") &&
+                    (!cs_message_has(reply, "image") || add_text(entry, reply, "image"));
     cushare_status status = is_whole ? cs_message_check(reply) : cs_fail_memory();
     if (status == CUSHARE_OK) {
         cJSON_AddItemToArray(self->entries, entry);

@@ -7,6 +7,7 @@
 typedef struct cs_listing {
     const char *kind;
     const char *name;
+    const cushare_image *image; /* or NULL */
     uint64_t bytes;
     uint64_t readers;
     uint64_t dropped;

@@ -1,6 +1,7 @@
-/* Notes: a cushare_description as it lies in shared memory. Each tensor is its offset, dtype and
- * rank (16 bytes), then its shape and strides; the metadata follows the last. Two 32-bit counts,
- * of tensors and of metadata bytes, come first. An empty description takes no bytes. */
+/* A cushare_description as it lies in shared memory. Two 32-bit counts, of tensors and of metadata
+ * bytes, come first. Each tensor is its offset, dtype and rank (16 bytes), then its shape and
+ * strides; the metadata follows the last. Then come sections, each a 32-bit kind and length and its
+ * bytes, which a reader skips unless it knows the kind. An empty description takes no bytes. */
 #ifndef CS_DESCRIPTION_H
 #define CS_DESCRIPTION_H
 
@@ -16,16 +17,16 @@ typedef struct cs_description {
 } cs_description;
 
 /* Checks the caller's description (or NULL) of `data_bytes` bytes, and copies it. */
-cushare_status cs_description_set(cs_description *notes, const cushare_description *given, uint64_t data_bytes,
-                            uint64_t room);
-/* Whether the tensors lie within `data_bytes`. */
-cushare_status cs_description_check_fit(const cs_description *notes, uint64_t data_bytes);
-uint32_t cs_description_packed_bytes(const cs_description *notes);
-void cs_description_pack(const cs_description *notes, void *out);
+cushare_status cs_description_set(cs_description *copy, const cushare_description *given,
+                                  uint64_t data_bytes, uint64_t room);
+/* Whether the image and the tensors lie within `data_bytes`. */
+cushare_status cs_description_check_fit(const cs_description *copy, uint64_t data_bytes);
+uint32_t cs_description_packed_bytes(const cs_description *copy);
+void cs_description_pack(const cs_description *copy, void *out);
 /* `packed` is a peer's, and may change while it is read. */
-cushare_status cs_description_unpack(cs_description *notes, const void *packed, size_t length,
-                               uint64_t data_bytes);
-void cs_description_clear(cs_description *notes);
-void cs_description_free(cs_description *notes);
+cushare_status cs_description_unpack(cs_description *copy, const void *packed, size_t length,
+                                     uint64_t data_bytes);
+void cs_description_clear(cs_description *copy);
+void cs_description_free(cs_description *copy);
 
 #endif
