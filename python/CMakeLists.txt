@@ -27,7 +27,9 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 add_library(cushare_python MODULE ${sources})
 target_compile_definitions(cushare_python PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(cushare_python PRIVATE cushare_internal ${abi_target})
+# The static library, but only its public header.
+target_include_directories(cushare_python PRIVATE "${PROJECT_SOURCE_DIR}/include")
+target_link_libraries(cushare_python PRIVATE $<LINK_ONLY:cushare_internal> ${abi_target})
 cushare_warnings(cushare_python)
 set_target_properties(cushare_python PROPERTIES
     OUTPUT_NAME _native

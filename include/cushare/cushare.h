@@ -752,6 +752,25 @@ CUSHARE_API cushare_status cushare_wait_any(cushare_waitable *const *waitables, 
 CUSHARE_API cushare_status cushare_waitable_get_pollable(cushare_waitable *waitable,
                                                          intptr_t *pollable);
 
+/* == For language bindings == */
+
+/** Keeps memory mapped, so that an array that outlives its frame or buffer is never a dangling
+ * pointer. It gives no access: what the memory holds is unspecified, unless the buffer is coherent.
+ */
+typedef struct cushare_mapping cushare_mapping;
+
+/** Keeps an acquired frame's memory mapped, though not its slot reserved. The caller closes the
+ * mapping. */
+CUSHARE_API cushare_status cushare_frame_keep_mapped(cushare_frame *frame,
+                                                     cushare_mapping **mapping);
+
+/** Keeps a buffer's memory mapped, and so counts as a holder. The caller closes the mapping. */
+CUSHARE_API cushare_status cushare_buffer_keep_mapped(cushare_buffer *buffer,
+                                                      cushare_mapping **mapping);
+
+/** Lets the memory go, unless something else holds it. */
+CUSHARE_API void cushare_mapping_close(cushare_mapping *mapping);
+
 /* == The probe == */
 
 /** Options of cushare_probe(). */

@@ -1,8 +1,6 @@
 /* Buffers and tickets. */
 #include "native.h"
 
-#include "buffer/desk.h"
-
 static int to_buffer(PyObject *object, void *buffer) {
     return PyArg_Parse(object, "O!", handle_type, buffer) &&
            handle_check(*(Handle **)buffer, KIND_BUFFER);
@@ -245,7 +243,7 @@ static PyObject *discard_ticket(PyObject *module, PyObject *args) {
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    (void)cs_ticket_discard(context->pointer, ticket);
+    (void)cushare_ticket_revoke(context->pointer, ticket, 0);
     PyEval_RestoreThread(thread);
     Py_RETURN_NONE;
 }

@@ -1,8 +1,6 @@
 /* Writers and readers. */
 #include "native.h"
 
-#include "channel/extras.h"
-
 /* The arguments and the result of a call that lends or sends a frame. */
 typedef struct frame_call {
     layout plan;
@@ -22,7 +20,6 @@ static PyObject *borrow(Handle *endpoint, PyObject *stream, PyObject *timeout, w
         return NULL;
     }
     loan->frame = call->frame;
-    loan->kept = endpoint->kind == KIND_WRITER ? cs_frame_keep_mapped(call->frame) : NULL;
     loan->data = cushare_frame_data(call->frame);
     loan->bytes = cushare_frame_bytes(call->frame);
     loan->stream = call->stream;
@@ -69,7 +66,8 @@ static PyObject *acquire(PyObject *module, PyObject *args) {
         return NULL;
     }
     PyObject *loan = borrow(writer, stream, timeout, try_acquire, &call);
-    if (loan && !succeeded(cushare_frame_describe(call.frame, &call.plan.description))) {
+    if (loan && !(succeeded(cushare_frame_describe(call.frame, &call.plan.description)) &&
+                  succeeded(cushare_frame_keep_mapped(call.frame, &((Loan *)loan)->kept)))) {
         ((Loan *)loan)->stream_named = true;
         Py_CLEAR(loan);
     }

@@ -1,8 +1,6 @@
 /* Handles, and the calls that contexts or all endpoints have. */
 #include "native.h"
 
-#include "buffer/buffer.h"
-
 PyTypeObject *handle_type;
 
 static const char *const kind_names[] = {"context", "writer", "reader", "buffer"};
@@ -34,11 +32,14 @@ static bool finish(Handle *handle, bool report) {
     if (!pointer) {
         return true;
     }
-    handle->pointer = NULL;
-    if (handle->kind == KIND_BUFFER && handle->loans > 0 &&
-        !cs_context_is_inherited(handle->context->pointer)) {
-        handle->kept = cs_holding_retain(((cushare_buffer *)pointer)->holding);
+    if (handle->kind == KIND_BUFFER && handle->loans > 0) {
+        cushare_status status = cushare_buffer_keep_mapped(pointer, &handle->kept);
+        if (status != CUSHARE_OK && status != CUSHARE_FORKED) {
+            /* Arrays point into it, so it stays open until they are gone. */
+            return !report || succeeded(status);
+        }
     }
+    handle->pointer = NULL;
     cushare_status status = close_pointer(handle->kind, pointer, handle->aborted);
     return !report || status == CUSHARE_FORKED || succeeded(status);
 }
@@ -92,9 +93,7 @@ Handle *handle_add_loan(Handle *handle) {
 
 void handle_remove_loan(Handle *handle) {
     if (--handle->loans == 0 && handle->kept) {
-        if (!cs_context_is_inherited(handle->context->pointer)) {
-            cs_holding_release(handle->kept);
-        }
+        cushare_mapping_close(handle->kept);
         handle->kept = NULL;
     }
     Py_DECREF((PyObject *)handle);

@@ -1,9 +1,6 @@
 /* Loans: what keeps the memory behind arrays valid, and which streams use it. */
 #include "native.h"
 
-#include "channel/extras.h"
-#include "runtime/context.h"
-
 PyTypeObject *loan_type;
 
 /* CU_STREAM_PER_THREAD means another stream on the thread that happens to drop the last array. */
@@ -20,7 +17,9 @@ Loan *loan_new(Handle *handle, PyObject *owner, int device) {
 }
 
 bool loan_check(const Loan *loan) {
-    return !loan->handle || succeeded(cs_context_check(loan->handle->context->pointer));
+    cushare_context_info info = {sizeof info};
+    return !loan->handle ||
+           succeeded(cushare_context_get_info(loan->handle->context->pointer, &info));
 }
 
 cushare_stream loan_last_stream(const Loan *loan) {
@@ -34,9 +33,7 @@ static void loan_free(PyObject *self) {
         cushare_frame_release(loan->frame, loan_last_stream(loan)) == CUSHARE_CAPTURING) {
         (void)cushare_frame_release(loan->frame, CUSHARE_STREAM_UNKNOWN);
     }
-    if (loan->kept) {
-        cs_frame_let_go(loan->kept);
-    }
+    cushare_mapping_close(loan->kept);
     Py_XDECREF(loan->consumers);
     Py_XDECREF(loan->owner);
     if (loan->handle) {

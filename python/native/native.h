@@ -58,7 +58,7 @@ struct Handle {
     bool closed;
     bool aborted; /* A writer that closes as cushare_writer_abort() does. */
     Py_ssize_t loans;
-    struct cs_holding *kept; /* A closed buffer's memory, while it has loans. */
+    cushare_mapping *kept; /* A closed buffer's memory, while it has loans. */
 };
 
 extern PyTypeObject *handle_type;
@@ -83,7 +83,7 @@ typedef struct Loan {
     PyObject *owner; /* Keeps foreign memory valid. */
     Handle *handle;  /* The buffer, else the context, else NULL. */
     cushare_frame *frame;
-    void *kept; /* An acquired frame's memory, for arrays that outlive its publishing. */
+    cushare_mapping *kept; /* An acquired frame's memory, for arrays that outlive its publishing. */
     char *data;
     uint64_t bytes;
     int device;

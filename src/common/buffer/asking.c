@@ -81,21 +81,3 @@ cushare_status cs_desk_ask(cs_desk *desk, const cs_ticket *ticket, const char *t
     }
     return status == CUSHARE_NOT_FOUND ? fail_desk_gone(desk, ticket) : status;
 }
-
-cushare_status cs_ticket_discard(cushare_context *context, const char *text) {
-    cs_desk *desk = NULL;
-    cs_ticket ticket;
-    cs_client *client = NULL;
-    CS_TRY(cs_desk_get(context, &desk));
-    CS_TRY(cs_ticket_parse(text, &ticket));
-    CS_TRY(cs_desk_borrow_client(desk, ticket.desk, cs_exchange_deadline(0), &client));
-    cs_message notice;
-    cs_message_begin(&notice, "discard");
-    cs_message_put_ticket(&notice, &ticket);
-    if (cs_link_send(client->link, &notice) == CUSHARE_OK) {
-        cs_desk_return_client(desk, ticket.desk, &client);
-        return CUSHARE_OK;
-    }
-    cs_client_close(&client);
-    return cushare_ticket_revoke(context, text, 0);
-}

@@ -50,10 +50,6 @@ cushare_status cs_desk_ask(cs_desk *desk, const cs_ticket *ticket, const char *t
                            bool has_buffer, uint64_t deadline, cs_client **client,
                            cs_message *reply);
 
-/* Revokes a ticket without waiting to hear how that went. For the Python binding, whose receiver
- * often has the buffer already. */
-cushare_status cs_ticket_discard(cushare_context *context, const char *text);
-
 /* The desk of the keeper with this name; "" is the one that is started on demand. */
 uint64_t cs_keeper_id(const char *name);
 /* keeper.c: leaves a durable ticket with its keeper, starting the default one if need be. */

@@ -1,5 +1,4 @@
 /* A writer's frame path. */
-#include "channel/extras.h"
 #include "channel/writer.h"
 #include "runtime/streams.h"
 
@@ -185,26 +184,4 @@ cushare_status cushare_writer_send(cushare_writer *writer, const void *data, uin
         cs_failure_raise(&cause);
     }
     return status;
-}
-
-void *cs_frame_keep_mapped(cushare_frame *frame) {
-    if (check_acquired(frame) != CUSHARE_OK) {
-        return NULL;
-    }
-    cushare_writer *writer = cs_writer_of(frame);
-    cs_context_add_user(writer->end.context);
-    cs_monitor_lock(writer->end.monitor);
-    cs_region *region =
-        cs_region_retain(writer->publisher->slots[frame->loan.entry.slot].generation->data);
-    cs_monitor_unlock(writer->end.monitor);
-    return region;
-}
-
-void cs_frame_let_go(void *kept) {
-    cs_region *region = kept;
-    cushare_context *context = region ? region->context : NULL;
-    if (context && !cs_context_is_inherited(context)) {
-        cs_region_release(&region);
-        cs_context_remove_user(context);
-    }
 }
