@@ -96,24 +96,25 @@ void cs_os_loop_close(uv_loop_t *loop);
 #define CS_ADDRESS_BYTES 32
 
 /* Where addresses live, and who may be at the other end besides this user. */
-typedef struct cs_os_realm {
+typedef struct cs_os_namespace {
     const char *directory;     /* NULL: this user's own space, which leaves no files */
     const char *allowed_users; /* NULL, "*", or user ids or SIDs with commas */
-} cs_os_realm;
+} cs_os_namespace;
 
 typedef struct cs_os_listener cs_os_listener;
 typedef struct cs_os_link cs_os_link;
 
 /* Checks the list of users, and that the directory can be used, making it if need be. */
-cushare_status cs_os_realm_check(const cs_os_realm *realm);
+cushare_status cs_os_namespace_check(const cs_os_namespace *name_space);
 /* Calls `found` with each address that may be live, once. */
-cushare_status cs_os_realm_list(const cs_os_realm *realm,
-                                void (*found)(void *argument, const char *address), void *argument);
+cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
+                                    void (*found)(void *argument, const char *address),
+                                    void *argument);
 
 /* Takes the address, or returns CUSHARE_NAME_IN_USE. A dead owner's address is free at once, and
  * a live one's is never stolen; telling them apart can take up to 1 s. Peers can connect from now
- * on. `realm` outlives the listener. */
-cushare_status cs_os_listen(const cs_os_realm *realm, const char *address,
+ * on. `name_space` outlives the listener. */
+cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
                             cs_os_listener **listener);
 /* On the loop thread. `accepted` owns each link. Users who are not allowed are turned away here,
  * and running out of descriptors neither spins nor stops the listener. */
@@ -125,7 +126,8 @@ void cs_os_listener_close(cs_os_listener *listener);
 
 /* CUSHARE_NOT_FOUND: nobody listens. CUSHARE_TIMEOUT: the listener lives but has no room now.
  * CUSHARE_DENIED: it belongs to a user who is not allowed, or it keeps this user out. */
-cushare_status cs_os_connect(const cs_os_realm *realm, const char *address, cs_os_link **link);
+cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
+                             cs_os_link **link);
 
 typedef struct cs_os_link_events {
     /* The callee owns the handles. It may close the link. */

@@ -35,12 +35,12 @@ bool cs_user_is_allowed(const char *allowed_users, uid_t user) {
     return false;
 }
 
-static cushare_status check_users(const cs_os_realm *realm) {
-    const char *rest = realm->allowed_users;
+static cushare_status check_users(const cs_os_namespace *name_space) {
+    const char *rest = name_space->allowed_users;
     if (!rest) {
         return CUSHARE_OK;
     }
-    if (!realm->directory) {
+    if (!name_space->directory) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "allowing other users needs a directory to meet in; set CUSHARE_DIR");
     }
@@ -55,7 +55,7 @@ static cushare_status check_users(const cs_os_realm *realm) {
                 : cs_fail(CUSHARE_INVALID_ARGUMENT,
                           "the allowed users \"%s\" are not valid; give numeric user ids with "
                           "commas, or \"*\"",
-                          realm->allowed_users);
+                          name_space->allowed_users);
 }
 
 static int open_folder(const char *path) {
@@ -76,17 +76,17 @@ static bool make_folders(const char *directory, mode_t mode) {
     return mkdir(path, mode) == 0;
 }
 
-cushare_status cs_folder_open(const cs_os_realm *realm, int *folder) {
+cushare_status cs_folder_open(const cs_os_namespace *name_space, int *folder) {
     const char *call = "opening the directory";
-    *folder = open_folder(realm->directory);
+    *folder = open_folder(name_space->directory);
     if (*folder < 0 && errno == ENOENT) {
-        bool made = make_folders(realm->directory, S_IRWXU);
+        bool made = make_folders(name_space->directory, S_IRWXU);
         if (made || errno == EEXIST) {
-            *folder = open_folder(realm->directory);
+            *folder = open_folder(name_space->directory);
         } else {
             call = "making the directory";
         }
-        if (made && *folder >= 0 && realm->allowed_users) {
+        if (made && *folder >= 0 && name_space->allowed_users) {
             /* Like /tmp: all may add files, and none may remove another's. */
             fchmod(*folder, S_ISVTX | ACCESSPERMS);
         }
@@ -94,7 +94,7 @@ cushare_status cs_folder_open(const cs_os_realm *realm, int *folder) {
     if (*folder >= 0) {
         return CUSHARE_OK;
     }
-    cushare_status status = cs_errno_fail(call, realm->directory);
+    cushare_status status = cs_errno_fail(call, name_space->directory);
     return status == CUSHARE_SYSTEM ? CUSHARE_INVALID_ARGUMENT : status;
 }
 
@@ -104,20 +104,20 @@ void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, const char
 
 /* A socket's path holds 107 bytes. A longer one goes through *folder, which the caller closes.
  * Returns the name's length, or 0 with errno set. */
-static socklen_t name_socket(const cs_os_realm *realm, const char *address,
+static socklen_t name_socket(const cs_os_namespace *name_space, const char *address,
                              struct sockaddr_un *name, int *folder) {
     *name = (struct sockaddr_un){.sun_family = AF_UNIX};
     char *path = name->sun_path;
     size_t size = sizeof name->sun_path;
-    if (!realm->directory) {
+    if (!name_space->directory) {
         cs_format(path + 1, size - 1, CS_FILE_PREFIX "%u-%s", geteuid(), address);
         return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(path + 1));
     }
     char file[CS_FILE_NAME_BYTES];
     cs_file_name(file, address, CS_SOCKET_SUFFIX);
-    if (strlen(realm->directory) + 1 + strlen(file) < size) {
-        cs_format(path, size, "%s/%s", realm->directory, file);
-    } else if ((*folder = open_folder(realm->directory)) >= 0) {
+    if (strlen(name_space->directory) + 1 + strlen(file) < size) {
+        cs_format(path, size, "%s/%s", name_space->directory, file);
+    } else if ((*folder = open_folder(name_space->directory)) >= 0) {
         cs_format(path, size, "/proc/self/fd/%d/%s", *folder, file);
     } else {
         return 0;
@@ -125,13 +125,13 @@ static socklen_t name_socket(const cs_os_realm *realm, const char *address,
     return sizeof *name;
 }
 
-static int open_socket(const cs_os_realm *realm, const char *address, bool binding) {
+static int open_socket(const cs_os_namespace *name_space, const char *address, bool binding) {
     struct sockaddr_un name;
     int folder = -1;
-    socklen_t length = name_socket(realm, address, &name, &folder);
+    socklen_t length = name_socket(name_space, address, &name, &folder);
     int type = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC;
     int fd = length > 0 ? CS_OPEN(socket(AF_UNIX, type, 0)) : -1;
-    if (fd >= 0 && binding && realm->directory) {
+    if (fd >= 0 && binding && name_space->directory) {
         /* The file takes the socket's mode. */
         fchmod(fd, S_IRUSR | S_IWUSR);
     }
@@ -143,12 +143,12 @@ static int open_socket(const cs_os_realm *realm, const char *address, bool bindi
     return fd;
 }
 
-int cs_socket_bind(const cs_os_realm *realm, const char *address) {
-    return open_socket(realm, address, true);
+int cs_socket_bind(const cs_os_namespace *name_space, const char *address) {
+    return open_socket(name_space, address, true);
 }
 
-int cs_socket_connect(const cs_os_realm *realm, const char *address) {
-    return open_socket(realm, address, false);
+int cs_socket_connect(const cs_os_namespace *name_space, const char *address) {
+    return open_socket(name_space, address, false);
 }
 
 bool cs_socket_peer(int socket, struct ucred *peer) {
@@ -211,14 +211,14 @@ static void add_file(void *list, const char *name) {
     add_address(list, name, CS_FILE_PREFIX, CS_LOCK_SUFFIX);
 }
 
-static cushare_status list_and_sweep(const cs_os_realm *realm, address_list *list) {
+static cushare_status list_and_sweep(const cs_os_namespace *name_space, address_list *list) {
     int folder;
-    CS_TRY(cs_folder_open(realm, &folder));
+    CS_TRY(cs_folder_open(name_space, &folder));
     cushare_status status = cs_folder_list(folder, add_file, list)
                                 ? CUSHARE_OK
-                                : cs_errno_fail("reading the directory", realm->directory);
+                                : cs_errno_fail("reading the directory", name_space->directory);
     for (size_t i = list->count; i-- > 0;) {
-        if (cs_claim_sweep(realm, folder, list->addresses[i])) {
+        if (cs_claim_sweep(name_space, folder, list->addresses[i])) {
             memmove(list->addresses[i], list->addresses[--list->count], CS_ADDRESS_BYTES);
         }
     }
@@ -230,11 +230,12 @@ static int compare_addresses(const void *a, const void *b) {
     return strcmp(a, b);
 }
 
-cushare_status cs_os_realm_list(const cs_os_realm *realm,
-                                void (*found)(void *argument, const char *address),
-                                void *argument) {
+cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
+                                    void (*found)(void *argument, const char *address),
+                                    void *argument) {
     address_list list = {0};
-    cushare_status status = realm->directory ? list_and_sweep(realm, &list) : list_abstract(&list);
+    cushare_status status =
+        name_space->directory ? list_and_sweep(name_space, &list) : list_abstract(&list);
     if (status == CUSHARE_OK && list.out_of_memory) {
         status = cs_fail_memory();
     }
@@ -251,13 +252,13 @@ cushare_status cs_os_realm_list(const cs_os_realm *realm,
     return status;
 }
 
-cushare_status cs_os_realm_check(const cs_os_realm *realm) {
-    CS_TRY(check_users(realm));
-    if (!realm->directory) {
+cushare_status cs_os_namespace_check(const cs_os_namespace *name_space) {
+    CS_TRY(check_users(name_space));
+    if (!name_space->directory) {
         return CUSHARE_OK;
     }
     address_list list = {0};
-    cushare_status status = list_and_sweep(realm, &list);
+    cushare_status status = list_and_sweep(name_space, &list);
     free(list.addresses);
     return status;
 }

@@ -13,8 +13,8 @@
 
 #define PRIVATE_MODE (S_IRUSR | S_IWUSR)
 
-static bool someone_listens(const cs_os_realm *realm, const char *address) {
-    int fd = cs_socket_connect(realm, address);
+static bool someone_listens(const cs_os_namespace *name_space, const char *address) {
+    int fd = cs_socket_connect(name_space, address);
     if (fd < 0) {
         return errno != ECONNREFUSED && errno != ENOENT;
     }
@@ -78,17 +78,18 @@ static void remove_files(int folder, const char *address) {
 }
 
 /* The lock alone is not proof: a cleaner of old files may have removed a live owner's. */
-static int take_abandoned(const cs_os_realm *realm, int folder, const char *address, int create) {
+static int take_abandoned(const cs_os_namespace *name_space, int folder, const char *address,
+                          int create) {
     int lock = take_lock(folder, address, create);
-    if (lock >= 0 && someone_listens(realm, address)) {
+    if (lock >= 0 && someone_listens(name_space, address)) {
         release_lock(&lock);
         errno = EADDRINUSE;
     }
     return lock;
 }
 
-bool cs_claim_sweep(const cs_os_realm *realm, int folder, const char *address) {
-    int lock = take_abandoned(realm, folder, address, 0);
+bool cs_claim_sweep(const cs_os_namespace *name_space, int folder, const char *address) {
+    int lock = take_abandoned(name_space, folder, address, 0);
     if (lock < 0) {
         return errno == ENOENT;
     }
@@ -124,9 +125,9 @@ static void leave(cs_claim *claim) {
 }
 
 /* Returns NULL, or the step that failed with errno set. */
-static const char *try_to_take(cs_claim *claim, const cs_os_realm *realm) {
-    if (realm->directory) {
-        claim->lock = take_abandoned(realm, claim->folder, claim->address, O_CREAT);
+static const char *try_to_take(cs_claim *claim, const cs_os_namespace *name_space) {
+    if (name_space->directory) {
+        claim->lock = take_abandoned(name_space, claim->folder, claim->address, O_CREAT);
         if (claim->lock < 0) {
             return "locking a file in the directory";
         }
@@ -134,26 +135,28 @@ static const char *try_to_take(cs_claim *claim, const cs_os_realm *realm) {
             return "removing an old socket from the directory";
         }
     }
-    if ((claim->socket = cs_socket_bind(realm, claim->address)) < 0) {
+    if ((claim->socket = cs_socket_bind(name_space, claim->address)) < 0) {
         return "bind";
     }
-    if (realm->directory && realm->allowed_users && !open_to_all(claim)) {
+    if (name_space->directory && name_space->allowed_users && !open_to_all(claim)) {
         return "chmod";
     }
     return listen(claim->socket, SOMAXCONN) == 0 ? NULL : "listen";
 }
 
-cushare_status cs_claim_take(cs_claim *claim, const cs_os_realm *realm, const char *address) {
+cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
+                             const char *address) {
     *claim = (cs_claim){.socket = -1, .folder = -1, .lock = -1};
     cs_text_copy(claim->address, sizeof claim->address, address);
-    if (realm->directory) {
-        CS_TRY(cs_folder_open(realm, &claim->folder));
+    if (name_space->directory) {
+        CS_TRY(cs_folder_open(name_space, &claim->folder));
     }
     uint64_t deadline = cs_deadline(LIMBO_MS);
-    for (const char *step; (step = try_to_take(claim, realm)); cs_nap(CS_MILLISECOND)) {
+    for (const char *step; (step = try_to_take(claim, name_space)); cs_nap(CS_MILLISECOND)) {
         leave(claim);
         int error = errno;
-        bool in_use = (error == EADDRINUSE || error == EACCES) && someone_listens(realm, address);
+        bool in_use =
+            (error == EADDRINUSE || error == EACCES) && someone_listens(name_space, address);
         if (error == EADDRINUSE && !in_use && cs_time_left(deadline) > 0) {
             continue;
         }
@@ -163,7 +166,7 @@ cushare_status cs_claim_take(cs_claim *claim, const cs_os_realm *realm, const ch
                            "a live process has the name; end that process, or choose another name");
         }
         errno = error;
-        return cs_errno_fail(step, realm->directory);
+        return cs_errno_fail(step, name_space->directory);
     }
     return CUSHARE_OK;
 }

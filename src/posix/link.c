@@ -65,15 +65,16 @@ static cushare_status check_user(const char *allowed_users, uid_t user) {
 }
 
 /* The caller closes the socket if this fails. */
-static cushare_status make_link(int socket, const cs_os_realm *realm, cs_os_link **link) {
+static cushare_status make_link(int socket, const cs_os_namespace *name_space, cs_os_link **link) {
     struct ucred peer;
     if (!cs_socket_peer(socket, &peer)) {
         return cs_errno_fail("getsockopt(SO_PEERCRED)", NULL);
     }
-    CS_TRY(check_user(realm->allowed_users, peer.uid));
+    CS_TRY(check_user(name_space->allowed_users, peer.uid));
     /* gVisor answers with the asker's own credentials, but gets those of each packet right. */
     bool checks_senders = peer.pid == getpid();
-    const char *users = checks_senders && realm->allowed_users ? realm->allowed_users : "";
+    const char *users =
+        checks_senders && name_space->allowed_users ? name_space->allowed_users : "";
     cs_os_link *made = calloc(1, sizeof *made + strlen(users) + 1);
     if (!made) {
         return cs_fail_memory();
@@ -94,9 +95,9 @@ static void turn_away(int socket) {
     send(socket, &(header){.length = TURNED_AWAY}, sizeof(header), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-cs_os_link *cs_link_accept(int socket, const cs_os_realm *realm) {
+cs_os_link *cs_link_accept(int socket, const cs_os_namespace *name_space) {
     cs_os_link *link = NULL;
-    if (make_link(socket, realm, &link) == CUSHARE_DENIED) {
+    if (make_link(socket, name_space, &link) == CUSHARE_DENIED) {
         turn_away(socket);
     }
     if (!link) {
@@ -105,7 +106,7 @@ cs_os_link *cs_link_accept(int socket, const cs_os_realm *realm) {
     return link;
 }
 
-static cushare_status fail_to_connect(const cs_os_realm *realm) {
+static cushare_status fail_to_connect(const cs_os_namespace *name_space) {
     switch (errno) {
     case ECONNREFUSED:
     case ENOENT:
@@ -116,17 +117,18 @@ static cushare_status fail_to_connect(const cs_os_realm *realm) {
     case EACCES:
         return fail_turned_away();
     default:
-        return cs_errno_fail("connect", realm->directory);
+        return cs_errno_fail("connect", name_space->directory);
     }
 }
 
-cushare_status cs_os_connect(const cs_os_realm *realm, const char *address, cs_os_link **link) {
+cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
+                             cs_os_link **link) {
     *link = NULL;
-    int socket = cs_socket_connect(realm, address);
+    int socket = cs_socket_connect(name_space, address);
     if (socket < 0) {
-        return fail_to_connect(realm);
+        return fail_to_connect(name_space);
     }
-    cushare_status status = make_link(socket, realm, link);
+    cushare_status status = make_link(socket, name_space, link);
     if (status != CUSHARE_OK) {
         cs_fd_close(&socket);
     }

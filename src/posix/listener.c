@@ -6,7 +6,7 @@
 
 struct cs_os_listener {
     cs_claim claim;
-    const cs_os_realm *realm;
+    const cs_os_namespace *name_space;
     void (*accepted)(void *argument, cs_os_link *link);
     void *argument;
     uv_poll_t watch;
@@ -14,19 +14,19 @@ struct cs_os_listener {
     int open_handles;
 };
 
-cushare_status cs_os_listen(const cs_os_realm *realm, const char *address,
+cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
                             cs_os_listener **listener) {
     cs_os_listener *made = calloc(1, sizeof *made);
     *listener = NULL;
     if (!made) {
         return cs_fail_memory();
     }
-    cushare_status status = cs_claim_take(&made->claim, realm, address);
+    cushare_status status = cs_claim_take(&made->claim, name_space, address);
     if (status != CUSHARE_OK) {
         free(made);
         return status;
     }
-    made->realm = realm;
+    made->name_space = name_space;
     *listener = made;
     return CUSHARE_OK;
 }
@@ -54,7 +54,7 @@ static void on_readable(uv_poll_t *watch, int status, int events) {
             }
             return;
         }
-        cs_os_link *link = cs_link_accept(fd, listener->realm);
+        cs_os_link *link = cs_link_accept(fd, listener->name_space);
         if (link) {
             listener->accepted(listener->argument, link);
         }

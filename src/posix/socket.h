@@ -16,11 +16,11 @@
 
 void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, const char *suffix);
 bool cs_user_is_allowed(const char *allowed_users, uid_t user);
-/* Opens the realm's directory, making it if need be. */
-cushare_status cs_folder_open(const cs_os_realm *realm, int *folder);
+/* Opens the namespace's directory, making it if need be. */
+cushare_status cs_folder_open(const cs_os_namespace *name_space, int *folder);
 /* Makes a socket, and binds or connects it. Returns it, or -1 with errno set. */
-int cs_socket_bind(const cs_os_realm *realm, const char *address);
-int cs_socket_connect(const cs_os_realm *realm, const char *address);
+int cs_socket_bind(const cs_os_namespace *name_space, const char *address);
+int cs_socket_connect(const cs_os_namespace *name_space, const char *address);
 bool cs_socket_peer(int socket, struct ucred *peer);
 
 /* == claim.c: the ownership of an address == */
@@ -33,14 +33,15 @@ typedef struct cs_claim {
 } cs_claim;
 
 /* On success the socket is listening. */
-cushare_status cs_claim_take(cs_claim *claim, const cs_os_realm *realm, const char *address);
+cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
+                             const char *address);
 void cs_claim_drop(cs_claim *claim);
 /* Removes the address's files if their owner has gone, and says whether it had. */
-bool cs_claim_sweep(const cs_os_realm *realm, int folder, const char *address);
+bool cs_claim_sweep(const cs_os_namespace *name_space, int folder, const char *address);
 
 /* == link.c == */
 
 /* Takes over an accepted socket. NULL if its user is turned away, or memory has run out. */
-cs_os_link *cs_link_accept(int socket, const cs_os_realm *realm);
+cs_os_link *cs_link_accept(int socket, const cs_os_namespace *name_space);
 
 #endif

@@ -33,14 +33,14 @@ static cushare_status fail_directory(const char *directory, DWORD error) {
 }
 
 /* Nothing is stored in a directory: its path is a label, however it is spelled. */
-static cushare_status realm_prefix(const cs_os_realm *realm, char *prefix) {
+static cushare_status namespace_prefix(const cs_os_namespace *name_space, char *prefix) {
     wchar_t label[CS_PATH_BYTES];
-    if (!realm->directory) {
+    if (!name_space->directory) {
         cs_identity self;
         CS_TRY(cs_identity_of_self(&self));
         cs_win_widen(self.user, label, CS_COUNT(label));
-    } else if (!cs_win_full_path(realm->directory, label)) {
-        return fail_directory(realm->directory, ERROR_INVALID_NAME);
+    } else if (!cs_win_full_path(name_space->directory, label)) {
+        return fail_directory(name_space->directory, ERROR_INVALID_NAME);
     }
     int length = (int)wcslen(label);
     while (length > 0 && label[length - 1] == L'\\') {
@@ -53,18 +53,18 @@ static cushare_status realm_prefix(const cs_os_realm *realm, char *prefix) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_os_realm_check(const cs_os_realm *realm) {
-    CS_TRY(cs_users_check(realm->allowed_users));
-    if (!realm->directory && realm->allowed_users) {
+cushare_status cs_os_namespace_check(const cs_os_namespace *name_space) {
+    CS_TRY(cs_users_check(name_space->allowed_users));
+    if (!name_space->directory && name_space->allowed_users) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "allowing other users needs a directory to meet in; set CUSHARE_DIR");
     }
-    if (!realm->directory) {
+    if (!name_space->directory) {
         return CUSHARE_OK;
     }
     wchar_t path[CS_PATH_BYTES];
-    if (!cs_win_full_path(realm->directory, path)) {
-        return fail_directory(realm->directory, ERROR_INVALID_NAME);
+    if (!cs_win_full_path(name_space->directory, path)) {
+        return fail_directory(name_space->directory, ERROR_INVALID_NAME);
     }
     for (wchar_t *slash = path; (slash = wcschr(slash + 1, L'\\')) != NULL; *slash = L'\\') {
         *slash = 0;
@@ -73,11 +73,11 @@ cushare_status cs_os_realm_check(const cs_os_realm *realm) {
     DWORD error = CreateDirectoryW(path, NULL) ? ERROR_SUCCESS : GetLastError();
     DWORD attributes = GetFileAttributesW(path);
     if (attributes == INVALID_FILE_ATTRIBUTES) {
-        return fail_directory(realm->directory, error ? error : GetLastError());
+        return fail_directory(name_space->directory, error ? error : GetLastError());
     }
     return attributes & FILE_ATTRIBUTE_DIRECTORY
                ? CUSHARE_OK
-               : fail_directory(realm->directory, ERROR_DIRECTORY);
+               : fail_directory(name_space->directory, ERROR_DIRECTORY);
 }
 
 typedef struct names {
@@ -85,9 +85,10 @@ typedef struct names {
     char advert[CS_OBJECT_NAME_BYTES];
 } names;
 
-static cushare_status make_names(const cs_os_realm *realm, const char *address, names *made) {
+static cushare_status make_names(const cs_os_namespace *name_space, const char *address,
+                                 names *made) {
     char prefix[PREFIX_BYTES];
-    CS_TRY(realm_prefix(realm, prefix));
+    CS_TRY(namespace_prefix(name_space, prefix));
     cs_format(made->claim, sizeof made->claim, "\\\\.\\pipe\\%s%s", prefix, address);
     cs_format(made->advert, sizeof made->advert, "Global\\%s%s", prefix, address);
     return CUSHARE_OK;
@@ -122,11 +123,12 @@ static cushare_status create_claim(const names *name, HANDLE *pipe) {
     return *pipe != INVALID_HANDLE_VALUE ? CUSHARE_OK : fail_claim("CreateNamedPipe", error);
 }
 
-static cushare_status create_advert(const cs_os_realm *realm, const names *name, HANDLE *advert) {
+static cushare_status create_advert(const cs_os_namespace *name_space, const names *name,
+                                    HANDLE *advert) {
     uint32_t number;
     SECURITY_ATTRIBUTES security;
     CS_TRY(cs_win_random(&number, sizeof number));
-    CS_TRY(cs_security_create(GENERIC_ALL, realm->allowed_users, SEMAPHORE_QUERY, &security));
+    CS_TRY(cs_security_create(GENERIC_ALL, name_space->allowed_users, SEMAPHORE_QUERY, &security));
     *advert = CreateSemaphoreA(&security, (LONG)(number >> 2), MAXLONG, name->advert);
     DWORD error = GetLastError();
     LocalFree(security.lpSecurityDescriptor);
@@ -140,14 +142,14 @@ static cushare_status create_advert(const cs_os_realm *realm, const names *name,
     return CUSHARE_OK;
 }
 
-cushare_status cs_address_claim(const cs_os_realm *realm, const char *address, cs_claim *claim,
-                                char *pipe_name) {
+cushare_status cs_address_claim(const cs_os_namespace *name_space, const char *address,
+                                cs_claim *claim, char *pipe_name) {
     names name;
     *claim = (cs_claim){0};
-    CS_TRY(make_names(realm, address, &name));
+    CS_TRY(make_names(name_space, address, &name));
     cushare_status status = create_claim(&name, &claim->pipe);
     if (status == CUSHARE_OK) {
-        status = create_advert(realm, &name, &claim->advert);
+        status = create_advert(name_space, &name, &claim->advert);
     }
     if (status == CUSHARE_OK) {
         status = read_advert(claim->advert, &name, pipe_name);
@@ -179,9 +181,10 @@ cushare_status cs_address_fail(const char *call, DWORD error) {
     }
 }
 
-cushare_status cs_address_find(const cs_os_realm *realm, const char *address, char *pipe_name) {
+cushare_status cs_address_find(const cs_os_namespace *name_space, const char *address,
+                               char *pipe_name) {
     names name;
-    CS_TRY(make_names(realm, address, &name));
+    CS_TRY(make_names(name_space, address, &name));
     HANDLE advert = OpenSemaphoreA(SEMAPHORE_QUERY, FALSE, name.advert);
     if (!advert) {
         return cs_address_fail("OpenSemaphore", GetLastError());
@@ -247,11 +250,11 @@ static cushare_status scan_adverts(HANDLE directory, const char *prefix, address
     return status;
 }
 
-cushare_status cs_os_realm_list(const cs_os_realm *realm,
-                                void (*found)(void *argument, const char *address),
-                                void *argument) {
+cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
+                                    void (*found)(void *argument, const char *address),
+                                    void *argument) {
     char prefix[PREFIX_BYTES];
-    CS_TRY(realm_prefix(realm, prefix));
+    CS_TRY(namespace_prefix(name_space, prefix));
     wchar_t path[] = L"\\BaseNamedObjects";
     UNICODE_STRING name = {sizeof path - sizeof *path, sizeof path, path};
     OBJECT_ATTRIBUTES attributes = {.Length = sizeof attributes, .ObjectName = &name};

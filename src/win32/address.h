@@ -1,8 +1,8 @@
 /* An address is three kernel objects, all of which vanish with their process:
  *
- *   \\.\pipe\cushare-REALM-ADDRESS      the claim: one instance, which nobody may open
- *   Global\cushare-REALM-ADDRESS        the advert: a semaphore whose count is N
- *   \\.\pipe\cushare-REALM-ADDRESS-N    the pipe that peers connect to
+ *   \\.\pipe\cushare-SPACE-ADDRESS      the claim: one instance, which nobody may open
+ *   Global\cushare-SPACE-ADDRESS        the advert: a semaphore whose count is N
+ *   \\.\pipe\cushare-SPACE-ADDRESS-N    the pipe that peers connect to
  *
  * One pipe could not do it all, because its name lasts as long as any connection made to it, and
  * so beyond its listener. */
@@ -21,9 +21,10 @@ typedef struct cs_claim {
 } cs_claim;
 
 /* Each gives the name of the pipe that peers connect to. */
-cushare_status cs_address_claim(const cs_os_realm *realm, const char *address, cs_claim *claim,
-                                char *pipe_name);
-cushare_status cs_address_find(const cs_os_realm *realm, const char *address, char *pipe_name);
+cushare_status cs_address_claim(const cs_os_namespace *name_space, const char *address,
+                                cs_claim *claim, char *pipe_name);
+cushare_status cs_address_find(const cs_os_namespace *name_space, const char *address,
+                               char *pipe_name);
 void cs_address_release(cs_claim *claim);
 
 /* For a failure to open the advert or the pipe. */

@@ -26,7 +26,8 @@ static void judge_peer(cs_peer *peer, const cs_identity *self, const cs_identity
     peer->may_push = cs_identity_controls(other, self);
 }
 
-static cushare_status identify_server(const cs_os_realm *realm, HANDLE pipe, cs_peer *peer) {
+static cushare_status identify_server(const cs_os_namespace *name_space, HANDLE pipe,
+                                      cs_peer *peer) {
     cs_identity self;
     cs_identity owner;
     cs_identity server;
@@ -35,7 +36,7 @@ static cushare_status identify_server(const cs_os_realm *realm, HANDLE pipe, cs_
     if (!cs_identity_of_server(pipe, &owner) || !GetNamedPipeServerProcessId(pipe, &pid)) {
         return cs_peer_fail_lost();
     }
-    if (!cs_users_allow(realm->allowed_users, &self, &owner)) {
+    if (!cs_users_allow(name_space->allowed_users, &self, &owner)) {
         return cs_fail(CUSHARE_DENIED,
                        "this name belongs to the user %s; to trust that user, add the SID to "
                        "CUSHARE_ALLOW_USERS",
@@ -51,11 +52,11 @@ static cushare_status identify_server(const cs_os_realm *realm, HANDLE pipe, cs_
     return CUSHARE_OK;
 }
 
-static cushare_status greet(const cs_os_realm *realm, HANDLE pipe, cs_ledger **ledger) {
+static cushare_status greet(const cs_os_namespace *name_space, HANDLE pipe, cs_ledger **ledger) {
     DWORD mode = PIPE_READMODE_MESSAGE;
     cs_peer peer = {0};
     cs_greeting greeting = {CS_GREETING_MAGIC, start_time(GetCurrentProcess()), {0}};
-    CS_TRY(identify_server(realm, pipe, &peer));
+    CS_TRY(identify_server(name_space, pipe, &peer));
     CS_TRY(cs_ledger_create(&peer, &greeting.key, ledger));
     cushare_status status = SetNamedPipeHandleState(pipe, &mode, NULL, NULL)
                                 ? cs_pipe_write(pipe, &greeting, sizeof greeting)
@@ -66,10 +67,11 @@ static cushare_status greet(const cs_os_realm *realm, HANDLE pipe, cs_ledger **l
     return status;
 }
 
-cushare_status cs_os_connect(const cs_os_realm *realm, const char *address, cs_os_link **link) {
+cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
+                             cs_os_link **link) {
     char name[CS_OBJECT_NAME_BYTES];
     *link = NULL;
-    CS_TRY(cs_address_find(realm, address, name));
+    CS_TRY(cs_address_find(name_space, address, name));
     /* The server may learn who we are, but cannot act as us. */
     DWORD flags = FILE_FLAG_OVERLAPPED | SECURITY_SQOS_PRESENT | SECURITY_IDENTIFICATION;
     HANDLE pipe = CreateFileA(name, CS_PIPE_CLIENT_RIGHTS, 0, NULL, OPEN_EXISTING, flags, NULL);
@@ -77,7 +79,7 @@ cushare_status cs_os_connect(const cs_os_realm *realm, const char *address, cs_o
         return cs_address_fail("opening a named pipe", GetLastError());
     }
     cs_ledger *ledger = NULL;
-    cushare_status status = greet(realm, pipe, &ledger);
+    cushare_status status = greet(name_space, pipe, &ledger);
     if (status != CUSHARE_OK) {
         CloseHandle(pipe);
         return status == CUSHARE_PEER_LOST ? cs_address_fail("greeting", ERROR_FILE_NOT_FOUND)
@@ -105,14 +107,15 @@ static cs_peer open_client(HANDLE pipe, const cs_identity *client, const cs_gree
     return peer;
 }
 
-static cs_ledger *admit(const cs_os_realm *realm, HANDLE pipe, const cs_greeting *greeting) {
+static cs_ledger *admit(const cs_os_namespace *name_space, HANDLE pipe,
+                        const cs_greeting *greeting) {
     cs_identity self;
     cs_identity client;
     if (greeting->magic != CS_GREETING_MAGIC || cs_identity_of_self(&self) != CUSHARE_OK) {
         return NULL;
     }
     if (!cs_identity_of_client(pipe, &client) ||
-        !cs_users_allow(realm->allowed_users, &self, &client)) {
+        !cs_users_allow(name_space->allowed_users, &self, &client)) {
         cs_pipe_signal(pipe, CS_FRAME_WRONG_USER);
         return NULL;
     }
@@ -128,9 +131,10 @@ static cs_ledger *admit(const cs_os_realm *realm, HANDLE pipe, const cs_greeting
     return ledger;
 }
 
-cs_os_link *cs_link_accept(const cs_os_realm *realm, HANDLE pipe, const cs_greeting *greeting) {
+cs_os_link *cs_link_accept(const cs_os_namespace *name_space, HANDLE pipe,
+                           const cs_greeting *greeting) {
     cs_os_link *link = NULL;
-    cs_ledger *ledger = admit(realm, pipe, greeting);
+    cs_ledger *ledger = admit(name_space, pipe, greeting);
     if (ledger) {
         cs_link_create(pipe, ledger, &link);
     } else {

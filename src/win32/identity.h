@@ -22,7 +22,7 @@ bool cs_identity_of_server(HANDLE pipe, cs_identity *identity);
 /* Whether Windows gives `one` full control of the processes of `other`. */
 bool cs_identity_controls(const cs_identity *one, const cs_identity *other);
 
-/* `users` is a realm's list. */
+/* `users` is a namespace's list. */
 cushare_status cs_users_check(const char *users);
 bool cs_users_allow(const char *users, const cs_identity *self, const cs_identity *peer);
 

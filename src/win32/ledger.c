@@ -278,7 +278,7 @@ cushare_status cs_ledger_stage(cs_ledger *ledger, const cs_handle *handles, size
         }
     }
     /* Either the peer's last sweep sees these slots, or this sees that it has closed. */
-    cs_fence();
+    cs_memory_barrier();
     if (status == CUSHARE_OK && cs_load32(&ledger->out->closed)) {
         status = cs_peer_fail_lost();
     }
@@ -340,7 +340,7 @@ void cs_ledger_close(cs_ledger *ledger, bool peer_closed_pipe) {
         return;
     }
     cs_store32(&ledger->in->closed, 1);
-    cs_fence();
+    cs_memory_barrier();
     /* Offers that were not pulled are the sender's to close. */
     bool ours = ledger->peer.may_push && cs_load32(&ledger->in->pushed);
     for (size_t i = 0; ours && i < SLOTS; i++) {

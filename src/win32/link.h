@@ -32,6 +32,7 @@ cushare_status cs_pipe_signal(HANDLE pipe, cs_frame_kind kind);
 /* Each takes over its arguments, also when it fails. cs_link_accept gives NULL for a client that
  * it turns away. */
 cushare_status cs_link_create(HANDLE pipe, cs_ledger *ledger, cs_os_link **made);
-cs_os_link *cs_link_accept(const cs_os_realm *realm, HANDLE pipe, const cs_greeting *greeting);
+cs_os_link *cs_link_accept(const cs_os_namespace *name_space, HANDLE pipe,
+                           const cs_greeting *greeting);
 
 #endif

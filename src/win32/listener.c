@@ -22,7 +22,7 @@ typedef struct door {
 } door;
 
 struct cs_os_listener {
-    const cs_os_realm *realm;
+    const cs_os_namespace *name_space;
     cs_claim claim;
     char pipe_name[CS_OBJECT_NAME_BYTES];
     SECURITY_ATTRIBUTES security;
@@ -47,7 +47,7 @@ static bool open_door(cs_os_listener *listener, door *entry, DWORD flags) {
 }
 
 static cushare_status open_doors(cs_os_listener *listener) {
-    CS_TRY(cs_security_create(FILE_ALL_ACCESS, listener->realm->allowed_users,
+    CS_TRY(cs_security_create(FILE_ALL_ACCESS, listener->name_space->allowed_users,
                               CS_PIPE_CLIENT_RIGHTS, &listener->security));
     listener->activity = CreateEventW(NULL, TRUE, FALSE, NULL);
     if (!listener->activity) {
@@ -61,15 +61,15 @@ static cushare_status open_doors(cs_os_listener *listener) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_os_listen(const cs_os_realm *realm, const char *address,
+cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
                             cs_os_listener **listener) {
     *listener = NULL;
     cs_os_listener *made = calloc(1, sizeof *made);
     if (!made) {
         return cs_fail_memory();
     }
-    made->realm = realm;
-    cushare_status status = cs_address_claim(realm, address, &made->claim, made->pipe_name);
+    made->name_space = name_space;
+    cushare_status status = cs_address_claim(name_space, address, &made->claim, made->pipe_name);
     if (status == CUSHARE_OK) {
         status = open_doors(made);
     }
@@ -94,7 +94,7 @@ static cs_os_link *take_link(cs_os_listener *listener, door *entry) {
     cs_os_link *link = NULL;
     cs_win_io_cancel(&entry->io, entry->pipe);
     if (!entry->io.error && entry->io.length == sizeof entry->greeting) {
-        link = cs_link_accept(listener->realm, entry->pipe, &entry->greeting);
+        link = cs_link_accept(listener->name_space, entry->pipe, &entry->greeting);
     } else {
         CloseHandle(entry->pipe);
     }

@@ -30,10 +30,10 @@ static void on_end(void *argument, cushare_status why) {
 }
 
 static cs_os_link *connect_to(const char *address) {
-    static const cs_os_realm realm = {NULL, NULL};
+    static const cs_os_namespace name_space = {NULL, NULL};
     cs_os_link *link = NULL;
     cushare_status status;
-    EVENTUALLY((status = cs_os_connect(&realm, address, &link)) != CUSHARE_TIMEOUT);
+    EVENTUALLY((status = cs_os_connect(&name_space, address, &link)) != CUSHARE_TIMEOUT);
     CHECK_OK(status);
     return link;
 }
@@ -142,7 +142,7 @@ static void nonsense_from_guests(void) {
     CHECK_OK(cushare_keeper_start(pair.owner->context, name));
     cs_address_of_name(test_name(), addresses[0]);
     cs_address_of_name(name, addresses[1]);
-    cs_address_of_desk(cs_hash(name, strlen(name)), addresses[2]);
+    cs_address_of_registry(cs_hash(name, strlen(name)), addresses[2]);
     test_resources before = test_count_resources();
     for (size_t i = 0; i < CS_COUNT(nonsense) * CS_COUNT(addresses); i++) {
         const char *text = nonsense[i / CS_COUNT(addresses)];

@@ -43,7 +43,7 @@ static const cs_link_handler listening = {keep_message, ignore_end, false};
 static void hang_up(void) {
     if (wire) {
         cs_link_close(wire, CUSHARE_CLOSED);
-        cs_link_release(wire);
+        cs_link_unref(wire);
         wire = NULL;
     }
 }
@@ -69,7 +69,7 @@ static void dial(const char *name, uint64_t desk) {
     if (name) {
         cs_address_of_name(name, address);
     } else {
-        cs_address_of_desk(desk, address);
+        cs_address_of_registry(desk, address);
     }
     hang_up();
     CHECK_OK(cs_link_connect(old_context, address, cs_deadline(PATIENT_MS), &wire));
@@ -192,13 +192,13 @@ static void old_depositor(void) {
 }
 
 static cushare_status take_link(void *owner, cs_link *link, cs_message *message) {
-    wire = cs_link_retain(link);
+    wire = cs_link_ref(link);
     cs_link_hand_over(link, &listening, owner, message);
     return CUSHARE_OK;
 }
 
 /* Makes the memory that a source in an example speaks of, with `bytes` at its start. */
-static cs_handle make_memory(const cs_source *source, const void *bytes, size_t count) {
+static cs_handle make_memory(const cs_memory_handle *source, const void *bytes, size_t count) {
     cs_handle memory = CS_NO_HANDLE;
     void *address = NULL;
     CHECK_OK(cs_os_memory_create(source->size, 0, &memory));

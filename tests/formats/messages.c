@@ -59,9 +59,9 @@ static void offers(void) {
     CHECK(offer.notes_stride == 65600 && !offer.mirror.kind && !offer.witness.kind);
 
     take_offer("offer-alias", &offer);
-    CHECK(offer.data.kind == CS_REGION_IPC && !cs_source_has_tail(&offer.data));
+    CHECK(offer.data.kind == CS_REGION_IPC && !cs_memory_handle_has_tail(&offer.data));
     CHECK_EQUAL(offer.data.owner_address, 761451255955456);
-    CHECK(offer.witness.kind == CS_REGION_IPC && cs_source_has_tail(&offer.witness));
+    CHECK(offer.witness.kind == CS_REGION_IPC && cs_memory_handle_has_tail(&offer.witness));
     CHECK(memcmp(&offer.data.ipc, "\x6b\x6b\x38\xd9", 4) == 0);
     CHECK_TEXT(offer.reasons.text[0], "from cudaMalloc");
 

@@ -33,7 +33,7 @@ static void take_terms(cs_message *message, terms *out) {
     out->has_choice = was_sound(message);
 }
 
-static void check_source(const cs_source *source, uint64_t slots, uint64_t stride) {
+static void check_source(const cs_memory_handle *source, uint64_t slots, uint64_t stride) {
     uint64_t bytes;
     INVARIANT(cs_multiply(slots, stride, &bytes));
     INVARIANT(cs_range_fits(source->offset, bytes, source->tail) && source->tail <= source->size);
@@ -56,7 +56,7 @@ static void check_offer(const cs_offer *offer) {
     INVARIANT(offer->slots >= 1 && offer->slots <= CUSHARE_MAX_SLOTS);
     INVARIANT(offer->data.kind != CS_REGION_NONE);
     check_source(&offer->data, offer->slots, offer->stride);
-    const cs_source *on_trial = offer->witness.kind ? &offer->witness : &offer->data;
+    const cs_memory_handle *on_trial = offer->witness.kind ? &offer->witness : &offer->data;
     check_source(on_trial, 0, 0);
     INVARIANT(on_trial->tail < on_trial->size && on_trial->kind == offer->data.kind);
     if (offer->notes.kind || offer->notes_stride) {

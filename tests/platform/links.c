@@ -89,9 +89,9 @@ static void handles_arrive_in_order(void) {
 }
 
 static void send_backlog_and_wait(void) {
-    cs_os_realm realm = {0};
+    cs_os_namespace name_space = {0};
     cs_os_link *link;
-    CHECK_OK(cs_os_connect(&realm, rig_address(), &link));
+    CHECK_OK(cs_os_connect(&name_space, rig_address(), &link));
     AWAIT(PARENT);
     rig_send_numbers(link, BACKLOG);
     YIELD(PARENT);

@@ -7,9 +7,9 @@ static void count_ours(void *count, const char *address) {
     *(size_t *)count += strcmp(address, rig_address()) == 0;
 }
 
-static size_t times_listed(const cs_os_realm *realm) {
+static size_t times_listed(const cs_os_namespace *name_space) {
     size_t count = 0;
-    CHECK_OK(cs_os_realm_list(realm, count_ours, &count));
+    CHECK_OK(cs_os_namespace_list(name_space, count_ours, &count));
     return count;
 }
 
@@ -21,16 +21,16 @@ static void listen_until_killed(void) {
 static void check_ownership(bool in_directory) {
     rig *self = rig_open(in_directory);
     cs_os_link *link;
-    CHECK_FAILS(cs_os_connect(&self->realm, rig_address(), &link), CUSHARE_NOT_FOUND, "");
+    CHECK_FAILS(cs_os_connect(&self->name_space, rig_address(), &link), CUSHARE_NOT_FOUND, "");
     test_peer *owner = test_start_fresh(listen_until_killed, in_directory, NULL);
     AWAIT(owner);
     cs_os_listener *second;
-    CHECK_FAILS(cs_os_listen(&self->realm, rig_address(), &second), CUSHARE_NAME_IN_USE, "");
+    CHECK_FAILS(cs_os_listen(&self->name_space, rig_address(), &second), CUSHARE_NAME_IN_USE, "");
     rig_connect(self);
-    CHECK_EQUAL(times_listed(&self->realm), 1);
+    CHECK_EQUAL(times_listed(&self->name_space), 1);
 
     test_kill(owner);
-    CHECK_FAILS(cs_os_connect(&self->realm, rig_address(), &link), CUSHARE_NOT_FOUND, "");
+    CHECK_FAILS(cs_os_connect(&self->name_space, rig_address(), &link), CUSHARE_NOT_FOUND, "");
     TURN_UNTIL(self, self->client.ended == CUSHARE_PEER_LOST);
     rig_drop(&self->client);
     for (int i = 0; i < 3; i++) {
@@ -39,7 +39,7 @@ static void check_ownership(bool in_directory) {
         self->listener = NULL;
     }
     rig_listen(self);
-    CHECK_FAILS(cs_os_listen(&self->realm, rig_address(), &second), CUSHARE_NAME_IN_USE, "");
+    CHECK_FAILS(cs_os_listen(&self->name_space, rig_address(), &second), CUSHARE_NAME_IN_USE, "");
     rig_close(self);
     CHECK_EQUAL(rig_count_files(test_directory()), 0);
 }
@@ -53,56 +53,56 @@ static void an_address_in_a_directory_has_one_owner(void) {
 }
 
 static void a_dead_owner_is_swept_away(void) {
-    cs_os_realm realm = {.directory = test_directory()};
+    cs_os_namespace name_space = {.directory = test_directory()};
     char path[CS_PATH_BYTES];
-    cs_format(path, sizeof path, "%s/notes.lock", realm.directory);
+    cs_format(path, sizeof path, "%s/notes.lock", name_space.directory);
     FILE *bystander = fopen(path, "w");
     CHECK(bystander && fclose(bystander) == 0);
     test_peer *owner = test_start_fresh(listen_until_killed, true, NULL);
     AWAIT(owner);
-    CHECK_OK(cs_os_realm_check(&realm));
-    CHECK_EQUAL(times_listed(&realm), 1);
+    CHECK_OK(cs_os_namespace_check(&name_space));
+    CHECK_EQUAL(times_listed(&name_space), 1);
     test_kill(owner);
-    CHECK_EQUAL(times_listed(&realm), 0);
-    CHECK_EQUAL(rig_count_files(realm.directory), 1);
+    CHECK_EQUAL(times_listed(&name_space), 0);
+    CHECK_EQUAL(rig_count_files(name_space.directory), 1);
 }
 
-static void realms_are_separate(void) {
+static void namespaces_are_separate(void) {
     char deep[CS_PATH_BYTES];
     cs_format(deep, sizeof deep, "%s/%060d/a b \xc3\xa9/%060d", test_directory(), 1, 2);
     rig *rigs[] = {rig_open(false), rig_open(true), rig_open(false)};
-    rigs[2]->realm.directory = deep;
-    CHECK_OK(cs_os_realm_check(&rigs[2]->realm));
+    rigs[2]->name_space.directory = deep;
+    CHECK_OK(cs_os_namespace_check(&rigs[2]->name_space));
     for (size_t i = 0; i < CS_COUNT(rigs); i++) {
-        CHECK_EQUAL(times_listed(&rigs[i]->realm), 0);
+        CHECK_EQUAL(times_listed(&rigs[i]->name_space), 0);
         rig_listen(rigs[i]);
         rig_connect(rigs[i]);
         TURN_UNTIL(rigs[i], rigs[i]->accepted_count == 1);
-        CHECK_EQUAL(times_listed(&rigs[i]->realm), 1);
+        CHECK_EQUAL(times_listed(&rigs[i]->name_space), 1);
     }
     for (size_t i = 0; i < CS_COUNT(rigs); i++) {
         rig_close(rigs[i]);
     }
 }
 
-static void bad_realms_are_refused(void) {
+static void bad_namespaces_are_refused(void) {
     static const char *const bad_lists[] = {"somebody", "1000,", ",", "*,1000", "-1"};
     for (size_t i = 0; i < CS_COUNT(bad_lists); i++) {
-        cs_os_realm realm = {test_directory(), bad_lists[i]};
-        CHECK_FAILS(cs_os_realm_check(&realm), CUSHARE_INVALID_ARGUMENT, "");
+        cs_os_namespace name_space = {test_directory(), bad_lists[i]};
+        CHECK_FAILS(cs_os_namespace_check(&name_space), CUSHARE_INVALID_ARGUMENT, "");
     }
-    CHECK_OK(cs_os_realm_check(&(cs_os_realm){test_directory(), "*"}));
-    CHECK(cs_os_realm_check(&(cs_os_realm){own_program(), NULL}) != CUSHARE_OK);
+    CHECK_OK(cs_os_namespace_check(&(cs_os_namespace){test_directory(), "*"}));
+    CHECK(cs_os_namespace_check(&(cs_os_namespace){own_program(), NULL}) != CUSHARE_OK);
 }
 
 static uint32_t owners;
 static uint32_t turns;
 static const char *contested;
 
-static void compete(void *realm) {
+static void compete(void *name_space) {
     while (cs_load32(&turns) < 200) {
         cs_os_listener *listener;
-        cushare_status status = cs_os_listen(realm, contested, &listener);
+        cushare_status status = cs_os_listen(name_space, contested, &listener);
         if (status == CUSHARE_OK) {
             CHECK_EQUAL(cs_add32(&owners, 1), 1);
             cs_os_thread_yield();
@@ -111,29 +111,29 @@ static void compete(void *realm) {
             cs_os_listener_close(listener);
         } else {
             CHECK_FAILS(status, CUSHARE_NAME_IN_USE, "");
-            CHECK_OK(cs_os_realm_check(realm));
+            CHECK_OK(cs_os_namespace_check(name_space));
         }
     }
 }
 
 static void rivals_never_share_an_address(void) {
-    cs_os_realm realm = {.directory = test_directory()};
+    cs_os_namespace name_space = {.directory = test_directory()};
     contested = rig_address();
     uv_thread_t threads[3];
     for (size_t i = 0; i < CS_COUNT(threads); i++) {
-        CHECK_OK(cs_os_thread_start(&threads[i], compete, &realm));
+        CHECK_OK(cs_os_thread_start(&threads[i], compete, &name_space));
     }
     for (size_t i = 0; i < CS_COUNT(threads); i++) {
         uv_thread_join(&threads[i]);
     }
-    CHECK_EQUAL(rig_count_files(realm.directory), 0);
+    CHECK_EQUAL(rig_count_files(name_space.directory), 0);
 }
 
 const test_case listener_cases[] = {
     {"listener/one-owner", an_address_has_one_owner, ON_HOST},
     {"listener/one-owner-in-a-directory", an_address_in_a_directory_has_one_owner, ON_HOST},
     {"listener/sweep", a_dead_owner_is_swept_away, ON_HOST},
-    {"listener/realms", realms_are_separate, ON_HOST},
-    {"listener/bad-realms", bad_realms_are_refused, ON_HOST},
+    {"listener/namespaces", namespaces_are_separate, ON_HOST},
+    {"listener/bad-namespaces", bad_namespaces_are_refused, ON_HOST},
     {"listener/rivals", rivals_never_share_an_address, ON_HOST},
     {NULL}};

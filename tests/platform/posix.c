@@ -184,28 +184,28 @@ static pid_t fork_without_handlers(void) {
 }
 
 static void a_slow_child_does_not_keep_an_address(void) {
-    cs_os_realm realm = {0};
+    cs_os_namespace name_space = {0};
     cs_os_listener *listener;
     cs_os_link *link;
-    CHECK_OK(cs_os_listen(&realm, rig_address(), &listener));
+    CHECK_OK(cs_os_listen(&name_space, rig_address(), &listener));
     pid_t child = fork_without_handlers();
     if (child == 0) {
         syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 20000000}, NULL);
         syscall(SYS_exit_group, 0);
     }
     cs_os_listener_close(listener);
-    if (cs_os_connect(&realm, rig_address(), &link) == CUSHARE_OK) {
+    if (cs_os_connect(&name_space, rig_address(), &link) == CUSHARE_OK) {
         cs_os_link_close(link);
         test_skip("this kernel cannot shut a listener down");
     }
-    CHECK_OK(cs_os_listen(&realm, rig_address(), &listener));
+    CHECK_OK(cs_os_listen(&name_space, rig_address(), &listener));
     cs_os_listener_close(listener);
     check_exit(child);
 }
 
 static void leave_the_socket_to_a_child(void) {
     cs_os_link *link;
-    CHECK_OK(cs_os_connect(&(cs_os_realm){0}, rig_address(), &link));
+    CHECK_OK(cs_os_connect(&(cs_os_namespace){0}, rig_address(), &link));
     rig_send_numbers(link, 1);
     /* It lives until the test closes its input. */
     if (fork_without_handlers() == 0) {
@@ -276,8 +276,8 @@ static void memory_that_can_shrink_is_refused(void) {
 static void call_as_another_user(void) {
     rig *self = rig_open(true);
     CHECK_EQUAL(setresuid(OTHER_USER, OTHER_USER, OTHER_USER), 0);
-    self->realm.allowed_users = test_argument() ? "7, 0" : NULL;
-    cushare_status status = cs_os_connect(&self->realm, rig_address(), &self->client.link);
+    self->name_space.allowed_users = test_argument() ? "7, 0" : NULL;
+    cushare_status status = cs_os_connect(&self->name_space, rig_address(), &self->client.link);
     if (status == CUSHARE_OK) {
         rig_start(self, &self->client);
         status = cs_os_link_send(self->client.link, "x", 1, NULL, 0);
@@ -298,7 +298,7 @@ static bool has_exited(const test_peer *peer) {
 static void check_call(const char *listener_allows, bool caller_allows, cushare_status expected) {
     rig *self = rig_open(true);
     rig_link *end = &self->accepted[0];
-    self->realm.allowed_users = listener_allows;
+    self->name_space.allowed_users = listener_allows;
     rig_listen(self);
     test_peer *peer = test_start_fresh(call_as_another_user, caller_allows, NULL);
     TURN_UNTIL(self, end->messages > 0 || has_exited(peer));

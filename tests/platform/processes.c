@@ -25,7 +25,7 @@ int child_main(char **arguments) {
     }
     cs_os_link *link;
     if (strcmp(arguments[0], "call") != 0 ||
-        cs_os_connect(&(cs_os_realm){0}, arguments[1], &link) != CUSHARE_OK) {
+        cs_os_connect(&(cs_os_namespace){0}, arguments[1], &link) != CUSHARE_OK) {
         return CHILD_EXIT_CODE;
     }
     rig_send_numbers(link, 1);

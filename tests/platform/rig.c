@@ -20,8 +20,8 @@ static void on_wake(uv_async_t *wake) {
 rig *rig_open(bool in_directory) {
     rig *self = calloc(1, sizeof *self);
     CHECK(self);
-    self->realm.directory = in_directory ? test_directory() : NULL;
-    CHECK_OK(cs_os_realm_check(&self->realm));
+    self->name_space.directory = in_directory ? test_directory() : NULL;
+    CHECK_OK(cs_os_namespace_check(&self->name_space));
     CHECK_OK(cs_os_loop_open(&self->loop, &self->wake, on_wake));
     return self;
 }
@@ -91,12 +91,12 @@ static void on_accepted(void *argument, cs_os_link *link) {
 }
 
 void rig_listen(rig *self) {
-    CHECK_OK(cs_os_listen(&self->realm, rig_address(), &self->listener));
+    CHECK_OK(cs_os_listen(&self->name_space, rig_address(), &self->listener));
     CHECK_OK(cs_os_listener_start(self->listener, &self->loop, on_accepted, self));
 }
 
 void rig_connect(rig *self) {
-    CHECK_OK(cs_os_connect(&self->realm, rig_address(), &self->client.link));
+    CHECK_OK(cs_os_connect(&self->name_space, rig_address(), &self->client.link));
     rig_start(self, &self->client);
 }
 

@@ -21,7 +21,7 @@ typedef struct rig {
     uv_loop_t loop;
     uv_async_t wake;
     size_t wakes;
-    cs_os_realm realm;
+    cs_os_namespace name_space;
     cs_os_listener *listener;
     rig_link accepted[4];
     size_t accepted_count;

@@ -9,6 +9,6 @@
 extern const test_case handle_cases[], security_cases[], system_cases[];
 
 /* A connection to the case's listener that has said nothing yet. */
-HANDLE open_raw_pipe(const cs_os_realm *realm, DWORD access);
+HANDLE open_raw_pipe(const cs_os_namespace *name_space, DWORD access);
 
 #endif

@@ -181,9 +181,9 @@ static void receivers_death_frees_the_handle(void) {
 }
 
 static void connect_send_and_wait(void) {
-    cs_os_realm realm = {0};
+    cs_os_namespace name_space = {0};
     cs_os_link *link = NULL;
-    CHECK_OK(cs_os_connect(&realm, rig_address(), &link));
+    CHECK_OK(cs_os_connect(&name_space, rig_address(), &link));
     CHECK_OK(send_tracer(link));
     YIELD(PARENT);
 }
@@ -208,7 +208,7 @@ static void client_dies_before_it_is_accepted(void) {
 static void connect_out_of_reach(void) {
     act_elevated();
     rig *self = rig_open(false);
-    CHECK_OK(cs_os_connect(&self->realm, rig_address(), &self->client.link));
+    CHECK_OK(cs_os_connect(&self->name_space, rig_address(), &self->client.link));
     check_reach(&self->client, true);
     EVENTUALLY(cs_os_link_send(self->client.link, "", 0, NULL, 0) == CUSHARE_DENIED);
     rig_start(self, &self->client);

@@ -40,11 +40,11 @@ static ACCESS_MASK check_descriptor(PSECURITY_DESCRIPTOR descriptor, const char 
 }
 
 static ACCESS_MASK check_pipe(const char *allowed_users, const char *other) {
-    cs_os_realm realm = {test_directory(), allowed_users};
+    cs_os_namespace name_space = {test_directory(), allowed_users};
     cs_os_listener *listener = NULL;
     PSECURITY_DESCRIPTOR descriptor = NULL;
-    CHECK_OK(cs_os_listen(&realm, rig_address(), &listener));
-    HANDLE pipe = open_raw_pipe(&realm, CS_PIPE_CLIENT_RIGHTS);
+    CHECK_OK(cs_os_listen(&name_space, rig_address(), &listener));
+    HANDLE pipe = open_raw_pipe(&name_space, CS_PIPE_CLIENT_RIGHTS);
     CHECK_EQUAL(GetSecurityInfo(pipe, SE_KERNEL_OBJECT,
                                 OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION, NULL, NULL,
                                 NULL, NULL, &descriptor),
@@ -76,8 +76,8 @@ static void users_are_sids(void) {
     static const char *const bad[] = {"1000", "WD",        "S-1-5-18,", "S-1-5-18)(A;;GA;;;WD",
                                       "",     "*,S-1-5-18"};
     for (size_t i = 0; i < CS_COUNT(bad); i++) {
-        cs_os_realm realm = {test_directory(), bad[i]};
-        CHECK_FAILS(cs_os_realm_check(&realm), CUSHARE_INVALID_ARGUMENT, "whoami /user");
+        cs_os_namespace name_space = {test_directory(), bad[i]};
+        CHECK_FAILS(cs_os_namespace_check(&name_space), CUSHARE_INVALID_ARGUMENT, "whoami /user");
     }
     const cs_identity self = {"S-1-5-21-9", SECURITY_MANDATORY_MEDIUM_RID};
     const cs_identity other = {OTHER_USER, SECURITY_MANDATORY_HIGH_RID};
@@ -119,13 +119,13 @@ static void greeting_cannot_name_our_handle(void) {
     CHECK_OK(cs_os_doorbell_create(&ours[1]));
     for (size_t i = 0; i < CS_COUNT(ours); i++) {
         cs_greeting greeting = {CS_GREETING_MAGIC, {0}, {1, (int32_t)ours[i], "guess"}};
-        HANDLE pipe = open_raw_pipe(&self->realm, CS_PIPE_CLIENT_RIGHTS);
+        HANDLE pipe = open_raw_pipe(&self->name_space, CS_PIPE_CLIENT_RIGHTS);
         CHECK_OK(cs_pipe_write(pipe, &greeting, sizeof greeting));
         check_turned_away(self, pipe);
         CHECK(is_open(ours[i]));
         cs_os_handle_close(&ours[i]);
     }
-    HANDLE pipe = open_raw_pipe(&self->realm, CS_PIPE_CLIENT_RIGHTS);
+    HANDLE pipe = open_raw_pipe(&self->name_space, CS_PIPE_CLIENT_RIGHTS);
     CHECK_OK(cs_pipe_write(pipe, "hello", 5));
     check_turned_away(self, pipe);
     rig_close(self);
@@ -170,7 +170,7 @@ static void check_bad_frame(const void *bytes, size_t length) {
     cs_ledger *ledger = NULL;
     cs_peer peer = this_process(true, true);
     CHECK_OK(cs_ledger_create(&peer, &greeting.key, &ledger));
-    HANDLE pipe = open_raw_pipe(&self->realm, CS_PIPE_CLIENT_RIGHTS);
+    HANDLE pipe = open_raw_pipe(&self->name_space, CS_PIPE_CLIENT_RIGHTS);
     CHECK_OK(cs_pipe_write(pipe, &greeting, sizeof greeting));
     TURN_UNTIL(self, self->accepted[0].link);
     CHECK_OK(cs_pipe_write(pipe, bytes, length));

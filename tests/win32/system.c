@@ -10,12 +10,13 @@ static void directory_is_a_label_however_spelled(void) {
     char fancy[CS_PATH_BYTES];
     cs_format(plain, sizeof plain, "%s\\caf\xc3\xa9", test_directory());
     cs_format(fancy, sizeof fancy, "%s/other/../CAF\xc3\x89/", test_directory());
-    cs_os_realm realms[] = {{plain, NULL}, {fancy, NULL}, {test_directory(), NULL}};
+    cs_os_namespace namespaces[] = {{plain, NULL}, {fancy, NULL}, {test_directory(), NULL}};
     cs_os_listener *listeners[2];
-    CHECK_OK(cs_os_realm_check(&realms[0]));
-    CHECK_OK(cs_os_listen(&realms[0], rig_address(), &listeners[0]));
-    CHECK_FAILS(cs_os_listen(&realms[1], rig_address(), &listeners[1]), CUSHARE_NAME_IN_USE, "");
-    CHECK_OK(cs_os_listen(&realms[2], rig_address(), &listeners[1]));
+    CHECK_OK(cs_os_namespace_check(&namespaces[0]));
+    CHECK_OK(cs_os_listen(&namespaces[0], rig_address(), &listeners[0]));
+    CHECK_FAILS(cs_os_listen(&namespaces[1], rig_address(), &listeners[1]), CUSHARE_NAME_IN_USE,
+                "");
+    CHECK_OK(cs_os_listen(&namespaces[2], rig_address(), &listeners[1]));
     CHECK_EQUAL(rig_count_files(plain), 0);
     cs_os_listener_close(listeners[0]);
     cs_os_listener_close(listeners[1]);
@@ -26,12 +27,12 @@ static void stale_advert_does_not_hold_the_name(void) {
     rig *self = rig_open(false);
     char names[2][CS_OBJECT_NAME_BYTES];
     cs_claim claim;
-    CHECK_OK(cs_address_claim(&self->realm, rig_address(), &claim, names[0]));
+    CHECK_OK(cs_address_claim(&self->name_space, rig_address(), &claim, names[0]));
     cs_win_close(&claim.pipe);
-    CHECK_FAILS(cs_os_connect(&self->realm, rig_address(), &self->client.link), CUSHARE_NOT_FOUND,
-                "");
+    CHECK_FAILS(cs_os_connect(&self->name_space, rig_address(), &self->client.link),
+                CUSHARE_NOT_FOUND, "");
     rig_listen(self);
-    CHECK_OK(cs_address_find(&self->realm, rig_address(), names[1]));
+    CHECK_OK(cs_address_find(&self->name_space, rig_address(), names[1]));
     CHECK(strcmp(names[0], names[1]) != 0);
     rig_connect(self);
     TURN_UNTIL(self, self->accepted[0].link);
@@ -42,7 +43,7 @@ static void stale_advert_does_not_hold_the_name(void) {
 static void silent_clients_do_not_block_the_door(void) {
     rig *self = rig_open(false);
     rig_listen(self);
-    HANDLE silent = open_raw_pipe(&self->realm, CS_PIPE_CLIENT_RIGHTS);
+    HANDLE silent = open_raw_pipe(&self->name_space, CS_PIPE_CLIENT_RIGHTS);
     rig_connect(self);
     TURN_UNTIL(self, self->accepted[0].link);
     while (PeekNamedPipe(silent, NULL, 0, NULL, NULL, NULL)) {

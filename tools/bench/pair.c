@@ -13,7 +13,7 @@ typedef struct bench_mailbox {
     char rest_of_line[BENCH_LINE_BYTES - 8 - 2 * sizeof(bench_note)];
 } bench_mailbox;
 
-static const cs_os_realm own_realm = {NULL, NULL};
+static const cs_os_namespace own_namespace = {NULL, NULL};
 static uint32_t spins_before_yield = 1;
 
 void bench_say(const char *key, const char *text) {
@@ -136,7 +136,7 @@ static void on_wake(uv_async_t *wake) {
 
 static void accept_reader(bench_pair *pair) {
     cs_os_listener *listener = NULL;
-    bench_must(cs_os_listen(&own_realm, pair->address, &listener));
+    bench_must(cs_os_listen(&own_namespace, pair->address, &listener));
     bench_must(cs_os_listener_start(listener, &pair->loop, on_accepted, pair));
     while (pair->link == NULL) {
         uv_run(&pair->loop, UV_RUN_ONCE);
@@ -146,7 +146,8 @@ static void accept_reader(bench_pair *pair) {
 
 static void connect_to_writer(bench_pair *pair) {
     cushare_status status;
-    while ((status = cs_os_connect(&own_realm, pair->address, &pair->link)) == CUSHARE_NOT_FOUND ||
+    while ((status = cs_os_connect(&own_namespace, pair->address, &pair->link)) ==
+               CUSHARE_NOT_FOUND ||
            status == CUSHARE_TIMEOUT) {
         uv_sleep(2);
     }

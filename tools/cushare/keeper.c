@@ -12,8 +12,8 @@ typedef struct keeper_options {
 
 /* The detached process starts in the root folder, where a relative path means another place. */
 static cushare_status absolute_directory(const char *directory, char *path, size_t size) {
-    const cs_os_realm realm = {.directory = directory};
-    CS_TRY(cs_os_realm_check(&realm));
+    const cs_os_namespace name_space = {.directory = directory};
+    CS_TRY(cs_os_namespace_check(&name_space));
     uv_fs_t request;
     bool resolved = uv_fs_realpath(NULL, &request, directory, NULL) == 0;
     cs_text_copy(path, size, resolved ? request.ptr : directory);

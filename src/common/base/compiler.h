@@ -20,11 +20,11 @@
 
 #ifdef _M_ARM64
 #define CS_ORDER() __dmb(0xB)
-#define cs_fence() __dmb(0xB)
+#define cs_memory_barrier() __dmb(0xB)
 #define cs_pause() __yield()
 #else
 #define CS_ORDER() _ReadWriteBarrier()
-#define cs_fence() _mm_mfence()
+#define cs_memory_barrier() _mm_mfence()
 #define cs_pause() _mm_pause()
 #endif
 
@@ -65,7 +65,7 @@ static inline bool cs_replace32(uint32_t *word, uint32_t expected, uint32_t valu
     __attribute__((format(gnu_printf, format_index, first_index)))
 #endif
 
-#define cs_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#define cs_memory_barrier() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #if defined(__x86_64__) || defined(__i386__)
 #define cs_pause() __builtin_ia32_pause()
 #elif defined(__aarch64__)

@@ -113,8 +113,8 @@ static cs_progress check_version(cs_waiter *waiter) {
     return status == CUSHARE_OK ? read_version(waiter, wait) : cs_waiter_end(waiter, status);
 }
 
-static void enquire_of_creator(cs_waiter *waiter) {
-    cs_subscriber_enquire(((const reading *)waiter->subject)->buffer->reader, waiter->progress);
+static void ping_of_creator(cs_waiter *waiter) {
+    cs_subscriber_ping(((const reading *)waiter->subject)->buffer->reader, waiter->progress);
 }
 
 static cushare_status acquire_to_read(cushare_buffer *buffer, uint64_t min_version,
@@ -127,7 +127,7 @@ static cushare_status acquire_to_read(cushare_buffer *buffer, uint64_t min_versi
     cs_waiter waiter = {.context = buffer->context,
                         .monitor = reader->monitor,
                         .check = check_version,
-                        .enquire = enquire_of_creator,
+                        .ping = ping_of_creator,
                         .subject = &wait};
     cs_monitor_lock(reader->monitor);
     cushare_status status = cs_wait_for(&waiter, timeout_ms);
@@ -178,9 +178,9 @@ static cs_progress check_exclusive(cs_waiter *waiter) {
                             cs_ring_settled(&publisher->ring, 0));
 }
 
-static void enquire_of_readers(cs_waiter *waiter) {
-    cs_publisher_enquire(((const writing *)waiter->subject)->buffer->holding->publisher,
-                         waiter->progress);
+static void ping_of_readers(cs_waiter *waiter) {
+    cs_publisher_ping(((const writing *)waiter->subject)->buffer->holding->publisher,
+                      waiter->progress);
 }
 
 static cushare_status acquire_to_write(cushare_buffer *buffer, int64_t timeout_ms) {
@@ -194,7 +194,7 @@ static cushare_status acquire_to_write(cushare_buffer *buffer, int64_t timeout_m
     cs_waiter waiter = {.context = buffer->context,
                         .monitor = publisher->monitor,
                         .check = check_exclusive,
-                        .enquire = enquire_of_readers,
+                        .ping = ping_of_readers,
                         .subject = &wait};
     cs_monitor_lock(publisher->monitor);
     cushare_status status = cs_wait_for(&waiter, timeout_ms);
@@ -268,7 +268,7 @@ cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushare_access acc
     CS_TRY(cs_buffer_begin_call(buffer));
     cushare_status status =
         examine(buffer, acquire(buffer, access, min_version, stream, timeout_ms));
-    cs_buffer_release(buffer);
+    cs_buffer_unref(buffer);
     return status;
 }
 
@@ -286,18 +286,18 @@ void cs_buffer_end_unfenced_reads(cs_job *job) {
         cs_subscriber_end_loan(reader, &buffer->loan, CUSHARE_STREAM_UNKNOWN);
     }
     cs_monitor_unlock(reader->monitor);
-    cs_buffer_release(buffer);
+    cs_buffer_unref(buffer);
 }
 
 void cs_buffer_end_read_later(cushare_buffer *buffer) {
-    cs_monitor *monitor = cs_monitor_retain(buffer->reader->monitor);
+    cs_monitor *monitor = cs_monitor_ref(buffer->reader->monitor);
     cs_monitor_lock(monitor);
     if (buffer->unfenced_releases++ == 0) {
         cs_add32(&buffer->references, 1);
         cs_worker_post(&buffer->context->reaper, &buffer->release_job);
     }
     cs_monitor_unlock(monitor);
-    cs_monitor_release(monitor);
+    cs_monitor_unref(monitor);
 }
 
 static cushare_status release_read(cushare_buffer *buffer, void *stream) {
@@ -354,7 +354,7 @@ static cushare_status release(cushare_buffer *buffer, void *stream) {
 cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream stream) {
     CS_TRY(cs_buffer_begin_call(buffer));
     cushare_status status = examine(buffer, release(buffer, stream));
-    cs_buffer_release(buffer);
+    cs_buffer_unref(buffer);
     return status;
 }
 
@@ -385,8 +385,8 @@ static cs_progress check_creator_gone(cs_waiter *waiter) {
     return is_gone ? CS_READY : CS_IDLE;
 }
 
-static void enquire_for_waitable(cs_waiter *waiter) {
-    cs_subscriber_enquire(((const cushare_buffer *)waiter->subject)->reader, waiter->progress);
+static void ping_for_waitable(cs_waiter *waiter) {
+    cs_subscriber_ping(((const cushare_buffer *)waiter->subject)->reader, waiter->progress);
 }
 
 cs_waiter cs_buffer_waitable_pattern(cushare_buffer *buffer) {
@@ -397,7 +397,7 @@ cs_waiter cs_buffer_waitable_pattern(cushare_buffer *buffer) {
     if (buffer->reader) {
         pattern.monitor = buffer->reader->monitor;
         pattern.check = check_has_news;
-        pattern.enquire = enquire_for_waitable;
+        pattern.ping = ping_for_waitable;
     }
     return pattern;
 }

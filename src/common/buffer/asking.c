@@ -18,7 +18,7 @@ cushare_status cs_desk_borrow_client(cs_desk *desk, uint64_t other, uint64_t dea
         return CUSHARE_OK;
     }
     char address[CS_ADDRESS_BYTES];
-    cs_address_of_desk(other, address);
+    cs_address_of_registry(other, address);
     return cs_client_open(desk->context, address, deadline, client);
 }
 
@@ -37,7 +37,7 @@ void cs_desk_return_client(cs_desk *desk, uint64_t other, cs_client **client) {
 }
 
 static cushare_status fail_desk_gone(const cs_desk *desk, const cs_ticket *ticket) {
-    bool is_in_directory = desk->context->realm.directory != NULL;
+    bool is_in_directory = desk->context->name_space.directory != NULL;
     if (is_in_directory != !!(ticket->flags & CS_TICKET_IN_DIRECTORY)) {
         return cs_fail(
             CUSHARE_NOT_FOUND,

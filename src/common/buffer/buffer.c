@@ -38,7 +38,7 @@ cushare_status cs_buffer_begin_call(cushare_buffer *buffer) {
     return CUSHARE_OK;
 }
 
-void cs_buffer_release(cushare_buffer *buffer) {
+void cs_buffer_unref(cushare_buffer *buffer) {
     if (cs_add32(&buffer->references, -1) != 0) {
         return;
     }
@@ -53,7 +53,7 @@ void cs_buffer_release(cushare_buffer *buffer) {
         buffer->holding->publisher->has_unfenced_work = true;
         cs_monitor_unlock(buffer->holding->publisher->monitor);
     }
-    cs_holding_release(buffer->holding);
+    cs_holding_unref(buffer->holding);
     cs_buffer_discard(buffer);
 }
 
@@ -84,7 +84,7 @@ void cushare_buffer_close(cushare_buffer *buffer) {
         }
         uv_mutex_unlock(&holding->joining);
     }
-    cs_buffer_release(buffer);
+    cs_buffer_unref(buffer);
 }
 
 void *cushare_buffer_data(const cushare_buffer *buffer) {
@@ -187,6 +187,6 @@ cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t time
         status =
             cs_fail(CUSHARE_INVALID_STATE, "only the creating context knows who holds a buffer");
     }
-    cs_buffer_release(buffer);
+    cs_buffer_unref(buffer);
     return status;
 }

@@ -38,7 +38,7 @@ void cs_buffer_bind(cushare_buffer *buffer, cs_holding *holding);
 
 /* A public call on a handle lies between these two. */
 cushare_status cs_buffer_begin_call(cushare_buffer *buffer);
-void cs_buffer_release(cushare_buffer *buffer);
+void cs_buffer_unref(cushare_buffer *buffer);
 cushare_status cs_buffer_check_open(const cushare_buffer *buffer);
 
 /* access.c */

@@ -134,7 +134,7 @@ static void see_off(void *owner, cs_link *link) {
 static cushare_status listen_at(cs_desk *desk, uint64_t id, cs_server **server) {
     static const cs_server_handler handler = {serve, see_off};
     char address[CS_ADDRESS_BYTES];
-    cs_address_of_desk(id, address);
+    cs_address_of_registry(id, address);
     return cs_server_open(desk->context, address, &handler, desk, server);
 }
 
@@ -188,7 +188,7 @@ static void wake(cs_service *service) {
 
 static void destroy(cs_service *service) {
     cs_desk *desk = CS_CONTAINER(service, cs_desk, service);
-    cs_monitor_release(desk->monitor);
+    cs_monitor_unref(desk->monitor);
     uv_mutex_destroy(&desk->opening);
     free(desk);
 }
@@ -217,7 +217,7 @@ static cushare_status create(cushare_context *context, cs_service **service) {
 cushare_status cs_desk_get(cushare_context *context, cs_desk **desk) {
     CS_TRY(cs_context_check(context));
     cs_service *service = NULL;
-    CS_TRY(cs_context_service(context, CS_SERVICE_DESK, create, &service));
+    CS_TRY(cs_context_service(context, CS_SERVICE_REGISTRY, create, &service));
     *desk = CS_CONTAINER(service, cs_desk, service);
     return CUSHARE_OK;
 }

@@ -7,11 +7,11 @@ enum { ATTACH_ATTEMPTS = 8 };
 
 static void close_subscriber(cs_subscriber *subscriber) {
     if (subscriber) {
-        cs_monitor *monitor = cs_monitor_retain(subscriber->monitor);
+        cs_monitor *monitor = cs_monitor_ref(subscriber->monitor);
         cs_monitor_lock(monitor);
         cs_subscriber_close(subscriber);
         cs_monitor_unlock(monitor);
-        cs_monitor_release(monitor);
+        cs_monitor_unref(monitor);
     }
 }
 
@@ -27,7 +27,7 @@ static void destroy(cs_holding *holding) {
 }
 
 static void release_when_unheld(cs_job *job) {
-    cs_holding_release(CS_CONTAINER(job, cs_holding, unheld_job));
+    cs_holding_unref(CS_CONTAINER(job, cs_holding, unheld_job));
 }
 
 /* ipc memory stays allocated here while others hold it, and only this context can let a newcomer
@@ -41,7 +41,7 @@ static bool keep_for_others(cs_holding *holding) {
     cs_monitor_lock(publisher->monitor);
     bool is_held = cs_publisher_count_holders(publisher) > 0;
     if (is_held) {
-        publisher->unheld_job = &cs_holding_retain(holding)->unheld_job;
+        publisher->unheld_job = &cs_holding_ref(holding)->unheld_job;
     }
     cs_monitor_unlock(publisher->monitor);
     return is_held;
@@ -76,7 +76,7 @@ static cushare_status allocate(cs_desk *desk, cs_holding **holding) {
     return CUSHARE_OK;
 }
 
-cs_holding *cs_holding_retain(cs_holding *holding) {
+cs_holding *cs_holding_ref(cs_holding *holding) {
     cs_add32(&holding->references, 1);
     return holding;
 }
@@ -91,7 +91,7 @@ void cs_holding_release_locked(cs_holding *holding) {
     }
 }
 
-void cs_holding_release(cs_holding *holding) {
+void cs_holding_unref(cs_holding *holding) {
     cs_monitor *monitor = holding->desk->monitor;
     cs_monitor_lock(monitor);
     cs_holding_release_locked(holding);
@@ -115,7 +115,7 @@ static cs_holding *find_or_list(cs_desk *desk, const cs_wishes *wishes, cs_holdi
     cs_monitor_lock(desk->monitor);
     CS_LIST_EACH(node, &desk->holdings) {
         if (wishes && suits(CS_CONTAINER(node, cs_holding, node), wishes)) {
-            found = cs_holding_retain(CS_CONTAINER(node, cs_holding, node));
+            found = cs_holding_ref(CS_CONTAINER(node, cs_holding, node));
             break;
         }
     }
@@ -156,7 +156,7 @@ cushare_status cs_holding_create(cs_desk *desk, cs_publisher *publisher, cs_desc
 static cushare_status attach(cs_monitor *monitor, uint64_t desk, const cs_wishes *wishes,
                              uint64_t deadline, cs_subscriber **subscriber) {
     char address[CS_ADDRESS_BYTES];
-    cs_address_of_desk(desk, address);
+    cs_address_of_registry(desk, address);
     cushare_status status = CUSHARE_PEER_LOST;
     for (uint64_t attempt = 0; attempt < ATTACH_ATTEMPTS && status == CUSHARE_PEER_LOST;
          attempt++) {
@@ -202,7 +202,7 @@ static cushare_status subscribe(cushare_context *context, uint64_t desk, cs_mess
         *subscriber = NULL;
     }
     cs_monitor_unlock(monitor);
-    cs_monitor_release(monitor);
+    cs_monitor_unref(monitor);
     return status;
 }
 
@@ -217,7 +217,7 @@ static cushare_status take_in(cs_holding *holding) {
     holding->data = view->shared ? cs_view_slot_data(view, 0) : NULL;
     cushare_status status =
         cs_description_unpack(&holding->notes, view->notes ? view->notes->host : NULL,
-                        subscriber->origin.notes_bytes, subscriber->origin.bytes);
+                              subscriber->origin.notes_bytes, subscriber->origin.bytes);
     cs_monitor_unlock(subscriber->monitor);
     return status;
 }

@@ -59,8 +59,8 @@ cushare_status cs_holding_open(cs_desk *desk, cs_message *grant, const cs_wishes
 cushare_status cs_holding_reader(cs_holding *holding, uint64_t deadline,
                                  cs_subscriber **subscriber);
 
-cs_holding *cs_holding_retain(cs_holding *holding);
-void cs_holding_release(cs_holding *holding);
+cs_holding *cs_holding_ref(cs_holding *holding);
+void cs_holding_unref(cs_holding *holding);
 void cs_holding_release_locked(cs_holding *holding); /* with the desk's lock held */
 
 /* With the desk's lock held, as it stops: ends the holdings that were kept only for others. */

@@ -42,12 +42,12 @@ static cs_progress check_secured(cs_waiter *waiter) {
     return newest_version(wait->holding, wait->needs_copy);
 }
 
-static void enquire(cs_waiter *waiter) {
+static void ping(cs_waiter *waiter) {
     const cs_holding *holding = ((const securing *)waiter->subject)->holding;
     if (holding->publisher) {
-        cs_publisher_enquire(holding->publisher, waiter->progress);
+        cs_publisher_ping(holding->publisher, waiter->progress);
     } else {
-        cs_subscriber_enquire(holding->subscriber, waiter->progress);
+        cs_subscriber_ping(holding->subscriber, waiter->progress);
     }
 }
 
@@ -103,10 +103,10 @@ static cushare_status take_snapshot(cs_holding *holding) {
                                   : CUSHARE_OK;
     cs_monitor_lock(subscriber->monitor);
     if (status == CUSHARE_OK && !subscriber->snapshot) {
-        subscriber->snapshot = cs_region_retain(snapshot);
+        subscriber->snapshot = cs_region_ref(snapshot);
     }
     cs_monitor_unlock(subscriber->monitor);
-    cs_region_release(&snapshot);
+    cs_region_unref(&snapshot);
     return status;
 }
 
@@ -120,7 +120,7 @@ static cushare_status secure(cs_holding *holding, bool needs_copy, uint64_t dead
     cs_waiter waiter = {.context = holding->desk->context,
                         .monitor = cs_holding_monitor(holding),
                         .check = check_secured,
-                        .enquire = enquire,
+                        .ping = ping,
                         .subject = &wait};
     cs_monitor_lock(waiter.monitor);
     cushare_status status = cs_wait(&waiter, deadline);

@@ -34,7 +34,7 @@ cushare_status cushare_frame_keep_mapped(cushare_frame *frame, cushare_mapping *
     CS_TRY(create(writer->end.context, mapping));
     cs_monitor_lock(writer->end.monitor);
     (*mapping)->region =
-        cs_region_retain(writer->publisher->slots[frame->loan.entry.slot].generation->data);
+        cs_region_ref(writer->publisher->slots[frame->loan.entry.slot].generation->data);
     cs_monitor_unlock(writer->end.monitor);
     return CUSHARE_OK;
 }
@@ -46,7 +46,7 @@ cushare_status cushare_buffer_keep_mapped(cushare_buffer *buffer, cushare_mappin
     *mapping = NULL;
     CS_TRY(cs_context_check(buffer ? buffer->context : NULL));
     CS_TRY(create(buffer->context, mapping));
-    (*mapping)->holding = cs_holding_retain(buffer->holding);
+    (*mapping)->holding = cs_holding_ref(buffer->holding);
     return CUSHARE_OK;
 }
 
@@ -54,9 +54,9 @@ void cushare_mapping_close(cushare_mapping *mapping) {
     if (!mapping || cs_context_is_inherited(mapping->context)) {
         return;
     }
-    cs_region_release(&mapping->region);
+    cs_region_unref(&mapping->region);
     if (mapping->holding) {
-        cs_holding_release(mapping->holding);
+        cs_holding_unref(mapping->holding);
     }
     cs_context_remove_user(mapping->context);
     free(mapping);

@@ -28,13 +28,13 @@ static cushare_status start_default_keeper(cushare_context *context) {
     }
     const char *argv[8] = {path, "keeper", "--detach"};
     size_t count = 3;
-    if (context->realm.directory) {
+    if (context->name_space.directory) {
         argv[count++] = "--directory";
-        argv[count++] = context->realm.directory;
+        argv[count++] = context->name_space.directory;
     }
-    if (context->realm.allowed_users) {
+    if (context->name_space.allowed_users) {
         argv[count++] = "--allow-users";
-        argv[count] = context->realm.allowed_users;
+        argv[count] = context->name_space.allowed_users;
     }
     cs_log(context, CUSHARE_LOG_INFO, "starting a keeper: %s", path);
     return cs_os_process_launch(argv);

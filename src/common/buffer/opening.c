@@ -54,7 +54,7 @@ static cushare_status end(opening *self, cushare_status status, cushare_buffer *
         return CUSHARE_OK;
     }
     if (self->holding) {
-        cs_holding_release(self->holding);
+        cs_holding_unref(self->holding);
     }
     cs_buffer_discard(self->buffer);
     return status;

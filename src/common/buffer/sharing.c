@@ -116,7 +116,7 @@ static cushare_status share_name(cushare_buffer *buffer, const char *text) {
 cushare_status cushare_buffer_share(cushare_buffer *buffer, const char *name) {
     CS_TRY(cs_buffer_begin_call(buffer));
     cushare_status status = share_name(buffer, name);
-    cs_buffer_release(buffer);
+    cs_buffer_unref(buffer);
     return status;
 }
 
@@ -186,7 +186,8 @@ static cushare_status share_ticket(cushare_buffer *buffer, const cushare_ticket_
         .bytes = options.bytes ? options.bytes : buffer->bytes - options.offset,
         .expires_unix_ms =
             options.ttl_ms ? cs_unix_ms() + cs_min(options.ttl_ms, LONGEST_TTL_MS) : 0,
-        .flags = options.flags | (buffer->context->realm.directory ? CS_TICKET_IN_DIRECTORY : 0)};
+        .flags =
+            options.flags | (buffer->context->name_space.directory ? CS_TICKET_IN_DIRECTORY : 0)};
     memcpy(ticket.uuid, holding->origin->uuid.bytes, sizeof ticket.uuid);
     CS_TRY(cs_random(ticket.secret, sizeof ticket.secret));
     CS_TRY(options.flags & CUSHARE_TICKET_DURABLE
@@ -205,7 +206,7 @@ cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
     ticket[0] = '\0';
     CS_TRY(cs_buffer_begin_call(buffer));
     cushare_status status = share_ticket(buffer, options, timeout_ms, ticket);
-    cs_buffer_release(buffer);
+    cs_buffer_unref(buffer);
     return status;
 }
 

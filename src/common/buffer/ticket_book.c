@@ -93,7 +93,7 @@ static cushare_status add(cs_ticket_book *book, const cs_ticket *ticket, cs_stub
 cushare_status cs_book_issue(cs_ticket_book *book, const cs_ticket *ticket, cs_holding *holding) {
     cs_stub *stub = NULL;
     CS_TRY(add(book, ticket, &stub));
-    stub->holding = cs_holding_retain(holding);
+    stub->holding = cs_holding_ref(holding);
     return CUSHARE_OK;
 }
 

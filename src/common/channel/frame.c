@@ -16,7 +16,7 @@ void cs_end_init(cs_end *end, const cs_end_kind *kind, const char *name, const c
     cs_context_add_user(end->context);
 }
 
-void cs_end_release(cs_end *end) {
+void cs_end_unref(cs_end *end) {
     if (cs_add32(&end->references, -1) != 0) {
         return;
     }
@@ -28,7 +28,7 @@ void cs_end_release(cs_end *end) {
     cushare_context *context = end->context;
     cs_monitor *monitor = end->monitor;
     end->kind->destroy(end);
-    cs_monitor_release(monitor);
+    cs_monitor_unref(monitor);
     cs_context_remove_user(context);
 }
 
@@ -47,7 +47,7 @@ static void end_loan_when_all_is_done(cs_job *job) {
     end->kind->end_loan(frame, CUSHARE_STREAM_UNKNOWN);
     cs_frame_put_spare(frame);
     cs_monitor_unlock(end->monitor);
-    cs_end_release(end);
+    cs_end_unref(end);
 }
 
 cushare_status cs_frame_get_spare(cs_end *end, cushare_frame **frame) {
@@ -133,7 +133,7 @@ cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream
         cs_device_leave(&guard);
     }
     if (has_ended) {
-        cs_end_release(end);
+        cs_end_unref(end);
         return verdict;
     }
     /* With no fence to go by, the slot comes back when the whole context has caught up. */

@@ -45,10 +45,10 @@ struct cushare_frame {
 
 /* Takes over the monitor's reference. `pattern` is for the waitable. */
 void cs_end_init(cs_end *end, const cs_end_kind *kind, const char *name, const cs_waiter *pattern);
-void cs_end_release(cs_end *end);
+void cs_end_unref(cs_end *end);
 cushare_status cs_end_check_open(const cs_end *end);
 
-static inline void cs_end_retain(cs_end *end) {
+static inline void cs_end_ref(cs_end *end) {
     cs_add32(&end->references, 1);
 }
 

@@ -92,14 +92,14 @@ static cs_progress check_has_frame(cs_waiter *waiter) {
     return reader->held >= reader->wishes.max_held ? CS_IDLE : pick(reader, waiter, NULL);
 }
 
-static void enquire(cushare_reader *reader, cs_progress progress) {
+static void ping(cushare_reader *reader, cs_progress progress) {
     if (reader->subscriber && reader->subscriber->is_ready) {
-        cs_subscriber_enquire(reader->subscriber, progress);
+        cs_subscriber_ping(reader->subscriber, progress);
     }
 }
 
-static void enquire_for_waitable(cs_waiter *waiter) {
-    enquire(waiter->subject, waiter->progress);
+static void ping_for_waitable(cs_waiter *waiter) {
+    ping(waiter->subject, waiter->progress);
 }
 
 static cushare_status end_loan(cushare_frame *frame, void *stream) {
@@ -182,10 +182,8 @@ static cushare_status open_reader(cushare_context *context, const char *name,
     CS_TRY(read_wishes(context, &options, &wishes));
 
     cushare_reader *made = calloc(1, sizeof *made);
-    cs_waiter pattern = {.context = context,
-                         .check = check_has_frame,
-                         .enquire = enquire_for_waitable,
-                         .subject = made};
+    cs_waiter pattern = {
+        .context = context, .check = check_has_frame, .ping = ping_for_waitable, .subject = made};
     cushare_status status = made ? cs_monitor_create(context, &pattern.monitor) : cs_fail_memory();
     if (status != CUSHARE_OK) {
         free(made);
@@ -238,7 +236,7 @@ void cushare_reader_close(cushare_reader *reader) {
     drop_subscriber(reader);
     cs_monitor_wake(reader->end.monitor);
     cs_monitor_unlock(reader->end.monitor);
-    cs_end_release(&reader->end);
+    cs_end_unref(&reader->end);
 }
 
 static cs_progress check_frame(cs_waiter *waiter) {
@@ -257,9 +255,9 @@ static cs_progress check_frame(cs_waiter *waiter) {
     return pick(reader, waiter, &frame->loan);
 }
 
-static void enquire_for_frame(cs_waiter *waiter) {
+static void ping_for_frame(cs_waiter *waiter) {
     const cushare_frame *frame = waiter->subject;
-    enquire(CS_CONTAINER(frame->end, cushare_reader, end), waiter->progress);
+    ping(CS_CONTAINER(frame->end, cushare_reader, end), waiter->progress);
 }
 
 static cushare_status unpack_notes(cushare_frame *frame) {
@@ -268,9 +266,9 @@ static cushare_status unpack_notes(cushare_frame *frame) {
     if (entry->notes_bytes == 0) {
         return CUSHARE_OK;
     }
-    cushare_status status =
-        cs_description_unpack(&frame->notes, view->notes->host + entry->slot * view->offer.notes_stride,
-                        entry->notes_bytes, entry->bytes);
+    cushare_status status = cs_description_unpack(
+        &frame->notes, view->notes->host + entry->slot * view->offer.notes_stride,
+        entry->notes_bytes, entry->bytes);
     if (status != CUSHARE_OK) {
         /* The frame is spent, and a lossless reader must not go on as if it had not been. */
         cs_subscriber_fail(frame->subscriber, status);
@@ -284,7 +282,7 @@ static cushare_status receive(cushare_reader *reader, cushare_frame *frame, int6
     cs_waiter waiter = {.context = reader->end.context,
                         .monitor = reader->end.monitor,
                         .check = check_frame,
-                        .enquire = enquire_for_frame,
+                        .ping = ping_for_frame,
                         .subject = frame};
     cushare_status status = cs_wait_for(&waiter, timeout_ms);
     const cs_subscriber *subscriber = reader->subscriber;
@@ -318,7 +316,7 @@ cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream str
     *frame = NULL;
     CS_TRY(cs_context_check(reader ? reader->end.context : NULL));
     /* The call's reference becomes the frame's. */
-    cs_end_retain(&reader->end);
+    cs_end_ref(&reader->end);
     cs_device_guard guard;
     cushare_status status = cs_context_enter(reader->end.context, stream, &guard);
     bool has_entered = status == CUSHARE_OK;
@@ -340,7 +338,7 @@ cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream str
         cs_device_leave(&guard);
     }
     if (status != CUSHARE_OK) {
-        cs_end_release(&reader->end);
+        cs_end_unref(&reader->end);
         return status;
     }
     *frame = lent;

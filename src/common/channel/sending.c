@@ -73,7 +73,7 @@ cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cu
     *frame = NULL;
     CS_TRY(cs_context_check(writer ? writer->end.context : NULL));
     /* The call's reference becomes the frame's. */
-    cs_end_retain(&writer->end);
+    cs_end_ref(&writer->end);
     cs_device_guard guard;
     cushare_status status = cs_context_enter(writer->end.context, stream, &guard);
     if (status == CUSHARE_OK) {
@@ -82,7 +82,7 @@ cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cu
     }
     if (status != CUSHARE_OK) {
         cs_publisher_examine(writer->publisher, status);
-        cs_end_release(&writer->end);
+        cs_end_unref(&writer->end);
     }
     return status;
 }
@@ -101,7 +101,7 @@ cushare_status cushare_frame_describe(cushare_frame *frame,
                                       const cushare_description *description) {
     CS_TRY(check_acquired(frame));
     return cs_description_set(&frame->notes, description, frame->loan.entry.bytes,
-                        cs_writer_of(frame)->max_description_bytes);
+                              cs_writer_of(frame)->max_description_bytes);
 }
 
 cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes) {
@@ -149,7 +149,7 @@ cushare_status cushare_frame_publish(cushare_frame *frame, cushare_stream stream
     if (status != CUSHARE_OK) {
         return cs_publisher_examine(writer->publisher, status);
     }
-    cs_end_release(&writer->end);
+    cs_end_unref(&writer->end);
     return CUSHARE_OK;
 }
 

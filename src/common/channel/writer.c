@@ -18,9 +18,9 @@ cushare_status cs_writer_check_usable(const cushare_writer *writer) {
     return cs_failure_raise(&writer->publisher->failure);
 }
 
-static void enquire(cs_waiter *waiter) {
+static void ping(cs_waiter *waiter) {
     const cs_writer_wait *wait = waiter->subject;
-    cs_publisher_enquire(wait->writer->publisher, waiter->progress);
+    cs_publisher_ping(wait->writer->publisher, waiter->progress);
 }
 
 cs_waiter cs_writer_waiter(cs_writer_wait *wait, cs_progress (*check)(cs_waiter *waiter)) {
@@ -28,7 +28,7 @@ cs_waiter cs_writer_waiter(cs_writer_wait *wait, cs_progress (*check)(cs_waiter 
     return (cs_waiter){.context = end->context,
                        .monitor = end->monitor,
                        .check = check,
-                       .enquire = enquire,
+                       .ping = ping,
                        .subject = wait};
 }
 
@@ -43,8 +43,8 @@ static cs_progress check_has_room(cs_waiter *waiter) {
     return would_return ? CS_READY : progress;
 }
 
-static void enquire_for_waitable(cs_waiter *waiter) {
-    cs_publisher_enquire(waiter->subject, waiter->progress);
+static void ping_for_waitable(cs_waiter *waiter) {
+    cs_publisher_ping(waiter->subject, waiter->progress);
 }
 
 static cushare_status discard(cushare_frame *frame, void *stream) {
@@ -106,7 +106,8 @@ static cushare_status plan_ring(const cushare_context *context,
         .slots = options->slots,
         .stride = options->frame_bytes ? options->frame_bytes : cs_min(DEFAULT_FRAME_BYTES, cap),
         .max_stride = cs_min(cap, CUSHARE_MAX_BYTES),
-        .notes_stride = cs_round_up(options->max_description_bytes + CS_DESCRIPTION_HEADER_BYTES, 64)};
+        .notes_stride =
+            cs_round_up(options->max_description_bytes + CS_DESCRIPTION_HEADER_BYTES, 64)};
     return cs_transports_narrow(&plan->policy.transports, options->transports);
 }
 
@@ -147,14 +148,14 @@ cushare_status cushare_writer_create(cushare_context *context, const char *name,
     }
     made->max_description_bytes = options.max_description_bytes;
     cs_waiter pattern = {.context = context,
-                         .monitor = cs_monitor_retain(made->publisher->monitor),
+                         .monitor = cs_monitor_ref(made->publisher->monitor),
                          .check = check_has_room,
-                         .enquire = enquire_for_waitable,
+                         .ping = ping_for_waitable,
                          .subject = made->publisher};
     cs_end_init(&made->end, &kind, name, &pattern);
     status = cs_server_open_name(context, name, &handler, made, &made->server);
     if (status != CUSHARE_OK) {
-        cs_end_release(&made->end);
+        cs_end_unref(&made->end);
         return status;
     }
     *writer = made;
@@ -167,13 +168,13 @@ static cushare_status wait_for(cs_writer_wait *wait, cs_progress (*check)(cs_wai
                                int64_t timeout_ms) {
     cushare_writer *writer = wait->writer;
     CS_TRY(cs_context_check(writer ? writer->end.context : NULL));
-    cs_end_retain(&writer->end);
+    cs_end_ref(&writer->end);
     cs_waiter waiter = cs_writer_waiter(wait, check);
     cs_monitor_lock(waiter.monitor);
     cushare_status status = cs_wait(&waiter, cs_deadline(timeout_ms));
     status = status == CUSHARE_TIMEOUT ? explain(wait) : status;
     cs_monitor_unlock(waiter.monitor);
-    cs_end_release(&writer->end);
+    cs_end_unref(&writer->end);
     return status;
 }
 
@@ -295,7 +296,7 @@ static cushare_status close_writer(cushare_writer *writer, bool is_aborted) {
     writer->publisher->is_aborted = is_aborted;
     cs_publisher_end(writer->publisher);
     cs_monitor_unlock(waiter.monitor);
-    cs_end_release(&writer->end);
+    cs_end_unref(&writer->end);
     return status;
 }
 

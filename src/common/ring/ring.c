@@ -5,7 +5,7 @@ enum { HELD = 1 };
 void cs_bell_arm(cs_signals *own, uint32_t *armings) {
     *armings = *armings == UINT32_MAX ? 1 : *armings + 1;
     cs_store32(&own->armed, *armings);
-    cs_fence();
+    cs_memory_barrier();
 }
 
 void cs_bell_disarm(cs_signals *own) {
@@ -13,7 +13,7 @@ void cs_bell_disarm(cs_signals *own) {
 }
 
 void cs_bell_prepare(void) {
-    cs_fence();
+    cs_memory_barrier();
 }
 
 bool cs_bell_is_due(const cs_signals *peer, uint32_t *answered) {
@@ -162,7 +162,7 @@ bool cs_ring_is_awaited(const cs_ring *ring) {
  * the other's. Acquire and release order would let both go ahead. */
 void cs_ring_want(cs_ring *ring, uint32_t slot) {
     set_phase(ring, slot, CS_PHASE_WANTED);
-    cs_fence();
+    cs_memory_barrier();
 }
 
 void cs_ring_unwant(cs_ring *ring, uint32_t slot) {
@@ -274,7 +274,7 @@ void cs_ring_hold(cs_ring_reader *reader, uint32_t slot) {
 
 bool cs_ring_claim(cs_ring_reader *reader, const cs_entry *entry, bool ended) {
     cs_ring_hold(reader, entry->slot);
-    cs_fence();
+    cs_memory_barrier();
     if (cs_ring_is_offered(reader->owner, entry, ended)) {
         return true;
     }

@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-#define CLOSE_PATIENCE (2 * CS_SECOND)
+#define CLOSE_TIMEOUT (2 * CS_SECOND)
 /* When the wait is for other processes, only a close that is already under way is awaited. */
-#define LINGERING_PATIENCE (100 * CS_MILLISECOND)
+#define LINGERING_TIMEOUT (100 * CS_MILLISECOND)
 
 cushare_status cs_context_check(const cushare_context *context) {
     if (!context) {
@@ -79,11 +79,11 @@ static void stop_reaper(cs_job *job) {
     context->reaper.stopping = true;
 }
 
-void cs_context_retain(cushare_context *context) {
+void cs_context_ref(cushare_context *context) {
     cs_add32(&context->references, 1);
 }
 
-void cs_context_release(cushare_context *context) {
+void cs_context_unref(cushare_context *context) {
     if (cs_add32(&context->references, -1) == 0) {
         cs_worker_post(&context->reaper, &context->last_job);
     }
@@ -114,7 +114,7 @@ static void stop_services(cushare_context *context) {
 void cs_context_remove_user(cushare_context *context) {
     if (cs_add32(&context->users, -1) == 0) {
         stop_services(context);
-        cs_context_release(context);
+        cs_context_unref(context);
     }
 }
 
@@ -199,16 +199,16 @@ void cushare_context_close(cushare_context *context) {
     }
     stop_services(context);
     context->closer_waits = true;
-    cs_context_release(context);
+    cs_context_unref(context);
     uint64_t began = cushare_now_ns();
     uv_mutex_lock(&context->lock);
     bool patient = true;
     while (!context->finished && patient) {
         uint64_t now = cushare_now_ns();
         patient =
-            now - began < (cs_load32(&context->lingering) ? LINGERING_PATIENCE : CLOSE_PATIENCE);
+            now - began < (cs_load32(&context->lingering) ? LINGERING_TIMEOUT : CLOSE_TIMEOUT);
         cs_cond_wait_until(&context->finished_changed, &context->lock,
-                           patient ? now + LINGERING_PATIENCE : 0);
+                           patient ? now + LINGERING_TIMEOUT : 0);
     }
     bool finished = context->finished;
     context->closer_waits = false;

@@ -16,7 +16,7 @@ typedef struct cs_service {
 } cs_service;
 
 typedef enum cs_service_kind {
-    CS_SERVICE_DESK,
+    CS_SERVICE_REGISTRY,
     CS_SERVICE_WATCHER,
     CS_SERVICE_COMPLETER,
     CS_SERVICE_COUNT
@@ -32,7 +32,7 @@ struct cushare_context {
     cs_device device;
     uint32_t transports;
     uint64_t process_id; /* random, unlike a PID, which repeats between containers */
-    cs_os_realm realm;
+    cs_os_namespace name_space;
     char *tools_dir;
     char host_reason[512];
 
@@ -82,8 +82,8 @@ cushare_status cs_context_check_open(const cushare_context *context);
 
 void cs_context_add_user(cushare_context *context);
 void cs_context_remove_user(cushare_context *context);
-void cs_context_retain(cushare_context *context);
-void cs_context_release(cushare_context *context);
+void cs_context_ref(cushare_context *context);
+void cs_context_unref(cushare_context *context);
 
 /* Gives the service, making it if `create` is not NULL. */
 cushare_status cs_context_service(cushare_context *context, cs_service_kind kind,

@@ -74,20 +74,20 @@ static cushare_status make_absolute(const char **directory) {
     return *directory ? CUSHARE_OK : cs_fail_memory();
 }
 
-static cushare_status choose_realm(cushare_context *context,
-                                   const cushare_context_options *options) {
+static cushare_status choose_namespace(cushare_context *context,
+                                       const cushare_context_options *options) {
     char *text = NULL;
     CS_TRY(copy_setting(options->allowed_users, "CUSHARE_ALLOW_USERS", &text));
-    context->realm.allowed_users = text;
+    context->name_space.allowed_users = text;
     CS_TRY(copy_setting(options->directory, "CUSHARE_DIR", &text));
-    context->realm.directory = text;
-    CS_TRY(make_absolute(&context->realm.directory));
-    if (context->realm.allowed_users && !context->realm.directory) {
+    context->name_space.directory = text;
+    CS_TRY(make_absolute(&context->name_space.directory));
+    if (context->name_space.allowed_users && !context->name_space.directory) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "other users are allowed, but can only be met in a directory; set the "
                        "option `directory` or CUSHARE_DIR too");
     }
-    return cs_os_realm_check(&context->realm);
+    return cs_os_namespace_check(&context->name_space);
 }
 
 static cushare_status choose_transports(cushare_context *context, uint32_t option) {
@@ -148,7 +148,7 @@ cushare_status cs_settings_apply(cushare_context *context, const cushare_context
     choose_log(context, &options);
     CS_TRY(read_process_id(&context->process_id));
     CS_TRY(choose_transports(context, options.transports));
-    CS_TRY(choose_realm(context, &options));
+    CS_TRY(choose_namespace(context, &options));
     CS_TRY(copy_setting(options.tools_dir, "CUSHARE_TOOLS_DIR", &context->tools_dir));
     CS_TRY(choose_location(context, &options));
     if (cs_context_on_device(context)) {
@@ -167,7 +167,7 @@ cushare_status cs_settings_apply(cushare_context *context, const cushare_context
 
 void cs_settings_free(cushare_context *context) {
     cs_device_close(&context->device);
-    free((char *)context->realm.directory);
-    free((char *)context->realm.allowed_users);
+    free((char *)context->name_space.directory);
+    free((char *)context->name_space.allowed_users);
     free(context->tools_dir);
 }

@@ -10,7 +10,7 @@
 #define YIELD_EVERY (20 * CS_MICROSECOND)
 #define SHORTEST_NAP (55 * CS_MICROSECOND)
 #define LONGEST_NAP (2 * CS_MILLISECOND)
-#define ENQUIRE_EVERY (100 * CS_MILLISECOND)
+#define PING_EVERY (100 * CS_MILLISECOND)
 
 enum { CHECKS_PER_CLOCK = 16, MOST_SLOW_YIELDS = 8, FEW_WAITERS = 8 };
 
@@ -32,12 +32,12 @@ cushare_status cs_monitor_create(cushare_context *context, cs_monitor **monitor)
     return CUSHARE_OK;
 }
 
-cs_monitor *cs_monitor_retain(cs_monitor *monitor) {
+cs_monitor *cs_monitor_ref(cs_monitor *monitor) {
     cs_add32(&monitor->references, 1);
     return monitor;
 }
 
-void cs_monitor_release(cs_monitor *monitor) {
+void cs_monitor_unref(cs_monitor *monitor) {
     if (monitor && cs_add32(&monitor->references, -1) == 0) {
         cs_os_handle_close(&monitor->doorbell);
         uv_mutex_destroy(&monitor->lock);
@@ -186,12 +186,12 @@ static bool sleep_once(waiting *wait, uint64_t until) {
     return false;
 }
 
-static void enquire(waiting *wait) {
+static void ping(waiting *wait) {
     for (size_t i = 0; i < wait->count; i++) {
         cs_waiter *waiter = &wait->waiters[i];
-        if (waiter->enquire) {
+        if (waiter->ping) {
             lock(waiter);
-            waiter->enquire(waiter);
+            waiter->ping(waiter);
             unlock(waiter);
         }
     }
@@ -228,7 +228,7 @@ static cushare_status run(waiting *wait, cs_progress phase) {
     uint64_t now = cushare_now_ns();
     uint64_t phase_began = now;
     uint64_t yield_at = now + YIELD_EVERY;
-    uint64_t enquire_at = now + ENQUIRE_EVERY;
+    uint64_t ping_at = now + PING_EVERY;
     wait->pace.crowded_waits -= wait->pace.crowded_waits > 0;
     while (now < wait->deadline) {
         int checks = 1;
@@ -263,15 +263,15 @@ static cushare_status run(waiting *wait, cs_progress phase) {
             return CUSHARE_OK;
         }
         now = cushare_now_ns();
-        if (phase == CS_BUSY && now >= enquire_at) {
-            enquire(wait);
-            enquire_at = now + ENQUIRE_EVERY;
+        if (phase == CS_BUSY && now >= ping_at) {
+            ping(wait);
+            ping_at = now + PING_EVERY;
         }
     }
     if (now > phase_began) {
         end_phase(&wait->pace, phase, now - phase_began);
     }
-    enquire(wait);
+    ping(wait);
     return CUSHARE_TIMEOUT;
 }
 

@@ -27,8 +27,8 @@ typedef struct cs_monitor {
 } cs_monitor;
 
 cushare_status cs_monitor_create(cushare_context *context, cs_monitor **monitor);
-cs_monitor *cs_monitor_retain(cs_monitor *monitor);
-void cs_monitor_release(cs_monitor *monitor);
+cs_monitor *cs_monitor_ref(cs_monitor *monitor);
+void cs_monitor_unref(cs_monitor *monitor);
 
 static inline void cs_monitor_lock(cs_monitor *monitor) {
     uv_mutex_lock(&monitor->lock);
@@ -58,7 +58,7 @@ typedef struct cs_waiter {
     /* Runs with the lock held. To end the wait with a failure it returns cs_waiter_end(). */
     cs_progress (*check)(struct cs_waiter *waiter);
     /* Optional, with the lock held: the peer is taking long, so ask how it is. */
-    void (*enquire)(struct cs_waiter *waiter);
+    void (*ping)(struct cs_waiter *waiter);
     void *subject;
     bool ignores_interrupt;
 

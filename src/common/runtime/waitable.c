@@ -34,12 +34,12 @@ static cs_progress check_waitable(cs_waiter *waiter) {
     return peek(waiter->subject, waiter);
 }
 
-static void enquire_waitable(cs_waiter *waiter) {
+static void ping_waitable(cs_waiter *waiter) {
     cushare_waitable *waitable = waiter->subject;
     cs_waiter own = waitable->waiter;
     own.progress = waiter->progress;
-    if (own.enquire && !waitable->is_closed) {
-        own.enquire(&own);
+    if (own.ping && !waitable->is_closed) {
+        own.ping(&own);
     }
 }
 
@@ -47,7 +47,7 @@ static cs_waiter waiter_for(cushare_waitable *waitable, cs_progress (*check)(cs_
     return (cs_waiter){.context = waitable->waiter.context,
                        .monitor = waitable->waiter.monitor,
                        .check = check,
-                       .enquire = enquire_waitable,
+                       .ping = ping_waitable,
                        .subject = waitable};
 }
 
@@ -128,7 +128,7 @@ static void resume_watcher(watcher *self) {
 }
 
 static void free_watcher(watcher *self) {
-    cs_monitor_release(self->control);
+    cs_monitor_unref(self->control);
     uv_mutex_destroy(&self->lock);
     free(self);
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* Enough for a reader to pin tens of GiB. */
-#define TRIAL_PATIENCE (60 * CS_SECOND)
+#define TRIAL_TIMEOUT (60 * CS_SECOND)
 
 static cushare_status read_wishes(cs_peer *peer, cs_message *attach) {
     bool is_buffer = peer->publisher->plan.policy.traits & CS_TRAIT_BUFFER;
@@ -43,7 +43,7 @@ static cushare_status enlist(cs_publisher *publisher, cs_peer *peer) {
     peer->arrived_at = cushare_now_ns();
     CS_LIST_EACH(node, &publisher->peers) {
         const cs_peer *other = CS_PEER_AT(node);
-        if (!other->is_ready && peer->arrived_at - other->arrived_at > TRIAL_PATIENCE) {
+        if (!other->is_ready && peer->arrived_at - other->arrived_at > TRIAL_TIMEOUT) {
             cs_link_close(other->contact.link,
                           cs_fail(CUSHARE_TIMEOUT, "it never finished its trial"));
         }
@@ -139,12 +139,11 @@ static cs_generation *live_generation(cs_publisher *publisher, cs_peer *peer, ui
 /* The trial's second half: the reader's nonce must be visible here. */
 static bool has_answer_arrived(cs_publisher *publisher, const cs_peer *peer,
                                const cs_generation *generation, const unsigned char *nonce) {
-    cs_region *region =
-        cs_region_retain(generation->witness ? generation->witness : generation->data);
+    cs_region *region = cs_region_ref(generation->witness ? generation->witness : generation->data);
     cs_monitor_unlock(publisher->monitor);
     bool has_arrived = cs_region_check_answer(region, peer->index, nonce) == CUSHARE_OK;
     cs_note_import(publisher->context, region->source.kind, has_arrived);
-    cs_region_release(&region);
+    cs_region_unref(&region);
     cs_monitor_lock(publisher->monitor);
     return has_arrived;
 }
@@ -228,7 +227,7 @@ static cushare_status on_need_mirror(cs_publisher *publisher, cs_peer *peer, cs_
     cs_message_put_number(&reply, "generation", id);
     cs_message_put_number(&reply, "keep", is_for_keeping);
     cs_message_put_text(&reply, "why_unpinned", generation->why_unpinned);
-    cs_source_put(&reply, "mirror", &generation->mirror->source);
+    cs_memory_handle_put(&reply, "mirror", &generation->mirror->source);
     cs_link_send(peer->contact.link, &reply);
     return CUSHARE_OK;
 }
@@ -312,9 +311,9 @@ static void on_end(void *owner, cs_link *link, cushare_status why) {
         cs_os_memory_unmap((void *)peer->ring.page, sizeof *peer->ring.page);
     }
     cs_os_handle_close(&peer->contact.doorbell);
-    cs_link_release(link);
+    cs_link_unref(link);
     free(peer);
-    cs_publisher_release(publisher);
+    cs_publisher_unref(publisher);
 }
 
 cushare_status cs_publisher_admit(cs_publisher *publisher, cs_link *link, cs_message *attach) {
@@ -324,9 +323,9 @@ cushare_status cs_publisher_admit(cs_publisher *publisher, cs_link *link, cs_mes
         return cs_fail_memory();
     }
     cs_list_init(&peer->node);
-    cs_publisher_retain(publisher);
+    cs_publisher_ref(publisher);
     peer->publisher = publisher;
-    peer->contact.link = cs_link_retain(link);
+    peer->contact.link = cs_link_ref(link);
     peer->contact.doorbell = CS_NO_HANDLE;
     cs_link_hand_over(link, &handler, peer, attach);
     return CUSHARE_OK;

@@ -7,8 +7,8 @@
 static void release(cs_client *client) {
     if (cs_add32(&client->references, -1) == 0) {
         cs_message_free(&client->reply);
-        cs_monitor_release(client->monitor);
-        cs_link_release(client->link);
+        cs_monitor_unref(client->monitor);
+        cs_link_unref(client->link);
         free(client);
     }
 }
@@ -106,7 +106,7 @@ cushare_status cs_client_call(cs_client *client, cs_message *request, const char
 
 cushare_status cs_fail_name_not_found(const cushare_context *context, const char *kind,
                                       const char *name) {
-    const char *directory = context->realm.directory;
+    const char *directory = context->name_space.directory;
     return cs_fail(CUSHARE_NOT_FOUND,
                    "no %s named \"%s\" appeared in time%s%s; start it, and check that both sides "
                    "have the same user and CUSHARE_DIR",

@@ -3,7 +3,7 @@
 
 /* An upload is this side's own work, so it may outlast the timeout: by this, and 1 ns a byte. */
 #define UPLOAD_GRACE CS_SECOND
-#define CHUNK_PATIENCE CS_MILLISECOND
+#define CHUNK_TIMEOUT CS_MILLISECOND
 #define SLOW_LINK_BYTES_PER_NS 8
 
 cs_view *cs_subscriber_view_of(cs_subscriber *subscriber, const cs_entry *entry) {
@@ -50,7 +50,7 @@ static bool is_uploaded(const cs_subscriber *subscriber, uint32_t slot) {
 static void pace(const cs_subscriber *subscriber, const cs_loan *loan, cs_waiter *waiter,
                  uint64_t arrived) {
     if (arrived > 0 || cs_ring_is_filled(subscriber->ring.owner, &loan->entry)) {
-        waiter->spin_until = cushare_now_ns() + CHUNK_PATIENCE + arrived / SLOW_LINK_BYTES_PER_NS;
+        waiter->spin_until = cushare_now_ns() + CHUNK_TIMEOUT + arrived / SLOW_LINK_BYTES_PER_NS;
     }
 }
 

@@ -14,10 +14,10 @@ enum { FEWEST_DEFAULT_SLOTS = 2, MOST_DEFAULT_SLOTS = 32 };
 #define GENERATION_AT(list_node) CS_CONTAINER(list_node, cs_generation, node)
 
 static void free_generation(cs_generation *generation) {
-    cs_region_release(&generation->data);
-    cs_region_release(&generation->witness);
-    cs_region_release(&generation->notes);
-    cs_region_release(&generation->mirror);
+    cs_region_unref(&generation->data);
+    cs_region_unref(&generation->witness);
+    cs_region_unref(&generation->notes);
+    cs_region_unref(&generation->mirror);
     free(generation);
 }
 
@@ -261,7 +261,7 @@ static cushare_status build_mirror(cushare_context *context, const cs_region *da
 static cushare_status make_mirror_alone(cs_publisher *publisher, uint32_t id) {
     cs_monitor_lock(publisher->monitor);
     cs_generation *generation = cs_publisher_find_generation(publisher, id);
-    cs_region *data = generation && !generation->mirror ? cs_region_retain(generation->data) : NULL;
+    cs_region *data = generation && !generation->mirror ? cs_region_ref(generation->data) : NULL;
     uint64_t bytes = data ? generation->slots * generation->stride : 0;
     cushare_status status = data ? cs_fences_make_side_stream(&publisher->fences) : CUSHARE_OK;
     cs_monitor_unlock(publisher->monitor);
@@ -274,12 +274,12 @@ static cushare_status make_mirror_alone(cs_publisher *publisher, uint32_t id) {
     cs_monitor_lock(publisher->monitor);
     generation = cs_publisher_find_generation(publisher, id);
     if (generation && mirror && status == CUSHARE_OK) {
-        generation->mirror = cs_region_retain(mirror);
+        generation->mirror = cs_region_ref(mirror);
         cs_text_copy(generation->why_unpinned, CS_REASON_BYTES, why_unpinned);
     }
     cs_monitor_unlock(publisher->monitor);
-    cs_region_release(&mirror);
-    cs_region_release(&data);
+    cs_region_unref(&mirror);
+    cs_region_unref(&data);
     return status;
 }
 

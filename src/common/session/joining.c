@@ -165,16 +165,16 @@ static cs_view *view_named_in(const cs_subscriber *subscriber, cs_message *messa
 
 static cushare_status on_mirror(cs_subscriber *subscriber, cs_message *message) {
     cs_view *view = view_named_in(subscriber, message);
-    cs_source mirror;
-    cs_source_take(message, "mirror", &mirror);
+    cs_memory_handle mirror;
+    cs_memory_handle_take(message, "mirror", &mirror);
     cs_message_require(message,
                        view && mirror.kind == CS_REGION_HOST &&
-                           cs_source_holds(&mirror, view->offer.slots * view->offer.stride),
+                           cs_memory_handle_holds(&mirror, view->offer.slots * view->offer.stride),
                        "mirror");
     if (view && !message->broken && !view->offer.mirror.kind) {
-        cs_source_move(&view->offer.mirror, &mirror);
+        cs_memory_handle_move(&view->offer.mirror, &mirror);
     }
-    cs_source_free(&mirror);
+    cs_memory_handle_free(&mirror);
     CS_TRY(cs_message_check(message));
     subscriber->is_mirror_kept =
         subscriber->is_mirror_kept || cs_message_number(message, "keep", 1);
@@ -232,7 +232,7 @@ static void say_retired(cs_job *job) {
     cs_message_begin(&message, "retired");
     cs_message_put_number(&message, "generation", self->generation);
     cs_link_send(self->link, &message);
-    cs_link_release(self->link);
+    cs_link_unref(self->link);
     free(self);
 }
 
@@ -248,7 +248,7 @@ static cushare_status on_retire(cs_subscriber *subscriber, cs_message *message) 
         return cs_fail_memory();
     }
     cs_job_init(&reply->job, say_retired);
-    reply->link = cs_link_retain(subscriber->contact.link);
+    reply->link = cs_link_ref(subscriber->contact.link);
     reply->generation = view->offer.generation;
     cs_list_remove(&view->node);
     cs_view_free(view);
@@ -312,7 +312,7 @@ static void on_end(void *owner, cs_link *link, cushare_status why) {
     }
     cs_monitor_wake(subscriber->monitor);
     cs_monitor_unlock(subscriber->monitor);
-    cs_subscriber_release(subscriber);
+    cs_subscriber_unref(subscriber);
 }
 
 const cs_link_handler cs_subscriber_handler = {on_message, on_end, true};

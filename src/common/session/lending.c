@@ -1,7 +1,7 @@
 /* A publisher's frame path: taking slots, publishing them, and filling the mirror. */
 #include "session/publisher.h"
 
-#define VACATING_PATIENCE (3600 * CS_SECOND)
+#define VACATING_TIMEOUT (3600 * CS_SECOND)
 
 /* Slots of older generations would otherwise keep their memory until they happened to be reused. */
 static void vacate_old_slots(cs_publisher *publisher) {
@@ -18,9 +18,9 @@ static void vacate_old_slots(cs_publisher *publisher) {
 
 /* A queued job holds a reference. */
 static void post_job(cs_publisher *publisher, cs_worker *worker, cs_job *job, uint64_t due) {
-    cs_publisher_retain(publisher);
+    cs_publisher_ref(publisher);
     if (!cs_worker_post_at(worker, job, due)) {
-        cs_publisher_release(publisher);
+        cs_publisher_unref(publisher);
     }
 }
 
@@ -28,7 +28,7 @@ static void post_job(cs_publisher *publisher, cs_worker *worker, cs_job *job, ui
 static void vacate_later(cs_publisher *publisher) {
     uint64_t now = cushare_now_ns();
     uint64_t waited = now - publisher->vacating_since;
-    if (publisher->old_generations && !publisher->is_closed && waited < VACATING_PATIENCE) {
+    if (publisher->old_generations && !publisher->is_closed && waited < VACATING_TIMEOUT) {
         post_job(publisher, &publisher->context->setup, &publisher->vacate_job,
                  now + 10 * CS_MILLISECOND + waited / 2);
     }
@@ -42,7 +42,7 @@ void cs_publisher_run_vacating(cs_job *job) {
         vacate_later(publisher);
     }
     cs_monitor_unlock(publisher->monitor);
-    cs_publisher_release(publisher);
+    cs_publisher_unref(publisher);
 }
 
 void cs_publisher_lend(cs_publisher *publisher, uint32_t slot) {
@@ -217,14 +217,14 @@ static uint32_t next_download(const cs_publisher *publisher, bool *some_must_wai
 static void download_now(cs_publisher *publisher, uint32_t slot) {
     cs_slot *state = &publisher->slots[slot];
     cs_download download = state->download;
-    cs_region *data = cs_region_retain(state->generation->data);
-    cs_region *mirror = cs_region_retain(state->generation->mirror);
+    cs_region *data = cs_region_ref(state->generation->data);
+    cs_region *mirror = cs_region_ref(state->generation->mirror);
     state->is_download_due = false;
     cs_monitor_unlock(publisher->monitor);
     cushare_status status = cs_staging_download(&publisher->fences, &download);
     cs_stream_finish(publisher->fences.side_stream);
-    cs_region_release(&data);
-    cs_region_release(&mirror);
+    cs_region_unref(&data);
+    cs_region_unref(&mirror);
     cs_monitor_lock(publisher->monitor);
     cs_publisher_fail(publisher, status);
 }
@@ -242,5 +242,5 @@ void cs_publisher_run_downloads(cs_job *job) {
         post_downloads(publisher, cs_poll_again_at(publisher->download_due_since));
     }
     cs_monitor_unlock(publisher->monitor);
-    cs_publisher_release(publisher);
+    cs_publisher_unref(publisher);
 }

@@ -9,16 +9,16 @@
 /* More than a well-behaved peer ever has outstanding. */
 enum { LONGEST_INBOX = 256 };
 
-typedef struct letter {
+typedef struct queued_message {
     cs_list node;
     cs_message message;
-} letter;
+} queued_message;
 
 void cs_address_of_name(const char *name, char address[CS_ADDRESS_BYTES]) {
     cs_format(address, CS_ADDRESS_BYTES, "n%016" PRIx64, cs_hash(name, strlen(name)));
 }
 
-void cs_address_of_desk(uint64_t desk, char address[CS_ADDRESS_BYTES]) {
+void cs_address_of_registry(uint64_t desk, char address[CS_ADDRESS_BYTES]) {
     cs_format(address, CS_ADDRESS_BYTES, "d%016" PRIx64, desk);
 }
 
@@ -26,12 +26,12 @@ bool cs_address_is_of_name(const char *address) {
     return address[0] == 'n';
 }
 
-cs_link *cs_link_retain(cs_link *link) {
+cs_link *cs_link_ref(cs_link *link) {
     cs_add32(&link->references, 1);
     return link;
 }
 
-void cs_link_release(cs_link *link) {
+void cs_link_unref(cs_link *link) {
     if (!link || cs_add32(&link->references, -1) != 0) {
         return;
     }
@@ -41,12 +41,12 @@ void cs_link_release(cs_link *link) {
     cushare_context *context = link->context;
     uv_mutex_destroy(&link->lock);
     free(link);
-    cs_context_release(context);
+    cs_context_unref(context);
 }
 
 static void announce_end(cs_link *link) {
     link->handler->ended(link->owner, link, cs_failure_raise(&link->end));
-    cs_link_release(link);
+    cs_link_unref(link);
 }
 
 /* On the loop. The end is announced at once, unless messages are still to be handled. */
@@ -69,7 +69,7 @@ static void end(void *argument, cushare_status why) {
 static void close_on_loop(cs_job *job) {
     cs_link *link = CS_CONTAINER(job, cs_link, close_job);
     end(link, CUSHARE_CLOSED);
-    cs_link_release(link);
+    cs_link_unref(link);
 }
 
 void cs_link_close(cs_link *link, cushare_status why) {
@@ -77,7 +77,7 @@ void cs_link_close(cs_link *link, cushare_status why) {
     if (link->os && !link->is_closing && link->handler) {
         link->is_closing = true;
         cs_failure_keep(&link->end, why);
-        cs_worker_post(&link->context->loop, &cs_link_retain(link)->close_job);
+        cs_worker_post(&link->context->loop, &cs_link_ref(link)->close_job);
     }
     uv_mutex_unlock(&link->lock);
 }
@@ -86,7 +86,7 @@ void cs_link_close(cs_link *link, cushare_status why) {
 static void deliver_next(cs_job *job) {
     cs_link *link = CS_CONTAINER(job, cs_link, inbox_job);
     uv_mutex_lock(&link->lock);
-    letter *next = CS_CONTAINER(cs_list_pop(&link->inbox), letter, node);
+    queued_message *next = CS_CONTAINER(cs_list_pop(&link->inbox), queued_message, node);
     link->inbox_count--;
     bool is_wanted = !link->is_closing;
     uv_mutex_unlock(&link->lock);
@@ -109,7 +109,7 @@ static void deliver_next(cs_job *job) {
 }
 
 static cushare_status queue(cs_link *link, cs_message *message) {
-    letter *next = malloc(sizeof *next);
+    queued_message *next = malloc(sizeof *next);
     if (!next) {
         return cs_fail_memory();
     }
@@ -185,7 +185,7 @@ cushare_status cs_link_wrap(cushare_context *context, cs_os_link *os, cs_link **
         cs_os_link_close(os);
         return cs_fail_memory();
     }
-    cs_context_retain(context);
+    cs_context_ref(context);
     made->context = context;
     made->references = 1;
     made->os = os;
@@ -202,10 +202,10 @@ cushare_status cs_link_wrap(cushare_context *context, cs_os_link *os, cs_link **
 cushare_status cs_link_connect(cushare_context *context, const char *address, uint64_t deadline,
                                cs_link **link) {
     cs_os_link *os = NULL;
-    cushare_status status = cs_os_connect(&context->realm, address, &os);
+    cushare_status status = cs_os_connect(&context->name_space, address, &os);
     while (status == CUSHARE_TIMEOUT && cushare_now_ns() < deadline) {
         CS_TRY(cs_sleep_until(context, cushare_now_ns() + CS_MILLISECOND));
-        status = cs_os_connect(&context->realm, address, &os);
+        status = cs_os_connect(&context->name_space, address, &os);
     }
     return status == CUSHARE_OK ? cs_link_wrap(context, os, link) : status;
 }
@@ -213,7 +213,7 @@ cushare_status cs_link_connect(cushare_context *context, const char *address, ui
 void cs_link_start(cs_link *link, const cs_link_handler *handler, void *owner) {
     link->handler = handler;
     link->owner = owner;
-    cs_worker_post(&link->context->loop, &cs_link_retain(link)->start_job);
+    cs_worker_post(&link->context->loop, &cs_link_ref(link)->start_job);
 }
 
 void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owner,

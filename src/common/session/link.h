@@ -6,7 +6,7 @@
 #include "wire/message.h"
 
 /* Once a peer is found, it gets this long to finish an exchange, whatever the caller's timeout. */
-#define CS_EXCHANGE_PATIENCE (5 * CS_SECOND)
+#define CS_EXCHANGE_TIMEOUT (5 * CS_SECOND)
 
 typedef struct cs_link cs_link;
 
@@ -41,11 +41,11 @@ struct cs_link {
 };
 
 void cs_address_of_name(const char *name, char address[CS_ADDRESS_BYTES]);
-void cs_address_of_desk(uint64_t desk, char address[CS_ADDRESS_BYTES]);
+void cs_address_of_registry(uint64_t desk, char address[CS_ADDRESS_BYTES]);
 bool cs_address_is_of_name(const char *address);
 
 static inline uint64_t cs_exchange_deadline(uint64_t deadline) {
-    return cs_max(deadline, cushare_now_ns() + CS_EXCHANGE_PATIENCE);
+    return cs_max(deadline, cushare_now_ns() + CS_EXCHANGE_TIMEOUT);
 }
 
 /* Takes over `os`, also when it fails. The caller has one reference. */
@@ -70,7 +70,7 @@ void cs_link_send_error(cs_link *link, cushare_status status);
  */
 void cs_link_close(cs_link *link, cushare_status why);
 int64_t cs_link_peer_pid(cs_link *link);
-cs_link *cs_link_retain(cs_link *link);
-void cs_link_release(cs_link *link);
+cs_link *cs_link_ref(cs_link *link);
+void cs_link_unref(cs_link *link);
 
 #endif

@@ -12,7 +12,7 @@
  * many names do not use up the descriptors. */
 enum { BATCH = 32 };
 
-#define SHORTEST_PATIENCE (250 * CS_MILLISECOND)
+#define SHORTEST_TIMEOUT (250 * CS_MILLISECOND)
 #define LARGEST_COUNT (UINT64_C(1) << 48)
 
 void cs_listing_send(cs_link *link, const cs_listing *listing) {
@@ -84,7 +84,7 @@ static void note_outcome(survey *self, cushare_status status) {
 }
 
 static void collect_batch(survey *self) {
-    uint64_t deadline = cs_max(cs_deadline(self->timeout_ms), cushare_now_ns() + SHORTEST_PATIENCE);
+    uint64_t deadline = cs_max(cs_deadline(self->timeout_ms), cushare_now_ns() + SHORTEST_TIMEOUT);
     for (size_t i = 0; i < self->batch_count; i++) {
         cs_message reply;
         cushare_status status = cs_client_receive(self->batch[i], "description", deadline, &reply);
@@ -105,7 +105,7 @@ static void ask(void *argument, const char *address) {
     }
     cs_client **client = &self->batch[self->batch_count];
     cushare_status status =
-        cs_client_open(self->context, address, cushare_now_ns() + SHORTEST_PATIENCE, client);
+        cs_client_open(self->context, address, cushare_now_ns() + SHORTEST_TIMEOUT, client);
     note_outcome(self, status);
     if (status == CUSHARE_OK) {
         cs_link_say((*client)->link, "describe");
@@ -123,7 +123,7 @@ static cushare_status fill_report(survey *self, cJSON *report, char **json) {
     if (!self->entries) {
         return cs_fail_memory();
     }
-    cs_failure_keep(&self->failure, cs_os_realm_list(&self->context->realm, ask, self));
+    cs_failure_keep(&self->failure, cs_os_namespace_list(&self->context->name_space, ask, self));
     collect_batch(self);
     CS_TRY(cs_failure_raise(&self->failure));
     char *text = cJSON_AddNumberToObject(report, "unanswered", self->unanswered)

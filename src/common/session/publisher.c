@@ -35,8 +35,8 @@ cushare_status cs_publisher_examine(cs_publisher *publisher, cushare_status stat
     return status;
 }
 
-void cs_publisher_enquire(cs_publisher *publisher, cs_progress progress) {
-    if (!cs_enquiry_is_due(&publisher->enquired_at)) {
+void cs_publisher_ping(cs_publisher *publisher, cs_progress progress) {
+    if (!cs_enquiry_is_due(&publisher->pinged_at)) {
         return;
     }
     if (progress == CS_BUSY) {
@@ -74,18 +74,18 @@ static void destroy(cs_job *job) {
         cs_os_memory_unmap(publisher->ring.page, sizeof *publisher->ring.page);
     }
     cs_os_handle_close(&publisher->origin.page);
-    cs_monitor_release(publisher->monitor);
+    cs_monitor_unref(publisher->monitor);
     uv_mutex_destroy(&publisher->allocating);
     cs_add32(&context->lingering, -(int)publisher->is_lingering);
     free(publisher);
-    cs_context_release(context);
+    cs_context_unref(context);
 }
 
-void cs_publisher_retain(cs_publisher *publisher) {
+void cs_publisher_ref(cs_publisher *publisher) {
     cs_add32(&publisher->references, 1);
 }
 
-void cs_publisher_release(cs_publisher *publisher) {
+void cs_publisher_unref(cs_publisher *publisher) {
     if (cs_add32(&publisher->references, -1) == 0) {
         cs_worker_post(&publisher->context->reaper, &publisher->destroy_job);
     }
@@ -134,7 +134,7 @@ static void finish(cs_job *job) {
     }
     cs_publisher_sweep(publisher);
     cs_monitor_unlock(publisher->monitor);
-    cs_publisher_release(publisher);
+    cs_publisher_unref(publisher);
 }
 
 void cs_publisher_close(cs_publisher *publisher) {
@@ -143,7 +143,7 @@ void cs_publisher_close(cs_publisher *publisher) {
     publisher->waiting_since = cushare_now_ns();
     cs_publisher_end(publisher);
     if (cs_worker_cancel(&publisher->context->setup, &publisher->vacate_job)) {
-        cs_publisher_release(publisher);
+        cs_publisher_unref(publisher);
     }
     cs_monitor_unlock(publisher->monitor);
     cs_worker_post(&publisher->context->reaper, &publisher->finish_job);
@@ -179,7 +179,7 @@ cushare_status cs_publisher_create(cushare_context *context, const cs_publisher_
         free(made);
         return cs_fail_memory();
     }
-    cs_context_retain(context);
+    cs_context_ref(context);
     made->context = context;
     made->references = 1;
     made->plan = *plan;
@@ -192,7 +192,7 @@ cushare_status cs_publisher_create(cushare_context *context, const cs_publisher_
     cs_job_init(&made->destroy_job, destroy);
     cushare_status status = set_up(made);
     if (status != CUSHARE_OK) {
-        cs_publisher_release(made);
+        cs_publisher_unref(made);
         return status;
     }
     *publisher = made;

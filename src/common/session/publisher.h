@@ -95,7 +95,7 @@ typedef struct cs_publisher {
     uint32_t pending_imports; /* by lossless readers, which the writer waits for */
     uint64_t readers_lost;
     uint64_t first_unread; /* by a lossless reader that has gone; 0 if none since the last drain */
-    uint64_t enquired_at;
+    uint64_t pinged_at;
 
     cs_failure failure;
     bool has_ended;
@@ -123,16 +123,16 @@ cushare_status cs_publisher_create(cushare_context *context, const cs_publisher_
 void cs_publisher_end(cs_publisher *publisher);
 /* Without the lock. Everything is freed in the background, once the GPU is done with it. */
 void cs_publisher_close(cs_publisher *publisher);
-void cs_publisher_retain(cs_publisher *publisher);
-void cs_publisher_release(cs_publisher *publisher);
+void cs_publisher_ref(cs_publisher *publisher);
+void cs_publisher_unref(cs_publisher *publisher);
 /* Wakes whoever waits on the page. */
 void cs_publisher_notify(cs_publisher *publisher);
 /* From now on its calls fail with the thread's message, and readers get CUSHARE_PEER_FAULT. */
 void cs_publisher_fail(cs_publisher *publisher, cushare_status status);
 /* Without the lock. After a call failed in the driver, finds out whether the failure is sticky. */
 cushare_status cs_publisher_examine(cs_publisher *publisher, cushare_status status);
-/* For a waiter's `enquire`. */
-void cs_publisher_enquire(cs_publisher *publisher, cs_progress progress);
+/* For a waiter's `ping`. */
+void cs_publisher_ping(cs_publisher *publisher, cs_progress progress);
 /* The best transport that the current generation offers. */
 void cs_publisher_own_choice(const cs_publisher *publisher, cs_choice *choice);
 

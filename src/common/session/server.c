@@ -92,7 +92,7 @@ static void accept_link(void *argument, cs_os_link *os) {
     cs_list_append(&server->silent, &link->served);
     server->silent_count++;
     cs_link_start(link, &handler, server);
-    cs_link_release(link);
+    cs_link_unref(link);
     dismiss_silent(&server->timer);
 }
 
@@ -135,7 +135,7 @@ cushare_status cs_server_open(cushare_context *context, const char *address,
     if (!made) {
         return cs_fail_memory();
     }
-    cushare_status status = cs_os_listen(&context->realm, address, &made->listener);
+    cushare_status status = cs_os_listen(&context->name_space, address, &made->listener);
     if (status != CUSHARE_OK) {
         free(made);
         return status;

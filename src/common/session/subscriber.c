@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define LAST_WRITE_PATIENCE (10 * CS_SECOND)
+#define LAST_WRITE_TIMEOUT (10 * CS_SECOND)
 
 void cs_subscriber_notify(cs_subscriber *subscriber) {
     cs_bell_prepare();
@@ -37,8 +37,8 @@ void cs_subscriber_check_health(cs_subscriber *subscriber) {
     }
 }
 
-void cs_subscriber_enquire(cs_subscriber *subscriber, cs_progress progress) {
-    if (progress == CS_BUSY && cs_enquiry_is_due(&subscriber->enquired_at)) {
+void cs_subscriber_ping(cs_subscriber *subscriber, cs_progress progress) {
+    if (progress == CS_BUSY && cs_enquiry_is_due(&subscriber->pinged_at)) {
         cs_subscriber_check_health(subscriber);
         cs_contact_ping(&subscriber->contact);
     }
@@ -62,7 +62,7 @@ bool cs_subscriber_is_frozen(const cs_subscriber *subscriber) {
     if (owner == CUSHARE_END && !subscriber->contact.link) {
         const cs_owner_page *page = subscriber->ring.owner;
         return cs_load32(&page->is_settled) ||
-               cushare_now_ns() - subscriber->adopted_at > LAST_WRITE_PATIENCE;
+               cushare_now_ns() - subscriber->adopted_at > LAST_WRITE_TIMEOUT;
     }
     return subscriber->is_gone || owner == CUSHARE_PEER_FAULT;
 }
@@ -99,13 +99,13 @@ static void destroy(cs_job *job) {
     }
     cs_os_handle_close(&subscriber->origin.page);
     cs_os_handle_close(&subscriber->contact.doorbell);
-    cs_link_release(subscriber->contact.link);
-    cs_monitor_release(subscriber->monitor);
+    cs_link_unref(subscriber->contact.link);
+    cs_monitor_unref(subscriber->monitor);
     free(subscriber);
-    cs_context_release(context);
+    cs_context_unref(context);
 }
 
-void cs_subscriber_release(cs_subscriber *subscriber) {
+void cs_subscriber_unref(cs_subscriber *subscriber) {
     if (cs_add32(&subscriber->references, -1) == 0) {
         cs_worker_post(&subscriber->context->reaper, &subscriber->destroy_job);
     }
@@ -117,7 +117,7 @@ static void hang_up(cs_job *job) {
     if (subscriber->contact.link) {
         cs_link_close(subscriber->contact.link, CUSHARE_CLOSED);
     }
-    cs_subscriber_release(subscriber);
+    cs_subscriber_unref(subscriber);
 }
 
 static void finish(cs_job *job) {
@@ -140,7 +140,7 @@ static void finish(cs_job *job) {
         cs_view_free(CS_CONTAINER(node, cs_view, node));
     }
     cs_list_init(&subscriber->views);
-    cs_region_release(&subscriber->snapshot);
+    cs_region_unref(&subscriber->snapshot);
     cs_monitor_unlock(subscriber->monitor);
     job->run = hang_up;
     cs_worker_post(&context->reaper, job);
@@ -174,9 +174,9 @@ static cushare_status create(cs_monitor *monitor, const cs_wishes *wishes, cs_ha
     if (!made) {
         return cs_fail_memory();
     }
-    cs_context_retain(monitor->context);
+    cs_context_ref(monitor->context);
     made->context = monitor->context;
-    made->monitor = cs_monitor_retain(monitor);
+    made->monitor = cs_monitor_ref(monitor);
     made->references = 1;
     made->wishes = *wishes;
     made->wishes.name = NULL;
@@ -192,7 +192,7 @@ static cushare_status create(cs_monitor *monitor, const cs_wishes *wishes, cs_ha
     }
     if (status != CUSHARE_OK) {
         cs_os_handle_close(page);
-        cs_subscriber_release(made);
+        cs_subscriber_unref(made);
         return status;
     }
     made->ring.page = address;
@@ -206,7 +206,7 @@ cushare_status cs_subscriber_attach(cs_monitor *monitor, cs_link *link, const cs
     cs_handle page = CS_NO_HANDLE;
     cushare_status status = create(monitor, wishes, &page, subscriber);
     if (status != CUSHARE_OK) {
-        cs_link_release(link);
+        cs_link_unref(link);
         return status;
     }
     cs_subscriber *made = *subscriber;

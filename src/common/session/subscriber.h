@@ -52,7 +52,7 @@ typedef struct cs_subscriber {
     cs_region *snapshot;
 
     cs_failure failure;
-    uint64_t enquired_at;
+    uint64_t pinged_at;
     bool is_ready;
     bool is_gone; /* the link has ended */
     bool is_cut;  /* by this side, so that the owner may be reusing what is on loan */
@@ -79,13 +79,13 @@ cushare_status cs_subscriber_adopt(cs_monitor *monitor, cs_message *grant, const
 /* Everything is freed in the background, once the loans have ended and the GPU is done. */
 void cs_subscriber_close(cs_subscriber *subscriber);
 void cs_subscriber_finish_if_unused(cs_subscriber *subscriber);
-void cs_subscriber_release(cs_subscriber *subscriber);
+void cs_subscriber_unref(cs_subscriber *subscriber);
 void cs_subscriber_notify(cs_subscriber *subscriber);
 /* From now on it takes nothing, and its calls fail with the thread's message. */
 void cs_subscriber_fail(cs_subscriber *subscriber, cushare_status status);
 /* After a call failed in the driver, finds out whether the failure is sticky. */
 void cs_subscriber_check_health(cs_subscriber *subscriber);
-void cs_subscriber_enquire(cs_subscriber *subscriber, cs_progress progress);
+void cs_subscriber_ping(cs_subscriber *subscriber, cs_progress progress);
 /* OK while more can be published; else END, PEER_LOST or PEER_FAULT. */
 cushare_status cs_subscriber_owner_status(const cs_subscriber *subscriber);
 cushare_status cs_subscriber_report(const cs_subscriber *subscriber, uint32_t held,

@@ -57,10 +57,10 @@ void cs_origin_take(cs_message *message, cs_origin *origin) {
 
 void cs_offer_init(cs_offer *offer) {
     memset(offer, 0, sizeof *offer);
-    cs_source_init(&offer->data);
-    cs_source_init(&offer->witness);
-    cs_source_init(&offer->notes);
-    cs_source_init(&offer->mirror);
+    cs_memory_handle_init(&offer->data);
+    cs_memory_handle_init(&offer->witness);
+    cs_memory_handle_init(&offer->notes);
+    cs_memory_handle_init(&offer->mirror);
 }
 
 void cs_offer_put(cs_message *message, const cs_offer *offer) {
@@ -69,16 +69,16 @@ void cs_offer_put(cs_message *message, const cs_offer *offer) {
     cs_message_put_number(message, "stride", offer->stride);
     cs_message_put_number(message, "notes_stride", offer->notes_stride);
     cs_message_put_number(message, "snapshot", offer->mirror_is_snapshot);
-    cs_source_put(message, "data", &offer->data);
-    cs_source_put(message, "witness", &offer->witness);
-    cs_source_put(message, "notes", &offer->notes);
-    cs_source_put(message, "mirror", &offer->mirror);
+    cs_memory_handle_put(message, "data", &offer->data);
+    cs_memory_handle_put(message, "witness", &offer->witness);
+    cs_memory_handle_put(message, "notes", &offer->notes);
+    cs_memory_handle_put(message, "mirror", &offer->mirror);
     put_reasons(message, &offer->reasons);
 }
 
-static bool is_absent_or_on_host(const cs_source *source, uint64_t bytes) {
+static bool is_absent_or_on_host(const cs_memory_handle *source, uint64_t bytes) {
     return source->kind == CS_REGION_NONE ||
-           (source->kind == CS_REGION_HOST && cs_source_holds(source, bytes));
+           (source->kind == CS_REGION_HOST && cs_memory_handle_holds(source, bytes));
 }
 
 void cs_offer_take(cs_message *message, cs_offer *offer) {
@@ -87,16 +87,18 @@ void cs_offer_take(cs_message *message, cs_offer *offer) {
     offer->stride = cs_message_number(message, "stride", CUSHARE_MAX_BYTES);
     offer->notes_stride = cs_message_number(message, "notes_stride", LARGEST_NOTES);
     offer->mirror_is_snapshot = cs_message_number(message, "snapshot", 1);
-    cs_source_take(message, "data", &offer->data);
-    cs_source_take(message, "witness", &offer->witness);
-    cs_source_take(message, "notes", &offer->notes);
-    cs_source_take(message, "mirror", &offer->mirror);
+    cs_memory_handle_take(message, "data", &offer->data);
+    cs_memory_handle_take(message, "witness", &offer->witness);
+    cs_memory_handle_take(message, "notes", &offer->notes);
+    cs_memory_handle_take(message, "mirror", &offer->mirror);
     take_reasons(message, &offer->reasons);
 
     uint64_t bytes = offer->slots * offer->stride;
-    const cs_source *on_trial = offer->witness.kind ? &offer->witness : &offer->data;
-    cs_message_require(message, offer->slots > 0 && cs_source_holds(&offer->data, bytes), "data");
-    cs_message_require(message, on_trial->kind == offer->data.kind && cs_source_has_tail(on_trial),
+    const cs_memory_handle *on_trial = offer->witness.kind ? &offer->witness : &offer->data;
+    cs_message_require(message, offer->slots > 0 && cs_memory_handle_holds(&offer->data, bytes),
+                       "data");
+    cs_message_require(message,
+                       on_trial->kind == offer->data.kind && cs_memory_handle_has_tail(on_trial),
                        "witness");
     cs_message_require(message, is_absent_or_on_host(&offer->mirror, bytes), "mirror");
     cs_message_require(message,
@@ -106,10 +108,10 @@ void cs_offer_take(cs_message *message, cs_offer *offer) {
 }
 
 void cs_offer_free(cs_offer *offer) {
-    cs_source_free(&offer->data);
-    cs_source_free(&offer->witness);
-    cs_source_free(&offer->notes);
-    cs_source_free(&offer->mirror);
+    cs_memory_handle_free(&offer->data);
+    cs_memory_handle_free(&offer->witness);
+    cs_memory_handle_free(&offer->notes);
+    cs_memory_handle_free(&offer->mirror);
 }
 
 void cs_choice_put(cs_message *message, const cs_choice *choice) {

@@ -28,10 +28,10 @@ typedef struct cs_offer {
     uint32_t slots;
     uint64_t stride;
     uint64_t notes_stride;
-    cs_source data;
-    cs_source witness; /* stands trial for an alias */
-    cs_source notes;
-    cs_source mirror;
+    cs_memory_handle data;
+    cs_memory_handle witness; /* stands trial for an alias */
+    cs_memory_handle notes;
+    cs_memory_handle mirror;
     bool mirror_is_snapshot; /* a holder's whole copy of a frozen buffer, unknown to the page */
     cs_reasons reasons;
 } cs_offer;

@@ -22,14 +22,14 @@ cushare_status cs_view_create(cs_message *message, cs_view **view) {
 }
 
 static void unmap(cs_view *view) {
-    cs_region_release(&view->shared);
-    cs_region_release(&view->copy);
-    cs_region_release(&view->witness);
+    cs_region_unref(&view->shared);
+    cs_region_unref(&view->copy);
+    cs_region_unref(&view->witness);
 }
 
 void cs_view_free(cs_view *view) {
     unmap(view);
-    cs_region_release(&view->notes);
+    cs_region_unref(&view->notes);
     cs_offer_free(&view->offer);
     free(view);
 }
@@ -132,7 +132,7 @@ static bool try_device_memory(cs_view *view, const cs_importer *importer) {
 }
 
 static cushare_status map_on_host(cs_view *view, const cs_importer *importer,
-                                  const cs_source *source) {
+                                  const cs_memory_handle *source) {
     cs_policy policy = {0, importer->origin->policy.traits};
     unsigned flags = cs_context_on_device(importer->context)
                          ? CS_MEMORY_POPULATE

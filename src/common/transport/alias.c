@@ -61,7 +61,7 @@ static cushare_status export_in_place(cs_region *region, char *data, uint64_t by
     region->source.tail = size;
     region->source.offset = (uint64_t)(data - region->device);
     region->source.owner_address = cs_device_address(data);
-    if (!cs_source_holds(&region->source, bytes)) {
+    if (!cs_memory_handle_holds(&region->source, bytes)) {
         return cs_fail(
             CUSHARE_INVALID_ARGUMENT,
             "%" PRIu64 " bytes from the pointer run past its allocation, which ends after "

@@ -81,7 +81,7 @@ static cushare_status try_mapped(const choosing *choice) {
                             choice->region));
     if (cs_region_map_on_device(*choice->region) != CUSHARE_OK) {
         cs_reasons_add(choice->reasons, CUSHARE_TRANSPORT_MAPPED, "%s", cushare_last_error());
-        cs_region_release(choice->region);
+        cs_region_unref(choice->region);
         return CUSHARE_NO_TRANSPORT;
     }
     return CUSHARE_OK;

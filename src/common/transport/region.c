@@ -29,9 +29,9 @@ static void destroy(cs_job *job) {
     } else if (region->device) {
         cs_cu.cuMemFree(cs_device_address(region->device));
     }
-    cs_source_free(&region->source);
+    cs_memory_handle_free(&region->source);
     free(region);
-    cs_context_release(context);
+    cs_context_unref(context);
 }
 
 cushare_status cs_region_new(cushare_context *context, cs_region_kind kind, cs_region **region) {
@@ -40,21 +40,21 @@ cushare_status cs_region_new(cushare_context *context, cs_region_kind kind, cs_r
     if (!made) {
         return cs_fail_memory();
     }
-    cs_context_retain(context);
+    cs_context_ref(context);
     made->context = context;
     made->references = 1;
     cs_job_init(&made->job, destroy);
-    cs_source_init(&made->source);
+    cs_memory_handle_init(&made->source);
     made->source.kind = kind;
     return CUSHARE_OK;
 }
 
-cs_region *cs_region_retain(cs_region *region) {
+cs_region *cs_region_ref(cs_region *region) {
     cs_add32(&region->references, 1);
     return region;
 }
 
-void cs_region_release(cs_region **region) {
+void cs_region_unref(cs_region **region) {
     cs_region *released = *region;
     *region = NULL;
     if (released && cs_add32(&released->references, -1) == 0) {
@@ -170,7 +170,7 @@ static cushare_status create_once(cushare_context *context, cs_region_kind kind,
                             : kind == CS_REGION_HOST ? create_on_host(made, memory_flags)
                                                      : create_on_device(made);
     if (status != CUSHARE_OK) {
-        cs_region_release(region);
+        cs_region_unref(region);
         return status;
     }
     made->source.owner_address = cs_device_address(cs_region_data(made));
@@ -202,8 +202,8 @@ static cushare_status open_ipc(cs_region *region) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_region_import(cushare_context *context, const cs_source *source, bool borrow,
-                                unsigned memory_flags, cs_region **region) {
+cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *source,
+                                bool borrow, unsigned memory_flags, cs_region **region) {
     CS_TRY(cs_region_new(context, source->kind, region));
     cs_region *made = *region;
     made->source = *source;
@@ -220,11 +220,11 @@ cushare_status cs_region_import(cushare_context *context, const cs_source *sourc
         status =
             source->kind == CS_REGION_VMM ? cs_vmm_import(made, source->handle) : open_ipc(made);
     }
-    if (status == CUSHARE_OK && cs_source_has_tail(source)) {
+    if (status == CUSHARE_OK && cs_memory_handle_has_tail(source)) {
         status = cs_region_verify(made);
     }
     if (status != CUSHARE_OK) {
-        cs_region_release(region);
+        cs_region_unref(region);
     }
     return status;
 }

@@ -23,7 +23,7 @@ typedef enum cs_region_kind {
 } cs_region_kind;
 
 /* What another process needs to map a region. It owns its handle. */
-typedef struct cs_source {
+typedef struct cs_memory_handle {
     cs_region_kind kind;
     uint64_t size;   /* of the whole allocation */
     uint64_t offset; /* of the caller's bytes; not 0 only in an alias */
@@ -32,13 +32,13 @@ typedef struct cs_source {
     cs_cu_ipc_handle ipc;
     uint64_t owner_address; /* of the caller's bytes, for an importer in the same process */
     unsigned char canary[CS_CANARY_BYTES];
-} cs_source;
+} cs_memory_handle;
 
 typedef struct cs_region {
     cushare_context *context;
     uint32_t references;
     cs_job job;
-    cs_source source;
+    cs_memory_handle source;
     char *host;   /* the base as the CPU sees it, or NULL */
     char *device; /* the base as the GPU sees it, or NULL */
     bool is_imported;
@@ -47,16 +47,16 @@ typedef struct cs_region {
     bool is_mapped; /* vmm */
 } cs_region;
 
-void cs_source_init(cs_source *source);
-void cs_source_free(cs_source *source);
-void cs_source_move(cs_source *to, cs_source *from);
+void cs_memory_handle_init(cs_memory_handle *source);
+void cs_memory_handle_free(cs_memory_handle *source);
+void cs_memory_handle_move(cs_memory_handle *to, cs_memory_handle *from);
 /* Keys start with `prefix`. An absent source reads as CS_REGION_NONE. */
-void cs_source_put(cs_message *message, const char *prefix, const cs_source *source);
-void cs_source_take(cs_message *message, const char *prefix, cs_source *source);
+void cs_memory_handle_put(cs_message *message, const char *prefix, const cs_memory_handle *source);
+void cs_memory_handle_take(cs_message *message, const char *prefix, cs_memory_handle *source);
 /* Whether it has room for the bytes. */
-bool cs_source_holds(const cs_source *source, uint64_t bytes);
+bool cs_memory_handle_holds(const cs_memory_handle *source, uint64_t bytes);
 
-static inline bool cs_source_has_tail(const cs_source *source) {
+static inline bool cs_memory_handle_has_tail(const cs_memory_handle *source) {
     return source->tail != source->size;
 }
 
@@ -64,17 +64,17 @@ static inline bool cs_source_has_tail(const cs_source *source) {
 cushare_status cs_region_create(cushare_context *context, cs_region_kind kind, uint64_t bytes,
                                 unsigned memory_flags, cs_region **region);
 /* Maps a source, which keeps its handle. With `borrow`, it uses the owner's own address. */
-cushare_status cs_region_import(cushare_context *context, const cs_source *source, bool borrow,
-                                unsigned memory_flags, cs_region **region);
+cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *source,
+                                bool borrow, unsigned memory_flags, cs_region **region);
 /* Pins a host region, within the context's budget. */
 cushare_status cs_region_pin(cs_region *region);
 /* Also gives a pinned host region an address on the GPU. */
 cushare_status cs_region_map_on_device(cs_region *region);
 
-cs_region *cs_region_retain(cs_region *region);
+cs_region *cs_region_ref(cs_region *region);
 /* Sets *region to NULL. The last release frees it on the reaper, in the order of release; no GPU
  * work may still use it. */
-void cs_region_release(cs_region **region);
+void cs_region_unref(cs_region **region);
 
 /* The caller's bytes: on the GPU if the region has an address there. */
 static inline char *cs_region_data(const cs_region *region) {

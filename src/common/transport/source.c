@@ -7,23 +7,23 @@
 /* An alias can lie in an allocation that is larger than any of ours. */
 #define LARGEST_SIZE (2 * CUSHARE_MAX_BYTES)
 
-void cs_source_init(cs_source *source) {
+void cs_memory_handle_init(cs_memory_handle *source) {
     memset(source, 0, sizeof *source);
     source->handle = CS_NO_HANDLE;
 }
 
-void cs_source_free(cs_source *source) {
+void cs_memory_handle_free(cs_memory_handle *source) {
     cs_os_handle_close(&source->handle);
-    cs_source_init(source);
+    cs_memory_handle_init(source);
 }
 
-void cs_source_move(cs_source *to, cs_source *from) {
-    cs_source_free(to);
+void cs_memory_handle_move(cs_memory_handle *to, cs_memory_handle *from) {
+    cs_memory_handle_free(to);
     *to = *from;
-    cs_source_init(from);
+    cs_memory_handle_init(from);
 }
 
-bool cs_source_holds(const cs_source *source, uint64_t bytes) {
+bool cs_memory_handle_holds(const cs_memory_handle *source, uint64_t bytes) {
     return source->kind != CS_REGION_NONE && cs_range_fits(source->offset, bytes, source->tail);
 }
 
@@ -37,7 +37,7 @@ static const char *named(key *name, const char *field) {
     return name->text;
 }
 
-void cs_source_put(cs_message *message, const char *prefix, const cs_source *source) {
+void cs_memory_handle_put(cs_message *message, const char *prefix, const cs_memory_handle *source) {
     if (source->kind == CS_REGION_NONE) {
         return;
     }
@@ -54,9 +54,9 @@ void cs_source_put(cs_message *message, const char *prefix, const cs_source *sou
     }
 }
 
-void cs_source_take(cs_message *message, const char *prefix, cs_source *source) {
+void cs_memory_handle_take(cs_message *message, const char *prefix, cs_memory_handle *source) {
     key name = {prefix, ""};
-    cs_source_init(source);
+    cs_memory_handle_init(source);
     source->kind =
         (cs_region_kind)cs_message_number(message, named(&name, "kind"), CS_REGION_PRIVATE);
     if (source->kind == CS_REGION_NONE) {
@@ -73,7 +73,8 @@ void cs_source_take(cs_message *message, const char *prefix, cs_source *source) 
     bool may_lack_tail = source->kind == CS_REGION_VMM || source->kind == CS_REGION_IPC;
     cs_message_require(message, needs_handle == (source->handle != CS_NO_HANDLE), name.text);
     cs_message_require(message,
-                       cs_source_has_tail(source) ? source->size - source->tail >= CS_TAIL_BYTES
-                                                  : may_lack_tail && source->size > 0,
+                       cs_memory_handle_has_tail(source)
+                           ? source->size - source->tail >= CS_TAIL_BYTES
+                           : may_lack_tail && source->size > 0,
                        named(&name, "tail"));
 }

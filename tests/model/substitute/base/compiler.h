@@ -4,7 +4,7 @@
 
 #include "machine.h"
 
-#define cs_fence() model_fence(__func__)
+#define cs_memory_barrier() model_fence(__func__)
 #define cs_load32(word) ((uint32_t)model_load(word, __func__))
 #define cs_load64(word) model_load(word, __func__)
 #define cs_store32(word, value) model_store(word, value, __func__)
