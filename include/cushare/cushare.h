@@ -103,7 +103,7 @@ CUSHARE_API const char *cushare_status_name(cushare_status status);
 /** Why this thread's last failed call failed. Valid until the thread's next cushare call. */
 CUSHARE_API const char *cushare_last_error(void);
 
-/** Frees text that cushare_probe() or cushare_list() returned. */
+/** Frees text or bytes from a function that says so, such as cushare_list(). */
 CUSHARE_API void cushare_free(char *text);
 
 /* == Streams and time == */
@@ -384,6 +384,19 @@ typedef struct cushare_description {
     size_t metadata_bytes;         /**< Their length. */
     const cushare_image *image;    /**< The picture that the bytes hold, or NULL. */
 } cushare_description;
+
+/** Turns a description into bytes for a file or a network, which later versions can read too. The
+ * caller frees `packed` with cushare_free(). An empty description gives NULL and 0 bytes. */
+CUSHARE_API cushare_status cushare_description_pack(const cushare_description *description,
+                                                    char **packed, size_t *packed_bytes);
+
+/** Reads such bytes, which need not be trusted: unless they describe something that lies within
+ * `data_bytes`, it returns CUSHARE_PROTOCOL. The description points into `storage`, which the
+ * caller frees with cushare_free(). */
+CUSHARE_API cushare_status cushare_description_unpack(const void *packed, size_t packed_bytes,
+                                                      uint64_t data_bytes,
+                                                      cushare_description *description,
+                                                      char **storage);
 
 /* == Channels == */
 

@@ -1,6 +1,6 @@
 # These link the library as a user does, and see nothing but its public headers.
 enable_language(CXX)
-foreach(source short_structs.c wrapper.cpp)
+foreach(source packed_descriptions.c short_structs.c wrapper.cpp)
     cmake_path(GET source STEM name)
     add_executable(interface_${name} ${source})
     target_link_libraries(interface_${name} PRIVATE cushare::cushare)
