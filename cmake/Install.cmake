@@ -7,7 +7,7 @@ install(FILES LICENSE TYPE DOC RENAME copyright)
 
 set(data "${CMAKE_INSTALL_DATADIR}")
 if(CUSHARE_BUILD_TOOLS)
-    install(TARGETS cushare_cli cushare_probe_cli)
+    install(TARGETS cushare_cli cushare_probe_cli cushare_bench_cli)
     install(FILES tools/probe/cushare-probe.schema.json DESTINATION "${data}/cushare")
 endif()
 if(CUSHARE_BUILD_TOOLS AND NOT WIN32)

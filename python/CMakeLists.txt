@@ -36,7 +36,7 @@ set_target_properties(cushare_python PROPERTIES
     PREFIX ""
     C_VISIBILITY_PRESET hidden
     LIBRARY_OUTPUT_DIRECTORY "$<1:${CMAKE_CURRENT_BINARY_DIR}>")
-set(tools cushare_cli cushare_probe_cli)
+set(tools cushare_cli cushare_probe_cli cushare_bench_cli)
 add_dependencies(cushare_python ${tools})
 
 if(WIN32)

@@ -103,6 +103,10 @@ CUSHARE_API const char *cushare_status_name(cushare_status status);
 /** Why this thread's last failed call failed. Valid until the thread's next cushare call. */
 CUSHARE_API const char *cushare_last_error(void);
 
+/** Sets the text that cushare_last_error() gives on this thread, so that a library built on
+ * cushare can report its own failures in the same way. */
+CUSHARE_API void cushare_set_last_error(const char *text);
+
 /** Frees text or bytes from a function that says so, such as cushare_list(). */
 CUSHARE_API void cushare_free(char *text);
 
@@ -796,6 +800,12 @@ typedef struct cushare_probe_options {
  * `cushare-probe --json`, which the caller frees with cushare_free(). It blocks for a second or
  * two, and for a bounded time if the driver hangs. CUDA is not loaded into this process. */
 CUSHARE_API cushare_status cushare_probe(const cushare_probe_options *options, char **json);
+
+/** Tries transports with a live writer as cushare_reader_open() does, and describes the outcome,
+ * without becoming one of its readers. */
+CUSHARE_API cushare_status cushare_probe_channel(cushare_context *context, const char *name,
+                                                 int64_t timeout_ms,
+                                                 cushare_connection *connection);
 
 #ifdef __cplusplus
 }

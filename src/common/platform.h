@@ -83,10 +83,19 @@ void cs_os_thread_yield(void);
  * other libuv call that might be the first, call cs_os_fork_watch(), which contains them. */
 uint64_t cs_os_now_ns(void);
 
-/* uv_loop_init and uv_async_init, without libuv's aborts and process-wide side effects. */
-cushare_status cs_os_loop_open(uv_loop_t *loop, uv_async_t *wake, uv_async_cb on_wake);
-/* After every handle, `wake` included, has been closed and uv_run has returned. */
-void cs_os_loop_close(uv_loop_t *loop);
+/* == loop.c: the event loop that serves links and listeners ==
+ * Do not use libuv's loop in the library: it changes the whole process, and can abort it. */
+
+typedef struct cs_os_loop cs_os_loop;
+
+cushare_status cs_os_loop_open(cs_os_loop **loop);
+/* Blocks until something happens, a wake-up or the deadline, and runs the callbacks that are due.
+ * It may return early, and up to a tick of the OS late. Its caller is "the loop thread". */
+void cs_os_loop_turn(cs_os_loop *loop, uint64_t deadline);
+/* Ends the turn that is under way, or else the next one. */
+void cs_os_loop_wake(cs_os_loop *loop);
+/* After its links and listeners have been closed. NULL is allowed. */
+void cs_os_loop_close(cs_os_loop *loop);
 
 /* == address.c, listener.c, link.c: connections that carry whole messages with handles == */
 
@@ -118,7 +127,7 @@ cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *addre
                             cs_os_listener **listener);
 /* On the loop thread. `accepted` owns each link. Users who are not allowed are turned away here,
  * and running out of descriptors neither spins nor stops the listener. */
-cushare_status cs_os_listener_start(cs_os_listener *listener, uv_loop_t *loop,
+cushare_status cs_os_listener_start(cs_os_listener *listener, cs_os_loop *loop,
                                     void (*accepted)(void *argument, cs_os_link *link),
                                     void *argument);
 /* On the loop thread, if it was started. The address is free on return. */
@@ -141,7 +150,7 @@ typedef struct cs_os_link_events {
 } cs_os_link_events;
 
 /* On the loop thread, where the events arrive. A flooding peer does not starve other links. */
-cushare_status cs_os_link_start(cs_os_link *link, uv_loop_t *loop, const cs_os_link_events *events,
+cushare_status cs_os_link_start(cs_os_link *link, cs_os_loop *loop, const cs_os_link_events *events,
                                 void *argument);
 /* From any thread, also before the link is started, but not during or after its close. The caller
  * keeps its handles and may close them on return. Messages keep their order, and one that was sent

@@ -112,10 +112,37 @@ static bool open_to_all(const cs_claim *claim) {
     return opened;
 }
 
+static bool stat_socket_file(const cs_claim *claim, struct stat *file) {
+    char name[CS_FILE_NAME_BYTES];
+    cs_file_name(name, claim->address, CS_SOCKET_SUFFIX);
+    return fstatat(claim->folder, name, file, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool has_socket_file(const cs_claim *claim) {
+    struct stat file;
+    return stat_socket_file(claim, &file) && file.st_dev == claim->socket_device &&
+           file.st_ino == claim->socket_inode;
+}
+
+static bool has_lock_file(const cs_claim *claim) {
+    char name[CS_FILE_NAME_BYTES];
+    cs_file_name(name, claim->address, CS_LOCK_SUFFIX);
+    return is_same_file(claim->folder, name, claim->lock);
+}
+
+/* If a cleaner removed this claim's files, those of the same name are another owner's. */
+static void remove_own_files(const cs_claim *claim) {
+    if (has_lock_file(claim)) {
+        remove_files(claim->folder, claim->address);
+    } else if (has_socket_file(claim)) {
+        remove_file(claim->folder, claim->address, CS_SOCKET_SUFFIX, S_IFSOCK);
+    }
+}
+
 static void leave(cs_claim *claim) {
     int saved = errno;
     if (claim->lock >= 0) {
-        remove_files(claim->folder, claim->address);
+        remove_own_files(claim);
         release_lock(&claim->lock);
     }
     /* Refuses peers at once, even if a forked child still has the socket. */
@@ -124,24 +151,35 @@ static void leave(cs_claim *claim) {
     errno = saved;
 }
 
-/* Returns NULL, or the step that failed with errno set. */
-static const char *try_to_take(cs_claim *claim, const cs_os_namespace *name_space) {
-    if (name_space->directory) {
-        claim->lock = take_abandoned(name_space, claim->folder, claim->address, O_CREAT);
-        if (claim->lock < 0) {
-            return "locking a file in the directory";
-        }
-        if (!remove_file(claim->folder, claim->address, CS_SOCKET_SUFFIX, S_IFSOCK)) {
-            return "removing an old socket from the directory";
-        }
+/* In a directory the lock is held. Returns NULL, or the step that failed with errno set. */
+static const char *open_socket(cs_claim *claim, const cs_os_namespace *name_space) {
+    if (name_space->directory &&
+        !remove_file(claim->folder, claim->address, CS_SOCKET_SUFFIX, S_IFSOCK)) {
+        return "removing an old socket from the directory";
     }
     if ((claim->socket = cs_socket_bind(name_space, claim->address)) < 0) {
         return "bind";
+    }
+    if (name_space->directory) {
+        struct stat file;
+        if (!stat_socket_file(claim, &file)) {
+            return "finding the new socket in the directory";
+        }
+        claim->socket_device = file.st_dev;
+        claim->socket_inode = file.st_ino;
     }
     if (name_space->directory && name_space->allowed_users && !open_to_all(claim)) {
         return "chmod";
     }
     return listen(claim->socket, SOMAXCONN) == 0 ? NULL : "listen";
+}
+
+static const char *try_to_take(cs_claim *claim, const cs_os_namespace *name_space) {
+    if (name_space->directory &&
+        (claim->lock = take_abandoned(name_space, claim->folder, claim->address, O_CREAT)) < 0) {
+        return "locking a file in the directory";
+    }
+    return open_socket(claim, name_space);
 }
 
 cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
@@ -174,4 +212,45 @@ cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
 void cs_claim_drop(cs_claim *claim) {
     leave(claim);
     cs_fd_close(&claim->folder);
+}
+
+bool cs_claim_has_files(const cs_claim *claim, const cs_os_namespace *name_space) {
+    struct stat named;
+    struct stat held;
+    return stat(name_space->directory, &named) == 0 && fstat(claim->folder, &held) == 0 &&
+           named.st_dev == held.st_dev && named.st_ino == held.st_ino && has_lock_file(claim) &&
+           has_socket_file(claim);
+}
+
+static void replace_descriptor(int *fd, int replacement) {
+    cs_fd_close(fd);
+    *fd = replacement;
+}
+
+void cs_claim_restore(cs_claim *claim, const cs_os_namespace *name_space) {
+    int folder = CS_OPEN(open(name_space->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (folder < 0) {
+        return;
+    }
+    replace_descriptor(&claim->folder, folder);
+    bool is_reachable = has_socket_file(claim);
+    if (!has_lock_file(claim)) {
+        int lock = is_reachable ? take_lock(folder, claim->address, O_CREAT)
+                                : take_abandoned(name_space, folder, claim->address, O_CREAT);
+        if (lock < 0) {
+            return;
+        }
+        replace_descriptor(&claim->lock, lock);
+    }
+    if (is_reachable) {
+        return;
+    }
+    cs_claim renewed = *claim;
+    renewed.socket = -1;
+    if (open_socket(&renewed, name_space)) {
+        cs_fd_close(&renewed.socket);
+        return;
+    }
+    cs_fd_close(&claim->socket);
+    *claim = renewed;
 }

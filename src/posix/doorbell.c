@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 /* The kernel lets a timer run 50 us late by default, which matters only below this. */
 #define PRECISE_BELOW_NS CS_MILLISECOND
@@ -29,16 +30,30 @@ cushare_status cs_os_doorbell_check(cs_handle doorbell) {
     return CUSHARE_OK;
 }
 
+static bool is_rung(cs_handle doorbell) {
+    struct pollfd entry = {.fd = (int)doorbell, .events = POLLIN};
+    return poll(&entry, 1, 0) == 1;
+}
+
+/* A peer shares O_NONBLOCK and can clear it, so neither call relies on it. A write blocks only on
+ * a full counter, and no flag prevents that for one call, so a rung doorbell is left alone. */
 void cs_os_doorbell_ring(cs_handle doorbell) {
     int saved = errno;
-    eventfd_write((int)doorbell, 1);
+    if (!is_rung(doorbell)) {
+        eventfd_write((int)doorbell, 1);
+    }
     errno = saved;
 }
 
 void cs_os_doorbell_clear(cs_handle doorbell) {
     int saved = errno;
     eventfd_t count;
-    eventfd_read((int)doorbell, &count);
+    struct iovec into = {&count, sizeof count};
+    /* Older kernels refuse RWF_NOWAIT on an eventfd. */
+    if (preadv2((int)doorbell, &into, 1, -1, RWF_NOWAIT) < 0 && errno != EAGAIN &&
+        is_rung(doorbell)) {
+        eventfd_read((int)doorbell, &count);
+    }
     errno = saved;
 }
 

@@ -56,7 +56,6 @@ static void after_fork_in_child(void) {
         cs_store32(&holding_threads, own_holds());
         cs_add32(&epoch, 1);
         cs_fd_close_all();
-        cs_loop_after_fork();
     }
     after_fork();
 }

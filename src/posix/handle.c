@@ -11,7 +11,7 @@ static uint64_t bit_of(int fd) {
     return UINT64_C(1) << (fd % 64);
 }
 
-void cs_fd_own(int fd) {
+static void own(int fd) {
     if (fd < 0 || fd >= MAX_DESCRIPTORS) {
         return;
     }
@@ -22,7 +22,7 @@ void cs_fd_own(int fd) {
     }
 }
 
-bool cs_fd_disown(int fd) {
+static bool disown(int fd) {
     return fd >= 0 && fd < MAX_DESCRIPTORS &&
            (__atomic_fetch_and(&owned[fd / 64], ~bit_of(fd), __ATOMIC_SEQ_CST) & bit_of(fd));
 }
@@ -35,7 +35,7 @@ static int replace(int fd, int replacement) {
 }
 
 int cs_fd_keep(int fd) {
-    /* A stray printf must not land in a socket, and libuv aborts on closing such a descriptor. */
+    /* A stray printf must not land in a socket. */
     if (fd >= 0 && fd <= STDERR_FILENO) {
         fd = replace(fd, fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     }
@@ -43,7 +43,7 @@ int cs_fd_keep(int fd) {
         errno = EMFILE;
         fd = replace(fd, -1);
     }
-    cs_fd_own(fd);
+    own(fd);
     return fd;
 }
 
@@ -59,7 +59,7 @@ void cs_fd_close(int *fd) {
     }
     cs_fork_hold();
     /* After a fork, an old number may have become one of the application's. */
-    *fd = cs_fd_disown(*fd) ? replace(*fd, -1) : -1;
+    *fd = disown(*fd) ? replace(*fd, -1) : -1;
     cs_fork_release();
 }
 

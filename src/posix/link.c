@@ -1,5 +1,6 @@
 /* Links as SOCK_SEQPACKET sockets. A message is one packet, so sending takes one call and no lock.
  */
+#include "loop.h"
 #include "socket.h"
 
 #ifndef SO_PEERPIDFD
@@ -39,9 +40,8 @@ struct cs_os_link {
     bool checks_senders;
     const cs_os_link_events *events; /* NULL once the link has ended or closed */
     void *argument;
-    uv_poll_t socket_watch;
-    uv_poll_t peer_watch;
-    int open_handles;
+    cs_watch socket_watch;
+    cs_watch peer_watch;
     char allowed_users[]; /* kept only for checks_senders */
 };
 
@@ -227,13 +227,8 @@ static cushare_status receive(cs_os_link *link, inbound *packet) {
     return status;
 }
 
-static void on_readable(uv_poll_t *watch, int error, int ready) {
-    (void)ready;
-    cs_os_link *link = watch->data;
-    if (error != 0) {
-        /* libuv stops the watch on a socket error, which the next read clears. */
-        uv_poll_start(watch, UV_READABLE, on_readable);
-    }
+static void on_readable(cs_watch *watch) {
+    cs_os_link *link = CS_CONTAINER(watch, cs_os_link, socket_watch);
     inbound packet;
     for (int turn = 0; turn < MESSAGES_PER_TURN && link->events; turn++) {
         const cs_os_link_events *events = link->events;
@@ -246,18 +241,16 @@ static void on_readable(uv_poll_t *watch, int error, int ready) {
                             packet.handle_count);
         } else {
             link->events = NULL;
-            uv_poll_stop(watch);
+            cs_watch_stop(watch);
             events->ended(link->argument, status);
         }
     }
 }
 
 /* The socket then gives what the peer had sent and its end, whoever else has it open. */
-static void on_peer_ended(uv_poll_t *watch, int error, int ready) {
-    (void)error;
-    (void)ready;
-    const cs_os_link *link = watch->data;
-    uv_poll_stop(watch);
+static void on_peer_ended(cs_watch *watch) {
+    const cs_os_link *link = CS_CONTAINER(watch, cs_os_link, peer_watch);
+    cs_watch_stop(watch);
     shutdown(link->socket, SHUT_RDWR);
 }
 
@@ -269,7 +262,8 @@ static int get_peer_pidfd(int socket) {
 }
 
 /* Without a pidfd, the socket's end is the only sign of death. */
-static void watch_peer(cs_os_link *link, uv_loop_t *loop) {
+static void watch_peer(cs_os_link *link, cs_os_loop *loop) {
+    cs_watch_open(&link->peer_watch, loop, on_peer_ended);
     link->peer = CS_OPEN(get_peer_pidfd(link->socket));
     if (link->peer < 0 && link->peer_pid > 0) {
         link->peer = cs_pidfd_open((pid_t)link->peer_pid);
@@ -278,26 +272,19 @@ static void watch_peer(cs_os_link *link, uv_loop_t *loop) {
         if (errno == ESRCH) {
             shutdown(link->socket, SHUT_RDWR);
         }
-    } else if (uv_poll_init(loop, &link->peer_watch, link->peer) == 0) {
-        link->open_handles++;
-        link->peer_watch.data = link;
-        uv_poll_start(&link->peer_watch, UV_READABLE, on_peer_ended);
-    } else {
+    } else if (!cs_watch_start(&link->peer_watch, link->peer)) {
         cs_fd_close(&link->peer);
     }
 }
 
-cushare_status cs_os_link_start(cs_os_link *link, uv_loop_t *loop, const cs_os_link_events *events,
+cushare_status cs_os_link_start(cs_os_link *link, cs_os_loop *loop, const cs_os_link_events *events,
                                 void *argument) {
-    errno = -uv_poll_init(loop, &link->socket_watch, link->socket);
-    if (errno != 0) {
-        return cs_errno_fail("uv_poll_init", NULL);
+    cs_watch_open(&link->socket_watch, loop, on_readable);
+    if (!cs_watch_start(&link->socket_watch, link->socket)) {
+        return cs_errno_fail("epoll_ctl", NULL);
     }
-    link->open_handles++;
     link->events = events;
     link->argument = argument;
-    link->socket_watch.data = link;
-    uv_poll_start(&link->socket_watch, UV_READABLE, on_readable);
     if (!link->checks_senders) {
         watch_peer(link, loop);
     }
@@ -361,31 +348,18 @@ cushare_status cs_os_link_send(cs_os_link *link, const char *bytes, size_t lengt
     return send_packet(link, &message);
 }
 
-static void on_closed(uv_handle_t *handle) {
-    cs_os_link *link = handle->data;
-    if (--link->open_handles == 0) {
-        free(link);
-    }
-}
-
 void cs_os_link_close(cs_os_link *link) {
     if (!link) {
         return;
     }
     link->events = NULL;
-    if (link->open_handles > 0) {
-        uv_close((uv_handle_t *)&link->socket_watch, on_closed);
-    }
-    if (link->peer >= 0) {
-        uv_close((uv_handle_t *)&link->peer_watch, on_closed);
-    }
+    cs_watch_stop(&link->socket_watch);
+    cs_watch_stop(&link->peer_watch);
     /* The peer sees the end now, even if a forked child still has the socket. */
     shutdown(link->socket, SHUT_RDWR);
     cs_fd_close(&link->socket);
     cs_fd_close(&link->peer);
-    if (link->open_handles == 0) {
-        free(link);
-    }
+    cs_watch_close(&link->socket_watch, link);
 }
 
 int64_t cs_os_link_peer_pid(const cs_os_link *link) {

@@ -1,17 +1,19 @@
 /* Accepting links on the loop. */
+#include "loop.h"
 #include "socket.h"
 
 #define ACCEPTS_PER_TURN 16
 #define RETRY_MS 20
+#define CHECK_FILES_EVERY (200 * CS_MILLISECOND)
 
 struct cs_os_listener {
     cs_claim claim;
     const cs_os_namespace *name_space;
     void (*accepted)(void *argument, cs_os_link *link);
     void *argument;
-    uv_poll_t watch;
-    uv_timer_t retry;
-    int open_handles;
+    cs_watch watch;
+    cs_watch files_timer;
+    bool missed_files; /* at the last check */
 };
 
 cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
@@ -31,18 +33,15 @@ cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *addre
     return CUSHARE_OK;
 }
 
-static void on_retry(uv_timer_t *retry);
-
 /* Without descriptors the socket stays readable, so it is left alone for a while. */
 static void rest(cs_os_listener *listener) {
-    uv_poll_stop(&listener->watch);
-    uv_timer_start(&listener->retry, on_retry, RETRY_MS, 0);
+    cs_watch_stop(&listener->watch);
+    cs_watch_set_timer(&listener->watch, cs_deadline(RETRY_MS));
 }
 
-static void on_readable(uv_poll_t *watch, int status, int events) {
-    (void)events;
-    cs_os_listener *listener = watch->data;
-    if (status != 0) {
+static void on_readable(cs_watch *watch) {
+    cs_os_listener *listener = CS_CONTAINER(watch, cs_os_listener, watch);
+    if (watch->fd < 0 && !cs_watch_start(watch, listener->claim.socket)) {
         rest(listener);
         return;
     }
@@ -61,45 +60,48 @@ static void on_readable(uv_poll_t *watch, int status, int events) {
     }
 }
 
-static void on_retry(uv_timer_t *retry) {
-    cs_os_listener *listener = retry->data;
-    uv_poll_start(&listener->watch, UV_READABLE, on_readable);
+/* On a multiple of the period, so that one wake-up serves every listener. */
+static void schedule_check(cs_os_listener *listener) {
+    uint64_t periods = cushare_now_ns() / CHECK_FILES_EVERY;
+    cs_watch_set_timer(&listener->files_timer, (periods + 1) * CHECK_FILES_EVERY);
 }
 
-cushare_status cs_os_listener_start(cs_os_listener *listener, uv_loop_t *loop,
+/* A cleaner of old files may remove a live owner's. They are put back at the second look, since
+ * at the first somebody may be in the middle of removing the whole directory. */
+static void check_files(cs_watch *timer) {
+    cs_os_listener *listener = CS_CONTAINER(timer, cs_os_listener, files_timer);
+    bool missing = !cs_claim_has_files(&listener->claim, listener->name_space);
+    if (missing && listener->missed_files) {
+        cs_watch_stop(&listener->watch);
+        cs_claim_restore(&listener->claim, listener->name_space);
+        cs_watch_set_timer(&listener->watch, 0);
+    }
+    listener->missed_files = missing;
+    schedule_check(listener);
+}
+
+cushare_status cs_os_listener_start(cs_os_listener *listener, cs_os_loop *loop,
                                     void (*accepted)(void *argument, cs_os_link *link),
                                     void *argument) {
-    errno = -uv_poll_init(loop, &listener->watch, listener->claim.socket);
-    if (errno != 0) {
-        return cs_errno_fail("uv_poll_init", NULL);
+    cs_watch_open(&listener->watch, loop, on_readable);
+    if (!cs_watch_start(&listener->watch, listener->claim.socket)) {
+        return cs_errno_fail("epoll_ctl", NULL);
     }
-    uv_timer_init(loop, &listener->retry);
-    listener->watch.data = listener;
-    listener->retry.data = listener;
-    listener->open_handles = 2;
     listener->accepted = accepted;
     listener->argument = argument;
-    uv_poll_start(&listener->watch, UV_READABLE, on_readable);
-    return CUSHARE_OK;
-}
-
-static void on_closed(uv_handle_t *handle) {
-    cs_os_listener *listener = handle->data;
-    if (--listener->open_handles == 0) {
-        free(listener);
+    if (listener->name_space->directory) {
+        cs_watch_open(&listener->files_timer, loop, check_files);
+        schedule_check(listener);
     }
+    return CUSHARE_OK;
 }
 
 void cs_os_listener_close(cs_os_listener *listener) {
     if (!listener) {
         return;
     }
-    if (listener->open_handles == 0) {
-        cs_claim_drop(&listener->claim);
-        free(listener);
-        return;
-    }
-    uv_close((uv_handle_t *)&listener->watch, on_closed);
-    uv_close((uv_handle_t *)&listener->retry, on_closed);
+    cs_watch_close(&listener->files_timer, NULL);
+    cs_watch_stop(&listener->watch);
     cs_claim_drop(&listener->claim);
+    cs_watch_close(&listener->watch, listener);
 }

@@ -20,11 +20,8 @@ void cs_fork_release(void);
 
 /* == handle.c == */
 
-/* Under a fork hold: adds a descriptor to those that a forked child closes, or takes it out. */
-void cs_fd_own(int fd);
-bool cs_fd_disown(int fd);
-/* Under a fork hold: moves a new descriptor above the standard streams, and owns it. Returns it,
- * or -1 with errno set; -1 passes through. */
+/* Under a fork hold: moves a new descriptor above the standard streams, and adds it to those that a
+ * forked child closes. Returns it, or -1 with errno set; -1 passes through. */
 int cs_fd_keep(int fd);
 int cs_fd_keep_and_release(int fd);
 /* Evaluates a call that makes a close-on-exec descriptor, and keeps that before any fork. */
@@ -67,8 +64,6 @@ static inline struct timespec cs_timespec(uint64_t ns) {
 }
 
 void cs_nap(uint64_t ns);
-/* In a forked child, before libuv's own fork handler runs. */
-void cs_loop_after_fork(void);
 
 /* == library.c == */
 

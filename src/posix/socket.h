@@ -29,6 +29,8 @@ typedef struct cs_claim {
     int socket;
     int folder; /* -1 without a directory, as is `lock` */
     int lock;
+    dev_t socket_device; /* of the socket's file, which tells it from a successor's */
+    ino_t socket_inode;
     char address[CS_ADDRESS_BYTES];
 } cs_claim;
 
@@ -36,6 +38,11 @@ typedef struct cs_claim {
 cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
                              const char *address);
 void cs_claim_drop(cs_claim *claim);
+/* In a directory: whether peers still find this claim's files there. */
+bool cs_claim_has_files(const cs_claim *claim, const cs_os_namespace *name_space);
+/* Puts them back, perhaps with a new socket. Does nothing while the directory is gone, or while
+ * another owner has the address. */
+void cs_claim_restore(cs_claim *claim, const cs_os_namespace *name_space);
 /* Removes the address's files if their owner has gone, and says whether it had. */
 bool cs_claim_sweep(const cs_os_namespace *name_space, int folder, const char *address);
 

@@ -1,7 +1,7 @@
 #include "link.h"
 
 #include "address.h"
-#include "watch.h"
+#include "loop.h"
 
 #define FRAMES_PER_TURN 32
 
@@ -24,7 +24,6 @@ struct cs_os_link {
     cs_watch watch;
     cs_os_link_events events;
     void *argument;
-    bool started;
     bool finished; /* no more events */
     bool reading;
     HANDLE readable;
@@ -176,11 +175,11 @@ static bool read_frame(cs_os_link *link) {
     return !link->reading;
 }
 
-static void on_wake(uv_async_t *wake) {
-    cs_os_link *link = CS_CONTAINER(wake, cs_os_link, watch.wake);
+static void on_wake(cs_watch *watch) {
+    cs_os_link *link = CS_CONTAINER(watch, cs_os_link, watch);
     for (int turn = 0; !link->finished; turn++) {
         if (turn == FRAMES_PER_TURN) {
-            uv_async_send(wake);
+            cs_watch_queue(watch);
             return;
         }
         if (!read_frame(link)) {
@@ -195,22 +194,17 @@ static void on_wake(uv_async_t *wake) {
     }
 }
 
-cushare_status cs_os_link_start(cs_os_link *link, uv_loop_t *loop, const cs_os_link_events *events,
+cushare_status cs_os_link_start(cs_os_link *link, cs_os_loop *loop, const cs_os_link_events *events,
                                 void *argument) {
     CS_TRY(cs_watch_open(&link->watch, loop, on_wake));
-    link->started = true;
     link->events = *events;
     link->argument = argument;
     HANDLE process = cs_ledger_peer(link->ledger)->process;
     if (process) {
         cs_watch_arm(&link->watch, WATCH_PROCESS, process, INFINITE);
     }
-    uv_async_send(&link->watch.wake);
+    cs_watch_queue(&link->watch);
     return CUSHARE_OK;
-}
-
-static void on_closed(uv_handle_t *wake) {
-    free(CS_CONTAINER(wake, cs_os_link, watch.wake));
 }
 
 void cs_os_link_close(cs_os_link *link) {
@@ -218,15 +212,11 @@ void cs_os_link_close(cs_os_link *link) {
         return;
     }
     link->finished = true;
-    if (link->started) {
-        cs_watch_close(&link->watch, on_closed);
-    }
+    cs_watch_stop(&link->watch);
     cs_win_io_cancel(&link->read, link->pipe);
     close_pipe(link->pipe, link->ledger);
     cs_win_close(&link->readable);
-    if (!link->started) {
-        free(link);
-    }
+    cs_watch_close(&link->watch, link);
 }
 
 int64_t cs_os_link_peer_pid(const cs_os_link *link) {

@@ -3,7 +3,7 @@
 #include "address.h"
 #include "identity.h"
 #include "link.h"
-#include "watch.h"
+#include "loop.h"
 
 #define BACKLOG 16
 /* A quota for unread messages, and not an allocation. */
@@ -30,7 +30,6 @@ struct cs_os_listener {
     door doors[BACKLOG];
 
     cs_watch watch;
-    bool started;
     bool closed;
     void (*accepted)(void *argument, cs_os_link *link);
     void *argument;
@@ -132,11 +131,8 @@ static bool advance(cs_os_listener *listener, door *entry) {
     return true;
 }
 
-static void on_wake(uv_async_t *wake) {
-    cs_os_listener *listener = CS_CONTAINER(wake, cs_os_listener, watch.wake);
-    if (listener->closed) {
-        return;
-    }
+static void on_wake(cs_watch *watch) {
+    cs_os_listener *listener = CS_CONTAINER(watch, cs_os_listener, watch);
     bool progress = false;
     bool needs_time = false;
     ResetEvent(listener->activity);
@@ -149,20 +145,19 @@ static void on_wake(uv_async_t *wake) {
     }
     /* Starting an operation resets the event, so it is trusted only after a round without one. */
     if (progress) {
-        uv_async_send(wake);
+        cs_watch_queue(watch);
     } else {
         cs_watch_arm(&listener->watch, 0, listener->activity, needs_time ? RETRY_MS : INFINITE);
     }
 }
 
-cushare_status cs_os_listener_start(cs_os_listener *listener, uv_loop_t *loop,
+cushare_status cs_os_listener_start(cs_os_listener *listener, cs_os_loop *loop,
                                     void (*accepted)(void *argument, cs_os_link *link),
                                     void *argument) {
     CS_TRY(cs_watch_open(&listener->watch, loop, on_wake));
-    listener->started = true;
     listener->accepted = accepted;
     listener->argument = argument;
-    uv_async_send(&listener->watch.wake);
+    cs_watch_queue(&listener->watch);
     return CUSHARE_OK;
 }
 
@@ -175,18 +170,12 @@ static void close_door(cs_os_listener *listener, door *entry) {
     cs_os_link_close(take_link(listener, entry));
 }
 
-static void on_closed(uv_handle_t *wake) {
-    free(CS_CONTAINER(wake, cs_os_listener, watch.wake));
-}
-
 void cs_os_listener_close(cs_os_listener *listener) {
     if (!listener) {
         return;
     }
     listener->closed = true;
-    if (listener->started) {
-        cs_watch_close(&listener->watch, on_closed);
-    }
+    cs_watch_stop(&listener->watch);
     cs_address_release(&listener->claim);
     for (door *entry = listener->doors; entry < listener->doors + BACKLOG; entry++) {
         if (entry->pipe) {
@@ -195,7 +184,5 @@ void cs_os_listener_close(cs_os_listener *listener) {
     }
     cs_win_close(&listener->activity);
     LocalFree(listener->security.lpSecurityDescriptor);
-    if (!listener->started) {
-        free(listener);
-    }
+    cs_watch_close(&listener->watch, listener);
 }

@@ -70,27 +70,6 @@ void cs_os_thread_yield(void) {
     SwitchToThread();
 }
 
-cushare_status cs_os_loop_open(uv_loop_t *loop, uv_async_t *wake, uv_async_cb on_wake) {
-    cs_win_prepare_libuv();
-    int error = uv_loop_init(loop);
-    if (!error) {
-        error = uv_async_init(loop, wake, on_wake);
-        if (error) {
-            uv_loop_close(loop);
-        }
-    }
-    if (error) {
-        return cs_fail(error == UV_ENOMEM ? CUSHARE_OUT_OF_MEMORY : CUSHARE_LIMIT,
-                       "cannot open an event loop: %s; close some handles, or free some memory",
-                       uv_strerror(error));
-    }
-    return CUSHARE_OK;
-}
-
-void cs_os_loop_close(uv_loop_t *loop) {
-    uv_loop_close(loop);
-}
-
 uint64_t cs_os_now_ns(void) {
     cs_os_fork_watch();
     return uv_hrtime();

@@ -12,7 +12,7 @@ typedef struct mock {
     char heard[CS_MAX_MESSAGE_BYTES + 1]; /* the last message */
 } mock;
 
-static uv_loop_t loop;
+static cs_os_loop *loop;
 
 static void on_message(void *argument, const char *bytes, size_t length, const cs_handle *handles,
                        size_t handle_count) {
@@ -41,11 +41,11 @@ static cs_os_link *connect_to(const char *address) {
 static void start_listening(mock *self, cs_os_link *link) {
     static const cs_os_link_events events = {on_message, on_end};
     *self = (mock){link};
-    CHECK_OK(cs_os_link_start(link, &loop, &events, self));
+    CHECK_OK(cs_os_link_start(link, loop, &events, self));
 }
 
 static void listen_once(void) {
-    uv_run(&loop, UV_RUN_NOWAIT);
+    cs_os_loop_turn(loop, 0);
 }
 
 static void hang_up(mock *self) {
@@ -95,22 +95,12 @@ static cs_os_link *attach_properly(void) {
 }
 
 static void close_loop(void) {
-    CHECK_EQUAL(uv_run(&loop, UV_RUN_DEFAULT), 0);
-    CHECK_EQUAL(uv_loop_close(&loop), 0);
-}
-
-/* Under Wine 10 a thread's first turn of a loop costs a handle, which is no leak of the library. */
-static void open_loop(void) {
-    uv_timer_t reason_to_turn;
-    CHECK_EQUAL(uv_loop_init(&loop), 0);
-    CHECK_EQUAL(uv_timer_init(&loop, &reason_to_turn), 0);
-    uv_close((uv_handle_t *)&reason_to_turn, NULL);
-    CHECK_EQUAL(uv_run(&loop, UV_RUN_DEFAULT), 0);
+    cs_os_loop_close(loop);
 }
 
 static bystanders set_scene(void) {
     bystanders pair = bystanders_open(NULL);
-    open_loop();
+    CHECK_OK(cs_os_loop_open(&loop));
     test_at_end(close_loop);
     return pair;
 }

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -16,6 +17,7 @@
     WRAP(accept4, int, -1, EMFILE, (int a, void *b, void *c, int d), (a, b, c, d)) \
     WRAP(bind, int, -1, ENOMEM, (int a, const void *b, socklen_t c), (a, b, c)) \
     WRAP(connect, int, -1, ENOMEM, (int a, const void *b, socklen_t c), (a, b, c)) \
+    WRAP(epoll_create1, int, -1, EMFILE, (int a), (a)) \
     WRAP(eventfd, int, -1, EMFILE, (unsigned a, int b), (a, b)) \
     WRAP(fallocate, int, -1, ENOSPC, (int a, int b, off_t c, off_t d), (a, b, c, d)) \
     WRAP(fcntl, int, -1, ENOMEM, (int a, int b, long c), (a, b, c)) \
@@ -37,11 +39,8 @@
     WRAP(setsockopt, int, -1, ENOMEM, (int a, int b, int c, void *d, socklen_t e), \
          (a, b, c, d, e)) \
     WRAP(socket, int, -1, EMFILE, (int a, int b, int c), (a, b, c)) \
-    WRAP(uv_async_init, int, UV_EMFILE, 0, (void *a, void *b, uv_async_cb c), (a, b, c)) \
     WRAP(uv_cond_init, int, UV_ENOMEM, 0, (void *a), (a)) \
-    WRAP(uv_loop_init, int, UV_EMFILE, 0, (void *a), (a)) \
     WRAP(uv_mutex_init, int, UV_ENOMEM, 0, (void *a), (a)) \
-    WRAP(uv_poll_init, int, UV_ENOMEM, 0, (void *a, void *b, int c), (a, b, c)) \
     WRAP(uv_random, int, UV_EIO, 0, \
          (void *a, void *b, void *c, size_t d, unsigned e, uv_random_cb f), (a, b, c, d, e, f)) \
     WRAP(uv_thread_create, int, UV_EAGAIN, 0, (void *a, uv_thread_cb b, void *c), (a, b, c))
@@ -64,7 +63,19 @@
 
 CALLS(DEFINE)
 
-const char *const system_calls[] = {"malloc", "cJSON", "cs_os_memory_map", CALLS(NAME) NULL};
+const char *const system_calls[] = {"malloc", "cJSON", "cs_os_memory_map", "epoll_ctl",
+                                    CALLS(NAME) NULL};
+
+DECLARE(epoll_ctl, int, (int epoll, int operation, int fd, struct epoll_event *event));
+
+/* Only adding a watch can fail. */
+int __wrap_epoll_ctl(int epoll, int operation, int fd, struct epoll_event *event) {
+    if (operation == EPOLL_CTL_ADD && seam_fails("epoll_ctl")) {
+        errno = ENOMEM;
+        return -1;
+    }
+    return __real_epoll_ctl(epoll, operation, fd, event);
+}
 
 DECLARE(malloc, void *, (size_t bytes));
 DECLARE(calloc, void *, (size_t count, size_t bytes));

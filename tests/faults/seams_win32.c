@@ -12,7 +12,7 @@
     WRAP(cs_os_listen, *c = NULL, (const void *a, const char *b, void **c), (a, b, c)) \
     WRAP(cs_os_listener_start, (void)0, (void *a, void *b, cs_os_function c, void *d), \
          (a, b, c, d)) \
-    WRAP(cs_os_loop_open, (void)0, (void *a, void *b, uv_async_cb c), (a, b, c)) \
+    WRAP(cs_os_loop_open, *a = NULL, (void **a), (a)) \
     WRAP(cs_os_memory_create, *c = CS_NO_HANDLE, (uint64_t a, unsigned b, cs_handle *c), \
          (a, b, c)) \
     WRAP(cs_os_thread_start, (void)0, (void *a, uv_thread_cb b, void *c), (a, b, c))

@@ -155,7 +155,7 @@ static void unread_messages_have_a_limit(void) {
     CHECK_FAILS(status, CUSHARE_LIMIT, "unread");
     CHECK(sent >= 100);
     while (end->messages < sent) {
-        uv_run(&self->loop, UV_RUN_ONCE);
+        cs_os_loop_turn(self->loop, CS_NEVER);
     }
     rig_close(self);
 }

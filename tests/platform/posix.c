@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -47,7 +48,7 @@ static void talk_to_self(void) {
     rig_connect(self);
     CHECK_OK(cs_os_link_send(self->client.link, "x", 1, &doorbell, 1));
     while (self->accepted[0].messages == 0) {
-        uv_run(&self->loop, UV_RUN_ONCE);
+        cs_os_loop_turn(self->loop, CS_NEVER);
     }
     CHECK(doorbell > STDERR_FILENO && self->accepted[0].handles[0] > STDERR_FILENO);
     CHECK_EQUAL(fcntl((int)self->accepted[0].handles[0], F_GETFD), FD_CLOEXEC);
@@ -68,8 +69,7 @@ static void churn(void *unused) {
 
 static void a_fork_at_any_moment_inherits_nothing(void) {
     talk_to_self();
-    /* From 1.45 a loop can have an io_uring, which libuv keeps to itself. */
-    int most = count_descriptors() + (uv_version() >= 0x12d00 ? 2 : 0);
+    int most = count_descriptors();
     uint32_t epoch = cs_os_fork_epoch();
     uv_thread_t thread;
     CHECK_OK(cs_os_thread_start(&thread, churn, NULL));
@@ -134,18 +134,13 @@ static int exhaust_descriptors(void) {
     return first;
 }
 
-static void ignore_wake(uv_async_t *wake) {
-    (void)wake;
-}
-
 static void run_at_the_descriptor_limit(void) {
     int spare = exhaust_descriptors();
-    uv_loop_t loop;
-    uv_async_t wake;
+    cs_os_loop *loop;
     cs_handle doorbell;
     CHECK_FAILS(cs_os_doorbell_create(&doorbell), CUSHARE_LIMIT, "ulimit -n");
-    while (spare < 56) {
-        CHECK_FAILS(cs_os_loop_open(&loop, &wake, ignore_wake), CUSHARE_LIMIT, "ulimit -n");
+    while (spare < 52) {
+        CHECK_FAILS(cs_os_loop_open(&loop), CUSHARE_LIMIT, "ulimit -n");
         close(spare++);
     }
     while (spare < 100) {
@@ -160,7 +155,7 @@ static void run_at_the_descriptor_limit(void) {
     exhaust_descriptors();
     int turns = 0;
     for (uint64_t end = cs_deadline(100); cushare_now_ns() < end && !self->client.ended; turns++) {
-        uv_run(&self->loop, UV_RUN_ONCE);
+        cs_os_loop_turn(self->loop, CS_NEVER);
     }
     CHECK(turns < 50 && self->accepted_count == 0);
     close(99);
@@ -356,7 +351,109 @@ static void the_calling_thread_is_left_as_it_was(void) {
     CHECK(!sigismember(&blocked, SIGINT) && !sigismember(&blocked, SIGPIPE));
 }
 
+static void remove_address_file(const char *suffix) {
+    char path[CS_PATH_BYTES];
+    cs_format(path, sizeof path, "%s/cushare-%s.%s", test_directory(), rig_address(), suffix);
+    CHECK_EQUAL(unlink(path), 0);
+}
+
+static void check_comes_back(rig *self) {
+    TURN_UNTIL(self, rig_count_files(test_directory()) == 2);
+    self->accepted_count = 0;
+    rig_connect(self);
+    TURN_UNTIL(self, self->accepted_count == 1);
+    rig_drop(&self->client);
+    rig_drop(&self->accepted[0]);
+}
+
+static void removed_files_come_back(void) {
+    rig *self = rig_open(true);
+    rig_listen(self);
+    remove_address_file("lock");
+    check_comes_back(self);
+    remove_address_file("sock");
+    check_comes_back(self);
+
+    remove_address_file("lock");
+    remove_address_file("sock");
+    const char *directory = test_directory();
+    CHECK_EQUAL(rmdir(directory), 0);
+    for (int turn = 0; turn < 4; turn++) {
+        cs_os_loop_turn(self->loop, CS_NEVER);
+    }
+    CHECK_EQUAL(mkdir(directory, S_IRWXU), 0);
+    check_comes_back(self);
+    rig_close(self);
+    CHECK_EQUAL(rig_count_files(test_directory()), 0);
+}
+
+static void an_owner_leaves_its_successor_alone(void) {
+    rig *first = rig_open(true);
+    rig *second = rig_open(true);
+    rig_listen(first);
+    remove_address_file("lock");
+    remove_address_file("sock");
+    rig_listen(second);
+    for (int turn = 0; turn < 3; turn++) {
+        cs_os_loop_turn(first->loop, CS_NEVER);
+    }
+    rig_close(first);
+    CHECK_EQUAL(rig_count_files(test_directory()), 2);
+    check_comes_back(second);
+    rig_close(second);
+}
+
+/* A daemon's start: its own files take the numbers that the library has used. */
+static void become_a_daemon(void) {
+    char path[CS_PATH_BYTES];
+    cs_format(path, sizeof path, "%s/output", test_directory());
+    int before = count_descriptors();
+    cushare_context *context;
+    cushare_context_options options = {.struct_size = sizeof options,
+                                       .location = CUSHARE_LOCATION_HOST};
+    CHECK_OK(cushare_context_create(&options, &context));
+    cushare_context_close(context);
+    EVENTUALLY(count_descriptors() == before);
+    enum { FILES = 16 };
+    pid_t child = fork();
+    if (child == 0) {
+        for (int fd = STDERR_FILENO + 1; fd < 256; fd++) {
+            close(fd);
+        }
+        for (int i = 0; i < FILES; i++) {
+            CHECK_EQUAL(fputc('x', fopen(path, "a")), 'x');
+        }
+        exit(0);
+    }
+    check_exit(child);
+    struct stat file;
+    CHECK(stat(path, &file) == 0 && file.st_size == FILES);
+}
+
+static void a_daemon_keeps_its_output(void) {
+    FINISH(test_start_fresh(become_a_daemon, 0, NULL));
+}
+
+/* The flag belongs to the open file, which a peer shares. */
+static void a_blocking_doorbell_blocks_nobody(void) {
+    cs_handle doorbell;
+    CHECK_OK(cs_os_doorbell_create(&doorbell));
+    CHECK_EQUAL(fcntl((int)doorbell, F_SETFL, 0), 0);
+    cs_os_doorbell_clear(doorbell);
+    const uint64_t full = UINT64_MAX - 1;
+    CHECK_EQUAL(write((int)doorbell, &full, sizeof full), sizeof full);
+    cs_os_doorbell_ring(doorbell);
+    CHECK(test_poll(doorbell, 0));
+    cs_os_doorbell_clear(doorbell);
+    CHECK(!test_poll(doorbell, 0));
+    cs_os_handle_close(&doorbell);
+}
+
 const test_case os_cases[] = {
+    {"posix/cleaned-directory", removed_files_come_back, ON_HOST},
+    {"posix/cleaned-successor", an_owner_leaves_its_successor_alone, ON_HOST},
+    {"posix/daemon", a_daemon_keeps_its_output, ON_HOST},
+    {"posix/blocking-doorbell", a_blocking_doorbell_blocks_nobody, ON_HOST},
     {"posix/fork", a_fork_at_any_moment_inherits_nothing, ON_HOST},
     {"posix/fork-mappings", a_child_keeps_only_inherited_mappings, ON_HOST},
     {"posix/closed-streams", closed_standard_streams_stay_closed, ON_HOST},

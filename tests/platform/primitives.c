@@ -152,8 +152,11 @@ static void loops_wake_and_leave_nothing(void) {
     test_resources before = test_count_resources();
     for (int i = 0; i < 20; i++) {
         rig *self = rig_open(false);
-        CHECK_EQUAL(uv_async_send(&self->wake), 0);
-        TURN_UNTIL(self, self->wakes == 1);
+        for (int turn = 0; turn < 2; turn++) {
+            cs_os_loop_wake(self->loop);
+            cs_os_loop_turn(self->loop, CS_NEVER);
+        }
+        cs_os_loop_turn(self->loop, cs_deadline(1));
         rig_close(self);
     }
     CHECK_FLAT(before);

@@ -13,16 +13,12 @@ const char *rig_address(void) {
     return address;
 }
 
-static void on_wake(uv_async_t *wake) {
-    CS_CONTAINER(wake, rig, wake)->wakes++;
-}
-
 rig *rig_open(bool in_directory) {
     rig *self = calloc(1, sizeof *self);
     CHECK(self);
     self->name_space.directory = in_directory ? test_directory() : NULL;
     CHECK_OK(cs_os_namespace_check(&self->name_space));
-    CHECK_OK(cs_os_loop_open(&self->loop, &self->wake, on_wake));
+    CHECK_OK(cs_os_loop_open(&self->loop));
     return self;
 }
 
@@ -48,9 +44,7 @@ void rig_close(rig *self) {
     if (self->listener) {
         cs_os_listener_close(self->listener);
     }
-    uv_close((uv_handle_t *)&self->wake, NULL);
-    CHECK_EQUAL(uv_run(&self->loop, UV_RUN_DEFAULT), 0);
-    cs_os_loop_close(&self->loop);
+    cs_os_loop_close(self->loop);
     free(self);
 }
 
@@ -79,7 +73,7 @@ static void on_ended(void *argument, cushare_status why) {
 
 void rig_start(rig *self, rig_link *end) {
     static const cs_os_link_events events = {on_message, on_ended};
-    CHECK_OK(cs_os_link_start(end->link, &self->loop, &events, end));
+    CHECK_OK(cs_os_link_start(end->link, self->loop, &events, end));
 }
 
 static void on_accepted(void *argument, cs_os_link *link) {
@@ -92,7 +86,7 @@ static void on_accepted(void *argument, cs_os_link *link) {
 
 void rig_listen(rig *self) {
     CHECK_OK(cs_os_listen(&self->name_space, rig_address(), &self->listener));
-    CHECK_OK(cs_os_listener_start(self->listener, &self->loop, on_accepted, self));
+    CHECK_OK(cs_os_listener_start(self->listener, self->loop, on_accepted, self));
 }
 
 void rig_connect(rig *self) {
@@ -107,7 +101,7 @@ void rig_send_numbers(cs_os_link *link, size_t count) {
 }
 
 bool rig_turn(rig *self) {
-    uv_run(&self->loop, UV_RUN_NOWAIT);
+    cs_os_loop_turn(self->loop, 0);
     return true;
 }
 

@@ -18,9 +18,7 @@ typedef struct rig_link {
 } rig_link;
 
 typedef struct rig {
-    uv_loop_t loop;
-    uv_async_t wake;
-    size_t wakes;
+    cs_os_loop *loop;
     cs_os_namespace name_space;
     cs_os_listener *listener;
     rig_link accepted[4];

@@ -16,6 +16,8 @@ target_compile_definitions(tool_tests PRIVATE
     "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"" "FAKE_NVML=\"$<TARGET_FILE:fake_nvml>\"")
 add_dependencies(tool_tests cushare_cli cushare_probe_cli fake_nvml)
 
+cushare_test(tools/layers COMMAND ${CMAKE_COMMAND} -DTOOLS=${PROJECT_SOURCE_DIR}/tools
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake)
 cushare_test(tools/usage COMMAND tool_tests usage/ manual/)
 cushare_test(tools/profiles COMMAND tool_tests profile/report)
 # Starting a process is slow under Wine.

@@ -47,7 +47,7 @@ static void silent_clients_do_not_block_the_door(void) {
     rig_connect(self);
     TURN_UNTIL(self, self->accepted[0].link);
     while (PeekNamedPipe(silent, NULL, 0, NULL, NULL, NULL)) {
-        uv_run(&self->loop, UV_RUN_ONCE);
+        cs_os_loop_turn(self->loop, CS_NEVER);
     }
     CHECK_EQUAL(self->accepted_count, 1);
     CloseHandle(silent);

@@ -1,7 +1,7 @@
 /* The library's channel, used as any program would use it. */
 #include "bench/path.h"
 
-#include "base/text.h"
+#include "shared/support.h"
 
 #include <stdlib.h>
 
@@ -108,7 +108,7 @@ static void start_background_reader(library_path *self, const char *name) {
 static bool both_succeeded(bench_pair *pair, cushare_status status) {
     if (status != CUSHARE_NO_TRANSPORT) {
         bench_must(status);
-        cs_set_error("%s", "");
+        tool_set_error("%s", "");
     }
     return bench_larger_value(pair, status != CUSHARE_OK) == 0;
 }
@@ -151,10 +151,10 @@ bench_path *bench_library_try(bench_pair *pair, const bench_path_options *option
     char name[CUSHARE_MAX_NAME_BYTES];
     cs_format(name, sizeof name, "%s-%llu", pair->address, (unsigned long long)pair->exchanges);
     if (!connect_ends(self, name)) {
-        cs_failure failure = {0};
-        cs_failure_keep(&failure, CUSHARE_NO_TRANSPORT);
+        tool_failure failure = {0};
+        tool_failure_keep(&failure, CUSHARE_NO_TRANSPORT);
         close_path(path);
-        (void)cs_failure_raise(&failure);
+        (void)tool_failure_raise(&failure);
         return NULL;
     }
 

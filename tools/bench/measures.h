@@ -2,7 +2,7 @@
 #ifndef BENCH_MEASURES_H
 #define BENCH_MEASURES_H
 
-#include "base/compiler.h"
+#include "shared/support.h"
 
 typedef enum bench_measure_id {
     BENCH_HANDOFF,

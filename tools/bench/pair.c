@@ -23,7 +23,7 @@ void bench_say(const char *key, const char *text) {
 }
 
 _Noreturn void bench_die(const char *format, ...) {
-    char reason[CS_MESSAGE_BYTES];
+    char reason[TOOL_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     cs_format_list(reason, sizeof reason, format, arguments);
@@ -41,7 +41,7 @@ void bench_must(cushare_status status) {
 void *bench_allocate(size_t bytes) {
     void *memory = calloc(1, bytes);
     if (memory == NULL) {
-        bench_must(cs_fail_memory());
+        bench_must(tool_fail_memory());
     }
     return memory;
 }
@@ -88,13 +88,13 @@ void bench_pass_handle(bench_pair *pair, cs_handle *handle) {
         bench_must(cs_os_link_send(pair->link, "h", 1, handle, 1));
     } else {
         while (pair->arrived == CS_NO_HANDLE) {
-            uv_run(&pair->loop, UV_RUN_ONCE);
+            cs_os_loop_turn(pair->loop, CS_NEVER);
         }
         *handle = pair->arrived;
         pair->arrived = CS_NO_HANDLE;
     }
     /* On Windows the sender's loop has a part in the delivery. */
-    uv_run(&pair->loop, UV_RUN_NOWAIT);
+    cs_os_loop_turn(pair->loop, 0);
     if (pair->mailboxes != NULL) {
         bench_meet(pair);
     }
@@ -130,16 +130,12 @@ static void on_accepted(void *argument, cs_os_link *link) {
     ((bench_pair *)argument)->link = link;
 }
 
-static void on_wake(uv_async_t *wake) {
-    (void)wake;
-}
-
 static void accept_reader(bench_pair *pair) {
     cs_os_listener *listener = NULL;
     bench_must(cs_os_listen(&own_namespace, pair->address, &listener));
-    bench_must(cs_os_listener_start(listener, &pair->loop, on_accepted, pair));
+    bench_must(cs_os_listener_start(listener, pair->loop, on_accepted, pair));
     while (pair->link == NULL) {
-        uv_run(&pair->loop, UV_RUN_ONCE);
+        cs_os_loop_turn(pair->loop, CS_NEVER);
     }
     cs_os_listener_close(listener);
 }
@@ -161,13 +157,13 @@ void bench_pair_open(bench_pair *pair, bool is_writer, const char *address) {
     spins_before_yield = cores >= 4 ? 1U << 17 : cores >= 2 ? 1U << 10 : 1;
 
     *pair = (bench_pair){.is_writer = is_writer, .address = address, .arrived = CS_NO_HANDLE};
-    bench_must(cs_os_loop_open(&pair->loop, &pair->wake, on_wake));
+    bench_must(cs_os_loop_open(&pair->loop));
     if (is_writer) {
         accept_reader(pair);
     } else {
         connect_to_writer(pair);
     }
-    bench_must(cs_os_link_start(pair->link, &pair->loop, &events, pair));
+    bench_must(cs_os_link_start(pair->link, pair->loop, &events, pair));
     pair->mailboxes = bench_share_memory(pair, 2 * sizeof(bench_mailbox));
     bench_meet(pair);
 }
@@ -176,7 +172,5 @@ void bench_pair_close(bench_pair *pair) {
     bench_meet(pair);
     cs_os_memory_unmap(pair->mailboxes, 2 * sizeof(bench_mailbox));
     cs_os_link_close(pair->link);
-    uv_close((uv_handle_t *)&pair->wake, NULL);
-    uv_run(&pair->loop, UV_RUN_DEFAULT);
-    cs_os_loop_close(&pair->loop);
+    cs_os_loop_close(pair->loop);
 }

@@ -5,7 +5,7 @@
 #ifndef BENCH_PAIR_H
 #define BENCH_PAIR_H
 
-#include "platform.h"
+#include "shared/support.h"
 
 /* Twice a cache line, since CPUs prefetch lines in pairs. */
 #define BENCH_LINE_BYTES 128
@@ -21,8 +21,7 @@ typedef struct bench_pair {
     const char *address;
     uint64_t exchanges;
     struct bench_mailbox *mailboxes;
-    uv_loop_t loop;
-    uv_async_t wake;
+    cs_os_loop *loop;
     cs_os_link *link;
     cs_handle arrived;
 } bench_pair;

@@ -1,6 +1,6 @@
 #include "bench/place.h"
 
-#include "base/text.h"
+#include "shared/support.h"
 #include "bench/kernels.h"
 
 #include <stdlib.h>
@@ -28,7 +28,7 @@ static cushare_status open_context(bench_place *place, cushare_location location
     cushare_context_options options = {
         .struct_size = sizeof options, .location = location, .device = device};
     *place = (bench_place){.info.struct_size = sizeof place->info};
-    CS_TRY(cushare_context_create(&options, &place->context));
+    TOOL_TRY(cushare_context_create(&options, &place->context));
     return cushare_context_get_info(place->context, &place->info);
 }
 
@@ -39,14 +39,14 @@ void bench_place_open_host(bench_place *place) {
 static cushare_status load_kernels(bench_place *place) {
     if (!extra.cuModuleLoadData || !extra.cuModuleUnload || !extra.cuModuleGetFunction ||
         !extra.cuLaunchKernel) {
-        return cs_fail(CUSHARE_CUDA, "the driver has no calls to load and launch them");
+        return tool_fail(CUSHARE_CUDA, "the driver has no calls to load and launch them");
     }
     void *module = NULL;
-    CS_TRY(EXTRA(cuModuleLoadData, &module, bench_kernels_ptx));
-    CS_TRY(EXTRA(cuModuleGetFunction, &place->fill, module, "fill"));
-    CS_TRY(EXTRA(cuModuleGetFunction, &place->check, module, "check"));
-    CS_TRY(EXTRA(cuModuleGetFunction, &place->delay, module, "delay"));
-    CS_TRY(CS_CU(cuMemAlloc, &place->mismatch, sizeof(uint32_t)));
+    TOOL_TRY(EXTRA(cuModuleLoadData, &module, bench_kernels_ptx));
+    TOOL_TRY(EXTRA(cuModuleGetFunction, &place->fill, module, "fill"));
+    TOOL_TRY(EXTRA(cuModuleGetFunction, &place->check, module, "check"));
+    TOOL_TRY(EXTRA(cuModuleGetFunction, &place->delay, module, "delay"));
+    TOOL_TRY(CS_CU(cuMemAlloc, &place->mismatch, sizeof(uint32_t)));
     place->module = module;
     return CUSHARE_OK;
 }
@@ -92,7 +92,7 @@ bool bench_place_open_device(bench_place *place, int device) {
     }
     if (place->info.location != CUSHARE_LOCATION_DEVICE) {
         bench_place_close(place);
-        cs_set_error("%s", place->info.reason);
+        tool_set_error("%s", place->info.reason);
         return false;
     }
     place->on_device = true;

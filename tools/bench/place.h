@@ -4,6 +4,7 @@
 
 #include "bench/pair.h"
 #include "cuda/driver.h"
+#include "shared/support.h"
 
 typedef struct bench_place {
     cushare_context *context;
@@ -17,7 +18,7 @@ typedef struct bench_place {
     void *check;
     void *delay;
     cs_cu_pointer mismatch;            /* the word that `check` sets */
-    char no_kernels[CS_MESSAGE_BYTES]; /* why there is no module */
+    char no_kernels[TOOL_MESSAGE_BYTES]; /* why there is no module */
 } bench_place;
 
 void bench_place_open_host(bench_place *place);

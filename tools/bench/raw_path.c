@@ -2,7 +2,7 @@
  * guard against a dead peer, so two counters are all of its state. */
 #include "bench/path.h"
 
-#include "base/text.h"
+#include "shared/support.h"
 #include "bench/raw_memory.h"
 
 #include <stdlib.h>

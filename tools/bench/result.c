@@ -1,6 +1,6 @@
 #include "bench/result.h"
 
-#include "base/text.h"
+#include "shared/support.h"
 #include "shared/child.h"
 
 #include <stdlib.h>

@@ -14,7 +14,7 @@ static void print_fact(const char *lead, const char *text) {
 }
 
 void bench_print_heading(const cJSON *machine) {
-    char line[CS_MESSAGE_BYTES];
+    char line[TOOL_MESSAGE_BYTES];
     if (cJSON_IsString(tool_json_get(machine, "gpu"))) {
         cs_format(line, sizeof line, "%s, CUDA %s", tool_json_text(machine, "gpu"),
                   tool_json_text(machine, "cuda"));
@@ -78,7 +78,7 @@ void bench_print_result(const cJSON *result) {
 }
 
 void bench_print_gap(const cJSON *gap, const char *verdict) {
-    char reason[2 * CS_MESSAGE_BYTES];
+    char reason[2 * TOOL_MESSAGE_BYTES];
     cs_text_printable(reason, sizeof reason, tool_json_text(gap, "reason"));
     print_label(gap);
     tool_print(TOOL_STDOUT, " %s: %s\n", verdict, reason);

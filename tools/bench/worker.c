@@ -89,7 +89,7 @@ static bool fit_size(const bench_step *step, bench_trial *trial) {
         options->bytes /= 2;
     }
     bool for_kernels = largest == FRAME_BYTES_WITHOUT_KERNELS && options->place->module == NULL;
-    cs_set_error("%s", for_kernels ? options->place->no_kernels : "too little memory is free");
+    tool_set_error("%s", for_kernels ? options->place->no_kernels : "too little memory is free");
     return options->bytes <= largest;
 }
 
@@ -103,7 +103,7 @@ static bool find_transport(bench_trial *trial) {
     }
     trial->options.transport = path->transport;
     bench_path_close(path);
-    cs_set_error("no zero-copy transport works here; cushare-probe says why");
+    tool_set_error("no zero-copy transport works here; cushare-probe says why");
     return small.transport != BENCH_BEST || trial->options.transport != CUSHARE_TRANSPORT_STAGED;
 }
 
@@ -111,12 +111,12 @@ static bool has_needs(const bench_step *step, const bench_trial *trial) {
     const bench_place *place = trial->options.place;
     unsigned cores = uv_available_parallelism();
     bool lacks = false;
-    cs_set_error("%s", "");
+    tool_set_error("%s", "");
     if ((step->flags & BENCH_KERNELS) && place->module == NULL) {
-        cs_set_error("%s", place->no_kernels);
+        tool_set_error("%s", place->no_kernels);
         lacks = true;
     } else if ((step->flags & BENCH_MANY_CORES) && !trial->quick && cores <= BENCH_MAX_READERS) {
-        cs_set_error("a writer and %d readers need a core each, and there are %u",
+        tool_set_error("a writer and %d readers need a core each, and there are %u",
                      BENCH_MAX_READERS, cores);
         lacks = true;
     }

@@ -9,5 +9,6 @@ int put_main(int argc, char **argv);
 int get_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
 int keeper_main(int argc, char **argv);
+int bench_main(int argc, char **argv);
 
 #endif

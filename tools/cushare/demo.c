@@ -60,7 +60,7 @@ static int run_reader(void) {
 
 static cushare_status await_reader(demo *self, int64_t timeout_ms) {
     cJSON *message;
-    CS_TRY(tool_child_receive(self->reader, cs_deadline(timeout_ms), &message));
+    TOOL_TRY(tool_child_receive(self->reader, cs_deadline(timeout_ms), &message));
     cushare_status status = (cushare_status)tool_json_number(message, "status");
     cushare_context_info *info = &self->run.endpoint.info;
     cs_text_copy(self->reader_place, sizeof self->reader_place, tool_json_text(message, "place"));
@@ -68,7 +68,7 @@ static cushare_status await_reader(demo *self, int64_t timeout_ms) {
         cs_format(info->reason, sizeof info->reason, "the reader is on the host: %s",
                   tool_json_text(message, "host_reason"));
     }
-    cs_set_error("the reader failed: %s", tool_json_text(message, "error"));
+    tool_set_error("the reader failed: %s", tool_json_text(message, "error"));
     cJSON_Delete(message);
     return status;
 }
@@ -76,34 +76,34 @@ static cushare_status await_reader(demo *self, int64_t timeout_ms) {
 /* The reader starts second, so that on an exclusive card it is the one that takes the host. */
 static cushare_status start_reader(demo *self) {
     const char *const arguments[] = {"demo", "--reader", NULL};
-    CS_TRY(tool_child_start(arguments, NULL, &self->reader));
+    TOOL_TRY(tool_child_start(arguments, NULL, &self->reader));
     cJSON *order = cJSON_CreateObject();
     tool_json_set_text(order, "name", self->name);
     tool_json_set_number(order, "device", self->run.device);
     tool_json_set_number(order, "frames", (double)self->pattern.frames);
     tool_json_set_number(order, "frame_bytes", (double)self->pattern.frame_bytes);
     tool_json_set_number(order, "timeout_ms", (double)self->pattern.timeout_ms);
-    CS_TRY(tool_child_send(self->reader, order));
-    CS_TRY(await_reader(self, self->pattern.timeout_ms));
+    TOOL_TRY(tool_child_send(self->reader, order));
+    TOOL_TRY(await_reader(self, self->pattern.timeout_ms));
     return cushare_writer_wait_readers(self->writer, 1, self->pattern.timeout_ms);
 }
 
 static cushare_status run_writer(demo *self) {
     transfer *run = &self->run;
     const tool_pattern *pattern = &self->pattern;
-    CS_TRY(tool_endpoint_open(&run->endpoint, run->device));
+    TOOL_TRY(tool_endpoint_open(&run->endpoint, run->device));
     cushare_writer_options options = {
         .struct_size = sizeof options, .frame_bytes = pattern->frame_bytes, .slots = 4};
-    CS_TRY(cushare_writer_create(run->endpoint.context, self->name, &options, &self->writer));
-    CS_TRY(start_reader(self));
+    TOOL_TRY(cushare_writer_create(run->endpoint.context, self->name, &options, &self->writer));
+    TOOL_TRY(start_reader(self));
     transfer_start(run);
     while (run->frames < pattern->frames) {
-        CS_TRY(tool_pattern_send(pattern, run->frames, &run->endpoint, self->writer));
+        TOOL_TRY(tool_pattern_send(pattern, run->frames, &run->endpoint, self->writer));
         run->frames++;
         run->bytes += pattern->frame_bytes;
         tool_progress_bytes(run->bytes, pattern->frames * pattern->frame_bytes, run->started_ns);
     }
-    CS_TRY(await_reader(self, pattern->timeout_ms));
+    TOOL_TRY(await_reader(self, pattern->timeout_ms));
     return cushare_writer_get_connection(self->writer, 0, &run->connection);
 }
 
@@ -169,5 +169,5 @@ int demo_main(int argc, char **argv) {
     (void)cushare_writer_close(self.writer);
     tool_endpoint_close(&self.run.endpoint);
     tool_child_close(self.reader, cs_deadline(EXIT_WAIT_MS));
-    return tool_exit_code(cs_failure_raise(&self.run.failure));
+    return tool_exit_code(tool_failure_raise(&self.run.failure));
 }

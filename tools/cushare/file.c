@@ -9,15 +9,15 @@ enum { GATHER_MS = 20 };
 
 static cushare_status fail(const tool_file *file, const char *action, int error) {
     if (error == UV_EINTR) {
-        return cs_fail(CUSHARE_INTERRUPTED, "interrupted");
+        return tool_fail(CUSHARE_INTERRUPTED, "interrupted");
     }
     const char *cause = error == UV_EPIPE    ? "the program that reads it has closed it"
                         : error == UV_EISDIR ? "it is a folder; name a file, or pipe in an archive"
                                              : uv_strerror(error);
     if (file->path) {
-        return cs_fail(CUSHARE_SYSTEM, "cannot %s \"%s\": %s", action, file->path, cause);
+        return tool_fail(CUSHARE_SYSTEM, "cannot %s \"%s\": %s", action, file->path, cause);
     }
-    return cs_fail(CUSHARE_SYSTEM, "cannot %s standard %s: %s", action,
+    return tool_fail(CUSHARE_SYSTEM, "cannot %s standard %s: %s", action,
                    file->descriptor == TOOL_STDIN ? "input" : "output", cause);
 }
 
@@ -132,7 +132,7 @@ static cushare_status start_output(tool_file *file) {
 
 cushare_status tool_file_write(void *argument, const void *bytes, size_t size) {
     tool_file *file = argument;
-    CS_TRY(start_output(file));
+    TOOL_TRY(start_output(file));
     for (size_t done = 0, length = 0; done < size; done += length) {
         int error =
             tool_os_interrupted()
@@ -158,7 +158,7 @@ static int close_path(tool_file *file) {
 }
 
 cushare_status tool_file_finish(tool_file *file) {
-    CS_TRY(start_output(file));
+    TOOL_TRY(start_output(file));
     /* A network file system reports a full disk only now. */
     int error = close_path(file);
     return error ? fail(file, "write", error) : CUSHARE_OK;

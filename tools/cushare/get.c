@@ -34,8 +34,8 @@ static cushare_status read_ticket(getter *self) {
     size_t length = 0;
     if (strcmp(self->given_ticket, "-") == 0) {
         tool_file input;
-        CS_TRY(tool_file_open_input(&input, "-"));
-        CS_TRY(tool_file_read_fully(&input, self->ticket, sizeof self->ticket - 1, &length));
+        TOOL_TRY(tool_file_open_input(&input, "-"));
+        TOOL_TRY(tool_file_read_fully(&input, self->ticket, sizeof self->ticket - 1, &length));
     } else {
         cs_text_copy(self->ticket, sizeof self->ticket, self->given_ticket);
         length = strlen(self->ticket);
@@ -45,24 +45,24 @@ static cushare_status read_ticket(getter *self) {
 }
 
 static cushare_status get_output(getter *self) {
-    CS_TRY(read_ticket(self));
-    CS_TRY(tool_endpoint_open(&self->endpoint, self->device));
-    CS_TRY(tool_file_open_output(&self->output, self->path));
+    TOOL_TRY(read_ticket(self));
+    TOOL_TRY(tool_endpoint_open(&self->endpoint, self->device));
+    TOOL_TRY(tool_file_open_output(&self->output, self->path));
     tool_os_catch_interrupts(self->endpoint.context);
     /* The bytes are read once, so the bus is no slower a way than a copy. */
     const cushare_open_options options = {.struct_size = sizeof options,
                                           .flags = CUSHARE_BUFFER_ALLOW_MAPPED};
-    CS_TRY(cushare_buffer_open_ticket(self->endpoint.context, self->ticket, &options,
+    TOOL_TRY(cushare_buffer_open_ticket(self->endpoint.context, self->ticket, &options,
                                       self->timeout_ms, &self->buffer));
     cushare_buffer_info info = {.struct_size = sizeof info};
-    CS_TRY(cushare_buffer_get_info(self->buffer, &info));
+    TOOL_TRY(cushare_buffer_get_info(self->buffer, &info));
     bool coherent = info.flags & CUSHARE_BUFFER_COHERENT;
     if (!coherent) {
-        CS_TRY(
+        TOOL_TRY(
             cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_READ, 0, NULL, self->timeout_ms));
     }
     self->output.size = cushare_buffer_bytes(self->buffer);
-    CS_TRY(tool_endpoint_drain(&self->endpoint, cushare_buffer_data(self->buffer),
+    TOOL_TRY(tool_endpoint_drain(&self->endpoint, cushare_buffer_data(self->buffer),
                                self->output.size, tool_file_write, &self->output));
     return tool_file_finish(&self->output);
 }

@@ -11,14 +11,11 @@ typedef struct keeper_options {
 } keeper_options;
 
 /* The detached process starts in the root folder, where a relative path means another place. */
-static cushare_status absolute_directory(const char *directory, char *path, size_t size) {
-    const cs_os_namespace name_space = {.directory = directory};
-    CS_TRY(cs_os_namespace_check(&name_space));
+static void absolute_directory(const char *directory, char *path, size_t size) {
     uv_fs_t request;
     bool resolved = uv_fs_realpath(NULL, &request, directory, NULL) == 0;
     cs_text_copy(path, size, resolved ? request.ptr : directory);
     uv_fs_req_cleanup(&request);
-    return CUSHARE_OK;
 }
 
 static cushare_status detach(const keeper_options *options) {
@@ -33,7 +30,7 @@ static cushare_status detach(const keeper_options *options) {
         given = from_environment;
     }
     if (given) {
-        CS_TRY(absolute_directory(given, directory, sizeof directory));
+        absolute_directory(given, directory, sizeof directory);
         *next++ = "--directory";
         *next++ = directory;
     }
@@ -49,7 +46,7 @@ static cushare_status detach(const keeper_options *options) {
 }
 
 static cushare_status keep_until_interrupted(cushare_context *context, const char *name) {
-    CS_TRY(cushare_keeper_start(context, name));
+    TOOL_TRY(cushare_keeper_start(context, name));
     tool_os_catch_interrupts(context);
     char notice[2 * CUSHARE_MAX_NAME_BYTES];
     cs_format(notice, sizeof notice, "Keeping tickets as \"%s\" until interrupted.", name);
@@ -64,7 +61,7 @@ static cushare_status keep_until_idle(cushare_context *context) {
     if (status == CUSHARE_NAME_IN_USE) {
         return CUSHARE_OK; /* several processes asked for one at once, and another won */
     }
-    CS_TRY(status);
+    TOOL_TRY(status);
     return cushare_keeper_wait_idle(context, IDLE_MS, CUSHARE_FOREVER);
 }
 

@@ -54,11 +54,11 @@ static void print_table(const cJSON *listing) {
 
 static cushare_status list(cushare_context *context, int64_t timeout_ms, bool json) {
     char *text;
-    CS_TRY(cushare_list(context, timeout_ms, &text));
+    TOOL_TRY(cushare_list(context, timeout_ms, &text));
     cJSON *listing = cJSON_Parse(text);
     cushare_free(text);
     if (!listing) {
-        return cs_fail_memory();
+        return tool_fail_memory();
     }
     sort_entries(listing);
     if (json) {

@@ -1,4 +1,3 @@
-#include "bench/bench.h"
 #include "commands.h"
 #include "shared/arguments.h"
 

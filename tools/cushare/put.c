@@ -34,7 +34,7 @@ static cushare_status load_unknown_size(putter *self) {
     size_t used = 0;
     while (!self->input.ended) {
         if (used >= limit) {
-            return cs_fail(CUSHARE_TOO_LARGE,
+            return tool_fail(CUSHARE_TOO_LARGE,
                            "the input is over %s, a third of the memory; stream it with `cushare "
                            "send`, or name a regular file",
                            tool_size_text(limit).text);
@@ -42,14 +42,14 @@ static cushare_status load_unknown_size(putter *self) {
         size_t room = (size_t)cs_min(cs_max(used, CS_MIB), limit - used);
         char *larger = realloc(self->gathered, used + room);
         if (!larger) {
-            return cs_fail_memory();
+            return tool_fail_memory();
         }
         self->gathered = larger;
         size_t length;
-        CS_TRY(tool_file_read_fully(&self->input, larger + used, room, &length));
+        TOOL_TRY(tool_file_read_fully(&self->input, larger + used, room, &length));
         used += length;
     }
-    CS_TRY(cushare_buffer_export(self->endpoint.context, self->gathered, used, CUSHARE_EXPORT_COPY,
+    TOOL_TRY(cushare_buffer_export(self->endpoint.context, self->gathered, used, CUSHARE_EXPORT_COPY,
                                  NULL, NULL, &self->buffer));
     return cushare_stream_synchronize(self->endpoint.context, NULL, WAIT_MS);
 }
@@ -59,13 +59,13 @@ static cushare_status load_known_size(putter *self) {
     uint64_t filled;
     char beyond;
     size_t beyond_length;
-    CS_TRY(cushare_buffer_create(self->endpoint.context, size, NULL, &self->buffer));
-    CS_TRY(cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_WRITE, 0, NULL, WAIT_MS));
-    CS_TRY(tool_endpoint_fill(&self->endpoint, cushare_buffer_data(self->buffer), size,
+    TOOL_TRY(cushare_buffer_create(self->endpoint.context, size, NULL, &self->buffer));
+    TOOL_TRY(cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_WRITE, 0, NULL, WAIT_MS));
+    TOOL_TRY(tool_endpoint_fill(&self->endpoint, cushare_buffer_data(self->buffer), size,
                               tool_file_read_fully, &self->input, &filled));
-    CS_TRY(tool_file_read_fully(&self->input, &beyond, 1, &beyond_length));
+    TOOL_TRY(tool_file_read_fully(&self->input, &beyond, 1, &beyond_length));
     if (filled != size || beyond_length != 0) {
-        return cs_fail(CUSHARE_SYSTEM,
+        return tool_fail(CUSHARE_SYSTEM,
                        "\"%s\" changed its size while it was read; wait until it is complete",
                        self->path);
     }
@@ -73,12 +73,12 @@ static cushare_status load_known_size(putter *self) {
 }
 
 static cushare_status put_input(putter *self) {
-    CS_TRY(tool_file_open_input(&self->input, self->path));
-    CS_TRY(tool_endpoint_open(&self->endpoint, self->device));
+    TOOL_TRY(tool_file_open_input(&self->input, self->path));
+    TOOL_TRY(tool_endpoint_open(&self->endpoint, self->device));
     tool_os_catch_interrupts(self->endpoint.context);
     /* Standard input may stand anywhere in its file. */
     bool size_known = self->input.path && self->input.size >= TRUSTED_SIZE_BYTES;
-    CS_TRY(size_known ? load_known_size(self) : load_unknown_size(self));
+    TOOL_TRY(size_known ? load_known_size(self) : load_unknown_size(self));
     tool_progress_clear();
     const cushare_ticket_options options = {
         .struct_size = sizeof options,
@@ -91,7 +91,7 @@ static cushare_status put_input(putter *self) {
      * that the host copy may take. */
     int64_t timeout_ms =
         (self->keeper ? 0 : WAIT_MS) + (int64_t)(self->input.done / SLOWEST_BYTES_A_MS);
-    CS_TRY(cushare_buffer_share_ticket(self->buffer, &options, timeout_ms, ticket));
+    TOOL_TRY(cushare_buffer_share_ticket(self->buffer, &options, timeout_ms, ticket));
     tool_print(TOOL_STDOUT, "%s\n", ticket);
     if (tool_check_stdout() != CUSHARE_OK) {
         /* Nobody has the ticket, so nobody could ever free its memory. */

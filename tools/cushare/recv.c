@@ -33,7 +33,7 @@ static cushare_status receive_frames(receiver *self) {
     transfer *run = &self->run;
     for (;;) {
         cushare_frame *frame;
-        CS_TRY(cushare_reader_receive(self->reader, NULL, run->timeout_ms, &frame));
+        TOOL_TRY(cushare_reader_receive(self->reader, NULL, run->timeout_ms, &frame));
         if (run->frames == 0) {
             note_first_frame(self, frame);
         }
@@ -42,25 +42,25 @@ static cushare_status receive_frames(receiver *self) {
                                 cushare_frame_bytes(frame), tool_file_write, &self->output);
         run->bytes = self->output.done;
         self->frame_unwritten = status != CUSHARE_OK;
-        CS_TRY(status);
-        CS_TRY(cushare_frame_release(frame, NULL));
+        TOOL_TRY(status);
+        TOOL_TRY(cushare_frame_release(frame, NULL));
         run->frames++;
     }
 }
 
 static cushare_status explain_end(receiver *self, cushare_status status) {
     if (status == CUSHARE_PEER_LOST) {
-        return cs_fail(status, "the writer died or gave up; the output is incomplete");
+        return tool_fail(status, "the writer died or gave up; the output is incomplete");
     }
     if (status == CUSHARE_TIMEOUT) {
-        return cs_fail(status, "timed out waiting for the writer's next frame; the output is "
+        return tool_fail(status, "timed out waiting for the writer's next frame; the output is "
                                "incomplete, so see what holds the writer up, or raise --timeout");
     }
     if (status != CUSHARE_END) {
         return status;
     }
     if (self->missed && self->is_whole_stream) {
-        return cs_fail(CUSHARE_INCOMPLETE,
+        return tool_fail(CUSHARE_INCOMPLETE,
                        "joined too late, and missed the first %" PRIu64 " frame%s; give `cushare "
                        "send` --readers N, so that it waits for all its readers",
                        self->missed, tool_plural(self->missed));
@@ -70,12 +70,12 @@ static cushare_status explain_end(receiver *self, cushare_status status) {
 
 static cushare_status receive_output(receiver *self) {
     transfer *run = &self->run;
-    CS_TRY(tool_endpoint_open(&run->endpoint, run->device));
-    CS_TRY(tool_file_open_output(&self->output, self->path));
+    TOOL_TRY(tool_endpoint_open(&run->endpoint, run->device));
+    TOOL_TRY(tool_file_open_output(&self->output, self->path));
     tool_os_catch_interrupts(run->endpoint.context);
     tool_progress("Waiting for a writer of \"%s\"", run->name);
     cushare_reader_options options = {.struct_size = sizeof options, .max_held = 1};
-    CS_TRY(cushare_reader_open(run->endpoint.context, run->name, &options, run->timeout_ms,
+    TOOL_TRY(cushare_reader_open(run->endpoint.context, run->name, &options, run->timeout_ms,
                                &self->reader));
     transfer_start(run);
     return explain_end(self, receive_frames(self));

@@ -56,9 +56,9 @@ static void count_readers(sender *self) {
 
 static cushare_status fail_lost(const sender *self) {
     if (self->first_count <= 1) {
-        return cs_fail(CUSHARE_PEER_LOST, "the reader died or left before the end of the data");
+        return tool_fail(CUSHARE_PEER_LOST, "the reader died or left before the end of the data");
     }
-    return cs_fail(CUSHARE_PEER_LOST, "%s reader died or left before the end of the data",
+    return tool_fail(CUSHARE_PEER_LOST, "%s reader died or left before the end of the data",
                    self->lost == self->first_count ? "every" : "a");
 }
 
@@ -66,9 +66,9 @@ static cushare_status fail_lost(const sender *self) {
  * one that leaves with nothing unread is no loss to the channel, but it is to this stream. */
 static cushare_status read_for_readers(void *argument, void *bytes, size_t size, size_t *length) {
     sender *self = argument;
-    CS_TRY(tool_file_read_some(&self->input, bytes, size, length));
+    TOOL_TRY(tool_file_read_some(&self->input, bytes, size, length));
     cushare_writer_info info = {.struct_size = sizeof info};
-    CS_TRY(cushare_writer_get_info(self->writer, &info));
+    TOOL_TRY(cushare_writer_get_info(self->writer, &info));
     if (*length > 0 &&
         (self->run.frames == 0 || info.readers != self->first_count - self->lost + self->late)) {
         count_readers(self);
@@ -88,7 +88,7 @@ static cushare_status wait_for_readers(sender *self) {
         count_readers(self);
     }
     if (status == CUSHARE_TIMEOUT) {
-        return cs_fail(status,
+        return tool_fail(status,
                        "timed out with %u of %" PRIu64 " reader%s of \"%s\"; start `cushare recv` "
                        "with that name, or raise --timeout",
                        (unsigned)self->first_count, self->wanted_readers,
@@ -101,7 +101,7 @@ static cushare_status send_frames(sender *self) {
     transfer *run = &self->run;
     while (!self->input.ended) {
         uint64_t filled;
-        CS_TRY(tool_endpoint_send(&run->endpoint, self->writer, self->frame_bytes, run->timeout_ms,
+        TOOL_TRY(tool_endpoint_send(&run->endpoint, self->writer, self->frame_bytes, run->timeout_ms,
                                   self->wanted_readers ? &whole_stream : NULL, read_for_readers,
                                   self, &filled));
         run->frames += filled > 0;
@@ -117,7 +117,7 @@ static cushare_status drain(sender *self) {
     cushare_frame *taken[CUSHARE_MAX_SLOTS];
     uint32_t count = 0;
     cushare_writer_info info = {.struct_size = sizeof info};
-    CS_TRY(cushare_writer_get_info(self->writer, &info));
+    TOOL_TRY(cushare_writer_get_info(self->writer, &info));
     int64_t timeout_ms = self->run.timeout_ms;
     cushare_status status = cushare_writer_drain(self->writer, 0);
     while (status == CUSHARE_TIMEOUT && timeout_ms != CUSHARE_FOREVER && count + 1 < info.slots) {
@@ -148,9 +148,9 @@ static cushare_status finish(sender *self) {
     if (self->late > 0) {
         /* A reader that came after the last frame would take the end for an empty stream. */
         cushare_frame *frame;
-        CS_TRY(cushare_writer_acquire(self->writer, 0, NULL, self->run.timeout_ms, &frame));
-        CS_TRY(cushare_frame_describe(frame, &whole_stream));
-        CS_TRY(cushare_frame_publish(frame, NULL));
+        TOOL_TRY(cushare_writer_acquire(self->writer, 0, NULL, self->run.timeout_ms, &frame));
+        TOOL_TRY(cushare_frame_describe(frame, &whole_stream));
+        TOOL_TRY(cushare_frame_publish(frame, NULL));
     }
     /* One that has read everything may leave now, and one that came late is owed nothing. */
     return lost_while_sending || (status == CUSHARE_PEER_LOST && self->lost) ? fail_lost(self)
@@ -159,21 +159,21 @@ static cushare_status finish(sender *self) {
 
 static cushare_status send_input(sender *self) {
     transfer *run = &self->run;
-    CS_TRY(tool_file_open_input(&self->input, self->path));
-    CS_TRY(tool_endpoint_open(&run->endpoint, run->device));
+    TOOL_TRY(tool_file_open_input(&self->input, self->path));
+    TOOL_TRY(tool_endpoint_open(&run->endpoint, run->device));
     tool_os_catch_interrupts(run->endpoint.context);
     cushare_writer_options options = {.struct_size = sizeof options,
                                       .frame_bytes = self->frame_bytes,
                                       .max_frame_bytes = self->frame_bytes};
-    CS_TRY(cushare_writer_create(run->endpoint.context, run->name, &options, &self->writer));
-    CS_TRY(wait_for_readers(self));
+    TOOL_TRY(cushare_writer_create(run->endpoint.context, run->name, &options, &self->writer));
+    TOOL_TRY(wait_for_readers(self));
     transfer_start(run);
     cushare_status status = send_frames(self);
     if (status == CUSHARE_OK) {
         status = finish(self);
     }
     if (status == CUSHARE_TIMEOUT) {
-        return cs_fail(status, "timed out because a reader has stopped taking frames; see what "
+        return tool_fail(status, "timed out because a reader has stopped taking frames; see what "
                                "holds it up, or raise --timeout");
     }
     return status;

@@ -37,7 +37,7 @@ void transfer_start(transfer *run) {
 /* The library's message for an interrupt speaks to programmers. */
 static cushare_status plain_interrupt(cushare_status status) {
     if (status != CUSHARE_OK && tool_os_interrupted()) {
-        return cs_fail(CUSHARE_INTERRUPTED, "interrupted");
+        return tool_fail(CUSHARE_INTERRUPTED, "interrupted");
     }
     return status;
 }
@@ -45,7 +45,7 @@ static cushare_status plain_interrupt(cushare_status status) {
 void transfer_stop(transfer *run, cushare_status status) {
     run->ended_ns = cushare_now_ns();
     if (status != CUSHARE_OK) {
-        cs_failure_keep(&run->failure, plain_interrupt(status));
+        tool_failure_keep(&run->failure, plain_interrupt(status));
     }
     tool_progress_clear();
 }

@@ -19,7 +19,7 @@ typedef struct transfer {
     uint64_t bytes;
     uint64_t started_ns; /* 0 until the two sides have met */
     uint64_t ended_ns;
-    cs_failure failure;
+    tool_failure failure;
 } transfer;
 
 transfer transfer_defaults(void);

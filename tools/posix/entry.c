@@ -1,8 +1,10 @@
 #include "shared/os.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 void tool_os_crash_quietly(void) {
     const struct rlimit none = {0, 0};
@@ -15,6 +17,11 @@ void tool_os_raise_file_limit(void) {
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+int tool_os_run_instead(char **argv) {
+    execv(argv[0], argv);
+    return uv_translate_sys_error(errno);
 }
 
 /* A file opened later must not become a closed standard stream. The stand-in is opened the wrong

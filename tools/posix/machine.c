@@ -1,4 +1,4 @@
-#include "base/text.h"
+#include "shared/support.h"
 #include "shared/os.h"
 
 #include <string.h>

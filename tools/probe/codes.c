@@ -213,7 +213,7 @@ static void print_code(const probe_code *code, bool json) {
 }
 
 int probe_explain(const char *text, bool json) {
-    char lower_text[CS_MESSAGE_BYTES];
+    char lower_text[TOOL_MESSAGE_BYTES];
     cs_text_copy(lower_text, sizeof lower_text, text);
     lower(lower_text);
     const char *number = find_number(lower_text);

@@ -1,12 +1,8 @@
-#include "base/tool_path.h"
 #include "codes.h"
-#include "probe/capture.h"
 #include "report.h"
 #include "shared/arguments.h"
 #include "shared/progress.h"
 #include "worker.h"
-
-#include <stdlib.h>
 
 enum { DEFAULT_TIMEOUT_MS = 10000, BENCH_LIMIT_MS = 300000 };
 
@@ -23,20 +19,17 @@ typedef struct request {
 static cushare_status run_bench(int device, cJSON **figures) {
     char program[CS_PATH_BYTES];
     char place[16];
-    CS_TRY(cs_tool_find("cushare", NULL, program, sizeof program));
+    TOOL_TRY(cs_tool_find("cushare-bench", NULL, program, sizeof program));
     cs_format(place, sizeof place, "%d", device);
     const char *where = device == TOOL_DEVICE_HOST   ? "host"
                         : device == TOOL_DEVICE_AUTO ? "auto"
                                                      : place;
     const char *const argv[] = {
-        program, "bench", "--device", where, "--only", "handoff,staged,stream", "--json", NULL};
-    char *text;
-    CS_TRY(cs_capture_json(argv, cs_deadline(BENCH_LIMIT_MS), &text));
-    *figures = cJSON_Parse(text);
-    free(text);
+        program, "--device", where, "--only", "handoff,staged,stream", "--json", NULL};
+    TOOL_TRY(tool_program_report(argv, cs_deadline(BENCH_LIMIT_MS), figures));
     const cJSON *failed = cJSON_GetArrayItem(tool_json_get(*figures, "failed"), 0);
     if (failed) {
-        return cs_fail(CUSHARE_SYSTEM, "measuring %s failed: %s", tool_json_text(failed, "name"),
+        return tool_fail(CUSHARE_SYSTEM, "measuring %s failed: %s", tool_json_text(failed, "name"),
                        tool_json_text(failed, "reason"));
     }
     return CUSHARE_OK;
@@ -58,7 +51,7 @@ static void add_bench(cJSON *report, int device) {
     cJSON_Delete(figures);
 }
 
-static cJSON *make_report(const request *asked, probe_crew *crew) {
+static cJSON *make_report(const request *asked, probe_workers *workers) {
     cJSON *report = cJSON_CreateObject();
     tool_json_set_number(report, "schema", 1);
     tool_json_set_text(report, "version", cushare_version());
@@ -67,15 +60,15 @@ static cJSON *make_report(const request *asked, probe_crew *crew) {
     tool_json_set_text(report, "selected", "none");
     tool_json_set(report, "transports", cJSON_CreateArray());
     tool_progress("Starting the driver");
-    probe_survey(report, crew);
+    probe_survey(report, workers);
     tool_progress("Trying the transports");
-    probe_try_transports(report, crew);
+    probe_try_transports(report, workers);
     if (asked->connect) {
-        probe_connect(report, crew, asked->connect, asked->device);
+        probe_connect(report, workers, asked->connect, asked->device);
     }
     probe_diagnose(report);
     if (asked->bench) {
-        probe_crew_dismiss(crew);
+        probe_workers_dismiss(workers);
         add_bench(report, asked->device);
     }
     tool_progress_clear();
@@ -83,8 +76,8 @@ static cJSON *make_report(const request *asked, probe_crew *crew) {
 }
 
 static int run_probe(const request *asked) {
-    probe_crew crew = {.timeout_ms = asked->timeout_ms, .started_ns = cushare_now_ns()};
-    cJSON *report = make_report(asked, &crew);
+    probe_workers workers = {.timeout_ms = asked->timeout_ms, .started_ns = cushare_now_ns()};
+    cJSON *report = make_report(asked, &workers);
     bool met = !asked->requirement || probe_require(report, asked->requirement);
     bool failed = asked->connect
                       ? tool_json_is(tool_json_get(report, "connect"), "transport", "none")
@@ -97,7 +90,7 @@ static int run_probe(const request *asked) {
         cJSON_Delete(report);
     }
     /* Contexts are slow to end, so the report does not wait for that. */
-    probe_crew_dismiss(&crew);
+    probe_workers_dismiss(&workers);
     if (!met) {
         return tool_error("the requirement \"%s\" is not met", asked->requirement);
     }

@@ -83,11 +83,11 @@ cushare_status probe_ask_nvml(cJSON *answer) {
         tool_os_nvml_path(path, sizeof path);
     }
     void *library;
-    CS_TRY(cs_os_driver_open(path, false, &library));
+    TOOL_TRY(cs_os_driver_open(path, false, &library));
     plain_call start = (plain_call)cs_os_library_symbol(library, "nvmlInit_v2");
     unsigned count = 0;
     if (!start || start() != NVML_SUCCESS || !NVML(count_call, "nvmlDeviceGetCount_v2", &count)) {
-        return cs_fail(CUSHARE_NO_DEVICE, "NVML does not start");
+        return tool_fail(CUSHARE_NO_DEVICE, "NVML does not start");
     }
     char release[TEXT_BYTES] = "";
     if (NVML(system_text_call, "nvmlSystemGetDriverVersion", release, TEXT_BYTES - 1)) {

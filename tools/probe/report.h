@@ -3,15 +3,15 @@
 #ifndef PROBE_REPORT_H
 #define PROBE_REPORT_H
 
-#include "crew.h"
+#include "workers.h"
 
 /* survey.c: "system", "driver" and the facts in "devices". */
-void probe_survey(cJSON *report, probe_crew *crew);
+void probe_survey(cJSON *report, probe_workers *workers);
 
 /* selection.c: "selected", "transports", "pairs", and each device's results. */
-void probe_try_transports(cJSON *report, probe_crew *crew);
+void probe_try_transports(cJSON *report, probe_workers *workers);
 /* "connect": what a reader on `device` gets from the live writer `name`. */
-void probe_connect(cJSON *report, probe_crew *crew, const char *name, int device);
+void probe_connect(cJSON *report, probe_workers *workers, const char *name, int device);
 
 /* findings.c: "findings" and "verdict". */
 void probe_diagnose(cJSON *report);

@@ -1,5 +1,4 @@
 /* Which trials to run, and what their outcomes say about each transport. */
-#include "base/transports.h"
 #include "codes.h"
 #include "report.h"
 #include "shared/arguments.h"
@@ -39,7 +38,7 @@ static cJSON *add_entry(cJSON *list, cushare_transport transport, bool usable, c
 
 static const char *remedy_for(const cJSON *outcome, const char *reason) {
     const probe_code *code = probe_code_in(reason);
-    if (tool_json_get(outcome, "fate")) {
+    if (tool_json_get(outcome, "lost")) {
         return "Look for driver errors in the system log, and update the driver.";
     }
     if (probe_status(outcome) == CUSHARE_DEVICE_BUSY) {
@@ -57,12 +56,12 @@ static const char *remedy_for(const cJSON *outcome, const char *reason) {
 /* Reads a label such as "vmm, ipc: ". Returns the transports that it names, or 0 if it is none. */
 static uint32_t read_label(const char *text, const char **after) {
     uint32_t named = 0;
-    for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
-        const char *name = cushare_transport_name(cs_transport_at(i));
+    for (uint32_t bit = 1; bit <= CUSHARE_TRANSPORT_HOST; bit <<= 1) {
+        const char *name = cushare_transport_name((cushare_transport)bit);
         size_t length = strlen(name);
         if (strncmp(text, name, length) == 0 && (text[length] == ',' || text[length] == ':') &&
             text[length + 1] == ' ') {
-            named |= (uint32_t)cs_transport_at(i);
+            named |= bit;
             text += length + 2;
             if (text[-2] == ':') {
                 *after = text;
@@ -100,7 +99,7 @@ static void reason_for(const cJSON *outcome, cushare_transport transport, char *
 
 static void add_outcome(cJSON *list, cushare_transport transport, const cJSON *outcome) {
     if (!succeeded(outcome)) {
-        char reason[CS_MESSAGE_BYTES];
+        char reason[TOOL_MESSAGE_BYTES];
         reason_for(outcome, transport, reason, sizeof reason);
         add_entry(list, transport, false, reason, remedy_for(outcome, reason));
     } else if (tool_json_flag(outcome, "unpinned")) {
@@ -128,16 +127,16 @@ static bool add_if_excluded(cJSON *list, cushare_transport transport) {
     return excluded;
 }
 
-static void try_device(cJSON *device, probe_crew *crew, const cJSON *host_entry) {
+static void try_device(cJSON *device, probe_workers *workers, const cJSON *host_entry) {
     probe_place place = place_of(device);
     probe_place guest = place;
-    cJSON *chosen = probe_trial(crew, place, guest, 0);
+    cJSON *chosen = probe_trial(workers, place, guest, 0);
     cJSON *refusal = NULL;
     if (tool_json_is(chosen, "shut_out", "guest")) {
         /* A second process that asks for the best place would end up on the host, too. */
         refusal = chosen;
         guest = on_host;
-        chosen = probe_trial(crew, place, guest, 0);
+        chosen = probe_trial(workers, place, guest, 0);
     }
     bool closed = tool_json_is(chosen, "shut_out", "owner");
     tool_json_set_text(device, "selected", transport_of(chosen));
@@ -153,7 +152,7 @@ static void try_device(cJSON *device, probe_crew *crew, const cJSON *host_entry)
         } else if (refusal && transport != CUSHARE_TRANSPORT_STAGED) {
             add_outcome(list, transport, refusal);
         } else {
-            cJSON *forced = probe_trial(crew, place, guest, (uint32_t)transport);
+            cJSON *forced = probe_trial(workers, place, guest, (uint32_t)transport);
             add_outcome(list, transport, forced);
             cJSON_Delete(forced);
         }
@@ -163,14 +162,14 @@ static void try_device(cJSON *device, probe_crew *crew, const cJSON *host_entry)
     cJSON_Delete(refusal);
 }
 
-static void try_pair(cJSON *pair, probe_crew *crew, const cJSON *writer, const cJSON *reader) {
+static void try_pair(cJSON *pair, probe_workers *workers, const cJSON *writer, const cJSON *reader) {
     char reason[4096] = "";
     tool_json_set_number(pair, "writer", tool_json_number(writer, "index"));
     tool_json_set_number(pair, "reader", tool_json_number(reader, "index"));
     if (writer == reader) {
         tool_json_set_text(pair, "selected", tool_json_text(writer, "selected"));
     } else {
-        cJSON *outcome = probe_trial(crew, place_of(writer), place_of(reader), 0);
+        cJSON *outcome = probe_trial(workers, place_of(writer), place_of(reader), 0);
         tool_json_set_text(pair, "selected", transport_of(outcome));
         cs_text_copy(reason, sizeof reason, tool_json_text(outcome, "error"));
         tool_json_append_reasons(outcome, reason, sizeof reason);
@@ -190,10 +189,10 @@ static cJSON *transports_without_gpu(const cJSON *report, const cJSON *host_entr
     return list;
 }
 
-void probe_try_transports(cJSON *report, probe_crew *crew) {
+void probe_try_transports(cJSON *report, probe_workers *workers) {
     cJSON *host_list = cJSON_CreateArray();
     if (!add_if_excluded(host_list, CUSHARE_TRANSPORT_HOST)) {
-        cJSON *outcome = probe_trial(crew, on_host, on_host, 0);
+        cJSON *outcome = probe_trial(workers, on_host, on_host, 0);
         add_outcome(host_list, CUSHARE_TRANSPORT_HOST, outcome);
         cJSON_Delete(outcome);
     }
@@ -203,11 +202,11 @@ void probe_try_transports(cJSON *report, probe_crew *crew) {
     cJSON *writer;
     const cJSON *reader;
     cJSON_ArrayForEach(writer, devices) {
-        try_device(writer, crew, host_entry);
+        try_device(writer, workers, host_entry);
     }
     cJSON_ArrayForEach(writer, devices) {
         cJSON_ArrayForEach(reader, devices) {
-            try_pair(tool_json_append(pairs), crew, writer, reader);
+            try_pair(tool_json_append(pairs), workers, writer, reader);
         }
     }
     const cJSON *first = cJSON_GetArrayItem(devices, 0);
@@ -218,8 +217,8 @@ void probe_try_transports(cJSON *report, probe_crew *crew) {
         tool_json_set_text(report, "selected",
                            tool_json_flag(host_entry, "usable") ? "host" : "none");
     } else if (tool_json_is(first, "selected", "none")) {
-        cJSON *outcome = probe_trial(crew, anywhere, anywhere, 0);
-        bool only_host = tool_json_get(outcome, "fate") && tool_json_flag(host_entry, "usable");
+        cJSON *outcome = probe_trial(workers, anywhere, anywhere, 0);
+        bool only_host = tool_json_get(outcome, "lost") && tool_json_flag(host_entry, "usable");
         tool_json_set_text(report, "selected", only_host ? "host" : transport_of(outcome));
         cJSON_Delete(outcome);
     } else {
@@ -228,13 +227,13 @@ void probe_try_transports(cJSON *report, probe_crew *crew) {
     cJSON_Delete(host_list);
 }
 
-void probe_connect(cJSON *report, probe_crew *crew, const char *name, int device) {
+void probe_connect(cJSON *report, probe_workers *workers, const char *name, int device) {
     const cJSON *driver = tool_json_get(report, "driver");
     /* The guest would not survive a second look at such a driver. */
     bool avoid_driver = device == TOOL_DEVICE_AUTO && (tool_json_is(driver, "status", "crashed") ||
                                                        tool_json_is(driver, "status", "hung"));
     probe_place place = {.device = device, .exclusive = true};
-    cJSON *outcome = probe_trial_with_writer(crew, avoid_driver ? on_host : place, name);
+    cJSON *outcome = probe_trial_with_writer(workers, avoid_driver ? on_host : place, name);
     cJSON *reasons = cJSON_DetachItemFromObjectCaseSensitive(outcome, "reasons");
     cJSON *connect = cJSON_AddObjectToObject(report, "connect");
     tool_json_set_text(connect, "name", name);

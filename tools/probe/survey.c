@@ -39,8 +39,8 @@ static void add_system(cJSON *report, const tool_machine *machine) {
 
 static const char *driver_status(const cJSON *loaded, const cJSON *listed) {
     const cJSON *failed = probe_status(loaded) != CUSHARE_OK ? loaded : listed;
-    if (!tool_json_is(failed, "fate", "")) {
-        return tool_json_text(failed, "fate");
+    if (!tool_json_is(failed, "lost", "")) {
+        return tool_json_text(failed, "lost");
     }
     if (probe_status(loaded) == CUSHARE_NO_DEVICE) {
         return "missing";
@@ -95,18 +95,18 @@ static void merge_nvml(cJSON *device, const cJSON *nvml, const tool_machine *mac
     }
 }
 
-void probe_survey(cJSON *report, probe_crew *crew) {
+void probe_survey(cJSON *report, probe_workers *workers) {
     /* The guest starts CUDA now too, while it would only wait. No context is made before NVML has
      * answered, so the probe does not count itself among a card's holders. */
-    probe_order(crew, PROBE_OWNER, "load", NULL);
-    probe_order(crew, PROBE_OWNER, "list", NULL);
-    probe_order(crew, PROBE_GUEST, "list", NULL);
-    probe_order(crew, PROBE_MONITOR, "nvml", NULL);
-    cJSON *loaded = probe_answer(crew, PROBE_OWNER);
-    cJSON *listed = probe_answer(crew, PROBE_OWNER);
-    cJSON_Delete(probe_answer(crew, PROBE_GUEST));
-    cJSON *nvml = probe_answer(crew, PROBE_MONITOR);
-    tool_child_dismiss(crew->workers[PROBE_MONITOR].child);
+    probe_order(workers, PROBE_OWNER, "load", NULL);
+    probe_order(workers, PROBE_OWNER, "list", NULL);
+    probe_order(workers, PROBE_GUEST, "list", NULL);
+    probe_order(workers, PROBE_MONITOR, "nvml", NULL);
+    cJSON *loaded = probe_answer(workers, PROBE_OWNER);
+    cJSON *listed = probe_answer(workers, PROBE_OWNER);
+    cJSON_Delete(probe_answer(workers, PROBE_GUEST));
+    cJSON *nvml = probe_answer(workers, PROBE_MONITOR);
+    tool_child_dismiss(workers->each[PROBE_MONITOR].child);
 
     tool_machine machine;
     tool_os_machine(&machine);

@@ -5,19 +5,19 @@
 enum { MAX_HANGS = 4 };
 
 typedef struct trial {
-    probe_crew *crew;
+    probe_workers *workers;
     cJSON *details;
     cJSON *failure; /* the first */
 } trial;
 
 /* Waits for an answer. A failure is kept; any other answer is returned, for deleting. */
 static cJSON *await(trial *self, probe_role role) {
-    cJSON *answer = probe_answer(self->crew, role);
+    cJSON *answer = probe_answer(self->workers, role);
     if (probe_status(answer) == CUSHARE_OK) {
         return answer;
     }
     /* A crash explains the other worker's failure better than that one does. */
-    bool explains_more = tool_json_get(answer, "fate") && !tool_json_get(self->failure, "fate");
+    bool explains_more = tool_json_get(answer, "lost") && !tool_json_get(self->failure, "lost");
     if (!self->failure || explains_more) {
         cJSON_Delete(self->failure);
         self->failure = answer;
@@ -29,7 +29,7 @@ static cJSON *await(trial *self, probe_role role) {
 
 static void step(trial *self, probe_role role, const char *name) {
     if (!self->failure) {
-        probe_order(self->crew, role, name, self->details);
+        probe_order(self->workers, role, name, self->details);
         cJSON_Delete(await(self, role));
     }
 }
@@ -37,7 +37,7 @@ static void step(trial *self, probe_role role, const char *name) {
 static void order_entry(trial *self, probe_role role, probe_place place) {
     tool_json_set_number(self->details, "device", place.device);
     tool_json_set_flag(self->details, "keep", place.device >= 0 && !place.exclusive);
-    probe_order(self->crew, role, "enter", self->details);
+    probe_order(self->workers, role, "enter", self->details);
 }
 
 static cJSON *await_entry(trial *self, probe_role role) {
@@ -65,8 +65,8 @@ static void enter_both(trial *self, probe_place owner, probe_place guest) {
 }
 
 static cJSON *stream(trial *self) {
-    probe_order(self->crew, PROBE_OWNER, "write", self->details);
-    probe_order(self->crew, PROBE_GUEST, "check", self->details);
+    probe_order(self->workers, PROBE_OWNER, "write", self->details);
+    probe_order(self->workers, PROBE_GUEST, "check", self->details);
     cJSON *written = await(self, PROBE_OWNER);
     cJSON *checked = await(self, PROBE_GUEST);
     if (tool_json_flag(written, "unpinned")) {
@@ -79,9 +79,9 @@ static cJSON *stream(trial *self) {
 static cJSON *finish(trial *self, cJSON *outcome) {
     bool present[2];
     for (int role = PROBE_OWNER; role <= PROBE_GUEST; role++) {
-        present[role] = self->crew->workers[role].child != NULL;
+        present[role] = self->workers->each[role].child != NULL;
         if (present[role]) {
-            probe_order(self->crew, (probe_role)role, "leave", NULL);
+            probe_order(self->workers, (probe_role)role, "leave", NULL);
         }
     }
     for (int role = PROBE_OWNER; role <= PROBE_GUEST; role++) {
@@ -97,15 +97,15 @@ static cJSON *finish(trial *self, cJSON *outcome) {
     return outcome;
 }
 
-cJSON *probe_trial(probe_crew *crew, probe_place owner, probe_place guest, uint32_t transports) {
-    if (crew->hangs >= MAX_HANGS && owner.device != TOOL_DEVICE_HOST) {
+cJSON *probe_trial(probe_workers *workers, probe_place owner, probe_place guest, uint32_t transports) {
+    if (workers->hangs >= MAX_HANGS && owner.device != TOOL_DEVICE_HOST) {
         cJSON *answer = cJSON_CreateObject();
         tool_json_set_number(answer, "status", CUSHARE_TIMEOUT);
-        tool_json_set_text(answer, "fate", "hung");
+        tool_json_set_text(answer, "lost", "hung");
         tool_json_set_text(answer, "error", "not tried, since earlier trials hung");
         return answer;
     }
-    trial self = {.crew = crew, .details = cJSON_CreateObject()};
+    trial self = {.workers = workers, .details = cJSON_CreateObject()};
     char name[64];
     tool_unique_name(name, sizeof name, "cushare-probe");
     tool_json_set_text(self.details, "name", name);
@@ -116,14 +116,14 @@ cJSON *probe_trial(probe_crew *crew, probe_place owner, probe_place guest, uint3
     return finish(&self, self.failure ? NULL : stream(&self));
 }
 
-cJSON *probe_trial_with_writer(probe_crew *crew, probe_place guest, const char *name) {
-    trial self = {.crew = crew, .details = cJSON_CreateObject()};
+cJSON *probe_trial_with_writer(probe_workers *workers, probe_place guest, const char *name) {
+    trial self = {.workers = workers, .details = cJSON_CreateObject()};
     tool_json_set_text(self.details, "name", name);
     order_entry(&self, PROBE_GUEST, guest);
     cJSON *entered = await_entry(&self, PROBE_GUEST);
     cJSON *outcome = NULL;
     if (entered) {
-        probe_order(crew, PROBE_GUEST, "connect", self.details);
+        probe_order(workers, PROBE_GUEST, "connect", self.details);
         outcome = await(&self, PROBE_GUEST);
         tool_json_set_text(outcome, "host_reason", tool_json_text(entered, "host_reason"));
     }

@@ -1,5 +1,4 @@
 #include "worker.h"
-#include "channel/extras.h"
 #include "shared/child.h"
 #include "shared/pattern.h"
 
@@ -50,7 +49,7 @@ static cushare_status leave(worker *self) {
 static cushare_status enter(worker *self) {
     int device = (int)tool_json_number(self->order, "device");
     leave(self);
-    CS_TRY(tool_endpoint_open(&self->endpoint, device));
+    TOOL_TRY(tool_endpoint_open(&self->endpoint, device));
     tool_json_set_text(self->answer, "host_reason", self->endpoint.info.reason);
     return tool_json_flag(self->order, "keep") ? probe_keep_device(device) : CUSHARE_OK;
 }
@@ -75,11 +74,11 @@ static cushare_status open_reader(worker *self) {
 
 static cushare_status write_frames(worker *self) {
     tool_pattern pattern = pattern_of(self);
-    CS_TRY(cushare_writer_wait_readers(self->writer, 1, pattern.timeout_ms));
+    TOOL_TRY(cushare_writer_wait_readers(self->writer, 1, pattern.timeout_ms));
     for (uint64_t index = 0; index < pattern.frames; index++) {
-        CS_TRY(tool_pattern_send(&pattern, index, &self->endpoint, self->writer));
+        TOOL_TRY(tool_pattern_send(&pattern, index, &self->endpoint, self->writer));
     }
-    CS_TRY(cushare_writer_flush(self->writer, pattern.timeout_ms));
+    TOOL_TRY(cushare_writer_flush(self->writer, pattern.timeout_ms));
     cushare_connection connection = {.struct_size = sizeof connection};
     if (cushare_writer_get_connection(self->writer, 0, &connection) == CUSHARE_OK) {
         tool_json_set_connection(self->answer, &connection);
@@ -90,8 +89,8 @@ static cushare_status write_frames(worker *self) {
 static cushare_status check_frames(worker *self) {
     tool_pattern pattern = pattern_of(self);
     cushare_connection connection = {.struct_size = sizeof connection};
-    CS_TRY(tool_pattern_check(&pattern, &self->endpoint, self->reader));
-    CS_TRY(cushare_reader_get_connection(self->reader, &connection));
+    TOOL_TRY(tool_pattern_check(&pattern, &self->endpoint, self->reader));
+    TOOL_TRY(cushare_reader_get_connection(self->reader, &connection));
     tool_json_set_connection(self->answer, &connection);
     return CUSHARE_OK;
 }
@@ -99,8 +98,8 @@ static cushare_status check_frames(worker *self) {
 /* A real reader would set off a writer that is waiting for one. */
 static cushare_status try_writer(worker *self) {
     cushare_connection connection = {.struct_size = sizeof connection};
-    CS_TRY(
-        cs_reader_try(self->endpoint.context, pattern_of(self).name, CONNECT_WAIT_MS, &connection));
+    TOOL_TRY(
+        cushare_probe_channel(self->endpoint.context, pattern_of(self).name, CONNECT_WAIT_MS, &connection));
     tool_json_set_connection(self->answer, &connection);
     return CUSHARE_OK;
 }
@@ -126,7 +125,7 @@ static cushare_status obey(worker *self) {
             return steps[i].run(self);
         }
     }
-    return cs_fail(CUSHARE_PROTOCOL, "cushare-probe was replaced while it ran; run it again");
+    return tool_fail(CUSHARE_PROTOCOL, "cushare-probe was replaced while it ran; run it again");
 }
 
 int probe_worker_main(void) {

@@ -19,7 +19,7 @@ tool_option tool_flag_option(const char *name, bool *flag, const char *help) {
 }
 
 int tool_usage_error(const char *format, ...) {
-    char text[CS_MESSAGE_BYTES];
+    char text[TOOL_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     cs_format_list(text, sizeof text, format, arguments);
@@ -75,7 +75,7 @@ static int print_help(const tool_command *command) {
 }
 
 static cushare_status refuse(const tool_option *option, const char *text, const char *wanted) {
-    return cs_fail(CUSHARE_INVALID_ARGUMENT, "%.*s needs %s, not \"%s\"", name_length(option),
+    return tool_fail(CUSHARE_INVALID_ARGUMENT, "%.*s needs %s, not \"%s\"", name_length(option),
                    option->name, wanted, text);
 }
 
@@ -127,7 +127,7 @@ static cushare_status store(const tool_option *option, const char *text) {
         return store_number(option, text);
     }
     if (option->kind == TOOL_NAME) {
-        CS_TRY(cs_name_check(text));
+        TOOL_TRY(cs_name_check(text));
     }
     *(const char **)option->target = text;
     return CUSHARE_OK;
@@ -158,7 +158,7 @@ static cushare_status read_value(parser *state, size_t index, const char *after_
         state->given |= UINT64_C(1) << index;
         return store(option, *after_name ? after_name + 1 : *state->next++);
     }
-    return problem ? cs_fail(CUSHARE_INVALID_ARGUMENT, "%.*s %s", name_length(option), option->name,
+    return problem ? tool_fail(CUSHARE_INVALID_ARGUMENT, "%.*s %s", name_length(option), option->name,
                              problem)
                    : CUSHARE_OK;
 }
@@ -173,7 +173,7 @@ static cushare_status read_option(parser *state, const char *argument) {
             return read_value(state, i, argument + length);
         }
     }
-    return cs_fail(
+    return tool_fail(
         CUSHARE_INVALID_ARGUMENT, "unknown option \"%.*s\"%s", length, argument,
         has_operands && argument[1] != '-' ? "; put -- before a name that starts with a dash" : "");
 }
@@ -191,7 +191,7 @@ static size_t next_operand(const parser *state) {
 static cushare_status read_operand(parser *state, const char *argument) {
     size_t index = next_operand(state);
     if (index == state->command->option_count) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "unexpected argument \"%s\"", argument);
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "unexpected argument \"%s\"", argument);
     }
     state->given |= UINT64_C(1) << index;
     return store(&state->command->options[index], argument);

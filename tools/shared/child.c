@@ -44,17 +44,17 @@ cushare_status tool_child_start(const char *const *arguments, const char *const 
     *child = NULL;
     cs_os_program_path(program, sizeof program);
     if (!program[0]) {
-        return cs_fail(CUSHARE_NOT_FOUND, "cannot find this program's file, to start it again");
+        return tool_fail(CUSHARE_NOT_FOUND, "cannot find this program's file, to start it again");
     }
     for (size_t i = 0; arguments[i]; i++) {
         if (i == MAX_ARGUMENTS) {
-            return cs_fail(CUSHARE_LIMIT, "a child takes at most %d arguments", MAX_ARGUMENTS);
+            return tool_fail(CUSHARE_LIMIT, "a child takes at most %d arguments", MAX_ARGUMENTS);
         }
         argv[i + 1] = arguments[i];
     }
     tool_child *started = calloc(1, sizeof *started);
     if (!started) {
-        return cs_fail_memory();
+        return tool_fail_memory();
     }
     cushare_status status = cs_os_process_start(argv, environment, true, &started->process);
     if (status != CUSHARE_OK) {
@@ -68,16 +68,16 @@ cushare_status tool_child_start(const char *const *arguments, const char *const 
 static cushare_status fail_ended(tool_child *child) {
     int code = -1;
     if (cs_os_process_wait(child->process, cs_deadline(1000), &code) == CUSHARE_OK && code >= 0) {
-        return cs_fail(CUSHARE_PEER_LOST, "the child process exited early, with code %d", code);
+        return tool_fail(CUSHARE_PEER_LOST, "the child process exited early, with code %d", code);
     }
-    return cs_fail(CUSHARE_PEER_LOST, "the child process crashed or was killed");
+    return tool_fail(CUSHARE_PEER_LOST, "the child process crashed or was killed");
 }
 
 cushare_status tool_child_send(tool_child *child, cJSON *message) {
     char *text = cJSON_PrintUnformatted(message);
     cJSON_Delete(message);
     if (!text) {
-        return cs_fail_memory();
+        return tool_fail_memory();
     }
     size_t length = strlen(text);
     text[length] = '\n';
@@ -94,7 +94,7 @@ cushare_status tool_child_receive(tool_child *child, uint64_t deadline, cJSON **
             cs_os_process_read(child->process, lines->bytes + lines->used,
                                sizeof lines->bytes - lines->used, deadline, &length);
         if (status == CUSHARE_TIMEOUT) {
-            return cs_fail(status, "the child process did not answer in time");
+            return tool_fail(status, "the child process did not answer in time");
         }
         if (status != CUSHARE_OK) {
             return fail_ended(child);
@@ -119,6 +119,29 @@ void tool_child_close(tool_child *child, uint64_t deadline) {
         cs_os_process_close(child->process);
         free(child);
     }
+}
+
+cushare_status tool_program_report(const char *const *argv, uint64_t deadline, cJSON **report) {
+    tool_child *child = calloc(1, sizeof *child);
+    if (!child) {
+        return tool_fail_memory();
+    }
+    line_buffer *output = &child->lines;
+    cushare_status status = cs_os_process_start(argv, NULL, false, &child->process);
+    if (status != CUSHARE_OK) {
+        free(child);
+        return status;
+    }
+    while (status == CUSHARE_OK && output->used < sizeof output->bytes) {
+        size_t length = 0;
+        status = cs_os_process_read(child->process, output->bytes + output->used,
+                                    sizeof output->bytes - output->used, deadline, &length);
+        output->used += length;
+    }
+    *report = cJSON_ParseWithLength(output->bytes, output->used);
+    tool_child_close(child, deadline);
+    return *report ? CUSHARE_OK
+                   : tool_fail(CUSHARE_PROTOCOL, "%s gave no report; run it to see why", argv[0]);
 }
 
 /* The parent's messages. A thread reads them, so that the parent's end is always noticed. */

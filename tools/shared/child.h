@@ -3,7 +3,7 @@
 #ifndef TOOL_CHILD_H
 #define TOOL_CHILD_H
 
-#include "platform.h"
+#include "shared/support.h"
 
 #include <cjson/cJSON.h>
 
@@ -22,6 +22,9 @@ cushare_status tool_child_receive(tool_child *child, uint64_t deadline, cJSON **
 void tool_child_dismiss(tool_child *child);
 /* Dismisses it, gives it until the deadline to exit, and then kills it. NULL does nothing. */
 void tool_child_close(tool_child *child, uint64_t deadline);
+
+/* Runs another program to its end, and gives the JSON that it printed, whatever its exit code. */
+cushare_status tool_program_report(const char *const *argv, uint64_t deadline, cJSON **report);
 
 /* In the child: waits for the parent's next message, which the caller deletes; NULL after the
  * last. From the first call on, the process is ended a few seconds after its parent goes or

@@ -14,12 +14,12 @@ cushare_status tool_endpoint_open(tool_endpoint *endpoint, int device) {
         options.device = device;
     }
     *endpoint = (tool_endpoint){.info = {.struct_size = sizeof endpoint->info}};
-    CS_TRY(cushare_context_create(&options, &endpoint->context));
-    CS_TRY(cushare_context_get_info(endpoint->context, &endpoint->info));
+    TOOL_TRY(cushare_context_create(&options, &endpoint->context));
+    TOOL_TRY(cushare_context_get_info(endpoint->context, &endpoint->info));
     if (endpoint->info.location == CUSHARE_LOCATION_DEVICE) {
         endpoint->bounce = malloc(PIECE_BYTES);
         if (!endpoint->bounce) {
-            return cs_fail_memory();
+            return tool_fail_memory();
         }
     }
     return CUSHARE_OK;
@@ -34,7 +34,7 @@ void tool_endpoint_close(tool_endpoint *endpoint) {
 }
 
 static cushare_status copy_now(tool_endpoint *endpoint, void *to, const void *from, size_t bytes) {
-    CS_TRY(cushare_copy(endpoint->context, to, from, bytes, NULL));
+    TOOL_TRY(cushare_copy(endpoint->context, to, from, bytes, NULL));
     return cushare_stream_synchronize(endpoint->context, NULL, CUSHARE_FOREVER);
 }
 
@@ -44,9 +44,9 @@ cushare_status tool_endpoint_fill(tool_endpoint *endpoint, void *memory, uint64_
         char *place = (char *)memory + *filled;
         size_t wanted = (size_t)cs_min(size - *filled, PIECE_BYTES);
         size_t length = 0;
-        CS_TRY(source(argument, endpoint->bounce ? endpoint->bounce : place, wanted, &length));
+        TOOL_TRY(source(argument, endpoint->bounce ? endpoint->bounce : place, wanted, &length));
         if (endpoint->bounce && length > 0) {
-            CS_TRY(copy_now(endpoint, place, endpoint->bounce, length));
+            TOOL_TRY(copy_now(endpoint, place, endpoint->bounce, length));
         }
         *filled += length;
         if (length < wanted) {
@@ -62,9 +62,9 @@ cushare_status tool_endpoint_drain(tool_endpoint *endpoint, const void *memory, 
         const char *place = (const char *)memory + done;
         size_t length = (size_t)cs_min(size - done, PIECE_BYTES);
         if (endpoint->bounce) {
-            CS_TRY(copy_now(endpoint, endpoint->bounce, place, length));
+            TOOL_TRY(copy_now(endpoint, endpoint->bounce, place, length));
         }
-        CS_TRY(sink(argument, endpoint->bounce ? endpoint->bounce : place, length));
+        TOOL_TRY(sink(argument, endpoint->bounce ? endpoint->bounce : place, length));
     }
     return CUSHARE_OK;
 }
@@ -73,17 +73,17 @@ cushare_status tool_release_after(cushare_status status, cushare_frame *frame) {
     if (status == CUSHARE_OK) {
         return cushare_frame_release(frame, NULL);
     }
-    cs_failure failure = {0};
-    cs_failure_keep(&failure, status);
+    tool_failure failure = {0};
+    tool_failure_keep(&failure, status);
     (void)cushare_frame_release(frame, NULL);
-    return cs_failure_raise(&failure);
+    return tool_failure_raise(&failure);
 }
 
 static cushare_status publish(cushare_frame *frame, uint64_t bytes,
                               const cushare_description *description) {
-    CS_TRY(cushare_frame_truncate(frame, bytes));
+    TOOL_TRY(cushare_frame_truncate(frame, bytes));
     if (description) {
-        CS_TRY(cushare_frame_describe(frame, description));
+        TOOL_TRY(cushare_frame_describe(frame, description));
     }
     return cushare_frame_publish(frame, NULL);
 }
@@ -93,7 +93,7 @@ cushare_status tool_endpoint_send(tool_endpoint *endpoint, cushare_writer *write
                                   tool_source source, void *argument, uint64_t *filled) {
     cushare_frame *frame;
     *filled = 0;
-    CS_TRY(cushare_writer_acquire(writer, size, NULL, timeout_ms, &frame));
+    TOOL_TRY(cushare_writer_acquire(writer, size, NULL, timeout_ms, &frame));
     cushare_status status =
         tool_endpoint_fill(endpoint, cushare_frame_data(frame), size, source, argument, filled);
     if (status == CUSHARE_OK && *filled > 0) {

@@ -2,7 +2,7 @@
 #ifndef TOOL_JSON_H
 #define TOOL_JSON_H
 
-#include "base/text.h"
+#include "shared/support.h"
 
 #include <cjson/cJSON.h>
 

@@ -1,9 +1,9 @@
-/* What the programs need of an operating system, beyond the library's platform.h. tools/posix and
+/* What the programs need of an operating system, beyond support.h. tools/posix and
  * tools/win32 each implement it, file for file. Text is UTF-8, and errors are libuv's codes. */
 #ifndef TOOL_OS_H
 #define TOOL_OS_H
 
-#include "platform.h"
+#include "shared/support.h"
 
 enum { TOOL_STDIN = 0, TOOL_STDOUT = 1, TOOL_STDERR = 2 };
 
@@ -17,6 +17,8 @@ int tool_main(int argc, char **argv);
 void tool_os_crash_quietly(void);
 /* For a process that holds many descriptors: lifts the soft limit to the hard one. */
 void tool_os_raise_file_limit(void);
+/* Hands the standard streams to the program argv[0], and ends as it does. Returns only an error. */
+int tool_os_run_instead(char **argv);
 
 /* == interrupt.c == */
 

@@ -44,7 +44,7 @@ static cushare_status compare(void *argument, const void *bytes, size_t size) {
         word += STEP;
     }
     if (done + WORD_BYTES <= size || memcmp(got + done, &word, size - done) != 0) {
-        return cs_fail(CUSHARE_PROTOCOL, "frame %" PRIu64 " has wrong bytes at offset %" PRIu64,
+        return tool_fail(CUSHARE_PROTOCOL, "frame %" PRIu64 " has wrong bytes at offset %" PRIu64,
                        at->frame + 1, at->offset + done);
     }
     at->word = word;
@@ -64,9 +64,9 @@ static cushare_status check_frame(const tool_pattern *pattern, uint64_t index,
                                   tool_endpoint *endpoint, const cushare_frame *frame) {
     cushare_frame_info info = {.struct_size = sizeof info};
     uint64_t bytes = cushare_frame_bytes(frame);
-    CS_TRY(cushare_frame_get_info(frame, &info));
+    TOOL_TRY(cushare_frame_get_info(frame, &info));
     if (info.sequence != index + 1 || bytes != pattern->frame_bytes) {
-        return cs_fail(CUSHARE_PROTOCOL,
+        return tool_fail(CUSHARE_PROTOCOL,
                        "frame %" PRIu64 " of %" PRIu64 " bytes came in place of frame %" PRIu64
                        " of %" PRIu64,
                        info.sequence, bytes, index + 1, pattern->frame_bytes);
@@ -79,8 +79,8 @@ cushare_status tool_pattern_check(const tool_pattern *pattern, tool_endpoint *en
                                   cushare_reader *reader) {
     for (uint64_t index = 0; index < pattern->frames; index++) {
         cushare_frame *frame;
-        CS_TRY(cushare_reader_receive(reader, NULL, pattern->timeout_ms, &frame));
-        CS_TRY(tool_release_after(check_frame(pattern, index, endpoint, frame), frame));
+        TOOL_TRY(cushare_reader_receive(reader, NULL, pattern->timeout_ms, &frame));
+        TOOL_TRY(tool_release_after(check_frame(pattern, index, endpoint, frame), frame));
     }
     return CUSHARE_OK;
 }

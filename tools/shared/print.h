@@ -2,7 +2,7 @@
 #ifndef TOOL_PRINT_H
 #define TOOL_PRINT_H
 
-#include "base/text.h"
+#include "shared/support.h"
 #include "shared/os.h"
 
 #include <cjson/cJSON.h>

@@ -2,7 +2,7 @@
 #ifndef TOOL_PROGRESS_H
 #define TOOL_PROGRESS_H
 
-#include "base/numbers.h"
+#include "shared/support.h"
 
 /* Replaces the line. */
 void tool_progress(const char *format, ...) CS_PRINTF(1, 2);

@@ -1,5 +1,5 @@
 #include "shared/units.h"
-#include "base/text.h"
+#include "shared/support.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef TOOL_UNITS_H
 #define TOOL_UNITS_H
 
-#include "base/numbers.h"
+#include "shared/support.h"
 
 /* A number too large for 64 bits gives UINT64_MAX, for the caller's range check to refuse. */
 bool tool_parse_count(const char *text, uint64_t *count);

@@ -11,6 +11,28 @@ void tool_os_crash_quietly(void) {
 /* Windows sets no such limit on HANDLEs. */
 void tool_os_raise_file_limit(void) {}
 
+static void exit_likewise(uv_process_t *process, int64_t exit_code, int signal_number) {
+    (void)process;
+    (void)signal_number;
+    ExitProcess((UINT)exit_code);
+}
+
+/* Windows has no exec. libuv's job object ends the program if this process is killed. */
+int tool_os_run_instead(char **argv) {
+    uv_stdio_container_t streams[3];
+    for (int stream = TOOL_STDIN; stream <= TOOL_STDERR; stream++) {
+        streams[stream] = (uv_stdio_container_t){.flags = UV_INHERIT_FD, .data.fd = stream};
+    }
+    const uv_process_options_t options = {.exit_cb = exit_likewise,
+                                          .file = argv[0],
+                                          .args = argv,
+                                          .stdio_count = 3,
+                                          .stdio = streams};
+    static uv_process_t process;
+    int error = uv_spawn(uv_default_loop(), &process, &options);
+    return error ? error : uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}
+
 static char *to_utf8(const wchar_t *wide) {
     int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
     char *text = size > 0 ? malloc((size_t)size) : NULL;

@@ -15,7 +15,7 @@ vcpkg_cmake_config_fixup(CONFIG_PATH lib/cmake/cushare)
 vcpkg_fixup_pkgconfig()
 vcpkg_copy_pdbs()
 if("tools" IN_LIST FEATURES)
-    vcpkg_copy_tools(TOOL_NAMES cushare cushare-probe AUTO_CLEAN)
+    vcpkg_copy_tools(TOOL_NAMES cushare cushare-bench cushare-probe AUTO_CLEAN)
 endif()
 
 file(REMOVE_RECURSE

@@ -84,3 +84,7 @@ const char *cushare_status_name(cushare_status status) {
     }
     return "CUSHARE_UNKNOWN_STATUS";
 }
+
+void cushare_set_last_error(const char *text) {
+    cs_set_error("%s", text ? text : "");
+}

@@ -1,7 +1,6 @@
 /* The reading end of a channel: one subscriber at a time, as writers come and go. */
 #include "base/options.h"
 #include "base/text.h"
-#include "channel/extras.h"
 #include "channel/frame.h"
 #include "channel/picking.h"
 #include "session/client.h"
@@ -217,8 +216,8 @@ cushare_status cushare_reader_open(cushare_context *context, const char *name,
     return open_reader(context, name, options, false, timeout_ms, reader);
 }
 
-cushare_status cs_reader_try(cushare_context *context, const char *name, int64_t timeout_ms,
-                             cushare_connection *connection) {
+cushare_status cushare_probe_channel(cushare_context *context, const char *name, int64_t timeout_ms,
+                                     cushare_connection *connection) {
     cushare_reader *reader = NULL;
     CS_TRY(open_reader(context, name, NULL, true, timeout_ms, &reader));
     cushare_status status = cushare_reader_get_connection(reader, connection);

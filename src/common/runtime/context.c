@@ -156,7 +156,7 @@ static cushare_status start(cushare_context *context, const cushare_context_opti
     CS_TRY(cs_worker_init(&context->setup, &context->device));
     CS_TRY(cs_worker_init(&context->reaper, &context->device));
     CS_TRY(cs_worker_init(&context->copier, &context->device));
-    CS_TRY(cs_worker_start_loop(&context->loop, &context->uv_loop, &context->uv_wake));
+    CS_TRY(cs_worker_start_loop(&context->loop));
     CS_TRY(cs_worker_start(&context->setup));
     return cs_worker_start(&context->reaper);
 }

@@ -40,8 +40,6 @@ struct cushare_context {
     cs_worker setup;  /* allocations, imports and trials */
     cs_worker reaper; /* frees, and whatever else waits for the whole device */
     cs_worker copier; /* downloads that cannot be queued at publishing; started on demand */
-    uv_loop_t uv_loop;
-    uv_async_t uv_wake;
 
     uint32_t users;
     uint32_t references;

@@ -44,6 +44,7 @@ cushare_status cs_worker_init(cs_worker *worker, const cs_device *device) {
 
 void cs_worker_destroy(cs_worker *worker) {
     if (worker->device) {
+        cs_os_loop_close(worker->os_loop);
         uv_cond_destroy(&worker->changed);
         uv_mutex_destroy(&worker->lock);
     }
@@ -109,59 +110,40 @@ cushare_status cs_worker_start(cs_worker *worker) {
     return status;
 }
 
-static void poll_while_expecting(uv_idle_t *polling) {
-    cs_worker *worker = CS_CONTAINER(polling, cs_worker, polling);
-    if (cushare_now_ns() >= cs_load64(&worker->poll_until)) {
-        uv_idle_stop(polling);
-    }
-    cs_os_thread_yield();
-}
-
-static void close_loop_handles(cs_worker *worker) {
-    uv_close((uv_handle_t *)&worker->polling, NULL);
-    uv_close((uv_handle_t *)worker->wake, NULL);
-}
-
 void cs_worker_expect_message(cs_worker *loop) {
     cs_store64(&loop->poll_until, cushare_now_ns() + MESSAGE_EXPECTED_WITHIN);
-    uv_async_send(loop->wake);
+    cs_os_loop_wake(loop->os_loop);
 }
 
-static void on_wake(uv_async_t *wake) {
-    cs_worker *worker = wake->data;
-    uv_mutex_lock(&worker->lock);
-    run_due_jobs(worker);
-    if (worker->stopping) {
-        close_loop_handles(worker);
-    } else if (cushare_now_ns() < cs_load64(&worker->poll_until)) {
-        uv_idle_start(&worker->polling, poll_while_expecting);
+static void run_loop(void *argument) {
+    cs_worker *worker = argument;
+    for (;;) {
+        uv_mutex_lock(&worker->lock);
+        uint64_t next_due = run_due_jobs(worker);
+        bool stopping = worker->stopping;
+        uv_mutex_unlock(&worker->lock);
+        if (stopping) {
+            return;
+        }
+        if (cushare_now_ns() < cs_load64(&worker->poll_until)) {
+            cs_os_thread_yield();
+            next_due = 0;
+        }
+        cs_os_loop_turn(worker->os_loop, next_due);
     }
-    uv_mutex_unlock(&worker->lock);
 }
 
-static void run_loop(void *loop) {
-    uv_run(loop, UV_RUN_DEFAULT);
-    cs_os_loop_close(loop);
-}
-
-cushare_status cs_worker_start_loop(cs_worker *worker, uv_loop_t *loop, uv_async_t *wake) {
-    CS_TRY(cs_os_loop_open(loop, wake, on_wake));
-    wake->data = worker;
-    worker->wake = wake;
-    uv_idle_init(loop, &worker->polling);
-    cushare_status status = cs_os_thread_start(&worker->thread, run_loop, loop);
-    worker->started = status == CUSHARE_OK;
-    if (!worker->started) {
-        close_loop_handles(worker);
-        run_loop(loop);
-    }
-    return status;
+cushare_status cs_worker_start_loop(cs_worker *worker) {
+    CS_TRY(cs_os_loop_open(&worker->os_loop));
+    CS_TRY(cs_os_thread_start(&worker->thread, run_loop, worker));
+    worker->started = true;
+    return CUSHARE_OK;
 }
 
 /* Under the lock, since the job may be the one that lets the worker be destroyed. */
 static void wake_up(cs_worker *worker) {
-    if (worker->wake) {
-        uv_async_send(worker->wake);
+    if (worker->os_loop) {
+        cs_os_loop_wake(worker->os_loop);
     } else {
         uv_cond_broadcast(&worker->changed);
     }

@@ -23,8 +23,7 @@ typedef struct cs_worker {
     bool running_job;
     bool stopping;
     void (*after_stop)(struct cs_worker *worker); /* the thread's last act, if it stops itself */
-    uv_async_t *wake;                             /* set if the thread runs a libuv loop */
-    uv_idle_t polling;
+    cs_os_loop *os_loop;                          /* set if the thread also serves links */
     uint64_t poll_until;
 } cs_worker;
 
@@ -33,19 +32,19 @@ void cs_job_init(cs_job *job, void (*run)(cs_job *job));
 cushare_status cs_worker_init(cs_worker *worker, const cs_device *device);
 /* Does nothing if the thread runs already. */
 cushare_status cs_worker_start(cs_worker *worker);
-/* Runs the jobs on `loop` instead, which the thread closes when it stops. */
-cushare_status cs_worker_start_loop(cs_worker *worker, uv_loop_t *loop, uv_async_t *wake);
+/* The same, for a thread that turns `os_loop` between its jobs. */
+cushare_status cs_worker_start_loop(cs_worker *worker);
 /* Waits for the jobs that are due, and for the thread. */
 void cs_worker_stop(cs_worker *worker);
 void cs_worker_destroy(cs_worker *worker);
 
 /* Jobs that are due run in the order posted. Returns false if the job was queued already; it
- * then runs at the earlier of the two times. A loop takes no delayed jobs. */
+ * then runs at the earlier of the two times. A loop keeps time only to a tick of the OS. */
 bool cs_worker_post_at(cs_worker *worker, cs_job *job, uint64_t due);
 /* Keeps a loop from sleeping for a moment, because a message is expected. Waking a thread can
  * take longer than all the rest of a request. */
 void cs_worker_expect_message(cs_worker *loop);
-/* Returns whether the job was still queued. */
+/* Returns whether the job was still queued. From another thread, it may be running. */
 bool cs_worker_cancel(cs_worker *worker, cs_job *job);
 /* Runs a function on the worker, and waits for it. Hold no lock that the worker may need. */
 void cs_worker_call(cs_worker *worker, void (*function)(void *argument), void *argument);

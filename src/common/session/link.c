@@ -172,7 +172,7 @@ static void receive(void *argument, const char *bytes, size_t length, const cs_h
 static void start_on_loop(cs_job *job) {
     static const cs_os_link_events events = {receive, end};
     cs_link *link = CS_CONTAINER(job, cs_link, start_job);
-    cushare_status status = cs_os_link_start(link->os, &link->context->uv_loop, &events, link);
+    cushare_status status = cs_os_link_start(link->os, link->context->loop.os_loop, &events, link);
     if (status != CUSHARE_OK) {
         end(link, status);
     }

@@ -13,7 +13,7 @@ struct cs_server {
     const cs_server_handler *handler;
     void *owner;
     cs_os_listener *listener;
-    uv_timer_t timer;
+    cs_job silence_job;
     cs_list silent; /* oldest first */
     cs_list talking;
     size_t silent_count;
@@ -67,14 +67,14 @@ static void serve(void *owner, cs_link *link, cs_message *message) {
     }
 }
 
-static void dismiss_silent(uv_timer_t *timer) {
-    cs_server *server = timer->data;
+static void dismiss_silent(cs_job *job) {
+    cs_server *server = CS_CONTAINER(job, cs_server, silence_job);
     uint64_t now = cushare_now_ns();
     while (server->silent_count > 0) {
         uint64_t due =
             CS_CONTAINER(server->silent.next, cs_link, served)->silent_since + SILENCE_ALLOWED;
         if (due > now && server->silent_count <= MOST_SILENT) {
-            uv_timer_start(timer, dismiss_silent, (due - now) / CS_MILLISECOND + 1, 0);
+            cs_worker_post_at(&server->context->loop, job, due);
             return;
         }
         dismiss(server, server->silent.next);
@@ -93,20 +93,14 @@ static void accept_link(void *argument, cs_os_link *os) {
     server->silent_count++;
     cs_link_start(link, &handler, server);
     cs_link_unref(link);
-    dismiss_silent(&server->timer);
+    dismiss_silent(&server->silence_job);
 }
 
 static void start_on_loop(void *argument) {
     cs_server *server = argument;
-    uv_loop_t *loop = &server->context->uv_loop;
-    uv_timer_init(loop, &server->timer);
-    server->timer.data = server;
+    cs_os_loop *loop = server->context->loop.os_loop;
     cs_failure_keep(&server->start,
                     cs_os_listener_start(server->listener, loop, accept_link, server));
-}
-
-static void free_server(uv_handle_t *timer) {
-    free(timer->data);
 }
 
 static void close_on_loop(void *argument) {
@@ -118,7 +112,7 @@ static void close_on_loop(void *argument) {
     while (!cs_list_is_empty(&server->talking)) {
         dismiss(server, server->talking.next);
     }
-    uv_close((uv_handle_t *)&server->timer, free_server);
+    cs_worker_cancel(&server->context->loop, &server->silence_job);
 }
 
 void cs_server_close(cs_server **server) {
@@ -126,6 +120,7 @@ void cs_server_close(cs_server **server) {
     *server = NULL;
     if (closed) {
         cs_worker_call(&closed->context->loop, close_on_loop, closed);
+        free(closed);
     }
 }
 
@@ -143,6 +138,7 @@ cushare_status cs_server_open(cushare_context *context, const char *address,
     made->context = context;
     made->handler = handler;
     made->owner = owner;
+    cs_job_init(&made->silence_job, dismiss_silent);
     cs_list_init(&made->silent);
     cs_list_init(&made->talking);
     cs_worker_call(&context->loop, start_on_loop, made);

@@ -1,6 +1,6 @@
 /* The parent's side of the workers. Whatever a driver does to one, an answer comes in time. */
-#ifndef PROBE_CREW_H
-#define PROBE_CREW_H
+#ifndef PROBE_WORKERS_H
+#define PROBE_WORKERS_H
 
 #include "shared/child.h"
 #include "shared/json.h"
@@ -8,25 +8,25 @@
 /* The owner writes, the guest reads, and the monitor asks NVML. */
 typedef enum probe_role { PROBE_OWNER, PROBE_GUEST, PROBE_MONITOR, PROBE_ROLES } probe_role;
 
-typedef struct probe_crew {
+typedef struct probe_workers {
     int64_t timeout_ms; /* for each answer */
     uint64_t started_ns;
     int hangs; /* of the owner and the guest */
     struct {
         tool_child *child; /* started by the first order, and again after a crash or a hang */
         uint64_t deadline;
-        cs_failure failure; /* why there is no child */
-    } workers[PROBE_ROLES];
-} probe_crew;
+        tool_failure failure; /* why there is no child */
+    } each[PROBE_ROLES];
+} probe_workers;
 
 /* Gives an order without waiting. `details` may be NULL, and stays the caller's. */
-void probe_order(probe_crew *crew, probe_role role, const char *step, const cJSON *details);
+void probe_order(probe_workers *workers, probe_role role, const char *step, const cJSON *details);
 /* Waits for the answer to the oldest order, which the caller deletes. If the worker is lost, the
- * answer is a failure whose "fate" is "crashed" or "hung". */
-cJSON *probe_answer(probe_crew *crew, probe_role role);
+ * answer is a failure whose "lost" is "crashed" or "hung". */
+cJSON *probe_answer(probe_workers *workers, probe_role role);
 cushare_status probe_status(const cJSON *answer);
 
 /* Ends every worker. */
-void probe_crew_dismiss(probe_crew *crew);
+void probe_workers_dismiss(probe_workers *workers);
 
 #endif

@@ -1,7 +1,5 @@
 /* The coordinator: it walks the plan, and gathers the report. */
-#include "bench/bench.h"
-
-#include "bench/crew.h"
+#include "bench/workers.h"
 #include "bench/plan.h"
 #include "bench/table.h"
 #include "bench/worker.h"
@@ -13,7 +11,7 @@
 #include <string.h>
 
 typedef struct bench_run {
-    bench_crew crew;
+    bench_workers workers;
     int device; /* becomes an ordinal, or the host, once the workers have started */
     uint32_t wanted;
     bool json;
@@ -37,7 +35,7 @@ static cushare_status parse_measures(const char *list, uint32_t *wanted) {
         size_t length = strcspn(name, ",");
         unsigned id = find_measure(name, length);
         if (id == BENCH_MEASURE_COUNT) {
-            return cs_fail(CUSHARE_INVALID_ARGUMENT,
+            return tool_fail(CUSHARE_INVALID_ARGUMENT,
                            "no measure is called \"%.*s\"; --list names them", (int)length, name);
         }
         *wanted |= BENCH_BIT(id);
@@ -114,7 +112,7 @@ static void add_result(bench_run *run, const cJSON *measured) {
     cJSON *result = cJSON_Duplicate(measured, true);
     bool stand_in = cJSON_IsString(tool_json_get(run->machine, "driver_override")) &&
                     !tool_json_is(result, "transport", "host");
-    if (stand_in || run->crew.quick) {
+    if (stand_in || run->workers.quick) {
         tool_json_set(result, "met", cJSON_CreateNull());
     }
     if (!run->json) {
@@ -124,7 +122,7 @@ static void add_result(bench_run *run, const cJSON *measured) {
 }
 
 static bool is_wanted(const bench_run *run, const bench_step *step) {
-    return (step->measures & run->wanted) && !(run->crew.quick && (step->flags & BENCH_LONG)) &&
+    return (step->measures & run->wanted) && !(run->workers.quick && (step->flags & BENCH_LONG)) &&
            (step->transport == CUSHARE_TRANSPORT_HOST || run->device != TOOL_DEVICE_HOST);
 }
 
@@ -148,18 +146,18 @@ static void run_step(bench_run *run, size_t index) {
     cJSON *answer = cJSON_CreateObject();
     cushare_status status = CUSHARE_OK;
     show_progress(run, index);
-    if (run->crew.workers[0] == NULL) {
-        status = bench_crew_start(&run->crew, run->device, answer);
+    if (run->workers.each[0] == NULL) {
+        status = bench_workers_start(&run->workers, run->device, answer);
         if (status != CUSHARE_OK || tool_json_get(answer, "machine") == NULL) {
             run->device = TOOL_DEVICE_HOST;
         }
     }
     if (status == CUSHARE_OK && is_wanted(run, step)) {
-        status = bench_crew_run(&run->crew, index, answer);
+        status = bench_workers_run(&run->workers, index, answer);
     } else if (status == CUSHARE_OK) {
-        status = cs_fail(CUSHARE_NO_DEVICE, "%s", tool_json_text(answer, "skip"));
+        status = tool_fail(CUSHARE_NO_DEVICE, "%s", tool_json_text(answer, "skip"));
     }
-    char failure[CS_MESSAGE_BYTES];
+    char failure[TOOL_MESSAGE_BYTES];
     cs_text_copy(failure, sizeof failure, cushare_last_error());
     tool_progress_clear();
 
@@ -181,15 +179,15 @@ static void run_step(bench_run *run, size_t index) {
 static cushare_status begin(bench_run *run) {
     cJSON *answer = cJSON_CreateObject();
     tool_progress("starting two processes");
-    cs_failure failure = {0};
-    cushare_status status = bench_crew_start(&run->crew, run->device, answer);
+    tool_failure failure = {0};
+    cushare_status status = bench_workers_start(&run->workers, run->device, answer);
     if (status != CUSHARE_OK) {
-        cs_failure_keep(&failure, status);
+        tool_failure_keep(&failure, status);
     }
     tool_progress_clear();
     if (status != CUSHARE_OK && run->device != TOOL_DEVICE_AUTO) {
         cJSON_Delete(answer);
-        return cs_failure_raise(&failure);
+        return tool_failure_raise(&failure);
     }
 
     static const char *const gpu_facts[] = {"device", "gpu", "cuda", "driver_override"};
@@ -229,7 +227,7 @@ static int run_plan(bench_run *run) {
     run->report = cJSON_CreateObject();
     tool_json_set_number(run->report, "schema", 1);
     tool_json_set_text(run->report, "version", cushare_version());
-    tool_json_set_flag(run->report, "quick", run->crew.quick);
+    tool_json_set_flag(run->report, "quick", run->workers.quick);
     run->machine = cJSON_AddObjectToObject(run->report, "machine");
     cJSON_AddArrayToObject(run->report, "results");
     cJSON_AddArrayToObject(run->report, "skipped");
@@ -248,7 +246,7 @@ static int run_plan(bench_run *run) {
             run_step(run, i);
         }
     }
-    bench_crew_dismiss(&run->crew);
+    bench_workers_dismiss(&run->workers);
 
     int failures = cJSON_GetArraySize(failed);
     if (run->json) {
@@ -261,8 +259,8 @@ static int run_plan(bench_run *run) {
                         : tool_exit_code(CUSHARE_OK);
 }
 
-int bench_main(int argc, char **argv) {
-    bench_run run = {.crew.timeout_ms = 30000, .device = TOOL_DEVICE_AUTO, .wanted = UINT32_MAX};
+int tool_main(int argc, char **argv) {
+    bench_run run = {.workers.timeout_ms = 30000, .device = TOOL_DEVICE_AUTO, .wanted = UINT32_MAX};
     const char *only = NULL;
     bool list = false;
     bool worker = false;
@@ -271,9 +269,9 @@ int bench_main(int argc, char **argv) {
         tool_flag_option("--json", &run.json, "print the report as JSON"),
         {"--only NAME[,NAME]", TOOL_TEXT, &only, "run only these measures", 0, 0},
         tool_flag_option("--list", &list, "name the measures"),
-        tool_flag_option("--quick", &run.crew.quick,
+        tool_flag_option("--quick", &run.workers.quick,
                          "only check that the rows run: few samples, and no verdicts"),
-        {"--timeout SECONDS", TOOL_TIME, &run.crew.timeout_ms,
+        {"--timeout SECONDS", TOOL_TIME, &run.workers.timeout_ms,
          "give up on a row after this long (default: 30)", 1, 0},
         tool_flag_option("--worker", &worker, NULL),
     };

@@ -1,4 +1,4 @@
-#include "bench/crew.h"
+#include "bench/workers.h"
 
 #include "shared/json.h"
 
@@ -8,18 +8,18 @@
 #define LOOK_EVERY_NS (100 * CS_MILLISECOND)
 #define EXIT_NS (5 * CS_SECOND)
 
-static void close_workers(bench_crew *crew, uint64_t deadline) {
+static void close_workers(bench_workers *workers, uint64_t deadline) {
     for (size_t side = 0; side < 2; side++) {
-        tool_child_close(crew->workers[side], deadline);
-        crew->workers[side] = NULL;
+        tool_child_close(workers->each[side], deadline);
+        workers->each[side] = NULL;
     }
 }
 
-void bench_crew_dismiss(bench_crew *crew) {
-    if (crew->workers[0] != NULL) {
+void bench_workers_dismiss(bench_workers *workers) {
+    if (workers->each[0] != NULL) {
         /* They close in step, so the reader must hear of it before the writer is waited for. */
-        tool_child_dismiss(crew->workers[1]);
-        close_workers(crew, cushare_now_ns() + EXIT_NS);
+        tool_child_dismiss(workers->each[1]);
+        close_workers(workers, cushare_now_ns() + EXIT_NS);
     }
 }
 
@@ -38,17 +38,17 @@ static void absorb(cJSON *answer, cJSON *message) {
 }
 
 /* CUSHARE_OK once this worker is done. */
-static cushare_status hear(bench_crew *crew, size_t side, uint64_t deadline, cJSON *answer) {
+static cushare_status hear(bench_workers *workers, size_t side, uint64_t deadline, cJSON *answer) {
     const char *who = side == 0 ? "writer" : "reader";
     for (bool done = false; !done;) {
         cJSON *message = NULL;
-        cushare_status status = tool_child_receive(crew->workers[side], deadline, &message);
+        cushare_status status = tool_child_receive(workers->each[side], deadline, &message);
         if (status == CUSHARE_PEER_LOST) {
-            return cs_fail(CUSHARE_PEER_FAULT, "the %s's process crashed or was killed", who);
+            return tool_fail(CUSHARE_PEER_FAULT, "the %s's process crashed or was killed", who);
         }
-        CS_TRY(status);
+        TOOL_TRY(status);
         if (tool_json_get(message, "error") != NULL) {
-            cs_set_error("%s: %s", who, tool_json_text(message, "error"));
+            tool_set_error("%s: %s", who, tool_json_text(message, "error"));
             status = strstr(cushare_last_error(), cushare_status_name(CUSHARE_PEER_LOST)) != NULL
                          ? CUSHARE_PEER_LOST
                          : CUSHARE_PEER_FAULT;
@@ -56,77 +56,77 @@ static cushare_status hear(bench_crew *crew, size_t side, uint64_t deadline, cJS
         absorb(answer, message);
         done = tool_json_get(message, "done") != NULL;
         cJSON_Delete(message);
-        CS_TRY(status);
+        TOOL_TRY(status);
     }
     return CUSHARE_OK;
 }
 
-static cushare_status hear_both(bench_crew *crew, cJSON *answer) {
-    uint64_t deadline = cs_deadline(crew->timeout_ms);
+static cushare_status hear_both(bench_workers *workers, cJSON *answer) {
+    uint64_t deadline = cs_deadline(workers->timeout_ms);
     bool done[2] = {false, false};
-    cs_failure echo = {0};
+    tool_failure echo = {0};
     while (!done[0] || !done[1]) {
         uint64_t now = cushare_now_ns();
         if (now > deadline) {
-            return cs_fail(CUSHARE_TIMEOUT, "no end after %g s; --timeout allows more",
-                           (double)crew->timeout_ms / 1000);
+            return tool_fail(CUSHARE_TIMEOUT, "no end after %g s; --timeout allows more",
+                           (double)workers->timeout_ms / 1000);
         }
         for (size_t side = 0; side < 2; side++) {
             cushare_status status =
-                done[side] ? CUSHARE_OK : hear(crew, side, now + LOOK_EVERY_NS, answer);
+                done[side] ? CUSHARE_OK : hear(workers, side, now + LOOK_EVERY_NS, answer);
             /* That worker only lost its peer, who has the cause. */
             if (status == CUSHARE_PEER_LOST) {
-                cs_failure_keep(&echo, status);
+                tool_failure_keep(&echo, status);
             } else if (status != CUSHARE_OK && status != CUSHARE_TIMEOUT) {
                 return status;
             }
             done[side] = status != CUSHARE_TIMEOUT;
         }
     }
-    return echo.status == CUSHARE_OK ? CUSHARE_OK : cs_failure_raise(&echo);
+    return echo.status == CUSHARE_OK ? CUSHARE_OK : tool_failure_raise(&echo);
 }
 
-static cushare_status finish(bench_crew *crew, cushare_status status, cJSON *answer) {
+static cushare_status finish(bench_workers *workers, cushare_status status, cJSON *answer) {
     tool_json_set(answer, "results", cJSON_CreateArray());
     if (status == CUSHARE_OK) {
-        status = hear_both(crew, answer);
+        status = hear_both(workers, answer);
     }
     if (status == CUSHARE_OK) {
         return status;
     }
-    cs_failure failure = {0};
-    cs_failure_keep(&failure, status);
-    close_workers(crew, 0);
-    return cs_failure_raise(&failure);
+    tool_failure failure = {0};
+    tool_failure_keep(&failure, status);
+    close_workers(workers, 0);
+    return tool_failure_raise(&failure);
 }
 
-static cushare_status start_workers(bench_crew *crew, int device) {
-    static const char *const arguments[] = {"bench", "--worker", NULL};
+static cushare_status start_workers(bench_workers *workers, int device) {
+    static const char *const arguments[] = {"--worker", NULL};
     char address[CS_ADDRESS_BYTES];
     cs_format(address, sizeof address, "bench%x%llx", (unsigned)uv_os_getpid(),
               (unsigned long long)cushare_now_ns());
     for (size_t side = 0; side < 2; side++) {
-        CS_TRY(tool_child_start(arguments, NULL, &crew->workers[side]));
+        TOOL_TRY(tool_child_start(arguments, NULL, &workers->each[side]));
         cJSON *setup = cJSON_CreateObject();
         tool_json_set_flag(setup, "writer", side == 0);
         tool_json_set_text(setup, "address", address);
         tool_json_set_number(setup, "device", device);
-        tool_json_set_flag(setup, "quick", crew->quick);
-        CS_TRY(tool_child_send(crew->workers[side], setup));
+        tool_json_set_flag(setup, "quick", workers->quick);
+        TOOL_TRY(tool_child_send(workers->each[side], setup));
     }
     return CUSHARE_OK;
 }
 
-cushare_status bench_crew_start(bench_crew *crew, int device, cJSON *answer) {
-    return finish(crew, start_workers(crew, device), answer);
+cushare_status bench_workers_start(bench_workers *workers, int device, cJSON *answer) {
+    return finish(workers, start_workers(workers, device), answer);
 }
 
-cushare_status bench_crew_run(bench_crew *crew, size_t step, cJSON *answer) {
+cushare_status bench_workers_run(bench_workers *workers, size_t step, cJSON *answer) {
     cushare_status status = CUSHARE_OK;
     for (size_t side = 0; side < 2 && status == CUSHARE_OK; side++) {
         cJSON *order = cJSON_CreateObject();
         tool_json_set_number(order, "step", (double)step);
-        status = tool_child_send(crew->workers[side], order);
+        status = tool_child_send(workers->each[side], order);
     }
-    return finish(crew, status, answer);
+    return finish(workers, status, answer);
 }

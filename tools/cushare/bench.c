@@ -1,0 +1,32 @@
+/* The benchmark is a program of its own, so that its driver calls stay out of the keeper. */
+#include "commands.h"
+#include "shared/print.h"
+
+#include <string.h>
+
+static cushare_status find_benchmark(char *program, size_t size) {
+    char folder[CS_PATH_BYTES];
+    cs_os_program_path(folder, sizeof folder);
+    size_t length = strlen(folder);
+    while (length > 0 && !strchr("/\\", folder[length - 1])) {
+        length--;
+    }
+    folder[length] = '\0';
+    /* The one beside this program measures the same build, whatever CUSHARE_TOOLS_DIR says. */
+    if (length > 0 && cs_os_program_find(folder, "cushare-bench", program, size)) {
+        return CUSHARE_OK;
+    }
+    return cs_tool_find("cushare-bench", NULL, program, size);
+}
+
+int bench_main(int argc, char **argv) {
+    char program[CS_PATH_BYTES];
+    (void)argc;
+    tool_name = "cushare bench";
+    if (find_benchmark(program, sizeof program) != CUSHARE_OK) {
+        return tool_error("%s", cushare_last_error());
+    }
+    argv[0] = program;
+    int error = tool_os_run_instead(argv);
+    return tool_error("cannot run \"%s\": %s", program, uv_strerror(error));
+}
