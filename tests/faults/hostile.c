@@ -3,8 +3,10 @@
 #include "scenario.h"
 #include "suite.h"
 
-#include "channel/frame.h"
 #include "session/server.h"
+#include "wire/pages.h"
+
+#include <cjson/cJSON.h>
 
 typedef struct mock {
     cs_os_link *link;
@@ -236,7 +238,7 @@ static void reader_scribbles_once(bystanders *pair, cushare_delivery delivery) {
     receive_pattern(pair->guest, pair->reader, pair->sent);
     CHECK_OK(cushare_reader_receive(reader, pair->guest->stream, PATIENT_MS, &frame));
 
-    cs_reader_page *page = frame->subscriber->ring.page;
+    cs_reader_page *page = seam_last_reader_page();
     cs_reader_page intact = *page;
     scribble(page, sizeof *page);
     cushare_status status = CUSHARE_OK;
@@ -265,7 +267,7 @@ static void reader_scribbles(void) {
 
 static cushare_status answer_badly(void *text, cs_link *link, cs_message *message) {
     (void)message;
-    (void)say(link->os, text);
+    (void)cs_link_send(link, &(cs_message){.json = cJSON_CreateRaw(text)});
     return CUSHARE_OK;
 }
 

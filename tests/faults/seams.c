@@ -2,7 +2,7 @@
  * back. The linker sends the library's calls through the wrappers (--wrap). */
 #include "scenario.h"
 
-#include "cuda/driver.h"
+#include "cuda/device.h"
 #include "cuda_sim.h"
 #include "wire/pages.h"
 
@@ -197,6 +197,12 @@ static uint32_t *count_of_mappings(uint64_t bytes) {
                      bytes == sizeof(cs_owner_page)];
 }
 
+static uint64_t last_reader_page;
+
+void *seam_last_reader_page(void) {
+    return cs_device_pointer(cs_load64(&last_reader_page));
+}
+
 cushare_status __real_cs_os_memory_map(cs_handle, uint64_t, unsigned, void **);
 cushare_status __wrap_cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags,
                                        void **address);
@@ -208,6 +214,9 @@ cushare_status __wrap_cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigne
     }
     CS_TRY(__real_cs_os_memory_map(memory, bytes, flags, address));
     cs_add32(count_of_mappings(bytes), 1);
+    if (bytes == sizeof(cs_reader_page) && !(flags & CS_MEMORY_READ_ONLY)) {
+        cs_store64(&last_reader_page, cs_device_address(*address));
+    }
     return CUSHARE_OK;
 }
 

@@ -2,7 +2,8 @@
  * each example, and their answers must have every key that version 1 sent. */
 #include "formats.h"
 #include "session/server.h"
-#include "session/terms.h"
+#include "memory/offer.h"
+#include "wire/pages.h"
 
 #include <cjson/cJSON.h>
 
@@ -64,12 +65,12 @@ static void become_old_peer(void) {
     test_at_end(clean_up);
 }
 
-static void dial(const char *name, uint64_t desk) {
+static void dial(const char *name, uint64_t registry) {
     char address[CS_ADDRESS_BYTES];
     if (name) {
         cs_address_of_name(name, address);
     } else {
-        cs_address_of_registry(desk, address);
+        cs_address_of_registry(registry, address);
     }
     hang_up();
     CHECK_OK(cs_link_connect(old_context, address, cs_deadline(PATIENT_MS), &wire));
@@ -214,10 +215,10 @@ static void offer_a_frame(void) {
     cs_offer offer;
     load_message("offer-host", handles, 2, &message);
     cs_offer_take(&message, &offer);
-    unsigned char notes[PACKED_NOTES_BYTES];
-    write_packed_notes(notes);
+    unsigned char description[PACKED_DESCRIPTION_BYTES];
+    write_packed_description(description);
     cs_handle memory[] = {make_memory(&offer.data, "old", 4),
-                          make_memory(&offer.notes, notes, sizeof notes)};
+                          make_memory(&offer.descriptions, description, sizeof description)};
     memcpy(message.handles, memory, sizeof memory);
     CHECK_OK(cs_link_send(wire, &message));
     cs_os_handle_close(&memory[0]);
@@ -226,8 +227,8 @@ static void offer_a_frame(void) {
     void *address = NULL;
     CHECK_OK(cs_os_memory_map(handles[0], sizeof(cs_owner_page), 0, &address));
     cs_owner_page *page = address;
-    page->entries[1] =
-        (cs_entry){.sequence = 1, .bytes = 4096, .generation = 1, .notes_bytes = sizeof notes};
+    page->entries[1] = (cs_entry){
+        .sequence = 1, .bytes = 4096, .segment = 1, .description_bytes = sizeof description};
     page->slots[0].state = CS_SLOT_STATE(1, CS_PHASE_READY);
     page->head = 1;
     cs_os_memory_unmap(page, sizeof *page);

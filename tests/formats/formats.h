@@ -18,8 +18,8 @@ void load_message(const char *name, const cs_handle *handles, size_t handle_coun
 void check_is_like(const cs_message *message, const char *name);
 
 /* Two tensors in 4096 bytes, and metadata. */
-#define PACKED_NOTES_BYTES 77
-void write_packed_notes(void *out);
+#define PACKED_DESCRIPTION_BYTES 77
+void write_packed_description(void *out);
 void check_is_example_description(const cushare_description *description);
 
 #endif

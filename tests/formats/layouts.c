@@ -1,7 +1,8 @@
-/* Shared pages, packed notes and addresses. */
-#include "buffer/desk.h"
+/* Shared pages, packed description and addresses. */
+#include "wire/address.h"
 #include "formats.h"
-#include "session/terms.h"
+#include "memory/offer.h"
+#include "ring/ring.h"
 #include "wire/description.h"
 
 #define CHECK_FIELD(type, field, offset, bytes)                                                    \
@@ -27,10 +28,10 @@ static void owner_page(void) {
     CHECK_FIELD(cs_entry, bytes, 8, 8);
     CHECK_FIELD(cs_entry, time_ns, 16, 8);
     CHECK_FIELD(cs_entry, slot, 24, 4);
-    CHECK_FIELD(cs_entry, generation, 28, 4);
+    CHECK_FIELD(cs_entry, segment, 28, 4);
     CHECK_FIELD(cs_entry, fenced, 32, 4);
     CHECK_FIELD(cs_entry, stamp, 36, 4);
-    CHECK_FIELD(cs_entry, notes_bytes, 40, 4);
+    CHECK_FIELD(cs_entry, description_bytes, 40, 4);
 
     CHECK_EQUAL(sizeof(cs_owner_slot), 64);
     CHECK_FIELD(cs_owner_slot, state, 0, 8);
@@ -61,16 +62,16 @@ static void reader_page(void) {
 }
 
 static void numbers(void) {
-    CHECK(CS_REGION_VMM == 1 && CS_REGION_IPC == 2 && CS_REGION_HOST == 3);
-    CHECK_EQUAL(CS_REGION_PRIVATE, 4);
+    CHECK(cs_vmm_memory.number == 1 && cs_ipc_memory.number == 2 && cs_host_memory.number == 3);
+    CHECK_EQUAL(cs_private_memory.number, 4);
     CHECK(CS_TRAIT_BUFFER == 1 && CS_TRAIT_COHERENT == 2 && CS_TRAIT_ALLOW_MAPPED == 4);
     CHECK_EQUAL(CS_TRAIT_ALIAS, 8);
     CHECK_EQUAL(CS_TAIL_BYTES, 8192);
     CHECK_EQUAL(CS_CANARY_BYTES, 16);
 }
 
-void write_packed_notes(void *out) {
-    CHECK(cs_hex_decode(out, PACKED_NOTES_BYTES,
+void write_packed_description(void *out) {
+    CHECK(cs_hex_decode(out, PACKED_DESCRIPTION_BYTES,
                         "0200000005000000"                 /* 2 tensors, 5 bytes of metadata */
                         "00010000000000000220010002000000" /* at 256, float32, rank 2 */
                         "03000000000000000400000000000000" /* shape */
@@ -89,10 +90,10 @@ void check_is_example_description(const cushare_description *description) {
     CHECK(memcmp(description->metadata, "hi\0{}", 5) == 0);
 }
 
-static void notes(void) {
-    unsigned char packed[PACKED_NOTES_BYTES];
-    unsigned char again[PACKED_NOTES_BYTES];
-    write_packed_notes(packed);
+static void description(void) {
+    unsigned char packed[PACKED_DESCRIPTION_BYTES];
+    unsigned char again[PACKED_DESCRIPTION_BYTES];
+    write_packed_description(packed);
     cs_description unpacked = {{0}, NULL, 0};
     CHECK_OK(cs_description_unpack(&unpacked, packed, sizeof packed, 4096));
     check_is_example_description(&unpacked.description);
@@ -128,6 +129,6 @@ static void addresses(void) {
 
 const test_case layout_cases[] = {
     {"layout/owner-page", owner_page, ON_HOST}, {"layout/reader-page", reader_page, ON_HOST},
-    {"layout/numbers", numbers, ON_HOST},       {"layout/notes", notes, ON_HOST},
+    {"layout/numbers", numbers, ON_HOST},       {"layout/description", description, ON_HOST},
     {"layout/addresses", addresses, ON_HOST},   {NULL},
 };

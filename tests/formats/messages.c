@@ -1,6 +1,6 @@
 /* The examples in messages/, read by the library's own functions. */
 #include "formats.h"
-#include "session/terms.h"
+#include "memory/offer.h"
 
 #include <cjson/cJSON.h>
 
@@ -51,22 +51,22 @@ static void take_offer(const char *name, cs_offer *offer) {
 static void offers(void) {
     cs_offer offer;
     take_offer("offer", &offer);
-    CHECK(offer.generation == 1 && offer.slots == 32 && offer.stride == 65536);
-    CHECK(offer.data.kind == CS_REGION_VMM && offer.data.handle == 100);
+    CHECK(offer.shape.id == 1 && offer.shape.slots == 32 && offer.shape.stride == 65536);
+    CHECK(offer.data.kind == &cs_vmm_memory && offer.data.handle == 100);
     CHECK(offer.data.size == 4194304 && offer.data.tail == 2097152 && offer.data.offset == 0);
     CHECK(offer.data.canary[0] == 0x8c && offer.data.canary[15] == 0x62);
-    CHECK(offer.notes.kind == CS_REGION_HOST && offer.notes.handle == 101);
-    CHECK(offer.notes_stride == 65600 && !offer.mirror.kind && !offer.witness.kind);
+    CHECK(offer.descriptions.kind == &cs_host_memory && offer.descriptions.handle == 101);
+    CHECK(offer.shape.description_stride == 65600 && !offer.mirror.kind && !offer.witness.kind);
 
     take_offer("offer-alias", &offer);
-    CHECK(offer.data.kind == CS_REGION_IPC && !cs_memory_handle_has_tail(&offer.data));
+    CHECK(offer.data.kind == &cs_ipc_memory && !cs_memory_handle_has_tail(&offer.data));
     CHECK_EQUAL(offer.data.owner_address, 761451255955456);
-    CHECK(offer.witness.kind == CS_REGION_IPC && cs_memory_handle_has_tail(&offer.witness));
+    CHECK(offer.witness.kind == &cs_ipc_memory && cs_memory_handle_has_tail(&offer.witness));
     CHECK(memcmp(&offer.data.ipc, "\x6b\x6b\x38\xd9", 4) == 0);
     CHECK_TEXT(offer.reasons.text[0], "from cudaMalloc");
 
     take_offer("deposit", &offer);
-    CHECK(offer.mirror.kind == CS_REGION_HOST && offer.mirror.handle == 101);
+    CHECK(offer.mirror.kind == &cs_host_memory && offer.mirror.handle == 101);
     CHECK(offer.mirror.size == 327680 && !offer.mirror_is_snapshot);
 
     /* What is read must be written again as it was. */
@@ -81,32 +81,34 @@ static void offers(void) {
     }
 }
 
-static void origins(void) {
+static void owners(void) {
     cs_message message;
-    cs_origin origin;
+    cs_owner_info owner;
     load_message("welcome", numbered, 2, &message);
-    cs_origin_take(&message, &origin);
+    cs_owner_info_take(&message, &owner);
     CHECK_OK(cs_message_check(&message));
-    CHECK(origin.id == 6907140374881957595 && origin.process_id == 769188377121609791);
-    CHECK(origin.cuda_context == 139664012558648 && origin.page == 100);
-    CHECK(origin.policy.transports == CUSHARE_TRANSPORT_STAGED && origin.policy.traits == 0);
-    CHECK(memcmp(&origin.uuid, "\x51\x3d\xc0\xda", 4) == 0);
+    CHECK(owner.id == 6907140374881957595 && owner.process_id == 769188377121609791);
+    CHECK(owner.cuda_context == 139664012558648 && owner.page == 100);
+    CHECK(owner.policy.transports == CUSHARE_TRANSPORT_STAGED && owner.policy.traits == 0);
+    CHECK(memcmp(&owner.uuid, "\x51\x3d\xc0\xda", 4) == 0);
     cs_message_free(&message);
 
     load_message("grant", numbered, 3, &message);
-    cs_origin_take(&message, &origin);
+    cs_owner_info_take(&message, &owner);
     CHECK_OK(cs_message_check(&message));
-    CHECK(origin.desk == 6204675438422607282 && origin.policy.traits == CS_TRAIT_BUFFER);
-    CHECK(origin.bytes == 4096 && origin.notes_bytes == 56);
+    CHECK(owner.registry == 6204675438422607282 && owner.policy.traits == CS_TRAIT_BUFFER);
+    CHECK(owner.bytes == 4096 && owner.description_bytes == 56);
     cs_message_free(&message);
 }
 
 static void take_choice(const char *name, cs_choice *choice) {
     cs_message message;
     load_message(name, NULL, 0, &message);
-    cs_choice_take(&message, choice);
+    cs_import_report report;
+    cs_import_report_take(&message, &report);
+    *choice = report.choice;
     CHECK_OK(cs_message_check(&message));
-    CHECK_EQUAL(choice->generation, 1);
+    CHECK_EQUAL(choice->segment, 1);
     cs_message_free(&message);
 }
 
@@ -157,7 +159,7 @@ static void offset_in_the_tail(void) {
 
 const test_case message_cases[] = {
     {"message/offers", offers, ON_HOST},
-    {"message/origins", origins, ON_HOST},
+    {"message/owners", owners, ON_HOST},
     {"message/choices", choices, ON_HOST},
     {"message/errors", errors, ON_HOST},
     {"message/later-versions", later_versions, ON_HOST},

@@ -2,16 +2,16 @@
  * for each handle once, and must mean the same after it is passed on. */
 #include "base/text.h"
 #include "fuzz.h"
-#include "session/terms.h"
+#include "memory/offer.h"
 
 /* The library closes only descriptors that it opened, so these numbers are inert. */
 #define FIRST_HANDLE 900000
 
 typedef struct terms {
-    cs_origin origin;
+    cs_owner_info owner;
     cs_offer offer;
-    cs_choice choice;
-    bool has_origin;
+    cs_import_report report;
+    bool has_owner;
     bool has_offer;
     bool has_choice;
 } terms;
@@ -25,24 +25,24 @@ static bool was_sound(cs_message *message) {
 
 static void take_terms(cs_message *message, terms *out) {
     memset(out, 0, sizeof *out);
-    cs_origin_take(message, &out->origin);
-    out->has_origin = was_sound(message);
+    bool is_understood = cs_owner_info_take(message, &out->owner) == CUSHARE_OK;
+    out->has_owner = was_sound(message) && is_understood;
     cs_offer_take(message, &out->offer);
     out->has_offer = was_sound(message);
-    cs_choice_take(message, &out->choice);
+    cs_import_report_take(message, &out->report);
     out->has_choice = was_sound(message);
 }
 
-static void check_source(const cs_memory_handle *source, uint64_t slots, uint64_t stride) {
+static void check_memory(const cs_memory_handle *memory, uint64_t slots, uint64_t stride) {
     uint64_t bytes;
     INVARIANT(cs_multiply(slots, stride, &bytes));
-    INVARIANT(cs_range_fits(source->offset, bytes, source->tail) && source->tail <= source->size);
-    INVARIANT(source->size > 0);
-    if (source->tail < source->size || source->kind == CS_REGION_HOST) {
-        INVARIANT(source->size - source->tail >= (CUSHARE_MAX_READERS + 1) * CS_CANARY_BYTES);
+    INVARIANT(cs_range_fits(memory->offset, bytes, memory->tail) && memory->tail <= memory->size);
+    INVARIANT(memory->size > 0);
+    if (memory->tail < memory->size || memory->kind == &cs_host_memory) {
+        INVARIANT(memory->size - memory->tail >= (CUSHARE_MAX_READERS + 1) * CS_CANARY_BYTES);
     }
-    INVARIANT((source->handle != CS_NO_HANDLE) ==
-              (source->kind == CS_REGION_VMM || source->kind == CS_REGION_HOST));
+    INVARIANT((memory->handle != CS_NO_HANDLE) ==
+              (memory->kind == &cs_vmm_memory || memory->kind == &cs_host_memory));
 }
 
 static void check_reasons(const cs_reasons *reasons) {
@@ -53,19 +53,19 @@ static void check_reasons(const cs_reasons *reasons) {
 }
 
 static void check_offer(const cs_offer *offer) {
-    INVARIANT(offer->slots >= 1 && offer->slots <= CUSHARE_MAX_SLOTS);
-    INVARIANT(offer->data.kind != CS_REGION_NONE);
-    check_source(&offer->data, offer->slots, offer->stride);
-    const cs_memory_handle *on_trial = offer->witness.kind ? &offer->witness : &offer->data;
-    check_source(on_trial, 0, 0);
-    INVARIANT(on_trial->tail < on_trial->size && on_trial->kind == offer->data.kind);
-    if (offer->notes.kind || offer->notes_stride) {
-        INVARIANT(offer->notes.kind == CS_REGION_HOST);
-        check_source(&offer->notes, offer->slots, offer->notes_stride);
+    INVARIANT(offer->shape.slots >= 1 && offer->shape.slots <= CUSHARE_MAX_SLOTS);
+    INVARIANT(offer->data.kind != NULL);
+    check_memory(&offer->data, offer->shape.slots, offer->shape.stride);
+    const cs_memory_handle *verified = offer->witness.kind ? &offer->witness : &offer->data;
+    check_memory(verified, 0, 0);
+    INVARIANT(verified->tail < verified->size && verified->kind == offer->data.kind);
+    if (offer->descriptions.kind || offer->shape.description_stride) {
+        INVARIANT(offer->descriptions.kind == &cs_host_memory);
+        check_memory(&offer->descriptions, offer->shape.slots, offer->shape.description_stride);
     }
     if (offer->mirror.kind) {
-        INVARIANT(offer->mirror.kind == CS_REGION_HOST);
-        check_source(&offer->mirror, offer->slots, offer->stride);
+        INVARIANT(offer->mirror.kind == &cs_host_memory);
+        check_memory(&offer->mirror, offer->shape.slots, offer->shape.stride);
     }
     check_reasons(&offer->reasons);
 }
@@ -82,8 +82,8 @@ static void check_choice(const cs_choice *choice) {
 }
 
 static void check_each_handle_has_one_owner(const cs_message *message, const terms *taken) {
-    const cs_handle moved[] = {taken->origin.page, taken->offer.data.handle,
-                               taken->offer.witness.handle, taken->offer.notes.handle,
+    const cs_handle moved[] = {taken->owner.page, taken->offer.data.handle,
+                               taken->offer.witness.handle, taken->offer.descriptions.handle,
                                taken->offer.mirror.handle};
     size_t moved_count = 0;
     for (size_t at = 0; at < CS_COUNT(moved); at++) {
@@ -103,7 +103,7 @@ static void check_each_handle_has_one_owner(const cs_message *message, const ter
 
 static void print_grant(const terms *taken, cs_message *grant, char *text) {
     cs_message_begin(grant, "grant");
-    cs_origin_put(grant, &taken->origin);
+    cs_owner_info_put(grant, &taken->owner);
     cs_offer_put(grant, &taken->offer);
     INVARIANT(cs_message_print(grant, text, CS_MAX_MESSAGE_BYTES) == CUSHARE_OK);
 }
@@ -118,7 +118,7 @@ static void pass_on(const terms *taken) {
     INVARIANT(cs_message_parse(&received, text[0], strlen(text[0]), sent[0].handles,
                                sent[0].handle_count) == CUSHARE_OK);
     take_terms(&received, &again);
-    INVARIANT(again.has_origin && again.has_offer);
+    INVARIANT(again.has_owner && again.has_offer);
     print_grant(&again, &sent[1], text[1]);
     INVARIANT(strcmp(text[0], text[1]) == 0);
     INVARIANT(memcmp(sent[0].handles, sent[1].handles, sizeof sent[0].handles) == 0);
@@ -156,9 +156,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         check_offer(&taken.offer);
     }
     if (taken.has_choice) {
-        check_choice(&taken.choice);
+        check_choice(&taken.report.choice);
     }
-    if (taken.has_origin && taken.has_offer) {
+    if (taken.has_owner && taken.has_offer) {
         pass_on(&taken);
     }
     check_as_error(&message);

@@ -4,6 +4,7 @@
 #ifndef CS_COMPILER_H
 #define CS_COMPILER_H
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -11,6 +12,13 @@
 #define CS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define CS_CONTAINER(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* An invariant of this process's own state, never of what a peer or a caller supplied. */
+#ifdef NDEBUG
+#define CS_ASSERT(condition) ((void)(0 && (condition)))
+#else
+#define CS_ASSERT(condition) assert(condition)
+#endif
 
 #ifdef _MSC_VER
 #include <intrin.h>

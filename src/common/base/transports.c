@@ -4,24 +4,47 @@
 #include <ctype.h>
 #include <string.h>
 
-static const char *const names[CS_TRANSPORT_COUNT] = {"vmm", "ipc", "mapped", "staged", "host"};
+static const struct {
+    cushare_transport transport;
+    const char *name;
+} ranked[CS_TRANSPORT_COUNT] = {{CUSHARE_TRANSPORT_VMM, "vmm"},
+                                {CUSHARE_TRANSPORT_IPC, "ipc"},
+                                {CUSHARE_TRANSPORT_MAPPED, "mapped"},
+                                {CUSHARE_TRANSPORT_STAGED, "staged"},
+                                {CUSHARE_TRANSPORT_HOST, "host"}};
+
+cushare_transport cs_transport_at(unsigned rank) {
+    return ranked[rank].transport;
+}
+
+unsigned cs_transport_rank(cushare_transport transport) {
+    unsigned rank = 0;
+    while (rank < CS_TRANSPORT_COUNT && ranked[rank].transport != transport) {
+        rank++;
+    }
+    return rank;
+}
+
+uint32_t cs_transports_better_than(cushare_transport transport) {
+    uint32_t set = 0;
+    for (unsigned rank = 0; rank < cs_transport_rank(transport); rank++) {
+        set |= ranked[rank].transport;
+    }
+    return set;
+}
 
 const char *cushare_transport_name(cushare_transport transport) {
-    for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
-        if (transport == cs_transport_at(i)) {
-            return names[i];
-        }
-    }
-    return "none";
+    unsigned rank = cs_transport_rank(transport);
+    return rank < CS_TRANSPORT_COUNT ? ranked[rank].name : "none";
 }
 
 static uint32_t transport_called(const char *word, size_t length) {
     for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
         size_t same = 0;
-        while (same < length && tolower((unsigned char)word[same]) == names[i][same]) {
+        while (same < length && tolower((unsigned char)word[same]) == ranked[i].name[same]) {
             same++;
         }
-        if (same == length && names[i][same] == '\0') {
+        if (same == length && ranked[i].name[same] == '\0') {
             return cs_transport_at(i);
         }
     }
@@ -99,7 +122,7 @@ static void append_reasons(const cs_reasons *reasons, unsigned count, char *out,
         if (!reasons->text[i][0]) {
             continue;
         }
-        cs_append(out, size, "%s%s", lead, names[i]);
+        cs_append(out, size, "%s%s", lead, ranked[i].name);
         lead = ", ";
         if (i + 1 == count || strcmp(reasons->text[i], reasons->text[i + 1]) != 0) {
             cs_append(out, size, ": %s", reasons->text[i]);

@@ -9,9 +9,12 @@
 #define CS_DEVICE_TRANSPORTS ((uint32_t)(CUSHARE_TRANSPORT_VMM | CUSHARE_TRANSPORT_IPC))
 #define CS_REASON_BYTES sizeof(((cushare_reason *)NULL)->text)
 
-static inline cushare_transport cs_transport_at(unsigned index) {
-    return (cushare_transport)(1U << index);
-}
+/* Rank 0 is the best. It is independent of the public bit, so a new transport can rank anywhere. */
+cushare_transport cs_transport_at(unsigned rank);
+/* CS_TRANSPORT_COUNT for CUSHARE_TRANSPORT_NONE. */
+unsigned cs_transport_rank(cushare_transport transport);
+/* The set of those that rank above it. */
+uint32_t cs_transports_better_than(cushare_transport transport);
 
 /* Narrows *set by an option, in which 0 means no limit. */
 cushare_status cs_transports_narrow(uint32_t *set, uint32_t option);
@@ -22,6 +25,9 @@ typedef struct cs_reasons {
 
 /* Gives the reason to each transport of the set that has none yet. */
 void cs_reasons_add(cs_reasons *reasons, uint32_t set, const char *format, ...) CS_PRINTF(3, 4);
+static inline bool cs_reasons_have(const cs_reasons *reasons, cushare_transport transport) {
+    return reasons->text[cs_transport_rank(transport)][0] != '\0';
+}
 /* Returns whether `transport` is in `allowed`, and adds the reason if it is not. */
 bool cs_reasons_allow(cs_reasons *reasons, cushare_transport transport, uint32_t allowed,
                       const char *whose);

@@ -181,32 +181,17 @@ cushare_status cs_device_copy_now(const cs_device *device, void *to, const void 
     return cs_stream_finish(device->stream);
 }
 
-int cs_device_find(const cs_cu_uuid *uuid) {
+int cs_device_find(const cs_uuid *uuid) {
     int count = 0;
     if (!cs_driver_is_present() || cs_cu.cuDeviceGetCount(&count) != CS_CUDA_SUCCESS) {
         return -1;
     }
     for (int ordinal = 0; ordinal < count; ordinal++) {
-        cs_cu_uuid candidate;
+        cs_uuid candidate;
         if (cs_cu.cuDeviceGetUuid(&candidate, ordinal) == CS_CUDA_SUCCESS &&
-            memcmp(&candidate, uuid, sizeof candidate) == 0) {
+            cs_uuid_equals(&candidate, uuid)) {
             return ordinal;
         }
     }
     return -1;
-}
-
-bool cs_uuid_is_set(const cs_cu_uuid *uuid) {
-    static const cs_cu_uuid unset = {{0}};
-    return memcmp(uuid, &unset, sizeof unset) != 0;
-}
-
-void cs_uuid_print(const cs_cu_uuid *uuid, char text[CS_UUID_TEXT_BYTES]) {
-    char hex[2 * sizeof uuid->bytes + 1];
-    cs_hex_encode(hex, uuid->bytes, sizeof uuid->bytes);
-    text[0] = '\0';
-    if (cs_uuid_is_set(uuid)) {
-        cs_format(text, CS_UUID_TEXT_BYTES, "GPU-%.8s-%.4s-%.4s-%.4s-%.12s", hex, hex + 8, hex + 12,
-                  hex + 16, hex + 20);
-    }
 }

@@ -4,15 +4,13 @@
 
 #include "cuda/driver.h"
 
-#define CS_UUID_TEXT_BYTES 48
-
 typedef struct cs_device {
     void *cuda_context; /* NULL on the host */
     void *stream;       /* for the library's own small, synchronous copies */
     int ordinal;
     bool retained; /* the primary context, which we must release */
     bool integrated;
-    cs_cu_uuid uuid;
+    cs_uuid uuid;
     char name[128];
 } cs_device;
 
@@ -47,11 +45,7 @@ cushare_status cs_device_copy_now(const cs_device *device, void *to, const void 
 /* 0 if the driver does not know the attribute. */
 int cs_device_attribute(int ordinal, int attribute);
 /* This process's ordinal for a GPU, or -1. It needs no context, and initialises nothing. */
-int cs_device_find(const cs_cu_uuid *uuid);
-
-bool cs_uuid_is_set(const cs_cu_uuid *uuid);
-/* As nvidia-smi prints it; empty if it is not set. */
-void cs_uuid_print(const cs_cu_uuid *uuid, char text[CS_UUID_TEXT_BYTES]);
+int cs_device_find(const cs_uuid *uuid);
 
 static inline cs_cu_pointer cs_device_address(const void *pointer) {
     return (cs_cu_pointer)(uintptr_t)pointer;

@@ -4,14 +4,13 @@
 #define CS_DRIVER_H
 
 #include "base/status.h"
+#include "base/uuid.h"
 
 typedef int cs_cu_result;
 typedef unsigned long long cs_cu_pointer;
 typedef unsigned long long cs_cu_allocation;
 
-typedef struct cs_cu_uuid {
-    unsigned char bytes[16];
-} cs_cu_uuid;
+typedef cs_uuid cs_cu_uuid;
 
 typedef struct cs_cu_ipc_handle {
     unsigned char bytes[64];

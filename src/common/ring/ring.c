@@ -204,10 +204,10 @@ void cs_ring_publish(cs_ring *ring, cs_entry *entry) {
     cs_store64(&shared->bytes, entry->bytes);
     cs_store64(&shared->time_ns, entry->time_ns);
     cs_store32(&shared->slot, entry->slot);
-    cs_store32(&shared->generation, entry->generation);
+    cs_store32(&shared->segment, entry->segment);
     cs_store32(&shared->fenced, entry->fenced);
     cs_store32(&shared->stamp, entry->stamp);
-    cs_store32(&shared->notes_bytes, entry->notes_bytes);
+    cs_store32(&shared->description_bytes, entry->description_bytes);
     cs_store64(&shared->sequence, entry->sequence);
     cs_store64(&ring->page->head, entry->sequence);
 }
@@ -234,10 +234,10 @@ bool cs_ring_read_entry(const cs_owner_page *owner, uint64_t sequence, cs_entry 
     entry->bytes = cs_load64(&shared->bytes);
     entry->time_ns = cs_load64(&shared->time_ns);
     entry->slot = cs_load32(&shared->slot) % CUSHARE_MAX_SLOTS;
-    entry->generation = cs_load32(&shared->generation);
+    entry->segment = cs_load32(&shared->segment);
     entry->fenced = cs_load32(&shared->fenced);
     entry->stamp = cs_load32(&shared->stamp);
-    entry->notes_bytes = cs_load32(&shared->notes_bytes);
+    entry->description_bytes = cs_load32(&shared->description_bytes);
     return cs_load64(&shared->sequence) == sequence;
 }
 

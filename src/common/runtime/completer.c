@@ -1,6 +1,7 @@
-/* Fences where streams cannot write: a thread watches events, and stores the words. It polls all
- * of them, since streams finish out of order and blocking on one would hold up the rest. */
-#include "runtime/fences.h"
+/* The completer owns a thread and its events, under its own lock. It polls all of them, since
+ * streams finish out of order and blocking on one would hold up the rest. The values of one word
+ * are stored in the order submitted. */
+#include "runtime/completer.h"
 
 #include <stdlib.h>
 
@@ -9,20 +10,21 @@
 typedef struct pending {
     cs_list node;
     void *event;
-    cs_fences *fences;
+    uint32_t *outstanding;
     uint32_t *word;
     uint32_t value;
 } pending;
 
-typedef struct cs_completer {
+struct cs_completer {
     cs_service service;
-    cs_worker worker;
+    const cs_device *device;
+    cs_worker *worker;
     cs_job job;
     uv_mutex_t lock;
     cs_list waiting;
     cs_list spare;
     uint64_t last_change;
-} cs_completer;
+};
 
 /* A counter's values must land in order, even if a later event is seen to be done first. */
 static bool is_behind_another(const cs_completer *self, const pending *fence) {
@@ -43,10 +45,10 @@ static void complete_what_is_done(cs_job *job) {
         if (result == CS_CUDA_SUCCESS && !is_behind_another(self, fence)) {
             cs_store32(fence->word, fence->value);
         } else if (result == CS_CUDA_SUCCESS || result == CS_CUDA_ERROR_NOT_READY ||
-                   cs_device_check_health(self->worker.device) == CUSHARE_OK) {
+                   cs_device_check_health(self->device) == CUSHARE_OK) {
             continue;
         }
-        cs_add32(&fence->fences->with_completer, -1);
+        cs_add32(fence->outstanding, -1);
         cs_list_remove(node);
         cs_list_append(&self->spare, node);
         self->last_change = cushare_now_ns();
@@ -63,15 +65,14 @@ static void complete_what_is_done(cs_job *job) {
         cs_os_doorbell_wait(NULL, 0, cs_min(30 * CS_MICROSECOND + waited / 256, CS_MILLISECOND),
                             NULL);
     }
-    cs_worker_post(&self->worker, job);
+    cs_worker_post(self->worker, job);
 }
 
 static void destroy_completer(cs_service *service) {
     cs_completer *self = CS_CONTAINER(service, cs_completer, service);
-    cs_worker_stop(&self->worker);
+    cs_worker_stop(self->worker);
     cs_device_guard guard;
-    bool entered =
-        self->worker.device && cs_device_enter(self->worker.device, &guard) == CUSHARE_OK;
+    bool entered = cs_device_enter(self->device, &guard) == CUSHARE_OK;
     CS_LIST_EACH(node, &self->spare) {
         pending *fence = CS_CONTAINER(node, pending, node);
         cs_cu.cuEventDestroy(fence->event);
@@ -80,7 +81,7 @@ static void destroy_completer(cs_service *service) {
     if (entered) {
         cs_device_leave(&guard);
     }
-    cs_worker_destroy(&self->worker);
+    cs_worker_destroy(self->worker);
     uv_mutex_destroy(&self->lock);
     free(self);
 }
@@ -95,7 +96,8 @@ static cushare_status create_completer(cushare_context *context, cs_service **se
     cs_list_init(&self->waiting);
     cs_list_init(&self->spare);
     cs_job_init(&self->job, complete_what_is_done);
-    cushare_status status = cs_worker_init(&self->worker, &context->device);
+    self->device = &context->device;
+    cushare_status status = cs_worker_create(self->device, &self->worker);
     if (status != CUSHARE_OK) {
         destroy_completer(&self->service);
         return status;
@@ -108,7 +110,7 @@ cushare_status cs_completer_get(cushare_context *context, cs_completer **complet
     cs_service *service = NULL;
     CS_TRY(cs_context_service(context, CS_SERVICE_COMPLETER, create_completer, &service));
     *completer = CS_CONTAINER(service, cs_completer, service);
-    return cs_worker_start(&(*completer)->worker);
+    return cs_worker_start((*completer)->worker);
 }
 
 static cushare_status add_spare(cs_completer *self) {
@@ -125,29 +127,28 @@ static cushare_status add_spare(cs_completer *self) {
     return CUSHARE_OK;
 }
 
-static cushare_status record(cs_fences *fences, void *stream, uint32_t *word, uint32_t value) {
-    cs_completer *self = fences->completer;
+static cushare_status record(cs_completer *self, void *stream, uint32_t *word, uint32_t value,
+                             uint32_t *outstanding) {
     if (cs_list_is_empty(&self->spare)) {
         CS_TRY(add_spare(self));
     }
     pending *fence = CS_CONTAINER(self->spare.next, pending, node);
     CS_TRY(CS_CU(cuEventRecord, fence->event, stream));
-    fence->fences = fences;
+    fence->outstanding = outstanding;
     fence->word = word;
     fence->value = value;
-    cs_add32(&fences->with_completer, 1);
+    cs_add32(outstanding, 1);
     cs_list_remove(&fence->node);
     cs_list_append(&self->waiting, &fence->node);
     self->last_change = cushare_now_ns();
     return CUSHARE_OK;
 }
 
-cushare_status cs_completer_submit(cs_fences *fences, void *stream, uint32_t *word,
-                                   uint32_t value) {
-    cs_completer *self = fences->completer;
+cushare_status cs_completer_submit(cs_completer *self, void *stream, uint32_t *word, uint32_t value,
+                                   uint32_t *outstanding) {
     uv_mutex_lock(&self->lock);
-    cushare_status status = record(fences, stream, word, value);
+    cushare_status status = record(self, stream, word, value, outstanding);
     uv_mutex_unlock(&self->lock);
-    cs_worker_post(&self->worker, &self->job);
+    cs_worker_post(self->worker, &self->job);
     return status;
 }

@@ -1,8 +1,26 @@
+/* One endpoint's fences. They own the registration of its words, a side stream and an event, and
+ * are under the endpoint's lock. On a device, exactly one of `device_words` and `completer` is set.
+ */
 #include "runtime/fences.h"
+#include "runtime/completer.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 enum { SKIPPED_AFTER_BUSY = 15, SPARE_WORD_OFFSET = 60 };
+/* The bits of CS_FOUND_STREAM_WRITES. */
+enum { WRITES_WORK = 1, WRITES_FAIL = 2 };
+
+struct cs_fences {
+    cushare_context *context;
+    char *words;
+    bool is_registered;
+    cs_cu_pointer device_words;
+    cs_completer *completer;
+    uint32_t with_completer; /* fences that it has yet to set; atomic */
+    uint32_t skip_idle_checks;
+    void *side_stream;
+    void *event;
+};
 
 static cushare_status write_from_stream(const cs_fences *fences, void *stream, const uint32_t *word,
                                         uint32_t value) {
@@ -31,40 +49,53 @@ static cushare_status use_stream_writes(cs_fences *fences, size_t bytes) {
     if (!cs_cu.cuStreamWriteValue32) {
         return cs_fail(CUSHARE_CUDA, "the driver has no stream writes");
     }
-    if (cs_load32(&context->stream_writes) == CS_FAILS) {
-        return cs_fail(CUSHARE_CUDA, "stream writes failed their trial");
+    uint32_t verdict = cs_context_finding(context, CS_FOUND_STREAM_WRITES);
+    if (verdict & WRITES_FAIL) {
+        return cs_fail(CUSHARE_CUDA, "stream writes failed their test");
     }
     CS_TRY(CS_CU(cuMemHostRegister, fences->words, bytes, CS_CU_MEMHOSTREGISTER_DEVICEMAP));
     fences->is_registered = true;
     CS_TRY(CS_CU(cuMemHostGetDevicePointer, &fences->device_words, fences->words, 0));
-    if (cs_load32(&context->stream_writes) == CS_WORKS) {
+    if (verdict & WRITES_WORK) {
         return CUSHARE_OK;
     }
     cushare_status status = try_stream_write(fences);
-    cs_store32(&context->stream_writes, status == CUSHARE_OK ? CS_WORKS : CS_FAILS);
+    cs_context_add_finding(context, CS_FOUND_STREAM_WRITES,
+                           status == CUSHARE_OK ? WRITES_WORK : WRITES_FAIL);
     return status;
 }
 
-cushare_status cs_fences_open(cs_fences *fences, cushare_context *context, void *words,
-                              size_t bytes) {
-    memset(fences, 0, sizeof *fences);
-    fences->context = context;
-    fences->words = words;
-    if (!cs_context_on_device(context) || use_stream_writes(fences, bytes) == CUSHARE_OK) {
+cushare_status cs_fences_open(cushare_context *context, void *words, size_t bytes,
+                              cs_fences **fences) {
+    cs_fences *made = calloc(1, sizeof *made);
+    *fences = made;
+    if (!made) {
+        return cs_fail_memory();
+    }
+    made->context = context;
+    made->words = words;
+    if (!cs_context_on_device(context) || use_stream_writes(made, bytes) == CUSHARE_OK) {
         return CUSHARE_OK;
     }
-    fences->device_words = 0;
+    made->device_words = 0;
     cs_log(context, CUSHARE_LOG_INFO, "fences use events and a thread: %s", cushare_last_error());
-    return cs_completer_get(context, &fences->completer);
+    return cs_completer_get(context, &made->completer);
 }
 
 bool cs_fences_are_quiet(const cs_fences *fences) {
+    if (!fences) {
+        return true;
+    }
     return !cs_load32(&fences->with_completer) &&
            (!fences->side_stream ||
             cs_cu.cuStreamQuery(fences->side_stream) != CS_CUDA_ERROR_NOT_READY);
 }
 
 void cs_fences_close(cs_fences *fences) {
+    if (!fences) {
+        return;
+    }
+    CS_ASSERT(cs_load32(&fences->with_completer) == 0);
     if (fences->event) {
         cs_cu.cuEventDestroy(fences->event);
     }
@@ -74,14 +105,14 @@ void cs_fences_close(cs_fences *fences) {
     if (fences->is_registered) {
         cs_cu.cuMemHostUnregister(fences->words);
     }
-    memset(fences, 0, sizeof *fences);
+    free(fences);
 }
 
-bool cs_fences_can_skip(cs_fences *fences, void *stream) {
+bool cs_fences_can_skip(cs_fences *fences, void *stream, bool always) {
     if (!cs_context_on_device(fences->context)) {
         return true;
     }
-    if (fences->skip_idle_checks > 0) {
+    if (fences->skip_idle_checks > 0 && !always) {
         fences->skip_idle_checks--;
         return false;
     }
@@ -91,8 +122,15 @@ bool cs_fences_can_skip(cs_fences *fences, void *stream) {
 }
 
 cushare_status cs_fences_submit(cs_fences *fences, void *stream, uint32_t *word, uint32_t value) {
-    return fences->device_words ? write_from_stream(fences, stream, word, value)
-                                : cs_completer_submit(fences, stream, word, value);
+    CS_ASSERT(!fences->device_words != !fences->completer);
+    if (fences->device_words) {
+        return write_from_stream(fences, stream, word, value);
+    }
+    return cs_completer_submit(fences->completer, stream, word, value, &fences->with_completer);
+}
+
+void *cs_fences_side_stream(const cs_fences *fences) {
+    return fences->side_stream;
 }
 
 cushare_status cs_fences_make_side_stream(cs_fences *fences) {

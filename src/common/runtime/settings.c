@@ -1,8 +1,7 @@
-/* What a context takes from its options and the environment. */
+#include "runtime/settings.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "base/transports.h"
-#include "runtime/context.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -31,18 +30,18 @@ static void log_to_stderr(void *user, cushare_log_level level, const char *line)
                   level == CUSHARE_LOG_WARNING ? "warning: " : "", line);
 }
 
-static void choose_log(cushare_context *context, const cushare_context_options *options) {
+static void choose_log(cs_settings *settings, const cushare_context_options *options) {
     char level[16] = "";
     bool asked = cs_os_environment("CUSHARE_LOG", level, sizeof level) && strcmp(level, "0") != 0 &&
                  strcmp(level, "off") != 0;
     if (!asked && !options->log) {
         return;
     }
-    context->log = options->log ? options->log : log_to_stderr;
-    context->log_user = options->log_user;
-    context->log_level = strcmp(level, "debug") == 0                      ? CUSHARE_LOG_DEBUG
-                         : strcmp(level, "warning") == 0 && !options->log ? CUSHARE_LOG_WARNING
-                                                                          : CUSHARE_LOG_INFO;
+    settings->log = options->log ? options->log : log_to_stderr;
+    settings->log_user = options->log_user;
+    settings->log_level = strcmp(level, "debug") == 0                      ? CUSHARE_LOG_DEBUG
+                          : strcmp(level, "warning") == 0 && !options->log ? CUSHARE_LOG_WARNING
+                                                                           : CUSHARE_LOG_INFO;
 }
 
 static cushare_status copy_setting(const char *option, const char *variable, char **copy) {
@@ -74,47 +73,47 @@ static cushare_status make_absolute(const char **directory) {
     return *directory ? CUSHARE_OK : cs_fail_memory();
 }
 
-static cushare_status choose_namespace(cushare_context *context,
+static cushare_status choose_namespace(cs_settings *settings,
                                        const cushare_context_options *options) {
     char *text = NULL;
     CS_TRY(copy_setting(options->allowed_users, "CUSHARE_ALLOW_USERS", &text));
-    context->name_space.allowed_users = text;
+    settings->name_space.allowed_users = text;
     CS_TRY(copy_setting(options->directory, "CUSHARE_DIR", &text));
-    context->name_space.directory = text;
-    CS_TRY(make_absolute(&context->name_space.directory));
-    if (context->name_space.allowed_users && !context->name_space.directory) {
+    settings->name_space.directory = text;
+    CS_TRY(make_absolute(&settings->name_space.directory));
+    if (settings->name_space.allowed_users && !settings->name_space.directory) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "other users are allowed, but can only be met in a directory; set the "
                        "option `directory` or CUSHARE_DIR too");
     }
-    return cs_os_namespace_check(&context->name_space);
+    return cs_os_namespace_check(&settings->name_space);
 }
 
-static cushare_status choose_transports(cushare_context *context, uint32_t option) {
+static cushare_status choose_transports(cs_settings *settings, uint32_t option) {
     char list[CS_PATH_BYTES];
-    context->transports = CS_ALL_TRANSPORTS;
+    settings->transports = CS_ALL_TRANSPORTS;
     if (cs_os_environment("CUSHARE_TRANSPORT", list, sizeof list) &&
-        cushare_transports_parse(list, &context->transports) != CUSHARE_OK) {
+        cushare_transports_parse(list, &settings->transports) != CUSHARE_OK) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "CUSHARE_TRANSPORT: %s", cushare_last_error());
     }
-    return cs_transports_narrow(&context->transports, option);
+    return cs_transports_narrow(&settings->transports, option);
 }
 
-static cushare_status choose_best_location(cushare_context *context) {
+static cushare_status choose_best_location(cs_settings *settings, cs_device *device) {
     const uint32_t on_host = CUSHARE_TRANSPORT_HOST | CUSHARE_TRANSPORT_STAGED;
-    if (context->transports == CUSHARE_TRANSPORT_HOST) {
+    if (settings->transports == CUSHARE_TRANSPORT_HOST) {
         cs_set_error("only the transport `host` is allowed");
     } else {
-        cushare_status status = cs_device_open_best(&context->device);
-        if (status == CUSHARE_OK || !(context->transports & on_host)) {
+        cushare_status status = cs_device_open_best(device);
+        if (status == CUSHARE_OK || !(settings->transports & on_host)) {
             return status;
         }
     }
-    cs_text_copy(context->host_reason, sizeof context->host_reason, cushare_last_error());
+    cs_text_copy(settings->host_reason, sizeof settings->host_reason, cushare_last_error());
     return CUSHARE_OK;
 }
 
-static cushare_status choose_location(cushare_context *context,
+static cushare_status choose_location(cs_settings *settings, cs_device *device,
                                       const cushare_context_options *options) {
     bool wants_device = options->location == CUSHARE_LOCATION_DEVICE;
     if (!wants_device && options->location != CUSHARE_LOCATION_AUTO &&
@@ -129,45 +128,39 @@ static cushare_status choose_location(cushare_context *context,
                    : CUSHARE_OK;
     }
     if (wants_device || options->cuda_context) {
-        return cs_device_open(&context->device, options->cuda_context, options->device);
+        return cs_device_open(device, options->cuda_context, options->device);
     }
     if (options->device != 0) {
         return cs_fail(
             CUSHARE_INVALID_ARGUMENT,
             "device is set but would be ignored; set location to CUSHARE_LOCATION_DEVICE");
     }
-    return choose_best_location(context);
+    return choose_best_location(settings, device);
 }
 
-cushare_status cs_settings_apply(cushare_context *context, const cushare_context_options *given) {
+cushare_status cs_settings_read(const cushare_context_options *given, cs_settings *settings,
+                                cs_device *device) {
     cushare_context_options options;
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_context_options"));
     if (options.reserved != 0) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "cushare_context_options.reserved must be 0");
     }
-    choose_log(context, &options);
-    CS_TRY(read_process_id(&context->process_id));
-    CS_TRY(choose_transports(context, options.transports));
-    CS_TRY(choose_namespace(context, &options));
-    CS_TRY(copy_setting(options.tools_dir, "CUSHARE_TOOLS_DIR", &context->tools_dir));
-    CS_TRY(choose_location(context, &options));
-    if (cs_context_on_device(context)) {
+    choose_log(settings, &options);
+    CS_TRY(read_process_id(&settings->process_id));
+    CS_TRY(choose_transports(settings, options.transports));
+    CS_TRY(choose_namespace(settings, &options));
+    CS_TRY(copy_setting(options.tools_dir, "CUSHARE_TOOLS_DIR", &settings->tools_dir));
+    CS_TRY(choose_location(settings, device, &options));
+    settings->max_pinned_bytes = options.max_pinned_bytes;
+    if (settings->max_pinned_bytes == 0 && device->cuda_context) {
         uint64_t memory = uv_get_total_memory();
-        context->max_pinned_bytes = options.max_pinned_bytes ? options.max_pinned_bytes
-                                    : memory                 ? memory / 2
-                                                             : CUSHARE_MAX_BYTES;
-        cs_log(context, CUSHARE_LOG_INFO, "context on device %d, %s", context->device.ordinal,
-               context->device.name);
-    } else {
-        cs_log(context, CUSHARE_LOG_INFO, "context on the host%s%s",
-               context->host_reason[0] ? ": " : "", context->host_reason);
+        settings->max_pinned_bytes = memory ? memory / 2 : CUSHARE_MAX_BYTES;
     }
     return CUSHARE_OK;
 }
 
-void cs_settings_free(cushare_context *context) {
-    cs_device_close(&context->device);
-    free((char *)context->name_space.directory);
-    free((char *)context->name_space.allowed_users);
-    free(context->tools_dir);
+void cs_settings_free(cs_settings *settings) {
+    free((char *)settings->name_space.directory);
+    free((char *)settings->name_space.allowed_users);
+    free(settings->tools_dir);
 }

@@ -63,16 +63,6 @@ cushare_status cs_copy(cushare_context *context, void *to, const void *from, uin
     return CUSHARE_OK;
 }
 
-cushare_status cushare_copy(cushare_context *context, void *destination, const void *source,
-                            uint64_t bytes, cushare_stream stream) {
-    cs_device_guard guard;
-    CS_TRY(cs_context_enter(context, stream, &guard));
-    cs_streams_notice_driver();
-    cushare_status status = cs_copy(context, destination, source, bytes, stream);
-    cs_device_leave(&guard);
-    return status;
-}
-
 static cs_progress check_stream(cs_waiter *waiter) {
     if (!cs_context_on_device(waiter->context)) {
         return CS_READY;
@@ -86,39 +76,28 @@ static cs_progress check_stream(cs_waiter *waiter) {
                : cs_waiter_end(waiter, cs_cu_check("cuStreamQuery", result));
 }
 
-cushare_status cushare_stream_synchronize(cushare_context *context, cushare_stream stream,
-                                          int64_t timeout_ms) {
-    cs_device_guard guard;
-    CS_TRY(cs_context_enter(context, stream, &guard));
+cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t deadline) {
     cs_waiter waiter = {.context = context, .check = check_stream, .subject = stream};
-    cs_context_add_user(context);
-    cushare_status status = cs_wait_for(&waiter, timeout_ms);
-    cs_device_leave(&guard);
-    cs_context_remove_user(context);
+    cushare_status status = cs_wait(&waiter, deadline);
     return status == CUSHARE_TIMEOUT ? cs_fail(status, "the stream's work did not finish in time")
                                      : status;
 }
 
-static cushare_status order(void *stream, void *earlier) {
-    CS_TRY(cs_device_check_stream(earlier));
-    void *event = NULL;
-    CS_TRY(CS_CU(cuEventCreate, &event, CS_CU_EVENT_DISABLE_TIMING));
-    cushare_status status = CS_CU(cuEventRecord, event, earlier);
-    if (status == CUSHARE_OK) {
-        status = CS_CU(cuStreamWaitEvent, stream, event, 0);
+cushare_status cs_release_begin(const cushare_context *context, void *stream, cs_release *release) {
+    *release = (cs_release){.stream = cs_context_on_device(context) ? stream : NULL};
+    if (release->stream == CUSHARE_STREAM_UNKNOWN) {
+        return CUSHARE_OK;
     }
-    cs_cu.cuEventDestroy(event);
-    return status;
+    release->status = cs_context_enter(context, stream, &release->guard);
+    if (release->status != CUSHARE_OK) {
+        release->stream = CUSHARE_STREAM_UNKNOWN;
+        release->guard = (cs_device_guard){0};
+    }
+    return release->status == CUSHARE_CAPTURING ? CUSHARE_CAPTURING : CUSHARE_OK;
 }
 
-cushare_status cushare_stream_order(cushare_context *context, cushare_stream stream,
-                                    cushare_stream earlier) {
-    cs_device_guard guard;
-    CS_TRY(cs_context_enter(context, stream, &guard));
-    bool is_needed = cs_context_on_device(context) && stream != earlier;
-    cushare_status status = is_needed ? order(stream, earlier) : CUSHARE_OK;
-    cs_device_leave(&guard);
-    return status;
+void cs_release_end(cs_release *release) {
+    cs_device_leave(&release->guard);
 }
 
 void cs_await_all_streams(cushare_context *context) {

@@ -6,12 +6,24 @@
 
 /* Lets host contexts recognise device pointers, if the application has loaded CUDA by now. */
 void cs_streams_notice_driver(void);
-
 /* cushare_copy(), with the context current and the stream checked. */
 cushare_status cs_copy(cushare_context *context, void *to, const void *from, uint64_t bytes,
                        void *stream);
-
+/* cushare_stream_synchronize(), likewise. */
+cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t deadline);
 /* On the reaper: waits for all work in the CUDA context. */
 void cs_await_all_streams(cushare_context *context);
+
+/* A release that is under way. Unless the stream is capturing it cannot be refused: where no fence
+ * can be had, it takes effect once the whole CUDA context has caught up. */
+typedef struct cs_release {
+    void *stream;          /* CUSHARE_STREAM_UNKNOWN if no fence can be had */
+    cushare_status status; /* the failure that made it so, if any */
+    cs_device_guard guard;
+} cs_release;
+
+/* Fails only with CUSHARE_CAPTURING. */
+cushare_status cs_release_begin(const cushare_context *context, void *stream, cs_release *release);
+void cs_release_end(cs_release *release);
 
 #endif

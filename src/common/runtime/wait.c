@@ -1,3 +1,5 @@
+/* A monitor owns a lock and a doorbell, and knows who sleeps on it. Its peers' view of the doorbell
+ * is armed exactly while it has sleepers, and it is `ringing` only while it has some. */
 #include "runtime/wait.h"
 
 #include <stdlib.h>
@@ -14,7 +16,25 @@
 
 enum { CHECKS_PER_CLOCK = 16, MOST_SLOW_YIELDS = 8, FEW_WAITERS = 8 };
 
-cushare_status cs_monitor_create(cushare_context *context, cs_monitor **monitor) {
+/* What recent waits were like, which decides whether the next one spins. */
+typedef struct cs_pace {
+    uint64_t recent_ns[3]; /* by cs_progress */
+    uint32_t crowded_waits;
+    uint32_t slow_yields; /* in a row */
+} cs_pace;
+
+struct cs_monitor {
+    uint32_t references;
+    cs_handle doorbell;
+    uv_mutex_t lock;     /* for the rest */
+    cs_signals *signals; /* may be NULL */
+    uint32_t armings;
+    uint32_t sleepers;
+    bool ringing; /* it has rung, and the last sleeper to wake will clear it */
+    cs_pace pace;
+};
+
+cushare_status cs_monitor_create(cs_monitor **monitor) {
     cs_monitor *made = calloc(1, sizeof *made);
     if (!made || cs_mutex_init(&made->lock) != CUSHARE_OK) {
         free(made);
@@ -26,7 +46,6 @@ cushare_status cs_monitor_create(cushare_context *context, cs_monitor **monitor)
         free(made);
         return status;
     }
-    made->context = context;
     made->references = 1;
     *monitor = made;
     return CUSHARE_OK;
@@ -39,17 +58,40 @@ cs_monitor *cs_monitor_ref(cs_monitor *monitor) {
 
 void cs_monitor_unref(cs_monitor *monitor) {
     if (monitor && cs_add32(&monitor->references, -1) == 0) {
+        CS_ASSERT(monitor->sleepers == 0 && !monitor->ringing);
         cs_os_handle_close(&monitor->doorbell);
         uv_mutex_destroy(&monitor->lock);
         free(monitor);
     }
 }
 
-cushare_status cs_check_interrupt(const cushare_context *context) {
-    if (cs_load32(&context->interrupted)) {
-        return cs_fail(CUSHARE_INTERRUPTED, "interrupted; call cushare_resume() to wait again");
+cs_handle cs_monitor_doorbell(const cs_monitor *monitor) {
+    return monitor->doorbell;
+}
+
+void cs_monitor_lock(cs_monitor *monitor) {
+    uv_mutex_lock(&monitor->lock);
+}
+
+void cs_monitor_unlock(cs_monitor *monitor) {
+    uv_mutex_unlock(&monitor->lock);
+}
+
+void cs_monitor_arm_in(cs_monitor *monitor, cs_signals *signals) {
+    monitor->signals = signals;
+}
+
+void cs_monitor_forget(cs_monitor *monitor, const cs_signals *signals) {
+    if (monitor->signals == signals) {
+        monitor->signals = NULL;
     }
-    return CUSHARE_OK;
+}
+
+void cs_monitor_wake(cs_monitor *monitor) {
+    if (monitor->sleepers && !monitor->ringing) {
+        monitor->ringing = true;
+        cs_os_doorbell_ring(monitor->doorbell);
+    }
 }
 
 typedef struct waiting {
@@ -184,6 +226,13 @@ static bool sleep_once(waiting *wait, uint64_t until) {
         }
     }
     return false;
+}
+
+bool cs_ping_is_due(uint64_t *last) {
+    uint64_t now = cushare_now_ns();
+    bool is_due = now - *last >= PING_EVERY - PING_EVERY / 10;
+    *last = is_due ? now : *last;
+    return is_due;
 }
 
 static void ping(waiting *wait) {

@@ -6,45 +6,21 @@
 #include "ring/ring.h"
 #include "runtime/context.h"
 
-/* What recent waits were like, which decides whether the next one spins. */
-typedef struct cs_pace {
-    uint64_t recent_ns[3]; /* by cs_progress */
-    uint32_t crowded_waits;
-    uint32_t slow_yields; /* in a row */
-} cs_pace;
-
 /* An endpoint's lock, with the doorbell that peers and other threads ring to wake its waiters. */
-typedef struct cs_monitor {
-    cushare_context *context;
-    uint32_t references;
-    uv_mutex_t lock;
-    cs_handle doorbell;
-    cs_signals *signals; /* where peers see that the doorbell is armed; may be NULL */
-    uint32_t armings;
-    uint32_t sleepers;
-    bool ringing; /* it has rung, and the last sleeper to wake will clear it */
-    cs_pace pace;
-} cs_monitor;
+typedef struct cs_monitor cs_monitor;
 
-cushare_status cs_monitor_create(cushare_context *context, cs_monitor **monitor);
+cushare_status cs_monitor_create(cs_monitor **monitor);
 cs_monitor *cs_monitor_ref(cs_monitor *monitor);
 void cs_monitor_unref(cs_monitor *monitor);
+cs_handle cs_monitor_doorbell(const cs_monitor *monitor);
+void cs_monitor_lock(cs_monitor *monitor);
+void cs_monitor_unlock(cs_monitor *monitor);
 
-static inline void cs_monitor_lock(cs_monitor *monitor) {
-    uv_mutex_lock(&monitor->lock);
-}
-
-static inline void cs_monitor_unlock(cs_monitor *monitor) {
-    uv_mutex_unlock(&monitor->lock);
-}
-
-/* With the lock held, after changing anything that a check reads. */
-static inline void cs_monitor_wake(cs_monitor *monitor) {
-    if (monitor->sleepers && !monitor->ringing) {
-        monitor->ringing = true;
-        cs_os_doorbell_ring(monitor->doorbell);
-    }
-}
+/* These three need the lock. Peers see in `signals` that the doorbell is armed. */
+void cs_monitor_arm_in(cs_monitor *monitor, cs_signals *signals);
+void cs_monitor_forget(cs_monitor *monitor, const cs_signals *signals);
+/* After changing anything that a check reads. */
+void cs_monitor_wake(cs_monitor *monitor);
 
 static inline void cs_monitor_wake_unlocked(cs_monitor *monitor) {
     cs_monitor_lock(monitor);
@@ -76,6 +52,9 @@ static inline cs_progress cs_waiter_end(cs_waiter *waiter, cushare_status outcom
     return CS_READY;
 }
 
+/* Limits pings to about ten a second. `last` is the time of the last one. */
+bool cs_ping_is_due(uint64_t *last);
+
 /* Call it with the lock held; it holds it again on return. Gives the check's outcome, or
  * CUSHARE_INTERRUPTED, or CUSHARE_TIMEOUT, for which the caller sets the message. */
 cushare_status cs_wait(cs_waiter *waiter, uint64_t deadline);
@@ -89,7 +68,5 @@ cushare_status cs_wait_several(cs_waiter *waiters, size_t count, size_t first, b
 
 /* Sleeps until the deadline, unless interrupted. */
 cushare_status cs_sleep_until(cushare_context *context, uint64_t deadline);
-
-cushare_status cs_check_interrupt(const cushare_context *context);
 
 #endif

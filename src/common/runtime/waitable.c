@@ -1,8 +1,20 @@
+/* A waitable owns its pollable, and the watcher a thread. The watcher's lock comes before any
+ * monitor's. A waitable is in the watcher's list exactly while it has a pollable. */
 #include "runtime/waitable.h"
 
 #include <stdlib.h>
 
 enum { FEW_WAITABLES = 8 };
+
+struct cushare_waitable {
+    cs_waiter waiter;
+    uint32_t callers; /* threads in cushare_wait_any(), which a close waits for */
+    /* Under the monitor's lock. */
+    cs_handle pollable;
+    bool is_signalled;
+    bool is_closed;
+    cs_list watched; /* under the watcher's lock */
+};
 
 /* A GPU's store wakes nobody, so one thread a context waits on behalf of all its pollables. */
 typedef struct watcher {
@@ -62,9 +74,9 @@ static cs_progress signal_if_ready(cs_waiter *waiter) {
     return CS_IDLE;
 }
 
-void cs_waitable_lower_if_spent(cushare_waitable *waitable) {
+void cs_waitable_refresh(cushare_waitable *waitable) {
     cs_waiter unused;
-    if (!waitable->is_closed && peek(waitable, &unused) != CS_READY) {
+    if (waitable->is_signalled && !waitable->is_closed && peek(waitable, &unused) != CS_READY) {
         waitable->is_signalled = false;
         cs_os_doorbell_clear(waitable->pollable);
         cs_monitor_wake(waitable->waiter.monitor);
@@ -151,7 +163,7 @@ static cushare_status create_watcher(cushare_context *context, cs_service **serv
     self->service.destroy = destroy_watcher;
     self->context = context;
     cs_list_init(&self->waitables);
-    cushare_status status = cs_monitor_create(context, &self->control);
+    cushare_status status = cs_monitor_create(&self->control);
     if (status == CUSHARE_OK) {
         status = cs_os_thread_start(&self->thread, watch, self);
     }
@@ -198,9 +210,23 @@ cushare_status cushare_waitable_get_pollable(cushare_waitable *waitable, intptr_
     return status;
 }
 
-void cs_waitable_init(cushare_waitable *waitable, const cs_waiter *pattern) {
-    *waitable = (cushare_waitable){.waiter = *pattern, .pollable = CS_NO_HANDLE};
-    cs_list_init(&waitable->watched);
+cushare_status cs_waitable_create(cushare_waitable **waitable) {
+    *waitable = calloc(1, sizeof **waitable);
+    if (!*waitable) {
+        return cs_fail_memory();
+    }
+    (*waitable)->pollable = CS_NO_HANDLE;
+    cs_list_init(&(*waitable)->watched);
+    return CUSHARE_OK;
+}
+
+void cs_waitable_bind(cushare_waitable *waitable, const cs_waiter *waiter) {
+    waitable->waiter = *waiter;
+}
+
+void cs_waitable_destroy(cushare_waitable *waitable) {
+    CS_ASSERT(!waitable || cs_list_is_empty(&waitable->watched));
+    free(waitable);
 }
 
 void cs_waitable_close(cushare_waitable *waitable) {
@@ -212,7 +238,7 @@ void cs_waitable_close(cushare_waitable *waitable) {
     cs_monitor_unlock(monitor);
     if (is_watched) {
         cs_service *service = NULL;
-        cs_context_service(monitor->context, CS_SERVICE_WATCHER, NULL, &service);
+        cs_context_service(waitable->waiter.context, CS_SERVICE_WATCHER, NULL, &service);
         watcher *self = CS_CONTAINER(service, watcher, service);
         pause_watcher(self);
         cs_list_remove(&waitable->watched);

@@ -4,27 +4,14 @@
 
 #include "runtime/wait.h"
 
-struct cushare_waitable {
-    cs_waiter waiter; /* a pattern: its check must take nothing, and change nothing visible */
-    uint32_t callers; /* threads in cushare_wait_any(), which a close waits for */
-    /* Under the monitor's lock. */
-    cs_handle pollable;
-    bool is_signalled;
-    bool is_closed;
-    cs_list watched; /* under the watcher's lock */
-};
-
-void cs_waitable_init(cushare_waitable *waitable, const cs_waiter *pattern);
+cushare_status cs_waitable_create(cushare_waitable **waitable);
+/* Once, before any other use. The waiter's check must take nothing, and change nothing visible. */
+void cs_waitable_bind(cushare_waitable *waitable, const cs_waiter *waiter);
+/* With the lock held, after taking what made it ready. */
+void cs_waitable_refresh(cushare_waitable *waitable);
 /* Without the lock. Afterwards the check is never called again. */
 void cs_waitable_close(cushare_waitable *waitable);
-
-void cs_waitable_lower_if_spent(cushare_waitable *waitable);
-
-/* With the lock held, after taking what made it ready. */
-static inline void cs_waitable_refresh(cushare_waitable *waitable) {
-    if (waitable->is_signalled) {
-        cs_waitable_lower_if_spent(waitable);
-    }
-}
+/* It is closed, unbound or NULL. */
+void cs_waitable_destroy(cushare_waitable *waitable);
 
 #endif

@@ -1,8 +1,25 @@
+/* A worker owns its thread and its queue. Its lock is the last in the order, and is never held
+ * while a job runs. A job is in at most one queue. */
 #include "runtime/worker.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 #define MESSAGE_EXPECTED_WITHIN (500 * CS_MICROSECOND)
+
+struct cs_worker {
+    const cs_device *device;
+    cs_os_loop *os_loop; /* set if the thread also serves links */
+    uint64_t poll_until;
+    uv_thread_t thread;
+
+    uv_mutex_t lock; /* for the rest */
+    uv_cond_t changed;
+    cs_list jobs;
+    cs_job *last_act;
+    bool started;
+    bool running_job;
+    bool stopping;
+};
 
 cushare_status cs_mutex_init(uv_mutex_t *lock) {
     return uv_mutex_init(lock) == 0 ? CUSHARE_OK : cs_fail_memory();
@@ -34,20 +51,29 @@ void cs_job_init(cs_job *job, void (*run)(cs_job *job)) {
     job->due = 0;
 }
 
-cushare_status cs_worker_init(cs_worker *worker, const cs_device *device) {
-    memset(worker, 0, sizeof *worker);
-    cs_list_init(&worker->jobs);
-    CS_TRY(cs_cond_init(&worker->changed, &worker->lock));
-    worker->device = device;
+cushare_status cs_worker_create(const cs_device *device, cs_worker **worker) {
+    cs_worker *made = calloc(1, sizeof *made);
+    if (!made || cs_cond_init(&made->changed, &made->lock) != CUSHARE_OK) {
+        free(made);
+        return cs_fail_memory();
+    }
+    made->device = device;
+    cs_list_init(&made->jobs);
+    *worker = made;
     return CUSHARE_OK;
 }
 
 void cs_worker_destroy(cs_worker *worker) {
-    if (worker->device) {
+    if (worker) {
         cs_os_loop_close(worker->os_loop);
         uv_cond_destroy(&worker->changed);
         uv_mutex_destroy(&worker->lock);
+        free(worker);
     }
+}
+
+cs_os_loop *cs_worker_os_loop(const cs_worker *worker) {
+    return worker->os_loop;
 }
 
 /* With the lock held. Returns when the next delayed job is due. */
@@ -94,8 +120,8 @@ static void work(void *argument) {
     if (entered) {
         cs_device_leave(&guard);
     }
-    if (worker->after_stop) {
-        worker->after_stop(worker);
+    if (worker->last_act) {
+        worker->last_act->run(worker->last_act);
     }
 }
 
@@ -149,8 +175,20 @@ static void wake_up(cs_worker *worker) {
     }
 }
 
+void cs_worker_stop_itself(cs_worker *worker, cs_job *last_act) {
+    uv_mutex_lock(&worker->lock);
+    CS_ASSERT(worker->running_job);
+    worker->last_act = last_act;
+    worker->stopping = true;
+    uv_mutex_unlock(&worker->lock);
+}
+
+void cs_worker_detach(cs_worker *worker) {
+    cs_os_thread_detach(&worker->thread);
+}
+
 void cs_worker_stop(cs_worker *worker) {
-    if (!worker->started) {
+    if (!worker || !worker->started) {
         return;
     }
     uv_mutex_lock(&worker->lock);

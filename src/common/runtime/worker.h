@@ -1,5 +1,5 @@
-/* Threads that run jobs: plain workers, and the service loop. A job lives inside its owner, so
- * posting one cannot fail, and neither can cleaning up. */
+/* Threads that run jobs: plain workers, and the loop that also serves links. A job lives inside
+ * its owner, so posting one cannot fail, and neither can cleaning up. */
 #ifndef CS_WORKER_H
 #define CS_WORKER_H
 
@@ -13,30 +13,25 @@ typedef struct cs_job {
     uint64_t due;
 } cs_job;
 
-typedef struct cs_worker {
-    uv_mutex_t lock;
-    uv_cond_t changed;
-    cs_list jobs;
-    uv_thread_t thread;
-    const cs_device *device; /* current on the thread */
-    bool started;
-    bool running_job;
-    bool stopping;
-    void (*after_stop)(struct cs_worker *worker); /* the thread's last act, if it stops itself */
-    cs_os_loop *os_loop;                          /* set if the thread also serves links */
-    uint64_t poll_until;
-} cs_worker;
+typedef struct cs_worker cs_worker;
 
 void cs_job_init(cs_job *job, void (*run)(cs_job *job));
 
-cushare_status cs_worker_init(cs_worker *worker, const cs_device *device);
+/* `device` is current while its jobs run. */
+cushare_status cs_worker_create(const cs_device *device, cs_worker **worker);
 /* Does nothing if the thread runs already. */
 cushare_status cs_worker_start(cs_worker *worker);
-/* The same, for a thread that turns `os_loop` between its jobs. */
+/* The same, for a thread that turns an OS loop between its jobs. */
 cushare_status cs_worker_start_loop(cs_worker *worker);
-/* Waits for the jobs that are due, and for the thread. */
+cs_os_loop *cs_worker_os_loop(const cs_worker *worker);
+
+/* Waits for the jobs that are due, and for the thread. This and the next take NULL. */
 void cs_worker_stop(cs_worker *worker);
 void cs_worker_destroy(cs_worker *worker);
+/* From one of its jobs: the thread ends after those that are due, and `last_act` is the last that
+ * it does. Then someone must call cs_worker_stop(), or `last_act` cs_worker_detach(). */
+void cs_worker_stop_itself(cs_worker *worker, cs_job *last_act);
+void cs_worker_detach(cs_worker *worker);
 
 /* Jobs that are due run in the order posted. Returns false if the job was queued already; it
  * then runs at the earlier of the two times. A loop keeps time only to a tick of the OS. */

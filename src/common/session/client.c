@@ -1,10 +1,25 @@
+/* A client owns a link, and keeps at most one reply under its monitor's lock. Its handle and its
+ * link each hold a reference. */
 #include "session/client.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void release(cs_client *client) {
+struct cs_client {
+    cushare_context *context;
+    cs_link *link;
+    cs_monitor *monitor;
+    uint32_t references;
+    cs_message reply;
+    cs_failure end;
+};
+
+cs_link *cs_client_link(const cs_client *client) {
+    return client->link;
+}
+
+static void unref(cs_client *client) {
     if (cs_add32(&client->references, -1) == 0) {
         cs_message_free(&client->reply);
         cs_monitor_unref(client->monitor);
@@ -32,7 +47,7 @@ static void keep_end(void *owner, cs_link *link, cushare_status why) {
     cs_failure_keep(&client->end, why);
     cs_monitor_wake(client->monitor);
     cs_monitor_unlock(client->monitor);
-    release(client);
+    unref(client);
 }
 
 cushare_status cs_client_open(cushare_context *context, const char *address, uint64_t deadline,
@@ -42,13 +57,14 @@ cushare_status cs_client_open(cushare_context *context, const char *address, uin
     if (!made) {
         return cs_fail_memory();
     }
+    made->context = context;
     made->references = 1;
     cushare_status status = cs_link_connect(context, address, deadline, &made->link);
     if (status == CUSHARE_OK) {
-        status = cs_monitor_create(context, &made->monitor);
+        status = cs_monitor_create(&made->monitor);
     }
     if (status != CUSHARE_OK) {
-        release(made);
+        unref(made);
         return status;
     }
     made->references++;
@@ -60,7 +76,7 @@ cushare_status cs_client_open(cushare_context *context, const char *address, uin
 void cs_client_close(cs_client **client) {
     if (*client) {
         cs_link_close((*client)->link, CUSHARE_CLOSED);
-        release(*client);
+        unref(*client);
         *client = NULL;
     }
 }
@@ -75,7 +91,7 @@ static cs_progress check_reply(cs_waiter *waiter) {
 
 cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t deadline,
                                  cs_message *reply) {
-    cs_waiter waiter = {.context = client->link->context,
+    cs_waiter waiter = {.context = client->context,
                         .monitor = client->monitor,
                         .check = check_reply,
                         .subject = client};
@@ -100,13 +116,13 @@ cushare_status cs_client_call(cs_client *client, cs_message *request, const char
                               uint64_t deadline, cs_message *reply) {
     /* If the send fails the link ends, and receiving reports why. */
     cs_link_send(client->link, request);
-    cs_worker_expect_message(&client->link->context->loop);
+    cs_worker_expect_message(client->context->loop);
     return cs_client_receive(client, type, deadline, reply);
 }
 
 cushare_status cs_fail_name_not_found(const cushare_context *context, const char *kind,
                                       const char *name) {
-    const char *directory = context->name_space.directory;
+    const char *directory = context->settings.name_space.directory;
     return cs_fail(CUSHARE_NOT_FOUND,
                    "no %s named \"%s\" appeared in time%s%s; start it, and check that both sides "
                    "have the same user and CUSHARE_DIR",

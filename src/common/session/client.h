@@ -5,18 +5,14 @@
 #include "runtime/wait.h"
 #include "session/link.h"
 
-typedef struct cs_client {
-    cs_link *link;
-    cs_monitor *monitor;
-    uint32_t references;
-    cs_message reply;
-    cs_failure end;
-} cs_client;
+typedef struct cs_client cs_client;
 
 cushare_status cs_client_open(cushare_context *context, const char *address, uint64_t deadline,
                               cs_client **client);
 void cs_client_close(cs_client **client);
-/* Waits for the reply to what was sent on client->link. An "error" becomes the failure, and any
+cs_link *cs_client_link(const cs_client *client);
+
+/* Waits for the reply to what was sent on its link. An "error" becomes the failure, and any
  * other type than `type` is nonsense. The caller frees the reply, whatever the status. */
 cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t deadline,
                                  cs_message *reply);

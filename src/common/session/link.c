@@ -1,5 +1,7 @@
+/* A link owns an OS link and the messages that wait for its handler. Its lock comes after every
+ * monitor's. A started link holds a reference on itself until it has announced its end, which
+ * comes once, after the last message. */
 #include "session/link.h"
-#include "base/text.h"
 #include "runtime/wait.h"
 
 #include <inttypes.h>
@@ -14,17 +16,24 @@ typedef struct queued_message {
     cs_message message;
 } queued_message;
 
-void cs_address_of_name(const char *name, char address[CS_ADDRESS_BYTES]) {
-    cs_format(address, CS_ADDRESS_BYTES, "n%016" PRIx64, cs_hash(name, strlen(name)));
-}
+struct cs_link {
+    cushare_context *context;
+    uint32_t references;
+    const cs_link_handler *handler;
+    void *owner;
+    cs_job start_job;
+    cs_job close_job;
+    cs_job inbox_job;
 
-void cs_address_of_registry(uint64_t desk, char address[CS_ADDRESS_BYTES]) {
-    cs_format(address, CS_ADDRESS_BYTES, "d%016" PRIx64, desk);
-}
-
-bool cs_address_is_of_name(const char *address) {
-    return address[0] == 'n';
-}
+    uv_mutex_t lock; /* for the rest */
+    cs_os_link *os;  /* NULL once it has ended */
+    int64_t peer_pid;
+    cs_list inbox;
+    uint32_t inbox_count;
+    bool is_delivering;
+    bool is_closing;
+    cs_failure end;
+};
 
 cs_link *cs_link_ref(cs_link *link) {
     cs_add32(&link->references, 1);
@@ -45,6 +54,7 @@ void cs_link_unref(cs_link *link) {
 }
 
 static void announce_end(cs_link *link) {
+    CS_ASSERT(link->inbox_count == 0);
     link->handler->ended(link->owner, link, cs_failure_raise(&link->end));
     cs_link_unref(link);
 }
@@ -77,7 +87,7 @@ void cs_link_close(cs_link *link, cushare_status why) {
     if (link->os && !link->is_closing && link->handler) {
         link->is_closing = true;
         cs_failure_keep(&link->end, why);
-        cs_worker_post(&link->context->loop, &cs_link_ref(link)->close_job);
+        cs_worker_post(link->context->loop, &cs_link_ref(link)->close_job);
     }
     uv_mutex_unlock(&link->lock);
 }
@@ -99,7 +109,7 @@ static void deliver_next(cs_job *job) {
     uv_mutex_lock(&link->lock);
     link->is_delivering = link->inbox_count > 0;
     if (link->is_delivering) {
-        cs_worker_post(&link->context->setup, job);
+        cs_worker_post(link->context->setup, job);
     }
     bool has_ended = !link->is_delivering && !link->os;
     uv_mutex_unlock(&link->lock);
@@ -121,7 +131,7 @@ static cushare_status queue(cs_link *link, cs_message *message) {
         link->inbox_count++;
         if (!link->is_delivering) {
             link->is_delivering = true;
-            cs_worker_post(&link->context->setup, &link->inbox_job);
+            cs_worker_post(link->context->setup, &link->inbox_job);
         }
     }
     uv_mutex_unlock(&link->lock);
@@ -172,7 +182,8 @@ static void receive(void *argument, const char *bytes, size_t length, const cs_h
 static void start_on_loop(cs_job *job) {
     static const cs_os_link_events events = {receive, end};
     cs_link *link = CS_CONTAINER(job, cs_link, start_job);
-    cushare_status status = cs_os_link_start(link->os, link->context->loop.os_loop, &events, link);
+    cushare_status status =
+        cs_os_link_start(link->os, cs_worker_os_loop(link->context->loop), &events, link);
     if (status != CUSHARE_OK) {
         end(link, status);
     }
@@ -193,7 +204,6 @@ cushare_status cs_link_wrap(cushare_context *context, cs_os_link *os, cs_link **
     cs_job_init(&made->start_job, start_on_loop);
     cs_job_init(&made->close_job, close_on_loop);
     cs_job_init(&made->inbox_job, deliver_next);
-    cs_list_init(&made->served);
     cs_list_init(&made->inbox);
     *link = made;
     return CUSHARE_OK;
@@ -202,10 +212,10 @@ cushare_status cs_link_wrap(cushare_context *context, cs_os_link *os, cs_link **
 cushare_status cs_link_connect(cushare_context *context, const char *address, uint64_t deadline,
                                cs_link **link) {
     cs_os_link *os = NULL;
-    cushare_status status = cs_os_connect(&context->name_space, address, &os);
+    cushare_status status = cs_os_connect(&context->settings.name_space, address, &os);
     while (status == CUSHARE_TIMEOUT && cushare_now_ns() < deadline) {
         CS_TRY(cs_sleep_until(context, cushare_now_ns() + CS_MILLISECOND));
-        status = cs_os_connect(&context->name_space, address, &os);
+        status = cs_os_connect(&context->settings.name_space, address, &os);
     }
     return status == CUSHARE_OK ? cs_link_wrap(context, os, link) : status;
 }
@@ -213,12 +223,14 @@ cushare_status cs_link_connect(cushare_context *context, const char *address, ui
 void cs_link_start(cs_link *link, const cs_link_handler *handler, void *owner) {
     link->handler = handler;
     link->owner = owner;
-    cs_worker_post(&link->context->loop, &cs_link_ref(link)->start_job);
+    cs_worker_post(link->context->loop, &cs_link_ref(link)->start_job);
 }
 
 void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owner,
                        cs_message *message) {
-    cs_list_remove(&link->served);
+    if (link->handler->handed_over) {
+        link->handler->handed_over(link->owner);
+    }
     uv_mutex_lock(&link->lock);
     link->handler = handler;
     link->owner = owner;

@@ -3,6 +3,7 @@
 #define CS_LINK_H
 
 #include "runtime/context.h"
+#include "wire/address.h"
 #include "wire/message.h"
 
 /* Once a peer is found, it gets this long to finish an exchange, whatever the caller's timeout. */
@@ -16,33 +17,9 @@ typedef struct cs_link_handler {
     /* The last call, with the thread's message set. CUSHARE_PEER_LOST: the peer closed or died.
      * CUSHARE_CLOSED: this side closed. Anything else: this side cut it, for that cause. */
     void (*ended)(void *owner, cs_link *link, cushare_status why);
-    bool may_block; /* messages then go to the setup worker, not the loop */
+    bool may_block;                   /* messages then go to the setup worker, not the loop */
+    void (*handed_over)(void *owner); /* optional: the last call, if another handler takes over */
 } cs_link_handler;
-
-struct cs_link {
-    cushare_context *context;
-    uint32_t references;
-    const cs_link_handler *handler;
-    void *owner;
-    cs_job start_job;
-    cs_job close_job;
-    cs_job inbox_job;
-    cs_list served;        /* a server's to use, on the loop */
-    uint64_t silent_since; /* likewise */
-
-    uv_mutex_t lock; /* for the rest */
-    cs_os_link *os;  /* NULL once it has ended */
-    int64_t peer_pid;
-    cs_list inbox;
-    uint32_t inbox_count;
-    bool is_delivering;
-    bool is_closing;
-    cs_failure end;
-};
-
-void cs_address_of_name(const char *name, char address[CS_ADDRESS_BYTES]);
-void cs_address_of_registry(uint64_t desk, char address[CS_ADDRESS_BYTES]);
-bool cs_address_is_of_name(const char *address);
 
 static inline uint64_t cs_exchange_deadline(uint64_t deadline) {
     return cs_max(deadline, cushare_now_ns() + CS_EXCHANGE_TIMEOUT);
@@ -65,10 +42,10 @@ cushare_status cs_link_send(cs_link *link, cs_message *message);
 void cs_link_say(cs_link *link, const char *type);
 /* Sends the thread's message. */
 void cs_link_send_error(cs_link *link, cushare_status status);
-
 /* Ends a started link, with the thread's message as the cause. `ended` follows, on another thread.
  */
 void cs_link_close(cs_link *link, cushare_status why);
+
 int64_t cs_link_peer_pid(cs_link *link);
 cs_link *cs_link_ref(cs_link *link);
 void cs_link_unref(cs_link *link);

@@ -1,3 +1,5 @@
+/* A server owns its listener and the links that nobody has taken over. All of it is the loop's, so
+ * it has no lock. Each link is in `silent` until its first message, and then in `talking`. */
 #include "session/server.h"
 
 #include <stdlib.h>
@@ -20,6 +22,15 @@ struct cs_server {
     cs_failure start;
 };
 
+typedef struct served_link {
+    cs_list node;
+    cs_server *server;
+    cs_link *link;
+    uint64_t silent_since; /* 0 once it has spoken */
+} served_link;
+
+#define SERVED_AT(list_node) CS_CONTAINER(list_node, served_link, node)
+
 static void ignore_message(void *owner, cs_link *link, cs_message *message) {
     (void)owner;
     (void)link;
@@ -32,31 +43,42 @@ static void ignore_end(void *owner, cs_link *link, cushare_status why) {
     (void)why;
 }
 
-static void forget(void *owner, cs_link *link, cushare_status why) {
-    cs_server *server = owner;
-    (void)why;
-    cs_list_remove(&link->served);
-    server->silent_count -= link->silent_since != 0;
-    if (server->handler->left) {
-        server->handler->left(server->owner, link);
+static void forget(void *owner) {
+    served_link *served = owner;
+    cs_list_remove(&served->node);
+    served->server->silent_count -= served->silent_since != 0;
+    free(served);
+}
+
+static void report_leaving(const served_link *served) {
+    if (served->server->handler->left) {
+        served->server->handler->left(served->server->owner, served->link);
     }
 }
 
-static void dismiss(cs_server *server, cs_list *node) {
+static void on_end(void *owner, cs_link *link, cushare_status why) {
+    (void)link;
+    (void)why;
+    report_leaving(owner);
+    forget(owner);
+}
+
+static void dismiss(served_link *served) {
     static const cs_link_handler nobody = {ignore_message, ignore_end, false};
-    cs_link *link = CS_CONTAINER(node, cs_link, served);
-    forget(server, link, CUSHARE_CLOSED);
+    cs_link *link = served->link;
+    report_leaving(served);
     cs_link_hand_over(link, &nobody, NULL, NULL);
     cs_link_close(link, CUSHARE_CLOSED);
 }
 
 static void serve(void *owner, cs_link *link, cs_message *message) {
-    cs_server *server = owner;
-    if (link->silent_since) {
-        link->silent_since = 0;
+    served_link *served = owner;
+    cs_server *server = served->server;
+    if (served->silent_since) {
+        served->silent_since = 0;
         server->silent_count--;
-        cs_list_remove(&link->served);
-        cs_list_append(&server->talking, &link->served);
+        cs_list_remove(&served->node);
+        cs_list_append(&server->talking, &served->node);
     }
     cushare_status status = server->handler->request(server->owner, link, message);
     if (status != CUSHARE_OK) {
@@ -71,34 +93,36 @@ static void dismiss_silent(cs_job *job) {
     cs_server *server = CS_CONTAINER(job, cs_server, silence_job);
     uint64_t now = cushare_now_ns();
     while (server->silent_count > 0) {
-        uint64_t due =
-            CS_CONTAINER(server->silent.next, cs_link, served)->silent_since + SILENCE_ALLOWED;
+        uint64_t due = SERVED_AT(server->silent.next)->silent_since + SILENCE_ALLOWED;
         if (due > now && server->silent_count <= MOST_SILENT) {
-            cs_worker_post_at(&server->context->loop, job, due);
+            cs_worker_post_at(server->context->loop, job, due);
             return;
         }
-        dismiss(server, server->silent.next);
+        dismiss(SERVED_AT(server->silent.next));
     }
 }
 
 static void accept_link(void *argument, cs_os_link *os) {
-    static const cs_link_handler handler = {serve, forget, false};
+    static const cs_link_handler handler = {serve, on_end, false, forget};
     cs_server *server = argument;
     cs_link *link = NULL;
     if (cs_link_wrap(server->context, os, &link) != CUSHARE_OK) {
         return;
     }
-    link->silent_since = cushare_now_ns();
-    cs_list_append(&server->silent, &link->served);
-    server->silent_count++;
-    cs_link_start(link, &handler, server);
+    served_link *served = malloc(sizeof *served);
+    if (served) {
+        *served = (served_link){.server = server, .link = link, .silent_since = cushare_now_ns()};
+        cs_list_append(&server->silent, &served->node);
+        server->silent_count++;
+        cs_link_start(link, &handler, served);
+    }
     cs_link_unref(link);
     dismiss_silent(&server->silence_job);
 }
 
 static void start_on_loop(void *argument) {
     cs_server *server = argument;
-    cs_os_loop *loop = server->context->loop.os_loop;
+    cs_os_loop *loop = cs_worker_os_loop(server->context->loop);
     cs_failure_keep(&server->start,
                     cs_os_listener_start(server->listener, loop, accept_link, server));
 }
@@ -107,19 +131,20 @@ static void close_on_loop(void *argument) {
     cs_server *server = argument;
     cs_os_listener_close(server->listener);
     while (!cs_list_is_empty(&server->silent)) {
-        dismiss(server, server->silent.next);
+        dismiss(SERVED_AT(server->silent.next));
     }
     while (!cs_list_is_empty(&server->talking)) {
-        dismiss(server, server->talking.next);
+        dismiss(SERVED_AT(server->talking.next));
     }
-    cs_worker_cancel(&server->context->loop, &server->silence_job);
+    CS_ASSERT(server->silent_count == 0);
+    cs_worker_cancel(server->context->loop, &server->silence_job);
 }
 
 void cs_server_close(cs_server **server) {
     cs_server *closed = *server;
     *server = NULL;
     if (closed) {
-        cs_worker_call(&closed->context->loop, close_on_loop, closed);
+        cs_worker_call(closed->context->loop, close_on_loop, closed);
         free(closed);
     }
 }
@@ -130,7 +155,7 @@ cushare_status cs_server_open(cushare_context *context, const char *address,
     if (!made) {
         return cs_fail_memory();
     }
-    cushare_status status = cs_os_listen(&context->name_space, address, &made->listener);
+    cushare_status status = cs_os_listen(&context->settings.name_space, address, &made->listener);
     if (status != CUSHARE_OK) {
         free(made);
         return status;
@@ -141,7 +166,7 @@ cushare_status cs_server_open(cushare_context *context, const char *address,
     cs_job_init(&made->silence_job, dismiss_silent);
     cs_list_init(&made->silent);
     cs_list_init(&made->talking);
-    cs_worker_call(&context->loop, start_on_loop, made);
+    cs_worker_call(context->loop, start_on_loop, made);
     status = cs_failure_raise(&made->start);
     if (status != CUSHARE_OK) {
         cs_server_close(&made);

@@ -8,6 +8,9 @@
 #include "base/status.h"
 
 #define CS_DESCRIPTION_HEADER_BYTES 8
+/* The most that a slot may set aside for one, with its padding. */
+#define CS_LARGEST_DESCRIPTION_STRIDE                                                              \
+    (CUSHARE_MAX_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES + 256)
 
 /* A private, checked copy. Its storage is reused, so that a steady stream allocates nothing. */
 typedef struct cs_description {

@@ -17,10 +17,10 @@ typedef struct cs_entry {
     uint64_t bytes;
     uint64_t time_ns;
     uint32_t slot;
-    uint32_t generation;
+    uint32_t segment;
     uint32_t fenced; /* 0: complete already. 1: complete when the slot's `filled` equals `stamp` */
     uint32_t stamp;
-    uint32_t notes_bytes;
+    uint32_t description_bytes;
     uint32_t unused[5];
 } cs_entry;
 

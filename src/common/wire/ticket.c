@@ -62,11 +62,10 @@ static size_t characters_for(size_t bytes) {
 }
 
 void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]) {
-    static const unsigned char no_uuid[CS_UUID_BYTES] = {0};
-    bool has_uuid = memcmp(ticket->uuid, no_uuid, CS_UUID_BYTES) != 0;
+    bool has_uuid = cs_uuid_is_set(&ticket->uuid);
     packing out = {{0}, 1};
     put_byte(&out, ticket->flags | (has_uuid ? HAS_UUID : 0));
-    put_fixed(&out, ticket->desk, 8);
+    put_fixed(&out, ticket->registry, 8);
     put_fixed(&out, ticket->buffer_id, 8);
     put_short(&out, ticket->offset);
     put_short(&out, ticket->bytes);
@@ -74,8 +73,8 @@ void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]) {
     for (int i = 0; i < CS_SECRET_BYTES; i++) {
         put_byte(&out, ticket->secret[i]);
     }
-    for (int i = 0; has_uuid && i < CS_UUID_BYTES; i++) {
-        put_byte(&out, ticket->uuid[i]);
+    for (size_t i = 0; has_uuid && i < sizeof ticket->uuid.bytes; i++) {
+        put_byte(&out, ticket->uuid.bytes[i]);
     }
     /* The length comes first, to tell a truncated ticket from an altered one. */
     out.bytes[0] = (unsigned char)(out.length + CHECK_BYTES);
@@ -95,7 +94,7 @@ static void unpack(packing *in, cs_ticket *ticket) {
     in->length = 1;
     unsigned flags = get_byte(in);
     ticket->flags = flags & ~(unsigned)HAS_UUID;
-    ticket->desk = get_fixed(in, 8);
+    ticket->registry = get_fixed(in, 8);
     ticket->buffer_id = get_fixed(in, 8);
     ticket->offset = get_short(in);
     ticket->bytes = get_short(in);
@@ -103,8 +102,8 @@ static void unpack(packing *in, cs_ticket *ticket) {
     for (int i = 0; i < CS_SECRET_BYTES; i++) {
         ticket->secret[i] = get_byte(in);
     }
-    for (int i = 0; (flags & HAS_UUID) && i < CS_UUID_BYTES; i++) {
-        ticket->uuid[i] = get_byte(in);
+    for (size_t i = 0; (flags & HAS_UUID) && i < sizeof ticket->uuid.bytes; i++) {
+        ticket->uuid.bytes[i] = get_byte(in);
     }
 }
 
@@ -169,15 +168,15 @@ cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_ticket_fail(cushare_status fate) {
-    if (fate == CUSHARE_TICKET_EXPIRED) {
-        return cs_fail(fate, "the ticket has expired; ask for one with a longer time to live");
+cushare_status cs_ticket_fail(cushare_status state) {
+    if (state == CUSHARE_TICKET_EXPIRED) {
+        return cs_fail(state, "the ticket has expired; ask for one with a longer time to live");
     }
-    if (fate == CUSHARE_TICKET_USED) {
-        return cs_fail(fate, "the ticket has already been used, and it opens only once; ask for a "
-                             "new one, or one for multiple use");
+    if (state == CUSHARE_TICKET_USED) {
+        return cs_fail(state, "the ticket has already been used, and it opens only once; ask for a "
+                              "new one, or one for multiple use");
     }
-    return cs_fail(fate, "the ticket was revoked; ask for a new one");
+    return cs_fail(state, "the ticket was revoked; ask for a new one");
 }
 
 cushare_status cs_ticket_check_expiry(const cs_ticket *ticket) {
@@ -191,4 +190,15 @@ cushare_status cs_ticket_fail_forgotten(const cs_ticket *ticket) {
                    "the ticket is no longer held: it was %s%s; ask for a new one",
                    once ? "already used or revoked" : "revoked",
                    ticket->flags & CUSHARE_TICKET_DURABLE ? ", or its keeper was ended" : "");
+}
+
+void cs_ticket_put(cs_message *message, const cs_ticket *ticket) {
+    char text[CUSHARE_TICKET_BYTES];
+    cs_ticket_print(ticket, text);
+    cs_message_put_text(message, "ticket", text);
+}
+
+void cs_ticket_take(cs_message *message, cs_ticket *ticket) {
+    cushare_status status = cs_ticket_parse(cs_message_text(message, "ticket"), ticket);
+    cs_message_require(message, status == CUSHARE_OK, "ticket");
 }

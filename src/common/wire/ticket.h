@@ -2,9 +2,9 @@
 #ifndef CS_TICKET_H
 #define CS_TICKET_H
 
-#include "base/status.h"
+#include "base/uuid.h"
+#include "wire/message.h"
 
-#define CS_UUID_BYTES 16
 #define CS_SECRET_BYTES 16
 
 /* Beside the public flags: it was issued under a directory. */
@@ -13,21 +13,24 @@
     ((uint32_t)(CUSHARE_TICKET_MULTIPLE_USE | CUSHARE_TICKET_DURABLE | CUSHARE_TICKET_HOST_COPY))
 
 typedef struct cs_ticket {
-    uint64_t desk; /* who redeems it: the issuer, or its keeper */
+    uint64_t registry; /* who redeems it: the issuer, or its keeper */
     uint64_t buffer_id;
     uint64_t offset;
     uint64_t bytes;
     uint64_t expires_unix_ms; /* 0: never */
     uint64_t flags;
     unsigned char secret[CS_SECRET_BYTES];
-    unsigned char uuid[CS_UUID_BYTES]; /* zeros: the host */
+    cs_uuid uuid;
 } cs_ticket;
 
 void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]);
 cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket);
 
+void cs_ticket_put(cs_message *message, const cs_ticket *ticket);
+void cs_ticket_take(cs_message *message, cs_ticket *ticket);
+
 /* Fails with the message for EXPIRED, USED or REVOKED. */
-cushare_status cs_ticket_fail(cushare_status fate);
+cushare_status cs_ticket_fail(cushare_status state);
 cushare_status cs_ticket_check_expiry(const cs_ticket *ticket);
 /* For a ticket that nobody remembers. */
 cushare_status cs_ticket_fail_forgotten(const cs_ticket *ticket);

@@ -1,0 +1,297 @@
+/* A handle owns its access, names and waitable, holds a reference on its allocation, and is a user
+ * of its context. It has no lock of its own. It is counted: by itself, and by each call under way.
+ */
+#include "api/buffer.h"
+#include "base/options.h"
+#include "pattern/versioned.h"
+
+#include <stdlib.h>
+
+typedef struct buffer_state {
+    cushare_buffer fixed;
+    cushare_waitable *waitable;
+    cs_access *access; /* NULL if it is coherent or hold-only */
+    uint32_t references;
+    uint32_t is_closed;
+} buffer_state;
+
+static buffer_state *state_of(const cushare_buffer *buffer) {
+    return CS_CONTAINER(buffer, buffer_state, fixed);
+}
+
+static cushare_status check_handle(const cushare_buffer *buffer) {
+    return cs_context_check(buffer ? buffer->context : NULL);
+}
+
+cushare_status cs_buffer_begin_call(cushare_buffer *buffer) {
+    CS_TRY(check_handle(buffer));
+    cs_add32(&state_of(buffer)->references, 1);
+    return CUSHARE_OK;
+}
+
+void cs_buffer_unref(cushare_buffer *buffer) {
+    buffer_state *self = state_of(buffer);
+    if (cs_add32(&self->references, -1) != 0) {
+        return;
+    }
+    cushare_context *context = buffer->context;
+    cs_access_destroy(self->access);
+    cs_waitable_destroy(self->waitable);
+    cs_names_destroy(buffer->names);
+    cs_allocation_unref(buffer->allocation);
+    free(self);
+    cs_context_remove_user(context);
+}
+
+static cushare_status find_reader(cs_allocation *allocation, uint64_t deadline,
+                                  cs_consumer **reader) {
+    if (allocation->producer) {
+        cs_registry *registry = NULL;
+        CS_TRY(cs_registry_get(allocation->context, &registry));
+        CS_TRY(cs_registry_listen(registry));
+    }
+    return cs_allocation_reader(allocation, deadline, reader);
+}
+
+static cs_progress check_creator_gone(cs_waiter *waiter) {
+    const cushare_buffer *buffer = waiter->subject;
+    const cs_allocation *allocation = buffer->allocation;
+    bool is_gone = allocation->producer
+                       ? cs_producer_has_ended(allocation->producer)
+                       : cs_consumer_owner_state(allocation->consumer).status != CUSHARE_OK;
+    /* A coherent buffer's creator never waits for a reader. */
+    return is_gone || buffer->role == CS_BUFFER_CREATOR ? CS_READY : CS_IDLE;
+}
+
+static cushare_status set_up(buffer_state *self, uint64_t deadline) {
+    cushare_buffer *buffer = &self->fixed;
+    cs_allocation *allocation = buffer->allocation;
+    CS_TRY(cs_waitable_create(&self->waitable));
+    CS_TRY(cs_names_create(allocation, buffer->offset, buffer->bytes, &buffer->names));
+    if (buffer->role == CS_BUFFER_HOLD_ONLY || cs_allocation_has(allocation, CS_TRAIT_COHERENT)) {
+        cs_waitable_bind(self->waitable, &(cs_waiter){.context = buffer->context,
+                                                      .monitor = allocation->monitor,
+                                                      .check = check_creator_gone,
+                                                      .subject = buffer});
+        return CUSHARE_OK;
+    }
+    if (buffer->role == CS_BUFFER_CREATOR) {
+        return cs_access_create(allocation->producer, NULL, self->waitable, &self->access);
+    }
+    cs_consumer *reader = NULL;
+    CS_TRY(find_reader(allocation, deadline, &reader));
+    return cs_access_create(NULL, reader, self->waitable, &self->access);
+}
+
+cushare_status cs_buffer_create(cs_allocation *allocation, uint64_t offset, uint64_t bytes,
+                                cs_buffer_role role, uint64_t deadline, cushare_buffer **buffer) {
+    buffer_state *made = calloc(1, sizeof *made);
+    if (!made) {
+        return cs_fail_memory();
+    }
+    cs_context_add_user(allocation->context);
+    made->fixed =
+        (cushare_buffer){allocation->context, cs_allocation_ref(allocation), offset, bytes, role};
+    made->references = 1;
+    cushare_status status = set_up(made, deadline);
+    if (status != CUSHARE_OK) {
+        cs_buffer_unref(&made->fixed);
+        return status;
+    }
+    *buffer = &made->fixed;
+    return CUSHARE_OK;
+}
+
+void cushare_buffer_close(cushare_buffer *buffer) {
+    if (!buffer || cs_context_is_inherited(buffer->context)) {
+        return;
+    }
+    buffer_state *self = state_of(buffer);
+    cs_allocation *allocation = buffer->allocation;
+    cs_store32(&self->is_closed, 1);
+    if (self->access) {
+        cs_access_close(self->access);
+    }
+    cs_names_close(buffer->names);
+    cs_waitable_close(self->waitable);
+    cs_monitor_lock(allocation->monitor);
+    if (buffer->role == CS_BUFFER_CREATOR) {
+        cs_producer_end(allocation->producer, false);
+    }
+    cs_monitor_wake(allocation->monitor);
+    cs_monitor_unlock(allocation->monitor);
+    cs_buffer_unref(buffer);
+}
+
+void *cushare_buffer_data(const cushare_buffer *buffer) {
+    if (!buffer || check_handle(buffer) != CUSHARE_OK || buffer->role == CS_BUFFER_HOLD_ONLY) {
+        return NULL;
+    }
+    return buffer->allocation->data + buffer->offset;
+}
+
+uint64_t cushare_buffer_bytes(const cushare_buffer *buffer) {
+    return buffer ? buffer->bytes : 0;
+}
+
+static cushare_status check_has_versions(const cushare_buffer *buffer) {
+    if (buffer->role == CS_BUFFER_HOLD_ONLY) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "the handle is hold-only; open the buffer without that flag");
+    }
+    if (!state_of(buffer)->access) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "a coherent buffer has no acquire or release; use its memory directly");
+    }
+    return CUSHARE_OK;
+}
+
+/* Ends a call. If it failed because the CUDA context has, peers are told. */
+static cushare_status end_call(cushare_buffer *buffer, cushare_status status) {
+    cs_allocation *allocation = buffer->allocation;
+    if (allocation->producer) {
+        cs_producer_check_for_fault(allocation->producer, status);
+    } else if (status == CUSHARE_CUDA) {
+        cs_monitor_lock(allocation->monitor);
+        cs_consumer_check_for_fault(allocation->consumer);
+        cs_monitor_unlock(allocation->monitor);
+    }
+    cs_buffer_unref(buffer);
+    return status;
+}
+
+static cushare_status acquire_to_read(cushare_buffer *buffer, uint64_t min_version,
+                                      int64_t timeout_ms) {
+    cs_consumer *reader = buffer->allocation->consumer;
+    if (!reader) {
+        CS_TRY(find_reader(buffer->allocation, cs_deadline(timeout_ms), &reader));
+    }
+    return cs_access_read(state_of(buffer)->access, reader, min_version, timeout_ms);
+}
+
+static cushare_status acquire(cushare_buffer *buffer, cushare_access access, uint64_t min_version,
+                              void *stream, int64_t timeout_ms) {
+    if (access != CUSHARE_ACCESS_READ && access != CUSHARE_ACCESS_WRITE) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "access is %d; use a CUSHARE_ACCESS_ constant",
+                       (int)access);
+    }
+    CS_TRY(check_has_versions(buffer));
+    cs_device_guard guard;
+    CS_TRY(cs_context_enter(buffer->context, stream, &guard));
+    cushare_status status = access == CUSHARE_ACCESS_WRITE
+                                ? cs_access_write(state_of(buffer)->access, timeout_ms)
+                                : acquire_to_read(buffer, min_version, timeout_ms);
+    cs_device_leave(&guard);
+    return status;
+}
+
+cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushare_access access,
+                                      uint64_t min_version, cushare_stream stream,
+                                      int64_t timeout_ms) {
+    CS_TRY(cs_buffer_begin_call(buffer));
+    return end_call(buffer, acquire(buffer, access, min_version, stream, timeout_ms));
+}
+
+cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream stream) {
+    CS_TRY(check_handle(buffer));
+    CS_TRY(check_has_versions(buffer));
+    CS_TRY(cs_buffer_begin_call(buffer));
+    return end_call(buffer, cs_access_release(state_of(buffer)->access, stream));
+}
+
+static uint32_t count_holders(const cs_allocation *allocation) {
+    return cs_members_count_holders(allocation->producer->members);
+}
+
+static cs_progress check_unshared(cs_waiter *waiter) {
+    const buffer_state *self = waiter->subject;
+    const cs_allocation *allocation = self->fixed.allocation;
+    if (cs_load32(&self->is_closed)) {
+        return cs_waiter_end(waiter,
+                             cs_fail(CUSHARE_CLOSED, "the buffer's handle has been closed"));
+    }
+    if (cs_allocation_count_references(allocation) > 1 || count_holders(allocation) > 0) {
+        return CS_IDLE;
+    }
+    return cs_access_sequence(self->access) ? CS_READY
+                                            : cs_ring_unclaimed(allocation->producer->ring, 0);
+}
+
+static cushare_status wait_unshared(cushare_buffer *buffer, int64_t timeout_ms) {
+    const cs_allocation *allocation = buffer->allocation;
+    if (!allocation->producer) {
+        return cs_fail(CUSHARE_INVALID_STATE, "only the creating context knows who holds a buffer");
+    }
+    cs_waiter waiter = {.context = buffer->context,
+                        .monitor = allocation->monitor,
+                        .check = check_unshared,
+                        .subject = state_of(buffer)};
+    cs_monitor_lock(waiter.monitor);
+    cushare_status status = cs_wait_for(&waiter, timeout_ms);
+    if (status == CUSHARE_TIMEOUT) {
+        cs_set_error("the buffer is still held by %u other contexts, and by %u handles or tickets "
+                     "here; close or revoke them, or wait longer",
+                     (unsigned)count_holders(allocation),
+                     (unsigned)cs_allocation_count_references(allocation) - 1);
+    }
+    cs_monitor_unlock(waiter.monitor);
+    return status;
+}
+
+cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t timeout_ms) {
+    CS_TRY(cs_buffer_begin_call(buffer));
+    return end_call(buffer, wait_unshared(buffer, timeout_ms));
+}
+
+cushare_status cushare_buffer_get_info(cushare_buffer *buffer, cushare_buffer_info *info) {
+    CS_TRY(check_handle(buffer));
+    const cs_allocation *allocation = buffer->allocation;
+    uint64_t acquired = cs_access_sequence(state_of(buffer)->access);
+    cushare_buffer_info whole = {.id = allocation->owner->id, .offset = buffer->offset};
+    whole.version = cs_version_of(acquired ? acquired : cs_load64(&allocation->page->head));
+    whole.flags =
+        (cs_allocation_has(allocation, CS_TRAIT_COHERENT) ? CUSHARE_BUFFER_COHERENT : 0U) |
+        (buffer->role == CS_BUFFER_HOLD_ONLY ? CUSHARE_BUFFER_HOLD_ONLY : 0U);
+    if (allocation->producer) {
+        cs_monitor_lock(allocation->monitor);
+        whole.holders = count_holders(allocation);
+        cs_monitor_unlock(allocation->monitor);
+    }
+    return cs_info_write(info, &whole, sizeof whole, "cushare_buffer_info");
+}
+
+cushare_status cushare_buffer_get_description(cushare_buffer *buffer,
+                                              cushare_description *description) {
+    CS_TRY(check_handle(buffer));
+    cushare_description none = {0};
+    bool is_whole = buffer->bytes == buffer->allocation->owner->bytes;
+    return cs_info_write(description,
+                         is_whole ? &buffer->allocation->description.description : &none,
+                         sizeof none, "cushare_description");
+}
+
+cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
+                                             cushare_connection *connection) {
+    CS_TRY(check_handle(buffer));
+    const cs_allocation *allocation = buffer->allocation;
+    cushare_connection whole = {.held = cs_access_is_acquired(state_of(buffer)->access)};
+    cs_choice choice = {0};
+    cs_monitor_lock(allocation->monitor);
+    if (allocation->consumer) {
+        cs_describe_owner(allocation->consumer, &whole);
+    } else {
+        cs_segment_best_choice(cs_segments_current(allocation->producer->segments), buffer->context,
+                               &choice);
+        whole.peer_status = cs_producer_has_ended(allocation->producer) ? CUSHARE_END : CUSHARE_OK;
+        cs_choice_describe(&choice, &whole);
+    }
+    cs_monitor_unlock(allocation->monitor);
+    if (buffer->role == CS_BUFFER_HOLD_ONLY) {
+        cs_choice_describe(&(cs_choice){0}, &whole);
+    }
+    return cs_info_write(connection, &whole, sizeof whole, "cushare_connection");
+}
+
+cushare_waitable *cushare_buffer_waitable(cushare_buffer *buffer) {
+    return buffer ? state_of(buffer)->waitable : NULL;
+}

@@ -1,0 +1,311 @@
+/* An endpoint owns its waitable, its spare frames and a writer's producer, under its monitor's
+ * lock, and is a user of its context. A frame is either spare or on loan, and then belongs to the
+ * one thread that uses it. */
+#include "api/frame.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "wire/description.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct endpoint_state {
+    cs_endpoint fixed;
+    void *handle;
+    uint64_t max_description_bytes;
+    uint32_t references;
+    cs_list spare_frames;
+    uint32_t held;
+    bool is_closed;
+    cushare_image last_image; /* its width is 0 if the last frame had none */
+} endpoint_state;
+
+struct cushare_frame {
+    cs_list node;
+    endpoint_state *endpoint;
+    bool is_on_loan;
+    char *data;
+    uint64_t epoch;
+    cs_consumer *consumer; /* NULL in a writer's frame */
+    cs_loan loan;          /* a writer's frame uses only the entry */
+    cs_description description;
+};
+
+static endpoint_state *state_of(const cs_endpoint *endpoint) {
+    return CS_CONTAINER(endpoint, endpoint_state, fixed);
+}
+
+cushare_status cs_endpoint_create(cushare_context *context, const char *name, cs_producer *producer,
+                                  uint64_t max_description_bytes, void *handle,
+                                  cs_endpoint **endpoint) {
+    endpoint_state *made = calloc(1, sizeof *made);
+    cushare_status status = made ? cs_waitable_create(&made->fixed.waitable) : cs_fail_memory();
+    if (status != CUSHARE_OK) {
+        goto free_state;
+    }
+    if (producer) {
+        made->fixed.monitor = cs_monitor_ref(producer->monitor);
+    } else {
+        status = cs_monitor_create(&made->fixed.monitor);
+    }
+    if (status != CUSHARE_OK) {
+        goto free_waitable;
+    }
+    cs_context_add_user(context);
+    made->fixed.context = context;
+    made->fixed.producer = producer;
+    cs_text_copy(made->fixed.name, sizeof made->fixed.name, name);
+    made->handle = handle;
+    made->max_description_bytes = max_description_bytes;
+    made->references = 1;
+    cs_list_init(&made->spare_frames);
+    *endpoint = &made->fixed;
+    return CUSHARE_OK;
+
+free_waitable:
+    cs_waitable_destroy(made->fixed.waitable);
+free_state:
+    free(made);
+    if (producer) {
+        cs_producer_close(producer);
+    }
+    return status;
+}
+
+void cs_endpoint_ref(cs_endpoint *endpoint) {
+    cs_add32(&state_of(endpoint)->references, 1);
+}
+
+void cs_endpoint_unref(cs_endpoint *endpoint) {
+    endpoint_state *self = state_of(endpoint);
+    if (cs_add32(&self->references, -1) != 0) {
+        return;
+    }
+    CS_ASSERT(self->held == 0);
+    CS_LIST_EACH(node, &self->spare_frames) {
+        cushare_frame *frame = CS_CONTAINER(node, cushare_frame, node);
+        cs_description_free(&frame->description);
+        free(frame);
+    }
+    cushare_context *context = endpoint->context;
+    if (endpoint->producer) {
+        cs_producer_close(endpoint->producer);
+    }
+    cs_waitable_destroy(endpoint->waitable);
+    cs_monitor_unref(endpoint->monitor);
+    free(self->handle);
+    free(self);
+    cs_context_remove_user(context);
+}
+
+void cs_endpoint_close(cs_endpoint *endpoint) {
+    state_of(endpoint)->is_closed = true;
+    cs_monitor_wake(endpoint->monitor);
+}
+
+cushare_status cs_endpoint_check_open(const cs_endpoint *endpoint) {
+    if (state_of(endpoint)->is_closed) {
+        return cs_fail(CUSHARE_CLOSED, "this end of \"%s\" has been closed", endpoint->name);
+    }
+    return CUSHARE_OK;
+}
+
+uint32_t cs_endpoint_count_held(const cs_endpoint *endpoint) {
+    return state_of(endpoint)->held;
+}
+
+bool cs_endpoint_last_image(const cs_endpoint *endpoint, cushare_image *image) {
+    *image = state_of(endpoint)->last_image;
+    return image->width != 0;
+}
+
+cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame) {
+    cs_list *node = cs_list_pop(&state_of(endpoint)->spare_frames);
+    *frame = node ? CS_CONTAINER(node, cushare_frame, node) : calloc(1, sizeof **frame);
+    if (!*frame) {
+        return cs_fail_memory();
+    }
+    (*frame)->endpoint = state_of(endpoint);
+    cs_description_clear(&(*frame)->description);
+    return CUSHARE_OK;
+}
+
+void cs_frame_recycle(cushare_frame *frame) {
+    frame->endpoint->held -= frame->is_on_loan;
+    frame->is_on_loan = false;
+    cs_list_append(&frame->endpoint->spare_frames, &frame->node);
+}
+
+static void lend(cushare_frame *frame, char *data, uint64_t epoch) {
+    frame->data = data;
+    frame->epoch = epoch;
+    frame->is_on_loan = true;
+    frame->endpoint->held++;
+}
+
+void cs_frame_lend_slot(cushare_frame *frame, uint32_t slot, uint64_t bytes) {
+    const cs_producer *producer = frame->endpoint->fixed.producer;
+    frame->loan = (cs_loan){.entry = {.slot = slot, .bytes = bytes}};
+    lend(frame, cs_segment_slot(cs_segments_of_slot(producer->segments, slot), slot),
+         producer->info.id);
+}
+
+cushare_status cs_frame_lend_received(cushare_frame *frame, cs_consumer *consumer,
+                                      const cs_loan *loan) {
+    const cs_entry *entry = &loan->entry;
+    cushare_status status = CUSHARE_OK;
+    if (entry->description_bytes) {
+        status = cs_description_unpack(&frame->description,
+                                       cs_mapping_description(loan->mapping, entry->slot),
+                                       entry->description_bytes, entry->bytes);
+    }
+    if (status != CUSHARE_OK) {
+        /* The frame is spent, and a lossless reader must not go on as if it had not been. */
+        cs_consumer_fail(consumer, status);
+        cs_consumer_abandon(consumer, loan);
+        return status;
+    }
+    frame->consumer = consumer;
+    frame->loan = *loan;
+    lend(frame, cs_mapping_slot(loan->mapping, entry->slot), consumer->owner.id);
+    return CUSHARE_OK;
+}
+
+static cushare_status check_on_loan(const cushare_frame *frame) {
+    if (!frame) {
+        return cs_fail_null("frame");
+    }
+    CS_TRY(cs_context_check(frame->endpoint->fixed.context));
+    if (!frame->is_on_loan) {
+        return cs_fail(
+            CUSHARE_INVALID_STATE,
+            "the frame has been published or released already; do not use it after that");
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status check_acquired(const cushare_frame *frame) {
+    CS_TRY(check_on_loan(frame));
+    if (frame->consumer) {
+        return cs_fail(CUSHARE_INVALID_STATE, "the frame was received, and is read-only; to pass "
+                                              "it on, send its data through a writer");
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **context,
+                                   cs_region **region) {
+    CS_TRY(check_on_loan(frame));
+    if (frame->consumer) {
+        return cs_fail(CUSHARE_INVALID_STATE, "this frame was received; release it later instead");
+    }
+    const cs_producer *producer = frame->endpoint->fixed.producer;
+    cs_monitor_lock(producer->monitor);
+    *region = cs_region_ref(cs_segments_of_slot(producer->segments, frame->loan.entry.slot)->data);
+    cs_monitor_unlock(producer->monitor);
+    *context = producer->context;
+    return CUSHARE_OK;
+}
+
+void *cushare_frame_data(const cushare_frame *frame) {
+    return check_on_loan(frame) == CUSHARE_OK ? frame->data : NULL;
+}
+
+uint64_t cushare_frame_bytes(const cushare_frame *frame) {
+    return check_on_loan(frame) == CUSHARE_OK ? frame->loan.entry.bytes : 0;
+}
+
+cushare_status cushare_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
+    CS_TRY(check_on_loan(frame));
+    const cs_loan *loan = &frame->loan;
+    cushare_frame_info whole = {0, loan->entry.sequence, loan->entry.time_ns, frame->epoch,
+                                loan->dropped};
+    return cs_info_write(info, &whole, sizeof whole, "cushare_frame_info");
+}
+
+cushare_status cushare_frame_get_description(const cushare_frame *frame,
+                                             cushare_description *description) {
+    CS_TRY(check_on_loan(frame));
+    return cs_info_write(description, &frame->description.description, sizeof *description,
+                         "cushare_description");
+}
+
+cushare_status cushare_frame_describe(cushare_frame *frame,
+                                      const cushare_description *description) {
+    CS_TRY(check_acquired(frame));
+    return cs_description_set(&frame->description, description, frame->loan.entry.bytes,
+                              frame->endpoint->max_description_bytes);
+}
+
+cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes) {
+    CS_TRY(check_acquired(frame));
+    if (bytes > frame->loan.entry.bytes) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "a frame of %" PRIu64 " bytes cannot grow to %" PRIu64
+                       "; acquire a larger one",
+                       frame->loan.entry.bytes, bytes);
+    }
+    CS_TRY(cs_description_check_fit(&frame->description, bytes));
+    frame->loan.entry.bytes = bytes;
+    return CUSHARE_OK;
+}
+
+/* With the lock held, and the CUDA context current. */
+static cushare_status publish(cushare_frame *frame, void *stream) {
+    cs_endpoint *endpoint = &frame->endpoint->fixed;
+    cs_entry *entry = &frame->loan.entry;
+    CS_TRY(cs_endpoint_check_open(endpoint));
+    entry->description_bytes = cs_description_packed_bytes(&frame->description);
+    if (entry->description_bytes) {
+        const cs_segment *segment = cs_segments_of_slot(endpoint->producer->segments, entry->slot);
+        cs_description_pack(&frame->description, cs_segment_description(segment, entry->slot));
+    }
+    CS_TRY(cs_producer_publish(endpoint->producer, entry, stream));
+    const cushare_image *image = frame->description.description.image;
+    if (image) {
+        frame->endpoint->last_image = *image;
+    } else {
+        frame->endpoint->last_image.width = 0;
+    }
+    cs_frame_recycle(frame);
+    cs_waitable_refresh(endpoint->waitable);
+    return CUSHARE_OK;
+}
+
+cushare_status cushare_frame_publish(cushare_frame *frame, cushare_stream stream) {
+    CS_TRY(check_acquired(frame));
+    cs_endpoint *endpoint = &frame->endpoint->fixed;
+    cs_device_guard guard;
+    cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
+    if (status == CUSHARE_OK) {
+        cs_monitor_lock(endpoint->monitor);
+        status = publish(frame, stream);
+        cs_monitor_unlock(endpoint->monitor);
+        cs_device_leave(&guard);
+    }
+    if (status != CUSHARE_OK) {
+        return cs_producer_check_for_fault(endpoint->producer, status);
+    }
+    cs_endpoint_unref(endpoint);
+    return CUSHARE_OK;
+}
+
+cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream) {
+    if (!frame) {
+        return CUSHARE_OK;
+    }
+    CS_TRY(check_on_loan(frame));
+    cs_endpoint *endpoint = &frame->endpoint->fixed;
+    cs_release release;
+    CS_TRY(cs_release_begin(endpoint->context, stream, &release));
+    cs_monitor_lock(endpoint->monitor);
+    cushare_status status =
+        frame->consumer ? cs_consumer_release(frame->consumer, &frame->loan, &release)
+                        : cs_producer_discard(endpoint->producer, frame->loan.entry.slot, &release);
+    cs_frame_recycle(frame);
+    cs_monitor_wake(endpoint->monitor);
+    cs_monitor_unlock(endpoint->monitor);
+    cs_release_end(&release);
+    cs_endpoint_unref(endpoint);
+    return status;
+}

@@ -1,0 +1,158 @@
+/* Opening a buffer by name or by ticket. Either way the sharer answers with an export. */
+#include "api/buffer.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "registry/registry_client.h"
+
+typedef struct opening {
+    cushare_context *context;
+    cs_attach_options options;
+    uint64_t deadline;
+    uint64_t offset;
+    uint64_t bytes;
+} opening;
+
+static cushare_status begin(opening *self, const cushare_open_options *given) {
+    cushare_open_options options;
+    CS_TRY(cs_context_check(self->context));
+    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_open_options"));
+    if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_ALLOW_MAPPED | CUSHARE_BUFFER_HOLD_ONLY)) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "flags is %#x; opening a buffer takes only ALLOW_MAPPED and HOLD_ONLY",
+                       (unsigned)options.flags);
+    }
+    self->options.is_hold_only = options.flags & CUSHARE_BUFFER_HOLD_ONLY;
+    self->options.policy.traits =
+        options.flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U;
+    self->options.policy.transports = self->context->settings.transports;
+    CS_TRY(cs_transports_narrow(&self->options.policy.transports, options.transports));
+    return cs_check_interrupt(self->context);
+}
+
+/* Takes over the reference on the allocation. */
+static cushare_status make_handle(const opening *self, cs_allocation *allocation,
+                                  cushare_buffer **buffer) {
+    cushare_status status;
+    if (cs_range_fits(self->offset, self->bytes, allocation->owner->bytes)) {
+        status =
+            cs_buffer_create(allocation, self->offset, self->bytes,
+                             self->options.is_hold_only ? CS_BUFFER_HOLD_ONLY : CS_BUFFER_HOLDER,
+                             self->deadline, buffer);
+    } else {
+        status = cs_fail(CUSHARE_TICKET_INVALID,
+                         "the range has been altered: it lies outside the buffer");
+    }
+    cs_allocation_unref(allocation);
+    return status;
+}
+
+static cushare_status open_export(opening *self, cs_message *export, cushare_buffer **buffer) {
+    cs_allocation *allocation = cs_allocation_find(self->context, &self->options);
+    if (!allocation) {
+        CS_TRY(
+            cs_allocation_open(self->context, export, &self->options, self->deadline, &allocation));
+    }
+    return make_handle(self, allocation, buffer);
+}
+
+static cushare_status open_name(opening *self, const char *name, uint64_t deadline,
+                                cushare_buffer **buffer) {
+    cushare_context *context = self->context;
+    uint64_t began = cushare_now_ns();
+    for (;;) {
+        cs_message export = {0};
+        self->deadline = cs_exchange_deadline(deadline);
+        cushare_status status =
+            cs_name_look_up(context, name, self->deadline, &export, &self->offset, &self->bytes);
+        bool is_missing = status == CUSHARE_NOT_FOUND || status == CUSHARE_PEER_LOST;
+        if (status == CUSHARE_OK) {
+            self->options.buffer_id = cs_message_number(&export, "id", UINT64_MAX);
+            status = open_export(self, &export, buffer);
+        }
+        cs_message_free(&export);
+        if (!is_missing) {
+            return status;
+        }
+        CS_TRY(cs_context_check_open(context));
+        if (cushare_now_ns() >= deadline) {
+            return cs_fail_name_not_found(context, "buffer", name);
+        }
+        CS_TRY(cs_sleep_until(context, cs_min(deadline, cs_search_again_at(began))));
+    }
+}
+
+cushare_status cushare_buffer_open(cushare_context *context, const char *name,
+                                   const cushare_open_options *options, int64_t timeout_ms,
+                                   cushare_buffer **buffer) {
+    if (!buffer) {
+        return cs_fail_null("buffer");
+    }
+    *buffer = NULL;
+    CS_TRY(cs_name_check(name));
+    opening self = {.context = context};
+    CS_TRY(begin(&self, options));
+    cs_context_add_user(context);
+    cushare_status status = open_name(&self, name, cs_deadline(timeout_ms), buffer);
+    cs_context_remove_user(context);
+    return status;
+}
+
+/* A single-use ticket is only reserved until its registry hears how the open went. */
+static void report_outcome(const opening *self, const cs_ticket *ticket, cushare_status status,
+                           cs_client **client) {
+    if (status == CUSHARE_OK) {
+        cs_link_say(cs_client_link(*client), "opened");
+        cs_registry_return_client(self->context, ticket->registry, client);
+        return;
+    }
+    cs_failure cause = {CUSHARE_OK, ""};
+    cs_failure_keep(&cause, status);
+    cs_message request;
+    cs_message reply;
+    cs_message_begin(&request, "not_opened");
+    cs_client_call(*client, &request, "done", cushare_now_ns() + CS_SECOND, &reply);
+    cs_message_free(&reply);
+    cs_client_close(client);
+    cs_failure_raise(&cause);
+}
+
+static cushare_status redeem(opening *self, const cs_ticket *ticket, cushare_buffer **buffer) {
+    cs_allocation *known = cs_allocation_find(self->context, &self->options);
+    cs_client *client = NULL;
+    cs_message export;
+    cushare_status status = cs_registry_ask(self->context, ticket, "redeem", known != NULL,
+                                            self->deadline, &client, &export);
+    if (status == CUSHARE_OK) {
+        status = known ? make_handle(self, cs_allocation_ref(known), buffer)
+                       : open_export(self, &export, buffer);
+        report_outcome(self, ticket, status, &client);
+    }
+    cs_message_free(&export);
+    if (known) {
+        cs_allocation_unref(known);
+    }
+    return status;
+}
+
+cushare_status cushare_buffer_open_ticket(cushare_context *context, const char *text,
+                                          const cushare_open_options *options, int64_t timeout_ms,
+                                          cushare_buffer **buffer) {
+    if (!buffer) {
+        return cs_fail_null("buffer");
+    }
+    *buffer = NULL;
+    cs_ticket ticket;
+    CS_TRY(cs_context_check(context));
+    CS_TRY(cs_ticket_parse(text, &ticket));
+    CS_TRY(cs_ticket_check_expiry(&ticket));
+    opening self = {.context = context,
+                    .options = {.buffer_id = ticket.buffer_id},
+                    .deadline = cs_exchange_deadline(cs_deadline(timeout_ms)),
+                    .offset = ticket.offset,
+                    .bytes = ticket.bytes};
+    CS_TRY(begin(&self, options));
+    cs_context_add_user(context);
+    cushare_status status = redeem(&self, &ticket, buffer);
+    cs_context_remove_user(context);
+    return status;
+}

@@ -1,0 +1,45 @@
+/* Copies and stream waits, for programs that do not link CUDA. */
+#include "runtime/streams.h"
+
+cushare_status cushare_copy(cushare_context *context, void *destination, const void *source,
+                            uint64_t bytes, cushare_stream stream) {
+    cs_device_guard guard;
+    CS_TRY(cs_context_enter(context, stream, &guard));
+    cs_streams_notice_driver();
+    cushare_status status = cs_copy(context, destination, source, bytes, stream);
+    cs_device_leave(&guard);
+    return status;
+}
+
+cushare_status cushare_stream_synchronize(cushare_context *context, cushare_stream stream,
+                                          int64_t timeout_ms) {
+    cs_device_guard guard;
+    CS_TRY(cs_context_enter(context, stream, &guard));
+    cs_context_add_user(context);
+    cushare_status status = cs_await_stream(context, stream, cs_deadline(timeout_ms));
+    cs_device_leave(&guard);
+    cs_context_remove_user(context);
+    return status;
+}
+
+static cushare_status order(void *stream, void *earlier) {
+    CS_TRY(cs_device_check_stream(earlier));
+    void *event = NULL;
+    CS_TRY(CS_CU(cuEventCreate, &event, CS_CU_EVENT_DISABLE_TIMING));
+    cushare_status status = CS_CU(cuEventRecord, event, earlier);
+    if (status == CUSHARE_OK) {
+        status = CS_CU(cuStreamWaitEvent, stream, event, 0);
+    }
+    cs_cu.cuEventDestroy(event);
+    return status;
+}
+
+cushare_status cushare_stream_order(cushare_context *context, cushare_stream stream,
+                                    cushare_stream earlier) {
+    cs_device_guard guard;
+    CS_TRY(cs_context_enter(context, stream, &guard));
+    bool is_needed = cs_context_on_device(context) && stream != earlier;
+    cushare_status status = is_needed ? order(stream, earlier) : CUSHARE_OK;
+    cs_device_leave(&guard);
+    return status;
+}

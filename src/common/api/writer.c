@@ -1,0 +1,485 @@
+/* A writer owns its name's server. All else that changes is its endpoint's and its producer's. */
+#include "api/frame.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "pattern/lossless.h"
+#include "session/oversight.h"
+#include "session/server.h"
+#include "wire/description.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define DEFAULT_FRAME_BYTES (64 * CS_KIB)
+#define DEFAULT_MAX_FRAME_BYTES (4 * CS_GIB)
+#define DEFAULT_DESCRIPTION_BYTES (64 * CS_KIB)
+#define CLOSING_FLUSH_MS 10000
+#define CLOSING_IMPORTS_MS 1000
+
+struct cushare_writer {
+    cs_endpoint *endpoint;
+    cs_producer *producer;
+    cs_server *server;
+};
+
+/* The subject of a writer's waiters. */
+typedef struct writer_wait {
+    cushare_writer *writer;
+    uint64_t wanted; /* bytes, or readers */
+    uint32_t slot;
+    bool must_grow;
+} writer_wait;
+
+static cushare_status check_handle(const cushare_writer *writer) {
+    return cs_context_check(writer ? writer->endpoint->context : NULL);
+}
+
+static cushare_status check_usable(const cushare_writer *writer) {
+    CS_TRY(cs_endpoint_check_open(writer->endpoint));
+    return cs_producer_check(writer->producer);
+}
+
+static void ping(cs_waiter *waiter) {
+    cs_ping_readers(((const writer_wait *)waiter->subject)->writer->producer, waiter->progress);
+}
+
+static cs_waiter waiter_for(writer_wait *wait, cs_progress (*check)(cs_waiter *waiter)) {
+    const cs_endpoint *endpoint = wait->writer->endpoint;
+    return (cs_waiter){.context = endpoint->context,
+                       .monitor = endpoint->monitor,
+                       .check = check,
+                       .ping = ping,
+                       .subject = wait};
+}
+
+/* == Making one == */
+
+static cs_progress check_has_room(cs_waiter *waiter) {
+    cs_producer *producer = waiter->subject;
+    cs_progress progress = cs_producer_take(producer, NULL);
+    if (progress == CS_IDLE) {
+        cs_lossless_break_deadlock(producer, waiter);
+    }
+    bool would_return = cs_producer_check(producer) != CUSHARE_OK ||
+                        cs_segments_must_grow(producer->segments, 0) ||
+                        cs_check_readers(producer) != CUSHARE_OK;
+    return would_return ? CS_READY : progress;
+}
+
+static void ping_for_waitable(cs_waiter *waiter) {
+    cs_ping_readers(waiter->subject, waiter->progress);
+}
+
+static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
+    cushare_writer *writer = owner;
+    cs_endpoint *endpoint = writer->endpoint;
+    if (!cs_message_is(message, "describe")) {
+        CS_TRY(cs_server_check_request(message, "attach", endpoint->name, "channel"));
+        return cs_handshake_serve(writer->producer, link, message);
+    }
+    cs_listing listing = {.kind = "channel", .name = endpoint->name};
+    cushare_image image;
+    cs_monitor_lock(endpoint->monitor);
+    listing.bytes = cs_segments_current(writer->producer->segments)->shape.stride;
+    listing.image = cs_endpoint_last_image(endpoint, &image) ? &image : NULL;
+    cs_list_readers(writer->producer, &listing);
+    cs_monitor_unlock(endpoint->monitor);
+    cs_message reply;
+    cs_listing_begin(&reply, &listing);
+    cs_link_send(link, &reply);
+    return CUSHARE_OK;
+}
+
+static cushare_status plan_ring(const cushare_context *context,
+                                const cushare_writer_options *options, cs_ring_plan *plan) {
+    uint64_t cap = options->max_frame_bytes ? options->max_frame_bytes
+                                            : cs_max(DEFAULT_MAX_FRAME_BYTES, options->frame_bytes);
+    if (options->frame_bytes > cap) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "frame_bytes (%" PRIu64 ") is over max_frame_bytes (%" PRIu64
+                       "); raise the cap",
+                       options->frame_bytes, cap);
+    }
+    if (options->frame_bytes > CUSHARE_MAX_BYTES) {
+        return cs_fail(CUSHARE_TOO_LARGE, "frame_bytes (%" PRIu64 ") is over the limit of 1 TiB",
+                       options->frame_bytes);
+    }
+    if (options->slots > CUSHARE_MAX_SLOTS) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "slots is %u; use at most %d",
+                       (unsigned)options->slots, CUSHARE_MAX_SLOTS);
+    }
+    if (options->max_description_bytes > CUSHARE_MAX_DESCRIPTION_BYTES) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "max_description_bytes is %" PRIu64 "; use at most 16 MiB",
+                       options->max_description_bytes);
+    }
+    *plan = (cs_ring_plan){
+        .policy = {context->settings.transports, 0},
+        .slots = options->slots,
+        .stride = options->frame_bytes ? options->frame_bytes : cs_min(DEFAULT_FRAME_BYTES, cap),
+        .max_stride = cs_min(cap, CUSHARE_MAX_BYTES),
+        .description_stride =
+            cs_round_up(options->max_description_bytes + CS_DESCRIPTION_HEADER_BYTES, 64)};
+    return cs_transports_narrow(&plan->policy.transports, options->transports);
+}
+
+static cushare_status create_ring(cushare_context *context, const char *name,
+                                  const cushare_writer_options *given, cushare_writer *writer) {
+    cushare_writer_options options;
+    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_writer_options"));
+    if (options.max_description_bytes == 0) {
+        options.max_description_bytes = DEFAULT_DESCRIPTION_BYTES;
+    }
+    cs_ring_plan plan;
+    CS_TRY(plan_ring(context, &options, &plan));
+    cs_device_guard guard;
+    CS_TRY(cs_device_enter(&context->device, &guard));
+    cushare_status status = cs_producer_create(context, &plan, 0, &writer->producer);
+    cs_device_leave(&guard);
+    CS_TRY(status);
+    return cs_endpoint_create(context, name, writer->producer, options.max_description_bytes,
+                              writer, &writer->endpoint);
+}
+
+cushare_status cushare_writer_create(cushare_context *context, const char *name,
+                                     const cushare_writer_options *options,
+                                     cushare_writer **writer) {
+    static const cs_server_handler handler = {serve, NULL};
+    if (!writer) {
+        return cs_fail_null("writer");
+    }
+    *writer = NULL;
+    CS_TRY(cs_context_check(context));
+    CS_TRY(cs_name_check(name));
+    cs_streams_notice_driver();
+    cushare_writer *made = calloc(1, sizeof *made);
+    cushare_status status = made ? create_ring(context, name, options, made) : cs_fail_memory();
+    if (status != CUSHARE_OK) {
+        free(made);
+        return status;
+    }
+    cs_waitable_bind(made->endpoint->waitable, &(cs_waiter){.context = context,
+                                                            .monitor = made->endpoint->monitor,
+                                                            .check = check_has_room,
+                                                            .ping = ping_for_waitable,
+                                                            .subject = made->producer});
+    status = cs_server_open_name(context, name, &handler, made, &made->server);
+    if (status != CUSHARE_OK) {
+        cs_endpoint_unref(made->endpoint);
+        return status;
+    }
+    *writer = made;
+    return CUSHARE_OK;
+}
+
+/* == Frames == */
+
+static cs_progress check_slot(cs_waiter *waiter) {
+    writer_wait *wait = waiter->subject;
+    cs_producer *producer = wait->writer->producer;
+    cushare_status status = check_usable(wait->writer);
+    wait->must_grow = cs_segments_must_grow(producer->segments, wait->wanted);
+    if (status != CUSHARE_OK || wait->must_grow) {
+        return cs_waiter_end(waiter, status);
+    }
+    cs_progress progress = cs_producer_take(producer, &wait->slot);
+    if (progress == CS_READY) {
+        return CS_READY;
+    }
+    if (progress == CS_IDLE) {
+        cs_lossless_break_deadlock(producer, waiter);
+        wait->must_grow = cs_segments_must_grow(producer->segments, wait->wanted);
+    }
+    status = cs_check_readers(producer);
+    return status == CUSHARE_OK && !wait->must_grow ? progress : cs_waiter_end(waiter, status);
+}
+
+/* With the lock held, and the CUDA context current. */
+static cushare_status take_slot(writer_wait *wait, int64_t timeout_ms) {
+    cs_producer *producer = wait->writer->producer;
+    cs_waiter waiter = waiter_for(wait, check_slot);
+    for (;;) {
+        cushare_status status = cs_wait_for(&waiter, timeout_ms);
+        if (status == CUSHARE_TIMEOUT) {
+            return cs_fail_held_up(producer, "no slot came free");
+        }
+        if (status != CUSHARE_OK || !wait->must_grow) {
+            return status;
+        }
+        cs_monitor_unlock(waiter.monitor);
+        status = cs_segments_grow(producer->segments, wait->wanted);
+        cs_monitor_lock(waiter.monitor);
+        CS_TRY(status);
+    }
+}
+
+/* Likewise. */
+static cushare_status acquire(cushare_writer *writer, uint64_t bytes, int64_t timeout_ms,
+                              cushare_frame **frame) {
+    uint64_t cap = writer->producer->plan.max_stride;
+    if (bytes > cap) {
+        return cs_fail(CUSHARE_TOO_LARGE,
+                       "a frame of %" PRIu64 " bytes is too large: the cap is %" PRIu64
+                       "; send less, or raise max_frame_bytes",
+                       bytes, cap);
+    }
+    writer_wait wait = {.writer = writer, .wanted = bytes};
+    cushare_frame *lent = NULL;
+    CS_TRY(cs_frame_prepare(writer->endpoint, &lent));
+    cushare_status status = take_slot(&wait, timeout_ms);
+    if (status == CUSHARE_OK) {
+        cs_frame_lend_slot(lent, wait.slot, bytes);
+        *frame = lent;
+    } else {
+        cs_frame_recycle(lent);
+    }
+    cs_waitable_refresh(writer->endpoint->waitable);
+    return status;
+}
+
+cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cushare_stream stream,
+                                      int64_t timeout_ms, cushare_frame **frame) {
+    if (!frame) {
+        return cs_fail_null("frame");
+    }
+    *frame = NULL;
+    CS_TRY(check_handle(writer));
+    cs_endpoint *endpoint = writer->endpoint;
+    /* The call's reference becomes the frame's. */
+    cs_endpoint_ref(endpoint);
+    cs_device_guard guard;
+    cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
+    if (status == CUSHARE_OK) {
+        cs_monitor_lock(endpoint->monitor);
+        status = acquire(writer, bytes, timeout_ms, frame);
+        cs_monitor_unlock(endpoint->monitor);
+        cs_device_leave(&guard);
+    }
+    if (status != CUSHARE_OK) {
+        cs_producer_check_for_fault(writer->producer, status);
+        cs_endpoint_unref(endpoint);
+    }
+    return status;
+}
+
+static cushare_status fill_and_publish(cushare_context *context, cushare_frame *frame,
+                                       const void *data, const cushare_description *description,
+                                       void *stream) {
+    if (description) {
+        CS_TRY(cushare_frame_describe(frame, description));
+    }
+    cs_device_guard guard;
+    CS_TRY(cs_device_enter(&context->device, &guard));
+    cushare_status status =
+        cs_copy(context, cushare_frame_data(frame), data, cushare_frame_bytes(frame), stream);
+    cs_device_leave(&guard);
+    CS_TRY(status);
+    return cushare_frame_publish(frame, stream);
+}
+
+cushare_status cushare_writer_send(cushare_writer *writer, const void *data, uint64_t bytes,
+                                   const cushare_description *description, cushare_stream stream,
+                                   int64_t timeout_ms) {
+    if (!data && bytes > 0) {
+        return cs_fail_null("data");
+    }
+    cushare_frame *frame = NULL;
+    CS_TRY(cushare_writer_acquire(writer, bytes, stream, timeout_ms, &frame));
+    cushare_status status =
+        fill_and_publish(writer->endpoint->context, frame, data, description, stream);
+    if (status != CUSHARE_OK) {
+        cs_failure cause = {CUSHARE_OK, ""};
+        cs_failure_keep(&cause, status);
+        if (cushare_frame_release(frame, stream) == CUSHARE_CAPTURING) {
+            cushare_frame_release(frame, CUSHARE_STREAM_UNKNOWN);
+        }
+        cs_failure_raise(&cause);
+    }
+    return status;
+}
+
+/* == Waiting for readers and for the GPU == */
+
+/* Runs a wait for a public call. `explain` sets the message of a timeout. */
+static cushare_status wait_for(writer_wait *wait, cs_progress (*check)(cs_waiter *waiter),
+                               cushare_status (*explain)(const writer_wait *wait),
+                               int64_t timeout_ms) {
+    CS_TRY(check_handle(wait->writer));
+    cs_endpoint *endpoint = wait->writer->endpoint;
+    cs_endpoint_ref(endpoint);
+    cs_waiter waiter = waiter_for(wait, check);
+    cs_monitor_lock(endpoint->monitor);
+    cushare_status status = cs_wait(&waiter, cs_deadline(timeout_ms));
+    if (status == CUSHARE_TIMEOUT) {
+        explain(wait);
+    }
+    cs_monitor_unlock(endpoint->monitor);
+    cs_endpoint_unref(endpoint);
+    return status;
+}
+
+static cs_progress check_readers(cs_waiter *waiter) {
+    const writer_wait *wait = waiter->subject;
+    cushare_status status = check_usable(wait->writer);
+    if (status != CUSHARE_OK ||
+        cs_members_count_reading(wait->writer->producer->members) >= wait->wanted) {
+        return cs_waiter_end(waiter, status);
+    }
+    return CS_IDLE;
+}
+
+static cushare_status explain_readers(const writer_wait *wait) {
+    return cs_fail(CUSHARE_TIMEOUT,
+                   "%u of %u readers opened \"%s\" in time; start the rest, or wait longer",
+                   (unsigned)cs_members_count_reading(wait->writer->producer->members),
+                   (unsigned)wait->wanted, wait->writer->endpoint->name);
+}
+
+cushare_status cushare_writer_wait_readers(cushare_writer *writer, uint32_t count,
+                                           int64_t timeout_ms) {
+    if (count > CUSHARE_MAX_READERS) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "count is %u, but a channel has at most %d readers", (unsigned)count,
+                       CUSHARE_MAX_READERS);
+    }
+    writer_wait wait = {.writer = writer, .wanted = count};
+    return wait_for(&wait, check_readers, explain_readers, timeout_ms);
+}
+
+static cs_progress check_settled(cs_waiter *waiter) {
+    const cs_producer *producer = ((const writer_wait *)waiter->subject)->writer->producer;
+    cushare_status status = cs_producer_check(producer);
+    return status == CUSHARE_OK ? cs_producer_settled(producer) : cs_waiter_end(waiter, status);
+}
+
+static cs_progress check_flushed(cs_waiter *waiter) {
+    cushare_status status = check_usable(((const writer_wait *)waiter->subject)->writer);
+    return status == CUSHARE_OK ? check_settled(waiter) : cs_waiter_end(waiter, status);
+}
+
+static cushare_status explain_flush(const writer_wait *wait) {
+    return cs_fail(CUSHARE_TIMEOUT,
+                   "the GPU work behind a frame of \"%s\" did not finish in time; wait longer",
+                   wait->writer->endpoint->name);
+}
+
+cushare_status cushare_writer_flush(cushare_writer *writer, int64_t timeout_ms) {
+    writer_wait wait = {.writer = writer};
+    return wait_for(&wait, check_flushed, explain_flush, timeout_ms);
+}
+
+static cs_progress check_drained(cs_waiter *waiter) {
+    cushare_writer *writer = ((const writer_wait *)waiter->subject)->writer;
+    cs_producer *producer = writer->producer;
+    cushare_status status = check_usable(writer);
+    if (status == CUSHARE_OK) {
+        status = cs_check_readers(producer);
+    }
+    if (status != CUSHARE_OK) {
+        return cs_waiter_end(waiter, status);
+    }
+    cs_progress progress = cs_lossless_drained(producer);
+    uint64_t unread = progress == CS_READY ? cs_members_take_first_unread(producer->members) : 0;
+    if (unread) {
+        return cs_waiter_end(
+            waiter, cs_fail(CUSHARE_PEER_LOST,
+                            "a reader of \"%s\" died or left without finishing frame %" PRIu64
+                            " of %" PRIu64,
+                            writer->endpoint->name, unread, producer->ring->head));
+    }
+    return progress;
+}
+
+static cushare_status explain_drain(const writer_wait *wait) {
+    return cs_fail_held_up(wait->writer->producer, "the frames were not all released");
+}
+
+cushare_status cushare_writer_drain(cushare_writer *writer, int64_t timeout_ms) {
+    writer_wait wait = {.writer = writer};
+    return wait_for(&wait, check_drained, explain_drain, timeout_ms);
+}
+
+/* == Closing, and reports == */
+
+/* A `latest` reader may need this side's help to reach a ring that has only just grown. */
+static cs_progress check_imported(cs_waiter *waiter) {
+    const cs_producer *producer = ((const writer_wait *)waiter->subject)->writer->producer;
+    CS_EACH_MEMBER(member, producer->members) {
+        if (cs_member_is_reading(member) &&
+            cs_segments_current_is_awaiting(producer->segments, member)) {
+            return CS_IDLE;
+        }
+    }
+    return CS_READY;
+}
+
+static cushare_status close_writer(cushare_writer *writer, bool is_aborted) {
+    if (!writer) {
+        return CUSHARE_OK;
+    }
+    CS_TRY(check_handle(writer));
+    cs_endpoint *endpoint = writer->endpoint;
+    cs_server_close(&writer->server);
+    cs_waitable_close(endpoint->waitable);
+    writer_wait wait = {.writer = writer};
+    cs_waiter waiter = waiter_for(&wait, check_imported);
+    waiter.ignores_interrupt = true;
+    cs_monitor_lock(endpoint->monitor);
+    cs_endpoint_close(endpoint);
+    cs_wait(&waiter, cs_deadline(CLOSING_IMPORTS_MS));
+    waiter.check = check_settled;
+    cushare_status status = cs_wait(&waiter, cs_deadline(CLOSING_FLUSH_MS));
+    if (status == CUSHARE_TIMEOUT) {
+        explain_flush(&wait);
+    }
+    cs_producer_end(writer->producer, is_aborted);
+    cs_monitor_unlock(endpoint->monitor);
+    cs_endpoint_unref(endpoint);
+    return status;
+}
+
+cushare_status cushare_writer_close(cushare_writer *writer) {
+    return close_writer(writer, false);
+}
+
+cushare_status cushare_writer_abort(cushare_writer *writer) {
+    return close_writer(writer, true);
+}
+
+cushare_status cushare_writer_evict(cushare_writer *writer, uint64_t reader_id) {
+    CS_TRY(check_handle(writer));
+    cs_monitor_lock(writer->endpoint->monitor);
+    cushare_status status = cs_evict_reader(writer->producer, reader_id);
+    cs_monitor_unlock(writer->endpoint->monitor);
+    return status;
+}
+
+cushare_status cushare_writer_get_info(cushare_writer *writer, cushare_writer_info *info) {
+    CS_TRY(check_handle(writer));
+    const cs_producer *producer = writer->producer;
+    cushare_writer_info whole = {.epoch = producer->info.id};
+    cs_monitor_lock(producer->monitor);
+    const cs_segment_shape *shape = &cs_segments_current(producer->segments)->shape;
+    whole.readers = cs_members_count_reading(producer->members);
+    whole.readers_lost = cs_members_count_lost(producer->members);
+    whole.published = producer->ring->head;
+    whole.frame_bytes = shape->stride;
+    whole.slots = shape->slots;
+    cs_monitor_unlock(producer->monitor);
+    return cs_info_write(info, &whole, sizeof whole, "cushare_writer_info");
+}
+
+cushare_status cushare_writer_get_connection(cushare_writer *writer, uint32_t index,
+                                             cushare_connection *connection) {
+    CS_TRY(check_handle(writer));
+    cushare_connection whole = {0};
+    cs_monitor_lock(writer->endpoint->monitor);
+    cushare_status status = cs_describe_reader(writer->producer, index, &whole);
+    cs_monitor_unlock(writer->endpoint->monitor);
+    CS_TRY(status);
+    return cs_info_write(connection, &whole, sizeof whole, "cushare_connection");
+}
+
+cushare_waitable *cushare_writer_waitable(cushare_writer *writer) {
+    return writer ? writer->endpoint->waitable : NULL;
+}

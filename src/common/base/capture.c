@@ -1,0 +1,65 @@
+#include "base/capture.h"
+#include "platform.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_OUTPUT_BYTES = 4 << 20 };
+
+static cushare_status read_all(const char *program, cs_os_process *process, uint64_t deadline,
+                               char *text) {
+    for (size_t used = 0, length = 0; used < MAX_OUTPUT_BYTES; used += length) {
+        cushare_status status =
+            cs_os_process_read(process, text + used, MAX_OUTPUT_BYTES - used, deadline, &length);
+        if (status == CUSHARE_END) {
+            text[used] = '\0';
+            return CUSHARE_OK;
+        }
+        if (status == CUSHARE_TIMEOUT) {
+            return cs_fail(status, "%s did not finish in time; run it to see where it stops",
+                           program);
+        }
+        CS_TRY(status);
+    }
+    return cs_fail(CUSHARE_PROTOCOL, "%s printed more than any report; reinstall it", program);
+}
+
+/* The caller parses it. This only tells a report from a crash or from another program's text. */
+static bool is_whole_object(const char *text) {
+    const char *end = strrchr(text, '}');
+    return text[0] == '{' && end && end[1 + strspn(end + 1, "\r\n")] == '\0';
+}
+
+static cushare_status run(const char *const *argv, uint64_t deadline, char *text) {
+    cs_os_process *process;
+    CS_TRY(cs_os_process_start(argv, NULL, false, &process));
+    cushare_status status = read_all(argv[0], process, deadline, text);
+    if (status == CUSHARE_OK) {
+        /* An application that reaps every child leaves no code, so the output decides. */
+        int code = -1;
+        (void)cs_os_process_wait(process, deadline, &code);
+        if (!is_whole_object(text)) {
+            status =
+                cs_fail(CUSHARE_PROTOCOL, "%s ended with code %d and no report; run it to see why",
+                        argv[0], code);
+        }
+    }
+    cs_os_process_close(process);
+    return status;
+}
+
+cushare_status cs_capture_json(const char *const *argv, uint64_t deadline, char **json) {
+    *json = NULL;
+    char *text = malloc(MAX_OUTPUT_BYTES);
+    if (!text) {
+        return cs_fail_memory();
+    }
+    cushare_status status = run(argv, deadline, text);
+    if (status != CUSHARE_OK) {
+        free(text);
+        return status;
+    }
+    char *shorter = realloc(text, strlen(text) + 1);
+    *json = shorter ? shorter : text;
+    return CUSHARE_OK;
+}

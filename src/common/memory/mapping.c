@@ -1,0 +1,172 @@
+#include "memory/mapping.h"
+#include "base/text.h"
+#include "memory/policy.h"
+
+cushare_status cs_mapping_take_offer(cs_mapping *mapping, cs_message *message) {
+    cs_offer_take(message, &mapping->offer);
+    mapping->choice.segment = mapping->offer.shape.id;
+    mapping->choice.reasons = mapping->offer.reasons;
+    return cs_message_check(message);
+}
+
+static void unmap(cs_mapping *mapping) {
+    cs_region_unref(&mapping->shared);
+    cs_region_unref(&mapping->copy);
+    cs_region_unref(&mapping->witness);
+}
+
+void cs_mapping_free(cs_mapping *mapping) {
+    unmap(mapping);
+    cs_region_unref(&mapping->descriptions);
+    cs_offer_free(&mapping->offer);
+}
+
+void cs_mapping_drop_handles(cs_mapping *mapping) {
+    cs_os_handle_close(&mapping->offer.data.handle);
+    cs_os_handle_close(&mapping->offer.descriptions.handle);
+    cs_os_handle_close(&mapping->offer.mirror.handle);
+}
+
+void cs_mapping_reject(cs_mapping *mapping, const char *reason) {
+    cs_reasons_add(&mapping->choice.reasons, mapping->choice.transport, "%s", reason);
+    mapping->choice.transport = CUSHARE_TRANSPORT_NONE;
+    unmap(mapping);
+}
+
+cushare_status cs_mapping_import_descriptions(cs_mapping *mapping, cushare_context *context) {
+    if (!mapping->offer.descriptions.kind || mapping->descriptions) {
+        return CUSHARE_OK;
+    }
+    return cs_region_import(context, &mapping->offer.descriptions, CS_MEMORY_READ_ONLY,
+                            &mapping->descriptions);
+}
+
+static bool is_allowed(cs_mapping *mapping, const cs_importer *importer,
+                       cushare_transport transport) {
+    cs_reasons *reasons = &mapping->choice.reasons;
+    return !cs_reasons_have(reasons, transport) &&
+           cs_reasons_allow(reasons, transport, importer->policy.transports, "reader") &&
+           cs_reasons_allow(reasons, transport, importer->owner->policy.transports, "owner");
+}
+
+/* Ends an attempt: true if it worked, and else its failure becomes the reason. */
+static bool conclude(cs_mapping *mapping, cushare_transport transport, cushare_status status) {
+    mapping->choice.transport = transport;
+    if (status != CUSHARE_OK) {
+        cs_mapping_reject(mapping, cushare_last_error());
+    }
+    return status == CUSHARE_OK;
+}
+
+static bool is_same_gpu(const cs_importer *importer) {
+    return cs_uuid_equals(&importer->owner->uuid, &importer->context->device.uuid);
+}
+
+static bool can_reach_owners_gpu(const cs_importer *importer) {
+    int other = cs_device_find(&importer->owner->uuid);
+    int can_reach = 0;
+    return other >= 0 &&
+           cs_cu.cuDeviceCanAccessPeer(&can_reach, importer->context->device.ordinal, other) ==
+               CS_CUDA_SUCCESS &&
+           can_reach;
+}
+
+/* Adds the reason, if this side should not even try to import device memory. */
+static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
+    const cs_memory_kind *kind = mapping->offer.data.kind;
+    cs_reasons *reasons = &mapping->choice.reasons;
+    if (!cs_context_on_device(importer->context)) {
+        cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS, "the reader is on the host");
+    } else if (kind->import && !kind->outlives_owner && importer->owner_place == CS_OWNER_GONE) {
+        cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS,
+                       "%s memory cannot be opened after its owner has closed it or exited",
+                       kind->name);
+    } else if (!is_same_gpu(importer) && !(kind->crosses_gpus && can_reach_owners_gpu(importer))) {
+        cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS,
+                       "the two sides are on different GPUs, which cannot reach each other");
+    }
+}
+
+static cushare_status import_on_device(const cs_importer *importer, const cs_memory_handle *memory,
+                                       cs_region **region) {
+    cushare_context *context = importer->context;
+    bool is_own = !memory->kind->outlives_owner && importer->owner_place == CS_OWNER_IN_PROCESS &&
+                  importer->owner->cuda_context == cs_device_address(context->device.cuda_context);
+    return is_own ? cs_region_borrow(context, memory, region)
+                  : cs_region_import(context, memory, 0, region);
+}
+
+static cushare_status import_device_memory(cs_mapping *mapping, const cs_importer *importer) {
+    if (mapping->offer.witness.kind) {
+        CS_TRY(import_on_device(importer, &mapping->offer.witness, &mapping->witness));
+    }
+    return import_on_device(importer, &mapping->offer.data, &mapping->shared);
+}
+
+static bool try_device_memory(cs_mapping *mapping, const cs_importer *importer) {
+    const cs_memory_kind *kind = mapping->offer.data.kind;
+    cs_reasons *reasons = &mapping->choice.reasons;
+    note_obstacle(mapping, importer);
+    if (kind->import && is_allowed(mapping, importer, kind->transport)) {
+        if (conclude(mapping, kind->transport, import_device_memory(mapping, importer))) {
+            return true;
+        }
+        mapping->has_kind_failed =
+            is_same_gpu(importer) && importer->owner_place != CS_OWNER_IN_PROCESS;
+    }
+    for (size_t rank = 0; cs_exportable_kind(rank); rank++) {
+        const cs_memory_kind *other = cs_exportable_kind(rank);
+        cs_reasons_add(reasons, other->transport, "the owner's memory is %s, and has no %s handle",
+                       kind->name, other->name);
+    }
+    cs_reasons_add(reasons, CUSHARE_TRANSPORT_MAPPED | CUSHARE_TRANSPORT_HOST,
+                   "the owner's memory is on its GPU");
+    return false;
+}
+
+cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *importer,
+                                      const cs_memory_handle *memory) {
+    unsigned flags = cs_policy_memory_flags(&importer->owner->policy, importer->context);
+    return cs_region_import(importer->context, memory, flags, &mapping->shared);
+}
+
+static cushare_status import_host_memory(cs_mapping *mapping, const cs_importer *importer) {
+    CS_TRY(cs_mapping_import_host(mapping, importer, &mapping->offer.data));
+    return cs_context_on_device(importer->context) ? cs_region_map_on_device(mapping->shared)
+                                                   : CUSHARE_OK;
+}
+
+static bool try_host_memory(cs_mapping *mapping, const cs_importer *importer) {
+    const cs_owner_info *owner = importer->owner;
+    cs_reasons *reasons = &mapping->choice.reasons;
+    bool is_owner_on_gpu = cs_uuid_is_set(&owner->uuid);
+    if (!is_owner_on_gpu && !cs_context_on_device(importer->context)) {
+        cs_reasons_add(reasons, CUSHARE_TRANSPORT_MAPPED | CUSHARE_TRANSPORT_STAGED,
+                       "neither side uses a GPU");
+        return is_allowed(mapping, importer, CUSHARE_TRANSPORT_HOST) &&
+               conclude(mapping, CUSHARE_TRANSPORT_HOST, import_host_memory(mapping, importer));
+    }
+    cs_reasons_add(reasons, CUSHARE_TRANSPORT_HOST, "one side uses a GPU");
+    cs_policy both = {importer->policy.transports & owner->policy.transports,
+                      importer->policy.traits | owner->policy.traits};
+    return is_allowed(mapping, importer, CUSHARE_TRANSPORT_MAPPED) &&
+           (is_owner_on_gpu ||
+            cs_policy_allows_mapped(&both, &importer->context->device, "reader", reasons)) &&
+           conclude(mapping, CUSHARE_TRANSPORT_MAPPED, import_host_memory(mapping, importer));
+}
+
+bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer) {
+    return mapping->offer.data.kind->is_on_host ? try_host_memory(mapping, importer)
+                                                : try_device_memory(mapping, importer);
+}
+
+cushare_status cs_mapping_echo(const cs_mapping *mapping, uint32_t cell, cs_import_report *report) {
+    if (!(mapping->choice.transport & CUSHARE_TRANSPORTS_ZERO_COPY)) {
+        return CUSHARE_OK;
+    }
+    CS_TRY(cs_random(report->echo, sizeof report->echo));
+    CS_TRY(
+        cs_region_echo(mapping->witness ? mapping->witness : mapping->shared, cell, report->echo));
+    report->has_echo = true;
+    return CUSHARE_OK;
+}

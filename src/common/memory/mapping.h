@@ -1,0 +1,63 @@
+/* A segment as an importer reaches it. Only the handshake changes one, and only while no frame can
+ * use it. Importing needs the CUDA context to be current, and may take a while. */
+#ifndef CS_MAPPING_H
+#define CS_MAPPING_H
+
+#include "memory/region.h"
+
+typedef struct cs_mapping {
+    cs_offer offer;
+    cs_choice choice;
+    cs_region *shared; /* the owner's memory, or its mirror */
+    cs_region *copy;   /* on `staged`, this side's device memory */
+    cs_region *witness;
+    cs_region *descriptions;
+    bool has_kind_failed; /* on the owner's own GPU, which counts against the kind */
+} cs_mapping;
+
+typedef enum cs_owner_place {
+    CS_OWNER_ELSEWHERE,
+    CS_OWNER_IN_PROCESS,
+    CS_OWNER_GONE
+} cs_owner_place;
+
+/* Who is importing from whom. */
+typedef struct cs_importer {
+    cushare_context *context;
+    cs_policy policy;
+    const cs_owner_info *owner;
+    cs_owner_place owner_place;
+} cs_importer;
+
+/* Fills a zeroed mapping with the offer in a message. Free it also after a failure. */
+cushare_status cs_mapping_take_offer(cs_mapping *mapping, cs_message *message);
+void cs_mapping_free(cs_mapping *mapping);
+
+/* Does nothing if there are none, or they are mapped already. */
+cushare_status cs_mapping_import_descriptions(cs_mapping *mapping, cushare_context *context);
+/* Tries, best first, each zero-copy transport that has no reason against it yet. */
+bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer);
+/* Makes `memory`, which is on the host, the mapping's shared region. */
+cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *importer,
+                                      const cs_memory_handle *memory);
+/* Writes an echo for the owner to find, if the memory is shared directly. */
+cushare_status cs_mapping_echo(const cs_mapping *mapping, uint32_t cell, cs_import_report *report);
+/* Undoes the import, and holds `reason` against its transport. */
+void cs_mapping_reject(cs_mapping *mapping, const char *reason);
+/* Closes the handles, which only a buffer needs for sharing onward. */
+void cs_mapping_drop_handles(cs_mapping *mapping);
+
+static inline char *cs_mapping_slot(const cs_mapping *mapping, uint32_t slot) {
+    return cs_region_data(mapping->copy ? mapping->copy : mapping->shared) +
+           cs_shape_offset(&mapping->offer.shape, slot);
+}
+
+/* NULL if the segment has no room for descriptions. */
+static inline const char *cs_mapping_description(const cs_mapping *mapping, uint32_t slot) {
+    if (!mapping->descriptions) {
+        return NULL;
+    }
+    return cs_region_host(mapping->descriptions) + slot * mapping->offer.shape.description_stride;
+}
+
+#endif

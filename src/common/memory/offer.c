@@ -1,0 +1,139 @@
+#include "memory/offer.h"
+#include "base/text.h"
+#include "wire/description.h"
+
+#include <string.h>
+
+/* An alias can lie in an allocation that is larger than any of ours. */
+#define LARGEST_SIZE (2 * CUSHARE_MAX_BYTES)
+
+void cs_memory_handle_init(cs_memory_handle *memory) {
+    memset(memory, 0, sizeof *memory);
+    memory->handle = CS_NO_HANDLE;
+}
+
+void cs_memory_handle_free(cs_memory_handle *memory) {
+    cs_os_handle_close(&memory->handle);
+    cs_memory_handle_init(memory);
+}
+
+void cs_memory_handle_move(cs_memory_handle *to, cs_memory_handle *from) {
+    cs_memory_handle_free(to);
+    *to = *from;
+    cs_memory_handle_init(from);
+}
+
+bool cs_memory_handle_holds(const cs_memory_handle *memory, uint64_t bytes) {
+    return memory->kind && cs_range_fits(memory->offset, bytes, memory->tail);
+}
+
+typedef struct key {
+    const char *prefix;
+    char text[32];
+} key;
+
+static const char *named(key *name, const char *field) {
+    cs_format(name->text, sizeof name->text, "%s.%s", name->prefix, field);
+    return name->text;
+}
+
+void cs_memory_handle_put(cs_message *message, const char *prefix, const cs_memory_handle *memory) {
+    if (!memory->kind) {
+        return;
+    }
+    key name = {prefix, ""};
+    cs_message_put_number(message, named(&name, "kind"), memory->kind->number);
+    cs_message_put_number(message, named(&name, "size"), memory->size);
+    cs_message_put_number(message, named(&name, "offset"), memory->offset);
+    cs_message_put_number(message, named(&name, "tail"), memory->tail);
+    cs_message_put_number(message, named(&name, "address"), memory->owner_address);
+    cs_message_put_bytes(message, named(&name, "canary"), memory->canary, CS_CANARY_BYTES);
+    cs_message_put_handle(message, named(&name, "handle"), memory->handle);
+    if (memory->kind->import && !memory->kind->outlives_owner) {
+        cs_message_put_bytes(message, named(&name, "ipc"), &memory->ipc, sizeof memory->ipc);
+    }
+}
+
+void cs_memory_handle_take(cs_message *message, const char *prefix, cs_memory_handle *memory) {
+    key name = {prefix, ""};
+    cs_memory_handle_init(memory);
+    memory->kind = cs_kind_numbered(cs_message_number(message, named(&name, "kind"), UINT32_MAX));
+    if (!memory->kind) {
+        return;
+    }
+    memory->size = cs_message_number(message, named(&name, "size"), LARGEST_SIZE);
+    memory->tail = cs_message_number(message, named(&name, "tail"), memory->size);
+    memory->offset = cs_message_number(message, named(&name, "offset"), memory->tail);
+    memory->owner_address = cs_message_number(message, named(&name, "address"), UINT64_MAX);
+    cs_message_bytes(message, named(&name, "canary"), memory->canary, CS_CANARY_BYTES);
+    cs_message_bytes(message, named(&name, "ipc"), &memory->ipc, sizeof memory->ipc);
+    if (memory->kind->import) {
+        memory->handle = cs_message_take_handle(message, named(&name, "handle"));
+        cs_message_require(
+            message, memory->kind->outlives_owner == (memory->handle != CS_NO_HANDLE), name.text);
+    }
+    bool is_whole = cs_memory_handle_has_tail(memory) ? memory->size - memory->tail >= CS_TAIL_BYTES
+                                                      : memory->kind->allocator && memory->size > 0;
+    cs_message_require(message, is_whole, named(&name, "tail"));
+}
+
+void cs_offer_init(cs_offer *offer) {
+    memset(offer, 0, sizeof *offer);
+    cs_memory_handle_init(&offer->data);
+    cs_memory_handle_init(&offer->witness);
+    cs_memory_handle_init(&offer->descriptions);
+    cs_memory_handle_init(&offer->mirror);
+}
+
+void cs_offer_put(cs_message *message, const cs_offer *offer) {
+    cs_message_put_number(message, "generation", offer->shape.id);
+    cs_message_put_number(message, "slots", offer->shape.slots);
+    cs_message_put_number(message, "stride", offer->shape.stride);
+    cs_message_put_number(message, "notes_stride", offer->shape.description_stride);
+    cs_message_put_number(message, "snapshot", offer->mirror_is_snapshot);
+    cs_memory_handle_put(message, "data", &offer->data);
+    cs_memory_handle_put(message, "witness", &offer->witness);
+    cs_memory_handle_put(message, "notes", &offer->descriptions);
+    cs_memory_handle_put(message, "mirror", &offer->mirror);
+    cs_reasons_put(message, &offer->reasons);
+}
+
+static bool is_absent_or_on_host(const cs_memory_handle *memory, uint64_t bytes) {
+    return !memory->kind || (memory->kind->is_on_host && cs_memory_handle_holds(memory, bytes));
+}
+
+void cs_offer_take(cs_message *message, cs_offer *offer) {
+    cs_segment_shape *shape = &offer->shape;
+    shape->id = cs_segment_message_take(message);
+    shape->slots = (uint32_t)cs_message_number(message, "slots", CUSHARE_MAX_SLOTS);
+    shape->stride = cs_message_number(message, "stride", CUSHARE_MAX_BYTES);
+    shape->description_stride =
+        cs_message_number(message, "notes_stride", CS_LARGEST_DESCRIPTION_STRIDE);
+    offer->mirror_is_snapshot = cs_message_number(message, "snapshot", 1);
+    cs_memory_handle_take(message, "data", &offer->data);
+    cs_memory_handle_take(message, "witness", &offer->witness);
+    cs_memory_handle_take(message, "notes", &offer->descriptions);
+    cs_memory_handle_take(message, "mirror", &offer->mirror);
+    cs_reasons_take(message, &offer->reasons);
+
+    uint64_t bytes = cs_shape_bytes(shape);
+    const cs_memory_handle *verified = offer->witness.kind ? &offer->witness : &offer->data;
+    cs_message_require(message, shape->slots > 0 && cs_memory_handle_holds(&offer->data, bytes),
+                       "data");
+    cs_message_require(message,
+                       verified->kind == offer->data.kind && cs_memory_handle_has_tail(verified),
+                       "witness");
+    cs_message_require(message, is_absent_or_on_host(&offer->mirror, bytes), "mirror");
+    cs_message_require(
+        message,
+        is_absent_or_on_host(&offer->descriptions, shape->slots * shape->description_stride) &&
+            (offer->descriptions.kind || shape->description_stride == 0),
+        "notes");
+}
+
+void cs_offer_free(cs_offer *offer) {
+    cs_memory_handle_free(&offer->data);
+    cs_memory_handle_free(&offer->witness);
+    cs_memory_handle_free(&offer->descriptions);
+    cs_memory_handle_free(&offer->mirror);
+}

@@ -1,0 +1,243 @@
+/* A region owns its mapping, its pinning and its OS handle, and holds a reference on its context.
+ * It has no lock: only its maker changes it, before anyone else can see it. */
+#include "memory/region.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct cs_region {
+    cushare_context *context;
+    uint32_t references;
+    cs_job destroy_job;
+    cs_memory memory;
+    bool is_borrowed; /* someone else in this process frees it */
+    bool is_pinned;
+};
+
+static void destroy(cs_job *job) {
+    cs_region *region = CS_CONTAINER(job, cs_region, destroy_job);
+    cushare_context *context = region->context;
+    cs_memory *memory = &region->memory;
+    if (region->is_pinned) {
+        cs_cu.cuMemHostUnregister(memory->host);
+        cs_context_return_pinned(context, memory->handle.size);
+    }
+    if (!region->is_borrowed) {
+        memory->handle.kind->destroy(memory);
+    }
+    cs_memory_handle_free(&memory->handle);
+    free(region);
+    cs_context_unref(context);
+}
+
+static cushare_status new_region(cushare_context *context, const cs_memory_kind *kind,
+                                 cs_region **region) {
+    cs_region *made = calloc(1, sizeof *made);
+    *region = made;
+    if (!made) {
+        return cs_fail_memory();
+    }
+    cs_context_ref(context);
+    made->context = context;
+    made->references = 1;
+    cs_job_init(&made->destroy_job, destroy);
+    cs_memory_handle_init(&made->memory.handle);
+    made->memory.handle.kind = kind;
+    return CUSHARE_OK;
+}
+
+static cushare_status keep_if_made(cushare_status status, cs_region **region) {
+    if (status != CUSHARE_OK) {
+        cs_region_unref(region);
+    }
+    return status;
+}
+
+cs_region *cs_region_ref(cs_region *region) {
+    cs_add32(&region->references, 1);
+    return region;
+}
+
+void cs_region_unref(cs_region **region) {
+    cs_region *dropped = *region;
+    *region = NULL;
+    if (dropped && cs_add32(&dropped->references, -1) == 0) {
+        cs_worker_post(dropped->context->reaper, &dropped->destroy_job);
+    }
+}
+
+const cs_memory_handle *cs_region_handle(const cs_region *region) {
+    return &region->memory.handle;
+}
+
+char *cs_region_data(const cs_region *region) {
+    const cs_memory *memory = &region->memory;
+    return (memory->device ? memory->device : memory->host) + memory->handle.offset;
+}
+
+char *cs_region_host(const cs_region *region) {
+    return region->memory.host;
+}
+
+bool cs_region_is_pinned(const cs_region *region) {
+    return region->is_pinned;
+}
+
+/* Cell 0 is the canary's. Through the GPU where it can see the region, since that is in doubt. */
+static char *cell_address(const cs_region *region, size_t cell) {
+    const cs_memory *memory = &region->memory;
+    CS_ASSERT(cs_memory_handle_has_tail(&memory->handle) && cell <= CUSHARE_MAX_READERS);
+    return (memory->device ? memory->device : memory->host) + memory->handle.tail +
+           cell * CS_CANARY_BYTES;
+}
+
+static cushare_status copy_cell(const cs_region *region, void *to, const void *from) {
+    if (region->memory.device) {
+        return cs_device_copy_now(&region->context->device, to, from, CS_CANARY_BYTES);
+    }
+    memcpy(to, from, CS_CANARY_BYTES);
+    return CUSHARE_OK;
+}
+
+static cushare_status check_cell(const cs_region *region, size_t cell,
+                                 const unsigned char *expected, const char *complaint) {
+    static const unsigned char zeros[CS_CANARY_BYTES] = {0};
+    unsigned char found[CS_CANARY_BYTES] = {0};
+    CS_TRY(copy_cell(region, found, cell_address(region, cell)));
+    if (memcmp(found, expected, sizeof found) != 0) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE, "every call succeeded, but %s: it read as %s",
+                       complaint,
+                       memcmp(found, zeros, sizeof found) == 0 ? "zeros" : "other bytes");
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status verify(const cs_region *region) {
+    const cs_memory_handle *handle = &region->memory.handle;
+    if (!cs_memory_handle_has_tail(handle)) {
+        return CUSHARE_OK;
+    }
+    return check_cell(region, 0, handle->canary, "the trial pattern did not arrive");
+}
+
+cushare_status cs_region_echo(const cs_region *region, uint32_t cell, const unsigned char *echo) {
+    return copy_cell(region, cell_address(region, 1 + (size_t)cell), echo);
+}
+
+cushare_status cs_region_check_echo(const cs_region *region, uint32_t cell,
+                                    const unsigned char *echo) {
+    return check_cell(region, 1 + (size_t)cell, echo, "the trial pattern did not come back");
+}
+
+static char *canary_for_copying(const cs_memory *memory) {
+    return (memory->host ? memory->host : memory->device) + memory->handle.tail;
+}
+
+cushare_status cs_region_pass_canary(cs_region *to, const cs_region *from) {
+    CS_TRY(cs_device_copy_now(&to->context->device, canary_for_copying(&to->memory),
+                              canary_for_copying(&from->memory), CS_CANARY_BYTES));
+    memcpy(to->memory.handle.canary, from->memory.handle.canary, CS_CANARY_BYTES);
+    return verify(to);
+}
+
+static cushare_status allocate(cs_region *region, uint64_t bytes, unsigned flags) {
+    cs_memory_handle *handle = &region->memory.handle;
+    handle->tail = cs_round_up(bytes, CS_ALIGNMENT);
+    handle->size = handle->tail + CS_TAIL_BYTES;
+    CS_TRY(handle->kind->allocate(&region->memory, &region->context->device, flags));
+    handle->owner_address = cs_device_address(cs_region_data(region));
+    CS_TRY(cs_random(handle->canary, CS_CANARY_BYTES));
+    CS_TRY(copy_cell(region, cell_address(region, 0), handle->canary));
+    if (!handle->kind->export_handle) {
+        return CUSHARE_OK;
+    }
+    CS_TRY(handle->kind->export_handle(&region->memory));
+    return check_cell(region, 0, handle->canary, "the export destroyed the owner's copy");
+}
+
+static cushare_status create_once(cushare_context *context, const cs_memory_kind *kind,
+                                  uint64_t bytes, unsigned flags, cs_region **region) {
+    CS_TRY(new_region(context, kind, region));
+    return keep_if_made(allocate(*region, bytes, flags), region);
+}
+
+cushare_status cs_region_create(cushare_context *context, const cs_memory_kind *kind,
+                                uint64_t bytes, unsigned flags, cs_region **region) {
+    cushare_status status = create_once(context, kind, bytes, flags, region);
+    if (status == CUSHARE_OUT_OF_MEMORY) {
+        /* Memory that the caller has closed may still be on its way back. */
+        cs_worker_settle(context->reaper, cushare_now_ns() + 2 * CS_SECOND);
+        status = create_once(context, kind, bytes, flags, region);
+    }
+    if (status == CUSHARE_OUT_OF_MEMORY) {
+        cs_set_error("no room for %" PRIu64
+                     " bytes of %s memory (%s); free some, or ask for fewer or smaller slots",
+                     bytes, kind->is_on_host ? "host" : "device", cushare_last_error());
+    }
+    return status;
+}
+
+cushare_status cs_region_alias(cushare_context *context, const cs_memory_kind *kind, char *data,
+                               cs_region **region) {
+    cs_cu_pointer base = 0;
+    size_t size = 0;
+    CS_TRY(CS_CU(cuMemGetAddressRange, &base, &size, cs_device_address(data)));
+    CS_TRY(new_region(context, kind, region));
+    cs_memory *memory = &(*region)->memory;
+    (*region)->is_borrowed = true;
+    memory->device = cs_device_pointer(base);
+    memory->handle.size = size;
+    memory->handle.tail = size;
+    memory->handle.offset = (uint64_t)(data - memory->device);
+    memory->handle.owner_address = cs_device_address(data);
+    return keep_if_made(kind->export_handle(memory), region);
+}
+
+static cushare_status new_import(cushare_context *context, const cs_memory_handle *memory,
+                                 cs_region **region) {
+    CS_TRY(new_region(context, memory->kind, region));
+    (*region)->memory.handle = *memory;
+    (*region)->memory.handle.handle = CS_NO_HANDLE;
+    (*region)->memory.is_imported = true;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *memory,
+                                unsigned flags, cs_region **region) {
+    CS_TRY(new_import(context, memory, region));
+    CS_TRY(keep_if_made(
+        memory->kind->import(&(*region)->memory, &context->device, memory->handle, flags), region));
+    return keep_if_made(verify(*region), region);
+}
+
+cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle *memory,
+                                cs_region **region) {
+    CS_TRY(new_import(context, memory, region));
+    cs_region *made = *region;
+    char *base = cs_device_pointer(memory->owner_address - memory->offset);
+    made->is_borrowed = true;
+    *(cs_context_on_device(context) ? &made->memory.device : &made->memory.host) = base;
+    return keep_if_made(verify(made), region);
+}
+
+cushare_status cs_region_pin(cs_region *region) {
+    uint64_t size = region->memory.handle.size;
+    CS_TRY(cs_context_reserve_pinned(region->context, size));
+    cushare_status status = CS_CU(cuMemHostRegister, region->memory.host, size,
+                                  CS_CU_MEMHOSTREGISTER_PORTABLE | CS_CU_MEMHOSTREGISTER_DEVICEMAP);
+    region->is_pinned = status == CUSHARE_OK;
+    if (!region->is_pinned) {
+        cs_context_return_pinned(region->context, size);
+    }
+    return status;
+}
+
+cushare_status cs_region_map_on_device(cs_region *region) {
+    CS_TRY(cs_region_pin(region));
+    cs_cu_pointer address = 0;
+    CS_TRY(CS_CU(cuMemHostGetDevicePointer, &address, region->memory.host, 0));
+    region->memory.device = cs_device_pointer(address);
+    region->memory.handle.owner_address = address;
+    return verify(region);
+}

@@ -1,0 +1,53 @@
+/* A region is one counted allocation or import, of any kind. Behind the caller's bytes lies a tail
+ * with a random canary, which every import must find before it is trusted: drivers have been seen
+ * to succeed and deliver zeros. All of this needs the CUDA context to be current. */
+#ifndef CS_REGION_H
+#define CS_REGION_H
+
+#include "memory/offer.h"
+#include "runtime/context.h"
+
+typedef struct cs_region cs_region;
+
+/* `flags` are cs_memory_flag bits. */
+cushare_status cs_region_create(cushare_context *context, const cs_memory_kind *kind,
+                                uint64_t bytes, unsigned flags, cs_region **region);
+/* Exports the caller's own allocation around `data`, which gets no tail. */
+cushare_status cs_region_alias(cushare_context *context, const cs_memory_kind *kind, char *data,
+                               cs_region **region);
+/* Maps and verifies a peer's memory. The caller keeps the handle. */
+cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *memory,
+                                unsigned flags, cs_region **region);
+/* The same for memory of this process, which is used at its owner's address. */
+cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle *memory,
+                                cs_region **region);
+
+/* Pins a host region, within the context's budget. */
+cushare_status cs_region_pin(cs_region *region);
+/* Also gives it an address on the GPU. */
+cushare_status cs_region_map_on_device(cs_region *region);
+
+cs_region *cs_region_ref(cs_region *region);
+/* Sets *region to NULL. The last one frees it on the reaper, in the order of the calls; no GPU work
+ * may still use it. */
+void cs_region_unref(cs_region **region);
+
+const cs_memory_handle *cs_region_handle(const cs_region *region);
+/* The caller's bytes: on the GPU if the region has an address there. */
+char *cs_region_data(const cs_region *region);
+/* The same as the CPU sees them, or NULL. */
+char *cs_region_host(const cs_region *region);
+bool cs_region_is_pinned(const cs_region *region);
+
+static inline const cs_memory_kind *cs_region_kind(const cs_region *region) {
+    return cs_region_handle(region)->kind;
+}
+
+/* An importer writes random bytes in its cell, and the owner checks that they arrived. */
+cushare_status cs_region_echo(const cs_region *region, uint32_t cell, const unsigned char *echo);
+cushare_status cs_region_check_echo(const cs_region *region, uint32_t cell,
+                                    const unsigned char *echo);
+/* Copies the canary with the GPU, as staging will copy frames, and checks that it arrived. */
+cushare_status cs_region_pass_canary(cs_region *to, const cs_region *from);
+
+#endif

@@ -1,0 +1,24 @@
+/* A context's registry: the tickets that it honours, and the addresses at which other processes
+ * redeem them and join its buffers. Call these with no lock held. */
+#ifndef CS_REGISTRY_H
+#define CS_REGISTRY_H
+
+#include "registry/allocation.h"
+#include "wire/ticket.h"
+
+typedef struct cs_registry cs_registry;
+
+cushare_status cs_registry_get(cushare_context *context, cs_registry **registry);
+uint64_t cs_registry_id(const cs_registry *registry);
+/* Starts to listen at its own address, unless it does already. */
+cushare_status cs_registry_listen(cs_registry *registry);
+/* Fills in the ticket's registry, and honours it from now on. */
+cushare_status cs_registry_issue(cs_registry *registry, cs_ticket *ticket,
+                                 cs_allocation *allocation);
+
+/* Takes other processes' durable tickets, at a keeper's address. */
+cushare_status cs_registry_start_keeping(cs_registry *registry, uint64_t keeper_id);
+/* Waits until it has kept nothing for that long, and then stops keeping. */
+cushare_status cs_registry_await_idle(cs_registry *registry, uint64_t idle_ns, int64_t timeout_ms);
+
+#endif

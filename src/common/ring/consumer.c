@@ -1,0 +1,600 @@
+/* A consumer owns its page, its mappings of the owner's page and segments, its fences and its
+ * uploader, under its monitor's lock. Its handle and its link each hold a reference.
+ *
+ * `loans` is the sum of its mappings' `loans`, and counts releases that still wait for the GPU.
+ * Once it is closed and that is 0, the reaper waits for the GPU, unmaps, and only then hangs up:
+ * the link's end tells the owner that its memory is free of this reader. */
+#include "ring/consumer.h"
+#include "ring/doorbell.h"
+
+#include <stdlib.h>
+
+#define LAST_WRITE_TIMEOUT (10 * CS_SECOND)
+
+/* Far more than a ring that grows by halves up to 1 TiB can have alive. */
+enum { MOST_MAPPINGS = 2 * CUSHARE_MAX_SLOTS };
+
+typedef enum consumer_phase { JOINING, READY, CLOSED, FINISHING } consumer_phase;
+
+typedef struct mapping_record {
+    cs_mapping mapping;
+    cs_list node;
+    bool is_usable;
+    uint32_t loans;
+} mapping_record;
+
+/* Releases of one slot that had no fence. They wait for a synchronisation that began after them. */
+typedef struct unfenced_releases {
+    cs_mapping *mapping;
+    uint32_t waiting;
+    uint32_t synchronising;
+} unfenced_releases;
+
+typedef struct consumer_state {
+    cs_consumer fixed;
+    const cs_consumer_events *events;
+    uint32_t references;
+    consumer_phase phase;
+    cs_link_state link;
+    cs_failure failure;
+    cs_ring_reader ring;
+    cs_peer_doorbell doorbell;
+    cs_fences *fences;     /* NULL if it takes no frames or versions */
+    cs_uploader *uploader; /* made with the first private copy */
+    cs_list mappings;
+    bool is_importing;
+    uint64_t first;
+    uint32_t loans;
+    uint32_t draining_count;
+    unsigned char draining[CUSHARE_MAX_SLOTS]; /* slots whose release may not have landed */
+    unfenced_releases unfenced[CUSHARE_MAX_SLOTS];
+    uint64_t pinged_at;
+    uint64_t link_changed_at;
+    uint64_t finishing_since;
+    cs_job release_job;
+    cs_job finish_job;
+    cs_job destroy_job;
+} consumer_state;
+
+static consumer_state *state_of(const cs_consumer *consumer) {
+    return CS_CONTAINER(consumer, consumer_state, fixed);
+}
+
+static mapping_record *record_of(const cs_mapping *mapping) {
+    return CS_CONTAINER(mapping, mapping_record, mapping);
+}
+
+static bool is_buffer(const cs_consumer *consumer) {
+    return consumer->options.buffer_id != 0;
+}
+
+/* Kernels may use a coherent buffer at any time, behind no fence. */
+static bool maps_coherent_memory(const cs_consumer *consumer) {
+    return (consumer->owner.policy.traits & CS_TRAIT_COHERENT) && !consumer->options.is_hold_only;
+}
+
+void cs_consumer_ref(cs_consumer *consumer) {
+    cs_add32(&state_of(consumer)->references, 1);
+}
+
+void cs_consumer_unref(cs_consumer *consumer) {
+    consumer_state *self = state_of(consumer);
+    if (cs_add32(&self->references, -1) == 0) {
+        cs_worker_post(consumer->context->reaper, &self->destroy_job);
+    }
+}
+
+void cs_consumer_notify(cs_consumer *consumer) {
+    consumer_state *self = state_of(consumer);
+    cs_bell_prepare();
+    if (self->ring.owner) {
+        cs_peer_doorbell_ring(&self->doorbell, &self->ring.owner->signals);
+    }
+    cs_monitor_wake(consumer->monitor);
+}
+
+static void stop_taking(cs_consumer *consumer) {
+    if (is_buffer(consumer)) {
+        cs_ring_advance(consumer->ring, 0);
+    }
+    cs_store32(&consumer->ring->page->signals.ended, CS_ENDED_CLOSED);
+    cs_consumer_notify(consumer);
+}
+
+void cs_consumer_fail(cs_consumer *consumer, cushare_status status) {
+    if (status != CUSHARE_OK) {
+        cs_failure_keep(&state_of(consumer)->failure, status);
+        stop_taking(consumer);
+    }
+}
+
+cushare_status cs_consumer_check(const cs_consumer *consumer) {
+    return cs_failure_raise(&state_of(consumer)->failure);
+}
+
+void cs_consumer_check_for_fault(cs_consumer *consumer) {
+    cushare_status status = cs_context_check_health(consumer->context);
+    if (status != CUSHARE_OK) {
+        /* It does not leave: the owner is to hear of this, and decide. */
+        cs_failure_keep(&state_of(consumer)->failure, status);
+        cs_store32(&consumer->ring->page->signals.fault, 1);
+        cs_consumer_notify(consumer);
+    }
+}
+
+bool cs_consumer_ping_is_due(cs_consumer *consumer) {
+    return cs_ping_is_due(&state_of(consumer)->pinged_at);
+}
+
+static cushare_status owner_status(const consumer_state *self) {
+    const cs_owner_page *page = self->ring.owner;
+    if (page && cs_load32(&page->signals.fault)) {
+        return CUSHARE_PEER_FAULT;
+    }
+    uint32_t ended = page ? cs_load32(&page->signals.ended) : 0;
+    if (ended) {
+        return ended == CS_ENDED_CLOSED ? CUSHARE_END : CUSHARE_PEER_LOST;
+    }
+    return self->link == CS_LINK_UP ? CUSHARE_OK : CUSHARE_PEER_LOST;
+}
+
+cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer) {
+    const consumer_state *self = state_of(consumer);
+    cs_owner_state owner = {owner_status(self), false};
+    if (owner.status == CUSHARE_END && self->link == CS_LINK_NONE) {
+        /* A creator that has just closed turns newcomers away, though its last write may yet land.
+         */
+        owner.is_orphaned = cs_load32(&self->ring.owner->is_settled) ||
+                            cushare_now_ns() - self->link_changed_at > LAST_WRITE_TIMEOUT;
+    } else {
+        owner.is_orphaned = self->link != CS_LINK_UP || owner.status == CUSHARE_PEER_FAULT;
+    }
+    return owner;
+}
+
+cs_mapping *cs_consumer_next_mapping(const cs_consumer *consumer, const cs_mapping *after) {
+    const cs_list *mappings = &state_of(consumer)->mappings;
+    cs_list *node = after ? record_of(after)->node.next : mappings->next;
+    return node == mappings ? NULL : &CS_CONTAINER(node, mapping_record, node)->mapping;
+}
+
+cs_mapping *cs_consumer_find_mapping(const cs_consumer *consumer, uint32_t segment) {
+    const cs_list *mappings = &state_of(consumer)->mappings;
+    for (cs_list *node = mappings->previous; node != mappings; node = node->previous) {
+        cs_mapping *mapping = &CS_CONTAINER(node, mapping_record, node)->mapping;
+        if (mapping->offer.shape.id == segment) {
+            return mapping;
+        }
+    }
+    return NULL;
+}
+
+static bool has_room_for(const cs_consumer *consumer, const cs_offer *offer) {
+    size_t count = 0;
+    CS_LIST_EACH(node, &state_of(consumer)->mappings) {
+        count++;
+    }
+    if (offer->mirror_is_snapshot && state_of(consumer)->link != CS_LINK_NONE) {
+        return false;
+    }
+    if (!is_buffer(consumer)) {
+        return count < MOST_MAPPINGS && !cs_consumer_find_mapping(consumer, offer->shape.id);
+    }
+    return count == 0 && offer->shape.slots == 1 && offer->shape.stride == consumer->owner.bytes &&
+           offer->shape.description_stride >= consumer->owner.description_bytes;
+}
+
+cushare_status cs_consumer_add_mapping(cs_consumer *consumer, cs_message *message,
+                                       cs_mapping **mapping) {
+    mapping_record *record = calloc(1, sizeof *record);
+    if (!record) {
+        return cs_fail_memory();
+    }
+    cs_list_init(&record->node);
+    if (cs_mapping_take_offer(&record->mapping, message) == CUSHARE_OK) {
+        cs_message_require(message, has_room_for(consumer, &record->mapping.offer), "generation");
+    }
+    cushare_status status = cs_message_check(message);
+    if (status != CUSHARE_OK) {
+        cs_consumer_remove_mapping(&record->mapping);
+        return status;
+    }
+    cs_list_append(&state_of(consumer)->mappings, &record->node);
+    *mapping = &record->mapping;
+    return CUSHARE_OK;
+}
+
+void cs_consumer_begin_import(cs_consumer *consumer) {
+    state_of(consumer)->is_importing = true;
+    cs_monitor_unlock(consumer->monitor);
+}
+
+void cs_consumer_end_import(cs_consumer *consumer) {
+    cs_monitor_lock(consumer->monitor);
+    state_of(consumer)->is_importing = false;
+}
+
+cushare_status cs_consumer_enable_mapping(cs_consumer *consumer, cs_mapping *mapping) {
+    consumer_state *self = state_of(consumer);
+    if (mapping->copy && !self->uploader) {
+        CS_TRY(cs_uploader_create(self->fences, self->ring.page, &self->uploader));
+    }
+    if (is_buffer(consumer) && self->fences && cs_context_on_device(consumer->context)) {
+        CS_TRY(cs_fences_make_side_stream(self->fences));
+    }
+    record_of(mapping)->is_usable = true;
+    return CUSHARE_OK;
+}
+
+void cs_consumer_disable_mapping(cs_mapping *mapping) {
+    CS_ASSERT(record_of(mapping)->loans == 0);
+    record_of(mapping)->is_usable = false;
+}
+
+bool cs_consumer_mapping_is_usable(const cs_mapping *mapping) {
+    return record_of(mapping)->is_usable;
+}
+
+bool cs_consumer_mapping_is_lent(const cs_mapping *mapping) {
+    return record_of(mapping)->loans > 0;
+}
+
+void cs_consumer_remove_mapping(cs_mapping *mapping) {
+    mapping_record *record = record_of(mapping);
+    CS_ASSERT(record->loans == 0);
+    cs_list_remove(&record->node);
+    cs_mapping_free(mapping);
+    free(record);
+}
+
+bool cs_consumer_find_frame(cs_consumer *consumer, uint64_t sequence, cs_loan *frame) {
+    const cs_entry *entry = &frame->entry;
+    frame->mapping = NULL;
+    frame->dropped = 0;
+    if (!cs_ring_read_entry(consumer->ring->owner, sequence, &frame->entry)) {
+        return false;
+    }
+    cs_mapping *mapping = cs_consumer_find_mapping(consumer, entry->segment);
+    if (!mapping || !record_of(mapping)->is_usable) {
+        return true;
+    }
+    const cs_segment_shape *shape = &mapping->offer.shape;
+    if (entry->slot >= shape->slots || entry->bytes > shape->stride ||
+        entry->description_bytes > shape->description_stride) {
+        cs_consumer_fail(consumer, cs_fail(CUSHARE_PROTOCOL,
+                                           "the owner published a frame that lies outside its "
+                                           "ring; check it for stray writes to shared memory"));
+    } else {
+        frame->mapping = mapping;
+    }
+    return true;
+}
+
+cs_progress cs_consumer_arrival(const cs_consumer *consumer, const cs_loan *frame) {
+    uint64_t bytes;
+    return cs_staging_arrival(frame->mapping, consumer->ring->owner, &frame->entry, &bytes);
+}
+
+cs_progress cs_consumer_deliver(cs_consumer *consumer, const cs_loan *frame, cs_waiter *waiter,
+                                bool *has_arrived) {
+    consumer_state *self = state_of(consumer);
+    cs_progress progress = cs_consumer_arrival(consumer, frame);
+    *has_arrived = progress == CS_READY;
+    if (!frame->mapping->copy || frame->entry.bytes == 0) {
+        return progress;
+    }
+    cushare_status status = cs_uploader_advance(self->uploader, frame->mapping, self->ring.owner,
+                                                &frame->entry, waiter);
+    if (status != CUSHARE_OK) {
+        cs_consumer_check_for_fault(consumer);
+        if (self->failure.status == CUSHARE_OK) {
+            cs_consumer_fail(consumer, status);
+        }
+        return CS_BUSY;
+    }
+    cs_upload_state upload = cs_uploader_state(self->uploader, &frame->entry);
+    if (upload < CS_UPLOAD_QUEUED) {
+        return cs_progress_both(progress, CS_BUSY);
+    }
+    *has_arrived = true;
+    return upload == CS_UPLOAD_DONE ? CS_READY : CS_BUSY;
+}
+
+bool cs_consumer_has_queued_upload(const cs_consumer *consumer, const cs_loan *frame) {
+    return cs_uploader_state(state_of(consumer)->uploader, &frame->entry) >= CS_UPLOAD_QUEUED;
+}
+
+void cs_consumer_lend(cs_consumer *consumer, const cs_loan *loan) {
+    CS_ASSERT(state_of(consumer)->phase == READY);
+    state_of(consumer)->loans++;
+    record_of(loan->mapping)->loans++;
+}
+
+uint32_t cs_consumer_count_loans(const cs_consumer *consumer) {
+    return state_of(consumer)->loans;
+}
+
+uint32_t cs_consumer_count_draining(cs_consumer *consumer) {
+    consumer_state *self = state_of(consumer);
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < self->draining_count; i++) {
+        if (cs_ring_is_draining(&self->ring, self->draining[i])) {
+            self->draining[kept++] = self->draining[i];
+        }
+    }
+    self->draining_count = kept;
+    return kept;
+}
+
+static cushare_status fence_release(consumer_state *self, uint32_t slot, void *stream) {
+    void *side_stream = cs_fences_side_stream(self->fences);
+    /* A version can be released again before its last release has landed. One stream for all of
+     * them keeps the word from going backwards. */
+    if (is_buffer(&self->fixed) && stream != side_stream) {
+        CS_TRY(cs_fences_follow(self->fences, stream));
+        stream = side_stream;
+    }
+    CS_TRY(cs_fences_submit(self->fences, stream, &self->ring.page->fences[slot].released,
+                            self->ring.fences[slot] + 1));
+    self->ring.fences[slot]++;
+    for (uint32_t i = 0; i < self->draining_count; i++) {
+        if (self->draining[i] == slot) {
+            return CUSHARE_OK;
+        }
+    }
+    self->draining[self->draining_count++] = (unsigned char)slot;
+    return CUSHARE_OK;
+}
+
+static void finish_if_unused(consumer_state *self) {
+    if (self->phase == CLOSED && self->loans == 0) {
+        self->phase = FINISHING;
+        self->finishing_since = cushare_now_ns();
+        cs_worker_post(self->fixed.context->reaper, &self->finish_job);
+    }
+}
+
+static void end_loan(consumer_state *self, uint32_t slot, cs_mapping *mapping) {
+    CS_ASSERT(self->loans > 0 && record_of(mapping)->loans > 0);
+    self->loans--;
+    record_of(mapping)->loans--;
+    /* The handles on one buffer share one claim. */
+    if (!is_buffer(&self->fixed) || self->loans == 0) {
+        cs_ring_let_go(&self->ring, slot);
+    }
+    cs_consumer_notify(&self->fixed);
+    finish_if_unused(self);
+}
+
+static void finish_unfenced_releases(cs_job *job) {
+    consumer_state *self = CS_CONTAINER(job, consumer_state, release_job);
+    cs_monitor_lock(self->fixed.monitor);
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        self->unfenced[slot].synchronising = self->unfenced[slot].waiting;
+        self->unfenced[slot].waiting = 0;
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+    cs_await_all_streams(self->fixed.context);
+    cs_monitor_lock(self->fixed.monitor);
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        for (; self->unfenced[slot].synchronising > 0; self->unfenced[slot].synchronising--) {
+            end_loan(self, slot, self->unfenced[slot].mapping);
+        }
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+}
+
+static cushare_status check_intact(const consumer_state *self, const cs_loan *loan) {
+    if (self->link == CS_LINK_CUT) {
+        return cs_fail(self->failure.status,
+                       "the connection broke during the loan, so distrust what was read: %s",
+                       self->failure.message);
+    }
+    if (is_buffer(&self->fixed) && !cs_ring_is_offered(self->ring.owner, &loan->entry, true)) {
+        return cs_fail(
+            CUSHARE_INCOMPLETE,
+            "the creator dropped this holder and wrote during the read; open the buffer again");
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
+                                   const cs_release *release) {
+    consumer_state *self = state_of(consumer);
+    uint32_t slot = loan->entry.slot;
+    cushare_status status = release->status;
+    bool is_fenced = release->stream != CUSHARE_STREAM_UNKNOWN;
+    if (is_fenced && !cs_fences_can_skip(self->fences, release->stream, false)) {
+        status = fence_release(self, slot, release->stream);
+        is_fenced = status == CUSHARE_OK;
+    }
+    if (status == CUSHARE_OK) {
+        status = check_intact(self, loan);
+    } else {
+        cs_consumer_check_for_fault(consumer);
+    }
+    if (is_fenced) {
+        end_loan(self, slot, loan->mapping);
+    } else {
+        self->unfenced[slot].mapping = loan->mapping;
+        self->unfenced[slot].waiting++;
+        cs_worker_post(consumer->context->reaper, &self->release_job);
+    }
+    return status;
+}
+
+void cs_consumer_abandon(cs_consumer *consumer, const cs_loan *loan) {
+    consumer_state *self = state_of(consumer);
+    cs_upload_state upload = cs_uploader_state(self->uploader, &loan->entry);
+    cs_device_guard guard;
+    if (upload != CS_UPLOAD_NOT_BEGUN && upload != CS_UPLOAD_DONE &&
+        cs_device_enter(&consumer->context->device, &guard) == CUSHARE_OK) {
+        /* Without this fence the upload might read a later frame, into a copy that nobody uses. */
+        fence_release(self, loan->entry.slot, cs_fences_side_stream(self->fences));
+        cs_device_leave(&guard);
+    }
+    end_loan(self, loan->entry.slot, loan->mapping);
+}
+
+static void destroy(cs_job *job) {
+    consumer_state *self = CS_CONTAINER(job, consumer_state, destroy_job);
+    cushare_context *context = self->fixed.context;
+    CS_ASSERT(cs_list_is_empty(&self->mappings) && self->loans == 0);
+    cs_uploader_destroy(self->uploader);
+    cs_fences_close(self->fences);
+    cs_os_memory_unmap(self->ring.page, sizeof *self->ring.page);
+    if (self->ring.owner) {
+        cs_os_memory_unmap((void *)self->ring.owner, sizeof *self->ring.owner);
+    }
+    cs_os_handle_close(&self->fixed.owner.page);
+    cs_os_handle_close(&self->doorbell.handle);
+    self->events->destroy(self->fixed.session);
+    cs_monitor_unref(self->fixed.monitor);
+    free(self);
+    cs_context_unref(context);
+}
+
+static void hang_up(cs_job *job) {
+    consumer_state *self = CS_CONTAINER(job, consumer_state, finish_job);
+    self->events->hang_up(self->fixed.session);
+    cs_consumer_unref(&self->fixed);
+}
+
+static void finish(cs_job *job) {
+    consumer_state *self = CS_CONTAINER(job, consumer_state, finish_job);
+    cs_consumer *consumer = &self->fixed;
+    cushare_context *context = consumer->context;
+    cs_monitor_lock(consumer->monitor);
+    bool must_wait = self->is_importing || !cs_fences_are_quiet(self->fences) ||
+                     (cs_consumer_count_draining(consumer) > 0 &&
+                      cs_device_check_health(&context->device) == CUSHARE_OK);
+    cs_monitor_unlock(consumer->monitor);
+    if (must_wait) {
+        cs_worker_post_at(context->reaper, job, cs_poll_again_at(self->finishing_since));
+        return;
+    }
+    if (self->ring.owner && maps_coherent_memory(consumer)) {
+        cs_await_all_streams(context);
+    }
+    cs_monitor_lock(consumer->monitor);
+    CS_LIST_EACH(node, &self->mappings) {
+        cs_consumer_remove_mapping(&CS_CONTAINER(node, mapping_record, node)->mapping);
+    }
+    cs_monitor_unlock(consumer->monitor);
+    /* Behind the unmapping, on the same worker. */
+    job->run = hang_up;
+    cs_worker_post(context->reaper, job);
+}
+
+void cs_consumer_close(cs_consumer *consumer) {
+    consumer_state *self = state_of(consumer);
+    CS_ASSERT(self->phase < CLOSED);
+    self->phase = CLOSED;
+    stop_taking(consumer);
+    cs_monitor_forget(consumer->monitor, &self->ring.page->signals);
+    finish_if_unused(self);
+}
+
+bool cs_consumer_is_closed(const cs_consumer *consumer) {
+    return state_of(consumer)->phase >= CLOSED;
+}
+
+void cs_consumer_set_ready(cs_consumer *consumer, uint64_t first) {
+    consumer_state *self = state_of(consumer);
+    if (self->phase == JOINING) {
+        self->phase = READY;
+    }
+    self->first = first;
+}
+
+bool cs_consumer_is_ready(const cs_consumer *consumer) {
+    return state_of(consumer)->phase == READY;
+}
+
+uint64_t cs_consumer_first(const cs_consumer *consumer) {
+    return state_of(consumer)->first;
+}
+
+void cs_consumer_set_link(cs_consumer *consumer, cs_link_state link) {
+    state_of(consumer)->link = link;
+    state_of(consumer)->link_changed_at = cushare_now_ns();
+    cs_monitor_wake(consumer->monitor);
+}
+
+cs_link_state cs_consumer_link(const cs_consumer *consumer) {
+    return state_of(consumer)->link;
+}
+
+cushare_status cs_consumer_adopt_doorbell(cs_consumer *consumer, cs_handle *doorbell) {
+    return cs_peer_doorbell_adopt(&state_of(consumer)->doorbell, doorbell);
+}
+
+cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message) {
+    consumer_state *self = state_of(consumer);
+    cs_owner_info *owner = &consumer->owner;
+    CS_TRY(cs_owner_info_take(message, owner));
+    bool is_expected = is_buffer(consumer) ? (owner->policy.traits & CS_TRAIT_BUFFER) &&
+                                                 owner->id == consumer->options.buffer_id
+                                           : owner->policy.traits == 0;
+    cs_message_require(message, is_expected, "id");
+    CS_TRY(cs_message_check(message));
+    void *address = NULL;
+    CS_TRY(cs_os_memory_map(owner->page, sizeof(cs_owner_page),
+                            CS_MEMORY_READ_ONLY | CS_MEMORY_POPULATE, &address));
+    self->ring.owner = address;
+    if (!is_buffer(consumer)) {
+        cs_os_handle_close(&owner->page);
+    }
+    if (consumer->options.is_hold_only || maps_coherent_memory(consumer)) {
+        return CUSHARE_OK;
+    }
+    cs_reader_page *page = self->ring.page;
+    cs_fences *fences = NULL;
+    cs_consumer_begin_import(consumer);
+    cushare_status status =
+        cs_fences_open(consumer->context, page->fences, sizeof page->fences, &fences);
+    cs_consumer_end_import(consumer);
+    self->fences = fences;
+    return status;
+}
+
+cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
+                                  const cs_attach_options *options,
+                                  const cs_consumer_events *events, void *session, cs_handle *page,
+                                  cs_consumer **consumer) {
+    void *address = NULL;
+    consumer_state *made = calloc(1, sizeof *made);
+    cushare_status status =
+        made ? cs_os_memory_create(sizeof(cs_reader_page), 0, page) : cs_fail_memory();
+    if (status != CUSHARE_OK) {
+        goto free_state;
+    }
+    status = cs_os_memory_map(*page, sizeof(cs_reader_page), CS_MEMORY_POPULATE, &address);
+    if (status != CUSHARE_OK) {
+        goto close_page;
+    }
+    cs_context_ref(context);
+    made->fixed = (cs_consumer){.context = context,
+                                .monitor = cs_monitor_ref(monitor),
+                                .options = *options,
+                                .session = session,
+                                .ring = &made->ring,
+                                .owner = {.page = CS_NO_HANDLE}};
+    made->events = events;
+    made->references = 1;
+    made->ring.page = address;
+    made->doorbell.handle = CS_NO_HANDLE;
+    cs_list_init(&made->mappings);
+    cs_job_init(&made->release_job, finish_unfenced_releases);
+    cs_job_init(&made->finish_job, finish);
+    cs_job_init(&made->destroy_job, destroy);
+    cs_monitor_arm_in(monitor, &made->ring.page->signals);
+    *consumer = &made->fixed;
+    return CUSHARE_OK;
+
+close_page:
+    cs_os_handle_close(page);
+free_state:
+    free(made);
+    return status;
+}

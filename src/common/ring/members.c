@@ -1,0 +1,271 @@
+/* Each member owns the mapping of its reader's page, and that reader's doorbell. The monitor's lock
+ * covers everything. A member is among the ring's peers exactly while it is READING or LEAVING,
+ * and its state only moves down the enum. */
+#include "ring/members.h"
+#include "ring/doorbell.h"
+
+#include <stdlib.h>
+
+struct cs_members {
+    cs_ring *ring;
+    bool is_buffer;
+    cs_list list;
+    bool is_index_taken[CUSHARE_MAX_READERS];
+    uint64_t last_id;
+    uint64_t lost;
+    uint64_t first_unread;
+};
+
+typedef struct member_record {
+    cs_member fixed;
+    cs_list node;
+    cs_members *members;
+    cs_member_state state;
+    cs_ring_peer peer;
+    cs_peer_doorbell doorbell;
+} member_record;
+
+static member_record *record_of(const cs_member *member) {
+    return CS_CONTAINER(member, member_record, fixed);
+}
+
+cushare_status cs_members_create(cs_ring *ring, bool is_buffer, cs_members **members) {
+    *members = calloc(1, sizeof **members);
+    if (!*members) {
+        return cs_fail_memory();
+    }
+    (*members)->ring = ring;
+    (*members)->is_buffer = is_buffer;
+    cs_list_init(&(*members)->list);
+    return CUSHARE_OK;
+}
+
+void cs_members_destroy(cs_members *members) {
+    CS_ASSERT(!members || (cs_list_is_empty(&members->list) && members->ring->peer_count == 0));
+    free(members);
+}
+
+cs_member *cs_members_next(const cs_members *members, const cs_member *after) {
+    cs_list *node = after ? record_of(after)->node.next : members->list.next;
+    return node == &members->list ? NULL : &CS_CONTAINER(node, member_record, node)->fixed;
+}
+
+cs_member_state cs_member_get_state(const cs_member *member) {
+    return record_of(member)->state;
+}
+
+bool cs_member_is_active(const cs_member *member) {
+    cs_member_state state = record_of(member)->state;
+    return state == CS_MEMBER_JOINING || state == CS_MEMBER_PASSIVE || state == CS_MEMBER_READING;
+}
+
+bool cs_member_is_in_ring(const cs_member *member) {
+    cs_member_state state = record_of(member)->state;
+    return state == CS_MEMBER_READING || state == CS_MEMBER_LEAVING;
+}
+
+static void set_state(member_record *record, cs_member_state state) {
+    CS_ASSERT(state > record->state);
+    bool was_in_ring = cs_member_is_in_ring(&record->fixed);
+    record->state = state;
+    if (was_in_ring && !cs_member_is_in_ring(&record->fixed)) {
+        cs_ring_remove_peer(record->members->ring, &record->peer);
+    } else if (!was_in_ring && cs_member_is_in_ring(&record->fixed)) {
+        cs_ring_add_peer(record->members->ring, &record->peer);
+    }
+}
+
+static void free_record(member_record *record) {
+    if (record->fixed.page) {
+        cs_os_memory_unmap((void *)record->fixed.page, sizeof *record->fixed.page);
+    }
+    cs_os_handle_close(&record->doorbell.handle);
+    free(record);
+}
+
+static cushare_status take_page_and_doorbell(member_record *record, cs_attach *attach) {
+    CS_TRY(cs_peer_doorbell_adopt(&record->doorbell, &attach->doorbell));
+    void *address = NULL;
+    CS_TRY(cs_os_memory_map(attach->page, sizeof(cs_reader_page),
+                            CS_MEMORY_READ_ONLY | CS_MEMORY_POPULATE, &address));
+    record->fixed.page = address;
+    record->peer = (cs_ring_peer){.page = address, .lossless = record->fixed.is_lossless};
+    return CUSHARE_OK;
+}
+
+static cushare_status enlist(cs_members *members, member_record *record) {
+    uint32_t index = 0;
+    while (index < CUSHARE_MAX_READERS && members->is_index_taken[index]) {
+        index++;
+    }
+    if (index == CUSHARE_MAX_READERS) {
+        return cs_fail(CUSHARE_LIMIT, "it has %d readers already, which is the limit; close one",
+                       CUSHARE_MAX_READERS);
+    }
+    cs_list_append(&members->list, &record->node);
+    uint32_t reserved = cs_members_reserved_slots(members);
+    if (reserved > CUSHARE_MAX_SLOTS) {
+        cs_list_remove(&record->node);
+        return cs_fail(
+            CUSHARE_LIMIT,
+            "the readers would reserve %u slots, and a ring has at most %d; lower max_held",
+            (unsigned)reserved, CUSHARE_MAX_SLOTS);
+    }
+    record->fixed.index = index;
+    members->is_index_taken[index] = true;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
+                                const cs_member_events *events, void *session, cs_member **member) {
+    member_record *record = calloc(1, sizeof *record);
+    if (!record) {
+        return cs_fail_memory();
+    }
+    record->fixed = (cs_member){.events = events,
+                                .session = session,
+                                .max_held = attach->max_held,
+                                .is_lossless = attach->is_lossless && !members->is_buffer,
+                                .is_passive = attach->is_passive,
+                                .is_own = attach->is_own && members->is_buffer};
+    record->members = members;
+    record->doorbell.handle = CS_NO_HANDLE;
+    cushare_status status = take_page_and_doorbell(record, attach);
+    if (status == CUSHARE_OK) {
+        status = enlist(members, record);
+    }
+    if (status != CUSHARE_OK) {
+        free_record(record);
+        return status;
+    }
+    *member = &record->fixed;
+    return CUSHARE_OK;
+}
+
+uint64_t cs_member_begin_joining(cs_member *member) {
+    member_record *record = record_of(member);
+    set_state(record, CS_MEMBER_JOINING);
+    return ++record->members->last_id;
+}
+
+uint64_t cs_member_finish_joining(cs_member *member) {
+    member_record *record = record_of(member);
+    uint64_t head = record->members->ring->head;
+    record->peer.first = member->is_lossless || head == 0 ? head + 1 : head;
+    set_state(record, member->is_passive ? CS_MEMBER_PASSIVE : CS_MEMBER_READING);
+    return record->peer.first;
+}
+
+uint32_t cs_member_count_held(const cs_member *member) {
+    uint32_t held = 0;
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        held += cs_load32(&member->page->claims[slot]) & 1;
+    }
+    return held;
+}
+
+uint64_t cs_member_cursor(const cs_member *member) {
+    return cs_ring_cursor(&record_of(member)->peer);
+}
+
+cs_progress cs_member_has_left_slot(const cs_member *member, uint32_t slot) {
+    const member_record *record = record_of(member);
+    return cs_ring_left_by(record->members->ring, &record->peer, slot);
+}
+
+static void account_for_unread(member_record *record, bool died) {
+    cs_members *members = record->members;
+    uint64_t head = members->ring->head;
+    uint64_t unread = cs_ring_cursor(&record->peer);
+    if (died && cs_member_count_held(&record->fixed) > 0) {
+        unread = cs_max(cs_min(unread, head), 1);
+    }
+    members->lost += died || unread <= head;
+    members->first_unread = members->first_unread ? cs_min(members->first_unread, unread) : unread;
+}
+
+void cs_member_depart(cs_member *member, bool died) {
+    member_record *record = record_of(member);
+    if (record->state < CS_MEMBER_READING) {
+        set_state(record, CS_MEMBER_LEFT);
+    } else if (record->state == CS_MEMBER_READING) {
+        set_state(record, CS_MEMBER_LEAVING);
+        if (member->is_lossless) {
+            account_for_unread(record, died);
+        }
+    }
+}
+
+bool cs_member_is_reading(cs_member *member) {
+    member_record *record = record_of(member);
+    if (record->state == CS_MEMBER_READING && cs_load32(&member->page->signals.ended)) {
+        cs_member_depart(member, false);
+    }
+    return record->state == CS_MEMBER_READING;
+}
+
+void cs_member_evict(cs_member *member) {
+    cs_member_depart(member, false);
+    set_state(record_of(member), CS_MEMBER_EVICTED);
+}
+
+void cs_member_remove(cs_member *member) {
+    member_record *record = record_of(member);
+    if (cs_member_is_in_ring(member)) {
+        set_state(record, CS_MEMBER_LEFT);
+    }
+    cs_list_remove(&record->node);
+    record->members->is_index_taken[member->index] = false;
+    free_record(record);
+}
+
+void cs_members_ring_doorbells(cs_members *members) {
+    CS_EACH_MEMBER(member, members) {
+        cs_peer_doorbell_ring(&record_of(member)->doorbell, &member->page->signals);
+    }
+}
+
+uint32_t cs_members_count_reading(const cs_members *members) {
+    uint32_t count = 0;
+    CS_EACH_MEMBER(member, members) {
+        count += cs_member_is_reading(member);
+    }
+    return count;
+}
+
+uint32_t cs_members_count_holders(const cs_members *members) {
+    uint32_t count = 0;
+    CS_EACH_MEMBER(member, members) {
+        count += !member->is_own;
+    }
+    return count;
+}
+
+uint32_t cs_members_reserved_slots(const cs_members *members) {
+    /* Lossless readers hold the same frames, more or less. Each `latest` reader may hold its own,
+     * and the newest frame is kept for them besides. */
+    uint32_t shared = 1;
+    uint32_t apart = 0;
+    CS_EACH_MEMBER(member, members) {
+        if (members->is_buffer || member->is_passive ||
+            cs_member_get_state(member) == CS_MEMBER_EVICTED) {
+            continue;
+        }
+        if (member->is_lossless) {
+            shared = (uint32_t)cs_max(shared, member->max_held);
+        } else {
+            apart += member->max_held;
+        }
+    }
+    return shared + apart + (apart > 0);
+}
+
+uint64_t cs_members_count_lost(const cs_members *members) {
+    return members->lost;
+}
+
+uint64_t cs_members_take_first_unread(cs_members *members) {
+    uint64_t first = members->first_unread;
+    members->first_unread = 0;
+    return first <= members->ring->head ? first : 0;
+}

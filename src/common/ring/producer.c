@@ -1,0 +1,476 @@
+/* A producer owns its page, ring, fences, members, segments and downloader, under its monitor's
+ * lock. Its handle, each session and each queued job hold a reference.
+ *
+ * It goes from OPEN to ENDED to CLOSED. Then the reaper waits for the GPU, hangs up on the members
+ * and lets the segments go. The links stay open until then, since readers take their end to mean
+ * that no more fences will land. */
+#include "ring/producer.h"
+
+#include <stdlib.h>
+
+#define MIGRATION_TIMEOUT (3600 * CS_SECOND)
+
+typedef enum producer_phase { OPEN, ENDED, CLOSED } producer_phase;
+
+/* A slot that was discarded with no fence waits for a synchronisation that began after that. */
+typedef enum discard_state { NOT_DISCARDED, DISCARDED, SYNCHRONISING } discard_state;
+
+typedef struct producer_state {
+    cs_producer fixed;
+    uint32_t references;
+    producer_phase phase;
+    cs_failure failure;
+    cs_ring ring;
+    cs_fences *fences;         /* NULL for a coherent buffer */
+    cs_downloader *downloader; /* made with the first mirror */
+    uint64_t newest_bytes;
+    unsigned char discards[CUSHARE_MAX_SLOTS]; /* each a discard_state */
+    bool has_unfenced_work;
+    bool is_lingering;
+    uint64_t pinged_at;
+    uint64_t closed_at;
+    uint64_t migrating_since;
+    cs_job *unheld_job;
+    cs_job discard_job;
+    cs_job migrate_job;
+    cs_job finish_job;
+    cs_job destroy_job;
+} producer_state;
+
+static producer_state *state_of(const cs_producer *producer) {
+    return CS_CONTAINER(producer, producer_state, fixed);
+}
+
+void cs_producer_ref(cs_producer *producer) {
+    cs_add32(&state_of(producer)->references, 1);
+}
+
+void cs_producer_unref(cs_producer *producer) {
+    producer_state *self = state_of(producer);
+    if (cs_add32(&self->references, -1) == 0) {
+        cs_worker_post(producer->context->reaper, &self->destroy_job);
+    }
+}
+
+static void post_job(cs_producer *producer, cs_worker *worker, cs_job *job, uint64_t due) {
+    cs_producer_ref(producer);
+    if (!cs_worker_post_at(worker, job, due)) {
+        cs_producer_unref(producer);
+    }
+}
+
+void cs_producer_notify(cs_producer *producer) {
+    cs_bell_prepare();
+    cs_members_ring_doorbells(producer->members);
+    cs_monitor_wake(producer->monitor);
+}
+
+void cs_producer_fail(cs_producer *producer, cushare_status status) {
+    producer_state *self = state_of(producer);
+    if (status != CUSHARE_OK) {
+        cs_failure_keep(&self->failure, status);
+        cs_downloader_stop(self->downloader);
+        cs_store32(&self->ring.page->signals.fault, 1);
+        cs_producer_notify(producer);
+    }
+}
+
+cushare_status cs_producer_check(const cs_producer *producer) {
+    return cs_failure_raise(&state_of(producer)->failure);
+}
+
+cushare_status cs_producer_check_for_fault(cs_producer *producer, cushare_status status) {
+    if (status == CUSHARE_CUDA && cs_context_check_health(producer->context) != CUSHARE_OK) {
+        cs_monitor_lock(producer->monitor);
+        cs_producer_fail(producer, status);
+        cs_monitor_unlock(producer->monitor);
+    }
+    return status;
+}
+
+bool cs_producer_ping_is_due(cs_producer *producer) {
+    return cs_ping_is_due(&state_of(producer)->pinged_at);
+}
+
+void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still_read) {
+    producer_state *self = state_of(producer);
+    if (may_still_read && cs_member_is_in_ring(member) &&
+        !(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
+        cs_segments_demand_move(producer->segments);
+    }
+    cs_segments_forget(producer->segments, member);
+    cs_member_remove(member);
+    cs_monitor_wake(producer->monitor);
+    if (self->unheld_job && cs_members_count_holders(producer->members) == 0) {
+        cs_worker_post(producer->context->setup, cs_producer_when_unheld(producer, NULL));
+    }
+}
+
+void cs_producer_evict(cs_producer *producer, cs_member *member) {
+    cs_member_evict(member);
+    cs_segments_demand_move(producer->segments);
+    cs_monitor_wake(producer->monitor);
+}
+
+cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member) {
+    if (!cs_member_is_in_ring(member)) {
+        return CS_READY;
+    }
+    cs_progress progress = CS_READY;
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && progress != CS_IDLE; slot++) {
+        if (cs_segments_of_slot(producer->segments, slot)) {
+            progress = cs_progress_both(progress, cs_member_has_left_slot(member, slot));
+        }
+    }
+    return progress;
+}
+
+cs_job *cs_producer_when_unheld(cs_producer *producer, cs_job *job) {
+    cs_job *before = state_of(producer)->unheld_job;
+    state_of(producer)->unheld_job = job;
+    return before;
+}
+
+/* For a writer that goes quiet after growing. It looks less and less often, and then no more. */
+static void migrate_later(producer_state *self) {
+    uint64_t now = cushare_now_ns();
+    uint64_t waited = now - self->migrating_since;
+    if (self->phase != CLOSED && waited < MIGRATION_TIMEOUT) {
+        post_job(&self->fixed, self->fixed.context->setup, &self->migrate_job,
+                 now + 10 * CS_MILLISECOND + waited / 2);
+    }
+}
+
+static void migrate(cs_job *job) {
+    producer_state *self = CS_CONTAINER(job, producer_state, migrate_job);
+    cs_monitor_lock(self->fixed.monitor);
+    if (self->phase != CLOSED && cs_segments_migrate(self->fixed.segments)) {
+        migrate_later(self);
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+    cs_producer_unref(&self->fixed);
+}
+
+void cs_producer_lend(cs_producer *producer, uint32_t slot) {
+    CS_ASSERT(!producer->ring->slots[slot].lent);
+    producer->ring->slots[slot].lent = true;
+    cs_segments_place_slot(producer->segments, slot);
+}
+
+cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot) {
+    if (cs_segments_await_lossless(producer->segments)) {
+        return CS_IDLE;
+    }
+    if (!slot) {
+        uint32_t found = 0;
+        return cs_ring_find(producer->ring, &found);
+    }
+    cs_segments_migrate(producer->segments);
+    cs_progress progress = cs_ring_take(producer->ring, slot);
+    if (progress == CS_READY) {
+        cs_producer_lend(producer, *slot);
+    }
+    return progress;
+}
+
+static cushare_status fence_slot(producer_state *self, uint32_t slot, void *stream) {
+    cs_ring_slot *state = &self->ring.slots[slot];
+    CS_TRY(cs_fences_submit(self->fences, stream, &self->ring.page->fences[slot].filled,
+                            state->stamp + 1));
+    state->stamp++;
+    state->passed = false;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void *stream) {
+    producer_state *self = state_of(producer);
+    CS_TRY(cs_failure_raise(&self->failure));
+    CS_ASSERT(self->ring.slots[entry->slot].lent);
+    const cs_segment *segment = cs_segments_of_slot(producer->segments, entry->slot);
+    cs_download download = {segment, cs_segments_mirror_in_use(producer->segments, segment),
+                            entry->slot, self->ring.head + 1, entry->bytes};
+    /* Beside a download, asking whether the stream is idle is always worth it. */
+    entry->fenced = stream != CUSHARE_STREAM_UNKNOWN &&
+                    !cs_fences_can_skip(self->fences, stream, download.mirror != NULL);
+    if (entry->fenced) {
+        CS_TRY(fence_slot(self, entry->slot, stream));
+    }
+    entry->stamp = self->ring.slots[entry->slot].stamp;
+    entry->segment = segment->shape.id;
+    entry->time_ns = cushare_now_ns();
+    self->newest_bytes = entry->bytes;
+    if (download.mirror) {
+        cs_downloader_announce(self->downloader, &download);
+    }
+    cs_ring_publish(&self->ring, entry);
+    cs_producer_notify(producer);
+    if (cs_segments_have_old(producer->segments)) {
+        self->migrating_since = entry->time_ns;
+        migrate_later(self);
+    }
+    /* Readers already know of the frame, so they upload while later chunks are being queued. */
+    if (download.mirror) {
+        cs_downloader_start(self->downloader, &download, entry->fenced, stream);
+    }
+    return CUSHARE_OK;
+}
+
+static void take_back(producer_state *self, uint32_t slot) {
+    self->ring.slots[slot].lent = false;
+    cs_monitor_wake(self->fixed.monitor);
+}
+
+static void finish_discards(cs_job *job) {
+    producer_state *self = CS_CONTAINER(job, producer_state, discard_job);
+    cs_monitor_lock(self->fixed.monitor);
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        if (self->discards[slot] == DISCARDED) {
+            self->discards[slot] = SYNCHRONISING;
+        }
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+    cs_await_all_streams(self->fixed.context);
+    cs_monitor_lock(self->fixed.monitor);
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        if (self->discards[slot] == SYNCHRONISING) {
+            self->discards[slot] = NOT_DISCARDED;
+            take_back(self, slot);
+        }
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+    cs_producer_unref(&self->fixed);
+}
+
+cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot,
+                                   const cs_release *release) {
+    producer_state *self = state_of(producer);
+    cushare_status status = release->status;
+    if (release->stream != CUSHARE_STREAM_UNKNOWN) {
+        if (!cs_fences_can_skip(self->fences, release->stream, false)) {
+            status = fence_slot(self, slot, release->stream);
+        }
+        if (status == CUSHARE_OK) {
+            take_back(self, slot);
+            return CUSHARE_OK;
+        }
+    }
+    if (status != CUSHARE_OK) {
+        cs_producer_fail(producer, cs_context_check_health(producer->context));
+    }
+    self->discards[slot] = DISCARDED;
+    post_job(producer, producer->context->reaper, &self->discard_job, 0);
+    return status;
+}
+
+cs_progress cs_producer_settled(const cs_producer *producer) {
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        if (cs_segments_of_slot(producer->segments, slot) &&
+            cs_ring_settled(producer->ring, slot) != CS_READY) {
+            return CS_BUSY;
+        }
+    }
+    return CS_READY;
+}
+
+static void fail_for_downloader(void *producer, cushare_status status) {
+    cs_producer_fail(producer, status);
+}
+
+cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment) {
+    producer_state *self = state_of(producer);
+    if (!self->downloader) {
+        cs_download_site site = {producer->context, producer->monitor,   producer->ring,
+                                 self->fences,      fail_for_downloader, producer};
+        CS_TRY(cs_downloader_create(&site, &self->downloader));
+    }
+    cs_monitor_unlock(producer->monitor);
+    cushare_status status = cs_segments_make_mirror(producer->segments, segment);
+    cs_monitor_lock(producer->monitor);
+    return status;
+}
+
+void cs_producer_backfill(cs_producer *producer) {
+    producer_state *self = state_of(producer);
+    uint32_t slot = self->ring.newest_slot;
+    const cs_segment *segment = cs_segments_of_slot(producer->segments, slot);
+    if (!segment || !self->ring.slots[slot].readable) {
+        return;
+    }
+    cs_download download = {segment, cs_segments_mirror_in_use(producer->segments, segment), slot,
+                            self->ring.head, self->newest_bytes};
+    if (download.mirror &&
+        !cs_downloader_has_announced(self->downloader, slot, download.sequence)) {
+        cs_downloader_announce(self->downloader, &download);
+        cs_downloader_start(self->downloader, &download, true, CUSHARE_STREAM_UNKNOWN);
+        cs_producer_notify(producer);
+    }
+}
+
+static void destroy(cs_job *job) {
+    producer_state *self = CS_CONTAINER(job, producer_state, destroy_job);
+    cs_producer *producer = &self->fixed;
+    cushare_context *context = producer->context;
+    bool is_quiet = true;
+    if (self->downloader) {
+        cs_monitor_lock(producer->monitor);
+        is_quiet = cs_downloader_is_quiet(self->downloader);
+        cs_monitor_unlock(producer->monitor);
+    }
+    if (!is_quiet || !cs_fences_are_quiet(self->fences)) {
+        cs_worker_post_at(context->reaper, job, cs_poll_again_at(self->closed_at));
+        return;
+    }
+    cs_downloader_destroy(self->downloader);
+    cs_segments_destroy(producer->segments);
+    cs_members_destroy(producer->members);
+    cs_fences_close(self->fences);
+    if (self->ring.page) {
+        cs_os_memory_unmap(self->ring.page, sizeof *self->ring.page);
+    }
+    cs_os_handle_close(&producer->info.page);
+    cs_monitor_unref(producer->monitor);
+    cs_context_count_lingering(context, -(int)self->is_lingering);
+    free(self);
+    cs_context_unref(context);
+}
+
+/* Members whose mappings depend on ours keep their links, and so our memory. */
+static void hang_up_on_members(producer_state *self) {
+    cs_producer *producer = &self->fixed;
+    CS_EACH_MEMBER(member, producer->members) {
+        if (!cs_segments_are_pinned_by(producer->segments, member)) {
+            member->events->hang_up(member->session);
+        } else if (!self->is_lingering && !member->is_own) {
+            self->is_lingering = true;
+            cs_context_count_lingering(producer->context, 1);
+        }
+    }
+}
+
+static void finish(cs_job *job) {
+    producer_state *self = CS_CONTAINER(job, producer_state, finish_job);
+    cs_producer *producer = &self->fixed;
+    cushare_context *context = producer->context;
+    cs_monitor_lock(producer->monitor);
+    bool is_settled = cs_producer_settled(producer) == CS_READY;
+    if (!is_settled) {
+        cs_producer_fail(producer, cs_device_check_health(&context->device));
+    }
+    bool has_failed = self->failure.status != CUSHARE_OK;
+    cs_monitor_unlock(producer->monitor);
+    if (!is_settled && !has_failed) {
+        cs_worker_post_at(context->reaper, job, cs_poll_again_at(self->closed_at));
+        return;
+    }
+    if (has_failed || self->has_unfenced_work) {
+        cs_await_all_streams(context);
+    }
+    cs_monitor_lock(producer->monitor);
+    cs_store32(&self->ring.page->is_settled, 1);
+    hang_up_on_members(self);
+    cs_segments_finish(producer->segments);
+    cs_monitor_unlock(producer->monitor);
+    cs_producer_unref(producer);
+}
+
+void cs_producer_end(cs_producer *producer, bool is_aborted) {
+    producer_state *self = state_of(producer);
+    if (self->phase == OPEN) {
+        self->phase = ENDED;
+        cs_store32(&self->ring.page->signals.ended,
+                   is_aborted ? CS_ENDED_ABORTED : CS_ENDED_CLOSED);
+        cs_producer_notify(producer);
+    }
+}
+
+bool cs_producer_has_ended(const cs_producer *producer) {
+    return state_of(producer)->phase != OPEN;
+}
+
+void cs_producer_close(cs_producer *producer) {
+    producer_state *self = state_of(producer);
+    cs_monitor_lock(producer->monitor);
+    CS_ASSERT(self->phase != CLOSED);
+    cs_producer_end(producer, false);
+    self->phase = CLOSED;
+    self->closed_at = cushare_now_ns();
+    cs_segments_close(producer->segments);
+    if (cs_worker_cancel(producer->context->setup, &self->migrate_job)) {
+        cs_producer_unref(producer);
+    }
+    cs_monitor_unlock(producer->monitor);
+    cs_worker_post(producer->context->reaper, &self->finish_job);
+}
+
+cushare_status cs_producer_check_open(const cs_producer *producer) {
+    if (state_of(producer)->phase == CLOSED) {
+        return cs_fail(CUSHARE_NOT_FOUND, "the owner has closed");
+    }
+    return CUSHARE_OK;
+}
+
+void cs_producer_note_unfenced_work(cs_producer *producer) {
+    state_of(producer)->has_unfenced_work = true;
+}
+
+static cushare_status introduce(cs_producer *producer) {
+    const cushare_context *context = producer->context;
+    cs_owner_info *info = &producer->info;
+    CS_TRY(cs_random(&info->id, sizeof info->id));
+    info->id |= 1;
+    info->process_id = context->settings.process_id;
+    info->cuda_context = cs_device_address(context->device.cuda_context);
+    info->capabilities = CS_OWN_CAPABILITIES;
+    info->policy = producer->plan.policy;
+    info->uuid = context->device.uuid;
+    if (info->policy.traits & CS_TRAIT_BUFFER) {
+        info->bytes = producer->plan.stride;
+        info->description_bytes = (uint32_t)producer->plan.description_stride;
+    }
+    return cs_os_memory_create(sizeof(cs_owner_page), 0, &info->page);
+}
+
+static cushare_status set_up(producer_state *self) {
+    cs_producer *producer = &self->fixed;
+    uint32_t traits = producer->plan.policy.traits;
+    void *address = NULL;
+    CS_TRY(cs_monitor_create(&producer->monitor));
+    CS_TRY(introduce(producer));
+    CS_TRY(
+        cs_os_memory_map(producer->info.page, sizeof(cs_owner_page), CS_MEMORY_POPULATE, &address));
+    cs_owner_page *page = address;
+    self->ring.page = page;
+    cs_monitor_arm_in(producer->monitor, &page->signals);
+    if (!(traits & CS_TRAIT_COHERENT)) {
+        CS_TRY(cs_fences_open(producer->context, page->fences, sizeof page->fences, &self->fences));
+    }
+    CS_TRY(cs_members_create(&self->ring, traits & CS_TRAIT_BUFFER, &producer->members));
+    CS_TRY(cs_segments_create(producer->context, producer->monitor, &producer->plan, &self->ring,
+                              producer->members, &producer->segments));
+    return cs_segments_grow(producer->segments, producer->plan.stride);
+}
+
+cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *plan,
+                                  uint64_t registry, cs_producer **producer) {
+    producer_state *made = calloc(1, sizeof *made);
+    if (!made) {
+        return cs_fail_memory();
+    }
+    cs_context_ref(context);
+    made->fixed = (cs_producer){.context = context,
+                                .plan = *plan,
+                                .info = {.registry = registry, .page = CS_NO_HANDLE},
+                                .ring = &made->ring};
+    made->references = 1;
+    cs_job_init(&made->discard_job, finish_discards);
+    cs_job_init(&made->migrate_job, migrate);
+    cs_job_init(&made->finish_job, finish);
+    cs_job_init(&made->destroy_job, destroy);
+    cushare_status status = set_up(made);
+    if (status != CUSHARE_OK) {
+        cs_producer_unref(&made->fixed);
+        return status;
+    }
+    *producer = &made->fixed;
+    return CUSHARE_OK;
+}

@@ -1,0 +1,82 @@
+/* The owner's end of a ring, behind both a channel's writer and a buffer's creator.
+ *
+ * Unless a comment says otherwise, call these with the monitor's lock held, and those that take a
+ * stream with the CUDA context current. */
+#ifndef CS_PRODUCER_H
+#define CS_PRODUCER_H
+
+#include "ring/segment_table.h"
+#include "runtime/streams.h"
+
+/* The part that never changes. What it points to is under the monitor's lock. */
+typedef struct cs_producer {
+    cushare_context *context;
+    cs_monitor *monitor;
+    cs_ring_plan plan;
+    cs_owner_info info;
+    cs_ring *ring;
+    cs_members *members;
+    cs_segment_table *segments;
+} cs_producer;
+
+/* == Its life == */
+
+/* Without the lock, with the CUDA context current. `registry` is 0 for a channel. */
+cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *plan,
+                                  uint64_t registry, cs_producer **producer);
+/* Tells the readers that nothing more will be published. */
+void cs_producer_end(cs_producer *producer, bool is_aborted);
+bool cs_producer_has_ended(const cs_producer *producer);
+/* Without the lock. Everything is freed in the background, once the GPU is done with it. */
+void cs_producer_close(cs_producer *producer);
+/* CUSHARE_NOT_FOUND once it is closed. */
+cushare_status cs_producer_check_open(const cs_producer *producer);
+/* The GPU may be using its memory behind no fence, so freeing waits for the whole CUDA context. */
+void cs_producer_note_unfenced_work(cs_producer *producer);
+/* With or without the lock. */
+void cs_producer_ref(cs_producer *producer);
+void cs_producer_unref(cs_producer *producer);
+
+/* Wakes whoever waits on the page. */
+void cs_producer_notify(cs_producer *producer);
+/* Unless `status` is OK: from now on its calls fail with the thread's message, and readers get
+ * CUSHARE_PEER_FAULT. */
+void cs_producer_fail(cs_producer *producer, cushare_status status);
+cushare_status cs_producer_check(const cs_producer *producer);
+/* Without the lock. After a call failed in the driver, finds out whether the failure is sticky. */
+cushare_status cs_producer_check_for_fault(cs_producer *producer, cushare_status status);
+/* True at most ten times a second. */
+bool cs_producer_ping_is_due(cs_producer *producer);
+
+/* == Members == */
+
+/* `may_still_read`: it was cut off, not lost, and may go on reading what it holds. */
+void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still_read);
+void cs_producer_evict(cs_producer *producer, cs_member *member);
+/* Whether a member is done with every slot that holds a frame. */
+cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member);
+/* Sets the job that goes to the setup worker when the last holder has gone, or NULL. Gives the one
+ * that was still waiting for that. */
+cs_job *cs_producer_when_unheld(cs_producer *producer, cs_job *job);
+
+/* == Frames == */
+
+/* Takes a free slot of the current segment; with a NULL `slot` it only looks. */
+cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot);
+/* Marks a slot, which the ring has given up, as lent. */
+void cs_producer_lend(cs_producer *producer, uint32_t slot);
+/* `entry` has its slot, bytes and description_bytes; the rest is filled in. With
+ * CUSHARE_STREAM_UNKNOWN the caller vouches that the frame is complete. */
+cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void *stream);
+/* Takes back a lent slot, now or later, whatever it returns. */
+cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot, const cs_release *release);
+/* Whether all its own GPU work is done. */
+cs_progress cs_producer_settled(const cs_producer *producer);
+
+/* Gives a segment a mirror, unless it has one or is gone. It lets go of the lock meanwhile, and
+ * needs the CUDA context to be current. */
+cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment);
+/* Mirrors the newest frame, for a reader that came after it. */
+void cs_producer_backfill(cs_producer *producer);
+
+#endif

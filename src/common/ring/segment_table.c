@@ -1,0 +1,421 @@
+/* The table owns the ring's segments and their mirrors, under the monitor's lock. `allocating` is
+ * taken before that lock, and lets one allocation run at a time.
+ *
+ * The current segment is the last in the list. A segment's `slots_in_use` counts the slots that
+ * point to it; it is retired only when that is 0, and freed only when no member pins it. */
+#include "ring/segment_table.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef enum import_state { NOT_OFFERED, PENDING, IMPORTED } import_state;
+
+typedef struct import {
+    unsigned char state; /* an import_state */
+    bool reads_mirror;
+    bool pins; /* its mapping dies with ours, so ours must stay */
+} import;
+
+typedef struct table_entry {
+    cs_segment segment;
+    cs_list node;
+    cs_mirror mirror;
+    uint32_t slots_in_use;
+    bool is_retired;
+import imports[CUSHARE_MAX_READERS]; /* by member index */
+} table_entry;
+
+typedef enum table_state { OPEN, CLOSED, FINISHED } table_state;
+
+struct cs_segment_table {
+    cushare_context *context;
+    cs_monitor *monitor;
+    const cs_ring_plan *plan;
+    cs_ring *ring;
+    cs_members *members;
+    uv_mutex_t allocating;
+
+    table_state state;
+    cs_list entries;
+    table_entry *current;
+    table_entry *of_slot[CUSHARE_MAX_SLOTS];
+    uint32_t old_count;     /* not current, and not retired */
+    uint32_t pending_count; /* imports, by any member */
+    uint32_t fewest_slots;
+    bool must_move;
+    bool keeps_mirrors;
+};
+
+#define ENTRY_AT(list_node) CS_CONTAINER(list_node, table_entry, node)
+
+static table_entry *entry_of(const cs_segment *segment) {
+    return CS_CONTAINER(segment, table_entry, segment);
+}
+
+static table_entry *find(const cs_segment_table *table, uint32_t id) {
+    CS_LIST_EACH(node, &table->entries) {
+        if (ENTRY_AT(node)->segment.shape.id == id) {
+            return ENTRY_AT(node);
+        }
+    }
+    return NULL;
+}
+
+static void set_import_state(cs_segment_table *table, import *of_member, import_state state) {
+    table->pending_count -= of_member->state == PENDING;
+    table->pending_count += state == PENDING;
+    of_member->state = (unsigned char)state;
+}
+
+static void free_entry(table_entry *entry) {
+    cs_segment_free(&entry->segment);
+    cs_region_unref(&entry->mirror.region);
+    free(entry);
+}
+
+static void retire(cs_segment_table *table, table_entry *entry) {
+    entry->is_retired = true;
+    table->old_count--;
+    CS_EACH_MEMBER(member, table->members) {
+        import *of_member = &entry->imports[member->index];
+        cs_member_state state = cs_member_get_state(member);
+        /* An evicted reader may still hold frames here, and lets go only by closing. */
+        if (of_member->state != NOT_OFFERED && state != CS_MEMBER_EVICTED) {
+            member->events->retire(member->session, entry->segment.shape.id);
+        }
+        /* One that is still joining must answer the offer, as that is what makes it ready. */
+        if (state != CS_MEMBER_JOINING || of_member->state != PENDING) {
+            set_import_state(table, of_member, NOT_OFFERED);
+        }
+    }
+}
+
+static bool is_pinned(const cs_segment_table *table, const table_entry *entry) {
+    CS_EACH_MEMBER(member, table->members) {
+        if (entry->imports[member->index].pins) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void remove_entry(cs_segment_table *table, table_entry *entry) {
+    CS_ASSERT(entry->slots_in_use == 0 || table->state == FINISHED);
+    for (uint32_t slot = 0; slot < entry->segment.shape.slots; slot++) {
+        if (table->of_slot[slot] == entry) {
+            table->of_slot[slot] = NULL;
+        }
+    }
+    CS_EACH_MEMBER(member, table->members) {
+        set_import_state(table, &entry->imports[member->index], NOT_OFFERED);
+    }
+    if (entry == table->current) {
+        table->current = NULL;
+    }
+    cs_list_remove(&entry->node);
+    free_entry(entry);
+}
+
+/* Retires and frees the segments that nothing needs. */
+static void sweep(cs_segment_table *table) {
+    CS_LIST_EACH(node, &table->entries) {
+        table_entry *entry = ENTRY_AT(node);
+        if (entry != table->current && !entry->is_retired && entry->slots_in_use == 0 &&
+            table->state != FINISHED) {
+            retire(table, entry);
+        }
+        if ((entry->is_retired || table->state == FINISHED) && !is_pinned(table, entry)) {
+            remove_entry(table, entry);
+        }
+    }
+}
+
+cushare_status cs_segments_create(cushare_context *context, cs_monitor *monitor,
+                                  const cs_ring_plan *plan, cs_ring *ring, cs_members *members,
+                                  cs_segment_table **table) {
+    cs_segment_table *made = calloc(1, sizeof *made);
+    if (!made || cs_mutex_init(&made->allocating) != CUSHARE_OK) {
+        free(made);
+        return cs_fail_memory();
+    }
+    made->context = context;
+    made->monitor = monitor;
+    made->plan = plan;
+    made->ring = ring;
+    made->members = members;
+    cs_list_init(&made->entries);
+    *table = made;
+    return CUSHARE_OK;
+}
+
+void cs_segments_close(cs_segment_table *table) {
+    table->state = CLOSED;
+}
+
+void cs_segments_finish(cs_segment_table *table) {
+    table->state = FINISHED;
+    sweep(table);
+}
+
+void cs_segments_destroy(cs_segment_table *table) {
+    if (table) {
+        CS_ASSERT(cs_list_is_empty(&table->entries) && table->pending_count == 0);
+        uv_mutex_destroy(&table->allocating);
+        free(table);
+    }
+}
+
+const cs_segment *cs_segments_current(const cs_segment_table *table) {
+    return table->current ? &table->current->segment : NULL;
+}
+
+static void offer(cs_segment_table *table, table_entry *entry, cs_member *member) {
+    const cs_memory_kind *kind = cs_region_kind(entry->segment.data);
+    import *of_member = &entry->imports[member->index];
+    set_import_state(table, of_member, PENDING);
+    of_member->pins = member->is_own || (kind->import && !kind->outlives_owner);
+    member->events->offer(member->session, &entry->segment);
+}
+
+static void install(cs_segment_table *table, table_entry *entry) {
+    const cs_segment_shape *shape = &entry->segment.shape;
+    table->old_count += table->current != NULL;
+    table->current = entry;
+    table->ring->slot_count = shape->slots;
+    /* An eviction during the allocation is covered too: nobody has seen this memory yet. */
+    table->must_move = false;
+    cs_list_append(&table->entries, &entry->node);
+    CS_EACH_MEMBER(member, table->members) {
+        if (cs_member_is_active(member)) {
+            offer(table, entry, member);
+        }
+    }
+    sweep(table);
+    cs_monitor_wake(table->monitor);
+    cs_choice choice;
+    cs_segment_best_choice(&entry->segment, table->context, &choice);
+    cs_log(table->context, CUSHARE_LOG_INFO, "allocated %u x %" PRIu64 " bytes for %s",
+           (unsigned)shape->slots, shape->stride, cushare_transport_name(choice.transport));
+}
+
+bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
+    return table->must_move || bytes > table->current->segment.shape.stride;
+}
+
+/* Gives the shape of the segment that is needed, or false if the current one will do. */
+static bool plan_segment(const cs_segment_table *table, uint64_t bytes, cs_segment_shape *next) {
+    const cs_segment_shape *current = table->current ? &table->current->segment.shape : NULL;
+    uint32_t reserved =
+        (uint32_t)cs_max(cs_members_reserved_slots(table->members), table->fewest_slots);
+    if (table->state != OPEN ||
+        (current && reserved <= current->slots && !cs_segments_must_grow(table, bytes))) {
+        return false;
+    }
+    *next = cs_ring_next_shape(table->plan, cs_context_on_device(table->context), current, bytes,
+                               reserved);
+    return true;
+}
+
+cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
+    table_entry *next = calloc(1, sizeof *next);
+    if (!next) {
+        return cs_fail_memory();
+    }
+    cushare_status status = CUSHARE_OK;
+    uv_mutex_lock(&table->allocating);
+    cs_monitor_lock(table->monitor);
+    if (plan_segment(table, bytes, &next->segment.shape)) {
+        cs_monitor_unlock(table->monitor);
+        status = cs_segment_allocate(&next->segment, table->context, &table->plan->policy,
+                                     table->plan->alias);
+        cs_monitor_lock(table->monitor);
+    }
+    if (status == CUSHARE_OK && next->segment.data && table->state == OPEN) {
+        install(table, next);
+    } else {
+        free_entry(next);
+    }
+    cs_monitor_unlock(table->monitor);
+    uv_mutex_unlock(&table->allocating);
+    return status;
+}
+
+void cs_segments_demand_move(cs_segment_table *table) {
+    table->must_move = true;
+}
+
+void cs_segments_demand_one_more_slot(cs_segment_table *table) {
+    table->fewest_slots = table->ring->slot_count + 1;
+    table->must_move = true;
+}
+
+const cs_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot) {
+    return table->of_slot[slot] ? &table->of_slot[slot]->segment : NULL;
+}
+
+static void move_slot(cs_segment_table *table, uint32_t slot, table_entry *entry) {
+    table_entry *before = table->of_slot[slot];
+    table->of_slot[slot] = entry;
+    if (entry) {
+        entry->slots_in_use++;
+    }
+    if (before && --before->slots_in_use == 0) {
+        sweep(table);
+    }
+}
+
+void cs_segments_place_slot(cs_segment_table *table, uint32_t slot) {
+    CS_ASSERT(slot < table->current->segment.shape.slots && !table->ring->slots[slot].readable);
+    if (table->of_slot[slot] != table->current) {
+        move_slot(table, slot, table->current);
+    }
+}
+
+bool cs_segments_have_old(const cs_segment_table *table) {
+    return table->old_count > 0;
+}
+
+bool cs_segments_migrate(cs_segment_table *table) {
+    cs_ring *ring = table->ring;
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && table->old_count; slot++) {
+        bool is_newest = slot == ring->newest_slot && ring->slots[slot].readable;
+        if (table->of_slot[slot] && table->of_slot[slot] != table->current && !is_newest &&
+            cs_ring_seize(ring, slot) == CS_READY) {
+            move_slot(table, slot, NULL);
+        }
+    }
+    return table->old_count > 0;
+}
+
+void cs_segments_offer_all(cs_segment_table *table, cs_member *member) {
+    CS_LIST_EACH(node, &table->entries) {
+        if (!ENTRY_AT(node)->is_retired) {
+            offer(table, ENTRY_AT(node), member);
+        }
+    }
+}
+
+const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
+                                       uint32_t id) {
+    table_entry *entry = find(table, id);
+    if (entry && entry->is_retired) {
+        set_import_state(table, &entry->imports[member->index], NOT_OFFERED);
+    }
+    return entry && entry->imports[member->index].state != NOT_OFFERED ? &entry->segment : NULL;
+}
+
+void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
+                               const cs_choice *choice) {
+    import *of_member = &find(table, choice->segment)->imports[member->index];
+    set_import_state(table, of_member, IMPORTED);
+    if (choice->transport == CUSHARE_TRANSPORT_STAGED && !member->is_own) {
+        of_member->pins = false;
+    }
+}
+
+static void clear_import(cs_segment_table *table, table_entry *entry, const cs_member *member) {
+    set_import_state(table, &entry->imports[member->index], NOT_OFFERED);
+    entry->imports[member->index] = (import){NOT_OFFERED, false, false};
+}
+
+void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id) {
+    table_entry *entry = find(table, id);
+    if (entry && entry->is_retired) {
+        clear_import(table, entry, member);
+        sweep(table);
+    }
+}
+
+void cs_segments_forget(cs_segment_table *table, const cs_member *member) {
+    CS_LIST_EACH(node, &table->entries) {
+        clear_import(table, ENTRY_AT(node), member);
+    }
+    sweep(table);
+}
+
+bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member) {
+    CS_LIST_EACH(node, &table->entries) {
+        if (ENTRY_AT(node)->imports[member->index].state == PENDING) {
+            return cs_member_is_active(member);
+        }
+    }
+    return false;
+}
+
+bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member) {
+    return table->current->imports[member->index].state == PENDING && cs_member_is_active(member);
+}
+
+bool cs_segments_await_lossless(const cs_segment_table *table) {
+    if (table->pending_count == 0) {
+        return false;
+    }
+    CS_EACH_MEMBER(member, table->members) {
+        if (member->is_lossless && cs_member_is_reading(member) &&
+            cs_segments_are_awaiting(table, member)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member) {
+    CS_LIST_EACH(node, &table->entries) {
+        if (ENTRY_AT(node)->imports[member->index].pins) {
+            return true;
+        }
+    }
+    return false;
+}
+
+cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id) {
+    cushare_status status = CUSHARE_OK;
+    uv_mutex_lock(&table->allocating);
+    cs_monitor_lock(table->monitor);
+    table_entry *entry = find(table, id);
+    if (entry && !entry->mirror.region) {
+        cs_mirror mirror = {NULL, ""};
+        cs_region *data = cs_region_ref(entry->segment.data);
+        uint64_t bytes = cs_shape_bytes(&entry->segment.shape);
+        cs_monitor_unlock(table->monitor);
+        status = cs_mirror_create(&mirror, table->context, data, bytes);
+        cs_monitor_lock(table->monitor);
+        entry = find(table, id);
+        if (entry && status == CUSHARE_OK) {
+            entry->mirror = mirror;
+        } else {
+            cs_region_unref(&mirror.region);
+        }
+        cs_region_unref(&data);
+    }
+    cs_monitor_unlock(table->monitor);
+    uv_mutex_unlock(&table->allocating);
+    return status;
+}
+
+const cs_mirror *cs_segments_mirror(const cs_segment *segment) {
+    const cs_mirror *mirror = &entry_of(segment)->mirror;
+    return mirror->region ? mirror : NULL;
+}
+
+void cs_segments_note_reads_mirror(const cs_segment *segment, const cs_member *member) {
+    entry_of(segment)->imports[member->index].reads_mirror = true;
+}
+
+void cs_segments_keep_mirrors(cs_segment_table *table) {
+    table->keeps_mirrors = true;
+}
+
+const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
+                                           const cs_segment *segment) {
+    const cs_mirror *mirror = cs_segments_mirror(segment);
+    if (!mirror || table->keeps_mirrors) {
+        return mirror;
+    }
+    CS_EACH_MEMBER(member, table->members) {
+        if (entry_of(segment)->imports[member->index].reads_mirror && cs_member_is_active(member)) {
+            return mirror;
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,78 @@
+/* A ring's segments, and how far each member has come with each. Growth makes a new segment. A slot
+ * migrates to it when next taken, and an old segment retires when no slot is left in it.
+ *
+ * Call these with the monitor's lock held, unless a comment says otherwise. */
+#ifndef CS_SEGMENT_TABLE_H
+#define CS_SEGMENT_TABLE_H
+
+#include "ring/members.h"
+#include "ring/sizing.h"
+#include "staging/staging.h"
+
+typedef struct cs_segment_table cs_segment_table;
+
+/* The arguments outlive the table, which has no segment until it first grows. */
+cushare_status cs_segments_create(cushare_context *context, cs_monitor *monitor,
+                                  const cs_ring_plan *plan, cs_ring *ring, cs_members *members,
+                                  cs_segment_table **table);
+/* From now on it does not grow. */
+void cs_segments_close(cs_segment_table *table);
+/* The GPU is done with them all: each goes once no member's mapping depends on it. */
+void cs_segments_finish(cs_segment_table *table);
+void cs_segments_destroy(cs_segment_table *table);
+
+/* == Growing == */
+
+/* NULL once it has been freed, after the finish. */
+const cs_segment *cs_segments_current(const cs_segment_table *table);
+/* Whether the current segment is too small for `bytes` or the reservations, or must be left. */
+bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes);
+/* Without the lock, with the CUDA context current. Sees to all of that. */
+cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes);
+/* Someone who is no longer counted may still read the slots, so they must move to new memory. */
+void cs_segments_demand_move(cs_segment_table *table);
+void cs_segments_demand_one_more_slot(cs_segment_table *table);
+
+/* == Slots == */
+
+/* NULL if the slot is empty. */
+const cs_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot);
+/* Moves a slot that the ring has given up to the current segment. */
+void cs_segments_place_slot(cs_segment_table *table, uint32_t slot);
+/* Empties the free slots of old segments. Returns whether some old segment is still in use. */
+bool cs_segments_migrate(cs_segment_table *table);
+bool cs_segments_have_old(const cs_segment_table *table);
+
+/* == Imports == */
+
+void cs_segments_offer_all(cs_segment_table *table, cs_member *member);
+/* The segment that a member's answer is about, or NULL if it has been retired meanwhile. */
+const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
+                                       uint32_t id);
+void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
+                               const cs_choice *choice);
+void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id);
+/* Before the member is removed. */
+void cs_segments_forget(cs_segment_table *table, const cs_member *member);
+/* Whether it has an offer to answer: of any segment, or of the current one. */
+bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member);
+bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member);
+/* Whether some lossless reader has one, for which the writer waits. */
+bool cs_segments_await_lossless(const cs_segment_table *table);
+/* Whether a mapping of the member's would die with ours. */
+bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member);
+
+/* == Mirrors == */
+
+/* Without the lock, with the CUDA context current. Does nothing if it has one, or is gone. */
+cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id);
+/* NULL if it has none. */
+const cs_mirror *cs_segments_mirror(const cs_segment *segment);
+void cs_segments_note_reads_mirror(const cs_segment *segment, const cs_member *member);
+/* From now on mirrors stay current, whether or not anyone reads them. */
+void cs_segments_keep_mirrors(cs_segment_table *table);
+/* The segment's mirror, if frames have to be copied to it; else NULL. */
+const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
+                                           const cs_segment *segment);
+
+#endif

@@ -1,0 +1,345 @@
+/* A session owns its peer and, once admitted, a member of the ring. Its messages are handled on the
+ * setup worker, with the monitor's lock held except while waiting for the driver.
+ *
+ *   ATTACHING --attach--> IMPORTING --every offer answered--> READY
+ *       |                     |
+ *       +------a failure------+--> TURNED_AWAY
+ *
+ * While IMPORTING, each echo is checked. A READY reader that fails keeps its link, so that what it
+ * holds stays protected. */
+#include "session/handshake_server.h"
+#include "memory/choice.h"
+#include "memory/policy.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Enough for a reader to pin tens of GiB. */
+#define IMPORT_TIMEOUT (60 * CS_SECOND)
+
+typedef enum session_state {
+    ATTACHING = 1,
+    IMPORTING = 2,
+    READY = 4,
+    TURNED_AWAY = 8
+} session_state;
+
+typedef struct session {
+    cs_producer *producer;
+    cs_peer *peer;
+    cs_link *link;
+    cs_member *member; /* NULL until it is admitted */
+    session_state state;
+    uint64_t arrived_at;
+} session;
+
+cs_peer *cs_peer_of_member(const cs_member *member) {
+    return ((const session *)member->session)->peer;
+}
+
+static void send_offer(void *owner, const cs_segment *segment) {
+    cs_offer offer;
+    cs_message message;
+    cs_segment_offer(segment, &offer);
+    cs_message_begin(&message, "offer");
+    cs_offer_put(&message, &offer);
+    cs_link_send(((session *)owner)->link, &message);
+}
+
+static void send_retire(void *owner, uint32_t segment) {
+    cs_message message;
+    cs_segment_message_begin(&message, "retire", segment);
+    cs_link_send(((session *)owner)->link, &message);
+}
+
+static void hang_up(void *owner) {
+    cs_link_close(((session *)owner)->link, CUSHARE_CLOSED);
+}
+
+static void drop_stuck_importers(const cs_producer *producer, uint64_t now) {
+    CS_EACH_MEMBER(member, producer->members) {
+        const session *other = member->session;
+        if (other->state != READY && now - other->arrived_at > IMPORT_TIMEOUT) {
+            cs_link_close(other->link, cs_fail(CUSHARE_TIMEOUT, "it never finished its trial"));
+        }
+    }
+}
+
+static cushare_status admit(session *self, cs_message *message, cs_attach *attach) {
+    static const cs_member_events events = {send_offer, send_retire, hang_up};
+    cs_producer *producer = self->producer;
+    CS_TRY(cs_message_check(message));
+    CS_TRY(cs_capabilities_check(producer->info.required, attach->capabilities));
+    CS_TRY(cs_producer_check_open(producer));
+    if (cs_producer_check(producer) != CUSHARE_OK) {
+        return cs_fail(CUSHARE_PEER_FAULT, "the owner has failed: %s", cushare_last_error());
+    }
+    self->arrived_at = cushare_now_ns();
+    drop_stuck_importers(producer, self->arrived_at);
+    return cs_members_admit(producer->members, attach, &events, self, &self->member);
+}
+
+static cushare_status make_room(cs_producer *producer) {
+    if (cs_members_reserved_slots(producer->members) >
+        cs_segments_current(producer->segments)->shape.slots) {
+        cs_monitor_unlock(producer->monitor);
+        cushare_status status = cs_segments_grow(producer->segments, 0);
+        cs_monitor_lock(producer->monitor);
+        CS_TRY(status);
+    }
+    return cs_producer_check_open(producer);
+}
+
+static cushare_status on_attach(session *self, cs_message *message) {
+    cs_producer *producer = self->producer;
+    cs_attach attach;
+    cs_attach_take(message, &attach);
+    cushare_status status = admit(self, message, &attach);
+    cs_os_handle_close(&attach.page);
+    cs_os_handle_close(&attach.doorbell);
+    CS_TRY(status);
+    CS_TRY(make_room(producer));
+
+    cs_welcome welcome = {cs_member_begin_joining(self->member), self->member->index,
+                          cs_monitor_doorbell(producer->monitor)};
+    cs_peer_set_id(self->peer, welcome.reader_id);
+    cs_message reply;
+    cs_message_begin(&reply, "welcome");
+    cs_owner_info_put(&reply, &producer->info);
+    cs_welcome_put(&reply, &welcome);
+    cs_link_send(self->link, &reply);
+    self->state = IMPORTING;
+    cs_segments_offer_all(producer->segments, self->member);
+    return CUSHARE_OK;
+}
+
+static const cs_segment *answered_segment(const session *self, uint32_t id) {
+    return cs_segments_answered(self->producer->segments, self->member, id);
+}
+
+static bool has_echo_arrived(const session *self, const cs_segment *segment,
+                             const unsigned char *echo) {
+    cs_producer *producer = self->producer;
+    cs_region *region = cs_region_ref(cs_segment_verified_region(segment));
+    cs_monitor_unlock(producer->monitor);
+    bool has_arrived = cs_region_check_echo(region, self->member->index, echo) == CUSHARE_OK;
+    cs_note_import(producer->context, cs_region_kind(region), has_arrived);
+    cs_region_unref(&region);
+    cs_monitor_lock(producer->monitor);
+    return has_arrived;
+}
+
+static cushare_status on_imported(session *self, cs_message *message) {
+    cs_import_report report;
+    cs_import_report_take(message, &report);
+    CS_TRY(cs_message_check(message));
+    uint32_t id = report.choice.segment;
+    const cs_segment *segment = answered_segment(self, id);
+    if (segment && self->state == IMPORTING && report.has_echo &&
+        !has_echo_arrived(self, segment, report.echo)) {
+        cs_message reply;
+        cs_segment_message_begin(&reply, "distrust", id);
+        cs_message_put_text(&reply, "text", cushare_last_error());
+        cs_link_send(self->link, &reply);
+    } else if (answered_segment(self, id)) {
+        cs_segments_note_imported(self->producer->segments, self->member, &report.choice);
+        cs_peer_choose(self->peer, &report.choice, self->state == READY);
+    }
+    return CUSHARE_OK;
+}
+
+/* Gives the segment that the report is about, or NULL. */
+static const cs_segment *take_failed_import(session *self, cs_message *message,
+                                            cs_import_report *report) {
+    cs_import_report_take(message, report);
+    const cs_segment *segment = answered_segment(self, report->choice.segment);
+    if (segment && report->has_kind_failed) {
+        cs_note_import(self->producer->context, cs_region_kind(segment->data), false);
+    }
+    return segment;
+}
+
+static void send_mirror(session *self, const cs_segment *segment, bool keeps_mirror) {
+    cs_producer *producer = self->producer;
+    if (keeps_mirror) {
+        cs_segments_keep_mirrors(producer->segments);
+    }
+    cs_segments_note_reads_mirror(segment, self->member);
+    cs_producer_backfill(producer);
+    cs_message reply;
+    cs_segment_message_begin(&reply, "mirror", segment->shape.id);
+    cs_message_put_number(&reply, "keep", keeps_mirror);
+    cs_mirror_put(&reply, cs_segments_mirror(segment));
+    cs_link_send(self->link, &reply);
+}
+
+static cushare_status on_need_mirror(session *self, cs_message *message) {
+    cs_producer *producer = self->producer;
+    const cs_policy *policy = &producer->plan.policy;
+    cs_import_report report;
+    const cs_segment *segment = take_failed_import(self, message, &report);
+    cs_message_require(message,
+                       cs_policy_may_copy(policy) &&
+                           !(segment && cs_region_kind(segment->data)->is_on_host) &&
+                           (!report.keeps_mirror || (policy->traits & CS_TRAIT_BUFFER)),
+                       "type");
+    CS_TRY(cs_message_check(message));
+    if (segment && !cs_segments_mirror(segment)) {
+        cushare_status status = cs_producer_make_mirror(producer, report.choice.segment);
+        if (status != CUSHARE_OK && report.keeps_mirror) {
+            /* The peer's own mapping is unharmed, so only its request fails. */
+            cs_message reply;
+            cs_message_begin_error(&reply, status);
+            cs_message_put_text(&reply, "type", "no_mirror");
+            cs_link_send(self->link, &reply);
+            return CUSHARE_OK;
+        }
+        CS_TRY(status);
+        segment = answered_segment(self, report.choice.segment);
+    }
+    if (segment) {
+        send_mirror(self, segment, report.keeps_mirror);
+    } else if (self->state == READY && !cs_segments_current(producer->segments) &&
+               !report.keeps_mirror) {
+        /* A retired one needs no answer, but one that was freed on closing does. */
+        return cs_fail(CUSHARE_PEER_LOST,
+                       "the writer closed before its last frame could be staged");
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status on_refused(session *self, cs_message *message) {
+    cs_import_report report;
+    take_failed_import(self, message, &report);
+    cs_log(self->producer->context, CUSHARE_LOG_WARNING, "process %" PRId64 " cannot read: %s",
+           cs_peer_pid(self->peer), cs_message_text(message, "text"));
+    cs_member_depart(self->member, false);
+    return CUSHARE_OK;
+}
+
+static cushare_status on_retired(session *self, cs_message *message) {
+    cs_segments_note_unmapped(self->producer->segments, self->member,
+                              cs_segment_message_take(message));
+    return cs_message_check(message);
+}
+
+static cushare_status on_ping(session *self, cs_message *message) {
+    (void)message;
+    cs_producer_fail(self->producer, cs_device_check_health(&self->producer->context->device));
+    cs_link_say(self->link, "pong");
+    return CUSHARE_OK;
+}
+
+static cushare_status on_pong(session *self, cs_message *message) {
+    (void)message;
+    cs_peer_note_pong(self->peer);
+    return CUSHARE_OK;
+}
+
+/* Any other message is ignored, as a later version's may be. */
+static const struct {
+    const char *type;
+    unsigned states;
+    cushare_status (*handle)(session *self, cs_message *message);
+} transitions[] = {
+    {"attach", ATTACHING, on_attach},
+    {"imported", IMPORTING | READY, on_imported},
+    {"need_mirror", IMPORTING | READY, on_need_mirror},
+    {"refused", IMPORTING | READY, on_refused},
+    {"error", IMPORTING | READY, on_refused},
+    {"retired", IMPORTING | READY, on_retired},
+    {"ping", IMPORTING | READY, on_ping},
+    {"pong", IMPORTING | READY, on_pong},
+};
+
+static cushare_status become_ready_if_answered(session *self) {
+    const cs_segment_table *segments = self->producer->segments;
+    /* A closed owner may have freed the memory whose offer was still open. */
+    if (!cs_segments_current(segments)) {
+        return cs_producer_check_open(self->producer);
+    }
+    if (cs_member_get_state(self->member) == CS_MEMBER_JOINING &&
+        !cs_segments_are_awaiting(segments, self->member)) {
+        cs_message message;
+        cs_ready_begin(&message, cs_member_finish_joining(self->member));
+        cs_link_send(self->link, &message);
+        self->state = READY;
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status step(session *self, cs_message *message) {
+    for (size_t i = 0; i < CS_COUNT(transitions); i++) {
+        if ((transitions[i].states & self->state) && cs_message_is(message, transitions[i].type)) {
+            CS_TRY(transitions[i].handle(self, message));
+            break;
+        }
+    }
+    return self->state == IMPORTING ? become_ready_if_answered(self) : CUSHARE_OK;
+}
+
+static void turn_away(session *self, cushare_status status) {
+    cs_log(self->producer->context, CUSHARE_LOG_WARNING, "turning process %" PRId64 " away: %s",
+           cs_peer_pid(self->peer), cushare_last_error());
+    cs_link_send_error(self->link, status);
+    if (self->state != READY || status == CUSHARE_PROTOCOL) {
+        cs_link_close(self->link, status);
+        self->state = TURNED_AWAY;
+    }
+    if (self->member) {
+        cs_member_depart(self->member, false);
+    }
+}
+
+static void on_message(void *owner, cs_link *link, cs_message *message) {
+    session *self = owner;
+    cs_monitor *monitor = self->producer->monitor;
+    (void)link;
+    cs_monitor_lock(monitor);
+    cushare_status status = step(self, message);
+    if (status != CUSHARE_OK) {
+        turn_away(self, status);
+    }
+    cs_monitor_wake(monitor);
+    cs_monitor_unlock(monitor);
+}
+
+static void leave_ring(session *self, cushare_status why) {
+    bool died = cs_member_is_reading(self->member) && why != CUSHARE_CLOSED;
+    if (died) {
+        cs_log(self->producer->context, CUSHARE_LOG_WARNING,
+               "lost reader %" PRIu64 " (process %" PRId64 "): %s", cs_peer_id(self->peer),
+               cs_peer_pid(self->peer), cushare_last_error());
+    }
+    cs_member_depart(self->member, died);
+    cs_producer_remove(self->producer, self->member, why != CUSHARE_PEER_LOST);
+}
+
+static void on_end(void *owner, cs_link *link, cushare_status why) {
+    session *self = owner;
+    cs_producer *producer = self->producer;
+    (void)link;
+    if (self->member) {
+        cs_monitor_lock(producer->monitor);
+        leave_ring(self, why);
+        cs_monitor_unlock(producer->monitor);
+    }
+    cs_peer_destroy(self->peer);
+    free(self);
+    cs_producer_unref(producer);
+}
+
+cushare_status cs_handshake_serve(cs_producer *producer, cs_link *link, cs_message *attach) {
+    static const cs_link_handler handler = {on_message, on_end, true};
+    session *self = calloc(1, sizeof *self);
+    if (!self || cs_peer_create(producer->context, link, &self->peer) != CUSHARE_OK) {
+        free(self);
+        return cs_fail_memory();
+    }
+    cs_producer_ref(producer);
+    self->producer = producer;
+    self->link = link;
+    self->state = ATTACHING;
+    cs_link_hand_over(link, &handler, self, attach);
+    return CUSHARE_OK;
+}

@@ -1,0 +1,34 @@
+/* What either end of a session knows of the other: its link, how it reaches the memory, and whether
+ * it answers. With the endpoint's lock held. */
+#ifndef CS_PEER_H
+#define CS_PEER_H
+
+#include "session/link.h"
+#include "wire/messages.h"
+
+typedef struct cs_peer cs_peer;
+
+/* Takes a reference on the link, which is NULL for the owner of an orphaned buffer. */
+cushare_status cs_peer_create(cushare_context *context, cs_link *link, cs_peer **peer);
+void cs_peer_destroy(cs_peer *peer);
+cs_link *cs_peer_link(const cs_peer *peer);
+int64_t cs_peer_pid(const cs_peer *peer);
+/* The number that the owner gave the reader; 0 until then. */
+uint64_t cs_peer_id(const cs_peer *peer);
+void cs_peer_set_id(cs_peer *peer, uint64_t id);
+
+/* Records and logs a choice. `is_open` says that frames may have used an earlier one. */
+void cs_peer_choose(cs_peer *peer, const cs_choice *choice, bool is_open);
+cushare_transport cs_peer_transport(const cs_peer *peer);
+
+/* A ping makes the peer look at its CUDA context, and shows whether it is running. */
+void cs_peer_ping(cs_peer *peer);
+void cs_peer_note_pong(cs_peer *peer);
+bool cs_peer_is_silent(const cs_peer *peer);
+
+/* Fills in who it is and its transport, and a peer_status of OK becomes TIMEOUT if it is silent. */
+void cs_peer_describe(const cs_peer *peer, cushare_connection *connection);
+/* Fills in the transport and the reasons, after the connection's other fields. */
+void cs_choice_describe(const cs_choice *choice, cushare_connection *connection);
+
+#endif

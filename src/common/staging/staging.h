@@ -1,0 +1,93 @@
+/* The `staged` transport. The owner downloads each frame into a mirror on the host, in chunks with
+ * a fence after each. A reader uploads what has arrived while the rest is still coming, so both
+ * directions of the bus work at once. All of this needs the CUDA context to be current. */
+#ifndef CS_STAGING_H
+#define CS_STAGING_H
+
+#include "memory/mapping.h"
+#include "memory/segment.h"
+#include "runtime/fences.h"
+#include "runtime/wait.h"
+
+/* == mirror.c: a segment's mirror, at both ends == */
+
+typedef struct cs_mirror {
+    cs_region *region; /* NULL if there is none */
+    char why_unpinned[CS_REASON_BYTES];
+} cs_mirror;
+
+/* Drop its region also after a failure. */
+cushare_status cs_mirror_create(cs_mirror *mirror, cushare_context *context, const cs_region *data,
+                                uint64_t bytes);
+/* "mirror". Taking it puts the mirror in the mapping's offer, unless that has one. */
+void cs_mirror_put(cs_message *message, const cs_mirror *mirror);
+cushare_status cs_mirror_take(cs_message *message, cs_mapping *mapping, bool is_awaited);
+
+/* For a mapping that no zero-copy transport reaches: fails with every reason, unless it may stage.
+ */
+cushare_status cs_staging_check_allowed(cs_mapping *mapping, const cs_importer *importer);
+/* Whether the offer has host memory to stage from. If not, ask the owner for a mirror. */
+bool cs_staging_can_import(const cs_mapping *mapping);
+cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importer);
+/* On any transport: whether the owner's part of a frame is done, and how many bytes have come. */
+cs_progress cs_staging_arrival(const cs_mapping *mapping, const cs_owner_page *page,
+                               const cs_entry *entry, uint64_t *bytes);
+
+/* == downloader.c: the owner's copies. With the monitor's lock held == */
+
+typedef struct cs_downloader cs_downloader;
+
+/* All of it outlives the downloader. */
+typedef struct cs_download_site {
+    cushare_context *context;
+    cs_monitor *monitor;
+    cs_ring *ring;
+    cs_fences *fences;
+    /* With the lock held and the message set. No download starts afterwards. */
+    void (*fail)(void *owner, cushare_status status);
+    void *owner;
+} cs_download_site;
+
+typedef struct cs_download {
+    const cs_segment *segment;
+    const cs_mirror *mirror;
+    uint32_t slot;
+    uint64_t sequence;
+    uint64_t bytes;
+} cs_download;
+
+cushare_status cs_downloader_create(const cs_download_site *site, cs_downloader **downloader);
+/* Tells the readers that the frame will be mirrored. Start it before the lock is let go. */
+void cs_downloader_announce(cs_downloader *self, const cs_download *download);
+/* Queues the copies behind the frame's own work on `stream`. With CUSHARE_STREAM_UNKNOWN, or where
+ * that would block, the copier queues them once the slot is filled. */
+void cs_downloader_start(cs_downloader *self, const cs_download *download, bool is_fenced,
+                         void *stream);
+bool cs_downloader_has_announced(const cs_downloader *self, uint32_t slot, uint64_t sequence);
+/* These three take NULL. Stopping drops the downloads that the copier has yet to start. */
+void cs_downloader_stop(cs_downloader *self);
+bool cs_downloader_is_quiet(const cs_downloader *self);
+void cs_downloader_destroy(cs_downloader *self);
+
+/* == uploader.c: a reader's copies. With the monitor's lock held == */
+
+typedef struct cs_uploader cs_uploader;
+
+typedef enum cs_upload_state {
+    CS_UPLOAD_NOT_BEGUN,
+    CS_UPLOAD_PARTLY_QUEUED,
+    CS_UPLOAD_QUEUED, /* all of it, and its fence */
+    CS_UPLOAD_DONE
+} cs_upload_state;
+
+cushare_status cs_uploader_create(cs_fences *fences, cs_reader_page *page, cs_uploader **uploader);
+void cs_uploader_destroy(cs_uploader *self);
+/* NULL has begun nothing. */
+cs_upload_state cs_uploader_state(const cs_uploader *self, const cs_entry *entry);
+/* Queues what has arrived of a frame and is not queued yet. `waiter`, which may be NULL, is told to
+ * spin while the frame flows, and to outlast its timeout for this side's own copies. */
+cushare_status cs_uploader_advance(cs_uploader *self, const cs_mapping *mapping,
+                                   const cs_owner_page *page, const cs_entry *entry,
+                                   cs_waiter *waiter);
+
+#endif

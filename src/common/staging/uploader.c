@@ -1,0 +1,99 @@
+/* An uploader owns the copies from host memory to a reader's own slots, under the monitor's lock.
+ * Each slot's `uploaded` word rises by one for each whole frame that is queued. */
+#include "staging/staging.h"
+
+#include <stdlib.h>
+
+/* An upload is this side's own work, so it may outlast the timeout: by this, and 1 ns a byte. */
+#define UPLOAD_GRACE CS_SECOND
+#define CHUNK_TIMEOUT CS_MILLISECOND
+#define SLOW_BUS_BYTES_PER_NS 8
+
+typedef struct slot_upload {
+    uint64_t sequence; /* the frame that the rest is about */
+    uint64_t queued_bytes;
+    uint32_t target; /* what `uploaded` will reach */
+    bool is_queued;
+} slot_upload;
+
+struct cs_uploader {
+    cs_fences *fences;
+    cs_reader_page *page;
+    slot_upload slots[CUSHARE_MAX_SLOTS];
+};
+
+cushare_status cs_uploader_create(cs_fences *fences, cs_reader_page *page, cs_uploader **uploader) {
+    CS_TRY(cs_fences_make_side_stream(fences));
+    *uploader = calloc(1, sizeof **uploader);
+    if (!*uploader) {
+        return cs_fail_memory();
+    }
+    (*uploader)->fences = fences;
+    (*uploader)->page = page;
+    return CUSHARE_OK;
+}
+
+void cs_uploader_destroy(cs_uploader *self) {
+    free(self);
+}
+
+cs_upload_state cs_uploader_state(const cs_uploader *self, const cs_entry *entry) {
+    const slot_upload *upload = self ? &self->slots[entry->slot] : NULL;
+    if (!upload || upload->sequence != entry->sequence || upload->queued_bytes == 0) {
+        return CS_UPLOAD_NOT_BEGUN;
+    }
+    if (!upload->is_queued) {
+        return CS_UPLOAD_PARTLY_QUEUED;
+    }
+    return cs_load32(&self->page->fences[entry->slot].uploaded) == upload->target
+               ? CS_UPLOAD_DONE
+               : CS_UPLOAD_QUEUED;
+}
+
+static cushare_status queue_copy(cs_uploader *self, const cs_mapping *mapping, uint32_t slot,
+                                 uint64_t arrived, bool is_whole) {
+    slot_upload *upload = &self->slots[slot];
+    void *stream = cs_fences_side_stream(self->fences);
+    uint64_t at = upload->queued_bytes;
+    if (arrived > at) {
+        const char *from =
+            cs_region_host(mapping->shared) + cs_shape_offset(&mapping->offer.shape, slot);
+        CS_TRY(CS_CU(cuMemcpyHtoDAsync, cs_device_address(cs_mapping_slot(mapping, slot) + at),
+                     from + at, arrived - at, stream));
+        upload->queued_bytes = arrived;
+        if (!is_whole && cs_os_gpu_needs_flush()) {
+            cs_cu.cuStreamQuery(stream);
+        }
+    }
+    if (is_whole) {
+        CS_TRY(cs_fences_submit(self->fences, stream, &self->page->fences[slot].uploaded,
+                                upload->target + 1));
+        upload->target++;
+        upload->is_queued = true;
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_uploader_advance(cs_uploader *self, const cs_mapping *mapping,
+                                   const cs_owner_page *page, const cs_entry *entry,
+                                   cs_waiter *waiter) {
+    slot_upload *upload = &self->slots[entry->slot];
+    if (upload->sequence != entry->sequence) {
+        *upload = (slot_upload){.sequence = entry->sequence, .target = upload->target};
+    }
+    uint64_t arrived;
+    cs_progress progress = cs_staging_arrival(mapping, page, entry, &arrived);
+    /* Once the frame is filled, copies follow each other closely. Spin for as long as the rest of
+     * them may take, though not for a writer that has stopped half way. */
+    if (waiter && progress != CS_IDLE && (arrived > upload->queued_bytes || !waiter->spin_until) &&
+        (arrived > 0 || cs_ring_is_filled(page, entry))) {
+        waiter->spin_until = cushare_now_ns() + CHUNK_TIMEOUT + arrived / SLOW_BUS_BYTES_PER_NS;
+    }
+    if (!upload->is_queued && progress != CS_IDLE) {
+        CS_TRY(queue_copy(self, mapping, entry->slot, arrived, progress == CS_READY));
+    }
+    if (waiter && !waiter->grace_until && cs_uploader_state(self, entry) == CS_UPLOAD_QUEUED) {
+        waiter->grace_until = cushare_now_ns() + UPLOAD_GRACE + entry->bytes;
+    }
+    return CUSHARE_OK;
+}

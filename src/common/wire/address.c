@@ -1,0 +1,21 @@
+#include "wire/address.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+void cs_address_of_name(const char *name, char address[CS_ADDRESS_BYTES]) {
+    cs_format(address, CS_ADDRESS_BYTES, "n%016" PRIx64, cs_hash(name, strlen(name)));
+}
+
+void cs_address_of_registry(uint64_t registry, char address[CS_ADDRESS_BYTES]) {
+    cs_format(address, CS_ADDRESS_BYTES, "d%016" PRIx64, registry);
+}
+
+bool cs_address_is_of_name(const char *address) {
+    return address[0] == 'n';
+}
+
+uint64_t cs_keeper_id(const char *name) {
+    return cs_hash(name, strlen(name));
+}
