@@ -4,7 +4,7 @@ target_link_libraries(test_actor PUBLIC test_harness)
 cushare_warnings(test_actor)
 
 cushare_test_program(conformance driver_calls.c main.c samples.c
-    arguments.c buffers.c channels.c contexts.c endurance.c exports.c keepers.c ordering.c peers.c
+    arguments.c buffers.c channels.c contexts.c endurance.c exports.c guards.c keepers.c ordering.c peers.c
     selection.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
 target_link_libraries(conformance PRIVATE cuda_sim_headers test_actor)
 if(TARGET cushare_cli)
@@ -12,15 +12,19 @@ if(TARGET cushare_cli)
 endif()
 
 set(channels context/ argument/ selection/ channel/ waiting/ ordering/)
-set(lifetimes peer/ buffer/ export/ ticket/ keeper/ os/ flat/)
+set(lifetimes peer/ buffer/ export/ ticket/ keeper/ os/ flat/ guard/)
 
 foreach(setups IN ITEMS
         vmm ipc mapped staged host host-to-device,device-to-host linux,no-stream-writes
         no-pin,import-fails,silent-zeros,export-zeroes,error-71,error-801
-        jetson,two-gpus,exclusive,tcc,old-driver,mismatch)
+        jetson,two-gpus,peer-gpus,exclusive,tcc,old-driver,mismatch)
     string(REGEX REPLACE ",.*" "-etc" name ${setups})
     cushare_test(conformance/${name} COMMAND conformance --setup ${setups} ${channels} ${lifetimes})
 endforeach()
+if(WIN32)
+    cushare_test(conformance/wddm
+        COMMAND conformance --setup wddm,wddm-lone-writes ${channels} ${lifetimes})
+endif()
 cushare_test(conformance/memory COMMAND conformance memory/)
 cushare_test(conformance/million-frames LABELS slow
     COMMAND conformance --setup vmm,host slow/million-frames)

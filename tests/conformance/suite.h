@@ -6,7 +6,7 @@
 
 enum {
     /* Every way in which the end of GPU work reaches a peer. */
-    ON_FENCES = ON_PAIRS | ON_NO_STREAM_WRITES,
+    ON_FENCES = ON_PAIRS | ON_NO_STREAM_WRITES | ON_PEER_GPUS | ON_WDDM | ON_WDDM_LONE_WRITES,
     /* Where that side has a stream to hold back. */
     ON_OWNER_STREAMS = ON_DEVICES | ON_DEVICE_TO_HOST | ON_NO_STREAM_WRITES | ON_NO_PIN,
     ON_GUEST_STREAMS = ON_DEVICES | ON_HOST_TO_DEVICE | ON_NO_STREAM_WRITES,
@@ -17,8 +17,8 @@ enum {
 };
 
 extern const test_case argument_cases[], buffer_cases[], channel_cases[], context_cases[],
-    endurance_cases[], export_cases[], keeper_cases[], ordering_cases[], os_cases[], peer_cases[],
-    selection_cases[], ticket_cases[], waiting_cases[];
+    endurance_cases[], export_cases[], guard_cases[], keeper_cases[], ordering_cases[], os_cases[],
+    peer_cases[], selection_cases[], ticket_cases[], waiting_cases[];
 
 /* samples.c: three tensors and some binary metadata, for at least FRAME_BYTES. */
 const cushare_description *sample_description(void);

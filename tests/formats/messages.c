@@ -147,6 +147,34 @@ static void later_versions(void) {
                 "protocol version 999");
 }
 
+static void later_capabilities(void) {
+    cs_message message;
+    cs_owner_info owner;
+    load_message("welcome", numbered, 2, &message);
+    cs_message_put_text(&message, "capabilities", "teleport,any_kind");
+    cs_message_put_number(&message, "traits", 1 << 20);
+    CHECK_OK(cs_owner_info_take(&message, &owner));
+    CHECK(owner.capabilities == CS_CAPABILITY_ANY_KIND && owner.policy.traits == 0);
+    cs_message_free(&message);
+
+    load_message("welcome", numbered, 2, &message);
+    cs_message_put_text(&message, "requires", "teleport");
+    CHECK_FAILS(cs_owner_info_take(&message, &owner), CUSHARE_PROTOCOL, "teleport");
+    cs_message_free(&message);
+    CHECK_FAILS(cs_capabilities_check(CS_CAPABILITY_ANY_KIND, 0), CUSHARE_PROTOCOL, "any_kind");
+}
+
+static void later_kinds(void) {
+    cs_message message;
+    cs_offer offer;
+    load_message("offer", numbered, 2, &message);
+    cs_message_put_number(&message, "data.kind", 99);
+    cs_offer_take(&message, &offer);
+    CHECK_OK(cs_message_check(&message));
+    CHECK(offer.data.kind == &cs_private_memory && offer.data.handle == CS_NO_HANDLE);
+    cs_message_free(&message);
+}
+
 static void offset_in_the_tail(void) {
     cs_message message;
     cs_offer offer;
@@ -163,6 +191,8 @@ const test_case message_cases[] = {
     {"message/choices", choices, ON_HOST},
     {"message/errors", errors, ON_HOST},
     {"message/later-versions", later_versions, ON_HOST},
+    {"message/later-capabilities", later_capabilities, ON_HOST},
+    {"message/later-kinds", later_kinds, ON_HOST},
     {"message/offset-in-the-tail", offset_in_the_tail, ON_HOST},
     {NULL},
 };

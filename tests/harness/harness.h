@@ -49,7 +49,11 @@ enum {
     ON_OLD_DRIVER = 1 << 19,
     ON_MISMATCH = 1 << 20,
 
-    ON_ALL = (1 << 21) - 1,
+    ON_PEER_GPUS = 1 << 21,
+    /* The library flushes batches only on Windows, so these are skipped elsewhere. */
+    ON_WDDM = 1 << 22,
+    ON_WDDM_LONE_WRITES = 1 << 23,
+    ON_ALL = (1 << 24) - 1,
     ON_DEVICES = ON_VMM | ON_IPC | ON_MAPPED | ON_STAGED,
     ON_TRANSPORTS = ON_DEVICES | ON_HOST,
     ON_PAIRS = ON_TRANSPORTS | ON_HOST_TO_DEVICE | ON_DEVICE_TO_HOST

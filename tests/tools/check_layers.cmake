@@ -18,7 +18,7 @@ foreach(source IN LISTS sources)
         list(APPEND names ${loader} "handle|os_[a-z_]+")
         string(APPEND headers "|cuda/driver.h")
     elseif(source MATCHES "^shared/(support|failure).h")
-        string(APPEND headers "|base/(compiler|numbers|text|tool_path).h")
+        string(APPEND headers "|base/(compiler|name|numbers|text|tool_path).h")
     endif()
     list(JOIN names "|" names)
 

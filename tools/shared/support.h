@@ -4,6 +4,7 @@
 #ifndef TOOL_SUPPORT_H
 #define TOOL_SUPPORT_H
 
+#include "base/name.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/tool_path.h"

@@ -1,7 +1,7 @@
 /* Opening a buffer by name or by ticket. Either way the sharer answers with an export. */
 #include "api/buffer.h"
+#include "base/name.h"
 #include "base/options.h"
-#include "base/text.h"
 #include "registry/registry_client.h"
 
 typedef struct opening {

@@ -1,8 +1,8 @@
 /* A reader owns one consumer and its picker at a time, as writers come and go. What changes is
  * under its endpoint's lock. */
 #include "api/frame.h"
+#include "base/name.h"
 #include "base/options.h"
-#include "base/text.h"
 #include "pattern/latest.h"
 #include "pattern/lossless.h"
 #include "session/client.h"

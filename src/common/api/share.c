@@ -1,7 +1,7 @@
 /* Giving a buffer a name or a ticket, and reading or revoking a ticket. */
 #include "api/buffer.h"
+#include "base/name.h"
 #include "base/options.h"
-#include "base/text.h"
 #include "memory/policy.h"
 #include "registry/host_copy.h"
 #include "registry/keeper.h"

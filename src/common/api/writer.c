@@ -1,7 +1,7 @@
 /* A writer owns its name's server. All else that changes is its endpoint's and its producer's. */
 #include "api/frame.h"
+#include "base/name.h"
 #include "base/options.h"
-#include "base/text.h"
 #include "pattern/lossless.h"
 #include "session/oversight.h"
 #include "session/server.h"

@@ -1,5 +1,4 @@
 #include "base/text.h"
-#include "base/status.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -102,24 +101,6 @@ char *cs_text_duplicate(const char *text) {
     size_t size = strlen(text) + 1;
     char *copy = malloc(size);
     return copy ? memcpy(copy, text, size) : NULL;
-}
-
-cushare_status cs_name_check(const char *name) {
-    if (!name) {
-        return cs_fail_null("the name");
-    }
-    if (!name[0]) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "the name is empty; give 1 to %d bytes of text",
-                       CUSHARE_MAX_NAME_BYTES);
-    }
-    if (strlen(name) > CUSHARE_MAX_NAME_BYTES) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "the name is too long: %zu bytes; use at most %d",
-                       strlen(name), CUSHARE_MAX_NAME_BYTES);
-    }
-    if (!cs_text_is_utf8(name)) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "the name \"%s\" is not UTF-8; convert it", name);
-    }
-    return CUSHARE_OK;
 }
 
 static const char hex_digits[] = "0123456789abcdef";

@@ -21,9 +21,6 @@ bool cs_text_is_utf8(const char *text);
 /* Returns a copy for free(), or NULL when memory has run out. */
 char *cs_text_duplicate(const char *text);
 
-/* Checks the name of a channel, buffer or keeper. */
-cushare_status cs_name_check(const char *name);
-
 void cs_hex_encode(char *out, const void *bytes, size_t count);
 /* Fails unless `text` is exactly 2 * count lower-case digits. */
 bool cs_hex_decode(void *bytes, size_t count, const char *text);

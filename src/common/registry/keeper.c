@@ -1,5 +1,5 @@
 #include "registry/keeper.h"
-#include "base/text.h"
+#include "base/name.h"
 #include "base/tool_path.h"
 #include "registry/registry_client.h"
 

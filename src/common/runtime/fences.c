@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+#define FLUSH_TIMEOUT (250 * CS_MILLISECOND)
+
 enum { SKIPPED_AFTER_BUSY = 15, SPARE_WORD_OFFSET = 60 };
 /* The bits of CS_FOUND_STREAM_WRITES. */
 enum { WRITES_WORK = 1, WRITES_FAIL = 2 };
@@ -32,12 +34,25 @@ static cushare_status write_from_stream(const cs_fences *fences, void *stream, c
     return CUSHARE_OK;
 }
 
+/* Real fences get one query and no more, so on a driver that batches, that must be enough. */
+static bool arrives_unaided(const uint32_t *word, uint32_t value) {
+    uint64_t began = cushare_now_ns();
+    while (cs_load32(word) != value && cushare_now_ns() - began < FLUSH_TIMEOUT) {
+        cs_os_doorbell_wait(NULL, 0, 50 * CS_MICROSECOND, NULL);
+    }
+    return cs_load32(word) == value;
+}
+
 static cushare_status try_stream_write(const cs_fences *fences) {
     const uint32_t pattern = 0x5AC3A53C;
     void *stream = fences->context->device.stream;
     uint32_t *spare = (uint32_t *)(void *)(fences->words + SPARE_WORD_OFFSET);
     CS_TRY(write_from_stream(fences, stream, spare, pattern));
+    bool is_flushed = !cs_os_gpu_needs_flush() || arrives_unaided(spare, pattern);
     CS_TRY(cs_stream_finish(stream));
+    if (!is_flushed) {
+        return cs_fail(CUSHARE_CUDA, "the driver holds a stream write back, even after a query");
+    }
     if (cs_load32(spare) != pattern) {
         return cs_fail(CUSHARE_CUDA, "cuStreamWriteValue32 succeeded, but its word never arrived");
     }

@@ -51,9 +51,11 @@ cushare_status cs_staging_check_allowed(cs_mapping *mapping, const cs_importer *
     cs_reasons *reasons = &mapping->choice.reasons;
     cs_policy reader = {importer->policy.transports, owner->traits};
     bool is_orphaned = importer->owner_place == CS_OWNER_GONE;
+    /* An unpinned mirror's reason says only why it is slow. */
+    bool is_untried =
+        mapping->choice.is_unpinned || !cs_reasons_have(reasons, CUSHARE_TRANSPORT_STAGED);
     /* An owner that left a host copy behind has consented to its use. */
-    bool is_allowed = !cs_reasons_have(reasons, CUSHARE_TRANSPORT_STAGED) &&
-                      cs_policy_allows_staged(&reader, "reader", reasons) &&
+    bool is_allowed = is_untried && cs_policy_allows_staged(&reader, "reader", reasons) &&
                       ((is_orphaned && mapping->offer.mirror.kind) ||
                        cs_policy_allows_staged(owner, "owner", reasons));
     if (is_allowed && (!is_orphaned || cs_staging_can_import(mapping))) {

@@ -174,6 +174,48 @@ static void two_gpus(void) {
     run_with(cross_devices, 0, profile, "CUDA_VISIBLE_DEVICES=0,1");
 }
 
+static void grant_a_peer(void) {
+    cs_cu_allocation allocation = 0;
+    uint32_t word = 0;
+    use_device(0);
+    CHECK_CUDA(create_shareable(&allocation));
+    cs_cu_pointer address = map_allocation(allocation);
+    write_word(address, 7);
+    use_device(1);
+    CHECK(cu.cuMemcpyDtoH(&word, address, sizeof word) != 0);
+    cs_cu_access access = {{CS_CU_MEM_LOCATION_TYPE_DEVICE, 1},
+                           CS_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CHECK_CUDA(cu.cuMemSetAccess(address, GRANULE, &access, 1));
+    CHECK_EQUAL(read_word(address), 7);
+}
+
+static void peer_gpus(void) {
+    run_with(grant_a_peer, 0, "CUSHARE_SIM=peer-gpus", NULL);
+}
+
+static void write_in_a_batch(void) {
+    uint32_t *word = NULL;
+    use_device(0);
+    void *stream = new_stream(CS_CU_STREAM_NON_BLOCKING);
+    CHECK_CUDA(cu.cuMemAllocHost((void **)&word, sizeof *word));
+    *word = 0;
+    CHECK_CUDA(cu.cuStreamWriteValue32(stream, (uintptr_t)word, 1, 0));
+    uv_sleep(BRIEF_MS);
+    CHECK_EQUAL(cs_load32(word), 0);
+    cu.cuStreamQuery(stream);
+    if (test_argument()) {
+        uv_sleep(BRIEF_MS);
+        CHECK_EQUAL(cs_load32(word), 0);
+        CHECK_CUDA(cu.cuStreamSynchronize(stream));
+    }
+    EVENTUALLY(cs_load32(word) == 1);
+}
+
+static void batches(void) {
+    run_with(write_in_a_batch, 0, "CUSHARE_SIM=wddm", NULL);
+    run_with(write_in_a_batch, 1, "CUSHARE_SIM=wddm-lone-writes", NULL);
+}
+
 static void claim_card(void) {
     void *context = NULL;
     start_driver();
@@ -236,6 +278,8 @@ const test_case profile_cases[] = {
     {"profiles/failures-by-setting", failures_by_setting, ON_LINUX},
     {"profiles/in-front", in_front, ON_LINUX},
     {"profiles/two-gpus", two_gpus, ON_LINUX},
+    {"profiles/peer-gpus", peer_gpus, ON_LINUX},
+    {"profiles/batches", batches, ON_LINUX},
     {"profiles/exclusive", exclusive, ON_LINUX},
     {"profiles/broken-drivers", broken_drivers, ON_LINUX},
     {"profiles/bad-settings-abort", bad_settings_abort, ON_LINUX},

@@ -186,7 +186,53 @@ static void delay(void) {
     run_with(write_slowly, 0, "CUSHARE_SIM_DELAY_US=40000", NULL);
 }
 
+FRESH(queues_fill) {
+    use_device(0);
+    void *stream = new_stream(CS_CU_STREAM_NON_BLOCKING);
+    cs_cu_pointer device = new_memory(4);
+    test_gate_close(stream);
+    open_gate_soon();
+    for (int i = 0; i < 2000; i++) {
+        CHECK_CUDA(cu.cuMemsetD8Async(device, 1, 4, stream));
+    }
+    join_opener();
+}
+
+static void free_on_device_0(void *address) {
+    use_device(0);
+    CHECK_CUDA(cu.cuMemFree(*(cs_cu_pointer *)address));
+}
+
+FRESH(frees_hold_up_launches) {
+    use_device(0);
+    void *gated = new_stream(CS_CU_STREAM_NON_BLOCKING);
+    void *other = new_stream(CS_CU_STREAM_NON_BLOCKING);
+    cs_cu_pointer kept = new_memory(4);
+    cs_cu_pointer freed = new_memory(4);
+    uv_thread_t thread;
+    test_gate_close(gated);
+    CHECK_EQUAL(uv_thread_create(&thread, free_on_device_0, &freed), 0);
+    EVENTUALLY(cu.calls("cuMemFree") == 1);
+    uv_sleep(BRIEF_MS);
+    open_gate_soon();
+    CHECK_CUDA(cu.cuMemsetD8Async(kept, 1, 4, other));
+    join_opener();
+    CHECK_EQUAL(uv_thread_join(&thread), 0);
+}
+
+FRESH(a_context_wait_ends_a_capture) {
+    void *graph = NULL;
+    use_device(0);
+    void *stream = new_stream(CS_CU_STREAM_NON_BLOCKING);
+    CHECK_CUDA(cu.cuStreamBeginCapture(stream, CS_CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK(cu.cuCtxSynchronize() != 0);
+    CHECK_EQUAL(cu.cuStreamEndCapture(stream, &graph), 901);
+}
+
 const test_case stream_cases[] = {
+    {"streams/queues-fill", queues_fill, ON_LINUX},
+    {"streams/frees-hold-up-launches", frees_hold_up_launches, ON_LINUX},
+    {"streams/context-wait-ends-capture", a_context_wait_ends_a_capture, ON_LINUX},
     {"streams/implicit-order", implicit_order, ON_LINUX},
     {"streams/events-and-words", events_and_words, ON_LINUX},
     {"streams/destroyed-while-busy", destroyed_while_busy, ON_LINUX},

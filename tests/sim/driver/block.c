@@ -82,7 +82,8 @@ int sim_block_import(sim_block **block, os_object object) {
         return SIM_INVALID_HANDLE;
     }
     int device = sim_device_of(header.card);
-    if (device < 0 || (sim_current() != NULL && sim_current()->device != device)) {
+    if (device < 0 ||
+        (sim_current() != NULL && sim_current()->device != device && !sim.profile->peer_access)) {
         return SIM_INVALID_DEVICE;
     }
     return sim.profile->imports_zeros ? create_zeroed(block, &header, false)

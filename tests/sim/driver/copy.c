@@ -35,7 +35,8 @@ static int check_range(cs_cu_pointer address, size_t bytes, side kind, int acces
     SIM_REQUIRE(kind != DEVICE_SIDE || on_device || region->kind != SIM_REGISTERED);
     for (size_t done = 0; done < bytes;) {
         piece part = piece_at(address + done, bytes - done);
-        SIM_REQUIRE(part.region != NULL && (part.region->access & access) == access &&
+        SIM_REQUIRE(part.region != NULL &&
+                    (part.region->access[sim_current()->device] & access) == access &&
                     (done == 0 || part.region->kind == SIM_MAPPED));
         done += part.bytes;
     }

@@ -85,6 +85,7 @@ static int find_mark(sim_mark *mark, const void *handle, int if_captured) {
 int sim_cuEventQuery(void *event) {
     sim_mark mark;
     SIM_TRY(find_mark(&mark, event, SIM_CAPTURED_EVENT));
+    sim_queue_flush(mark.stream);
     return sim_mark_is_reached(mark) ? SIM_OK : SIM_NOT_READY;
 }
 

@@ -16,7 +16,7 @@ typedef struct ipc_ticket {
 static int add_block(cs_cu_pointer *address, sim_region region) {
     region.data = region.block->data;
     region.bytes = region.block->bytes;
-    region.access = SIM_READ_WRITE;
+    region.access[0] = region.access[1] = SIM_READ_WRITE;
     region.address = region.kind == SIM_MANAGED ? (uintptr_t)region.data
                                                 : sim_address_take(region.bytes, ALIGNMENT);
     SIM_TRY(sim_region_add(region));
@@ -43,7 +43,12 @@ static int remove_when_idle(sim_region *region, const char *call) {
     SIM_REQUIRE(region != NULL);
     cs_cu_pointer address = region->address;
     if (region->kind != SIM_POOLED) {
-        SIM_TRY(sim_context_wait(region->context));
+        sim_context *context = region->context;
+        context->frees_waiting++;
+        int result = sim_context_wait(context);
+        context->frees_waiting--;
+        sim_announce_progress();
+        SIM_TRY(result);
         region = sim_region_find(address);
         SIM_REQUIRE(region != NULL);
     }
@@ -108,7 +113,7 @@ int sim_cuMemAllocHost(void **host, size_t bytes) {
                                        .data = data,
                                        .heap = heap,
                                        .bytes = bytes,
-                                       .access = SIM_READ_WRITE,
+                                       .access = {SIM_READ_WRITE, SIM_READ_WRITE},
                                        .has_device_pointer = true});
 }
 
@@ -135,12 +140,13 @@ int sim_cuMemHostRegister(void *host, size_t bytes, unsigned flags) {
     if (limit != 0 && sim.counts.registered_bytes + bytes > limit) {
         return SIM_OUT_OF_MEMORY;
     }
+    int access = (flags & READ_ONLY) != 0 ? SIM_READ : SIM_READ_WRITE;
     return sim_region_add(
         (sim_region){.kind = SIM_REGISTERED,
                      .address = sim_address_take(bytes + PAGE, PAGE) + start % PAGE,
                      .data = host,
                      .bytes = bytes,
-                     .access = (flags & READ_ONLY) != 0 ? SIM_READ : SIM_READ_WRITE,
+                     .access = {access, access},
                      .has_device_pointer = (flags & CS_CU_MEMHOSTREGISTER_DEVICEMAP) != 0});
 }
 

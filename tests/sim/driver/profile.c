@@ -35,6 +35,9 @@ static const sim_profile profiles[] = {
                 {"cuMemAllocAsync", SIM_NOT_SUPPORTED},
                 {"cuGetProcAddress", SIM_NOT_FOUND}}},
     {.name = "two-gpus", .two_devices = true},
+    {.name = "peer-gpus", .two_devices = true, .peer_access = true},
+    {.name = "wddm", .batches = true},
+    {.name = "wddm-lone-writes", .batches = true, .holds_lone_writes = true},
     {.name = "exclusive", .exclusive = true},
     {.name = "mismatch", .faults = {{"cuInit", SIM_SYSTEM_DRIVER_MISMATCH}}},
     {.name = "crash", .crashes = true},
@@ -47,7 +50,7 @@ const sim_profile *sim_profile_find(const char *name, bool in_front) {
          profile++) {
         if (name == NULL || strcmp(name, profile->name) == 0) {
             if (in_front && (profile->imports_zeros || profile->export_zeroes ||
-                             profile->two_devices || profile->exclusive)) {
+                             profile->two_devices || profile->exclusive || profile->batches)) {
                 sim_die("profile %s needs simulated devices; unset CUSHARE_SIM_FRONT",
                         profile->name);
             }

@@ -7,6 +7,8 @@
 /* A stream's thread sleeps on the condition with its slot's number; other waits share this. */
 enum { PROGRESS = OS_CONDITIONS - 1 };
 
+enum { QUEUE_DEPTH = 1024, BATCH_SIZE = 64 };
+
 sim_stream sim_streams[OS_CONDITIONS - 1];
 size_t sim_stream_slots;
 
@@ -135,8 +137,29 @@ static void perform(const sim_work *work) {
     }
 }
 
+static bool is_flushed(const sim_stream *stream) {
+    return !sim.profile->batches || stream->head->sequence <= stream->flushed ||
+           sim.sticky != SIM_OK;
+}
+
+void sim_queue_flush(sim_stream *stream) {
+    if (sim.profile->batches && stream != NULL && stream->head != NULL &&
+        stream->flushed < stream->tail->sequence) {
+        stream->flushed = last_sequence;
+        sim_announce_progress();
+    }
+}
+
+int sim_queue_await_room(const sim_stream *stream) {
+    const sim_context *context = stream->context;
+    while ((stream->depth >= QUEUE_DEPTH || context->frees_waiting > 0) && sim.sticky == SIM_OK) {
+        sim_wait_progress();
+    }
+    return sim.sticky;
+}
+
 static bool can_run(const sim_stream *stream) {
-    return stream->head != NULL && !stream->running &&
+    return stream->head != NULL && !stream->running && is_flushed(stream) &&
            (sim_mark_is_reached(stream->head->mark) || sim.sticky != SIM_OK);
 }
 
@@ -158,6 +181,7 @@ static void run_head(sim_stream *stream) {
         sim_region_remove(work->regions[0], "cuMemFreeAsync");
     }
     stream->head = work->next;
+    stream->depth--;
     stream->running = false;
     free(work->staged);
     free(work);
@@ -199,6 +223,9 @@ int sim_queue_push(sim_stream *stream, const sim_work *work) {
     }
     *(stream->head == NULL ? &stream->head : &stream->tail->next) = queued;
     stream->tail = queued;
+    if (++stream->depth % BATCH_SIZE == 0) {
+        sim_queue_flush(stream);
+    }
     wake_later(stream);
     return SIM_OK;
 }
@@ -210,6 +237,10 @@ static bool is_copying(const sim_stream *stream) {
 
 /* A waiter does the plain work itself, which saves two context switches. */
 int sim_mark_wait(sim_mark mark) {
+    /* It may depend on any other stream's batch. */
+    SIM_EACH_STREAM(stream) {
+        sim_queue_flush(stream);
+    }
     while (!sim_mark_is_reached(mark) && (sim.sticky == SIM_OK || is_copying(mark.stream))) {
         if (can_run(mark.stream) && mark.stream->head->kind < SIM_POLL) {
             wake_later(mark.stream);
@@ -233,6 +264,7 @@ int sim_context_wait(const sim_context *context) {
 
 void sim_queue_stop(sim_stream *stream) {
     stream->stopping = true;
+    sim_queue_flush(stream);
     while (stream->head != NULL) {
         sim_wait_progress();
     }

@@ -45,7 +45,10 @@ typedef struct sim_profile {
     int version;
     bool no_vmm, no_vmm_export, tcc, integrated, crashes, hangs;
     /* These need simulated devices, so they cannot be put in front of another driver. */
-    bool imports_zeros, export_zeroes, two_devices, exclusive;
+    bool imports_zeros, export_zeroes, two_devices, peer_access, exclusive;
+    /* Work waits in a batch. A query flushes it, except a lone stream write if `holds_lone_writes`.
+     */
+    bool batches, holds_lone_writes;
 } sim_profile;
 
 const sim_profile *sim_profile_find(const char *name, bool in_front);
@@ -91,6 +94,7 @@ typedef struct sim_context {
     enum { SIM_CONTEXT_FREE, SIM_CONTEXT_LIVE, SIM_CONTEXT_ENDING } state;
     int device;
     unsigned retains;
+    unsigned frees_waiting; /* they hold up other threads' launches */
 } sim_context;
 
 sim_context *sim_current(void);
@@ -137,14 +141,14 @@ typedef struct sim_region {
     sim_block *block;
     sim_context *context; /* NULL for SIM_MAPPED */
     int device;
-    int access;
-    unsigned users;              /* pieces of queued work */
-    unsigned opens;              /* SIM_OPENED */
-    void *heap;                  /* SIM_PINNED */
-    bool freed;                  /* by a cuMemFreeAsync that is still queued */
-    cs_cu_allocation allocation; /* SIM_MAPPED */
-    int handle_types;            /* SIM_MAPPED */
-    bool has_device_pointer;     /* SIM_PINNED and SIM_REGISTERED */
+    int access[CUDA_SIM_MAX_DEVICES]; /* by ordinal */
+    unsigned users;                   /* pieces of queued work */
+    unsigned opens;                   /* SIM_OPENED */
+    void *heap;                       /* SIM_PINNED */
+    bool freed;                       /* by a cuMemFreeAsync that is still queued */
+    cs_cu_allocation allocation;      /* SIM_MAPPED */
+    int handle_types;                 /* SIM_MAPPED */
+    bool has_device_pointer;          /* SIM_PINNED and SIM_REGISTERED */
 } sim_region;
 
 extern sim_region *sim_regions;
@@ -199,6 +203,8 @@ struct sim_stream {
     int capture, capture_mode;
     uint64_t capturer;
     sim_work *head, *tail; /* work stays at the head while it runs */
+    size_t depth;
+    uint64_t flushed; /* with batches: the last sequence number that may run */
     bool running, has_thread, stopping, quitting;
     os_thread thread;
 };
@@ -215,6 +221,9 @@ bool sim_in_host_function(void);
 void sim_announce_progress(void);
 void sim_wait_progress(void);
 int sim_queue_push(sim_stream *stream, const sim_work *work);
+void sim_queue_flush(sim_stream *stream);
+/* Waits while the queue is full, or a free is waiting. */
+int sim_queue_await_room(const sim_stream *stream);
 sim_mark sim_mark_now(sim_stream *stream);
 bool sim_mark_is_reached(sim_mark mark);
 /* These three wait; the first two end early with a sticky error. */

@@ -58,8 +58,10 @@ int sim_stream_prepare(sim_stream **stream, void *handle) {
         return (*stream)->capture == SIM_CAPTURING ? SIM_OK : SIM_STREAM_CAPTURE_INVALIDATED;
     }
     SIM_TRY(sim_capture_check_legacy(*stream));
+    SIM_TRY(sim_queue_await_room(*stream));
     SIM_EACH_STREAM(other) {
         if (must_follow(*stream, other)) {
+            sim_queue_flush(other);
             sim_work work = {.kind = SIM_AFTER, .mark = sim_mark_now(other)};
             SIM_TRY(sim_queue_push(*stream, &work));
         }
@@ -105,6 +107,7 @@ int sim_cuStreamDestroy(void *stream) {
     found->role = SIM_DESTROYED;
     found->capture = SIM_NOT_CAPTURING;
     sim.counts.streams--;
+    sim_queue_flush(found);
     if (found->head == NULL) { /* otherwise its thread frees it, after the last work */
         sim_queue_stop(found);
     }
@@ -117,9 +120,16 @@ static int find_to_wait_for(sim_stream **stream, void *handle) {
     return sim_capture_check_legacy(*stream);
 }
 
+static bool has_lone_write(const sim_stream *stream) {
+    return stream->depth == 1 && stream->head->kind == SIM_STORE;
+}
+
 int sim_cuStreamQuery(void *stream) {
     sim_stream *found = NULL;
     SIM_TRY(find_to_wait_for(&found, stream));
+    if (!sim.profile->holds_lone_writes || !has_lone_write(found)) {
+        sim_queue_flush(found);
+    }
     SIM_EACH_STREAM(other) {
         if (found->role == SIM_LEGACY && must_follow(found, other)) {
             return SIM_NOT_READY;

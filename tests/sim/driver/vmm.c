@@ -225,10 +225,11 @@ int sim_cuMemSetAccess(cs_cu_pointer address, size_t bytes, const cs_cu_access *
             SIM_REQUIRE(rule->location.type == CS_CU_MEM_LOCATION_TYPE_DEVICE);
             SIM_REQUIRE(rule->flags == 0 || rule->flags == SIM_READ ||
                         rule->flags == SIM_READ_WRITE);
-            if (rule->location.id != region->device) {
+            bool is_peer = sim.profile->peer_access && sim_is_device(rule->location.id);
+            if (rule->location.id != region->device && !is_peer) {
                 return SIM_INVALID_DEVICE;
             }
-            region->access = rule->flags;
+            region->access[rule->location.id] = rule->flags;
         }
         done += region->bytes;
     }
