@@ -567,9 +567,10 @@ typedef enum cushare_buffer_flag {
     CUSHARE_BUFFER_COHERENT = 1, /**< Making: no versions and no acquire; every holder reads and
                                       writes the same bytes. Never staged. */
     CUSHARE_BUFFER_ALLOW_MAPPED =
-        2,                       /**< A coherent buffer may be host memory that a discrete GPU
-                                      reaches over the bus. The maker's consent covers openers. */
-    CUSHARE_BUFFER_HOLD_ONLY = 4 /**< Opening: keep it alive to share onward; map nothing. */
+        2,                           /**< A coherent buffer may be host memory that a discrete GPU
+                                          reaches over the bus. The maker's consent covers openers. */
+    CUSHARE_BUFFER_HOLD_ONLY = 4,    /**< Opening: keep it alive to share onward; map nothing. */
+    CUSHARE_BUFFER_UNINITIALIZED = 8 /**< From a pool: leave its old contents, in place of zeros. */
 } cushare_buffer_flag;
 
 /** Options of cushare_buffer_create() and cushare_buffer_export(). */
@@ -608,6 +609,7 @@ typedef struct cushare_buffer_info {
     uint64_t version; /**< The version acquired through this handle now, else the newest. */
     uint32_t flags;   /**< COHERENT and HOLD_ONLY. */
     uint32_t holders; /**< In the creating context: other contexts that hold it. Else 0. */
+    uint64_t tickets; /**< For a range: this handle's tickets that can still be opened. */
 } cushare_buffer_info;
 
 /** Allocates a buffer of zeros, at version 0. The caller closes it. */
@@ -639,6 +641,12 @@ CUSHARE_API cushare_status cushare_buffer_open_ticket(cushare_context *context, 
  * it and queued GPU work is done. Closing in the middle of a write leaves CUSHARE_INCOMPLETE.
  * A coherent or acquired buffer is let go as CUSHARE_STREAM_UNKNOWN describes. */
 CUSHARE_API void cushare_buffer_close(cushare_buffer *buffer);
+
+/** As cushare_buffer_close(), when all the caller's work on the buffer is on `stream`. For a range,
+ * or a version that is being read, nothing then waits for the whole CUDA context. Only after
+ * CUSHARE_CAPTURING does the caller still have the handle. */
+CUSHARE_API cushare_status cushare_buffer_close_after(cushare_buffer *buffer,
+                                                      cushare_stream stream);
 
 /** The start of the handle's range, which never moves; NULL if hold-only. Unless the buffer is
  * coherent, use it only between acquire and release. */
@@ -677,6 +685,60 @@ CUSHARE_API cushare_status cushare_buffer_get_description(cushare_buffer *buffer
 CUSHARE_API cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
                                                          cushare_connection *connection);
 
+/* == Pools and ranges == */
+
+/** Hands out ranges: coherent buffers that are parts of a few large segments. A range costs no
+ * descriptor, and opening one of a known segment takes one round trip. It is reused once every
+ * handle, ticket and holder has let go of it, a killed holder too.
+ *
+ * A range is shared by ordinary tickets. It has no name, durable ticket or waitable, and at most
+ * 4 KiB of description. Whoever opens one maps its whole segment, and so can see the other ranges
+ * there: give peers that must not see each other's data a pool each. */
+typedef struct cushare_pool cushare_pool;
+
+/** Options of cushare_pool_create(). */
+typedef struct cushare_pool_options {
+    size_t struct_size;
+    uint64_t max_bytes;  /**< The cap on its segments' total. Default: none. */
+    uint32_t flags;      /**< ALLOW_MAPPED. */
+    uint32_t transports; /**< Narrows the context's set. */
+} cushare_pool_options;
+
+/** A pool's counters. */
+typedef struct cushare_pool_info {
+    size_t struct_size;
+    uint64_t reserved_bytes; /**< In its segments. An empty one is freed after a second. */
+    uint64_t used_bytes;     /**< In ranges that have not come back. */
+} cushare_pool_info;
+
+/** Makes an empty pool, which the caller closes. */
+CUSHARE_API cushare_status cushare_pool_create(cushare_context *context,
+                                               const cushare_pool_options *options,
+                                               cushare_pool **pool);
+
+/** Closes the pool. Its ranges stay valid. On `ipc` its context lives on until peers let go. */
+CUSHARE_API void cushare_pool_close(cushare_pool *pool);
+
+/** Gives a range of zeros, aligned to 512 bytes, which the caller closes. Of the options it takes
+ * the description and the flag UNINITIALIZED. At its cap the pool waits for ranges to come back,
+ * and then returns CUSHARE_OUT_OF_MEMORY. */
+CUSHARE_API cushare_status cushare_pool_allocate(cushare_pool *pool, uint64_t bytes,
+                                                 const cushare_buffer_options *options,
+                                                 int64_t timeout_ms, cushare_buffer **buffer);
+
+/** Reads the pool's counters. */
+CUSHARE_API cushare_status cushare_pool_get_info(cushare_pool *pool, cushare_pool_info *info);
+
+/** Makes a range of the caller's own memory, in place: from cudaMalloc, from cuMemCreate (also
+ * across several mappings), or inside a range of a pool of this context. It waits for nothing, and
+ * each allocation is exported once. A peer maps the whole allocation. Keep the memory until
+ * cushare_buffer_wait_unshared() succeeds; the tickets of an allocation that was freed give
+ * CUSHARE_NOT_FOUND. Of the options it takes the description and the transports. */
+CUSHARE_API cushare_status cushare_buffer_export_range(cushare_context *context, void *data,
+                                                       uint64_t bytes,
+                                                       const cushare_buffer_options *options,
+                                                       cushare_buffer **buffer);
+
 /* == Names and tickets == */
 
 /** Flags of a ticket. */
@@ -698,6 +760,7 @@ typedef struct cushare_ticket_options {
     uint32_t reserved;  /**< Must be 0. */
     const char *keeper; /**< A name given to cushare_keeper_start(). Default: a keeper process that
                              is started on demand. */
+    uint64_t group;     /**< For a durable ticket: a number for cushare_keeper_revoke_group(). */
 } cushare_ticket_options;
 
 /** What a ticket says about itself. */
@@ -737,6 +800,11 @@ CUSHARE_API cushare_status cushare_ticket_revoke(cushare_context *context, const
 /** Makes this context keep other processes' durable tickets, under `name`, until it closes.
  * NULL is the name of the keeper that is started on demand. Keeping never loads CUDA. */
 CUSHARE_API cushare_status cushare_keeper_start(cushare_context *context, const char *name);
+
+/** Revokes all the tickets of a group, which is not 0, that the keeper of this name holds. NULL is
+ * the one that is started on demand. It gets at least 5 s, whatever the timeout. */
+CUSHARE_API cushare_status cushare_keeper_revoke_group(cushare_context *context, const char *keeper,
+                                                       uint64_t group, int64_t timeout_ms);
 
 /** Waits until the keeper has held nothing for `idle_ms`, then stops it. */
 CUSHARE_API cushare_status cushare_keeper_wait_idle(cushare_context *context, uint64_t idle_ms,

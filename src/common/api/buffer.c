@@ -1,9 +1,10 @@
-/* A handle owns its access, names and waitable, holds a reference on its allocation, and is a user
+/* A handle owns its access, names and waitable, holds its allocation or range, and is a user
  * of its context. It has no lock of its own. It is counted: by itself, and by each call under way.
  */
 #include "api/buffer.h"
 #include "base/options.h"
 #include "pattern/versioned.h"
+#include "pool/lender.h"
 
 #include <stdlib.h>
 
@@ -29,7 +30,8 @@ cushare_status cs_buffer_begin_call(cushare_buffer *buffer) {
     return CUSHARE_OK;
 }
 
-void cs_buffer_unref(cushare_buffer *buffer) {
+/* If it is the last, the caller's work on a range is on `stream`. */
+static void unref(cushare_buffer *buffer, void *stream) {
     buffer_state *self = state_of(buffer);
     if (cs_add32(&self->references, -1) != 0) {
         return;
@@ -38,9 +40,34 @@ void cs_buffer_unref(cushare_buffer *buffer) {
     cs_access_destroy(self->access);
     cs_waitable_destroy(self->waitable);
     cs_names_destroy(buffer->names);
-    cs_allocation_unref(buffer->allocation);
+    if (buffer->hold) {
+        cs_hold_close(buffer->hold, stream);
+    } else {
+        cs_allocation_unref(buffer->allocation);
+    }
     free(self);
     cs_context_remove_user(context);
+}
+
+void cs_buffer_unref(cushare_buffer *buffer) {
+    unref(buffer, CUSHARE_STREAM_UNKNOWN);
+}
+
+cushare_status cs_buffer_create_on_range(cs_range *range, uint64_t offset, uint64_t bytes,
+                                         cs_buffer_role role, cushare_buffer **buffer) {
+    cushare_context *context = range->context;
+    cs_hold *hold = NULL;
+    CS_TRY(cs_hold_create(range, &hold));
+    buffer_state *made = calloc(1, sizeof *made);
+    if (!made) {
+        cs_hold_close(hold, CUSHARE_STREAM_UNKNOWN);
+        return cs_fail_memory();
+    }
+    cs_context_add_user(context);
+    made->fixed = (cushare_buffer){context, NULL, hold, range->segment, offset, bytes, role};
+    made->references = 1;
+    *buffer = &made->fixed;
+    return CUSHARE_OK;
 }
 
 static cushare_status find_reader(cs_allocation *allocation, uint64_t deadline,
@@ -90,8 +117,13 @@ cushare_status cs_buffer_create(cs_allocation *allocation, uint64_t offset, uint
         return cs_fail_memory();
     }
     cs_context_add_user(allocation->context);
-    made->fixed =
-        (cushare_buffer){allocation->context, cs_allocation_ref(allocation), offset, bytes, role};
+    made->fixed = (cushare_buffer){allocation->context,
+                                   cs_allocation_ref(allocation),
+                                   NULL,
+                                   allocation->owner,
+                                   offset,
+                                   bytes,
+                                   role};
     made->references = 1;
     cushare_status status = set_up(made, deadline);
     if (status != CUSHARE_OK) {
@@ -102,13 +134,25 @@ cushare_status cs_buffer_create(cs_allocation *allocation, uint64_t offset, uint
     return CUSHARE_OK;
 }
 
-void cushare_buffer_close(cushare_buffer *buffer) {
-    if (!buffer || cs_context_is_inherited(buffer->context)) {
-        return;
+/* The monitor of a context that knows who holds the buffer, or NULL. */
+static cs_monitor *owners_monitor(const cushare_buffer *buffer) {
+    if (buffer->hold) {
+        const cs_lender *lender = cs_lender_of(cs_hold_range(buffer->hold));
+        return lender ? cs_lender_monitor(lender) : NULL;
     }
+    return buffer->allocation->producer ? buffer->allocation->monitor : NULL;
+}
+
+static void end_use(cushare_buffer *buffer) {
     buffer_state *self = state_of(buffer);
     cs_allocation *allocation = buffer->allocation;
     cs_store32(&self->is_closed, 1);
+    if (buffer->hold) {
+        if (owners_monitor(buffer)) {
+            cs_monitor_wake_unlocked(owners_monitor(buffer));
+        }
+        return;
+    }
     if (self->access) {
         cs_access_close(self->access);
     }
@@ -120,12 +164,43 @@ void cushare_buffer_close(cushare_buffer *buffer) {
     }
     cs_monitor_wake(allocation->monitor);
     cs_monitor_unlock(allocation->monitor);
-    cs_buffer_unref(buffer);
+}
+
+void cushare_buffer_close(cushare_buffer *buffer) {
+    if (buffer && !cs_context_is_inherited(buffer->context)) {
+        end_use(buffer);
+        cs_buffer_unref(buffer);
+    }
+}
+
+cushare_status cushare_buffer_close_after(cushare_buffer *buffer, cushare_stream stream) {
+    if (!buffer) {
+        return CUSHARE_OK;
+    }
+    CS_TRY(check_handle(buffer));
+    cushare_context *context = buffer->context;
+    cs_release release;
+    CS_TRY(cs_release_begin(context, stream, &release));
+    cushare_status status = release.status;
+    if (cs_access_sequence(state_of(buffer)->access)) {
+        status = cs_access_release(state_of(buffer)->access, release.stream);
+    }
+    /* The CUDA context must outlast the guard. */
+    cs_context_ref(context);
+    end_use(buffer);
+    unref(buffer, release.stream);
+    cs_release_end(&release);
+    cs_context_unref(context);
+    return status;
 }
 
 void *cushare_buffer_data(const cushare_buffer *buffer) {
     if (!buffer || check_handle(buffer) != CUSHARE_OK || buffer->role == CS_BUFFER_HOLD_ONLY) {
         return NULL;
+    }
+    if (buffer->hold) {
+        const cs_range *range = cs_hold_range(buffer->hold);
+        return range->data + (buffer->offset - range->offset);
     }
     return buffer->allocation->data + buffer->offset;
 }
@@ -149,9 +224,9 @@ static cushare_status check_has_versions(const cushare_buffer *buffer) {
 /* Ends a call. If it failed because the CUDA context has, peers are told. */
 static cushare_status end_call(cushare_buffer *buffer, cushare_status status) {
     cs_allocation *allocation = buffer->allocation;
-    if (allocation->producer) {
+    if (allocation && allocation->producer) {
         cs_producer_check_for_fault(allocation->producer, status);
-    } else if (status == CUSHARE_CUDA) {
+    } else if (allocation && status == CUSHARE_CUDA) {
         cs_monitor_lock(allocation->monitor);
         cs_consumer_check_for_fault(allocation->consumer);
         cs_monitor_unlock(allocation->monitor);
@@ -199,40 +274,48 @@ cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream str
     return end_call(buffer, cs_access_release(state_of(buffer)->access, stream));
 }
 
-static uint32_t count_holders(const cs_allocation *allocation) {
-    return cs_members_count_holders(allocation->producer->members);
+/* These two need the owner's lock. */
+static uint32_t count_holders(const cushare_buffer *buffer) {
+    return buffer->hold ? cs_lender_count_holders(cs_hold_range(buffer->hold))
+                        : cs_members_count_holders(buffer->allocation->producer->members);
+}
+
+static uint32_t count_other_references(const cushare_buffer *buffer) {
+    return (buffer->hold ? cs_lender_count_references(cs_hold_range(buffer->hold))
+                         : cs_allocation_count_references(buffer->allocation)) -
+           1;
 }
 
 static cs_progress check_unshared(cs_waiter *waiter) {
     const buffer_state *self = waiter->subject;
-    const cs_allocation *allocation = self->fixed.allocation;
+    const cushare_buffer *buffer = &self->fixed;
     if (cs_load32(&self->is_closed)) {
         return cs_waiter_end(waiter,
                              cs_fail(CUSHARE_CLOSED, "the buffer's handle has been closed"));
     }
-    if (cs_allocation_count_references(allocation) > 1 || count_holders(allocation) > 0) {
+    if (count_other_references(buffer) > 0 || count_holders(buffer) > 0) {
         return CS_IDLE;
     }
-    return cs_access_sequence(self->access) ? CS_READY
-                                            : cs_ring_unclaimed(allocation->producer->ring, 0);
+    if (buffer->hold || cs_access_sequence(self->access)) {
+        return CS_READY;
+    }
+    return cs_ring_unclaimed(buffer->allocation->producer->ring, 0);
 }
 
 static cushare_status wait_unshared(cushare_buffer *buffer, int64_t timeout_ms) {
-    const cs_allocation *allocation = buffer->allocation;
-    if (!allocation->producer) {
-        return cs_fail(CUSHARE_INVALID_STATE, "only the creating context knows who holds a buffer");
-    }
     cs_waiter waiter = {.context = buffer->context,
-                        .monitor = allocation->monitor,
+                        .monitor = owners_monitor(buffer),
                         .check = check_unshared,
                         .subject = state_of(buffer)};
+    if (!waiter.monitor) {
+        return cs_fail(CUSHARE_INVALID_STATE, "only the creating context knows who holds a buffer");
+    }
     cs_monitor_lock(waiter.monitor);
     cushare_status status = cs_wait_for(&waiter, timeout_ms);
     if (status == CUSHARE_TIMEOUT) {
-        cs_set_error("the buffer is still held by %u other contexts, and by %u handles or tickets "
-                     "here; close or revoke them, or wait longer",
-                     (unsigned)count_holders(allocation),
-                     (unsigned)cs_allocation_count_references(allocation) - 1);
+        cs_set_error("the buffer is still held by %u other contexts, and by %u handles or tickets; "
+                     "close or revoke them, or wait longer",
+                     (unsigned)count_holders(buffer), (unsigned)count_other_references(buffer));
     }
     cs_monitor_unlock(waiter.monitor);
     return status;
@@ -246,16 +329,22 @@ cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t time
 cushare_status cushare_buffer_get_info(cushare_buffer *buffer, cushare_buffer_info *info) {
     CS_TRY(check_handle(buffer));
     const cs_allocation *allocation = buffer->allocation;
-    uint64_t acquired = cs_access_sequence(state_of(buffer)->access);
-    cushare_buffer_info whole = {.id = allocation->owner->id, .offset = buffer->offset};
-    whole.version = cs_version_of(acquired ? acquired : cs_load64(&allocation->page->head));
+    cushare_buffer_info whole = {.id = buffer->owner->id, .offset = buffer->offset};
+    if (buffer->hold) {
+        /* Before the holders, so that a ticket that is being opened counts in one of the two. */
+        whole.tickets = cs_hold_count_tickets(buffer->hold);
+    } else {
+        uint64_t acquired = cs_access_sequence(state_of(buffer)->access);
+        whole.version = cs_version_of(acquired ? acquired : cs_load64(&allocation->page->head));
+    }
     whole.flags =
-        (cs_allocation_has(allocation, CS_TRAIT_COHERENT) ? CUSHARE_BUFFER_COHERENT : 0U) |
+        (buffer->owner->policy.traits & CS_TRAIT_COHERENT ? CUSHARE_BUFFER_COHERENT : 0U) |
         (buffer->role == CS_BUFFER_HOLD_ONLY ? CUSHARE_BUFFER_HOLD_ONLY : 0U);
-    if (allocation->producer) {
-        cs_monitor_lock(allocation->monitor);
-        whole.holders = count_holders(allocation);
-        cs_monitor_unlock(allocation->monitor);
+    cs_monitor *monitor = owners_monitor(buffer);
+    if (monitor) {
+        cs_monitor_lock(monitor);
+        whole.holders = count_holders(buffer);
+        cs_monitor_unlock(monitor);
     }
     return cs_info_write(info, &whole, sizeof whole, "cushare_buffer_info");
 }
@@ -264,28 +353,38 @@ cushare_status cushare_buffer_get_description(cushare_buffer *buffer,
                                               cushare_description *description) {
     CS_TRY(check_handle(buffer));
     cushare_description none = {0};
-    bool is_whole = buffer->bytes == buffer->allocation->owner->bytes;
-    return cs_info_write(description,
-                         is_whole ? &buffer->allocation->description.description : &none,
-                         sizeof none, "cushare_description");
+    const cs_range *range = buffer->hold ? cs_hold_range(buffer->hold) : NULL;
+    const cs_description *whole = range ? &range->description : &buffer->allocation->description;
+    bool is_whole = buffer->bytes == (range ? range->bytes : buffer->owner->bytes);
+    return cs_info_write(description, is_whole ? &whole->description : &none, sizeof none,
+                         "cushare_description");
+}
+
+static void describe_allocation(const cs_allocation *allocation, cushare_connection *connection) {
+    cs_monitor_lock(allocation->monitor);
+    if (allocation->consumer) {
+        cs_describe_owner(allocation->consumer, connection);
+    } else {
+        cs_choice choice;
+        cs_segment_best_choice(cs_segments_current(allocation->producer->segments),
+                               allocation->context, &choice);
+        connection->peer_status =
+            cs_producer_has_ended(allocation->producer) ? CUSHARE_END : CUSHARE_OK;
+        cs_choice_describe(&choice, connection);
+    }
+    cs_monitor_unlock(allocation->monitor);
 }
 
 cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
                                              cushare_connection *connection) {
     CS_TRY(check_handle(buffer));
-    const cs_allocation *allocation = buffer->allocation;
     cushare_connection whole = {.held = cs_access_is_acquired(state_of(buffer)->access)};
-    cs_choice choice = {0};
-    cs_monitor_lock(allocation->monitor);
-    if (allocation->consumer) {
-        cs_describe_owner(allocation->consumer, &whole);
+    if (buffer->hold) {
+        cs_range *range = cs_hold_range(buffer->hold);
+        range->kind->describe(range, &whole);
     } else {
-        cs_segment_best_choice(cs_segments_current(allocation->producer->segments), buffer->context,
-                               &choice);
-        whole.peer_status = cs_producer_has_ended(allocation->producer) ? CUSHARE_END : CUSHARE_OK;
-        cs_choice_describe(&choice, &whole);
+        describe_allocation(buffer->allocation, &whole);
     }
-    cs_monitor_unlock(allocation->monitor);
     if (buffer->role == CS_BUFFER_HOLD_ONLY) {
         cs_choice_describe(&(cs_choice){0}, &whole);
     }

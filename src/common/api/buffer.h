@@ -1,7 +1,9 @@
-/* A buffer handle: a range of an allocation, with its own access and names. */
+/* A buffer handle: bytes of an allocation, with their own access and names, or of a pool's range.
+ */
 #ifndef CS_BUFFER_H
 #define CS_BUFFER_H
 
+#include "pool/range.h"
 #include "registry/names.h"
 #include "registry/registry.h"
 
@@ -14,7 +16,9 @@ typedef enum cs_buffer_role {
 /* The part that never changes. */
 struct cushare_buffer {
     cushare_context *context;
-    cs_allocation *allocation;
+    cs_allocation *allocation; /* or else */
+    cs_hold *hold;
+    const cs_owner_info *owner;
     uint64_t offset;
     uint64_t bytes;
     cs_buffer_role role;
@@ -24,6 +28,9 @@ struct cushare_buffer {
 /* Takes a reference of its own on the allocation. The deadline is for joining it as a reader. */
 cushare_status cs_buffer_create(cs_allocation *allocation, uint64_t offset, uint64_t bytes,
                                 cs_buffer_role role, uint64_t deadline, cushare_buffer **buffer);
+/* Takes over the reference on the range, also when it fails. `offset` is within its segment. */
+cushare_status cs_buffer_create_on_range(cs_range *range, uint64_t offset, uint64_t bytes,
+                                         cs_buffer_role role, cushare_buffer **buffer);
 /* A public call on a handle lies between these two. */
 cushare_status cs_buffer_begin_call(cushare_buffer *buffer);
 void cs_buffer_unref(cushare_buffer *buffer);

@@ -9,10 +9,14 @@ struct cushare_mapping {
     cushare_context *context;
     cs_region *region;         /* a frame's */
     cs_allocation *allocation; /* a buffer's */
+    cs_hold *hold;             /* a range's */
 };
 
 static void drop_memory(cushare_mapping *mapping) {
     cs_region_unref(&mapping->region);
+    if (mapping->hold) {
+        cs_hold_close(mapping->hold, CUSHARE_STREAM_UNKNOWN);
+    }
     if (mapping->allocation) {
         cs_allocation_unref(mapping->allocation);
     }
@@ -45,8 +49,15 @@ cushare_status cushare_buffer_keep_mapped(cushare_buffer *buffer, cushare_mappin
     }
     *mapping = NULL;
     CS_TRY(cs_context_check(buffer ? buffer->context : NULL));
-    return create((cushare_mapping){buffer->context, NULL, cs_allocation_ref(buffer->allocation)},
-                  mapping);
+    cushare_mapping kept = {buffer->context};
+    if (buffer->hold) {
+        cs_range *range = cs_hold_range(buffer->hold);
+        range->kind->ref(range);
+        CS_TRY(cs_hold_create(range, &kept.hold));
+    } else {
+        kept.allocation = cs_allocation_ref(buffer->allocation);
+    }
+    return create(kept, mapping);
 }
 
 void cushare_mapping_close(cushare_mapping *mapping) {

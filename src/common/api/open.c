@@ -2,6 +2,7 @@
 #include "api/buffer.h"
 #include "base/name.h"
 #include "base/options.h"
+#include "pool/borrower.h"
 #include "registry/registry_client.h"
 
 typedef struct opening {
@@ -97,23 +98,26 @@ cushare_status cushare_buffer_open(cushare_context *context, const char *name,
     return status;
 }
 
-/* A single-use ticket is only reserved until its registry hears how the open went. */
-static void report_outcome(const opening *self, const cs_ticket *ticket, cushare_status status,
-                           cs_client **client) {
-    if (status == CUSHARE_OK) {
-        cs_link_say(cs_client_link(*client), "opened");
-        cs_registry_return_client(self->context, ticket->registry, client);
-        return;
+static cushare_status open_range(const opening *self, const cs_ticket *ticket,
+                                 cushare_buffer **buffer) {
+    cs_range *range = NULL;
+    CS_TRY(cs_range_open(self->context, ticket, &self->options, self->deadline, &range));
+    cushare_status status = CUSHARE_OK;
+    if (!cs_range_fits(self->offset - range->offset, self->bytes, range->bytes)) {
+        status = cs_fail(CUSHARE_TICKET_INVALID,
+                         "the ticket has been altered: it lies outside its range");
+    } else if (!range->data && !self->options.is_hold_only) {
+        status =
+            cs_fail(CUSHARE_INVALID_STATE,
+                    "this context holds the range without mapping it; open the ticket in another");
     }
-    cs_failure cause = {CUSHARE_OK, ""};
-    cs_failure_keep(&cause, status);
-    cs_message request;
-    cs_message reply;
-    cs_message_begin(&request, "not_opened");
-    cs_client_call(*client, &request, "done", cushare_now_ns() + CS_SECOND, &reply);
-    cs_message_free(&reply);
-    cs_client_close(client);
-    cs_failure_raise(&cause);
+    if (status != CUSHARE_OK) {
+        range->kind->unref(range);
+        return status;
+    }
+    return cs_buffer_create_on_range(
+        range, self->offset, self->bytes,
+        self->options.is_hold_only ? CS_BUFFER_HOLD_ONLY : CS_BUFFER_HOLDER, buffer);
 }
 
 static cushare_status redeem(opening *self, const cs_ticket *ticket, cushare_buffer **buffer) {
@@ -125,7 +129,7 @@ static cushare_status redeem(opening *self, const cs_ticket *ticket, cushare_buf
     if (status == CUSHARE_OK) {
         status = known ? make_handle(self, cs_allocation_ref(known), buffer)
                        : open_export(self, &export, buffer);
-        report_outcome(self, ticket, status, &client);
+        cs_registry_report_open(self->context, ticket, status, &client);
     }
     cs_message_free(&export);
     if (known) {
@@ -152,7 +156,8 @@ cushare_status cushare_buffer_open_ticket(cushare_context *context, const char *
                     .bytes = ticket.bytes};
     CS_TRY(begin(&self, options));
     cs_context_add_user(context);
-    cushare_status status = redeem(&self, &ticket, buffer);
+    cushare_status status = ticket.flags & CS_TICKET_OF_RANGE ? open_range(&self, &ticket, buffer)
+                                                              : redeem(&self, &ticket, buffer);
     cs_context_remove_user(context);
     return status;
 }

@@ -38,6 +38,10 @@ static cushare_status make_reachable(cs_allocation *allocation, uint32_t flags, 
 
 static cushare_status share_name(cushare_buffer *buffer, const char *name) {
     CS_TRY(cs_name_check(name));
+    if (buffer->hold) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE,
+                       "a range has no name; give it a ticket, or use cushare_buffer_create");
+    }
     CS_TRY(make_reachable(buffer->allocation, 0, cs_exchange_deadline(0)));
     return cs_names_add(buffer->names, name);
 }
@@ -65,9 +69,17 @@ static cushare_status check_ticket_options(const cushare_buffer *buffer,
                        " runs past the handle's %" PRIu64 " bytes; shorten it",
                        options->bytes, options->offset, buffer->bytes);
     }
-    if (options->keeper && !is_durable) {
+    if ((options->keeper || options->group) && !is_durable) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "a keeper is named; add CUSHARE_TICKET_DURABLE to use it");
+                       "a keeper or a group is named; add CUSHARE_TICKET_DURABLE to use it");
+    }
+    if (buffer->hold) {
+        if (options->flags & ~(uint32_t)CUSHARE_TICKET_MULTIPLE_USE) {
+            return cs_fail(
+                CUSHARE_NOT_SHAREABLE,
+                "a range has only ordinary tickets; for a durable one, use cushare_buffer_create");
+        }
+        return CUSHARE_OK;
     }
     if (is_durable && cs_allocation_has(allocation, CS_TRAIT_ALIAS)) {
         return cs_fail(CUSHARE_NOT_SHAREABLE,
@@ -96,24 +108,29 @@ static cushare_status share_ticket(cushare_buffer *buffer, const cushare_ticket_
     CS_TRY(check_ticket_options(buffer, &options));
     CS_TRY(cs_check_interrupt(buffer->context));
     uint64_t deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
-    CS_TRY(make_reachable(allocation, options.flags, deadline));
+    if (allocation) {
+        CS_TRY(make_reachable(allocation, options.flags, deadline));
+    }
     bool is_in_directory = buffer->context->settings.name_space.directory != NULL;
-    cs_ticket ticket = {.buffer_id = allocation->owner->id,
+    cs_ticket ticket = {.buffer_id = buffer->owner->id,
                         .offset = buffer->offset + options.offset,
                         .bytes = options.bytes ? options.bytes : buffer->bytes - options.offset,
                         .expires_unix_ms =
                             options.ttl_ms ? cs_unix_ms() + cs_min(options.ttl_ms, LONGEST_TTL_MS)
                                            : 0,
-                        .flags = options.flags | (is_in_directory ? CS_TICKET_IN_DIRECTORY : 0),
-                        .uuid = allocation->owner->uuid};
+                        .flags = options.flags | (is_in_directory ? CS_TICKET_IN_DIRECTORY : 0) |
+                                 (buffer->hold ? CS_TICKET_OF_RANGE : 0),
+                        .uuid = buffer->owner->uuid};
     CS_TRY(cs_random(ticket.secret, sizeof ticket.secret));
     if (options.flags & CUSHARE_TICKET_DURABLE) {
-        CS_TRY(
-            cs_keeper_deposit(allocation, &ticket, options.keeper, cs_exchange_deadline(deadline)));
+        CS_TRY(cs_keeper_deposit(allocation, &ticket, options.keeper, options.group,
+                                 cs_exchange_deadline(deadline)));
     } else {
         cs_registry *registry = NULL;
         CS_TRY(cs_registry_get(buffer->context, &registry));
-        CS_TRY(cs_registry_issue(registry, &ticket, allocation));
+        CS_TRY(cs_registry_issue(registry, &ticket,
+                                 buffer->hold ? cs_hold_shareable(buffer->hold)
+                                              : cs_allocation_shareable(allocation)));
     }
     cs_ticket_print(&ticket, text);
     return CUSHARE_OK;
@@ -149,10 +166,15 @@ cushare_status cushare_ticket_info(const char *text, cushare_ticket_details *det
 cushare_status cushare_ticket_revoke(cushare_context *context, const char *text,
                                      int64_t timeout_ms) {
     cs_ticket ticket;
-    CS_TRY(cs_context_check(context));
+    cs_registry *registry = NULL;
+    CS_TRY(cs_registry_get(context, &registry));
     CS_TRY(cs_ticket_parse(text, &ticket));
     CS_TRY(cs_ticket_check_expiry(&ticket));
     CS_TRY(cs_check_interrupt(context));
+    /* This needs no descriptor, so it is a way out when they have run short. */
+    if (ticket.registry == cs_registry_id(registry)) {
+        return cs_registry_revoke(registry, &ticket);
+    }
     cs_client *client = NULL;
     cs_message reply;
     cs_context_add_user(context);

@@ -166,6 +166,21 @@ cushare_status cs_device_check_health(const cs_device *device) {
                    result, cs_cu_result_name(result));
 }
 
+static bool is_legacy(const void *stream) {
+    return (uintptr_t)stream <= CS_LEGACY_STREAM;
+}
+
+bool cs_stream_is_idle(void *stream) {
+    if (cs_cu.cuStreamQuery(stream) != CS_CUDA_SUCCESS) {
+        return false;
+    }
+    /* The legacy stream's query covers the blocking streams. Theirs leave it out, though their next
+     * work would wait for it, and asking it can end a capture. */
+    unsigned flags = 0;
+    return is_legacy(stream) || (cs_cu.cuStreamGetFlags(stream, &flags) == CS_CUDA_SUCCESS &&
+                                 (flags & CS_CU_STREAM_NON_BLOCKING));
+}
+
 cushare_status cs_stream_finish(void *stream) {
     cushare_status status = CS_CU(cuStreamSynchronize, stream);
     while (status != CUSHARE_OK && cs_cu.cuStreamQuery(stream) == CS_CUDA_ERROR_NOT_READY) {

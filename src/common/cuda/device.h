@@ -37,6 +37,8 @@ void cs_device_leave(cs_device_guard *guard);
 cushare_status cs_device_check_stream(void *stream);
 /* Fails if the context has a sticky error. */
 cushare_status cs_device_check_health(const cs_device *device);
+/* Whether nothing that work queued on the stream now would wait for is still to run. */
+bool cs_stream_is_idle(void *stream);
 /* Waits for the stream. Even after a failure its work is over, so its memory may be freed. */
 cushare_status cs_stream_finish(void *stream);
 /* Copies, and waits for it. */

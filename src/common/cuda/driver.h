@@ -34,6 +34,9 @@ typedef struct cs_cu_access {
     int flags;
 } cs_cu_access;
 
+/* CU_STREAM_LEGACY. NULL means the same. */
+#define CS_LEGACY_STREAM 1U
+
 /* Each is cuda.h's constant with CS_ before its name. */
 enum {
     CS_CUDA_SUCCESS = 0,
@@ -52,6 +55,7 @@ enum {
 
     CS_CU_POINTER_ATTRIBUTE_CONTEXT = 1,
     CS_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    CS_CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
     CS_CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
     CS_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
     CS_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
@@ -61,6 +65,7 @@ enum {
 
     CS_CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CS_CU_MEM_LOCATION_TYPE_DEVICE = 1,
+    CS_CU_MEM_ACCESS_FLAGS_PROT_READ = 1,
     CS_CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
     CS_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
     CS_CU_MEMHOSTREGISTER_PORTABLE = 1,
@@ -83,6 +88,7 @@ enum {
     X(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", "", (void **, int))                    \
     X(cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease_v2", "cuDevicePrimaryCtxRelease",      \
       (int))                                                                                       \
+    X(cuDevicePrimaryCtxGetState, "cuDevicePrimaryCtxGetState", "", (int, unsigned *, int *))      \
     X(cuCtxGetCurrent, "cuCtxGetCurrent", "", (void **))                                           \
     X(cuCtxPushCurrent, "cuCtxPushCurrent_v2", "", (void *))                                       \
     X(cuCtxPopCurrent, "cuCtxPopCurrent_v2", "", (void **))                                        \
@@ -104,6 +110,7 @@ enum {
     X(cuMemsetD8Async, "cuMemsetD8Async", "", (cs_cu_pointer, unsigned char, size_t, void *))      \
     X(cuStreamCreate, "cuStreamCreate", "", (void **, unsigned))                                   \
     X(cuStreamDestroy, "cuStreamDestroy_v2", "", (void *))                                         \
+    X(cuStreamGetFlags, "cuStreamGetFlags", "", (void *, unsigned *))                              \
     X(cuStreamQuery, "cuStreamQuery", "", (void *))                                                \
     X(cuStreamSynchronize, "cuStreamSynchronize", "", (void *))                                    \
     X(cuStreamWaitEvent, "cuStreamWaitEvent", "", (void *, void *, unsigned))                      \

@@ -17,8 +17,12 @@ static cushare_status refuse(const char *what) {
                    what);
 }
 
-static cushare_status classify(const cushare_context *context, const void *data,
-                               const cs_memory_kind **kind) {
+uint64_t cs_alias_allocation_id(const void *data) {
+    return pointer_attribute(data, CS_CU_POINTER_ATTRIBUTE_BUFFER_ID);
+}
+
+cushare_status cs_alias_classify(const cushare_context *context, const void *data,
+                                 const cs_memory_kind **kind) {
     if (!cs_context_on_device(context)) {
         return refuse("in a host context, and so private host memory");
     }
@@ -65,17 +69,17 @@ static cushare_status export_in_place(cushare_context *context, const cs_memory_
     return CUSHARE_OK;
 }
 
-cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy, void *data,
-                               uint64_t bytes, cs_region **region, cs_region **witness,
-                               cs_reasons *reasons) {
-    const cs_memory_kind *kind = NULL;
-    CS_TRY(classify(context, data, &kind));
+cushare_status cs_alias_check_allowed(const cs_policy *policy, const cs_memory_kind *kind,
+                                      cs_reasons *reasons) {
     cs_reasons_add(reasons, cs_transports_better_than(kind->transport),
                    "the aliased memory is from %s", kind->allocator);
     if (!cs_reasons_allow(reasons, kind->transport, policy->transports, "owner")) {
         return cs_reasons_fail(reasons);
     }
-    cushare_status status = export_in_place(context, kind, data, bytes, region, witness);
+    return CUSHARE_OK;
+}
+
+cushare_status cs_alias_explain(cushare_status status) {
     if (status == CUSHARE_CUDA || status == CUSHARE_NOT_SHAREABLE) {
         return cs_fail(
             CUSHARE_NO_TRANSPORT,
@@ -83,4 +87,13 @@ cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy
             cushare_last_error());
     }
     return status;
+}
+
+cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy, void *data,
+                               uint64_t bytes, cs_region **region, cs_region **witness,
+                               cs_reasons *reasons) {
+    const cs_memory_kind *kind = NULL;
+    CS_TRY(cs_alias_classify(context, data, &kind));
+    CS_TRY(cs_alias_check_allowed(policy, kind, reasons));
+    return cs_alias_explain(export_in_place(context, kind, data, bytes, region, witness));
 }

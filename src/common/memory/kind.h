@@ -30,8 +30,8 @@ typedef struct cs_memory {
     char *host;                  /* the base as the CPU sees it, or NULL */
     char *device;                /* the base as the GPU sees it, or NULL */
     cs_cu_allocation allocation; /* the driver's handle, until it has been exported */
+    uint64_t mapped_bytes;       /* of a reservation */
     bool is_imported;
-    bool is_mapped;
 } cs_memory;
 
 struct cs_memory_kind {
@@ -52,6 +52,10 @@ struct cs_memory_kind {
     cushare_status (*export_handle)(cs_memory *memory); /* NULL if there is nothing to do */
     cushare_status (*import)(cs_memory *memory, const cs_device *device, cs_handle handle,
                              unsigned flags); /* NULL if nobody can */
+    /* Maps one more of the allocations that make up the handle's size. NULL if they cannot be
+     * joined. */
+    cushare_status (*import_piece)(cs_memory *memory, const cs_device *device, cs_handle handle,
+                                   uint64_t bytes, unsigned flags);
     void (*destroy)(cs_memory *memory);
     /* Whether the caller's device pointer is of this kind. NULL takes whatever is left. */
     bool (*recognises)(const void *pointer);

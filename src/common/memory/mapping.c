@@ -87,8 +87,8 @@ static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
     }
 }
 
-static cushare_status import_on_device(const cs_importer *importer, const cs_memory_handle *memory,
-                                       cs_region **region) {
+cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_handle *memory,
+                                  cs_region **region) {
     cushare_context *context = importer->context;
     bool is_own = !memory->kind->outlives_owner && importer->owner_place == CS_OWNER_IN_PROCESS &&
                   importer->owner->cuda_context == cs_device_address(context->device.cuda_context);
@@ -98,9 +98,9 @@ static cushare_status import_on_device(const cs_importer *importer, const cs_mem
 
 static cushare_status import_device_memory(cs_mapping *mapping, const cs_importer *importer) {
     if (mapping->offer.witness.kind) {
-        CS_TRY(import_on_device(importer, &mapping->offer.witness, &mapping->witness));
+        CS_TRY(cs_importer_import(importer, &mapping->offer.witness, &mapping->witness));
     }
-    return import_on_device(importer, &mapping->offer.data, &mapping->shared);
+    return cs_importer_import(importer, &mapping->offer.data, &mapping->shared);
 }
 
 static bool try_device_memory(cs_mapping *mapping, const cs_importer *importer) {

@@ -37,6 +37,9 @@ void cs_mapping_free(cs_mapping *mapping);
 cushare_status cs_mapping_import_descriptions(cs_mapping *mapping, cushare_context *context);
 /* Tries, best first, each zero-copy transport that has no reason against it yet. */
 bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer);
+/* Imports device memory, or borrows it where this process cannot import its own. */
+cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_handle *memory,
+                                  cs_region **region);
 /* Makes `memory`, which is on the host, the mapping's shared region. */
 cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *importer,
                                       const cs_memory_handle *memory);

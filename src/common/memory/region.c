@@ -211,6 +211,18 @@ cushare_status cs_region_import(cushare_context *context, const cs_memory_handle
     return keep_if_made(verify(*region), region);
 }
 
+cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_handle *piece,
+                                      uint64_t total_bytes, cs_region **region) {
+    if (!*region) {
+        CS_TRY(new_import(context, piece, region));
+        (*region)->memory.handle.size = total_bytes;
+        (*region)->memory.handle.tail = total_bytes;
+    }
+    return keep_if_made(piece->kind->import_piece(&(*region)->memory, &context->device,
+                                                  piece->handle, piece->size, 0),
+                        region);
+}
+
 cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle *memory,
                                 cs_region **region) {
     CS_TRY(new_import(context, memory, region));

@@ -18,7 +18,11 @@ cushare_status cs_region_alias(cushare_context *context, const cs_memory_kind *k
 /* Maps and verifies a peer's memory. The caller keeps the handle. */
 cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *memory,
                                 unsigned flags, cs_region **region);
-/* The same for memory of this process, which is used at its owner's address. */
+/* Maps one of several allocations that lie end to end and make up `total_bytes`. *region is NULL
+ * for the first, and after a failure. */
+cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_handle *piece,
+                                      uint64_t total_bytes, cs_region **region);
+/* As cs_region_import(), for memory of this process, which is used at its owner's address. */
 cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle *memory,
                                 cs_region **region);
 

@@ -17,15 +17,43 @@ static cs_cu_location location_of(const cs_device *device) {
     return (cs_cu_location){CS_CU_MEM_LOCATION_TYPE_DEVICE, device->ordinal};
 }
 
-static cushare_status map(cs_memory *memory, const cs_device *device) {
-    size_t size = memory->handle.size;
+/* Enabling peer access does not cover this kind, so each GPU that is in use gets it here. */
+static void grant_to_peers(const cs_device *device, cs_cu_pointer address, size_t bytes,
+                           int protection) {
+    int count = 0;
+    cs_cu.cuDeviceGetCount(&count);
+    for (int other = 0; other < count; other++) {
+        unsigned flags = 0;
+        int is_in_use = 0;
+        int can_reach = 0;
+        if (other != device->ordinal &&
+            cs_cu.cuDevicePrimaryCtxGetState(other, &flags, &is_in_use) == CS_CUDA_SUCCESS &&
+            is_in_use &&
+            cs_cu.cuDeviceCanAccessPeer(&can_reach, other, device->ordinal) == CS_CUDA_SUCCESS &&
+            can_reach) {
+            cs_cu_access access = {{CS_CU_MEM_LOCATION_TYPE_DEVICE, other}, protection};
+            cs_cu.cuMemSetAccess(address, bytes, &access, 1);
+        }
+    }
+}
+
+/* Maps the driver's allocation behind what is mapped already. */
+static cushare_status map(cs_memory *memory, const cs_device *device, size_t bytes,
+                          unsigned flags) {
     cs_cu_pointer address = 0;
-    CS_TRY(CS_CU(cuMemAddressReserve, &address, size, 0, 0, 0));
-    memory->device = cs_device_pointer(address);
-    CS_TRY(CS_CU(cuMemMap, address, size, 0, memory->allocation, 0));
-    memory->is_mapped = true;
-    cs_cu_access access = {location_of(device), CS_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return CS_CU(cuMemSetAccess, address, size, &access, 1);
+    if (!memory->device) {
+        CS_TRY(CS_CU(cuMemAddressReserve, &address, memory->handle.size, 0, 0, 0));
+        memory->device = cs_device_pointer(address);
+    }
+    address = cs_device_address(memory->device) + memory->mapped_bytes;
+    CS_TRY(CS_CU(cuMemMap, address, bytes, 0, memory->allocation, 0));
+    memory->mapped_bytes += bytes;
+    cs_cu_access access = {location_of(device), flags & CS_MEMORY_READ_ONLY
+                                                    ? CS_CU_MEM_ACCESS_FLAGS_PROT_READ
+                                                    : CS_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CS_TRY(CS_CU(cuMemSetAccess, address, bytes, &access, 1));
+    grant_to_peers(device, address, bytes, access.flags);
+    return CUSHARE_OK;
 }
 
 /* A mapping and an exported handle each keep the memory without it. */
@@ -37,7 +65,6 @@ static void release_allocation(cs_memory *memory) {
 }
 
 static cushare_status allocate(cs_memory *memory, const cs_device *device, unsigned flags) {
-    (void)flags;
     CS_TRY(check_support(device));
     cs_cu_allocation_properties properties = {.type = CS_CU_MEM_ALLOCATION_TYPE_PINNED,
                                               .handle_types = cs_os_gpu_handle_type(),
@@ -49,7 +76,7 @@ static cushare_status allocate(cs_memory *memory, const cs_device *device, unsig
     cs_cu_allocation allocation = 0;
     CS_TRY(CS_CU(cuMemCreate, &allocation, memory->handle.size, &properties, 0));
     memory->allocation = allocation;
-    return map(memory, device);
+    return map(memory, device, memory->handle.size, flags);
 }
 
 static cushare_status export_to(void *allocation, void *out) {
@@ -69,24 +96,28 @@ static cushare_status export_handle(cs_memory *memory) {
     return status;
 }
 
-static cushare_status import(cs_memory *memory, const cs_device *device, cs_handle handle,
-                             unsigned flags) {
-    (void)flags;
+static cushare_status import_piece(cs_memory *memory, const cs_device *device, cs_handle handle,
+                                   uint64_t bytes, unsigned flags) {
     CS_TRY(check_support(device));
     cs_cu_allocation allocation = 0;
     CS_TRY(CS_CU(cuMemImportFromShareableHandle, &allocation,
                  cs_device_pointer((cs_cu_pointer)handle), cs_os_gpu_handle_type()));
     memory->allocation = allocation;
-    cushare_status status = map(memory, device);
+    cushare_status status = map(memory, device, bytes, flags);
     release_allocation(memory);
     return status;
+}
+
+static cushare_status import(cs_memory *memory, const cs_device *device, cs_handle handle,
+                             unsigned flags) {
+    return import_piece(memory, device, handle, memory->handle.size, flags);
 }
 
 static void destroy(cs_memory *memory) {
     cs_cu_pointer address = cs_device_address(memory->device);
     release_allocation(memory);
-    if (memory->is_mapped) {
-        cs_cu.cuMemUnmap(address, memory->handle.size);
+    if (memory->mapped_bytes) {
+        cs_cu.cuMemUnmap(address, memory->mapped_bytes);
     }
     if (address) {
         cs_cu.cuMemAddressFree(address, memory->handle.size);
@@ -113,6 +144,7 @@ const cs_memory_kind cs_vmm_memory = {
     .allocate = allocate,
     .export_handle = export_handle,
     .import = import,
+    .import_piece = import_piece,
     .destroy = destroy,
     .recognises = recognises,
 };

@@ -17,6 +17,7 @@ typedef struct allocation_table {
 
 typedef struct allocation_state {
     cs_allocation fixed;
+    cs_shareable shareable;
     allocation_table *table;
     cs_list node;
     uint32_t references;
@@ -99,6 +100,28 @@ uint32_t cs_allocation_count_references(const cs_allocation *allocation) {
     return cs_load32(&state_of(allocation)->references);
 }
 
+static cs_allocation *allocation_of(cs_shareable *shareable) {
+    return &CS_CONTAINER(shareable, allocation_state, shareable)->fixed;
+}
+
+static void add_ticket(cs_shareable *shareable) {
+    cs_allocation_ref(allocation_of(shareable));
+}
+
+static void remove_ticket(cs_shareable *shareable) {
+    cs_allocation_unref(allocation_of(shareable));
+}
+
+static void begin_export(cs_shareable *shareable, cs_message *message) {
+    cs_allocation_begin_export(allocation_of(shareable), message, "grant");
+}
+
+static const cs_shareable_kind shareable_kind = {add_ticket, remove_ticket, begin_export, 0};
+
+cs_shareable *cs_allocation_shareable(cs_allocation *allocation) {
+    return &state_of(allocation)->shareable;
+}
+
 static void unref_when_unheld(cs_job *job) {
     cs_allocation_unref(&CS_CONTAINER(job, allocation_state, unheld_job)->fixed);
 }
@@ -160,6 +183,7 @@ static cushare_status new_allocation(cushare_context *context, allocation_state 
     }
     made->fixed.context = context;
     made->table = CS_CONTAINER(service, allocation_table, service);
+    made->shareable.kind = &shareable_kind;
     made->references = 1;
     cs_job_init(&made->unheld_job, unref_when_unheld);
     *allocation = made;

@@ -3,6 +3,7 @@
 #ifndef CS_ALLOCATION_H
 #define CS_ALLOCATION_H
 
+#include "registry/shareable.h"
 #include "session/oversight.h"
 #include "wire/description.h"
 
@@ -41,6 +42,7 @@ cushare_status cs_allocation_reader(cs_allocation *allocation, uint64_t deadline
 
 cs_allocation *cs_allocation_ref(cs_allocation *allocation);
 void cs_allocation_unref(cs_allocation *allocation);
+cs_shareable *cs_allocation_shareable(cs_allocation *allocation);
 /* Handles, tickets and mappings. The monitor is woken when this falls, and its lock may be held. */
 uint32_t cs_allocation_count_references(const cs_allocation *allocation);
 

@@ -35,13 +35,14 @@ static cushare_status start_default_keeper(cushare_context *context) {
 }
 
 static cushare_status deposit_once(cs_allocation *allocation, const cs_ticket *ticket,
-                                   uint64_t deadline) {
+                                   uint64_t group, uint64_t deadline) {
     cs_client *client = NULL;
     CS_TRY(cs_registry_borrow_client(allocation->context, ticket->registry, deadline, &client));
     cs_message request;
     cs_message reply;
     cs_allocation_begin_export(allocation, &request, "deposit");
     cs_ticket_put(&request, ticket);
+    cs_message_put_number(&request, "group", group);
     cushare_status status = cs_client_call(client, &request, "done", deadline, &reply);
     cs_message_free(&reply);
     if (status == CUSHARE_OK) {
@@ -57,13 +58,13 @@ static cushare_status deposit_once(cs_allocation *allocation, const cs_ticket *t
 }
 
 cushare_status cs_keeper_deposit(cs_allocation *allocation, cs_ticket *ticket, const char *keeper,
-                                 uint64_t deadline) {
+                                 uint64_t group, uint64_t deadline) {
     cushare_context *context = allocation->context;
     CS_TRY(cs_keeper_find_id(keeper, &ticket->registry));
     uint64_t began = cushare_now_ns();
     uint64_t start_at = 0;
     for (;;) {
-        cushare_status status = deposit_once(allocation, ticket, deadline);
+        cushare_status status = deposit_once(allocation, ticket, group, deadline);
         if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST) {
             return status;
         }

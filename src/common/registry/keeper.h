@@ -9,6 +9,6 @@
 cushare_status cs_keeper_find_id(const char *name, uint64_t *id);
 /* Fills in the ticket's registry, and starts the default keeper if need be. */
 cushare_status cs_keeper_deposit(cs_allocation *allocation, cs_ticket *ticket, const char *keeper,
-                                 uint64_t deadline);
+                                 uint64_t group, uint64_t deadline);
 
 #endif

@@ -2,10 +2,8 @@
  * before the monitor's lock, which covers the rest and comes before any other. It takes deposits
  * only while `keeping_since` is set. */
 #include "registry/registry.h"
-#include "registry/ticket_table.h"
-#include "session/server.h"
-
 #include <stdlib.h>
+#include <string.h>
 
 /* Each look goes through every ticket, and the wall clock can be set while it sleeps. */
 #define SHORTEST_EXPIRY_SLEEP_MS 20
@@ -25,6 +23,8 @@ struct cs_registry {
     cs_job expiry_job;
     uint64_t keeping_since;
     bool is_stopped;
+    const cs_server_handler *ranges; /* called without the lock */
+    void *ranges_owner;
 };
 
 static void expire_at(cs_registry *registry, uint64_t unix_ms) {
@@ -60,8 +60,7 @@ static cushare_status answer_about_ticket(cs_registry *registry, cs_link *link,
     cs_ticket_take(message, &ticket);
     CS_TRY(cs_message_check(message));
     if (cs_message_is(message, "redeem")) {
-        return cs_tickets_redeem(registry->tickets, &ticket, link,
-                                 cs_message_number(message, "has_buffer", 1));
+        return cs_tickets_redeem(registry->tickets, &ticket, link, message);
     }
     if (cs_message_is(message, "discard")) {
         /* Nobody waits for an answer, so none may be sent. */
@@ -92,16 +91,29 @@ static cushare_status answer(cs_registry *registry, cs_link *link, cs_message *m
         cs_link_say(link, "done");
         return CUSHARE_OK;
     }
+    if (cs_message_is(message, "revoke_group")) {
+        uint64_t group = cs_message_number(message, "group", UINT64_MAX);
+        cs_message_require(message, group != 0, "group");
+        CS_TRY(cs_message_check(message));
+        cs_tickets_revoke_group(registry->tickets, group);
+        cs_link_say(link, "done");
+        return CUSHARE_OK;
+    }
     return answer_about_ticket(registry, link, message);
 }
 
 static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     cs_registry *registry = owner;
     cs_monitor_lock(registry->monitor);
+    /* Tickets come in runs, and a deposit is soon redeemed. */
+    cs_worker_expect_another(registry->context->loop);
+    const cs_server_handler *ranges = registry->ranges;
+    if (ranges && strncmp(cs_message_text(message, "type"), "range.", strlen("range.")) == 0) {
+        cs_monitor_unlock(registry->monitor);
+        return ranges->request(registry->ranges_owner, link, message);
+    }
     bool had_deposits = cs_tickets_idle_since(registry->tickets) == CS_NEVER;
     cushare_status status = answer(registry, link, message);
-    /* Tickets come in runs, and a deposit is soon redeemed. */
-    cs_worker_expect_message(registry->context->loop);
     /* A keeper that waits to be idle looks at the clock itself while it holds nothing. */
     if (had_deposits && cs_tickets_idle_since(registry->tickets) != CS_NEVER) {
         cs_monitor_wake(registry->monitor);
@@ -114,7 +126,36 @@ static void on_left(void *owner, cs_link *link) {
     cs_registry *registry = owner;
     cs_monitor_lock(registry->monitor);
     cs_tickets_settle(registry->tickets, link, false);
+    const cs_server_handler *ranges = registry->ranges;
     cs_monitor_unlock(registry->monitor);
+    if (ranges) {
+        ranges->left(registry->ranges_owner, link);
+    }
+}
+
+void cs_registry_serve_ranges(cs_registry *registry, const cs_server_handler *handler,
+                              void *owner) {
+    cs_monitor_lock(registry->monitor);
+    if (!registry->ranges) {
+        registry->ranges = handler;
+        registry->ranges_owner = owner;
+    }
+    cs_monitor_unlock(registry->monitor);
+}
+
+cushare_status cs_registry_use(cs_registry *registry, const cs_ticket *ticket, cs_ticket_use use,
+                               void *argument) {
+    cs_monitor_lock(registry->monitor);
+    cushare_status status = cs_tickets_use(registry->tickets, ticket, use, argument);
+    cs_monitor_unlock(registry->monitor);
+    return status;
+}
+
+cushare_status cs_registry_revoke(cs_registry *registry, const cs_ticket *ticket) {
+    cs_monitor_lock(registry->monitor);
+    cushare_status status = cs_tickets_revoke(registry->tickets, ticket);
+    cs_monitor_unlock(registry->monitor);
+    return status;
 }
 
 static cushare_status listen_at(cs_registry *registry, uint64_t id, cs_server **server) {
@@ -133,11 +174,11 @@ cushare_status cs_registry_listen(cs_registry *registry) {
 }
 
 cushare_status cs_registry_issue(cs_registry *registry, cs_ticket *ticket,
-                                 cs_allocation *allocation) {
+                                 cs_shareable *shareable) {
     CS_TRY(cs_registry_listen(registry));
     ticket->registry = registry->id;
     cs_monitor_lock(registry->monitor);
-    cushare_status status = cs_tickets_issue(registry->tickets, ticket, allocation);
+    cushare_status status = cs_tickets_issue(registry->tickets, ticket, shareable);
     expire_at(registry, ticket->expires_unix_ms);
     cs_monitor_unlock(registry->monitor);
     return status;

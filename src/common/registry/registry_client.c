@@ -1,6 +1,7 @@
 /* Each context keeps its newest connections to other registries, so that a ticket costs one round
  * trip. They are under a lock of their own, which comes before a link's. */
 #include "registry/registry_client.h"
+#include "wire/messages.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -80,6 +81,24 @@ void cs_registry_return_client(cushare_context *context, uint64_t registry, cs_c
     uv_mutex_unlock(&cache->lock);
 }
 
+void cs_registry_report_open(cushare_context *context, const cs_ticket *ticket,
+                             cushare_status status, cs_client **client) {
+    if (status == CUSHARE_OK) {
+        cs_link_say(cs_client_link(*client), "opened");
+        cs_registry_return_client(context, ticket->registry, client);
+        return;
+    }
+    cs_failure cause = {CUSHARE_OK, ""};
+    cs_failure_keep(&cause, status);
+    cs_message request;
+    cs_message reply;
+    cs_message_begin(&request, "not_opened");
+    cs_client_call(*client, &request, "done", cushare_now_ns() + CS_SECOND, &reply);
+    cs_message_free(&reply);
+    cs_client_close(client);
+    cs_failure_raise(&cause);
+}
+
 static cushare_status fail_registry_gone(const cushare_context *context, const cs_ticket *ticket) {
     bool is_in_directory = context->settings.name_space.directory != NULL;
     if (is_in_directory != !!(ticket->flags & CS_TICKET_IN_DIRECTORY)) {
@@ -115,6 +134,7 @@ cushare_status cs_registry_ask(cushare_context *context, const cs_ticket *ticket
         cs_message request;
         cs_message_begin(&request, type);
         cs_ticket_put(&request, ticket);
+        cs_capabilities_put(&request);
         cs_message_put_number(&request, "has_buffer", has_buffer);
         cs_message_free(reply);
         status = cs_client_call(*client, &request, reply_type, deadline, reply);

@@ -10,6 +10,11 @@ cushare_status cs_registry_borrow_client(cushare_context *context, uint64_t regi
                                          uint64_t deadline, cs_client **client);
 void cs_registry_return_client(cushare_context *context, uint64_t registry, cs_client **client);
 
+/* Tells a ticket's registry how the open went, and gives the client back. Until then a single-use
+ * ticket is only reserved. It keeps the thread's message. */
+void cs_registry_report_open(cushare_context *context, const cs_ticket *ticket,
+                             cushare_status status, cs_client **client);
+
 /* Asks the registry that a ticket names to "redeem" or "revoke" it. On success the caller has the
  * client, to give back; it frees the reply whatever the status. */
 cushare_status cs_registry_ask(cushare_context *context, const cs_ticket *ticket, const char *type,

@@ -1,7 +1,8 @@
 /* The table owns its entries and deposits, under the registry's lock. Each entry is in one bucket
- * and in the list for its state: live, reserved or spent. Until it is spent it holds either an
- * allocation or a share of a deposit. */
+ * and in the list for its state: live, reserved or spent. Until it is spent it holds either
+ * something shareable or a share of a deposit. */
 #include "registry/ticket_table.h"
+#include "wire/messages.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,8 +21,9 @@ typedef struct ticket_entry {
     cs_list node;
     struct ticket_entry *next_in_bucket;
     cs_ticket ticket;
-    cushare_status state;       /* CUSHARE_OK until it is spent */
-    cs_allocation *allocation;  /* for an ordinary ticket */
+    cushare_status state; /* CUSHARE_OK until it is spent */
+    uint64_t group;
+    cs_shareable *shareable;    /* for an ordinary ticket */
     deposit *deposit;           /* for a durable one */
     const cs_link *reserved_by; /* an open is under way, and may yet fail */
 } ticket_entry;
@@ -83,8 +85,8 @@ static void forget_spent(cs_ticket_table *table, size_t kept) {
 
 static void spend(cs_ticket_table *table, ticket_entry *entry, cushare_status state) {
     CS_ASSERT(entry->state == CUSHARE_OK);
-    if (entry->allocation) {
-        cs_allocation_unref(entry->allocation);
+    if (entry->shareable) {
+        entry->shareable->kind->remove_ticket(entry->shareable);
     }
     if (entry->deposit && --entry->deposit->tickets == 0) {
         cs_list_remove(&entry->deposit->node);
@@ -92,7 +94,7 @@ static void spend(cs_ticket_table *table, ticket_entry *entry, cushare_status st
         free(entry->deposit);
         table->no_deposit_since = cushare_now_ns();
     }
-    entry->allocation = NULL;
+    entry->shareable = NULL;
     entry->deposit = NULL;
     entry->reserved_by = NULL;
     entry->state = state;
@@ -133,10 +135,11 @@ static cushare_status add(cs_ticket_table *table, const cs_ticket *ticket, ticke
 }
 
 cushare_status cs_tickets_issue(cs_ticket_table *table, const cs_ticket *ticket,
-                                cs_allocation *allocation) {
+                                cs_shareable *shareable) {
     ticket_entry *entry = NULL;
     CS_TRY(add(table, ticket, &entry));
-    entry->allocation = cs_allocation_ref(allocation);
+    entry->shareable = shareable;
+    shareable->kind->add_ticket(shareable);
     return CUSHARE_OK;
 }
 
@@ -164,6 +167,7 @@ cushare_status cs_tickets_deposit(cs_ticket_table *table, const cs_ticket *ticke
         spend(table, entry, CUSHARE_TICKET_REVOKED);
         return cs_fail_memory();
     }
+    entry->group = cs_message_number(export, "group", UINT64_MAX);
     cs_message *kept = &entry->deposit->export;
     bool adds_a_copy =
         cs_message_has(export, "mirror.kind") &&
@@ -191,20 +195,38 @@ static cushare_status find(cs_ticket_table *table, const cs_ticket *ticket, tick
     return (*entry)->state == CUSHARE_OK ? CUSHARE_OK : cs_ticket_fail((*entry)->state);
 }
 
-cushare_status cs_tickets_redeem(cs_ticket_table *table, const cs_ticket *ticket, cs_link *link,
-                                 bool has_buffer) {
+static cushare_status find_unreserved(cs_ticket_table *table, const cs_ticket *ticket,
+                                      ticket_entry **entry) {
+    CS_TRY(find(table, ticket, entry));
+    return (*entry)->reserved_by ? cs_ticket_fail(CUSHARE_TICKET_USED) : CUSHARE_OK;
+}
+
+cushare_status cs_tickets_use(cs_ticket_table *table, const cs_ticket *ticket, cs_ticket_use use,
+                              void *argument) {
     ticket_entry *entry = NULL;
-    CS_TRY(find(table, ticket, &entry));
-    if (entry->reserved_by) {
-        return cs_ticket_fail(CUSHARE_TICKET_USED);
+    CS_TRY(find_unreserved(table, ticket, &entry));
+    CS_TRY(use(entry->shareable, argument));
+    if (!(ticket->flags & CUSHARE_TICKET_MULTIPLE_USE)) {
+        spend(table, entry, CUSHARE_TICKET_USED);
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_tickets_redeem(cs_ticket_table *table, const cs_ticket *ticket, cs_link *link,
+                                 cs_message *request) {
+    ticket_entry *entry = NULL;
+    CS_TRY(find_unreserved(table, ticket, &entry));
+    if (entry->shareable) {
+        CS_TRY(
+            cs_capabilities_check(entry->shareable->kind->required, cs_capabilities_take(request)));
     }
     cs_message reply;
-    if (has_buffer) {
+    if (cs_message_number(request, "has_buffer", 1)) {
         cs_message_begin(&reply, "grant");
     } else if (entry->deposit) {
         cs_message_begin_copy(&reply, "grant", &entry->deposit->export);
     } else {
-        cs_allocation_begin_export(entry->allocation, &reply, "grant");
+        entry->shareable->kind->begin_export(entry->shareable, &reply);
     }
     if (cs_link_send(link, &reply) == CUSHARE_OK &&
         !(ticket->flags & CUSHARE_TICKET_MULTIPLE_USE)) {
@@ -231,6 +253,14 @@ cushare_status cs_tickets_revoke(cs_ticket_table *table, const cs_ticket *ticket
     CS_TRY(find(table, ticket, &entry));
     spend(table, entry, CUSHARE_TICKET_REVOKED);
     return CUSHARE_OK;
+}
+
+void cs_tickets_revoke_group(cs_ticket_table *table, uint64_t group) {
+    CS_LIST_EACH(node, &table->live) {
+        if (ENTRY_AT(node)->group == group) {
+            spend(table, ENTRY_AT(node), CUSHARE_TICKET_REVOKED);
+        }
+    }
 }
 
 static uint64_t expire_among(cs_ticket_table *table, cs_list *list, uint64_t now) {

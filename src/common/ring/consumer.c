@@ -536,7 +536,7 @@ cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message
     bool is_expected = is_buffer(consumer) ? (owner->policy.traits & CS_TRAIT_BUFFER) &&
                                                  owner->id == consumer->options.buffer_id
                                            : owner->policy.traits == 0;
-    cs_message_require(message, is_expected, "id");
+    cs_message_require(message, is_expected && owner->page != CS_NO_HANDLE, "id");
     CS_TRY(cs_message_check(message));
     void *address = NULL;
     CS_TRY(cs_os_memory_map(owner->page, sizeof(cs_owner_page),

@@ -145,6 +145,16 @@ void cs_context_add_user(cushare_context *context) {
     cs_add32(&state_of(context)->users, 1);
 }
 
+bool cs_context_try_add_user(cushare_context *context) {
+    uint32_t *users = &state_of(context)->users;
+    for (uint32_t count = cs_load32(users); count > 0; count = cs_load32(users)) {
+        if (cs_replace32(users, count, count + 1)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void cs_context_count_lingering(cushare_context *context, int change) {
     cs_add32(&state_of(context)->lingering, change);
 }

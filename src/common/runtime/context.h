@@ -41,6 +41,8 @@ cushare_status cs_check_interrupt(const cushare_context *context);
 cushare_status cs_context_check_health(const cushare_context *context);
 
 void cs_context_add_user(cushare_context *context);
+/* For a caller that is no user itself. False if the last one has gone. */
+bool cs_context_try_add_user(cushare_context *context);
 void cs_context_remove_user(cushare_context *context);
 void cs_context_ref(cushare_context *context);
 void cs_context_unref(cushare_context *context);
@@ -60,6 +62,10 @@ typedef enum cs_service_kind {
     CS_SERVICE_REGISTRY,
     CS_SERVICE_REGISTRY_CLIENT,
     CS_SERVICE_ALLOCATIONS,
+    CS_SERVICE_LENDER,
+    CS_SERVICE_BORROWER,
+    CS_SERVICE_CLOSER,
+    CS_SERVICE_WITNESSES,
     CS_SERVICE_WATCHER,
     CS_SERVICE_COMPLETER,
     CS_SERVICE_COUNT

@@ -131,7 +131,7 @@ bool cs_fences_can_skip(cs_fences *fences, void *stream, bool always) {
         fences->skip_idle_checks--;
         return false;
     }
-    bool is_idle = cs_cu.cuStreamQuery(stream) == CS_CUDA_SUCCESS;
+    bool is_idle = cs_stream_is_idle(stream);
     fences->skip_idle_checks = is_idle ? 0 : SKIPPED_AFTER_BUSY;
     return is_idle;
 }

@@ -136,9 +136,17 @@ cushare_status cs_worker_start(cs_worker *worker) {
     return status;
 }
 
-void cs_worker_expect_message(cs_worker *loop) {
+void cs_worker_expect_another(cs_worker *loop) {
     cs_store64(&loop->poll_until, cushare_now_ns() + MESSAGE_EXPECTED_WITHIN);
-    cs_os_loop_wake(loop->os_loop);
+}
+
+void cs_worker_expect_message(cs_worker *loop) {
+    /* One that will go on polling for a good while needs no waking. */
+    bool is_polling = cs_load64(&loop->poll_until) > cushare_now_ns() + MESSAGE_EXPECTED_WITHIN / 2;
+    cs_worker_expect_another(loop);
+    if (!is_polling) {
+        cs_os_loop_wake(loop->os_loop);
+    }
 }
 
 static void run_loop(void *argument) {

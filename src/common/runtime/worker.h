@@ -39,6 +39,8 @@ bool cs_worker_post_at(cs_worker *worker, cs_job *job, uint64_t due);
 /* Keeps a loop from sleeping for a moment, because a message is expected. Waking a thread can
  * take longer than all the rest of a request. */
 void cs_worker_expect_message(cs_worker *loop);
+/* The same on the loop's own thread, which is awake. */
+void cs_worker_expect_another(cs_worker *loop);
 /* Returns whether the job was still queued. From another thread, it may be running. */
 bool cs_worker_cancel(cs_worker *worker, cs_job *job);
 /* Runs a function on the worker, and waits for it. Hold no lock that the worker may need. */

@@ -86,12 +86,6 @@ bool cs_peer_is_silent(const cs_peer *peer) {
     return peer->pinged_at && cushare_now_ns() - peer->pinged_at > SILENT_AFTER;
 }
 
-void cs_choice_describe(const cs_choice *choice, cushare_connection *connection) {
-    connection->transport = choice->transport;
-    connection->unpinned = choice->is_unpinned;
-    cs_reasons_explain(&choice->reasons, connection);
-}
-
 void cs_peer_describe(const cs_peer *peer, cushare_connection *connection) {
     if (connection->peer_status == CUSHARE_OK && cs_peer_is_silent(peer)) {
         connection->peer_status = CUSHARE_TIMEOUT;

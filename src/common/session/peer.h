@@ -28,7 +28,5 @@ bool cs_peer_is_silent(const cs_peer *peer);
 
 /* Fills in who it is and its transport, and a peer_status of OK becomes TIMEOUT if it is silent. */
 void cs_peer_describe(const cs_peer *peer, cushare_connection *connection);
-/* Fills in the transport and the reasons, after the connection's other fields. */
-void cs_choice_describe(const cs_choice *choice, cushare_connection *connection);
 
 #endif

@@ -9,7 +9,7 @@
     ((uint32_t)(CS_TRAIT_BUFFER | CS_TRAIT_COHERENT | CS_TRAIT_ALLOW_MAPPED | CS_TRAIT_ALIAS))
 
 /* By bit number. */
-static const char *const capability_names[] = {"any_kind"};
+static const char *const capability_names[] = {"any_kind", "ranges"};
 
 static void put_capabilities(cs_message *message, const char *key, uint32_t set) {
     char list[256] = "";
@@ -46,6 +46,14 @@ static uint32_t take_capabilities(cs_message *message, const char *key, bool *ha
         word += length;
     }
     return set;
+}
+
+void cs_capabilities_put(cs_message *message) {
+    put_capabilities(message, "capabilities", CS_OWN_CAPABILITIES);
+}
+
+uint32_t cs_capabilities_take(cs_message *message) {
+    return take_capabilities(message, "capabilities", NULL);
 }
 
 cushare_status cs_capabilities_check(uint32_t needed, uint32_t of_peer) {
@@ -123,7 +131,8 @@ cushare_status cs_owner_info_take(cs_message *message, cs_owner_info *owner) {
     owner->capabilities = take_capabilities(message, "capabilities", NULL);
     owner->required = take_capabilities(message, "requires", &requires_unknown);
     cs_message_bytes(message, "uuid", &owner->uuid, sizeof owner->uuid);
-    owner->page = take_required_handle(message, "page");
+    owner->page = owner->required & CS_CAPABILITY_RANGES ? CS_NO_HANDLE
+                                                         : take_required_handle(message, "page");
     CS_TRY(cs_message_check(message));
     if (requires_unknown) {
         return cs_fail(CUSHARE_PROTOCOL,
@@ -162,6 +171,12 @@ void cs_reasons_take(cs_message *message, cs_reasons *reasons) {
         cs_format(key, sizeof key, "why.%s", cushare_transport_name(cs_transport_at(i)));
         cs_text_printable(reasons->text[i], CS_REASON_BYTES, cs_message_text(message, key));
     }
+}
+
+void cs_choice_describe(const cs_choice *choice, cushare_connection *connection) {
+    connection->transport = choice->transport;
+    connection->unpinned = choice->is_unpinned;
+    cs_reasons_explain(&choice->reasons, connection);
 }
 
 void cs_import_report_put(cs_message *message, const cs_import_report *report) {

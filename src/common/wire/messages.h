@@ -26,13 +26,18 @@ typedef struct cs_policy {
 
 /* What a peer can do beyond protocol 1. They travel as names, in keys that release 1.0 ignores. */
 typedef enum cs_capability {
-    CS_CAPABILITY_ANY_KIND = 1 /* it stages memory of a kind that it does not know */
+    CS_CAPABILITY_ANY_KIND = 1, /* it stages memory of a kind that it does not know */
+    CS_CAPABILITY_RANGES = 2    /* it opens ranges of pools */
 } cs_capability;
 
-#define CS_OWN_CAPABILITIES ((uint32_t)CS_CAPABILITY_ANY_KIND)
+#define CS_OWN_CAPABILITIES ((uint32_t)(CS_CAPABILITY_ANY_KIND | CS_CAPABILITY_RANGES))
 
 /* Fails with CUSHARE_PROTOCOL, naming the first of `needed` that the peer lacks. */
 cushare_status cs_capabilities_check(uint32_t needed, uint32_t of_peer);
+
+/* This version's, in a request that has no struct. */
+void cs_capabilities_put(cs_message *message);
+uint32_t cs_capabilities_take(cs_message *message);
 
 /* "attach": what a reader asks of an owner. */
 typedef struct cs_attach {
@@ -62,7 +67,7 @@ typedef struct cs_owner_info {
     uint32_t required; /* the capabilities without which nobody may join */
     cs_policy policy;
     cs_uuid uuid;
-    cs_handle page;
+    cs_handle page; /* a pool's segment has none */
 } cs_owner_info;
 
 void cs_owner_info_put(cs_message *message, const cs_owner_info *owner);
@@ -86,6 +91,9 @@ typedef struct cs_choice {
     bool is_unpinned;
     cs_reasons reasons;
 } cs_choice;
+
+/* Fills in the transport and the reasons, after the connection's other fields. */
+void cs_choice_describe(const cs_choice *choice, cushare_connection *connection);
 
 /* "imported", "need_mirror" or "refused": what came of an offer. */
 typedef struct cs_import_report {

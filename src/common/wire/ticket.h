@@ -9,6 +9,8 @@
 
 /* Beside the public flags: it was issued under a directory. */
 #define CS_TICKET_IN_DIRECTORY 64U
+/* Likewise: it opens a range, and `buffer_id` is that of its segment. */
+#define CS_TICKET_OF_RANGE 32U
 #define CS_TICKET_PUBLIC_FLAGS                                                                     \
     ((uint32_t)(CUSHARE_TICKET_MULTIPLE_USE | CUSHARE_TICKET_DURABLE | CUSHARE_TICKET_HOST_COPY))
 

@@ -130,6 +130,7 @@ enum {
       (stream, function, argument)) \
     X(cuStreamCreate, , SIM_CURRENT, (void **stream, unsigned flags), (stream, flags)) \
     X(cuStreamDestroy, _v2, SIM_CURRENT | SIM_GIVES_BACK, (void *stream), (stream)) \
+    X(cuStreamGetFlags, , SIM_CURRENT, (void *stream, unsigned *flags), (stream, flags)) \
     X(cuStreamQuery, , SIM_UNSAFE, (void *stream), (stream)) \
     X(cuStreamSynchronize, , SIM_UNSAFE, (void *stream), (stream)) \
     X(cuStreamWaitEvent, , SIM_CURRENT, (void *stream, void *event, unsigned flags), \

@@ -144,6 +144,8 @@ int sim_cuPointerGetAttribute(void *value, int attribute, cs_cu_pointer address)
     case HOST_POINTER:
         SIM_REQUIRE(region->block == NULL || region->kind == SIM_MANAGED);
         return put64(value, (uintptr_t)(region->data + offset));
+    case CS_CU_POINTER_ATTRIBUTE_BUFFER_ID: /* addresses are never used twice */
+        return put64(value, region->address ^ (region->block != NULL ? region->block->id : 0));
     case CS_CU_POINTER_ATTRIBUTE_IS_MANAGED:
         return put32(value, region->kind == SIM_MANAGED);
     case CS_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:

@@ -114,6 +114,14 @@ int sim_cuStreamDestroy(void *stream) {
     return SIM_OK;
 }
 
+int sim_cuStreamGetFlags(void *stream, unsigned *flags) {
+    SIM_REQUIRE(flags != NULL);
+    sim_stream *found = NULL;
+    SIM_TRY(sim_stream_find(&found, stream));
+    *flags = found->blocking ? 0 : CS_CU_STREAM_NON_BLOCKING;
+    return SIM_OK;
+}
+
 static int find_to_wait_for(sim_stream **stream, void *handle) {
     SIM_TRY(sim_stream_find(stream, handle));
     SIM_TRY(sim_capture_check_wait(*stream));
