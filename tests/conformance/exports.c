@@ -2,6 +2,7 @@
 #include "suite.h"
 
 #include "cuda/driver.h"
+#include "runtime/context.h"
 
 #define INTERIOR 4099
 #define WHOLE_BYTES (2 * CS_MIB)
@@ -40,7 +41,13 @@ static void copy(void) {
     const test_end *host = test_end_open(TEST_HOST, NULL);
     char *own = test_allocate(me.end, WHOLE_BYTES);
     /* Only before anything has been closed: while the real driver frees memory it waits for the
-     * gate, and holds up other threads' copies. */
+     * gate, and holds up other threads' copies. Memory that fails its trial is freed too, so let
+     * that happen first. */
+    if (test_on(ON_EXPORT_ZEROES)) {
+        CHECK_OK(export_as(CUSHARE_EXPORT_COPY, own, 0));
+        me.buffer = NULL; /* closed with the context */
+        cs_worker_settle(me.context->reaper, cs_deadline(PATIENT_MS));
+    }
     if (me.end->device != TEST_HOST) {
         gate(1);
     }
