@@ -1,4 +1,4 @@
-"""Fails if a file of src/common includes from a later layer, or two include each other's headers."""
+"""Fails if a file of src/common includes from a later layer, or two include each other."""
 
 import re
 import sys

@@ -10,6 +10,7 @@ from cushare._endpoint import Connection, wait_any
 from cushare._errors import *  # noqa: F403
 from cushare._errors import __all__ as _error_names
 from cushare._native import VERSION, Array
+from cushare._pool import Pool, PoolInfo
 
 __version__ = VERSION
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "Connection",
     "Context",
     "Frame",
+    "Pool",
+    "PoolInfo",
     "Reader",
     "TicketInfo",
     "WritableFrame",

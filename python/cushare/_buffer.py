@@ -191,7 +191,7 @@ class Buffer(Endpoint, Memory):
         """
         flags = _MULTIPLE_USE * multiple_use | _DURABLE * durable | _HOST_COPY * host_copy
         ttl_ms = 0 if ttl is None else max(milliseconds(ttl, "ttl"), 1)
-        return _native.share_ticket(self._handle, offset, nbytes, ttl_ms, flags, keeper, timeout)
+        return _native.share_ticket(self._handle, offset, nbytes, ttl_ms, flags, keeper, 0, timeout)
 
     def read(
         self, min_version: int = 0, timeout: float | None = None, *, stream: Stream = None

@@ -1,11 +1,6 @@
 /* Buffers and tickets. */
 #include "native.h"
 
-static int to_buffer(PyObject *object, void *buffer) {
-    return PyArg_Parse(object, "O!", handle_type, buffer) &&
-           handle_check(*(Handle **)buffer, KIND_BUFFER);
-}
-
 /* buffer_create(context, arrays, metadata, flags, transports): zeros, with room for such arrays. */
 static PyObject *buffer_create(PyObject *module, PyObject *args) {
     (void)module;
@@ -187,16 +182,16 @@ static cushare_status try_share_ticket(void *buffer, void *arguments, int64_t ti
     return cushare_buffer_share_ticket(buffer, &call->options, timeout_ms, call->text);
 }
 
-/* share_ticket(buffer, offset, bytes, ttl_ms, flags, keeper, timeout) */
+/* share_ticket(buffer, offset, bytes, ttl_ms, flags, keeper, group, timeout) */
 static PyObject *share_ticket(PyObject *module, PyObject *args) {
     (void)module;
     Handle *buffer;
     PyObject *timeout;
     ticket_call call = {{sizeof call.options}};
-    return PyArg_ParseTuple(args, "O&O&O&O&O&zO", to_buffer, &buffer, to_uint64,
+    return PyArg_ParseTuple(args, "O&O&O&O&O&zO&O", to_buffer, &buffer, to_uint64,
                             &call.options.offset, to_uint64, &call.options.bytes, to_uint64,
                             &call.options.ttl_ms, to_uint32, &call.options.flags,
-                            &call.options.keeper, &timeout) &&
+                            &call.options.keeper, to_uint64, &call.options.group, &timeout) &&
                    wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_share_ticket, &call)
                ? PyUnicode_FromString(call.text)
                : NULL;
@@ -232,20 +227,19 @@ static PyObject *revoke_ticket(PyObject *module, PyObject *args) {
                : NULL;
 }
 
-/* discard_ticket(context, ticket): a ticket that cannot be reached holds nothing, so this never
- * fails for that. */
-static PyObject *discard_ticket(PyObject *module, PyObject *args) {
+/* revoke_group(context, keeper, group) */
+static PyObject *revoke_group(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
-    const char *ticket;
-    if (!PyArg_ParseTuple(args, "O!s", handle_type, &context, &ticket) ||
-        !handle_check(context, KIND_CONTEXT)) {
+    const char *keeper;
+    uint64_t group;
+    if (!PyArg_ParseTuple(args, "O&zO&", to_context, &context, &keeper, to_uint64, &group)) {
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    (void)cushare_ticket_revoke(context->pointer, ticket, 0);
+    cushare_status status = cushare_keeper_revoke_group(context->pointer, keeper, group, 0);
     PyEval_RestoreThread(thread);
-    Py_RETURN_NONE;
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *keeper_start(PyObject *module, PyObject *args) {
@@ -271,7 +265,7 @@ PyMethodDef buffer_functions[] = {
     {"share_ticket", share_ticket, METH_VARARGS, NULL},
     {"ticket_info", ticket_info, METH_VARARGS, NULL},
     {"revoke_ticket", revoke_ticket, METH_VARARGS, NULL},
-    {"discard_ticket", discard_ticket, METH_VARARGS, NULL},
+    {"revoke_group", revoke_group, METH_VARARGS, NULL},
     {"keeper_start", keeper_start, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -3,7 +3,7 @@
 
 PyTypeObject *handle_type;
 
-static const char *const kind_names[] = {"context", "writer", "reader", "buffer"};
+static const char *const kind_names[] = {"context", "writer", "reader", "buffer", "pool"};
 
 static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborted) {
     cushare_status status = CUSHARE_OK;
@@ -20,6 +20,9 @@ static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborte
         break;
     case KIND_BUFFER:
         cushare_buffer_close(pointer);
+        break;
+    case KIND_POOL:
+        cushare_pool_close(pointer);
         break;
     }
     PyEval_RestoreThread(thread);
@@ -72,6 +75,22 @@ bool handle_check(Handle *handle, handle_kind kind) {
         Py_DECREF(errors);
     }
     return false;
+}
+
+static int to_handle(PyObject *object, void *handle, handle_kind kind) {
+    return PyArg_Parse(object, "O!", handle_type, handle) && handle_check(*(Handle **)handle, kind);
+}
+
+int to_context(PyObject *object, void *handle) {
+    return to_handle(object, handle, KIND_CONTEXT);
+}
+
+int to_buffer(PyObject *object, void *handle) {
+    return to_handle(object, handle, KIND_BUFFER);
+}
+
+int to_pool(PyObject *object, void *handle) {
+    return to_handle(object, handle, KIND_POOL);
 }
 
 void handle_enter(Handle *handle) {

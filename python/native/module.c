@@ -150,8 +150,9 @@ static bool add_types(PyObject *module) {
 }
 
 static bool add_functions(PyObject *module) {
-    PyMethodDef *tables[] = {handle_functions, source_functions, channel_functions,
-                             buffer_functions, storage_functions};
+    PyMethodDef *tables[] = {handle_functions,   source_functions, channel_functions,
+                             buffer_functions,   pool_functions,   storage_functions,
+                             allocator_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return false;

@@ -44,10 +44,16 @@ bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attem
 
 /* == handle.c == */
 
-typedef enum handle_kind { KIND_CONTEXT, KIND_WRITER, KIND_READER, KIND_BUFFER } handle_kind;
+typedef enum handle_kind {
+    KIND_CONTEXT,
+    KIND_WRITER,
+    KIND_READER,
+    KIND_BUFFER,
+    KIND_POOL
+} handle_kind;
 
-/* A context, writer, reader or buffer. A closed one is freed when its last user leaves, so that
- * no thread can hand the library a pointer that another thread has just freed. */
+/* A context, writer, reader, buffer or pool. A closed one is freed when its last user leaves, so
+ * that no thread can hand the library a pointer that another thread has just freed. */
 struct Handle {
     PyObject base;
     handle_kind kind;
@@ -69,6 +75,10 @@ extern PyMethodDef handle_functions[];
 PyObject *handle_new(handle_kind kind, void *pointer, Handle *context);
 /* Raises unless the handle is open and of this kind. */
 bool handle_check(Handle *handle, handle_kind kind);
+/* Converters for PyArg_ParseTuple, to an open Handle. */
+int to_context(PyObject *object, void *handle);
+int to_buffer(PyObject *object, void *handle);
+int to_pool(PyObject *object, void *handle);
 void handle_enter(Handle *handle);
 void handle_leave(Handle *handle);
 Handle *handle_add_loan(Handle *handle);
@@ -174,10 +184,12 @@ bool layout_plan(layout *plan, PyObject *arrays, PyObject *metadata);
 void layout_free(layout *plan);
 bool layout_fill(Loan *loan, PyObject *arrays);
 
-/* == channel.c, buffer.c, storage.c == */
+/* == channel.c, buffer.c, pool.c, storage.c, allocator.c == */
 
 extern PyMethodDef channel_functions[];
 extern PyMethodDef buffer_functions[];
+extern PyMethodDef pool_functions[];
 extern PyMethodDef storage_functions[];
+extern PyMethodDef allocator_functions[];
 
 #endif

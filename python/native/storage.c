@@ -1,7 +1,7 @@
-/* Moves a PyTorch storage to other memory in place, so that all its tensors follow.
+/* Exchanges the memory of two PyTorch storages, so that all their tensors follow; and copies.
  *
- * Later PyTorch releases offer this as UntypedStorage._swap_data_ptr_(). For earlier ones, this
- * swaps the same field itself, once it has found that field in both storages. */
+ * UntypedStorage._swap_data_ptr_() of later releases also exchanges the allocators, after which a
+ * tensor cannot be resized. This swaps one field, once it has found that field in both. */
 #include "native.h"
 
 /* How a c10::StorageImpl goes on, after a header whose length depends on the release. */
@@ -47,7 +47,7 @@ static PyObject *swap_storages(PyObject *module, PyObject *args) {
     if (!one || !other || one->device_type != other->device_type ||
         one->device_index != other->device_index) {
         PyErr_SetString(PyExc_RuntimeError,
-                        "cushare cannot move the storages of this PyTorch release; use "
+                        "cushare cannot share the storages of this PyTorch release; use "
                         "cushare.torch.install(copy=True)");
         return NULL;
     }
@@ -57,8 +57,8 @@ static PyObject *swap_storages(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-/* copy(context, destination, source, bytes, stream). It keeps the GIL, so that no other thread
- * starts work on a storage between its copy and its swap. */
+/* copy(context, destination, source, bytes, stream, keeps_gil). A move keeps the GIL, so that no
+ * other thread starts work on a storage between its copy and its swap. */
 static PyObject *copy(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
@@ -66,17 +66,41 @@ static PyObject *copy(PyObject *module, PyObject *args) {
     uint64_t source;
     uint64_t bytes;
     cushare_stream stream;
-    return PyArg_ParseTuple(args, "O!O&O&O&O&", handle_type, &context, to_uint64, &destination,
-                            to_uint64, &source, to_uint64, &bytes, to_stream, &stream) &&
-                   handle_check(context, KIND_CONTEXT) &&
-                   succeeded(cushare_copy(context->pointer, (void *)(uintptr_t)destination,
-                                          (void *)(uintptr_t)source, bytes, stream))
-               ? Py_NewRef(Py_None)
-               : NULL;
+    int keeps_gil;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&p", to_context, &context, to_uint64, &destination,
+                          to_uint64, &source, to_uint64, &bytes, to_stream, &stream, &keeps_gil)) {
+        return NULL;
+    }
+    PyThreadState *thread = keeps_gil ? NULL : PyEval_SaveThread();
+    cushare_status status = cushare_copy(context->pointer, (void *)(uintptr_t)destination,
+                                         (void *)(uintptr_t)source, bytes, stream);
+    if (thread) {
+        PyEval_RestoreThread(thread);
+    }
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* finish(context, stream): waits in one piece. Each slice of a wait would also wait for what other
+ * threads had queued meanwhile, and so might never end. */
+static PyObject *finish(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    cushare_stream stream;
+    if (!PyArg_ParseTuple(args, "O&O&", to_context, &context, to_stream, &stream)) {
+        return NULL;
+    }
+    cushare_status status = cushare_stream_synchronize(context->pointer, stream, 0);
+    if (status == CUSHARE_TIMEOUT) {
+        PyThreadState *thread = PyEval_SaveThread();
+        status = cushare_stream_synchronize(context->pointer, stream, CUSHARE_FOREVER);
+        PyEval_RestoreThread(thread);
+    }
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
 PyMethodDef storage_functions[] = {
     {"swap_storages", swap_storages, METH_VARARGS, NULL},
     {"copy", copy, METH_VARARGS, NULL},
+    {"finish", finish, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,21 +1,34 @@
 """cushare.torch.install() keeps PyTorch's meaning. CUSHARE_SIM=error-71 makes it use `mapped`."""
 
+import collections
 import contextlib
-import gc
-import multiprocessing
+import dataclasses
+import io
 import os
+import pickle
 import threading
 from multiprocessing.reduction import ForkingPickler
 
+import cushare
 import pytest
-from support import PATIENCE, eventually, exports_fail, need_cuda_torch
+from support import PATIENCE, eventually
+from support_torch import (
+    DEVICE,
+    HAS_GPU,
+    MOVES,
+    block_count,
+    cuda,
+    filled,
+    needs_gpu,
+    spawn,
+    synchronize,
+    torch,
+)
 
-torch = need_cuda_torch()
+# isort: split
+import cushare.torch
+from torch.multiprocessing import reductions
 
-import cushare.torch  # noqa: E402
-from cushare.torch import _arena, _storage  # noqa: E402
-
-spawn = multiprocessing.get_context("spawn")
 kept = {}
 
 
@@ -32,14 +45,6 @@ def there(pool):
     return lambda function, *args: pool.apply_async(function, args).get(PATIENCE)
 
 
-def cuda(*values):
-    return torch.tensor(values).cuda()
-
-
-def arena_of(tensor):
-    return _storage.range_of(tensor.untyped_storage()).arena
-
-
 def same(value):
     return value
 
@@ -50,7 +55,7 @@ def listed(tensor):
 
 def overwrite(tensor, *values):
     tensor.detach().copy_(torch.tensor(values))
-    torch.cuda.synchronize()
+    synchronize()
 
 
 def keep(tensor):
@@ -61,17 +66,12 @@ def read_kept():
     return kept.pop("tensor").tolist()
 
 
-def arena_count():
-    gc.collect()
-    return len(_arena._state.arenas)
-
-
 def test_both_sides_and_old_views_see_one_storage(there):
     tensor = cuda(1, 2, 3, 4)
-    view = tensor[2:]
+    view, address = tensor[2:], tensor.data_ptr()
     there(overwrite, tensor[1:3], 8, 9)
     assert (tensor.tolist(), view.tolist()) == ([1, 8, 9, 4], [9, 4])
-    assert arena_of(view).buffer.connection.transport == ("mapped" if exports_fail() else "vmm")
+    assert (tensor.data_ptr() != address) == MOVES
     there(keep, tensor)
     overwrite(view, 5, 6)
     assert there(read_kept) == [1, 8, 5, 6]
@@ -85,7 +85,7 @@ def test_a_tensor_that_comes_back_is_on_the_same_storage(there):
 
 def test_a_child_sends_its_own_tensors(there):
     tensor = there(cuda, 1, 2)
-    assert (tensor.tolist(), tensor.is_cuda, there(listed, tensor)) == ([1, 2], True, [1, 2])
+    assert (tensor.tolist(), tensor.is_cuda, there(listed, tensor)) == ([1, 2], HAS_GPU, [1, 2])
 
 
 def facts(tensor):
@@ -96,15 +96,15 @@ def facts(tensor):
 def test_properties_survive(there):
     matrix = torch.arange(12.0).reshape(3, 4)
     for tensor in (
-        matrix.cuda().T[1:],
-        matrix.bfloat16().cuda(),
-        (matrix > 4).cuda(),
-        matrix.cuda()[0, 0].expand(5),
-        torch.empty(0, 3).cuda(),
-        (matrix * 1j).cuda().conj(),
-        (matrix * 1j).cuda().conj().imag,
-        matrix.cuda().requires_grad_(),
-        torch.nn.Parameter(matrix.cuda()),
+        matrix.to(DEVICE).T[1:],
+        matrix.bfloat16().to(DEVICE),
+        (matrix > 4).to(DEVICE),
+        matrix.to(DEVICE)[0, 0].expand(5),
+        torch.empty(0, 3).to(DEVICE),
+        (matrix * 1j).to(DEVICE).conj(),
+        (matrix * 1j).to(DEVICE).conj().imag,
+        matrix.to(DEVICE).requires_grad_(),
+        torch.nn.Parameter(matrix.to(DEVICE)),
         torch.nn.Parameter(cuda(1, 2), requires_grad=False),
         matrix,
     ):
@@ -120,7 +120,7 @@ def ties(model):
 
 
 def tied_model():
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)).cuda()
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)).to(DEVICE)
     model[1].weight = model[0].weight
     model[1].bias = torch.nn.Parameter(model[0].bias.detach()[:])
     return model
@@ -135,7 +135,7 @@ def densify(tensor):
 
 
 def test_sparse_tensors(there):
-    assert there(densify, torch.eye(2).to_sparse().cuda()) == [[1, 0], [0, 1]]
+    assert there(densify, torch.eye(2).to_sparse().to(DEVICE)) == [[1, 0], [0, 1]]
 
 
 def test_a_non_leaf_is_refused(pool):
@@ -148,9 +148,11 @@ def test_a_resized_tensor_is_shared_anew(there):
     there(keep, tensor)
     tensor.resize_(1000)
     there(overwrite, tensor[:2], 3, 4)
-    assert (tensor[:2].tolist(), there(read_kept)) == ([3, 4], [1, 2])
+    others = [cuda(7, 7) for _ in range(20)]
+    assert (tensor[:2].tolist(), there(read_kept), others[0][0]) == ([3, 4], [1, 2], 7)
 
 
+@needs_gpu
 @pytest.mark.parametrize("way", ["pool", "pipe"])
 def test_the_senders_stream_comes_first(there, way):
     tensor, final = cuda(0), cuda(7)
@@ -173,38 +175,141 @@ def receive_listed(pipe):
 
 def test_work_right_after_put_is_not_lost(pool):
     queue = spawn.Queue()
-    tensor = torch.zeros(1000).cuda()
+    tensor = torch.zeros(1000).to(DEVICE)
     queue.put(tensor)
     for _ in range(500):
         tensor += 1
     assert set(queue.get(timeout=PATIENCE).tolist()) == {500}
 
 
+class Subclass(torch.Tensor):
+    pass
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Slotted:
+    tensor: torch.Tensor
+
+
+class Hiding:
+    """Nothing but the pickler can find its tensor."""
+
+    def __init__(self, tensor):
+        self.reveal = lambda: tensor
+
+    def __reduce__(self):
+        return Slotted, (self.reveal(),)
+
+
+WRAPPERS = {
+    "subclass": (lambda tensor: tensor.as_subclass(Subclass), same),
+    "slots": (Slotted, lambda message: message.tensor),
+    "deque": (lambda tensor: collections.deque([tensor]), lambda message: message[0]),
+}
+
+
+@pytest.mark.parametrize("kind", WRAPPERS)
+def test_work_after_put_is_not_lost_in_any_container(pool, kind):
+    wrap, unwrap = WRAPPERS[kind]
+    queue = spawn.Queue()
+    for _ in range(30):
+        tensor, steps = filled(1 << 20, 0), 0
+        queue.put(wrap(tensor))
+        while queue.empty() or steps < 3:
+            tensor += 1
+            steps += 1
+        assert (tensor == steps).all()
+        assert (unwrap(queue.get(timeout=PATIENCE)) == steps).all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", [*WRAPPERS, "hiding"])
+def test_the_senders_stream_comes_first_in_any_container(there, kind):
+    wrap = Hiding if kind == "hiding" else WRAPPERS[kind][0]
+    tensor = cushare.torch.share(cuda(0))
+    tensor.fill_(0)
+    there(first_value, wrap(tensor), kind)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(400_000_000)
+        tensor.fill_(7)
+        assert there(first_value, wrap(tensor), kind) == 7
+
+
+def first_value(message, kind):
+    return WRAPPERS["slots" if kind == "hiding" else kind][1](message)[0].item()
+
+
+@pytest.mark.skipif(not MOVES, reason="nothing moves here")
+def test_a_move_that_would_be_unsafe_is_refused_by_name(there):
+    tensor, queue = cuda(1, 2), spawn.Queue()
+    queue.put(Hiding(tensor))
+    with pytest.raises(cushare.NotShareableError, match=r"after put.*cushare\.torch\.share"):
+        queue.get(timeout=PATIENCE)
+    with pytest.raises(cushare.NotShareableError, match="after put"):
+        there(same, Hiding(tensor))
+    assert there(same, Hiding(cushare.torch.share(tensor))).tensor.tolist() == [1, 2]
+    with pytest.raises(cushare.NotShareableError, match=r"another library.*clone"):
+        queue.put(torch.from_dlpack(cuda(1, 2)))
+
+
+def test_the_old_block_is_given_to_no_other_tensor(there):
+    tensor = filled(1000, 1)
+    address = tensor.data_ptr()
+    there(same, tensor)
+    assert address not in {other.data_ptr() for other in [filled(1000, 2) for _ in range(50)]}
+
+
+def rebuild_by_hand(pickled):
+    rebuild, arguments = pickle.loads(pickled)
+    return rebuild(*arguments[:6], 0 if HAS_GPU else -1, *arguments[7:]).tolist()
+
+
+def load(pickled):
+    return pickle.loads(pickled).tolist()
+
+
+def test_reduce_tensor_keeps_its_shape_and_a_pickle_opens_again(there):
+    tensor = cuda(1, 2, 3)
+    rebuild, arguments = reductions.reduce_tensor(tensor[1:])
+    assert (rebuild, len(arguments)) == (reductions.rebuild_cuda_tensor, 15)
+    by_hand, stream = pickle.dumps((rebuild, arguments)), io.BytesIO()
+    ForkingPickler(stream).dump(tensor)
+    for _ in range(3):
+        assert there(rebuild_by_hand, by_hand) == [2, 3]
+        assert there(load, stream.getvalue()) == [1, 2, 3]
+    del tensor
+    eventually(lambda: block_count() == 0)
+    with pytest.raises(cushare.TicketError, match="while its sender keeps the tensor"):
+        there(load, stream.getvalue())
+
+
 def checksums(model):
     return [parameter.detach()[-1:].tolist() for parameter in model.parameters()]
 
 
-def test_300_parameters_take_few_arenas_and_little_padding(there):
+def test_300_parameters_take_little_padding(there):
     sizes = [768, 3, 100_003] * 100
-    model = torch.nn.ParameterList(torch.full((n,), float(i)) for i, n in enumerate(sizes)).cuda()
+    model = torch.nn.ParameterList(torch.full((n,), float(i)) for i, n in enumerate(sizes)).to(DEVICE)
     assert there(checksums, model) == [[i] for i in range(300)]
-    arenas = {arena_of(parameter) for parameter in model.parameters()}
-    assert len(arenas) <= 3
-    assert sum(arena.nbytes for arena in arenas) < 4 * sum(sizes) + (3 << 20)
+    if MOVES:
+        ordinal = torch.cuda.current_device() if HAS_GPU else -1
+        _, used = cushare._native.pool_info(cushare.torch._trial.pool_at(ordinal))
+        assert used < 4 * sum(sizes) + (3 << 20)
 
 
 def test_memory_goes_when_both_sides_let_go(there):
     for value in range(30):
-        assert there(listed, torch.full((1 << 18,), value).cuda()[:1]) == [value]
+        assert there(listed, torch.full((1 << 18,), value).to(DEVICE)[:1]) == [value]
         assert there(cuda, value).tolist() == [value]
-    eventually(lambda: arena_count() == 0 and there(arena_count) == 0)
+    eventually(lambda: block_count() == 0 and there(block_count) == 0)
 
 
 def test_a_message_that_fails_to_pickle_holds_nothing(pool):
-    tensor = torch.zeros(1 << 20).cuda()
+    tensor = filled(1 << 20, 0)
     with pytest.raises(TypeError, match="pickle"):
         ForkingPickler.dumps([tensor, threading.Lock()])
-    arena_of(tensor).buffer.wait_unshared(PATIENCE)
+    del tensor
+    eventually(lambda: block_count() == 0)
 
 
 def test_a_range_is_not_reused_while_the_receiver_has_it(there):
@@ -231,9 +336,9 @@ def test_a_manager_passes_tensors_on_without_the_gpu(there):
     with spawn.Manager() as manager:
         shelf = manager.dict()
         shelf["tensor"] = there(cuda, 1, 2)
-        shelf["empty"] = torch.empty(0).cuda()
+        shelf["empty"] = torch.empty(0).to(DEVICE)
         there(overwrite, shelf["tensor"], 3, 4)
-        assert (shelf["tensor"].tolist(), shelf["empty"].is_cuda) == ([3, 4], True)
+        assert (shelf["tensor"].tolist(), shelf["empty"].is_cuda) == ([3, 4], HAS_GPU)
         with contextlib.suppress(FileNotFoundError):
             assert "/dev/nvidia-uvm" not in open_files(manager._process.pid)
 
@@ -255,7 +360,7 @@ def test_a_spawned_data_loader(pool):
         GpuSamples(), batch_size=None, num_workers=1, multiprocessing_context=spawn
     )
     assert [(sample.item(), sample.is_cuda) for sample in list(loader)] == [
-        (index, True) for index in range(3)
+        (index, HAS_GPU) for index in range(3)
     ]
 
 

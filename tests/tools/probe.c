@@ -1,7 +1,8 @@
 /* What the probe says on each kind of machine. */
 #include "run.h"
 
-#define PROFILES (ON_ALL & ~ON_PAIRS)
+/* Only a build for Windows flushes the batches of the wddm profiles, which conformance covers. */
+#define PROFILES (ON_ALL & ~(ON_PAIRS | ON_WDDM | ON_WDDM_LONE_WRITES))
 
 static const cJSON *probe_with(const char *const *variables) {
     const cJSON *report =
@@ -45,7 +46,7 @@ static const char *usable_transports(const cJSON *report) {
 }
 
 static const char *expected_usable(void) {
-    if (test_on(ON_LINUX | ON_NO_STREAM_WRITES | ON_TWO_GPUS)) {
+    if (test_on(ON_LINUX | ON_NO_STREAM_WRITES | ON_TWO_GPUS | ON_PEER_GPUS)) {
         return "vmm ipc mapped staged host";
     }
     if (test_on(ON_TCC | ON_OLD_DRIVER)) {
@@ -83,8 +84,9 @@ static void check_pairs(const cJSON *report) {
     CHECK_EQUAL(cJSON_GetArraySize(tool_json_get(report, "pairs")), 4);
     cJSON_ArrayForEach(pair, tool_json_get(report, "pairs")) {
         bool same = (int)tool_json_number(pair, "writer") == (int)tool_json_number(pair, "reader");
-        CHECK_SAME_TEXT(tool_json_text(pair, "selected"), same ? "vmm" : "staged");
-        CHECK_EQUAL(tool_json_is(pair, "reason", ""), same);
+        bool is_direct = same || test_on(ON_PEER_GPUS);
+        CHECK_SAME_TEXT(tool_json_text(pair, "selected"), is_direct ? "vmm" : "staged");
+        CHECK_EQUAL(tool_json_is(pair, "reason", ""), is_direct);
     }
 }
 
@@ -97,7 +99,7 @@ static void report_of_profile(void) {
     CHECK_SAME_TEXT(tool_json_text(report, "selected"), expected_selection());
     CHECK_SAME_TEXT(usable_transports(report), expected_usable());
     check_causes(report);
-    if (test_on(ON_TWO_GPUS)) {
+    if (test_on(ON_TWO_GPUS | ON_PEER_GPUS)) {
         check_pairs(report);
     }
 }
@@ -107,7 +109,7 @@ static void check_screen(const char *text, const char *selected) {
     for (const char *line = text; *line; line += strcspn(line, "\n") + 1, lines++) {
         CHECK(strcspn(line, "\n") < 80);
     }
-    CHECK(lines < 24 || test_on(ON_TWO_GPUS));
+    CHECK(lines < 24 || test_on(ON_TWO_GPUS | ON_PEER_GPUS));
     CHECK(!strchr(text, '\033'));
     CHECK_TEXT(text_of("%.*s", (int)strcspn(text, "\n"), text), text_of("Selected: %s.", selected));
 }

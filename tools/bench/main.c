@@ -36,7 +36,7 @@ static cushare_status parse_measures(const char *list, uint32_t *wanted) {
         unsigned id = find_measure(name, length);
         if (id == BENCH_MEASURE_COUNT) {
             return tool_fail(CUSHARE_INVALID_ARGUMENT,
-                           "no measure is called \"%.*s\"; --list names them", (int)length, name);
+                             "no measure is called \"%.*s\"; --list names them", (int)length, name);
         }
         *wanted |= BENCH_BIT(id);
         name += length;

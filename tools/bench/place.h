@@ -17,7 +17,7 @@ typedef struct bench_place {
     void *fill;
     void *check;
     void *delay;
-    cs_cu_pointer mismatch;            /* the word that `check` sets */
+    cs_cu_pointer mismatch;              /* the word that `check` sets */
     char no_kernels[TOOL_MESSAGE_BYTES]; /* why there is no module */
 } bench_place;
 

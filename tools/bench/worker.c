@@ -117,7 +117,7 @@ static bool has_needs(const bench_step *step, const bench_trial *trial) {
         lacks = true;
     } else if ((step->flags & BENCH_MANY_CORES) && !trial->quick && cores <= BENCH_MAX_READERS) {
         tool_set_error("a writer and %d readers need a core each, and there are %u",
-                     BENCH_MAX_READERS, cores);
+                       BENCH_MAX_READERS, cores);
         lacks = true;
     }
     return !bench_larger_value(trial->pair, lacks);

@@ -69,7 +69,7 @@ static cushare_status hear_both(bench_workers *workers, cJSON *answer) {
         uint64_t now = cushare_now_ns();
         if (now > deadline) {
             return tool_fail(CUSHARE_TIMEOUT, "no end after %g s; --timeout allows more",
-                           (double)workers->timeout_ms / 1000);
+                             (double)workers->timeout_ms / 1000);
         }
         for (size_t side = 0; side < 2; side++) {
             cushare_status status =

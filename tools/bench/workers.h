@@ -6,7 +6,7 @@
 
 typedef struct bench_workers {
     tool_child *each[2]; /* the writer and the reader, or NULLs */
-    int64_t timeout_ms;     /* for the start, and for each step */
+    int64_t timeout_ms;  /* for the start, and for each step */
     bool quick;
 } bench_workers;
 

@@ -18,7 +18,7 @@ static cushare_status fail(const tool_file *file, const char *action, int error)
         return tool_fail(CUSHARE_SYSTEM, "cannot %s \"%s\": %s", action, file->path, cause);
     }
     return tool_fail(CUSHARE_SYSTEM, "cannot %s standard %s: %s", action,
-                   file->descriptor == TOOL_STDIN ? "input" : "output", cause);
+                     file->descriptor == TOOL_STDIN ? "input" : "output", cause);
 }
 
 /* Ends a call of libuv's, and passes on its result. */

@@ -53,7 +53,7 @@ static cushare_status get_output(getter *self) {
     const cushare_open_options options = {.struct_size = sizeof options,
                                           .flags = CUSHARE_BUFFER_ALLOW_MAPPED};
     TOOL_TRY(cushare_buffer_open_ticket(self->endpoint.context, self->ticket, &options,
-                                      self->timeout_ms, &self->buffer));
+                                        self->timeout_ms, &self->buffer));
     cushare_buffer_info info = {.struct_size = sizeof info};
     TOOL_TRY(cushare_buffer_get_info(self->buffer, &info));
     bool coherent = info.flags & CUSHARE_BUFFER_COHERENT;
@@ -63,7 +63,7 @@ static cushare_status get_output(getter *self) {
     }
     self->output.size = cushare_buffer_bytes(self->buffer);
     TOOL_TRY(tool_endpoint_drain(&self->endpoint, cushare_buffer_data(self->buffer),
-                               self->output.size, tool_file_write, &self->output));
+                                 self->output.size, tool_file_write, &self->output));
     return tool_file_finish(&self->output);
 }
 

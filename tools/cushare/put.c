@@ -35,9 +35,9 @@ static cushare_status load_unknown_size(putter *self) {
     while (!self->input.ended) {
         if (used >= limit) {
             return tool_fail(CUSHARE_TOO_LARGE,
-                           "the input is over %s, a third of the memory; stream it with `cushare "
-                           "send`, or name a regular file",
-                           tool_size_text(limit).text);
+                             "the input is over %s, a third of the memory; stream it with `cushare "
+                             "send`, or name a regular file",
+                             tool_size_text(limit).text);
         }
         size_t room = (size_t)cs_min(cs_max(used, CS_MIB), limit - used);
         char *larger = realloc(self->gathered, used + room);
@@ -49,8 +49,8 @@ static cushare_status load_unknown_size(putter *self) {
         TOOL_TRY(tool_file_read_fully(&self->input, larger + used, room, &length));
         used += length;
     }
-    TOOL_TRY(cushare_buffer_export(self->endpoint.context, self->gathered, used, CUSHARE_EXPORT_COPY,
-                                 NULL, NULL, &self->buffer));
+    TOOL_TRY(cushare_buffer_export(self->endpoint.context, self->gathered, used,
+                                   CUSHARE_EXPORT_COPY, NULL, NULL, &self->buffer));
     return cushare_stream_synchronize(self->endpoint.context, NULL, WAIT_MS);
 }
 
@@ -62,12 +62,12 @@ static cushare_status load_known_size(putter *self) {
     TOOL_TRY(cushare_buffer_create(self->endpoint.context, size, NULL, &self->buffer));
     TOOL_TRY(cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_WRITE, 0, NULL, WAIT_MS));
     TOOL_TRY(tool_endpoint_fill(&self->endpoint, cushare_buffer_data(self->buffer), size,
-                              tool_file_read_fully, &self->input, &filled));
+                                tool_file_read_fully, &self->input, &filled));
     TOOL_TRY(tool_file_read_fully(&self->input, &beyond, 1, &beyond_length));
     if (filled != size || beyond_length != 0) {
         return tool_fail(CUSHARE_SYSTEM,
-                       "\"%s\" changed its size while it was read; wait until it is complete",
-                       self->path);
+                         "\"%s\" changed its size while it was read; wait until it is complete",
+                         self->path);
     }
     return cushare_buffer_release(self->buffer, NULL);
 }

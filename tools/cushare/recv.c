@@ -54,16 +54,16 @@ static cushare_status explain_end(receiver *self, cushare_status status) {
     }
     if (status == CUSHARE_TIMEOUT) {
         return tool_fail(status, "timed out waiting for the writer's next frame; the output is "
-                               "incomplete, so see what holds the writer up, or raise --timeout");
+                                 "incomplete, so see what holds the writer up, or raise --timeout");
     }
     if (status != CUSHARE_END) {
         return status;
     }
     if (self->missed && self->is_whole_stream) {
         return tool_fail(CUSHARE_INCOMPLETE,
-                       "joined too late, and missed the first %" PRIu64 " frame%s; give `cushare "
-                       "send` --readers N, so that it waits for all its readers",
-                       self->missed, tool_plural(self->missed));
+                         "joined too late, and missed the first %" PRIu64 " frame%s; give `cushare "
+                         "send` --readers N, so that it waits for all its readers",
+                         self->missed, tool_plural(self->missed));
     }
     return tool_file_finish(&self->output);
 }
@@ -76,7 +76,7 @@ static cushare_status receive_output(receiver *self) {
     tool_progress("Waiting for a writer of \"%s\"", run->name);
     cushare_reader_options options = {.struct_size = sizeof options, .max_held = 1};
     TOOL_TRY(cushare_reader_open(run->endpoint.context, run->name, &options, run->timeout_ms,
-                               &self->reader));
+                                 &self->reader));
     transfer_start(run);
     return explain_end(self, receive_frames(self));
 }

@@ -59,7 +59,7 @@ static cushare_status fail_lost(const sender *self) {
         return tool_fail(CUSHARE_PEER_LOST, "the reader died or left before the end of the data");
     }
     return tool_fail(CUSHARE_PEER_LOST, "%s reader died or left before the end of the data",
-                   self->lost == self->first_count ? "every" : "a");
+                     self->lost == self->first_count ? "every" : "a");
 }
 
 /* Looks at the readers after the read, which may have waited long, and just before publishing:
@@ -89,10 +89,11 @@ static cushare_status wait_for_readers(sender *self) {
     }
     if (status == CUSHARE_TIMEOUT) {
         return tool_fail(status,
-                       "timed out with %u of %" PRIu64 " reader%s of \"%s\"; start `cushare recv` "
-                       "with that name, or raise --timeout",
-                       (unsigned)self->first_count, self->wanted_readers,
-                       tool_plural(self->wanted_readers), run->name);
+                         "timed out with %u of %" PRIu64
+                         " reader%s of \"%s\"; start `cushare recv` "
+                         "with that name, or raise --timeout",
+                         (unsigned)self->first_count, self->wanted_readers,
+                         tool_plural(self->wanted_readers), run->name);
     }
     return status;
 }
@@ -101,9 +102,9 @@ static cushare_status send_frames(sender *self) {
     transfer *run = &self->run;
     while (!self->input.ended) {
         uint64_t filled;
-        TOOL_TRY(tool_endpoint_send(&run->endpoint, self->writer, self->frame_bytes, run->timeout_ms,
-                                  self->wanted_readers ? &whole_stream : NULL, read_for_readers,
-                                  self, &filled));
+        TOOL_TRY(tool_endpoint_send(&run->endpoint, self->writer, self->frame_bytes,
+                                    run->timeout_ms, self->wanted_readers ? &whole_stream : NULL,
+                                    read_for_readers, self, &filled));
         run->frames += filled > 0;
         run->bytes += filled;
     }
@@ -174,7 +175,7 @@ static cushare_status send_input(sender *self) {
     }
     if (status == CUSHARE_TIMEOUT) {
         return tool_fail(status, "timed out because a reader has stopped taking frames; see what "
-                               "holds it up, or raise --timeout");
+                                 "holds it up, or raise --timeout");
     }
     return status;
 }

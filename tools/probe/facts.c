@@ -62,12 +62,10 @@ static cushare_status describe_device(cJSON *entry, int ordinal) {
     print_uuid(&uuid, text, sizeof text);
     tool_json_set_text(entry, "uuid", text);
     tool_json_set_number(entry, "memory_bytes", (double)memory_bytes(device));
-    tool_json_set_flag(entry, "integrated",
-                       attribute(device, CS_CU_DEVICE_ATTRIBUTE_INTEGRATED));
+    tool_json_set_flag(entry, "integrated", attribute(device, CS_CU_DEVICE_ATTRIBUTE_INTEGRATED));
     tool_json_set_flag(entry, "mps", attribute(device, ATTRIBUTE_MPS_ENABLED));
     tool_json_set_text(entry, "compute_mode", compute_mode(device));
-    tool_json_set_text(entry, "driver_model",
-                       attribute(device, ATTRIBUTE_TCC_DRIVER) ? "TCC" : "");
+    tool_json_set_text(entry, "driver_model", attribute(device, ATTRIBUTE_TCC_DRIVER) ? "TCC" : "");
     return CUSHARE_OK;
 }
 

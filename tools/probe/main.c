@@ -24,13 +24,13 @@ static cushare_status run_bench(int device, cJSON **figures) {
     const char *where = device == TOOL_DEVICE_HOST   ? "host"
                         : device == TOOL_DEVICE_AUTO ? "auto"
                                                      : place;
-    const char *const argv[] = {
-        program, "--device", where, "--only", "handoff,staged,stream", "--json", NULL};
+    const char *const argv[] = {program,  "--device", where, "--only", "handoff,staged,stream",
+                                "--json", NULL};
     TOOL_TRY(tool_program_report(argv, cs_deadline(BENCH_LIMIT_MS), figures));
     const cJSON *failed = cJSON_GetArrayItem(tool_json_get(*figures, "failed"), 0);
     if (failed) {
         return tool_fail(CUSHARE_SYSTEM, "measuring %s failed: %s", tool_json_text(failed, "name"),
-                       tool_json_text(failed, "reason"));
+                         tool_json_text(failed, "reason"));
     }
     return CUSHARE_OK;
 }

@@ -162,7 +162,8 @@ static void try_device(cJSON *device, probe_workers *workers, const cJSON *host_
     cJSON_Delete(refusal);
 }
 
-static void try_pair(cJSON *pair, probe_workers *workers, const cJSON *writer, const cJSON *reader) {
+static void try_pair(cJSON *pair, probe_workers *workers, const cJSON *writer,
+                     const cJSON *reader) {
     char reason[4096] = "";
     tool_json_set_number(pair, "writer", tool_json_number(writer, "index"));
     tool_json_set_number(pair, "reader", tool_json_number(reader, "index"));

@@ -97,7 +97,8 @@ static cJSON *finish(trial *self, cJSON *outcome) {
     return outcome;
 }
 
-cJSON *probe_trial(probe_workers *workers, probe_place owner, probe_place guest, uint32_t transports) {
+cJSON *probe_trial(probe_workers *workers, probe_place owner, probe_place guest,
+                   uint32_t transports) {
     if (workers->hangs >= MAX_HANGS && owner.device != TOOL_DEVICE_HOST) {
         cJSON *answer = cJSON_CreateObject();
         tool_json_set_number(answer, "status", CUSHARE_TIMEOUT);

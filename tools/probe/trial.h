@@ -12,7 +12,8 @@ typedef struct probe_place {
 /* Both return an answer for the caller to delete. After success it has the keys of
  * tool_json_set_connection(). After failure, "shut_out" is "owner" or "guest" if that one could
  * not use its place. `transports` is the allowed set, or 0 for the default. */
-cJSON *probe_trial(probe_workers *workers, probe_place owner, probe_place guest, uint32_t transports);
+cJSON *probe_trial(probe_workers *workers, probe_place owner, probe_place guest,
+                   uint32_t transports);
 cJSON *probe_trial_with_writer(probe_workers *workers, probe_place guest, const char *name);
 
 #endif

@@ -98,8 +98,8 @@ static cushare_status check_frames(worker *self) {
 /* A real reader would set off a writer that is waiting for one. */
 static cushare_status try_writer(worker *self) {
     cushare_connection connection = {.struct_size = sizeof connection};
-    TOOL_TRY(
-        cushare_probe_channel(self->endpoint.context, pattern_of(self).name, CONNECT_WAIT_MS, &connection));
+    TOOL_TRY(cushare_probe_channel(self->endpoint.context, pattern_of(self).name, CONNECT_WAIT_MS,
+                                   &connection));
     tool_json_set_connection(self->answer, &connection);
     return CUSHARE_OK;
 }

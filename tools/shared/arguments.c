@@ -76,7 +76,7 @@ static int print_help(const tool_command *command) {
 
 static cushare_status refuse(const tool_option *option, const char *text, const char *wanted) {
     return tool_fail(CUSHARE_INVALID_ARGUMENT, "%.*s needs %s, not \"%s\"", name_length(option),
-                   option->name, wanted, text);
+                     option->name, wanted, text);
 }
 
 static cushare_status store_number(const tool_option *option, const char *text) {
@@ -158,8 +158,8 @@ static cushare_status read_value(parser *state, size_t index, const char *after_
         state->given |= UINT64_C(1) << index;
         return store(option, *after_name ? after_name + 1 : *state->next++);
     }
-    return problem ? tool_fail(CUSHARE_INVALID_ARGUMENT, "%.*s %s", name_length(option), option->name,
-                             problem)
+    return problem ? tool_fail(CUSHARE_INVALID_ARGUMENT, "%.*s %s", name_length(option),
+                               option->name, problem)
                    : CUSHARE_OK;
 }
 

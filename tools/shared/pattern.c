@@ -45,7 +45,7 @@ static cushare_status compare(void *argument, const void *bytes, size_t size) {
     }
     if (done + WORD_BYTES <= size || memcmp(got + done, &word, size - done) != 0) {
         return tool_fail(CUSHARE_PROTOCOL, "frame %" PRIu64 " has wrong bytes at offset %" PRIu64,
-                       at->frame + 1, at->offset + done);
+                         at->frame + 1, at->offset + done);
     }
     at->word = word;
     at->offset += size;
@@ -67,9 +67,9 @@ static cushare_status check_frame(const tool_pattern *pattern, uint64_t index,
     TOOL_TRY(cushare_frame_get_info(frame, &info));
     if (info.sequence != index + 1 || bytes != pattern->frame_bytes) {
         return tool_fail(CUSHARE_PROTOCOL,
-                       "frame %" PRIu64 " of %" PRIu64 " bytes came in place of frame %" PRIu64
-                       " of %" PRIu64,
-                       info.sequence, bytes, index + 1, pattern->frame_bytes);
+                         "frame %" PRIu64 " of %" PRIu64 " bytes came in place of frame %" PRIu64
+                         " of %" PRIu64,
+                         info.sequence, bytes, index + 1, pattern->frame_bytes);
     }
     cursor at = frame_start(pattern, index);
     return tool_endpoint_drain(endpoint, cushare_frame_data(frame), bytes, compare, &at);

@@ -79,7 +79,7 @@ int tool_error(const char *format, ...) {
 cushare_status tool_check_stdout(void) {
     if (stdout_error) {
         return tool_fail(CUSHARE_SYSTEM, "cannot write to standard output: %s",
-                       uv_strerror(stdout_error));
+                         uv_strerror(stdout_error));
     }
     return CUSHARE_OK;
 }

@@ -1,20 +1,20 @@
-"""What a process shares with its children: the mode, the keeper and the trials' results."""
+"""What a process shares with its children: the mode, the keeper and the probe's results."""
 
 import contextlib
 import multiprocessing
 import multiprocessing.managers
 import os
 import secrets
-import threading
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from cushare import Buffer, Error, NotFoundError, NotShareableError, PeerLostError, revoke_ticket
+from cushare import Buffer, Error, NotFoundError, PeerLostError, _native, revoke_ticket
+from cushare._buffer import _DURABLE, _MULTIPLE_USE, _TICKET_TIMEOUT
 from cushare._context import context_for
 
 # Without the first process as keeper, nothing else would free a tensor that nobody receives.
-_STRAY_TICKET_SECONDS = 600
+_STRAY_TICKET_MS = 600_000
 
 
 @dataclass
@@ -22,11 +22,17 @@ class Family:
     copy: bool = False
     keeper: str | None = None
     keeper_pid: int = 0
+    has_warned: bool = False
     verified: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each GPU's UUID, the transports that have carried bytes to another process."""
+    """For each GPU's UUID, the transports that the probe has seen carry bytes."""
 
 
 family = Family()
+
+
+def after_fork(reset: Callable[[], object]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=reset)
 
 
 def become_keeper() -> None:
@@ -39,54 +45,41 @@ def become_keeper() -> None:
         family.keeper, family.keeper_pid = name, os.getpid()
 
 
+def is_first_process() -> bool:
+    return family.keeper_pid == os.getpid()
+
+
 def only_passes_on() -> bool:
     """Whether this is a manager with none but the standard containers, which compute nothing."""
     server = getattr(multiprocessing.current_process(), "_manager_server", None)
+    if server is None:
+        return False
     standard = vars(multiprocessing.managers.SyncManager)["_registry"]
-    return server is not None and bool(server.registry.keys() <= standard.keys())
+    return bool(server.registry.keys() <= standard.keys())
 
 
-class _Message(threading.local):
-    tickets: list[str] | None = None
-
-
-_message = _Message()
-
-
-def pickle_or_revoke(pickle: Callable[..., Any], *arguments: Any) -> Any:
-    """Nobody will ever open the tickets of a message that fails to pickle."""
-    outer = _message.tickets
-    issued: list[str] = []
-    _message.tickets = issued
+def lasting_ticket(buffer: Buffer, group: int) -> str:
+    """A ticket that opens any number of times, and after this process has gone."""
+    ttl_ms = 0 if family.keeper else _STRAY_TICKET_MS
+    flags = _DURABLE | _MULTIPLE_USE
     try:
-        return pickle(*arguments)
-    except BaseException:
-        for ticket in issued:
-            with contextlib.suppress(Error):
-                revoke_ticket(ticket)
-        raise
-    finally:
-        _message.tickets = outer
-
-
-def issue_ticket(buffer: Buffer) -> str:
-    ticket = _lasting_ticket(buffer)
-    if _message.tickets is not None:
-        _message.tickets.append(ticket)
-    return ticket
-
-
-def _lasting_ticket(buffer: Buffer) -> str:
-    if family.keeper_pid == os.getpid():
-        return buffer.ticket()
-    try:
-        ttl = None if family.keeper else _STRAY_TICKET_SECONDS
-        return buffer.ticket(durable=True, keeper=family.keeper, ttl=ttl)
-    except NotShareableError:
-        # Memory on `ipc` cannot outlive its creator, so no keeper takes it.
-        return buffer.ticket()
+        return _native.share_ticket(
+            buffer._handle, 0, 0, ttl_ms, flags, family.keeper, group, _TICKET_TIMEOUT
+        )
     except (NotFoundError, PeerLostError):
         if family.keeper is None:
             raise
         family.keeper = None
-        return _lasting_ticket(buffer)
+        return lasting_ticket(buffer, group)
+
+
+def discard_ticket(ticket: str) -> None:
+    """A ticket that cannot be reached holds nothing."""
+    with contextlib.suppress(Error):
+        revoke_ticket(ticket)
+
+
+def discard_group(group: int) -> None:
+    if family.keeper:
+        with contextlib.suppress(Error):
+            _native.revoke_group(context_for("host")._handle, family.keeper, group)

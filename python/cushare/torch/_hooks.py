@@ -4,7 +4,9 @@ import concurrent.futures.process
 import functools
 import multiprocessing.pool
 import multiprocessing.queues
-from collections.abc import Callable, Iterator
+import multiprocessing.util
+import re
+from collections.abc import Callable
 from multiprocessing import reduction
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -12,19 +14,16 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions
 
-from cushare._context import context_for, stream_handle
-from cushare.torch import _pickling
-from cushare.torch._family import Family, become_keeper, family, pickle_or_revoke
-from cushare.torch._storage import share
+from cushare.torch import _gpu, _loans, _move, _parcels, _pickling, _routes
+from cushare.torch._blocks import check_swap, has_orphans, tables
+from cushare.torch._family import Family, become_keeper, family
+from cushare.torch._parcels import message
+from cushare.torch._search import storages_in
 
-# Past this many objects, the search ends, and the pickler shares each further tensor by itself.
-_MAX_SEARCHED = 100_000
-_PICKLING_METHODS = ("__reduce_ex__", "__reduce__", "__getstate__")
+_OLDEST_TORCH = (2, 5)
 
-# These leave the pickling to another thread.
+# These leave the pickling to another thread, as the queues' put() does.
 _DEFERRING_METHODS = (
-    (multiprocessing.queues.Queue, "put"),
-    (multiprocessing.queues.JoinableQueue, "put"),
     (multiprocessing.pool.Pool, "apply_async"),
     (multiprocessing.pool.Pool, "_map_async"),
     (multiprocessing.pool.Pool, "imap"),
@@ -35,63 +34,50 @@ _DEFERRING_METHODS = (
 _hooked = False
 
 
-@functools.lru_cache(maxsize=1024)
-def _parts_finder(kind: type) -> Callable[[Any], Any] | None:
-    """What gives the objects that are sure to be pickled with one of this type."""
-    if issubclass(kind, list | tuple | set | frozenset):
-        return lambda items: items
-    if issubclass(kind, dict):
-        return dict.values
-    is_plain = (
-        kind.__dictoffset__ != 0
-        and kind.__module__ != "builtins"
-        and not issubclass(kind, type)
-        and all(getattr(kind, name) is getattr(object, name) for name in _PICKLING_METHODS)
-    )
-    if is_plain or issubclass(kind, torch.nn.Module):
-        return lambda holder: vars(holder).values()
-    return None
+def _prepare(sent: Any) -> None:
+    """Only the caller's thread knows its streams, and can move a tensor while it is not in use."""
+    _gpu.mark_side_streams()
+    if not family.copy and (_move.is_needed() or (tables.by_owner and has_orphans())):
+        _move.make_shareable(storages_in(sent))
 
 
-def _cuda_storages(message: Any) -> Iterator[torch.UntypedStorage]:
-    pending, seen, budget = [message], set(), _MAX_SEARCHED
-    while pending:
-        item = pending.pop()
-        kind: type = type(item)
-        if kind is torch.Tensor or kind is torch.nn.Parameter:
-            is_dense = item.is_cuda and item.layout is torch.strided and not item.is_nested
-            if is_dense and (item.is_leaf or not item.requires_grad):
-                yield item.untyped_storage()
-        elif (find_parts := _parts_finder(kind)) and id(item) not in seen:
-            seen.add(id(item))
-            parts = find_parts(item)
-            if len(parts) <= budget:
-                budget -= len(parts)
-                pending.extend(parts)
+def _hook_put(queue_class: Any) -> None:
+    stock = queue_class.put
 
+    @functools.wraps(stock)
+    def put(self: Any, obj: Any, block: bool = True, timeout: float | None = None) -> None:
+        if _gpu.is_started():
+            _prepare(obj)
+        stock(self, obj, block, timeout)
 
-def _share_together(message: Any) -> None:
-    """A pickler meets tensors one by one, but they pack better when all are known."""
-    if not family.copy and torch.cuda.is_initialized():
-        share(_cuda_storages(message))
+    queue_class.put = put
 
 
 def _before_deferring(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Only the caller's thread knows its stream, and can move a tensor while it is not in use."""
-
     @functools.wraps(method)
     def prepared(self: Any, *args: Any, **keywords: Any) -> Any:
-        if torch.cuda.is_initialized() and not isinstance(self, multiprocessing.pool.ThreadPool):
-            storages = list(_cuda_storages((args, keywords)))
-            if not family.copy:
-                share(storages)
-            for ordinal in {storage.device.index for storage in storages}:
-                if stream := stream_handle(None, ordinal):
-                    # The pickling thread waits for the default stream.
-                    context_for(ordinal)._handle.order(None, stream)
+        if _gpu.is_started() and not isinstance(self, multiprocessing.pool.ThreadPool):
+            _prepare((args, keywords))
         return method(self, *args, **keywords)
 
     return prepared
+
+
+def _hook_queues() -> None:
+    queue_class: Any = multiprocessing.queues.Queue
+    stock_cancel = queue_class.cancel_join_thread
+
+    @functools.wraps(stock_cancel)
+    def cancel_join_thread(self: Any) -> None:
+        if group := _routes.group_of(self._writer):
+            _loans.note_unflushed(group)
+        stock_cancel(self)
+
+    queue_class.cancel_join_thread = cancel_join_thread
+    _hook_put(queue_class)
+    _hook_put(multiprocessing.queues.JoinableQueue)
+    for owner, name in _DEFERRING_METHODS:
+        setattr(owner, name, _before_deferring(getattr(owner, name)))
 
 
 class _Inheritance:
@@ -108,24 +94,36 @@ def _inherit(parent: Family) -> None:
 
 def _hook_picklers() -> None:
     pickler: Any = reduction.ForkingPickler
-    stock_dumps, stock_dump = pickler.dumps.__func__, reduction.dump
+    stock_dumps = pickler.dumps.__func__
 
-    def dumps(cls: type, message: Any, protocol: int | None = None) -> Any:
-        _share_together(message)
-        return pickle_or_revoke(stock_dumps, cls, message, protocol)
+    def dumps(cls: type, obj: Any, protocol: int | None = None) -> Any:
+        """The sender waits once for all its tensors, and holds none if the pickling fails."""
+        outer = message.loans
+        loans = message.loans = []
+        try:
+            pickled = stock_dumps(cls, obj, protocol)
+        except BaseException:
+            _parcels.cancel(loans)
+            raise
+        finally:
+            message.loans = outer
+        if loans:
+            _parcels.dispatch(loans)
+        return pickled
 
-    def dump(message: Any, file: Any, protocol: int | None = None) -> None:
-        if isinstance(message, BaseProcess):
-            vars(message)["_config"]["cushare"] = _Inheritance()
-        _share_together(message)
-        pickle_or_revoke(stock_dump, message, file, protocol)
+    def dump(obj: Any, file: Any, protocol: int | None = None) -> None:
+        if isinstance(obj, BaseProcess):
+            vars(obj)["_config"]["cushare"] = _Inheritance()
+        # Its reader must not see a tensor before the sender has waited for it.
+        file.write(pickler.dumps(obj, protocol))
 
     pickler.dumps = classmethod(dumps)
     vars(reduction)["dump"] = dump
     for kind in (torch.Tensor, torch.nn.Parameter):
-        pickler.register(kind, _pickling.reduce_tensor)
+        pickler.register(kind, _pickling.reduce_for_pickler)
     pickler.register(torch.UntypedStorage, _pickling.reduce_storage)
     vars(reductions)["reduce_tensor"] = _pickling.reduce_tensor
+    vars(reductions)["reduce_storage"] = _pickling.reduce_storage
 
 
 def _hook() -> None:
@@ -133,8 +131,21 @@ def _hook() -> None:
     if not _hooked:
         _hooked = True
         _hook_picklers()
-        for owner, name in _DEFERRING_METHODS:
-            setattr(owner, name, _before_deferring(getattr(owner, name)))
+        _hook_queues()
+        _routes.hook(_loans.watch)
+        _move.watch_graphs()
+        _loans.save_at_exit()
+        # A forked child starts by forgetting its parent's finalisers.
+        multiprocessing.util.register_after_fork(family, _loans.save_at_exit)
+
+
+def _check_release() -> None:
+    release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    if release < _OLDEST_TORCH:
+        raise RuntimeError(
+            f"cushare.torch needs PyTorch 2.5 or later, and this is {torch.__version__}; upgrade "
+            "it, or use cushare.Buffer and cushare.Writer"
+        )
 
 
 def install(*, copy: bool = False) -> None:
@@ -143,6 +154,9 @@ def install(*, copy: bool = False) -> None:
     Sender and receiver share the tensor's storage. With `copy`, the receiver gets a snapshot,
     staged through host memory, instead. This does not initialise CUDA.
     """
+    _check_release()
+    if not copy:
+        check_swap()
     family.copy = copy
     become_keeper()
     _hook()

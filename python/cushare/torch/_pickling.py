@@ -1,5 +1,6 @@
 """How CUDA tensors are pickled for another process, and rebuilt there."""
 
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -7,11 +8,10 @@ import torch
 from torch import UntypedStorage
 from torch.multiprocessing import reductions
 
-from cushare._context import stream_handle
-from cushare.torch._arena import Arena
-from cushare.torch._family import family, only_passes_on
-from cushare.torch._storage import Range, range_of, share, storage_at, take_snapshot
-from cushare.torch._trial import gpu_ordinal, gpu_uuid
+from cushare import Error
+from cushare.torch import _gpu
+from cushare.torch._family import only_passes_on
+from cushare.torch._parcels import HeldParcel, Parcel, message, pack, unpack
 
 Reduced = tuple[Any, ...]
 
@@ -22,58 +22,52 @@ when_received: list[Callable[[], None]] = []
 """Run once, when the first tensor arrives."""
 
 
-class Held:
-    """Stands for a CUDA tensor inside a manager, which then never starts CUDA."""
+def _note_arrival() -> None:
+    while when_received:
+        when_received.pop()()
 
-    def __init__(self, *recipe: Any) -> None:
-        self._recipe = recipe
+
+class Held:
+    """Stands for a CUDA tensor or storage inside a manager, which then never starts CUDA."""
+
+    def __init__(self, reduce: Callable[[], Reduced]) -> None:
+        self._reduce = reduce
 
     def __reduce__(self) -> Reduced:
-        return _rebuild, self._recipe
+        return self._reduce()
 
     def __repr__(self) -> str:
         return "<CUDA tensor>"
 
 
 def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
-    while when_received:
-        when_received.pop()()
-    return Held(build, *parts) if only_passes_on() else build(*parts)
+    return Held(lambda: (_rebuild, (build, *parts))) if only_passes_on() else build(*parts)
 
 
-def _empty_storage(uuid: str, nbytes: int = 0) -> UntypedStorage:
-    return UntypedStorage(nbytes, device=torch.device("cuda", gpu_ordinal(uuid)))
+def _storage(*fields: Any) -> Any:
+    _note_arrival()
+    if only_passes_on():
+        held = HeldParcel(Parcel(*fields))
+        return Held(lambda: (_storage, tuple(held.pass_on())))
+    return unpack(Parcel(*fields))
 
 
-def _restore_snapshot(uuid: str, arena: Arena, offset: int, nbytes: int) -> UntypedStorage:
-    storage = _empty_storage(uuid, nbytes)
-    storage.copy_(Range(arena, offset, nbytes).new_storage())
-    return storage
+def _raise(error: Error) -> None:
+    raise error
 
 
 def reduce_storage(storage: UntypedStorage) -> Reduced:
-    if not storage.is_cuda:
+    if not _gpu.holds(storage):
         return _stock_reduce_storage(storage)
-    ordinal = storage.device.index
-    if storage.nbytes() == 0:
-        return _rebuild, (_empty_storage, gpu_uuid(ordinal))
-    if family.copy:
-        copy = take_snapshot(storage)
-        return _rebuild, (
-            _restore_snapshot,
-            gpu_uuid(ordinal),
-            copy.arena,
-            copy.offset,
-            copy.nbytes,
-        )
-    while not (place := range_of(storage)):
-        share([storage])
-    # The sender waits for its own work. A receiver that waited for it would hang if it died.
-    place.arena.buffer._handle.synchronize(stream_handle(None, ordinal))
-    return _rebuild, (storage_at, place.arena, place.offset, place.nbytes)
+    try:
+        return _storage, tuple(pack(storage))
+    except Error as error:
+        if not message.way.drops_errors:
+            raise
+        return _raise, (type(error)(f"the sender could not send a tensor: {error}"),)
 
 
-def _tensor_on(
+def _tensor(
     storage: UntypedStorage,
     dtype: torch.dtype,
     geometry: tuple[int, tuple[int, ...], tuple[int, ...]],
@@ -93,18 +87,31 @@ def _tensor_on(
     return tensor.requires_grad_() if requires_grad else tensor
 
 
-def reduce_tensor(tensor: torch.Tensor) -> Reduced:
-    if not tensor.is_cuda or (tensor.requires_grad and not tensor.is_leaf):
-        # PyTorch refuses the latter, in its own words.
+def _is_ours(tensor: torch.Tensor) -> bool:
+    """PyTorch refuses a tensor in the middle of a graph, in its own words."""
+    return _gpu.holds(tensor) and (tensor.is_leaf or not tensor.requires_grad)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
+    """Leaves the storage to the pickler, which packs each once for all its views."""
+    if not _is_ours(tensor):
         return _stock_reduce_tensor(tensor)
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        # PyTorch takes these apart, and comes back here with each dense part.
-        build, parts = _stock_reduce_tensor(tensor)
+    if not _is_dense(tensor):
+        # PyTorch takes these apart, and calls reduce_tensor() with each dense part.
+        message.is_in_parts = True
+        try:
+            build, parts = _stock_reduce_tensor(tensor)
+        finally:
+            message.is_in_parts = False
         return _rebuild, (build, *parts)
     if tensor._backward_hooks:
         torch.utils.hooks.warn_if_has_hooks(tensor)
     return _rebuild, (
-        _tensor_on,
+        _tensor,
         tensor.untyped_storage(),
         tensor.dtype,
         (tensor.storage_offset(), tuple(tensor.shape), tensor.stride()),
@@ -112,4 +119,44 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         tensor.requires_grad,
         tensor.is_conj(),
         tensor.is_neg(),
+    )
+
+
+class SharedStorage:
+    """Takes the place of the storage's class in rebuild_cuda_tensor()'s arguments."""
+
+    @staticmethod
+    def _new_shared_cuda(device: int, handle: bytes, *_: Any) -> UntypedStorage:
+        _note_arrival()
+        return unpack(Parcel(*pickle.loads(handle)), device)
+
+    @staticmethod
+    def _release_ipc_counter(*_: Any, **__: Any) -> None:
+        """The first opening of these arguments has used their ticket."""
+
+
+def reduce_tensor(tensor: torch.Tensor) -> Reduced:
+    """PyTorch's own shape, for programs that change the arguments or pickle them themselves."""
+    if message.is_in_parts:
+        return reduce_for_pickler(tensor)
+    if not (_is_ours(tensor) and _is_dense(tensor) and tensor.untyped_storage().nbytes()):
+        return _stock_reduce_tensor(tensor)
+    torch.utils.hooks.warn_if_has_hooks(tensor)
+    storage = tensor.untyped_storage()
+    return reductions.rebuild_cuda_tensor, (
+        type(tensor),
+        tensor.size(),
+        tensor.stride(),
+        tensor.storage_offset(),
+        SharedStorage,
+        tensor.dtype,
+        _gpu.ordinal_of(storage),
+        pickle.dumps(tuple(pack(storage))),
+        storage.nbytes(),
+        0,
+        tensor.requires_grad,
+        b"",
+        0,
+        b"",
+        False,
     )

@@ -1,18 +1,25 @@
-"""Finds out how a GPU's memory can be shared, before any tensor is moved into it.
+"""Finds out how a GPU's memory can be shared, and keeps a pool for tensors whose own cannot.
 
 A shared tensor cannot be staged, so its receiver has no fallback: the sender must be right.
 """
 
 import functools
+import platform
+import sys
 import warnings
 
 import torch
 
-from cushare import NoDeviceError, NoTransportError, probe
-from cushare._context import context_for
-from cushare.torch._family import family
+from cushare import NoTransportError, NotShareableError, _native, probe
+from cushare._buffer import _ALLOW_MAPPED
+from cushare._context import HOST, context_for, transport_set
+from cushare.torch import _gpu
+from cushare.torch._family import after_fork, family
 
 _COHERENT = ("vmm", "ipc", "mapped")
+_COPY_INSTEAD = "cushare.torch.install(copy=True) sends copies instead"
+
+UNSHAREABLE = (NoTransportError, NotShareableError)
 
 
 class FallbackWarning(UserWarning):
@@ -20,46 +27,92 @@ class FallbackWarning(UserWarning):
 
 
 @functools.cache
-def gpu_uuid(ordinal: int) -> str:
-    return str(torch.cuda.get_device_properties(ordinal).uuid)
+def context_at(ordinal: int) -> _native.Handle:
+    return context_for("host" if ordinal == HOST else ordinal)._handle
 
 
-@functools.cache
-def gpu_ordinal(uuid: str) -> int:
-    for ordinal in range(torch.cuda.device_count()):
-        if gpu_uuid(ordinal) == uuid:
-            return ordinal
-    raise NoDeviceError(
-        f"the tensor is on GPU-{uuid}, which this process cannot see; add it to "
-        "CUDA_VISIBLE_DEVICES, or send tensor.cpu()"
-    )
+def _may_share_zeros() -> bool:
+    """These drivers can accept an export and then fail its import. Others fail the export."""
+    return sys.platform == "win32" or "microsoft" in platform.release().lower()
 
 
-def verified_transports(ordinal: int) -> tuple[str, ...]:
-    uuid = gpu_uuid(ordinal)
+def _usable(ordinal: int) -> tuple[str, ...]:
+    if ordinal == HOST:
+        return ("host",)
+    if not _may_share_zeros():
+        return _COHERENT
+    uuid = context_for(ordinal).device_uuid
     if uuid not in family.verified:
-        family.verified[uuid] = _try_transports(ordinal)
+        report = probe()
+        gpu = next((gpu for gpu in report["devices"] if gpu["uuid"] == uuid), None)
+        tried = [entry for entry in (gpu or report)["transports"] if entry["name"] in _COHERENT]
+        usable = tuple(entry["name"] for entry in tried if gpu and entry["usable"])
+        if not usable:
+            reasons = "; ".join(f"{entry['name']}: {entry['reason']}" for entry in tried)
+            raise NoTransportError(
+                f"no memory on cuda:{ordinal} can be shared ({reasons}). {_COPY_INSTEAD}"
+            )
+        family.verified[uuid] = usable
     return family.verified[uuid]
 
 
-def _try_transports(ordinal: int) -> tuple[str, ...]:
-    uuid = context_for(ordinal).device_uuid
-    report = probe()
-    gpu = next((gpu for gpu in report["devices"] if gpu["uuid"] == uuid), None)
-    tried = [entry for entry in (gpu or report)["transports"] if entry["name"] in _COHERENT]
-    usable = tuple(entry["name"] for entry in tried if gpu and entry["usable"])
-    reasons = "; ".join(f"{e['name']}: {e['reason']}" for e in tried if not e["usable"])
-    if not usable:
-        raise NoTransportError(
-            f"no memory on cuda:{ordinal} can be shared with another process ({reasons}). "
-            "cushare.torch.install(copy=True) sends copies instead"
-        )
-    if usable == ("mapped",) and not (gpu and gpu["integrated"]):
-        warnings.warn(
-            f"the memory of cuda:{ordinal} cannot be shared ({reasons}), so shared tensors use "
-            "`mapped` host memory, which is slower for the GPU. If they need not stay shared, "
-            "cushare.torch.install(copy=True) sends copies instead",
-            FallbackWarning,
-            stacklevel=1,
-        )
-    return usable
+@functools.cache
+def obstacle(ordinal: int) -> str:
+    """Why PyTorch's own memory cannot be shared as it is; empty if it can."""
+    sample = torch.UntypedStorage(1, device=_gpu.device_at(ordinal))
+    try:
+        transports = transport_set(_usable(ordinal))
+        _native.export_range(context_at(ordinal), sample.data_ptr(), 1, transports).close()
+    except UNSHAREABLE as error:
+        return str(error)
+    return ""
+
+
+@functools.cache
+def in_place_transports(ordinal: int) -> int:
+    """Where PyTorch's kind has failed, only the pool's is tried: each failure frees memory."""
+    return transport_set(_pool_at(ordinal)[1] if obstacle(ordinal) else _usable(ordinal))
+
+
+def _open_pool(ordinal: int, transports: list[str]) -> tuple[_native.Handle, str]:
+    flags = _ALLOW_MAPPED * (transports == ["mapped"])
+    pool = _native.pool_create(context_at(ordinal), 0, flags, transport_set(transports))
+    sample = _native.pool_range(pool, 1)
+    transport = sample.connection()["transport"]
+    _native.range_close(sample, None)
+    return pool, transport
+
+
+@functools.cache
+def _pool_at(ordinal: int) -> tuple[_native.Handle, str]:
+    """Host memory is no cure for a full GPU, so it is allowed only where nothing else works."""
+    usable = _usable(ordinal)
+    reasons = []
+    for transports in ([n for n in usable if n != "mapped"], [n for n in usable if n == "mapped"]):
+        if transports:
+            try:
+                return _open_pool(ordinal, transports)
+            except NoTransportError as error:
+                reasons.append(str(error))
+    raise NoTransportError(
+        f"no memory on cuda:{ordinal} can be shared ({'; '.join(reasons)}). {_COPY_INSTEAD}"
+    )
+
+
+def pool_at(ordinal: int) -> _native.Handle:
+    pool, transport = _pool_at(ordinal)
+    if transport == "mapped" and not family.has_warned:
+        family.has_warned = True
+        if not torch.cuda.get_device_properties(ordinal).is_integrated:
+            warnings.warn(
+                f"the memory of cuda:{ordinal} cannot be shared ({obstacle(ordinal)}), so shared "
+                "tensors use `mapped` host memory, which is slower for the GPU. If they need not "
+                f"stay shared, {_COPY_INSTEAD}",
+                FallbackWarning,
+                stacklevel=1,
+            )
+    return pool
+
+
+for _cached in (context_at, obstacle, in_place_transports, _pool_at):
+    after_fork(_cached.cache_clear)

@@ -122,8 +122,10 @@ cushare_status cushare_pool_allocate(cushare_pool *pool, uint64_t bytes,
         return cs_fail_null("buffer");
     }
     *buffer = NULL;
-    range_args args = {pool ? cs_pool_context(pool) : NULL, pool, NULL, bytes,
-                       cs_deadline(timeout_ms)};
+    if (!pool) {
+        return cs_fail_null("pool");
+    }
+    range_args args = {cs_pool_context(pool), pool, NULL, bytes, cs_deadline(timeout_ms)};
     return make_buffer(&args, options, buffer);
 }
 

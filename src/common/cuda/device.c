@@ -181,6 +181,18 @@ bool cs_stream_is_idle(void *stream) {
                                  (flags & CS_CU_STREAM_NON_BLOCKING));
 }
 
+void *cs_stream_record_event(void *stream) {
+    void *event = NULL;
+    if (cs_cu.cuEventCreate(&event, CS_CU_EVENT_DISABLE_TIMING) != CS_CUDA_SUCCESS) {
+        return NULL;
+    }
+    if (cs_cu.cuEventRecord(event, stream) != CS_CUDA_SUCCESS) {
+        cs_cu.cuEventDestroy(event);
+        return NULL;
+    }
+    return event;
+}
+
 cushare_status cs_stream_finish(void *stream) {
     cushare_status status = CS_CU(cuStreamSynchronize, stream);
     while (status != CUSHARE_OK && cs_cu.cuStreamQuery(stream) == CS_CUDA_ERROR_NOT_READY) {

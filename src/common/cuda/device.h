@@ -39,6 +39,8 @@ cushare_status cs_device_check_stream(void *stream);
 cushare_status cs_device_check_health(const cs_device *device);
 /* Whether nothing that work queued on the stream now would wait for is still to run. */
 bool cs_stream_is_idle(void *stream);
+/* An event behind the stream's work, which the caller destroys; NULL if none is to be had. */
+void *cs_stream_record_event(void *stream);
 /* Waits for the stream. Even after a failure its work is over, so its memory may be freed. */
 cushare_status cs_stream_finish(void *stream);
 /* Copies, and waits for it. */

@@ -143,6 +143,11 @@ cushare_status cs_region_pass_canary(cs_region *to, const cs_region *from) {
 
 static cushare_status allocate(cs_region *region, uint64_t bytes, unsigned flags) {
     cs_memory_handle *handle = &region->memory.handle;
+    /* Each failure frees device memory, which holds up the application's launches. */
+    if (cs_context_finding(region->context, CS_FOUND_DESTRUCTIVE) & handle->kind->transport) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE, "every call succeeded, but the export destroyed the "
+                                              "owner's copy when it was last tried");
+    }
     handle->tail = cs_round_up(bytes, CS_ALIGNMENT);
     handle->size = handle->tail + CS_TAIL_BYTES;
     CS_TRY(handle->kind->allocate(&region->memory, &region->context->device, flags));
@@ -153,7 +158,12 @@ static cushare_status allocate(cs_region *region, uint64_t bytes, unsigned flags
         return CUSHARE_OK;
     }
     CS_TRY(handle->kind->export_handle(&region->memory));
-    return check_cell(region, 0, handle->canary, "the export destroyed the owner's copy");
+    cushare_status status =
+        check_cell(region, 0, handle->canary, "the export destroyed the owner's copy");
+    if (status == CUSHARE_NOT_SHAREABLE) {
+        cs_context_add_finding(region->context, CS_FOUND_DESTRUCTIVE, handle->kind->transport);
+    }
+    return status;
 }
 
 static cushare_status create_once(cushare_context *context, const cs_memory_kind *kind,

@@ -123,10 +123,10 @@ static cs_progress read_version(cs_waiter *waiter, reading *wait) {
         return cs_consumer_link(reader) == CS_LINK_NONE ? CS_BUSY : progress;
     }
     if (progress == CS_IDLE && cs_ring_is_filled(reader->ring->owner, &version.entry)) {
-        return cs_waiter_end(
-            waiter,
-            cs_fail(CUSHARE_NO_TRANSPORT, "the creator has gone, and made no host copy of the last "
-                                          "version (CUSHARE_TICKET_HOST_COPY asks for one)"));
+        return cs_waiter_end(waiter,
+                             cs_fail(CUSHARE_NO_TRANSPORT,
+                                     "the creator has gone, and made no host copy of the last "
+                                     "version (CUSHARE_TICKET_HOST_COPY asks for one)"));
     }
     return end_without_version(waiter, wait, owner.status, false);
 }
@@ -337,6 +337,7 @@ cushare_status cs_access_create(cs_producer *writer, cs_consumer *reader,
                                                 .check = check_unread,
                                                 .subject = *access});
     } else {
+        CS_ASSERT(reader);
         cs_waitable_bind(waitable, &(cs_waiter){.context = reader->context,
                                                 .monitor = reader->monitor,
                                                 .check = check_has_news,

@@ -189,20 +189,6 @@ cushare_status cs_hold_create(cs_range *range, cs_hold **hold) {
     return CUSHARE_OK;
 }
 
-/* Gives NULL if there is no event to be had. */
-static void *record_event(void *stream) {
-    void *event = NULL;
-    if (stream == CUSHARE_STREAM_UNKNOWN ||
-        cs_cu.cuEventCreate(&event, CS_CU_EVENT_DISABLE_TIMING) != CS_CUDA_SUCCESS) {
-        return NULL;
-    }
-    if (cs_cu.cuEventRecord(event, stream) != CS_CUDA_SUCCESS) {
-        cs_cu.cuEventDestroy(event);
-        return NULL;
-    }
-    return event;
-}
-
 void cs_hold_close(cs_hold *hold, void *stream) {
     if (!hold->range->needs_fence ||
         (stream != CUSHARE_STREAM_UNKNOWN && cs_stream_is_idle(stream))) {
@@ -210,7 +196,7 @@ void cs_hold_close(cs_hold *hold, void *stream) {
         return;
     }
     closer *self = hold->closer;
-    hold->event = record_event(stream);
+    hold->event = stream == CUSHARE_STREAM_UNKNOWN ? NULL : cs_stream_record_event(stream);
     uv_mutex_lock(&self->lock);
     cs_list_append(hold->event ? &self->fenced : &self->unfenced, &hold->node);
     self->last_close = cushare_now_ns();

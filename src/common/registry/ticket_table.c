@@ -198,6 +198,7 @@ static cushare_status find(cs_ticket_table *table, const cs_ticket *ticket, tick
 static cushare_status find_unreserved(cs_ticket_table *table, const cs_ticket *ticket,
                                       ticket_entry **entry) {
     CS_TRY(find(table, ticket, entry));
+    CS_ASSERT(*entry && ((*entry)->shareable || (*entry)->deposit));
     return (*entry)->reserved_by ? cs_ticket_fail(CUSHARE_TICKET_USED) : CUSHARE_OK;
 }
 

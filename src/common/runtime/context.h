@@ -81,6 +81,7 @@ typedef enum cs_finding {
     CS_FOUND_STREAM_WRITES, /* fences.c's verdict */
     CS_FOUND_IMPORTED,      /* transports that some peer has imported */
     CS_FOUND_NOT_IMPORTED,  /* transports that a peer on this GPU failed to import */
+    CS_FOUND_DESTRUCTIVE,   /* transports whose export destroyed the owner's bytes */
     CS_FINDING_COUNT
 } cs_finding;
 

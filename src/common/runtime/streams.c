@@ -63,22 +63,37 @@ cushare_status cs_copy(cushare_context *context, void *to, const void *from, uin
     return CUSHARE_OK;
 }
 
+typedef struct stream_wait {
+    void *stream;
+    void *event; /* marks the work that was queued when the wait began */
+} stream_wait;
+
 static cs_progress check_stream(cs_waiter *waiter) {
+    stream_wait *wait = waiter->subject;
     if (!cs_context_on_device(waiter->context)) {
         return CS_READY;
     }
     if (cs_context_check_open(waiter->context) != CUSHARE_OK) {
         return cs_waiter_end(waiter, CUSHARE_CLOSED);
     }
-    cs_cu_result result = cs_cu.cuStreamQuery(waiter->subject);
+    cs_cu_result result =
+        wait->event ? cs_cu.cuEventQuery(wait->event) : cs_cu.cuStreamQuery(wait->stream);
+    /* Another thread may never let the stream go idle. */
+    if (result == CS_CUDA_ERROR_NOT_READY && !wait->event) {
+        wait->event = cs_stream_record_event(wait->stream);
+    }
     return result == CS_CUDA_ERROR_NOT_READY
                ? CS_BUSY
                : cs_waiter_end(waiter, cs_cu_check("cuStreamQuery", result));
 }
 
 cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t deadline) {
-    cs_waiter waiter = {.context = context, .check = check_stream, .subject = stream};
+    stream_wait wait = {stream, NULL};
+    cs_waiter waiter = {.context = context, .check = check_stream, .subject = &wait};
     cushare_status status = cs_wait(&waiter, deadline);
+    if (wait.event) {
+        cs_cu.cuEventDestroy(wait.event);
+    }
     return status == CUSHARE_TIMEOUT ? cs_fail(status, "the stream's work did not finish in time")
                                      : status;
 }

@@ -1,0 +1,81 @@
+"""What the integration asks of torch.cuda. Tests replace these to run its policy on the CPU."""
+
+import functools
+from typing import Any
+
+import torch
+
+from cushare import NoDeviceError
+from cushare._context import stream_handle
+
+is_started = torch.cuda.is_initialized
+
+# For each GPU and side stream, the end of what was queued there at its last put().
+_marks: dict[tuple[int, int], Any] = {}
+
+
+def holds(tensor_or_storage: Any) -> bool:
+    return bool(tensor_or_storage.is_cuda)
+
+
+def ordinal_of(storage: torch.UntypedStorage) -> int:
+    return int(storage.device.index)
+
+
+def device_at(ordinal: int) -> torch.device:
+    return torch.device("cuda", ordinal)
+
+
+@functools.cache
+def uuid_of(ordinal: int) -> str:
+    return str(torch.cuda.get_device_properties(ordinal).uuid)
+
+
+@functools.cache
+def ordinal_with(uuid: str) -> int:
+    for ordinal in _ordinals():
+        if uuid_of(ordinal) == uuid:
+            return ordinal
+    raise NoDeviceError(
+        f"the tensor is on GPU-{uuid}, which this process cannot see; add it to "
+        "CUDA_VISIBLE_DEVICES, or send tensor.cpu()"
+    )
+
+
+@functools.cache
+def _ordinals() -> range:
+    return range(torch.cuda.device_count())
+
+
+def ordinal_in_use() -> int | None:
+    """A GPU that PyTorch has a context on, since making another costs about 500 MiB."""
+    return next((each for each in _ordinals() if torch._C._cuda_hasPrimaryContext(each)), None)
+
+
+def current_stream(ordinal: int) -> int:
+    return stream_handle(None, ordinal)
+
+
+def is_capturing() -> bool:
+    return bool(torch.cuda.is_current_stream_capturing())
+
+
+def synchronize(ordinal: int) -> None:
+    torch.cuda.synchronize(ordinal)
+
+
+def mark_side_streams() -> None:
+    """Notes the caller's streams for the thread that will pickle its message."""
+    for ordinal in _ordinals():
+        stream = torch._C._cuda_getCurrentRawStream(ordinal)
+        if stream and not is_capturing():
+            event = _marks.get((ordinal, stream)) or torch.cuda.Event()
+            event.record(torch.cuda.current_stream(ordinal))
+            _marks[ordinal, stream] = event
+
+
+def follow_side_streams(ordinal: int) -> None:
+    """Puts the default stream behind them. Waiting for an event here would end a capture."""
+    for (marked_on, _), event in list(_marks.items()):
+        if marked_on == ordinal:
+            torch.cuda.default_stream(ordinal).wait_event(event)

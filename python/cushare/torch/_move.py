@@ -1,0 +1,195 @@
+"""Moves a storage to memory that can be shared, where its own cannot be.
+
+Only the thread that sends a tensor may move it, since it alone is sure not to be using it.
+"""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import UntypedStorage
+
+from cushare import NotShareableError, OutOfMemoryError, _native
+from cushare._context import HOST, Device, context_for
+from cushare.torch import _gpu
+from cushare.torch._blocks import Block, block_of, check_swap, tables
+from cushare.torch._search import storages_in
+from cushare.torch._trial import UNSHAREABLE, context_at, in_place_transports, obstacle, pool_at
+
+_Shared = TypeVar("_Shared")
+
+_EARLIER = (
+    "call cushare.torch.share() on it {when}, or make it inside `with cushare.torch.pool():`, "
+    "or send tensor.clone()"
+)
+
+# For each CUDA graph, the allocations at the end of its capture; None if they are not known.
+_graphs = weakref.WeakKeyDictionary[Any, frozenset[int] | None]()
+
+
+def _allocations() -> frozenset[int] | None:
+    if torch.cuda.get_allocator_backend() != "native":
+        return None
+    addresses = []
+    for segment in torch.cuda.memory_snapshot():
+        sizes = (block["size"] for block in segment["blocks"])
+        starts = itertools.accumulate(sizes, initial=segment["address"])
+        for start, block in zip(starts, segment["blocks"], strict=False):
+            if block["state"] == "active_allocated":
+                addresses.append(start)
+    return frozenset(addresses)
+
+
+def watch_graphs() -> None:
+    graph_class = torch.cuda.CUDAGraph
+    stock_end = graph_class.capture_end
+
+    @functools.wraps(stock_end)
+    def capture_end(self: Any) -> None:
+        stock_end(self)
+        _graphs[self] = _allocations() if _may_move() else None
+
+    graph_class.capture_end = capture_end
+    if _gpu.is_started():
+        _graphs.update((each, None) for each in gc.get_objects() if issubclass(type(each), graph_class))
+
+
+def _may_move() -> bool:
+    ordinal = _gpu.ordinal_in_use()
+    return ordinal is not None and bool(obstacle(ordinal))
+
+
+def is_needed() -> bool:
+    """Whether PyTorch's own memory cannot be shared. The trial allocates, so not in a capture."""
+    return (obstacle.cache_info().currsize > 0 or not _gpu.is_capturing()) and _may_move()
+
+
+def _refuse(storage: UntypedStorage, why: str) -> NotShareableError:
+    block = block_of(storage)
+    cause = "its owner has gone" if block else obstacle(_gpu.ordinal_of(storage))
+    return NotShareableError(
+        f"a tensor of {storage.nbytes()} bytes cannot be shared where it is ({cause}), and "
+        f"cannot be moved, because {why}"
+    )
+
+
+def _check_movable(storage: UntypedStorage) -> None:
+    if not (storage.resizable() or block_of(storage)):
+        why = "its memory is another library's or a CUDA graph's; send tensor.clone()"
+        raise _refuse(storage, why)
+    address = storage.data_ptr()
+    in_graph = any(known is None or address in known for known in list(_graphs.values()))
+    if in_graph or _gpu.is_capturing():
+        cure = _EARLIER.format(when="before the capture")
+        raise _refuse(storage, f"a CUDA graph may hold its address; {cure}")
+
+
+def allocate(ordinal: int, nbytes: int) -> Block:
+    pool = pool_at(ordinal)
+    try:
+        return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
+    except OutOfMemoryError:
+        torch.cuda.empty_cache()
+        return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
+
+
+def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
+    for storage in storages:
+        _check_movable(storage)
+    blocks = [allocate(ordinal, storage.nbytes()) for storage in storages]
+    context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
+    # Work on any stream may still be writing to the old memory.
+    _gpu.synchronize(ordinal)
+    try:
+        for storage, block in zip(storages, blocks, strict=True):
+            _native.copy(context, block.address, storage.data_ptr(), block.nbytes, stream, True)
+            block.take_over(storage)
+    finally:
+        # Work on any stream may be the next to use the new memory.
+        _native.finish(context, stream)
+
+
+def _stays(storage: UntypedStorage) -> Block | None:
+    """The storage's block, if it can be shared where it is."""
+    if block := block_of(storage):
+        return None if block.is_orphan() else block
+    ordinal, address, nbytes = _gpu.ordinal_of(storage), storage.data_ptr(), storage.nbytes()
+    try:
+        _native.export_range(context_at(ordinal), address, nbytes, in_place_transports(ordinal))
+    except UNSHAREABLE as error:
+        if obstacle(ordinal) or storage.resizable():
+            return None
+        raise NotShareableError(
+            f"this tensor's memory is not PyTorch's, and cannot be shared ({error}); send "
+            "tensor.clone()"
+        ) from None
+    block = Block(ordinal, address, nbytes)
+    block.take_over(storage)
+    return block
+
+
+def make_shareable(storages: Iterable[UntypedStorage]) -> None:
+    with tables.lock:
+        by_device: dict[int, dict[int, UntypedStorage]] = {}
+        for storage in storages:
+            if storage.nbytes() and not _stays(storage):
+                by_device.setdefault(_gpu.ordinal_of(storage), {})[storage._cdata] = storage
+        for ordinal, unshared in by_device.items():
+            _move(ordinal, list(unshared.values()))
+
+
+def block_for(storage: UntypedStorage, may_move: bool) -> Block:
+    with tables.lock:
+        while not (block := _stays(storage)):
+            if not may_move:
+                _check_movable(storage)
+                cure = _EARLIER.format(when="before you send it")
+                raise _refuse(storage, f"it was found only after put() had returned; {cure}")
+            _move(_gpu.ordinal_of(storage), [storage])
+        return block
+
+
+def share(tensors: _Shared) -> _Shared:
+    """Makes the CUDA tensors in a tensor, module or container ready to send, and returns it.
+
+    Where PyTorch's memory can be shared, nothing changes. Elsewhere this moves them now, so call it
+    before a CUDA graph or another library takes their addresses.
+    """
+    check_swap()
+    make_shareable(storages_in(tensors))
+    return tensors
+
+
+# PyTorch aborts if an allocator or a pool goes before its tensors, so these stay for good.
+_torch_pools: dict[int, tuple[Any, Any]] = {}
+
+
+def _torch_pool(ordinal: int) -> Any:
+    if torch.cuda.get_allocator_backend() != "native":
+        raise NotShareableError(
+            "PyTorch has no pools under cudaMallocAsync; call cushare.torch.share() on the tensors"
+        )
+    with tables.lock, torch.cuda.device(ordinal):
+        if ordinal not in _torch_pools:
+            allocator = torch._C._cuda_customAllocator(*_native.allocator_on(pool_at(ordinal)))
+            _torch_pools[ordinal] = allocator, torch.cuda.MemPool(allocator)
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(_torch_pools[ordinal]))
+        return _torch_pools[ordinal][1]
+
+
+@contextlib.contextmanager
+def pool(device: Device = "cuda") -> Iterator[None]:
+    """The CUDA tensors that this thread makes inside the block can be sent without a move."""
+    torch.cuda.init()
+    ordinal = context_for(device)._ordinal
+    if ordinal != HOST and obstacle(ordinal):
+        with torch.cuda.use_mem_pool(_torch_pool(ordinal), ordinal):
+            yield
+    else:
+        yield

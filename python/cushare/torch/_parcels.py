@@ -1,0 +1,251 @@
+"""Parcels: what a message says about one CUDA storage, and how a receiver gets it from that."""
+
+import multiprocessing.util
+import threading
+from typing import NamedTuple
+
+from torch import UntypedStorage
+
+from cushare import (
+    CapturingError,
+    Error,
+    NoTransportError,
+    PeerLostError,
+    TicketError,
+    _native,
+)
+from cushare._buffer import _ALLOW_MAPPED, _HOLD_ONLY, _TICKET_TIMEOUT
+from cushare._context import HOST
+from cushare.torch import _gpu, _loans, _move
+from cushare.torch._blocks import Block, Key, tables
+from cushare.torch._family import discard_ticket, family, is_first_process
+from cushare.torch._loans import Loan, Source
+from cushare.torch._routes import Way, current_way
+from cushare.torch._spares import SMALL_BYTES, Place, Record, Spare, open_record
+from cushare.torch._trial import context_at, obstacle, pool_at
+
+
+class Parcel(NamedTuple):
+    uuid: str
+    nbytes: int
+    key: Key | None = None
+    """None for a snapshot, or an empty storage."""
+    ticket: str | None = None
+    """Keeps the memory until the first receiver has it."""
+    anchor: str | None = None
+    """For later receivers of the same pickle."""
+    spare: Place | None = None
+    receipt: str | None = None
+    """From a manager, which keeps the spare until the receiver has revoked this."""
+    has_warned: bool = False
+
+
+# == Sending ==
+
+
+class Message(threading.local):
+    loans: list[Loan] | None = None
+    """Those of the message that this thread is pickling; None outside ForkingPickler.dumps()."""
+    way = Way()
+    is_in_parts = False
+
+
+message = Message()
+
+
+def _way() -> Way:
+    if not message.loans:
+        message.way = current_way()
+    return message.way
+
+
+def _add(loan: Loan) -> None:
+    if loan.route:
+        loan.route.has_tensors = True
+    if message.loans is None:
+        dispatch([loan])
+    else:
+        message.loans.append(loan)
+
+
+def pack(storage: UntypedStorage) -> Parcel:
+    ordinal, nbytes = _gpu.ordinal_of(storage), storage.nbytes()
+    uuid = _gpu.uuid_of(ordinal)
+    if not nbytes:
+        return Parcel(uuid, 0)
+    way = _way()
+    if family.copy:
+        source = Source(context_at(ordinal), storage.data_ptr(), nbytes, storage)
+        snapshot = Spare(nbytes, way.group)
+        _add(Loan(source, None, None, is_own=True, spare=snapshot, route=way.route))
+        return Parcel(uuid, nbytes, spare=snapshot.place)
+    block = _move.block_for(storage, may_move=not way.is_deferred)
+    anchor = None if way.is_read_once else block.anchor()
+    # The first process's end is the family's, so its own tensors need no spare.
+    spare = Spare(nbytes, way.group) if block.borrowed or not is_first_process() else None
+    handle, ticket = block.lend()
+    is_own = not block.borrowed
+    _add(Loan(block.source(), handle, ticket, is_own=is_own, spare=spare, route=way.route))
+    place = spare.place if spare else None
+    return Parcel(uuid, nbytes, block.key, ticket, anchor, place, None, family.has_warned)
+
+
+def dispatch(loans: list[Loan]) -> None:
+    """The sender waits for its own work. A receiver that waited for it would hang if it died."""
+    try:
+        for context in {loan.source.context for loan in loans if loan.source}:
+            _await_work(context)
+        urgent = [
+            loan
+            for loan in loans
+            if loan.spare and (loan.spare.nbytes <= SMALL_BYTES or not loan.handle)
+        ]
+        if urgent:
+            _loans.save(urgent)
+    except BaseException:
+        cancel(loans)
+        raise
+    for loan in loans:
+        if not loan.handle:
+            loan.source = None
+    _loans.enter(loans)
+
+
+def _await_work(context: _native.Handle) -> None:
+    if context.device != HOST:
+        if message.way.is_deferred:
+            _gpu.follow_side_streams(context.device)
+        try:
+            _native.finish(context, _gpu.current_stream(context.device))
+        except CapturingError:
+            _native.finish(context, None)
+
+
+def cancel(loans: list[Loan]) -> None:
+    for loan in loans:
+        loan.cancel()
+        loan.settle()
+
+
+# == Receiving ==
+
+
+def _open_block(parcel: Parcel, ticket: str, ordinal: int) -> Block:
+    assert parcel.key
+    context = context_at(ordinal)
+    block = tables.by_key.get((parcel.key, ordinal))
+    if block is None:
+        handle = _native.buffer_open(context, ticket, True, _ALLOW_MAPPED, 0, _TICKET_TIMEOUT)
+        return Block.on_range(handle, parcel.nbytes, parcel.key)
+    if ticket is parcel.ticket:
+        _native.revoke_ticket(context, ticket, _TICKET_TIMEOUT)
+    return block
+
+
+def _restore(parcel: Parcel, record: Record, ordinal: int) -> UntypedStorage:
+    _owner, address = record.read()
+    if parcel.key and obstacle(ordinal):
+        storage = _move.allocate(ordinal, parcel.nbytes).storage()
+    else:
+        storage = UntypedStorage(parcel.nbytes, device=_gpu.device_at(ordinal))
+    context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
+    _native.copy(context, storage.data_ptr(), address, parcel.nbytes, stream, False)
+    _native.finish(context, stream)
+    if parcel.key:
+        _move.block_for(storage, may_move=True).answer_to(parcel.key)
+    return storage
+
+
+def _lost(parcel: Parcel, cause: Error | None) -> Error:
+    if isinstance(cause, TicketError):
+        return type(cause)(
+            "this pickle's CUDA tensor has been received already, or its queue has gone; a pickle "
+            f"opens again only while its sender keeps the tensor ({cause})"
+        )
+    return PeerLostError(
+        f"a CUDA tensor of {parcel.nbytes} bytes was lost: its sender ended before it was "
+        "received, and no copy is left. Keep the sender alive until then, or let it exit normally"
+    )
+
+
+def _receive(parcel: Parcel, ordinal: int) -> UntypedStorage:
+    failure: Error | None = None
+    for ticket in filter(None, (parcel.ticket, parcel.anchor)):
+        try:
+            return _open_block(parcel, ticket, ordinal).storage()
+        except (PeerLostError, TicketError) as error:
+            failure = error.with_traceback(None)
+    known = tables.by_key.get((parcel.key, ordinal)) if parcel.key else None
+    record = open_record(parcel.spare)
+    try:
+        if known:
+            return known.storage()
+        if record:
+            return _restore(parcel, record, ordinal)
+    except (PeerLostError, TicketError):
+        pass
+    finally:
+        if record and not parcel.receipt:
+            record.finish()
+    raise _lost(parcel, failure)
+
+
+def unpack(parcel: Parcel, ordinal: int | None = None) -> UntypedStorage:
+    family.has_warned |= parcel.has_warned
+    try:
+        if ordinal is None:
+            ordinal = _gpu.ordinal_with(parcel.uuid)
+        if not parcel.nbytes:
+            return UntypedStorage(0, device=_gpu.device_at(ordinal))
+        return _receive(parcel, ordinal)
+    except BaseException as error:
+        # The message has been read, so nobody else will open it.
+        if parcel.ticket:
+            discard_ticket(parcel.ticket)
+        if isinstance(error, NoTransportError):
+            raise NoTransportError(
+                f"{error}. Set CUSHARE_TRANSPORT=mapped in the sender, or send copies with "
+                "cushare.torch.install(copy=True)"
+            ) from None
+        raise
+    finally:
+        if parcel.receipt:
+            discard_ticket(parcel.receipt)
+
+
+class HeldParcel:
+    """A storage in a manager, which passes it on without mapping it."""
+
+    def __init__(self, parcel: Parcel) -> None:
+        self._parcel = parcel
+        self._handle: _native.Handle | None = None
+        if parcel.receipt:
+            multiprocessing.util.Finalize(self, discard_ticket, (parcel.receipt,), exitpriority=0)
+        elif record := open_record(parcel.spare):
+            record.keep()
+            multiprocessing.util.Finalize(self, record.finish, exitpriority=0)
+        for ticket in filter(None, (parcel.ticket, parcel.anchor)):
+            try:
+                self._handle = _native.buffer_open(
+                    context_at(HOST), ticket, True, _HOLD_ONLY, 0, _TICKET_TIMEOUT
+                )
+                break
+            except (PeerLostError, TicketError):
+                continue
+
+    def pass_on(self) -> Parcel:
+        """Each ticket's loan keeps this object until the receiver is done with the ticket."""
+        context, way = context_at(HOST), _way()
+
+        def lend(handle: _native.Handle) -> str:
+            ticket = _native.share_ticket(handle, 0, 0, 0, 0, None, 0, None)
+            _add(Loan(Source(context, 0, 0, self), handle, ticket, is_own=False, route=way.route))
+            return ticket
+
+        ticket = receipt = None
+        if self._handle and not _native.range_is_orphan(self._handle):
+            own = _native.share_ticket(self._handle, 0, 0, 0, 0, None, 0, None)
+            ticket = lend(_native.buffer_open(context, own, True, _HOLD_ONLY, 0, None))
+        if self._parcel.spare:
+            receipt = lend(_native.pool_range(pool_at(HOST), 1))
+        return self._parcel._replace(ticket=ticket, anchor=None, receipt=receipt)

@@ -1,0 +1,63 @@
+"""PyTorch for the tests of install(). With no GPU, CPU tensors stand in for CUDA ones.
+
+Their memory cannot be shared in place, so they take the path of a machine whose exports fail.
+Other processes import this with the test module whose function they run.
+"""
+
+import gc
+import multiprocessing
+import os
+
+import pytest
+from support import exports_fail
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+from cushare._context import HOST  # noqa: E402
+from cushare.torch import _blocks, _gpu  # noqa: E402
+
+HAS_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if HAS_GPU else "cpu"
+MOVES = (
+    not HAS_GPU or exports_fail() or "cudaMallocAsync" in os.getenv("PYTORCH_CUDA_ALLOC_CONF", "")
+)
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+spawn = multiprocessing.get_context("spawn")
+
+if not HAS_GPU:
+    torch.cuda._lazy_init = lambda: None
+    vars(_gpu).update(
+        is_started=lambda: True,
+        holds=lambda thing: thing.device.type == "cpu",
+        ordinal_of=lambda storage: HOST,
+        device_at=lambda ordinal: torch.device("cpu"),
+        uuid_of=lambda ordinal: "",
+        ordinal_with=lambda uuid: HOST,
+        ordinal_in_use=lambda: HOST,
+        is_capturing=lambda: False,
+        synchronize=lambda ordinal: None,
+        mark_side_streams=lambda: None,
+    )
+
+
+def cuda(*values):
+    return torch.tensor(values, device=DEVICE)
+
+
+def filled(count, value):
+    return torch.full((count,), float(value), device=DEVICE)
+
+
+def synchronize():
+    if HAS_GPU:
+        torch.cuda.synchronize()
+
+
+def block_count():
+    """The storages whose memory this process keeps for sharing."""
+    gc.collect()
+    return len(set(_blocks.tables.by_key.values()))
+
+
+def descriptor_count():
+    return len(os.listdir("/proc/self/fd"))
