@@ -88,12 +88,7 @@ def send(row: Row, way: str, link: Any, peer: Any, count: int, opened: dict[Any,
         if received_checksum != checksum:
             raise RuntimeError(f"a wrong payload arrived by {way}")
         samples.append((end - start) / 1000)
-    if way == "install":
-        from cushare.torch._storage import range_of
-
-        place = range_of(tensor.untyped_storage()) if tensor is not None else None
-        transport = place.arena.buffer.connection.transport if place else ""
-    return samples, transport
+    return samples, "in place" if way == "install" else transport
 
 
 def receive(row: Row, way: str, link: Any, peer: Any, count: int, opened: dict[Any, Any]) -> None:

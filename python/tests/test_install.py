@@ -289,7 +289,9 @@ def checksums(model):
 
 def test_300_parameters_take_little_padding(there):
     sizes = [768, 3, 100_003] * 100
-    model = torch.nn.ParameterList(torch.full((n,), float(i)) for i, n in enumerate(sizes)).to(DEVICE)
+    model = torch.nn.ParameterList(torch.full((n,), float(i)) for i, n in enumerate(sizes)).to(
+        DEVICE
+    )
     assert there(checksums, model) == [[i] for i in range(300)]
     if MOVES:
         ordinal = torch.cuda.current_device() if HAS_GPU else -1

@@ -34,7 +34,9 @@ def counter_graph(counter):
 
 
 def refused_if_it_moves(match):
-    return pytest.raises(cushare.NotShareableError, match=match) if MOVES else contextlib.nullcontext()
+    return (
+        pytest.raises(cushare.NotShareableError, match=match) if MOVES else contextlib.nullcontext()
+    )
 
 
 def test_a_captured_tensor_keeps_its_address(there):

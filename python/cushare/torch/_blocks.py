@@ -90,7 +90,7 @@ class Block:
         with tables.lock:
             known = self._storage and UntypedStorage._new_with_weak_ptr(self._storage.cdata)
             if known is not None and block_of(known) is self:
-                return known  # type: ignore[no-any-return]
+                return known
             storage = self._new_storage()
             self._bind(storage)
             return storage

@@ -57,7 +57,9 @@ def watch_graphs() -> None:
 
     graph_class.capture_end = capture_end
     if _gpu.is_started():
-        _graphs.update((each, None) for each in gc.get_objects() if issubclass(type(each), graph_class))
+        _graphs.update(
+            (each, None) for each in gc.get_objects() if issubclass(type(each), graph_class)
+        )
 
 
 def _may_move() -> bool:

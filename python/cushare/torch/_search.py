@@ -44,13 +44,14 @@ def _dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 
 def storages_in(message: Any) -> Iterator[torch.UntypedStorage]:
-    pending, seen = [message], {}
+    pending = [message]
+    seen: dict[int, Any] = {}
     while pending and len(seen) < _MOST_SEARCHED:
         item = pending.pop()
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        kind = type(item)
+        kind: type = type(item)
         if issubclass(kind, torch.Tensor):
             if _gpu.holds(item) and (item.is_leaf or not item.requires_grad):
                 yield from (part.untyped_storage() for part in _dense_parts(item))

@@ -1,0 +1,199 @@
+"""Times multiprocessing under cushare.torch.install() against stock PyTorch, in turns.
+
+A child makes new tensors and puts them in a queue; its parent takes each and drops it. Neither runs
+a kernel for them, so the figure is the hand-off's alone, and a last tensor's bytes are checked.
+The loader's workers fill their batches, and its consumer sums each.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import time
+from typing import Any
+
+from python_peers import torch_version
+
+TURNS = 3
+SECONDS = 0.5
+KIB, MIB = 1 << 10, 1 << 20
+
+spawn = multiprocessing.get_context("spawn")
+
+
+def produce(orders: Any, queue: Any) -> None:
+    import torch
+
+    torch.zeros(1, device="cuda")
+    while order := orders.recv():
+        kind, size = order
+        numbers = list(range(size)) if kind == "numbers" else None
+        end = time.perf_counter() + SECONDS
+        while time.perf_counter() < end:
+            if numbers is not None:
+                queue.put(numbers)
+            else:
+                tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
+                queue.put(tensor.cpu() if kind == "through host" else tensor)
+                del tensor
+        queue.put(
+            (torch.full((4,), 7) if kind != "tensor" else torch.full((4,), 7, device="cuda"),)
+        )
+
+
+def rate(orders: Any, queue: Any, kind: str, size: int) -> float:
+    """Messages a second, after a turn to warm up."""
+    for _ in range(2):
+        orders.send((kind, size))
+        count, start = 0, time.perf_counter()
+        while not isinstance(message := queue.get(timeout=60), tuple):
+            if kind == "through host":
+                message.cuda()
+            del message
+            count += 1
+        elapsed = time.perf_counter() - start
+        if message[0].tolist() != [7] * 4:
+            raise RuntimeError("a wrong payload arrived")
+    return count / elapsed
+
+
+class Batches:
+    """Of 1.5 to 19 MB."""
+
+    def __len__(self) -> int:
+        return 1200
+
+    def __getitem__(self, index: int) -> Any:
+        import torch
+
+        return torch.full((375_000 * (1 + index * 7 % 13),), float(index), device="cuda")
+
+
+def loader_rate() -> float:
+    import torch
+
+    loader = torch.utils.data.DataLoader(
+        Batches(), batch_size=None, num_workers=2, multiprocessing_context=spawn
+    )
+    for index, batch in enumerate(loader):
+        if batch.max().item() != index:
+            raise RuntimeError("a wrong batch arrived")
+        if index == 200:
+            start = time.perf_counter()
+        end = time.perf_counter()
+    return (len(loader) - 201) / (end - start)
+
+
+def measure(job: str) -> dict[str, float]:
+    import torch
+
+    if job != "stock":
+        import cushare.torch
+
+        cushare.torch.install()
+    torch.zeros(1, device="cuda")
+    queue, (orders, theirs) = spawn.Queue(8), spawn.Pipe()
+    child = spawn.Process(target=produce, args=(theirs, queue), daemon=True)
+    child.start()
+    sizes = [64 * MIB] if job == "failing" else [KIB, 4 * MIB, 64 * MIB]
+    figures = {f"tensor {size}": rate(orders, queue, "tensor", size) for size in sizes}
+    if job != "failing":
+        time.sleep(2)
+        free, total = torch.cuda.mem_get_info()
+        figures["memory"] = (total - free) / MIB
+        figures["descriptors"] = max(
+            len(os.listdir(f"/proc/{pid}/fd")) for pid in (os.getpid(), child.pid)
+        )
+        for size in (1, 64_000):
+            figures[f"numbers {size}"] = rate(orders, queue, "numbers", size)
+    if job == "stock":
+        figures["through host"] = rate(orders, queue, "through host", 64 * MIB)
+    orders.send(None)
+    child.join()
+    if job != "failing":
+        figures["loader"] = loader_rate()
+    return figures
+
+
+def in_new_process(job: str, simulator: str) -> dict[str, float]:
+    """install() cannot be undone."""
+    failing = {"CUSHARE_DRIVER": simulator, "CUSHARE_SIM_FRONT": "1", "CUSHARE_SIM": "error-71"}
+    environment = os.environ | (failing if job == "failing" else {})
+    command = [sys.executable, __file__, "--only", job]
+    figures: dict[str, float] = json.loads(subprocess.check_output(command, env=environment))
+    return figures
+
+
+# A name, its bytes, the job and figure, the baseline's figure, the unit, and the goal.
+ROWS = (
+    ("torch_queue", KIB, "install", f"tensor {KIB}", "", "messages/s", 1.3),
+    ("torch_queue", 4 * MIB, "install", f"tensor {4 * MIB}", "", "messages/s", 1.3),
+    ("torch_queue", 64 * MIB, "install", f"tensor {64 * MIB}", "", "messages/s", 1.3),
+    ("torch_loader", 0, "install", "loader", "", "batches/s", 1.0),
+    ("torch_no_tensor_short", 0, "install", "numbers 1", "", "messages/s", 0.95),
+    ("torch_no_tensor_long", 0, "install", "numbers 64000", "", "messages/s", 0.95),
+    ("torch_memory_at_rest", 0, "install", "memory", "", "MiB", 64),
+    ("torch_descriptors_at_rest", 0, "install", "descriptors", "", "descriptors", 32),
+    (
+        "torch_exports_fail",
+        64 * MIB,
+        "failing",
+        f"tensor {64 * MIB}",
+        "through host",
+        "messages/s",
+        20,
+    ),
+)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--simulator", default="", help="libcuda_sim, to make exports fail")
+    parser.add_argument("--turns", type=int, default=TURNS)
+    parser.add_argument("--only", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.only:
+        print(json.dumps(measure(arguments.only)))
+        return 0
+    version = torch_version()
+    turns: dict[str, list[dict[str, float]]] = {"install": [], "stock": []}
+    if arguments.simulator:
+        turns["failing"] = []
+    for _ in range(arguments.turns):
+        for job, figures in turns.items():
+            figures.append(in_new_process(job, arguments.simulator))
+    report: dict[str, list[Any]] = {"results": [], "skipped": [], "failed": []}
+    for name, nbytes, job, figure, stock_figure, unit, goal in ROWS:
+        if job not in turns:
+            report["skipped"].append({"name": name, "reason": "it needs --simulator"})
+            continue
+        value = statistics.median(turn[figure] for turn in turns[job])
+        baseline = statistics.median(turn[stock_figure or figure] for turn in turns["stock"])
+        is_rate = unit.endswith("/s")
+        report["results"].append(
+            {
+                "name": name,
+                "transport": "mapped" if job == "failing" else "in place",
+                "bytes": nbytes,
+                "unit": unit,
+                "value": round(value, 1),
+                "baseline": round(baseline, 1),
+                "baseline_name": f"PyTorch {version}" + ", through .cpu()" * bool(stock_figure),
+                "ratio": round(value / baseline, 4),
+                "goal": f"at least {goal:g}x" if is_rate else f"at most {goal} more",
+                "met": value >= goal * baseline if is_rate else value <= baseline + goal,
+            }
+        )
+        line = "{name}, {bytes} bytes: {value} {unit}; {baseline_name}: {baseline}"
+        print(line.format(**report["results"][-1]), file=sys.stderr if arguments.json else None)
+    if arguments.json:
+        print(json.dumps(report))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
