@@ -14,9 +14,9 @@ from pathlib import Path
 import ucx_peer
 from rows import COLUMNS, Report, cells, empty_report, machine_text, size_text
 
-PYTHON_PEERS = Path(__file__).resolve().parent / "python_peers.py"
+HERE = Path(__file__).resolve().parent
 SKIP_EXIT_CODE = 77
-TIME_LIMIT_S = 240
+TIME_LIMIT_S = 360
 
 
 def gap(verdict: str, name: str, reason: str) -> Report:
@@ -43,10 +43,25 @@ def run_program(name: str, command: list[str], environment: dict[str, str] | Non
         return gap("failed", name, f"it printed no report, and exited with {process.returncode}")
 
 
-def run_python_peers(build: Path) -> Report:
+def run_python(build: Path, script: str, *options: str) -> Report:
     paths = [str(build / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-    return run_program("python", [sys.executable, str(PYTHON_PEERS), "--json"], environment)
+    return run_program(
+        "python", [sys.executable, str(HERE / script), "--json", *options], environment
+    )
+
+
+def run_torch_queues(build: Path) -> Report:
+    simulator = (build / "tests" / "libcuda_sim.so").resolve()
+    options = ["--simulator", str(simulator)] if simulator.exists() else []
+    return run_python(build, "torch_queues.py", *options)
+
+
+def run_ranges(build: Path) -> Report:
+    program = build / "bin" / "bench_ranges"
+    if not program.exists():
+        return gap("skipped", "range", "it is built with the tests, on Linux")
+    return run_program("range", [str(program)], None)
 
 
 def driver_version() -> str | None:
@@ -117,7 +132,9 @@ def main() -> int:
     path.write_text(json.dumps(report, indent=1) + "\n")
     parts: tuple[tuple[str, bool, Callable[[], Report]], ...] = (
         ("beside UCX", arguments.no_ucx, lambda: ucx_peer.run(report)),
-        ("beside PyTorch", arguments.no_python, lambda: run_python_peers(build)),
+        ("beside PyTorch", arguments.no_python, lambda: run_python(build, "python_peers.py")),
+        ("beside PyTorch's queues", arguments.no_python, lambda: run_torch_queues(build)),
+        ("ranges", bool(arguments.only), lambda: run_ranges(build)),
     )
     for title, left_out, run in parts:
         if not left_out:

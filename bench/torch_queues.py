@@ -30,6 +30,10 @@ def produce(orders: Any, queue: Any) -> None:
     torch.zeros(1, device="cuda")
     while order := orders.recv():
         kind, size = order
+        if kind == "empty cache":
+            torch.cuda.empty_cache()
+            orders.send(None)
+            continue
         numbers = list(range(size)) if kind == "numbers" else None
         end = time.perf_counter() + SECONDS
         while time.perf_counter() < end:
@@ -104,6 +108,9 @@ def measure(job: str) -> dict[str, float]:
         time.sleep(2)
         free, total = torch.cuda.mem_get_info()
         figures["memory"] = (total - free) / MIB
+        orders.send(("empty cache", 0))
+        orders.recv()
+        figures["uncached"] = (total - torch.cuda.mem_get_info()[0]) / MIB
         figures["descriptors"] = max(
             len(os.listdir(f"/proc/{pid}/fd")) for pid in (os.getpid(), child.pid)
         )
@@ -136,6 +143,7 @@ ROWS = (
     ("torch_no_tensor_short", 0, "install", "numbers 1", "", "messages/s", 0.95),
     ("torch_no_tensor_long", 0, "install", "numbers 64000", "", "messages/s", 0.95),
     ("torch_memory_at_rest", 0, "install", "memory", "", "MiB", 64),
+    ("torch_memory_after_empty_cache", 0, "install", "uncached", "", "MiB", 64),
     ("torch_descriptors_at_rest", 0, "install", "descriptors", "", "descriptors", 32),
     (
         "torch_exports_fail",

@@ -16,7 +16,7 @@ START, END = "<!-- results: written by bench/update_docs.py -->", "<!-- end of r
 SECTIONS = (
     ("Hand-off", ("handoff", "publish", "release")),
     ("Streams and staging", ("stream", "staged", "fanout")),
-    ("Beside UCX and PyTorch", ("ucx", "python")),
+    ("Beside UCX and PyTorch", ("ucx", "python", "torch")),
     ("Opening, and cost at rest", ("",)),
 )
 

@@ -44,3 +44,7 @@ cushare_test(conformance/gpu/mixed LABELS gpu
 cushare_test(conformance/gpu/faults LABELS gpu
     COMMAND conformance --gpu --setup no-stream-writes,error-801,import-fails ${few_kills})
 cushare_test(conformance/gpu/memory LABELS gpu SERIAL COMMAND conformance --gpu memory/)
+
+# Under Wine a round trip on a pipe takes about 2 ms.
+target_compile_definitions(conformance PRIVATE
+    TEST_MANY_RANGES=$<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,10000,100000>)

@@ -42,17 +42,18 @@ static void copy(void) {
     char *own = test_allocate(me.end, WHOLE_BYTES);
     /* Only before anything has been closed: while the real driver frees memory it waits for the
      * gate, and holds up other threads' copies. Memory that fails its trial is freed too, so let
-     * that happen first. */
+     * that happen first. On a Jetson each allocation tries, and frees, a kind that is refused. */
+    cushare_buffer *first = NULL;
     if (test_on(ON_EXPORT_ZEROES)) {
-        CHECK_OK(export_as(CUSHARE_EXPORT_COPY, own, 0));
-        me.buffer = NULL; /* closed with the context */
+        CHECK_OK(cushare_buffer_create(me.context, 1, NULL, &first));
         cs_worker_settle(me.context->reaper, cs_deadline(PATIENT_MS));
     }
-    if (me.end->device != TEST_HOST) {
+    if (me.end->device != TEST_HOST && !test_on(ON_JETSON)) {
         gate(1);
     }
     copy_and_check(holder, me.end, own);
     copy_and_check(holder, host, test_allocate(host, WHOLE_BYTES));
+    cushare_buffer_close(first);
     DISMISS(holder);
 }
 

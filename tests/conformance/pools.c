@@ -303,7 +303,7 @@ static void a_broken_driver_is_named(void) {
     DISMISS(holder);
 }
 
-enum { MANY = 100000, BATCH = 1000 };
+enum { MANY = TEST_MANY_RANGES, BATCH = 1000 };
 
 static cushare_buffer **many;
 
@@ -312,7 +312,11 @@ static void check_cheap(test_resources before) {
     int64_t bytes = (after.resident_bytes - before.resident_bytes) / MANY;
     test_note("%d more handles, and %d bytes a range", (int)(after.handles - before.handles),
               (int)bytes);
-    CHECK(after.handles - before.handles < 64 && bytes < 1024);
+    CHECK(after.handles - before.handles < 64);
+/* Sanitizers pad each block, and hold freed ones back. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    CHECK(bytes < 1024);
+#endif
 }
 
 static void close_many(void) {
@@ -337,7 +341,7 @@ static void hold_many(void) {
     close_many();
 }
 
-static void a_hundred_thousand(void) {
+static void many_ranges_are_cheap(void) {
     test_peer *holder = test_start_fresh(hold_many, 0, NULL);
     become(OWNER);
     create_pool(0);
@@ -416,6 +420,6 @@ const test_case pool_cases[] = {
      ON_ERROR_71 | ON_EXPORT_ZEROES | ON_IMPORT_FAILS | ON_SILENT_ZEROS},
     {"pool/bad-requests", bad_requests, ON_HOST | ON_VMM},
     {"pool/groups", groups_are_revoked_together, ON_HOST},
-    {"memory/a-hundred-thousand-ranges", a_hundred_thousand, ON_VMM},
+    {"memory/many-ranges", many_ranges_are_cheap, ON_VMM},
     {NULL},
 };

@@ -37,7 +37,7 @@ _hooked = False
 def _prepare(sent: Any) -> None:
     """Only the caller's thread knows its streams, and can move a tensor while it is not in use."""
     _gpu.mark_side_streams()
-    if not family.copy and (_move.is_needed() or (tables.by_owner and has_orphans())):
+    if not family.copy and (_move.is_needed() or has_orphans()):
         _move.make_shareable(storages_in(sent))
 
 
@@ -46,7 +46,10 @@ def _hook_put(queue_class: Any) -> None:
 
     @functools.wraps(stock)
     def put(self: Any, obj: Any, block: bool = True, timeout: float | None = None) -> None:
-        if _gpu.is_started():
+        # The first test spares a short message several calls.
+        if _move.verdict is False and not tables.by_owner:
+            _gpu.mark_side_streams()
+        elif _gpu.is_started():
             _prepare(obj)
         stock(self, obj, block, timeout)
 

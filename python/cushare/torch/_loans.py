@@ -135,12 +135,12 @@ def _post(work: Callable[[], object]) -> None:
 
 
 def enter(loans: list[Loan]) -> None:
-    _book.recent.extend(loans)
     if _book.lock.acquire(blocking=False):
         try:
-            _settle(_book.recent, 8 + len(_book.recent) // 8)
+            _settle(_book.recent, 32 + len(_book.recent) // 8)
         finally:
             _book.lock.release()
+    _book.recent.extend(loans)
     if not _book.is_awake:
         _book.is_awake = True
         _post(lambda: None)

@@ -19,6 +19,7 @@ from cushare import NotShareableError, OutOfMemoryError, _native
 from cushare._context import HOST, Device, context_for
 from cushare.torch import _gpu
 from cushare.torch._blocks import Block, block_of, check_swap, tables
+from cushare.torch._family import after_fork
 from cushare.torch._search import storages_in
 from cushare.torch._trial import UNSHAREABLE, context_at, in_place_transports, obstacle, pool_at
 
@@ -53,7 +54,7 @@ def watch_graphs() -> None:
     @functools.wraps(stock_end)
     def capture_end(self: Any) -> None:
         stock_end(self)
-        _graphs[self] = _allocations() if _may_move() else None
+        _graphs[self] = _allocations() if is_needed() else None
 
     graph_class.capture_end = capture_end
     if _gpu.is_started():
@@ -62,14 +63,24 @@ def watch_graphs() -> None:
         )
 
 
-def _may_move() -> bool:
-    ordinal = _gpu.ordinal_in_use()
-    return ordinal is not None and bool(obstacle(ordinal))
+# Whether PyTorch's own memory cannot be shared; None until that has been tried.
+verdict: bool | None = None
 
 
 def is_needed() -> bool:
-    """Whether PyTorch's own memory cannot be shared. The trial allocates, so not in a capture."""
-    return (obstacle.cache_info().currsize > 0 or not _gpu.is_capturing()) and _may_move()
+    """The trial allocates, so it waits for a GPU to be in use, and for a capture to end."""
+    global verdict
+    if verdict is None and (ordinal := _gpu.ordinal_in_use()) is not None:
+        verdict = None if _gpu.is_capturing() else bool(obstacle(ordinal))
+    return bool(verdict)
+
+
+def _forget_verdict() -> None:
+    global verdict
+    verdict = None
+
+
+after_fork(_forget_verdict)
 
 
 def _refuse(storage: UntypedStorage, why: str) -> NotShareableError:
