@@ -668,7 +668,7 @@ CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushar
 CUSHARE_API cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream stream);
 
 /** In the creating context, waits until no other handle, process or ordinary ticket holds the
- * buffer. */
+ * buffer. An alias then gives up this handle's names, since its memory may now be freed. */
 CUSHARE_API cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t timeout_ms);
 
 /** Reads the buffer's state. */

@@ -112,6 +112,8 @@ def adopter_for(kind: type) -> Adopter:
     for module, name, adopter in (
         ("torch", "Tensor", _adopt_torch),
         ("numpy", "ndarray", _adopt_numpy),
+        ("numpy", "datetime64", _adopt_numpy),
+        ("numpy", "timedelta64", _adopt_numpy),
         ("cupy", "ndarray", _adopt_cupy),
     ):
         if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):

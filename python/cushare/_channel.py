@@ -2,10 +2,13 @@
 
 import atexit
 import contextlib
+import multiprocessing.process
 import sys
+import threading
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, Literal, Self
 
 from cushare import _native
@@ -95,6 +98,8 @@ class WriterInfo:
 
 class Writer(Endpoint):
     """The end of a channel that sends. Options left at 0 take the C library's defaults."""
+
+    _block_thread: threading.Thread | None = None
 
     def __init__(
         self,
@@ -190,7 +195,18 @@ class Writer(Endpoint):
         """Closes a stream that was cut short: after their backlog, readers get PeerLostError."""
         self._handle.abort()
 
+    def __enter__(self) -> Self:
+        self._block_thread = threading.current_thread()
+        return self
+
+    def __del__(self) -> None:
+        # At exit, even this module's names may have gone.
+        with contextlib.suppress(Exception):
+            if _is_dropping_a_failure(sys._getframe(1)):
+                self.abort()
+
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._block_thread = None
         if _is_failure(error):
             # The exception under way says more than a failed flush would.
             with contextlib.suppress(Error):
@@ -221,6 +237,17 @@ def _is_failure(error: object) -> bool:
     return error is not None and not isinstance(error, GeneratorExit)
 
 
+_THREAD_START = vars(threading.Thread)["_bootstrap_inner"].__code__
+_PROCESS_START = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code__
+
+
+def _is_dropping_a_failure(frame: FrameType) -> bool:
+    """A failed function's locals go with its traceback, in the frame that caught the exception."""
+    if frame.f_code is _PROCESS_START:
+        return frame.f_locals.get("exitcode", 0) != 0
+    return frame.f_code is _THREAD_START
+
+
 @atexit.register
 def _close_writers() -> None:
     """A program that just ends has finished its streams, unless an exception ended it."""
@@ -228,6 +255,9 @@ def _close_writers() -> None:
     uncaught = None if is_interactive else getattr(sys, "last_value", None)
     for writer in list(_writers):
         with contextlib.suppress(Error):
+            # A daemon thread was cut off inside its block.
+            if writer._block_thread and writer._block_thread.daemon:
+                writer.abort()
             writer.__exit__(None, uncaught, None)
 
 

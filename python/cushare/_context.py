@@ -136,6 +136,13 @@ def stream_handle(stream: Stream, ordinal: int) -> int:
     raise TypeError(f"stream={stream!r} is neither a CUDA stream nor the handle of one")
 
 
+def stream_owner(handle: int) -> object:
+    """What keeps a DLPack consumer's stream alive. PyTorch and JAX never destroy theirs."""
+    cupy = sys.modules.get("cupy")
+    stream = cupy.cuda.get_current_stream() if cupy else None
+    return stream if stream is not None and stream.ptr == handle else None
+
+
 def milliseconds(seconds: float, what: str) -> int:
     if not 0 <= seconds < 1e12:
         raise ValueError(f"{what} is a finite number of seconds, 0 or more; not {seconds!r}")

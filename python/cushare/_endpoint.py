@@ -18,7 +18,7 @@ from cushare._native import Array, Loan
 from cushare._structure import unpack
 
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
-_SLICE_SECONDS = 0.1
+_SLICE_SECONDS = 0.05
 
 _Result = TypeVar("_Result")
 _Waited = TypeVar("_Waited", bound="Endpoint")

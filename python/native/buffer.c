@@ -109,6 +109,15 @@ static PyObject *buffer_acquire(PyObject *module, PyObject *args) {
         Py_XDECREF((PyObject *)loan);
         return NULL;
     }
+    /* A signal from the wait would be raised before the caller could release. A write that ends
+     * here makes a version like the last. */
+    if (PyErr_CheckSignals() < 0) {
+        if (buffer->pointer) {
+            (void)cushare_buffer_release(buffer->pointer, call.stream);
+        }
+        Py_DECREF((PyObject *)loan);
+        return NULL;
+    }
     loan->read_only = !write;
     loan->stream_named = stream_named;
     return (PyObject *)loan;
@@ -227,6 +236,21 @@ static PyObject *revoke_ticket(PyObject *module, PyObject *args) {
                : NULL;
 }
 
+/* discard_ticket(context, ticket): a ticket that cannot be reached holds nothing, so this never
+ * fails for that. */
+static PyObject *discard_ticket(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    const char *ticket;
+    if (!PyArg_ParseTuple(args, "O&s", to_context, &context, &ticket)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    (void)cushare_ticket_revoke(context->pointer, ticket, 0);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
 /* revoke_group(context, keeper, group) */
 static PyObject *revoke_group(PyObject *module, PyObject *args) {
     (void)module;
@@ -265,6 +289,7 @@ PyMethodDef buffer_functions[] = {
     {"share_ticket", share_ticket, METH_VARARGS, NULL},
     {"ticket_info", ticket_info, METH_VARARGS, NULL},
     {"revoke_ticket", revoke_ticket, METH_VARARGS, NULL},
+    {"discard_ticket", discard_ticket, METH_VARARGS, NULL},
     {"revoke_group", revoke_group, METH_VARARGS, NULL},
     {"keeper_start", keeper_start, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

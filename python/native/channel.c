@@ -215,9 +215,24 @@ static PyObject *receive(PyObject *module, PyObject *args) {
         return NULL;
     }
     frame_call call;
-    PyObject *loan = borrow(reader, stream, timeout, try_receive, &call);
-    if (loan) {
-        ((Loan *)loan)->stream_named = stream_named;
+    PyObject *loan = reader->interrupted;
+    if (!loan) {
+        loan = borrow(reader, stream, timeout, try_receive, &call);
+    } else if (to_stream(stream, &((Loan *)loan)->stream)) {
+        reader->interrupted = NULL;
+    } else {
+        return NULL;
+    }
+    if (!loan) {
+        return NULL;
+    }
+    ((Loan *)loan)->stream_named = stream_named;
+    /* A signal from the wait would be raised before the caller had the frame. Handlers run only on
+     * the main thread, so at most one frame waits here. */
+    if (PyErr_CheckSignals() < 0) {
+        Py_XDECREF(reader->interrupted);
+        reader->interrupted = loan;
+        return NULL;
     }
     return loan;
 }

@@ -43,6 +43,7 @@ static bool finish(Handle *handle, bool report) {
         }
     }
     handle->pointer = NULL;
+    Py_CLEAR(handle->interrupted);
     cushare_status status = close_pointer(handle->kind, pointer, handle->aborted);
     return !report || status == CUSHARE_FORKED || succeeded(status);
 }
@@ -309,6 +310,7 @@ static PyObject *wait_any(PyObject *module, PyObject *args) {
         return PyErr_NoMemory();
     }
     Py_ssize_t entered = 0;
+    Py_ssize_t has_frame = -1;
     for (; entered < count; entered++) {
         Handle *handle;
         if (!PyArg_Parse(PyTuple_GetItem(handles, entered), "O!", handle_type, &handle)) {
@@ -319,9 +321,12 @@ static PyObject *wait_any(PyObject *module, PyObject *args) {
             break;
         }
         handle_enter(handle);
+        has_frame = handle->interrupted ? entered : has_frame;
     }
     PyObject *result = NULL;
-    if (entered == count) {
+    if (entered == count && has_frame >= 0) {
+        result = PyLong_FromSsize_t(has_frame);
+    } else if (entered == count) {
         size_t index;
         PyThreadState *thread = PyEval_SaveThread();
         cushare_status status = cushare_wait_any(waitables, (size_t)count, timeout_ms, &index);

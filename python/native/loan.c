@@ -35,6 +35,7 @@ static void loan_free(PyObject *self) {
     }
     cushare_mapping_close(loan->kept);
     Py_XDECREF(loan->consumers);
+    Py_XDECREF(loan->stream_owners);
     Py_XDECREF(loan->owner);
     if (loan->handle) {
         handle_remove_loan(loan->handle);
@@ -47,6 +48,19 @@ static bool order(Loan *loan, cushare_stream stream, cushare_stream earlier) {
            succeeded(cushare_stream_order(loan->handle->context->pointer, stream, earlier));
 }
 
+/* A write ends behind its consumers' streams, which must still exist then. */
+static bool keep_stream(Loan *loan, PyObject *number) {
+    if (!loan->stream_owners) {
+        loan->stream_owners = PyList_New(0);
+    }
+    PyObject *module = loan->stream_owners ? PyImport_ImportModule("cushare._context") : NULL;
+    PyObject *owner = module ? PyObject_CallMethod(module, "stream_owner", "O", number) : NULL;
+    bool good = owner && PyList_Append(loan->stream_owners, owner) == 0;
+    Py_XDECREF(owner);
+    Py_XDECREF(module);
+    return good;
+}
+
 bool loan_lend_to(Loan *loan, cushare_stream consumer) {
     if (loan->device == ON_HOST || !loan->handle || consumer == loan->stream) {
         return true;
@@ -56,7 +70,9 @@ bool loan_lend_to(Loan *loan, cushare_stream consumer) {
     }
     PyObject *number = loan->consumers ? PyLong_FromVoidPtr(consumer) : NULL;
     bool good =
-        number && PySet_Add(loan->consumers, number) == 0 && order(loan, consumer, loan->stream);
+        number &&
+        (loan->read_only || PySet_Contains(loan->consumers, number) || keep_stream(loan, number)) &&
+        PySet_Add(loan->consumers, number) == 0 && order(loan, consumer, loan->stream);
     Py_XDECREF(number);
     return good;
 }

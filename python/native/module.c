@@ -4,7 +4,7 @@
 #include <math.h>
 
 /* How long a wait can leave Ctrl-C unanswered. */
-enum { SLICE_MS = 100 };
+enum { SLICE_MS = 50 };
 
 bool succeeded(cushare_status status) {
     if (status == CUSHARE_OK) {

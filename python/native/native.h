@@ -65,6 +65,7 @@ struct Handle {
     bool aborted; /* A writer that closes as cushare_writer_abort() does. */
     Py_ssize_t loans;
     cushare_mapping *kept; /* A closed buffer's memory, while it has loans. */
+    PyObject *interrupted; /* A reader's loan that came with a signal, for its next receive. */
 };
 
 extern PyTypeObject *handle_type;
@@ -98,9 +99,10 @@ typedef struct Loan {
     uint64_t bytes;
     int device;
     bool read_only;
-    bool stream_named;     /* The caller promised to use `stream` alone. */
-    cushare_stream stream; /* On which the memory is ready. */
-    PyObject *consumers;   /* The set of other streams that DLPack consumers named, or NULL. */
+    bool stream_named;       /* The caller promised to use `stream` alone. */
+    cushare_stream stream;   /* On which the memory is ready. */
+    PyObject *consumers;     /* The set of other streams that DLPack consumers named, or NULL. */
+    PyObject *stream_owners; /* A list of the objects that keep those alive, or NULL. */
 } Loan;
 
 extern PyTypeObject *loan_type;

@@ -100,3 +100,11 @@ def test_jax():
     with cushare.Buffer.from_value(matrix, device=device) as buffer, buffer.read(1) as array:
         assert jax.numpy.from_dlpack(buffer).unsafe_buffer_pointer() == array.address
         np.testing.assert_array_equal(on_host(array), matrix)
+
+
+def test_a_cupy_stream_may_go_before_its_frame_is_published(gpu):
+    cupy = pytest.importorskip("cupy", reason="needs CuPy")
+    with channel(gpu) as (writer, reader):
+        with writer.acquire(4, "int32") as frame, cupy.cuda.Stream():
+            cupy.from_dlpack(frame)[:] = 7
+        assert on_host(reader.receive(PATIENCE)).tolist() == [7] * 4

@@ -169,6 +169,8 @@ int64_t cs_os_link_peer_pid(const cs_os_link *link);
 /* Loads the system's driver from a safe place, or the library at `path` if that is not NULL.
  * With `only_if_loaded` it loads nothing. Fails with CUSHARE_NO_DEVICE. Never unloaded. */
 cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **library);
+/* A cheap number that changes when the driver may have been loaded since. Never 0. */
+uint32_t cs_os_library_epoch(void);
 typedef void (*cs_os_function)(void);
 cs_os_function cs_os_library_symbol(void *library, const char *name);
 /* The file that holds `function`; empty if unknown. */

@@ -37,6 +37,21 @@ cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **l
                         : "install the NVIDIA driver, or give the container access to a GPU");
 }
 
+static int read_load_count(struct dl_phdr_info *info, size_t size, void *count) {
+    (void)size;
+    *(uint32_t *)count = (uint32_t)info->dlpi_adds;
+    return 1;
+}
+
+uint32_t cs_os_library_epoch(void) {
+    uint32_t count = 0;
+    /* A fork waits for this lock, and so cannot inherit the loader's. */
+    cs_os_global_lock();
+    dl_iterate_phdr(read_load_count, &count);
+    cs_os_global_unlock();
+    return count << 1 | 1;
+}
+
 cs_os_function cs_os_library_symbol(void *library, const char *name) {
     return (symbol){.address = dlsym(library, name)}.function;
 }

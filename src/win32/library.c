@@ -51,6 +51,11 @@ cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **l
                    cause);
 }
 
+/* Windows has no count of loads. Starting CUDA takes several of these 16 ms ticks. */
+uint32_t cs_os_library_epoch(void) {
+    return (uint32_t)GetTickCount64() << 1 | 1;
+}
+
 cs_os_function cs_os_library_symbol(void *library, const char *name) {
     return (cs_os_function)GetProcAddress(library, name);
 }

@@ -4,7 +4,9 @@
 
 #include "api/buffer.h"
 #include "pattern/lossless.h"
+#include "registry/registry_client.h"
 #include "runtime/completer.h"
+#include "wire/messages.h"
 
 static void talk_nonsense(const cs_consumer *consumer) {
     cs_message message;
@@ -135,7 +137,276 @@ static void a_creator_frees_behind_its_kernels(void) {
     CHECK_PATTERN(me.end, copy, FRAME_BYTES, 5);
 }
 
+/* With no fence, the slot comes back only behind a wait for every stream. */
+static void a_discarded_slot_waits_for_its_kernels(void) {
+    become(OWNER);
+    create_writer(1);
+    gate(1);
+    CHECK_OK(cushare_frame_release(fill_frame(FRAME_BYTES, 1, me.stream), CUSHARE_STREAM_UNKNOWN));
+    cushare_frame *frame = NULL;
+    CHECK_FAILS(cushare_writer_acquire(me.writer, 1, test_stream(me.end), 4 * BRIEF_MS, &frame),
+                CUSHARE_TIMEOUT, "");
+    gate(0);
+    put(1);
+}
+
+static void stretch_the_version(int64_t unused) {
+    (void)unused;
+    cs_ring *ring = me.buffer->allocation->producer->ring;
+    cs_store64(&ring->page->entries[ring->head % CUSHARE_MAX_SLOTS].bytes, BUFFER_BYTES + 1);
+}
+
+static void an_entry_must_fit_its_slot(void) {
+    test_peer *creator = open_from_peer(0);
+    ASK(creator, write_versions, 1);
+    ASK(creator, stretch_the_version, 0);
+    CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 1, me.stream, PATIENT_MS),
+                CUSHARE_PROTOCOL, "outside");
+    DISMISS(creator);
+}
+
+static void handles_share_a_claim(void) {
+    test_peer *creator = open_from_peer(0);
+    cushare_buffer *second = NULL;
+    CHECK_OK(cushare_buffer_open(me.context, test_name(), NULL, PATIENT_MS, &second));
+    ASK(creator, write_versions, 1);
+    CHECK_OK(cushare_buffer_acquire(second, CUSHARE_ACCESS_READ, 1, me.stream, PATIENT_MS));
+    read_version(1);
+    ASK(creator, expect_write, CUSHARE_TIMEOUT);
+    CHECK_OK(cushare_buffer_release(second, me.stream));
+    ASK(creator, write_versions, 1);
+    cushare_buffer_close(second);
+    DISMISS(creator);
+}
+
+static void claim_more_bytes(int64_t unused) {
+    (void)unused;
+    me.buffer->allocation->producer->info.bytes += CS_MIB;
+}
+
+static void an_offer_must_hold_the_buffer(void) {
+    test_peer *creator = start(OWNER);
+    become(GUEST);
+    ASK(creator, create_buffer, 0);
+    ASK(creator, share_name, 0);
+    ASK(creator, claim_more_bytes, 0);
+    CHECK_FAILS(cushare_buffer_open(me.context, test_name(), NULL, PATIENT_MS, &me.buffer),
+                CUSHARE_PROTOCOL, "");
+    DISMISS(creator);
+}
+
+/* Gives the grant for the actor's ticket, which stays reserved until the client is closed. */
+static cs_client *redeem_by_hand(cs_message *grant) {
+    cs_ticket ticket;
+    cs_client *client = NULL;
+    CHECK_OK(cs_ticket_parse(me.ticket, &ticket));
+    CHECK_OK(cs_registry_ask(me.context, &ticket, "redeem", false, cs_deadline(PATIENT_MS), &client,
+                             grant));
+    return client;
+}
+
+static test_peer *take_ticket_from_peer(void) {
+    test_peer *creator = start(OWNER);
+    become(GUEST);
+    ASK(creator, create_buffer, 0);
+    ASK(creator, share_ticket, 0);
+    return creator;
+}
+
+static cushare_status adopt_by_hand(cs_message *grant, uint64_t id) {
+    cs_attach_options options = {.buffer_id = id, .policy = {CS_ALL_TRANSPORTS, 0}};
+    cs_monitor *monitor = NULL;
+    cs_consumer *consumer = NULL;
+    cs_device_guard guard;
+    CHECK_OK(cs_monitor_create(&monitor));
+    CHECK_OK(cs_device_enter(&me.context->device, &guard));
+    cs_monitor_lock(monitor);
+    cushare_status status = cs_handshake_adopt(me.context, monitor, grant, &options, &consumer);
+    cs_consumer_close(consumer);
+    cs_monitor_unlock(monitor);
+    cs_device_leave(&guard);
+    cs_monitor_unref(monitor);
+    cs_message_free(grant);
+    return status;
+}
+
+static void a_grant_must_be_for_the_buffer(void) {
+    test_peer *creator = take_ticket_from_peer();
+    cs_message grant;
+    cs_client *client = redeem_by_hand(&grant);
+    CHECK_EQUAL(adopt_by_hand(&grant, cs_message_number(&grant, "id", UINT64_MAX) + 2),
+                CUSHARE_PROTOCOL);
+    cs_client_close(&client);
+    DISMISS(creator);
+}
+
+static void export_alias(int64_t unused) {
+    (void)unused;
+    CHECK_OK(cushare_buffer_export(me.context, test_allocate(me.end, BUFFER_BYTES), BUFFER_BYTES,
+                                   CUSHARE_EXPORT_ALIAS, NULL, me.stream, &me.buffer));
+}
+
+static void a_closed_alias_is_not_adopted(void) {
+    test_peer *creator = start(OWNER);
+    become(GUEST);
+    ASK(creator, export_alias, 0);
+    ASK(creator, share_ticket, 0);
+    cs_message grant;
+    cs_client *client = redeem_by_hand(&grant);
+    ASK(creator, close_buffer, 0);
+    CHECK_EQUAL(adopt_by_hand(&grant, cs_message_number(&grant, "id", UINT64_MAX)), CUSHARE_END);
+    cs_client_close(&client);
+    DISMISS(creator);
+}
+
+static void an_abandoned_open_frees_its_ticket(void) {
+    test_peer *creator = take_ticket_from_peer();
+    cs_message grant;
+    cs_client *client = redeem_by_hand(&grant);
+    expect_open_ticket(CUSHARE_TICKET_USED);
+    cs_message_free(&grant);
+    cs_client_close(&client);
+    EVENTUALLY(cushare_buffer_open_ticket(me.context, me.ticket, NULL, PATIENT_MS, &me.buffer) ==
+               CUSHARE_OK);
+    DISMISS(creator);
+}
+
+static void an_altered_ticket_is_refused(void) {
+    test_peer *creator = take_ticket_from_peer();
+    cs_ticket ticket;
+    CHECK_OK(cs_ticket_parse(me.ticket, &ticket));
+    ticket.flags |= CUSHARE_TICKET_MULTIPLE_USE;
+    cs_ticket_print(&ticket, me.ticket);
+    expect_open_ticket(CUSHARE_TICKET_INVALID);
+    DISMISS(creator);
+}
+
+static void start_named_keeper(int64_t unused) {
+    (void)unused;
+    CHECK_OK(cushare_keeper_start(me.context, test_name()));
+}
+
+static void a_grant_reveals_no_ticket(void) {
+    test_peer *keeper = start(TEST_HOST);
+    become(OWNER);
+    ASK(keeper, start_named_keeper, 0);
+    create_buffer(0);
+    cushare_ticket_options options =
+        SIZED(cushare_ticket_options, .flags = CUSHARE_TICKET_DURABLE, .keeper = test_name());
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(cushare_buffer_share_ticket(me.buffer, &options, PATIENT_MS, me.ticket));
+    }
+    cs_message grant;
+    cs_client *client = redeem_by_hand(&grant);
+    CHECK_EQUAL(cs_message_text(&grant, "ticket")[0], 0);
+    cs_message_free(&grant);
+    cs_client_close(&client);
+    DISMISS(keeper);
+}
+
+static void a_broken_buffer_opens_anew(void) {
+    test_peer *creator = open_from_peer(0);
+    cushare_buffer *broken = me.buffer;
+    ASK(creator, write_versions, 1);
+    cs_link_close(cs_peer_link(cs_peer_of_consumer(broken->allocation->consumer)),
+                  cs_fail(CUSHARE_LIMIT, "no descriptors"));
+    EVENTUALLY(link_state() == CS_LINK_CUT);
+    open_name(0);
+    read_version(1);
+    cushare_buffer_close(broken);
+    DISMISS(creator);
+}
+
+static void a_closed_writer_publishes_nothing(void) {
+    test_peer *reader = write_to_peer(2, READ_ALL);
+    cushare_frame *frame = fill_frame(FRAME_BYTES, 1, me.stream);
+    close_writer(0);
+    CHECK_FAILS(cushare_frame_publish(frame, me.stream), CUSHARE_CLOSED, "closed");
+    cushare_frame_release(frame, me.stream);
+    ASK(reader, expect_receive, CUSHARE_END);
+    DISMISS(reader);
+}
+
+static void an_evicted_reader_keeps_its_segment(void) {
+    test_peer *reader = write_to_peer(2, READ_ALL);
+    put(1);
+    ASK(reader, hold, 0);
+    CHECK_OK(cushare_writer_evict(me.writer, writer_connection(0).id));
+    put(8);
+    uv_sleep(BRIEF_MS);
+    ASK(reader, expect_receive, CUSHARE_EVICTED);
+    ASK(reader, let_go, 0);
+    DISMISS(reader);
+}
+
+static void the_newest_frame_survives_growth(void) {
+    test_peer *reader = start(GUEST);
+    become(OWNER);
+    create_writer(2);
+    put(1);
+    CHECK_OK(cushare_frame_release(fill_frame(4 * FRAME_BYTES, 2, me.stream), me.stream));
+    ASK(reader, open_reader, READ_LATEST);
+    ASK(reader, get_number, 1);
+    DISMISS(reader);
+}
+
+static void reservations_must_fit_the_ring(void) {
+    test_peer *writer = start(OWNER);
+    become(GUEST);
+    ASK(writer, create_writer, 2);
+    cushare_reader_options options =
+        SIZED(cushare_reader_options, .delivery = CUSHARE_DELIVERY_LATEST,
+              .max_held = CUSHARE_MAX_SLOTS / 2);
+    cushare_reader *second = NULL;
+    CHECK_OK(cushare_reader_open(me.context, test_name(), &options, PATIENT_MS, &me.reader));
+    CHECK_FAILS(cushare_reader_open(me.context, test_name(), &options, PATIENT_MS, &second),
+                CUSHARE_LIMIT, "max_held");
+    DISMISS(writer);
+}
+
+static void dying_with_the_last_frame_is_a_loss(void) {
+    test_peer *reader = write_to_peer(2, READ_ALL);
+    put(1);
+    ASK(reader, hold, 0);
+    test_kill(reader);
+    CHECK_FAILS(cushare_writer_drain(me.writer, PATIENT_MS), CUSHARE_PEER_LOST, "frame 1");
+}
+
+/* A released frame that the GPU still reads counts against a `latest` reader's reservation. */
+static void draining_frames_count_as_held(void) {
+    test_peer *writer = read_from_peer(2, READ_LATEST);
+    cushare_frame *frame = NULL;
+    gate(1);
+    for (int i = 0; i < 2; i++) {
+        ASK(writer, put, 1);
+        CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &frame));
+        CHECK_OK(cushare_frame_release(frame, me.stream));
+    }
+    ASK(writer, put, 1);
+    ASK(writer, flush, 0);
+    expect_receive(CUSHARE_TIMEOUT);
+    gate(0);
+    get_number(3);
+    DISMISS(writer);
+}
+
 const test_case guard_cases[] = {
+    {"guard/discard-waits-for-kernels", a_discarded_slot_waits_for_its_kernels, ON_VMM},
+    {"guard/entry-fits-its-slot", an_entry_must_fit_its_slot, ON_HOST},
+    {"guard/handles-share-a-claim", handles_share_a_claim, ON_HOST},
+    {"guard/offer-holds-the-buffer", an_offer_must_hold_the_buffer, ON_HOST},
+    {"guard/grant-is-for-the-buffer", a_grant_must_be_for_the_buffer, ON_HOST},
+    {"guard/closed-alias-is-not-adopted", a_closed_alias_is_not_adopted, ON_IPC},
+    {"guard/abandoned-open-frees-ticket", an_abandoned_open_frees_its_ticket, ON_HOST},
+    {"guard/altered-ticket", an_altered_ticket_is_refused, ON_HOST},
+    {"guard/grant-reveals-no-ticket", a_grant_reveals_no_ticket, ON_HOST},
+    {"guard/broken-buffer-opens-anew", a_broken_buffer_opens_anew, ON_HOST},
+    {"guard/closed-writer-publishes-nothing", a_closed_writer_publishes_nothing, ON_HOST},
+    {"guard/evicted-reader-keeps-segment", an_evicted_reader_keeps_its_segment, ON_HOST | ON_IPC},
+    {"guard/newest-frame-survives-growth", the_newest_frame_survives_growth, ON_HOST},
+    {"guard/reservations-fit-the-ring", reservations_must_fit_the_ring, ON_HOST},
+    {"guard/dying-with-last-frame", dying_with_the_last_frame_is_a_loss, ON_HOST},
+    {"guard/draining-counts-as-held", draining_frames_count_as_held, ON_VMM},
     {"guard/cut-reader-keeps-its-frame", a_cut_reader_keeps_its_frame, ON_HOST},
     {"guard/cut-loan-is-distrusted", a_cut_loan_is_distrusted, ON_HOST | ON_VMM},
     {"guard/dropped-holder-learns", a_dropped_holder_learns_of_the_write, ON_HOST | ON_VMM},

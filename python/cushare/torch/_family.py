@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cushare import Buffer, Error, NotFoundError, PeerLostError, _native, revoke_ticket
+from cushare import Buffer, Error, NotFoundError, PeerLostError, _native
 from cushare._buffer import _DURABLE, _MULTIPLE_USE, _TICKET_TIMEOUT
 from cushare._context import context_for
 
@@ -74,9 +74,7 @@ def lasting_ticket(buffer: Buffer, group: int) -> str:
 
 
 def discard_ticket(ticket: str) -> None:
-    """A ticket that cannot be reached holds nothing."""
-    with contextlib.suppress(Error):
-        revoke_ticket(ticket)
+    _native.discard_ticket(context_for("host")._handle, ticket)
 
 
 def discard_group(group: int) -> None:

@@ -60,8 +60,7 @@ class Loan:
 
     def revoke(self) -> None:
         if self.source and self.ticket:
-            with contextlib.suppress(Error):
-                _native.revoke_ticket(self.source.context, self.ticket, 0)
+            _native.discard_ticket(self.source.context, self.ticket)
         self.ticket = None
 
     def cancel(self) -> None:

@@ -321,9 +321,23 @@ static cushare_status wait_unshared(cushare_buffer *buffer, int64_t timeout_ms) 
     return status;
 }
 
+/* The caller is about to free an alias's memory, so no name may lead to it any more. */
+static cushare_status wait_until_unreachable(cushare_buffer *buffer, int64_t timeout_ms) {
+    uint64_t start = cushare_now_ns();
+    CS_TRY(wait_unshared(buffer, timeout_ms));
+    if (buffer->hold || !cs_allocation_has(buffer->allocation, CS_TRAIT_ALIAS) || !buffer->names ||
+        !cs_names_withdraw(buffer->names)) {
+        return CUSHARE_OK;
+    }
+    int64_t spent_ms = (int64_t)((cushare_now_ns() - start) / CS_MILLISECOND);
+    return wait_unshared(buffer, timeout_ms < 0          ? timeout_ms
+                                 : timeout_ms > spent_ms ? timeout_ms - spent_ms
+                                                         : 0);
+}
+
 cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t timeout_ms) {
     CS_TRY(cs_buffer_begin_call(buffer));
-    return end_call(buffer, wait_unshared(buffer, timeout_ms));
+    return end_call(buffer, wait_until_unreachable(buffer, timeout_ms));
 }
 
 cushare_status cushare_buffer_get_info(cushare_buffer *buffer, cushare_buffer_info *info) {

@@ -154,7 +154,6 @@ cushare_status cushare_buffer_export(cushare_context *context, void *data, uint6
         return cs_fail_null("data");
     }
     CS_TRY(cs_context_check(context));
-    cs_streams_notice_driver();
     create_args args = {bytes, true, mode == CUSHARE_EXPORT_ALIAS, data, stream};
     return create(context, &args, options, buffer);
 }

@@ -5,7 +5,6 @@ cushare_status cushare_copy(cushare_context *context, void *destination, const v
                             uint64_t bytes, cushare_stream stream) {
     cs_device_guard guard;
     CS_TRY(cs_context_enter(context, stream, &guard));
-    cs_streams_notice_driver();
     cushare_status status = cs_copy(context, destination, source, bytes, stream);
     cs_device_leave(&guard);
     return status;

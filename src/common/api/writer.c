@@ -2,6 +2,7 @@
 #include "api/frame.h"
 #include "base/name.h"
 #include "base/options.h"
+#include "pattern/latest.h"
 #include "pattern/lossless.h"
 #include "session/oversight.h"
 #include "session/server.h"
@@ -59,6 +60,7 @@ static cs_progress check_has_room(cs_waiter *waiter) {
     cs_progress progress = cs_producer_take(producer, NULL);
     if (progress == CS_IDLE) {
         cs_lossless_break_deadlock(producer, waiter);
+        cs_latest_make_room(producer);
     }
     bool would_return = cs_producer_check(producer) != CUSHARE_OK ||
                         cs_segments_must_grow(producer->segments, 0) ||
@@ -151,7 +153,6 @@ cushare_status cushare_writer_create(cushare_context *context, const char *name,
     *writer = NULL;
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_name_check(name));
-    cs_streams_notice_driver();
     cushare_writer *made = calloc(1, sizeof *made);
     cushare_status status = made ? create_ring(context, name, options, made) : cs_fail_memory();
     if (status != CUSHARE_OK) {
@@ -188,6 +189,7 @@ static cs_progress check_slot(cs_waiter *waiter) {
     }
     if (progress == CS_IDLE) {
         cs_lossless_break_deadlock(producer, waiter);
+        cs_latest_make_room(producer);
         wait->must_grow = cs_segments_must_grow(producer->segments, wait->wanted);
     }
     status = cs_check_readers(producer);

@@ -108,11 +108,14 @@ static bool try_device_memory(cs_mapping *mapping, const cs_importer *importer) 
     cs_reasons *reasons = &mapping->choice.reasons;
     note_obstacle(mapping, importer);
     if (kind->import && is_allowed(mapping, importer, kind->transport)) {
-        if (conclude(mapping, kind->transport, import_device_memory(mapping, importer))) {
+        cushare_status status = import_device_memory(mapping, importer);
+        if (conclude(mapping, kind->transport, status)) {
             return true;
         }
-        mapping->has_kind_failed =
-            is_same_gpu(importer) && importer->owner_place != CS_OWNER_IN_PROCESS;
+        /* One reader's shortage says nothing about the next. */
+        mapping->has_kind_failed = is_same_gpu(importer) &&
+                                   importer->owner_place != CS_OWNER_IN_PROCESS &&
+                                   status != CUSHARE_OUT_OF_MEMORY && status != CUSHARE_LIMIT;
     }
     for (size_t rank = 0; cs_exportable_kind(rank); rank++) {
         const cs_memory_kind *other = cs_exportable_kind(rank);

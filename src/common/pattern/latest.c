@@ -129,3 +129,22 @@ cushare_status cs_latest_create(cs_consumer *consumer, cs_picker **picker) {
     *picker = &self->picker;
     return CUSHARE_OK;
 }
+
+void cs_latest_make_room(cs_producer *producer) {
+    const cs_ring *ring = producer->ring;
+    if (ring->claiming_peers == 0 || ring->slot_count == CUSHARE_MAX_SLOTS) {
+        return;
+    }
+    uint32_t lent = 0;
+    for (uint32_t slot = 0; slot < ring->slot_count; slot++) {
+        lent += ring->slots[slot].lent;
+    }
+    const cs_segment_shape *current = &cs_segments_current(producer->segments)->shape;
+    uint32_t own =
+        cs_ring_next_shape(&producer->plan, cs_context_on_device(producer->context), current, 0, 0)
+            .slots;
+    /* The reservations leave the writer one slot. */
+    if (lent < own && cs_members_reserved_slots(producer->members) + lent > ring->slot_count) {
+        cs_segments_demand_one_more_slot(producer->segments);
+    }
+}

@@ -3,12 +3,15 @@
  *
  * The writer and the readers take turns. A writer that wants the slot holds off new readers; a
  * reader that was held off says, in its cursor, which version it waits for, and the writer lets it
- * have that one before wanting the slot again. So neither side can starve the other. */
+ * have that one before wanting the slot again. So neither side can starve the other. A reader that
+ * does not take its turn soon, as when it is stopped, has no more until it stirs. */
 #include "pattern/versioned.h"
 #include "session/oversight.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define LONGEST_TURN (100 * CS_MILLISECOND)
 
 typedef enum access_state { UNACQUIRED, CHANGING, READING, WRITING } access_state;
 
@@ -164,6 +167,11 @@ cushare_status cs_access_read(cs_access *access, cs_consumer *reader, uint64_t m
     cs_monitor_lock(reader->monitor);
     cushare_status status = cs_wait_for(&waiter, timeout_ms);
     queue_for(reader, 0);
+    /* One that polls, and found a write in its way, keeps a place for its next try. */
+    uint64_t head = cs_load64(&reader->ring->owner->head);
+    if (status == CUSHARE_TIMEOUT && timeout_ms == 0 && head >= wait.oldest && !wait.loan.mapping) {
+        queue_for(reader, head + 1);
+    }
     if (status == CUSHARE_OK) {
         access->loan = wait.loan;
         cs_store64(&access->sequence, wait.loan.entry.sequence);
@@ -200,6 +208,20 @@ static cs_progress is_unused(const cs_ring *ring) {
     return cs_progress_both(cs_ring_unclaimed(ring, 0), cs_ring_settled(ring, 0));
 }
 
+static bool is_a_readers_turn(cs_ring *ring, cs_waiter *waiter) {
+    if (!cs_ring_is_awaited(ring)) {
+        return false;
+    }
+    uint64_t ends_at =
+        cs_load64(&ring->page->entries[ring->head % CUSHARE_MAX_SLOTS].time_ns) + LONGEST_TURN;
+    if (cushare_now_ns() < ends_at) {
+        waiter->recheck_at = ends_at;
+        return true;
+    }
+    cs_ring_end_turns(ring);
+    return false;
+}
+
 static cs_progress check_exclusive(cs_waiter *waiter) {
     writing *wait = waiter->subject;
     cs_ring *ring = wait->access->writer->ring;
@@ -208,7 +230,7 @@ static cs_progress check_exclusive(cs_waiter *waiter) {
         return cs_waiter_end(waiter, status);
     }
     if (!wait->is_wanted) {
-        if (cs_ring_is_awaited(ring)) {
+        if (is_a_readers_turn(ring, waiter)) {
             return CS_IDLE;
         }
         wait->is_wanted = true;
@@ -236,10 +258,13 @@ cushare_status cs_access_write(cs_access *access, int64_t timeout_ms) {
                         .ping = ping_holders,
                         .subject = &wait};
     cs_monitor_lock(writer->monitor);
+    wait.is_wanted = cs_producer_resume_want(writer);
     cushare_status status = cs_wait_for(&waiter, timeout_ms);
     if (status == CUSHARE_OK) {
         cs_ring_begin(writer->ring, 0);
         cs_producer_lend(writer, 0);
+    } else if (wait.is_wanted && status == CUSHARE_TIMEOUT && timeout_ms > 0) {
+        cs_producer_unwant_soon(writer);
     } else if (wait.is_wanted) {
         cs_ring_unwant(writer->ring, 0);
         cs_producer_notify(writer);
@@ -307,7 +332,7 @@ static cs_progress check_has_news(cs_waiter *waiter) {
     if (cs_consumer_check(access->reader) != CUSHARE_OK) {
         return CS_READY;
     }
-    /* Behind a creator that writes without a pause, only an acquire that waits gets a turn. */
+    /* Behind a creator that writes without a pause, only an acquire queues for a turn. */
     bool has_news = cs_load64(&access->reader->ring->owner->head) >= wait.oldest;
     cs_progress progress = read_version(waiter, &wait);
     return progress == CS_IDLE && has_news ? CS_READY : progress;
@@ -318,8 +343,8 @@ static void ping_for_waitable(cs_waiter *waiter) {
 }
 
 static cs_progress check_unread(cs_waiter *waiter) {
-    const cs_ring *ring = ((const cs_access *)waiter->subject)->writer->ring;
-    return cs_ring_is_awaited(ring) ? CS_IDLE : is_unused(ring);
+    cs_ring *ring = ((const cs_access *)waiter->subject)->writer->ring;
+    return is_a_readers_turn(ring, waiter) ? CS_IDLE : is_unused(ring);
 }
 
 cushare_status cs_access_create(cs_producer *writer, cs_consumer *reader,

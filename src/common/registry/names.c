@@ -96,6 +96,18 @@ cushare_status cs_names_add(cs_names *names, const char *name) {
     return status;
 }
 
+bool cs_names_withdraw(cs_names *names) {
+    for (bool had_one = false;; had_one = true) {
+        uv_mutex_lock(&names->lock);
+        cs_list *node = cs_list_pop(&names->list);
+        uv_mutex_unlock(&names->lock);
+        if (!node) {
+            return had_one;
+        }
+        free_name(CS_CONTAINER(node, served_name, node));
+    }
+}
+
 void cs_names_close(cs_names *names) {
     if (!names) {
         return;
@@ -103,9 +115,7 @@ void cs_names_close(cs_names *names) {
     uv_mutex_lock(&names->lock);
     names->is_closed = true;
     uv_mutex_unlock(&names->lock);
-    while (!cs_list_is_empty(&names->list)) {
-        free_name(CS_CONTAINER(cs_list_pop(&names->list), served_name, node));
-    }
+    cs_names_withdraw(names);
 }
 
 void cs_names_destroy(cs_names *names) {

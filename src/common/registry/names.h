@@ -10,6 +10,8 @@ typedef struct cs_names cs_names;
 cushare_status cs_names_create(cs_allocation *allocation, uint64_t offset, uint64_t bytes,
                                cs_names **names);
 cushare_status cs_names_add(cs_names *names, const char *name);
+/* Frees each name. Returns whether there was one. */
+bool cs_names_withdraw(cs_names *names);
 /* Frees each name, and refuses more. The rest take NULL too. */
 void cs_names_close(cs_names *names);
 void cs_names_destroy(cs_names *names);

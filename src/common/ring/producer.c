@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 #define MIGRATION_TIMEOUT (3600 * CS_SECOND)
+/* Longer than a Python thread waits for the GIL between two slices of a wait. */
+#define WANT_LINGERS_FOR (20 * CS_MILLISECOND)
 
 typedef enum producer_phase { OPEN, ENDED, CLOSED } producer_phase;
 
@@ -30,7 +32,9 @@ typedef struct producer_state {
     uint64_t pinged_at;
     uint64_t closed_at;
     uint64_t migrating_since;
+    uint64_t wanted_until; /* 0 unless a buffer's slot is wanted with nobody waiting for it */
     cs_job *unheld_job;
+    cs_job unwant_job;
     cs_job discard_job;
     cs_job migrate_job;
     cs_job finish_job;
@@ -98,7 +102,7 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
         !(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
         cs_segments_demand_move(producer->segments);
     }
-    cs_segments_forget(producer->segments, member);
+    cs_segments_forget(producer->segments, member, may_still_read);
     cs_member_remove(member);
     cs_monitor_wake(producer->monitor);
     if (self->unheld_job && cs_members_count_holders(producer->members) == 0) {
@@ -108,7 +112,7 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
 
 void cs_producer_evict(cs_producer *producer, cs_member *member) {
     cs_member_evict(member);
-    cs_segments_demand_move(producer->segments);
+    cs_segments_note_evicted(producer->segments, member);
     cs_monitor_wake(producer->monitor);
 }
 
@@ -149,6 +153,31 @@ static void migrate(cs_job *job) {
     }
     cs_monitor_unlock(self->fixed.monitor);
     cs_producer_unref(&self->fixed);
+}
+
+static void unwant(cs_job *job) {
+    producer_state *self = CS_CONTAINER(job, producer_state, unwant_job);
+    cs_monitor_lock(self->fixed.monitor);
+    if (self->wanted_until > cushare_now_ns() && self->phase != CLOSED) {
+        post_job(&self->fixed, self->fixed.context->setup, job, self->wanted_until);
+    } else if (cs_producer_resume_want(&self->fixed)) {
+        cs_ring_unwant(&self->ring, 0);
+        cs_producer_notify(&self->fixed);
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+    cs_producer_unref(&self->fixed);
+}
+
+void cs_producer_unwant_soon(cs_producer *producer) {
+    producer_state *self = state_of(producer);
+    self->wanted_until = cushare_now_ns() + WANT_LINGERS_FOR;
+    post_job(producer, producer->context->setup, &self->unwant_job, self->wanted_until);
+}
+
+bool cs_producer_resume_want(cs_producer *producer) {
+    bool is_wanted = state_of(producer)->wanted_until != 0;
+    state_of(producer)->wanted_until = 0;
+    return is_wanted;
 }
 
 void cs_producer_lend(cs_producer *producer, uint32_t slot) {
@@ -398,6 +427,9 @@ void cs_producer_close(cs_producer *producer) {
     if (cs_worker_cancel(producer->context->setup, &self->migrate_job)) {
         cs_producer_unref(producer);
     }
+    if (cs_worker_cancel(producer->context->setup, &self->unwant_job)) {
+        cs_producer_unref(producer);
+    }
     cs_monitor_unlock(producer->monitor);
     cs_worker_post(producer->context->reaper, &self->finish_job);
 }
@@ -464,6 +496,7 @@ cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *
     made->references = 1;
     cs_job_init(&made->discard_job, finish_discards);
     cs_job_init(&made->migrate_job, migrate);
+    cs_job_init(&made->unwant_job, unwant);
     cs_job_init(&made->finish_job, finish);
     cs_job_init(&made->destroy_job, destroy);
     cushare_status status = set_up(made);

@@ -63,6 +63,10 @@ cs_job *cs_producer_when_unheld(cs_producer *producer, cs_job *job);
 
 /* Takes a free slot of the current segment; with a NULL `slot` it only looks. */
 cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot);
+/* For a buffer's writer whose wait has run out: new readers stay held off for a moment, so that a
+ * wait in slices keeps its place. The second gives that place back, if it is still kept. */
+void cs_producer_unwant_soon(cs_producer *producer);
+bool cs_producer_resume_want(cs_producer *producer);
 /* Marks a slot, which the ring has given up, as lent. */
 void cs_producer_lend(cs_producer *producer, uint32_t slot);
 /* `entry` has its slot, bytes and description_bytes; the rest is filled in. With

@@ -150,12 +150,24 @@ static void set_phase(cs_ring *ring, uint32_t slot, unsigned phase) {
 
 bool cs_ring_is_awaited(const cs_ring *ring) {
     for (uint32_t i = 0; i < ring->peer_count; i++) {
-        uint64_t awaited = cs_load64(&ring->peers[i]->page->cursor);
-        if (awaited != 0 && awaited <= ring->head) {
+        const cs_ring_peer *peer = ring->peers[i];
+        uint64_t awaited = cs_load64(&peer->page->cursor);
+        if (awaited != 0 && awaited <= ring->head &&
+            (awaited != peer->lapsed_cursor ||
+             cs_load32(&peer->page->signals.armed) != peer->lapsed_armed)) {
             return true;
         }
     }
     return false;
+}
+
+void cs_ring_end_turns(cs_ring *ring) {
+    for (uint32_t i = 0; i < ring->peer_count; i++) {
+        cs_ring_peer *peer = ring->peers[i];
+        uint64_t awaited = cs_load64(&peer->page->cursor);
+        peer->lapsed_cursor = awaited <= ring->head ? awaited : 0;
+        peer->lapsed_armed = cs_load32(&peer->page->signals.armed);
+    }
 }
 
 /* The owner's half of the race with a claim: each side stores its intent, fences, and then reads

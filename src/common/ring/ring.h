@@ -36,6 +36,10 @@ typedef struct cs_ring_peer {
     const cs_reader_page *page;
     uint64_t first; /* the first frame that it is owed */
     bool lossless;
+    /* Its `cursor` and `armed` when it missed its turn at a buffer. It has none until one changes.
+     */
+    uint32_t lapsed_armed;
+    uint64_t lapsed_cursor;
 } cs_ring_peer;
 
 typedef struct cs_ring_slot {
@@ -79,6 +83,7 @@ cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot);
 /* Seizing in steps, for a buffer, whose writer holds off new readers while it waits: want it,
  * until cs_ring_unclaimed(), then begin; or give up and unwant it. */
 bool cs_ring_is_awaited(const cs_ring *ring);
+void cs_ring_end_turns(cs_ring *ring);
 void cs_ring_want(cs_ring *ring, uint32_t slot);
 cs_progress cs_ring_unclaimed(const cs_ring *ring, uint32_t slot);
 void cs_ring_unwant(cs_ring *ring, uint32_t slot);

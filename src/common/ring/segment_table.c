@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef enum import_state { NOT_OFFERED, PENDING, IMPORTED } import_state;
 
@@ -43,6 +44,8 @@ struct cs_segment_table {
     uint32_t pending_count; /* imports, by any member */
     uint32_t fewest_slots;
     bool must_move;
+    uint32_t evicted_count;
+    bool is_evicted[CUSHARE_MAX_READERS]; /* by member index: it may read the current segment */
     bool keeps_mirrors;
 };
 
@@ -184,6 +187,8 @@ static void install(cs_segment_table *table, table_entry *entry) {
     table->ring->slot_count = shape->slots;
     /* An eviction during the allocation is covered too: nobody has seen this memory yet. */
     table->must_move = false;
+    table->evicted_count = 0;
+    memset(table->is_evicted, 0, sizeof table->is_evicted);
     cs_list_append(&table->entries, &entry->node);
     CS_EACH_MEMBER(member, table->members) {
         if (cs_member_is_active(member)) {
@@ -199,7 +204,8 @@ static void install(cs_segment_table *table, table_entry *entry) {
 }
 
 bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
-    return table->must_move || bytes > table->current->segment.shape.stride;
+    return table->must_move || table->evicted_count > 0 ||
+           bytes > table->current->segment.shape.stride;
 }
 
 /* Gives the shape of the segment that is needed, or false if the current one will do. */
@@ -230,6 +236,10 @@ cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
                                      table->plan->alias);
         cs_monitor_lock(table->monitor);
     }
+    if (status == CUSHARE_OUT_OF_MEMORY && table->evicted_count > 0) {
+        cs_set_error("%s; or end the evicted reader, which may still read the old slots",
+                     cushare_last_error());
+    }
     if (status == CUSHARE_OK && next->segment.data && table->state == OPEN) {
         install(table, next);
     } else {
@@ -242,6 +252,11 @@ cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
 
 void cs_segments_demand_move(cs_segment_table *table) {
     table->must_move = true;
+}
+
+void cs_segments_note_evicted(cs_segment_table *table, const cs_member *member) {
+    table->evicted_count += !table->is_evicted[member->index];
+    table->is_evicted[member->index] = true;
 }
 
 void cs_segments_demand_one_more_slot(cs_segment_table *table) {
@@ -326,7 +341,12 @@ void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member,
     }
 }
 
-void cs_segments_forget(cs_segment_table *table, const cs_member *member) {
+void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool may_still_read) {
+    if (table->is_evicted[member->index]) {
+        table->is_evicted[member->index] = false;
+        table->evicted_count--;
+        table->must_move = table->must_move || may_still_read;
+    }
     CS_LIST_EACH(node, &table->entries) {
         clear_import(table, ENTRY_AT(node), member);
     }

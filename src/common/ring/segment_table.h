@@ -31,6 +31,8 @@ bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes);
 cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes);
 /* Someone who is no longer counted may still read the slots, so they must move to new memory. */
 void cs_segments_demand_move(cs_segment_table *table);
+/* Likewise, but only for as long as that member's process is connected. */
+void cs_segments_note_evicted(cs_segment_table *table, const cs_member *member);
 void cs_segments_demand_one_more_slot(cs_segment_table *table);
 
 /* == Slots == */
@@ -53,7 +55,7 @@ void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
                                const cs_choice *choice);
 void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id);
 /* Before the member is removed. */
-void cs_segments_forget(cs_segment_table *table, const cs_member *member);
+void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool may_still_read);
 /* Whether it has an offer to answer: of any segment, or of the current one. */
 bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member);
 bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member);

@@ -3,12 +3,20 @@
 
 #include <string.h>
 
-static uint32_t driver_noticed;
-
-void cs_streams_notice_driver(void) {
-    if (cs_driver_is_present()) {
-        cs_store32(&driver_noticed, 1);
+/* The application may load the driver at any time, and then pass its pointers. */
+static bool has_driver(void) {
+    static uint32_t is_present;
+    static uint32_t absent_in_epoch;
+    if (cs_load32(&is_present)) {
+        return true;
     }
+    uint32_t epoch = cs_os_library_epoch();
+    if (epoch != cs_load32(&absent_in_epoch) && cs_driver_is_present()) {
+        cs_store32(&is_present, 1);
+        return true;
+    }
+    cs_store32(&absent_in_epoch, epoch);
+    return false;
 }
 
 static bool is_device_pointer(const void *pointer) {
@@ -53,7 +61,7 @@ cushare_status cs_copy(cushare_context *context, void *to, const void *from, uin
     if (cs_context_on_device(context)) {
         return CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes, stream);
     }
-    if (cs_load32(&driver_noticed)) {
+    if (has_driver()) {
         const void *on_device = is_device_pointer(from) ? from : is_device_pointer(to) ? to : NULL;
         if (on_device) {
             return copy_through_driver(on_device, to, from, bytes, stream);

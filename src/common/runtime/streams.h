@@ -4,8 +4,6 @@
 
 #include "runtime/context.h"
 
-/* Lets host contexts recognise device pointers, if the application has loaded CUDA by now. */
-void cs_streams_notice_driver(void);
 /* cushare_copy(), with the context current and the stream checked. */
 cushare_status cs_copy(cushare_context *context, void *to, const void *from, uint64_t bytes,
                        void *stream);

@@ -8,7 +8,8 @@ enum { FEW_WAITABLES = 8 };
 
 struct cushare_waitable {
     cs_waiter waiter;
-    uint32_t callers; /* threads in cushare_wait_any(), which a close waits for */
+    uint64_t chosen_at; /* when cushare_wait_any() last gave it; atomic */
+    uint32_t callers;   /* threads in cushare_wait_any(), which a close waits for */
     /* Under the monitor's lock. */
     cs_handle pollable;
     bool is_signalled;
@@ -253,12 +254,18 @@ void cs_waitable_close(cushare_waitable *waitable) {
 
 static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter *waiters,
                                    size_t count, uint64_t deadline, size_t *index) {
-    static CS_THREAD_LOCAL size_t turn;
+    /* The turn passes on from the last one chosen, whatever else the thread has waited for since.
+     */
+    size_t last = count - 1;
     for (size_t i = 0; i < count; i++) {
+        if (cs_load64(&waitables[i]->chosen_at) > cs_load64(&waitables[last]->chosen_at)) {
+            last = i;
+        }
         cs_add32(&waitables[i]->callers, 1);
         waiters[i] = waiter_for(waitables[i], check_waitable);
     }
-    cushare_status status = cs_wait_several(waiters, count, turn % count, true, deadline, index);
+    cushare_status status =
+        cs_wait_several(waiters, count, (last + 1) % count, true, deadline, index);
     for (size_t i = 0; i < count; i++) {
         cs_add32(&waitables[i]->callers, -1);
     }
@@ -266,7 +273,8 @@ static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter
         return cs_fail(status, "none of the %zu waitables became ready in time", count);
     }
     CS_TRY(status);
-    turn = *index + 1;
+    cs_store64(&waitables[*index]->chosen_at,
+               cs_max(cushare_now_ns(), cs_load64(&waitables[last]->chosen_at) + 1));
     return waiters[*index].outcome;
 }
 
