@@ -124,8 +124,12 @@ def test_sending_waits_for_no_other_stream(there):
     other.synchronize()
 
 
-@pytest.mark.skipif(MOVES, reason="a move needs room for a copy")
 def test_one_row_of_a_tensor_that_fills_most_of_the_card(there):
     free, _ = torch.cuda.mem_get_info()
     table = torch.ones(int(free * 0.55) // 4096, 1024, device="cuda")
-    assert there(first, table[-1]) == 1
+    try:
+        assert there(first, table[-1]) == 1
+    except (cushare.NoTransportError, cushare.OutOfMemoryError) as error:
+        assert MOVES
+        assert "view.clone()" in str(error)
+        assert there(first, table[-1].clone()) == 1

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import torch
 from torch import UntypedStorage
 
-from cushare import NotShareableError, OutOfMemoryError, _native
+from cushare import NoTransportError, NotShareableError, OutOfMemoryError, _native
 from cushare._context import HOST, Device, context_for
 from cushare.torch import _gpu
 from cushare.torch._blocks import Block, block_of, check_swap, tables
@@ -115,7 +115,13 @@ def allocate(ordinal: int, nbytes: int) -> Block:
 def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
     for storage in storages:
         _check_movable(storage)
-    blocks = [allocate(ordinal, storage.nbytes()) for storage in storages]
+    try:
+        blocks = [allocate(ordinal, storage.nbytes()) for storage in storages]
+    except (NoTransportError, OutOfMemoryError) as error:
+        raise type(error)(
+            f"there is no room to move a tensor's whole storage, as sharing needs ({error}). "
+            "For a view of a large tensor, send view.clone()"
+        ) from None
     context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
     # Work on any stream may still be writing to the old memory.
     _gpu.synchronize(ordinal)

@@ -64,7 +64,8 @@ def obstacle(ordinal: int) -> str:
         transports = transport_set(_usable(ordinal))
         _native.export_range(context_at(ordinal), sample.data_ptr(), 1, transports).close()
     except UNSHAREABLE as error:
-        return str(error)
+        # Its remedy is for callers of the C API.
+        return str(error).partition("; use CUSHARE_")[0]
     return ""
 
 

@@ -42,6 +42,12 @@ static cushare_status try_mapped(const choosing *choice) {
                                  choice->reasons)) {
         return CUSHARE_NO_TRANSPORT;
     }
+    /* Filling that much of the host, only to find that it cannot be pinned, can take minutes. */
+    if (cs_context_reserve_pinned(choice->context, choice->bytes) != CUSHARE_OK) {
+        cs_reasons_add(choice->reasons, CUSHARE_TRANSPORT_MAPPED, "%s", cushare_last_error());
+        return CUSHARE_NO_TRANSPORT;
+    }
+    cs_context_return_pinned(choice->context, choice->bytes);
     CS_TRY(cs_region_create(choice->context, &cs_host_memory, choice->bytes, CS_MEMORY_POPULATE,
                             choice->region));
     if (cs_region_map_on_device(*choice->region) != CUSHARE_OK) {
