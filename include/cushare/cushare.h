@@ -822,8 +822,9 @@ CUSHARE_API cushare_waitable *cushare_writer_waitable(cushare_writer *writer);
 CUSHARE_API cushare_waitable *cushare_reader_waitable(cushare_reader *reader);
 
 /** Ready when there is a version that this handle has not acquired, or the creator has gone. The
- * creator may be writing again by then, and only an acquire with a timeout above 0 queues for a
- * turn. For the handle that made the buffer, ready when no reader is using it. */
+ * creator may be writing again by then, and an acquire that then times out at once keeps its
+ * place: the next version waits up to 100 ms for another try. For the handle that made the buffer,
+ * ready when no reader is using it. */
 CUSHARE_API cushare_waitable *cushare_buffer_waitable(cushare_buffer *buffer);
 
 /** Waits until one is ready, and gives its index. Ready ones take turns. They may belong to
