@@ -18,7 +18,8 @@ from typing import Any
 from python_peers import torch_version
 
 TURNS = 3
-SECONDS = 0.5
+STRETCHES = 5
+SECONDS = 0.4
 KIB, MIB = 1 << 10, 1 << 20
 
 spawn = multiprocessing.get_context("spawn")
@@ -49,8 +50,9 @@ def produce(orders: Any, queue: Any) -> None:
 
 
 def rate(orders: Any, queue: Any, kind: str, size: int) -> float:
-    """Messages a second, after a turn to warm up."""
-    for _ in range(2):
+    """Messages a second, as the median of several stretches after one that warms up."""
+    rates = []
+    for _ in range(1 + STRETCHES):
         orders.send((kind, size))
         count, start = 0, time.perf_counter()
         while not isinstance(message := queue.get(timeout=60), tuple):
@@ -58,10 +60,10 @@ def rate(orders: Any, queue: Any, kind: str, size: int) -> float:
                 message.cuda()
             del message
             count += 1
-        elapsed = time.perf_counter() - start
+        rates.append(count / (time.perf_counter() - start))
         if message[0].tolist() != [7] * 4:
             raise RuntimeError("a wrong payload arrived")
-    return count / elapsed
+    return statistics.median(rates[1:])
 
 
 class Batches:

@@ -244,7 +244,7 @@ _PROCESS_START = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code_
 def _is_dropping_a_failure(frame: FrameType) -> bool:
     """A failed function's locals go with its traceback, in the frame that caught the exception."""
     if frame.f_code is _PROCESS_START:
-        return frame.f_locals.get("exitcode", 0) != 0
+        return bool(frame.f_locals.get("exitcode"))
     return frame.f_code is _THREAD_START
 
 

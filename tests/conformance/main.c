@@ -6,6 +6,7 @@ int main(int argc, char **argv) {
         context_cases, argument_cases, selection_cases, channel_cases,
         waiting_cases, ordering_cases, peer_cases,      buffer_cases,
         export_cases,  ticket_cases,   keeper_cases,    os_cases,
-        guard_cases,   pool_cases, progress_cases,     endurance_cases, NULL};
+        guard_cases,   pool_cases,     progress_cases,  endurance_cases,
+        NULL};
     return test_main(argc, argv, groups);
 }

@@ -184,8 +184,7 @@ static void an_unshared_alias_has_no_name(void) {
 }
 
 const test_case progress_cases[] = {
-    {"progress/evicted-reader-ends", an_evicted_readers_end_spares_the_move, ON_VMM,
-     0},
+    {"progress/evicted-reader-ends", an_evicted_readers_end_spares_the_move, ON_VMM, 0},
     {"progress/reader-out-of-memory", a_readers_shortage_demotes_no_kind, ON_LINUX},
     {"progress/latest-leaves-writers-slots", a_latest_reader_leaves_the_writer_its_slots, ON_PAIRS},
     {"progress/stopped-waiter", a_stopped_waiter_loses_its_turn, ON_HOST},

@@ -9,6 +9,7 @@ from cushare import NoDeviceError
 from cushare._context import stream_handle
 
 is_started = torch.cuda.is_initialized
+_raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 # For each GPU and side stream, the end of what was queued there at its last put().
 _marks: dict[tuple[int, int], Any] = {}
@@ -67,7 +68,7 @@ def synchronize(ordinal: int) -> None:
 def mark_side_streams() -> None:
     """Notes the caller's streams for the thread that will pickle its message."""
     for ordinal in _ordinals():
-        stream = torch._C._cuda_getCurrentRawStream(ordinal)
+        stream = _raw_stream(ordinal)
         if stream and not is_capturing():
             event = _marks.get((ordinal, stream)) or torch.cuda.Event()
             event.record(torch.cuda.current_stream(ordinal))

@@ -17,7 +17,6 @@ from torch.multiprocessing import reductions
 from cushare.torch import _gpu, _loans, _move, _parcels, _pickling, _routes
 from cushare.torch._blocks import check_swap, has_orphans, tables
 from cushare.torch._family import Family, become_keeper, family
-from cushare.torch._parcels import message
 from cushare.torch._search import storages_in
 
 _OLDEST_TORCH = (2, 5)
@@ -97,22 +96,6 @@ def _inherit(parent: Family) -> None:
 
 def _hook_picklers() -> None:
     pickler: Any = reduction.ForkingPickler
-    stock_dumps = pickler.dumps.__func__
-
-    def dumps(cls: type, obj: Any, protocol: int | None = None) -> Any:
-        """The sender waits once for all its tensors, and holds none if the pickling fails."""
-        outer = message.loans
-        loans = message.loans = []
-        try:
-            pickled = stock_dumps(cls, obj, protocol)
-        except BaseException:
-            _parcels.cancel(loans)
-            raise
-        finally:
-            message.loans = outer
-        if loans:
-            _parcels.dispatch(loans)
-        return pickled
 
     def dump(obj: Any, file: Any, protocol: int | None = None) -> None:
         if isinstance(obj, BaseProcess):
@@ -120,7 +103,8 @@ def _hook_picklers() -> None:
         # Its reader must not see a tensor before the sender has waited for it.
         file.write(pickler.dumps(obj, protocol))
 
-    pickler.dumps = classmethod(dumps)
+    pickler.cushare_message = None
+    pickler.dumps = classmethod(_parcels.dumps)
     vars(reduction)["dump"] = dump
     for kind in (torch.Tensor, torch.nn.Parameter):
         pickler.register(kind, _pickling.reduce_for_pickler)

@@ -1,8 +1,10 @@
 """Parcels: what a message says about one CUDA storage, and how a receiver gets it from that."""
 
+import io
 import multiprocessing.util
-import threading
-from typing import NamedTuple
+import sys
+from types import FrameType
+from typing import Any, NamedTuple
 
 from torch import UntypedStorage
 
@@ -43,29 +45,53 @@ class Parcel(NamedTuple):
 # == Sending ==
 
 
-class Message(threading.local):
-    loans: list[Loan] | None = None
-    """Those of the message that this thread is pickling; None outside ForkingPickler.dumps()."""
-    way = Way()
-    is_in_parts = False
+def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> memoryview:
+    """ForkingPickler.dumps(). It waits once for all tensors, and holds none if pickling fails."""
+    buffer = io.BytesIO()
+    pickler = pickler_class(buffer, protocol)
+    try:
+        pickler.dump(obj)
+    except BaseException:
+        if pickler.cushare_message:
+            _cancel(pickler.cushare_message.loans)
+        raise
+    if pickler.cushare_message:
+        pickler.cushare_message.dispatch()
+    return buffer.getbuffer()
 
 
-message = Message()
+class Message:
+    """The loans of one pickle. Outside dumps(), each is dispatched as it is made."""
 
+    def __init__(self, *, is_whole: bool) -> None:
+        self.way = current_way()
+        self.loans: list[Loan] = []
+        self._is_whole = is_whole
 
-def _way() -> Way:
-    if not message.loans:
-        message.way = current_way()
-    return message.way
+    @classmethod
+    def current(cls) -> "Message":
+        """Found on the stack, so that a message with no tensor pays nothing."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_code is not dumps.__code__:
+            frame = frame.f_back
+        if frame is None:
+            return cls(is_whole=False)
+        pickler = frame.f_locals["pickler"]
+        if not pickler.cushare_message:
+            pickler.cushare_message = cls(is_whole=True)
+        found: Message = pickler.cushare_message
+        return found
 
+    def add(self, loan: Loan) -> None:
+        if loan.route:
+            loan.route.has_tensors = True
+        self.loans.append(loan)
+        if not self._is_whole:
+            self.dispatch()
 
-def _add(loan: Loan) -> None:
-    if loan.route:
-        loan.route.has_tensors = True
-    if message.loans is None:
-        dispatch([loan])
-    else:
-        message.loans.append(loan)
+    def dispatch(self) -> None:
+        loans, self.loans = self.loans, []
+        _dispatch(loans, self.way)
 
 
 def pack(storage: UntypedStorage) -> Parcel:
@@ -73,11 +99,12 @@ def pack(storage: UntypedStorage) -> Parcel:
     uuid = _gpu.uuid_of(ordinal)
     if not nbytes:
         return Parcel(uuid, 0)
-    way = _way()
+    message = Message.current()
+    way = message.way
     if family.copy:
         source = Source(context_at(ordinal), storage.data_ptr(), nbytes, storage)
         snapshot = Spare(nbytes, way.group)
-        _add(Loan(source, None, None, is_own=True, spare=snapshot, route=way.route))
+        message.add(Loan(source, None, None, is_own=True, spare=snapshot, route=way.route))
         return Parcel(uuid, nbytes, spare=snapshot.place)
     block = _move.block_for(storage, may_move=not way.is_deferred)
     anchor = None if way.is_read_once else block.anchor()
@@ -85,16 +112,16 @@ def pack(storage: UntypedStorage) -> Parcel:
     spare = Spare(nbytes, way.group) if block.borrowed or not is_first_process() else None
     handle, ticket = block.lend()
     is_own = not block.borrowed
-    _add(Loan(block.source(), handle, ticket, is_own=is_own, spare=spare, route=way.route))
+    message.add(Loan(block.source(), handle, ticket, is_own=is_own, spare=spare, route=way.route))
     place = spare.place if spare else None
     return Parcel(uuid, nbytes, block.key, ticket, anchor, place, None, family.has_warned)
 
 
-def dispatch(loans: list[Loan]) -> None:
+def _dispatch(loans: list[Loan], way: Way) -> None:
     """The sender waits for its own work. A receiver that waited for it would hang if it died."""
     try:
         for context in {loan.source.context for loan in loans if loan.source}:
-            _await_work(context)
+            _await_work(context, way)
         urgent = [
             loan
             for loan in loans
@@ -103,7 +130,7 @@ def dispatch(loans: list[Loan]) -> None:
         if urgent:
             _loans.save(urgent)
     except BaseException:
-        cancel(loans)
+        _cancel(loans)
         raise
     for loan in loans:
         if not loan.handle:
@@ -111,9 +138,9 @@ def dispatch(loans: list[Loan]) -> None:
     _loans.enter(loans)
 
 
-def _await_work(context: _native.Handle) -> None:
+def _await_work(context: _native.Handle, way: Way) -> None:
     if context.device != HOST:
-        if message.way.is_deferred:
+        if way.is_deferred:
             _gpu.follow_side_streams(context.device)
         try:
             _native.finish(context, _gpu.current_stream(context.device))
@@ -121,7 +148,7 @@ def _await_work(context: _native.Handle) -> None:
             _native.finish(context, None)
 
 
-def cancel(loans: list[Loan]) -> None:
+def _cancel(loans: list[Loan]) -> None:
     for loan in loans:
         loan.cancel()
         loan.settle()
@@ -235,11 +262,14 @@ class HeldParcel:
 
     def pass_on(self) -> Parcel:
         """Each ticket's loan keeps this object until the receiver is done with the ticket."""
-        context, way = context_at(HOST), _way()
+        context, message = context_at(HOST), Message.current()
+        way = message.way
 
         def lend(handle: _native.Handle) -> str:
             ticket = _native.share_ticket(handle, 0, 0, 0, 0, None, 0, None)
-            _add(Loan(Source(context, 0, 0, self), handle, ticket, is_own=False, route=way.route))
+            message.add(
+                Loan(Source(context, 0, 0, self), handle, ticket, is_own=False, route=way.route)
+            )
             return ticket
 
         ticket = receipt = None

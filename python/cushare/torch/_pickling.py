@@ -1,6 +1,7 @@
 """How CUDA tensors are pickled for another process, and rebuilt there."""
 
 import pickle
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch.multiprocessing import reductions
 from cushare import Error
 from cushare.torch import _gpu
 from cushare.torch._family import only_passes_on
-from cushare.torch._parcels import HeldParcel, Parcel, message, pack, unpack
+from cushare.torch._parcels import HeldParcel, Parcel, pack, unpack
+from cushare.torch._routes import current_way
 
 Reduced = tuple[Any, ...]
 
@@ -20,6 +22,13 @@ _stock_reduce_storage: Callable[[Any], Reduced] = reductions.reduce_storage
 
 when_received: list[Callable[[], None]] = []
 """Run once, when the first tensor arrives."""
+
+
+class _ThreadState(threading.local):
+    is_in_parts = False
+
+
+_this_thread = _ThreadState()
 
 
 def _note_arrival() -> None:
@@ -62,7 +71,7 @@ def reduce_storage(storage: UntypedStorage) -> Reduced:
     try:
         return _storage, tuple(pack(storage))
     except Error as error:
-        if not message.way.drops_errors:
+        if not current_way().drops_errors:
             raise
         return _raise, (type(error)(f"the sender could not send a tensor: {error}"),)
 
@@ -102,11 +111,11 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
         return _stock_reduce_tensor(tensor)
     if not _is_dense(tensor):
         # PyTorch takes these apart, and calls reduce_tensor() with each dense part.
-        message.is_in_parts = True
+        _this_thread.is_in_parts = True
         try:
             build, parts = _stock_reduce_tensor(tensor)
         finally:
-            message.is_in_parts = False
+            _this_thread.is_in_parts = False
         return _rebuild, (build, *parts)
     if tensor._backward_hooks:
         torch.utils.hooks.warn_if_has_hooks(tensor)
@@ -137,7 +146,7 @@ class SharedStorage:
 
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     """PyTorch's own shape, for programs that change the arguments or pickle them themselves."""
-    if message.is_in_parts:
+    if _this_thread.is_in_parts:
         return reduce_for_pickler(tensor)
     if not (_is_ours(tensor) and _is_dense(tensor) and tensor.untyped_storage().nbytes()):
         return _stock_reduce_tensor(tensor)

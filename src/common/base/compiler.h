@@ -14,7 +14,9 @@
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* An invariant of this process's own state, never of what a peer or a caller supplied. */
-#ifdef NDEBUG
+#ifdef __clang_analyzer__
+#define CS_ASSERT(condition) ((condition) ? (void)0 : __builtin_unreachable())
+#elif defined(NDEBUG)
 #define CS_ASSERT(condition) ((void)(0 && (condition)))
 #else
 #define CS_ASSERT(condition) assert(condition)

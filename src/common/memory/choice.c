@@ -1,6 +1,8 @@
 #include "memory/choice.h"
 #include "memory/policy.h"
 
+#include <inttypes.h>
+
 typedef struct choosing {
     cushare_context *context;
     const cs_policy *policy;
@@ -42,12 +44,16 @@ static cushare_status try_mapped(const choosing *choice) {
                                  choice->reasons)) {
         return CUSHARE_NO_TRANSPORT;
     }
-    /* Filling that much of the host, only to find that it cannot be pinned, can take minutes. */
-    if (cs_context_reserve_pinned(choice->context, choice->bytes) != CUSHARE_OK) {
-        cs_reasons_add(choice->reasons, CUSHARE_TRANSPORT_MAPPED, "%s", cushare_last_error());
+    /* Filling much of the host, only to find that it cannot be pinned, can take minutes. More than
+     * there is fails at once. */
+    uint64_t budget = choice->context->settings.max_pinned_bytes;
+    if (choice->bytes > budget && choice->bytes <= uv_get_total_memory()) {
+        cs_reasons_add(choice->reasons, CUSHARE_TRANSPORT_MAPPED,
+                       "pinning %" PRIu64 " bytes would pass the budget of %" PRIu64
+                       " (max_pinned_bytes)",
+                       choice->bytes, budget);
         return CUSHARE_NO_TRANSPORT;
     }
-    cs_context_return_pinned(choice->context, choice->bytes);
     CS_TRY(cs_region_create(choice->context, &cs_host_memory, choice->bytes, CS_MEMORY_POPULATE,
                             choice->region));
     if (cs_region_map_on_device(*choice->region) != CUSHARE_OK) {

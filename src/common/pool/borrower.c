@@ -23,6 +23,7 @@ typedef struct borrower {
     cs_list imports; /* the most recently used first */
     bool is_stopped;
     bool is_sweep_due;
+    uint32_t importing;
     cs_job sweep_job;
 } borrower;
 
@@ -92,8 +93,8 @@ static void sweep(borrower *self) {
     uint64_t now = cushare_now_ns();
     CS_LIST_EACH(node, &self->imports) {
         import_record *import = IMPORT_AT(node);
-        if (import->references == 0 &&
-            (self->is_stopped || now - import->unused_since >= KEEP_UNUSED_FOR)) {
+        bool is_stale = !self->importing && now >= import->unused_since + KEEP_UNUSED_FOR;
+        if (import->references == 0 && (self->is_stopped || is_stale)) {
             remove_import(import);
         } else if (import->references == 0) {
             sweep_later(self);
@@ -268,10 +269,19 @@ static cushare_status add_import(const opening *self, const cs_owner_info *info,
     cs_list_init(&made->node);
     cs_job_init(&made->unmapped_job, report_unmapped);
     cs_importer importer = {service->context, self->options->policy, &made->info, place_of(made)};
+    /* Pinning a large segment is slow. If the others went stale meanwhile, each would have to be
+     * imported again in turn, for ever. */
+    uint64_t start = cushare_now_ns();
+    service->importing++;
     cs_monitor_unlock(service->monitor);
     status = cs_segment_import(&made->mapping, &importer, self->options->is_hold_only, export,
                                self->deadline);
     cs_monitor_lock(service->monitor);
+    service->importing--;
+    uint64_t now = cushare_now_ns();
+    CS_LIST_EACH(node, &service->imports) {
+        IMPORT_AT(node)->unused_since = cs_min(IMPORT_AT(node)->unused_since + (now - start), now);
+    }
     /* Another thread may have imported it meanwhile, and there is to be one mapping. */
     *import = status == CUSHARE_OK ? find_import(self) : NULL;
     if (status != CUSHARE_OK || *import) {
