@@ -332,6 +332,10 @@ static void hold_many(void) {
     many = calloc(MANY, sizeof(cushare_buffer *));
     for (int i = 0; i < MANY; i++) {
         CHECK_OK(cushare_buffer_open_ticket(me.context, HEAR(PARENT), NULL, PATIENT_MS, &many[i]));
+        if (i == 0) {
+            /* The first import's cost is not the ranges'. */
+            before.resident_bytes = test_count_resources().resident_bytes;
+        }
         if (i % BATCH == 0) {
             STEP(PARENT);
         }
@@ -355,6 +359,9 @@ static void many_ranges_are_cheap(void) {
         test_tell(holder, me.ticket);
         if (i % BATCH == 0) {
             AWAIT(holder);
+        }
+        if (i == 0) {
+            before.resident_bytes = test_count_resources().resident_bytes;
         }
     }
     AWAIT(holder);
