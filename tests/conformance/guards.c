@@ -188,8 +188,8 @@ static void an_offer_must_hold_the_buffer(void) {
     test_peer *creator = start(OWNER);
     become(GUEST);
     ASK(creator, create_buffer, 0);
-    ASK(creator, share_name, 0);
     ASK(creator, claim_more_bytes, 0);
+    ASK(creator, share_name, 0);
     CHECK_FAILS(cushare_buffer_open(me.context, test_name(), NULL, PATIENT_MS, &me.buffer),
                 CUSHARE_PROTOCOL, "");
     DISMISS(creator);

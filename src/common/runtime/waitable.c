@@ -254,18 +254,24 @@ void cs_waitable_close(cushare_waitable *waitable) {
 
 static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter *waiters,
                                    size_t count, uint64_t deadline, size_t *index) {
-    /* The turn passes on from the last one chosen, whatever else the thread has waited for since.
-     */
+    /* The turn passes on from the last one chosen, whatever else was waited for since. */
     size_t last = count - 1;
+    uint64_t last_chosen_at = 0;
     for (size_t i = 0; i < count; i++) {
-        if (cs_load64(&waitables[i]->chosen_at) > cs_load64(&waitables[last]->chosen_at)) {
-            last = i;
-        }
         cs_add32(&waitables[i]->callers, 1);
         waiters[i] = waiter_for(waitables[i], check_waitable);
+        uint64_t chosen_at = cs_load64(&waitables[i]->chosen_at);
+        if (chosen_at > last_chosen_at) {
+            last = i;
+            last_chosen_at = chosen_at;
+        }
     }
     cushare_status status =
         cs_wait_several(waiters, count, (last + 1) % count, true, deadline, index);
+    if (status == CUSHARE_OK) {
+        cs_store64(&waitables[*index]->chosen_at, cs_max(cushare_now_ns(), last_chosen_at + 1));
+    }
+    /* From here on, a close may free them. */
     for (size_t i = 0; i < count; i++) {
         cs_add32(&waitables[i]->callers, -1);
     }
@@ -273,8 +279,6 @@ static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter
         return cs_fail(status, "none of the %zu waitables became ready in time", count);
     }
     CS_TRY(status);
-    cs_store64(&waitables[*index]->chosen_at,
-               cs_max(cushare_now_ns(), cs_load64(&waitables[last]->chosen_at) + 1));
     return waiters[*index].outcome;
 }
 

@@ -30,7 +30,10 @@ void load_driver(void) {
 }
 
 void start_driver(void) {
-    load_driver();
+    /* Another thread may be calling through the table. */
+    if (!cu.cuInit) {
+        load_driver();
+    }
     CHECK_CUDA(cu.cuInit(0));
 }
 
