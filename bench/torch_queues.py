@@ -2,7 +2,7 @@
 
 A child makes new tensors and puts them in a queue; its parent takes each and drops it. Neither runs
 a kernel for them, so the figure is the hand-off's alone, and a last tensor's bytes are checked.
-The loader's workers fill their batches, and its consumer sums each.
+The loader's workers fill their batches, and its consumer checks each.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from typing import Any
 
 from python_peers import torch_version
 
-TURNS = 3
+TURNS = 2
 STRETCHES = 5
 SECONDS = 0.4
 KIB, MIB = 1 << 10, 1 << 20
