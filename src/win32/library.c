@@ -40,6 +40,9 @@ cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **l
     if (module) {
         return CUSHARE_OK;
     }
+    if (only_if_loaded) {
+        return cs_fail(CUSHARE_NO_DEVICE, "this process has not loaded the CUDA driver");
+    }
     char cause[256];
     cs_win_describe(error, cause, sizeof cause);
     if (!path) {
