@@ -50,6 +50,8 @@ static ULONG wine_handle_table_size(void) {
 /* Wine's GetProcessHandleCount always says 0, so there each place in the table is tried. Asking for
  * the handles of all processes would crash Wine 8's server, if one of them were just starting. */
 static int64_t count_handles(void) {
+    /* MinGW's runtime opens a handle, for good, at the first use of a thread-local variable. */
+    (void)cushare_last_error();
     DWORD count = 0;
     if (GetProcessHandleCount(GetCurrentProcess(), &count) && count > 0) {
         return count;
