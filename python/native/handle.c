@@ -192,11 +192,16 @@ static PyObject *connection_to_dict(const cushare_connection *link) {
         PyUnicode_DecodeUTF8(link->summary, (Py_ssize_t)strlen(link->summary), "replace"));
 }
 
+/* Raises unless it is an open writer, reader or buffer. */
+static bool check_endpoint(Handle *handle) {
+    bool is_endpoint = handle->kind != KIND_CONTEXT && handle->kind != KIND_POOL;
+    return handle_check(handle, is_endpoint ? handle->kind : KIND_READER);
+}
+
 static PyObject *connection(PyObject *self, PyObject *args) {
     Handle *handle = (Handle *)self;
     uint32_t index = 0;
-    if (!PyArg_ParseTuple(args, "|O&", to_uint32, &index) ||
-        !handle_check(handle, handle->kind == KIND_CONTEXT ? KIND_READER : handle->kind)) {
+    if (!PyArg_ParseTuple(args, "|O&", to_uint32, &index) || !check_endpoint(handle)) {
         return NULL;
     }
     cushare_connection link = {sizeof link};
@@ -208,7 +213,7 @@ static PyObject *connection(PyObject *self, PyObject *args) {
 }
 
 static cushare_waitable *waitable_of(Handle *handle) {
-    if (!handle_check(handle, handle->kind == KIND_CONTEXT ? KIND_READER : handle->kind)) {
+    if (!check_endpoint(handle)) {
         return NULL;
     }
     return handle->kind == KIND_WRITER   ? cushare_writer_waitable(handle->pointer)

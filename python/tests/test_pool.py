@@ -62,3 +62,11 @@ def test_buffers_cost_no_descriptors(device):
     before = len(os.listdir("/proc/self/fd"))
     buffers += [pool.buffer(100) for _ in range(2000)]
     assert len(os.listdir("/proc/self/fd")) < before + 8
+
+
+def test_a_pool_and_its_buffers_cannot_be_waited_for():
+    pool = cushare.Pool(device="host")
+    with pytest.raises(TypeError, match="not a pool"):
+        cushare.wait_any([pool], 0)
+    with pytest.raises(cushare.InvalidArgumentError):
+        cushare.wait_any([pool.buffer(8)], 0)
