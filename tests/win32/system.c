@@ -115,7 +115,7 @@ static void planted_driver_is_not_loaded(void) {
         cushare_status status = cs_os_driver_open(NULL, only_if_loaded, &library);
         CHECK(library != (void *)planted);
         if (status != CUSHARE_OK) {
-            CHECK_FAILS(status, CUSHARE_NO_DEVICE, "System32");
+            CHECK_FAILS(status, CUSHARE_NO_DEVICE, only_if_loaded ? "has not loaded" : "System32");
         }
     }
 }
