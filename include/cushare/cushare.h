@@ -117,8 +117,8 @@ CUSHARE_API void cushare_free(char *text);
 typedef void *cushare_stream;
 
 /** For a release by code that cannot know the stream, such as a garbage collector. The release
- * takes effect once all work now queued in the CUDA context is done. That wait, on a library
- * thread, would invalidate a graph capture under way, so name the stream where you can. */
+ * takes effect once all work now queued in the CUDA context is done. Marking that point would
+ * invalidate a graph capture under way, so name the stream where you can. */
 #define CUSHARE_STREAM_UNKNOWN ((cushare_stream)(intptr_t)-1)
 
 /** A timeout with no limit. */
@@ -142,10 +142,14 @@ typedef enum cushare_transport {
 /** The set that forbids copies. */
 #define CUSHARE_TRANSPORTS_ZERO_COPY UINT32_C(23)
 
+/** The set that means device memory or failure: no copy, and no host memory across the bus. */
+#define CUSHARE_TRANSPORTS_DEVICE UINT32_C(3)
+
 /** "vmm", "ipc", "mapped", "staged", "host" or "none". The text is static. */
 CUSHARE_API const char *cushare_transport_name(cushare_transport transport);
 
-/** Turns a list such as "vmm,staged" into a set. */
+/** Turns a list such as "vmm,staged" into a set. "device" is CUSHARE_TRANSPORTS_DEVICE, and "auto"
+ * is all of them. */
 CUSHARE_API cushare_status cushare_transports_parse(const char *list, uint32_t *transports);
 
 /** Why a connection does not use a transport. */
@@ -254,14 +258,17 @@ CUSHARE_API cushare_status cushare_copy(cushare_context *context, void *destinat
 CUSHARE_API cushare_status cushare_stream_synchronize(cushare_context *context,
                                                       cushare_stream stream, int64_t timeout_ms);
 
-/** Makes later work on `stream` wait for the work now queued on `earlier`. */
+/** Makes later work on `stream` wait for the work now queued on `earlier`, or with
+ * CUSHARE_STREAM_UNKNOWN on any stream. For that, a driver before CUDA 12.5 blocks the call. */
 CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushare_stream stream,
                                                 cushare_stream earlier);
 
-/** Lists the live channels and named buffers that the context can reach, as JSON that the caller
- * frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel" or "buffer", "name",
- * "pid", "bytes", "readers", "transport", "dropped"}], "unanswered": count}. An entry whose newest
- * frame or buffer holds a picture also has "image", such as "1920x1080:nv12". */
+/** Lists the live channels, named buffers and keepers that the context can reach, as JSON that the
+ * caller frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel" or "buffer",
+ * "name", "pid", "bytes", "readers", "transport", "dropped", "published", "published_bytes", "lag",
+ * "memory_bytes"}], "keepers": [{"name", "pid", "bytes", "buffers", "held": [{"id", "bytes",
+ * "tickets", "expires_unix_ms"}]}], "unanswered": count}. An entry whose newest frame or buffer
+ * holds a picture also has "image", such as "1920x1080:nv12". It gets at least 250 ms. */
 CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json);
 
 /* == Images == */
@@ -415,11 +422,16 @@ typedef struct cushare_frame cushare_frame;
 typedef struct cushare_writer_options {
     size_t struct_size;
     uint64_t frame_bytes;           /**< A slot's first size. Default: 64 KiB. */
-    uint64_t max_frame_bytes;       /**< The cap on growth. Default: 4 GiB, or `frame_bytes`. */
+    uint64_t max_frame_bytes;       /**< The cap on growth. Default: CUSHARE_MAX_BYTES. */
     uint32_t slots;                 /**< Frames in flight; readers' reservations can add more.
                                          Default: 2 to 32, to fill 256 MiB (32 MiB on the host). */
     uint32_t transports;            /**< Narrows the context's set. */
-    uint64_t max_description_bytes; /**< Room for each frame's description. Default: 64 KiB. */
+    uint64_t max_description_bytes; /**< Room for each frame's description. Default: 64 KiB at
+                                       first, growing to CUSHARE_MAX_DESCRIPTION_BYTES. */
+    uint32_t max_slots;     /**< A reader whose reservation would pass this gets CUSHARE_LIMIT.
+                                           Default: CUSHARE_MAX_SLOTS. */
+    uint32_t trim_after_ms; /**< Shrinks the ring to what the frames of this long a time have
+                                           needed. Default: never. */
 } cushare_writer_options;
 
 /** A writer's counters. */
@@ -431,6 +443,7 @@ typedef struct cushare_writer_info {
     uint64_t readers_lost; /**< `all` readers that died, or left with frames unread. */
     uint32_t slots;        /**< Slots in the ring now. */
     uint32_t readers;      /**< Readers connected now. */
+    uint64_t memory_bytes; /**< In all its slots, also outgrown ones that are not freed yet. */
 } cushare_writer_info;
 
 /** Allocates a ring and takes the name. The caller closes the writer. */
@@ -475,6 +488,11 @@ CUSHARE_API cushare_status cushare_writer_drain(cushare_writer *writer, int64_t 
  * the frames that the reader holds are never overwritten. */
 CUSHARE_API cushare_status cushare_writer_evict(cushare_writer *writer, uint64_t reader_id);
 
+/** Takes the ring back to its first size, with the slots that today's readers need. Each old slot
+ * is freed once its frame has been read. A `latest` reader that comes later waits for a new frame.
+ */
+CUSHARE_API cushare_status cushare_writer_trim(cushare_writer *writer);
+
 /** Reads the writer's counters. */
 CUSHARE_API cushare_status cushare_writer_get_info(cushare_writer *writer,
                                                    cushare_writer_info *info);
@@ -497,6 +515,10 @@ typedef struct cushare_reader_options {
     uint32_t transports;       /**< Narrows the context's set. */
     uint32_t follow;           /**< 1: when the writer goes, wait for the next one of this name,
                                     in place of returning END or PEER_LOST. */
+    uint32_t read_only;  /**< 1: its writes cannot reach other readers. On `vmm` and `host` they
+                                       fault; `ipc` and `mapped` are passed over. */
+    uint32_t background; /**< 1: the open returns at once. The search for a writer goes on in
+                                      receives and in waits on the reader's waitables. */
 } cushare_reader_options;
 
 /** Waits for a writer of this name (else CUSHARE_NOT_FOUND), and tries transports with it. Once
@@ -542,7 +564,9 @@ CUSHARE_API cushare_status cushare_frame_get_info(const cushare_frame *frame,
 CUSHARE_API cushare_status cushare_frame_get_description(const cushare_frame *frame,
                                                          cushare_description *description);
 
-/** Sets the description of an acquired frame. */
+/** Sets the description of an acquired frame. If it is within the cap but has outgrown its slot,
+ * this returns CUSHARE_TOO_LARGE and the next frame acquired has room. cushare_writer_send() does
+ * that by itself. */
 CUSHARE_API cushare_status cushare_frame_describe(cushare_frame *frame,
                                                   const cushare_description *description);
 
@@ -567,10 +591,11 @@ typedef enum cushare_buffer_flag {
     CUSHARE_BUFFER_COHERENT = 1, /**< Making: no versions and no acquire; every holder reads and
                                       writes the same bytes. Never staged. */
     CUSHARE_BUFFER_ALLOW_MAPPED =
-        2,                           /**< A coherent buffer may be host memory that a discrete GPU
-                                          reaches over the bus. The maker's consent covers openers. */
-    CUSHARE_BUFFER_HOLD_ONLY = 4,    /**< Opening: keep it alive to share onward; map nothing. */
-    CUSHARE_BUFFER_UNINITIALIZED = 8 /**< From a pool: leave its old contents, in place of zeros. */
+        2,                            /**< A coherent buffer may be host memory that a discrete GPU
+                                           reaches over the bus. The maker's consent covers openers. */
+    CUSHARE_BUFFER_HOLD_ONLY = 4,     /**< Opening: keep it alive to share onward; map nothing. */
+    CUSHARE_BUFFER_UNINITIALIZED = 8, /**< From a pool: leave its old contents, not zeros. */
+    CUSHARE_BUFFER_READ_ONLY = 16     /**< Opening: as a reader's `read_only`. Not for a range. */
 } cushare_buffer_flag;
 
 /** Options of cushare_buffer_create() and cushare_buffer_export(). */
@@ -584,7 +609,7 @@ typedef struct cushare_buffer_options {
 /** Options of cushare_buffer_open() and cushare_buffer_open_ticket(). */
 typedef struct cushare_open_options {
     size_t struct_size;
-    uint32_t flags;      /**< ALLOW_MAPPED and HOLD_ONLY. */
+    uint32_t flags;      /**< ALLOW_MAPPED, HOLD_ONLY and READ_ONLY. */
     uint32_t transports; /**< Narrows the context's set. */
 } cushare_open_options;
 
@@ -607,7 +632,7 @@ typedef struct cushare_buffer_info {
     uint64_t id;      /**< The allocation's random number, the same in every process. */
     uint64_t offset;  /**< Where this handle's range starts in the allocation. */
     uint64_t version; /**< The version acquired through this handle now, else the newest. */
-    uint32_t flags;   /**< COHERENT and HOLD_ONLY. */
+    uint32_t flags;   /**< COHERENT, HOLD_ONLY and READ_ONLY. */
     uint32_t holders; /**< In the creating context: other contexts that hold it. Else 0. */
     uint64_t tickets; /**< For a range: this handle's tickets that can still be opened. */
 } cushare_buffer_info;
@@ -684,6 +709,15 @@ CUSHARE_API cushare_status cushare_buffer_get_description(cushare_buffer *buffer
  * that the allocation offers. */
 CUSHARE_API cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
                                                          cushare_connection *connection);
+
+/** In the creating context, describes the connection to holder number `index`, from 0, among those
+ * that read versions; CUSHARE_NOT_FOUND past the last. */
+CUSHARE_API cushare_status cushare_buffer_get_holder(cushare_buffer *buffer, uint32_t index,
+                                                     cushare_connection *connection);
+
+/** Stops waiting for the holder whose connection has this id. If a write overlaps its read, its
+ * release returns CUSHARE_INCOMPLETE. Its later acquires return CUSHARE_EVICTED. */
+CUSHARE_API cushare_status cushare_buffer_evict(cushare_buffer *buffer, uint64_t holder_id);
 
 /* == Pools and ranges == */
 
@@ -818,6 +852,16 @@ typedef struct cushare_waitable cushare_waitable;
 /** Ready when an acquire would not wait. */
 CUSHARE_API cushare_waitable *cushare_writer_waitable(cushare_writer *writer);
 
+/** Ready when cushare_writer_wait_readers() would not wait for the count that it was last given,
+ * which is 1 at first. */
+CUSHARE_API cushare_waitable *cushare_writer_readers_waitable(cushare_writer *writer);
+
+/** Ready when cushare_writer_drain() would not wait. */
+CUSHARE_API cushare_waitable *cushare_writer_drain_waitable(cushare_writer *writer);
+
+/** Ready when a `background` reader is connected, or has a refusal for a receive to report. */
+CUSHARE_API cushare_waitable *cushare_reader_open_waitable(cushare_reader *reader);
+
 /** Ready when a receive would not wait: there is a frame, or an end to report. */
 CUSHARE_API cushare_waitable *cushare_reader_waitable(cushare_reader *reader);
 
@@ -839,6 +883,13 @@ CUSHARE_API cushare_status cushare_waitable_get_pollable(cushare_waitable *waita
                                                          intptr_t *pollable);
 
 /* == For language bindings == */
+
+/** Returns nonzero to interrupt the call. It may call cushare, but not on that call's handle. */
+typedef int (*cushare_interrupt_check)(void *user);
+
+/** Makes this thread's calls ask `check` about every 50 ms while they wait, even within their
+ * minimum time, and return CUSHARE_INTERRUPTED from its first yes on. NULL ends that. */
+CUSHARE_API void cushare_set_interrupt_check(cushare_interrupt_check check, void *user);
 
 /** Keeps memory mapped, so that an array that outlives its frame or buffer is never a dangling
  * pointer. It gives no access: what the memory holds is unspecified, unless the buffer is coherent.

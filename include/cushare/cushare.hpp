@@ -1,8 +1,12 @@
 /* C++17 handles over cushare.h, whose comments give the rules. A handle closes itself, a frame
  * releases itself, and a failed call throws cushare::Error. Options are the C structs, with
- * struct_size filled in for you. get() gives the C handle, for the calls that are not wrapped. */
+ * struct_size filled in for you. get() gives the C handle. */
 #ifndef CUSHARE_CUSHARE_HPP
 #define CUSHARE_CUSHARE_HPP
+
+#if !(__cplusplus >= 201703L || (defined(_MSVC_LANG) && _MSVC_LANG >= 201703L))
+#error "cushare.hpp needs C++17; compile with -std=c++17 or /std:c++17, or use cushare.h"
+#else
 
 #include <cushare/cushare.h>
 
@@ -13,6 +17,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 namespace cushare {
 
@@ -57,6 +62,29 @@ Struct read(cushare_status (*call)(Source *, Struct *), std::remove_const_t<Sour
     return value;
 }
 
+/* Calls with each index until there is no more. */
+template <class Owner>
+std::vector<cushare_connection>
+connections(cushare_status (*call)(Owner *, uint32_t, cushare_connection *), Owner *owner) {
+    std::vector<cushare_connection> found;
+    for (cushare_connection next{};; found.push_back(next)) {
+        cushare_status status = call(owner, static_cast<uint32_t>(found.size()), sized(next));
+        if (status == CUSHARE_NOT_FOUND) {
+            return found;
+        }
+        check(status);
+    }
+}
+
+using Text = std::unique_ptr<char, decltype(&cushare_free)>;
+
+/* Takes the text that a C call leaves in its last argument. */
+template <class Call, class... Arguments> std::string text_from(Call call, Arguments... arguments) {
+    char *text = nullptr;
+    check(call(arguments..., &text));
+    return Text(text, cushare_free).get();
+}
+
 /* A stream under capture refuses a release, and a destructor cannot try again later. */
 template <class Loan>
 void end_loan(cushare_status (*release)(Loan *, cushare_stream), Loan *loan,
@@ -75,6 +103,12 @@ struct Closer {
     }
     void operator()(cushare_buffer *buffer) const noexcept {
         cushare_buffer_close(buffer);
+    }
+    void operator()(cushare_pool *pool) const noexcept {
+        cushare_pool_close(pool);
+    }
+    void operator()(cushare_mapping *mapping) const noexcept {
+        cushare_mapping_close(mapping);
     }
 };
 
@@ -132,6 +166,108 @@ template <class Raw, class Deleter = Closer> class Handle {
 
 } // namespace detail
 
+inline const char *version() noexcept {
+    return cushare_version();
+}
+inline uint64_t now_ns() noexcept {
+    return cushare_now_ns();
+}
+inline const char *name_of(cushare_status status) noexcept {
+    return cushare_status_name(status);
+}
+inline const char *name_of(cushare_transport transport) noexcept {
+    return cushare_transport_name(transport);
+}
+inline const char *name_of(cushare_pixel_format format) noexcept {
+    return cushare_pixel_format_name(format);
+}
+inline void set_last_error(const std::string &text) noexcept {
+    cushare_set_last_error(text.c_str());
+}
+inline void set_interrupt_check(cushare_interrupt_check interrupts, void *user) noexcept {
+    cushare_set_interrupt_check(interrupts, user);
+}
+inline uint32_t parse_transports(const std::string &list) {
+    uint32_t transports = 0;
+    check(cushare_transports_parse(list.c_str(), &transports));
+    return transports;
+}
+inline cushare_pixel_format parse_pixel_format(const std::string &name) {
+    cushare_pixel_format format{};
+    check(cushare_pixel_format_parse(name.c_str(), &format));
+    return format;
+}
+/** Lays out the image's planes, and gives the bytes that they take. */
+inline uint64_t image_layout(cushare_image &image, uint32_t alignment = 0) {
+    uint64_t bytes = 0;
+    check(cushare_image_layout(&image, alignment, &bytes));
+    return bytes;
+}
+inline cushare_ticket_details ticket_info(const std::string &ticket) {
+    cushare_ticket_details details{};
+    check(cushare_ticket_info(ticket.c_str(), detail::sized(details)));
+    return details;
+}
+/** The probe's report, as JSON. */
+inline std::string probe(cushare_probe_options options = {}) {
+    return detail::text_from(cushare_probe, detail::sized(options));
+}
+
+inline std::string pack(cushare_description description) {
+    char *packed = nullptr;
+    size_t bytes = 0;
+    check(cushare_description_pack(detail::sized(description), &packed, &bytes));
+    detail::Text owner(packed, cushare_free);
+    return packed ? std::string(packed, bytes) : std::string();
+}
+
+/** A description that was read from what pack() gave, with the storage that it points into. */
+class Unpacked {
+  public:
+    Unpacked(const std::string &packed, uint64_t data_bytes) {
+        char *storage = nullptr;
+        check(cushare_description_unpack(packed.data(), packed.size(), data_bytes,
+                                         detail::sized(description_), &storage));
+        storage_.reset(storage);
+    }
+    const cushare_description &description() const noexcept {
+        return description_;
+    }
+
+  private:
+    cushare_description description_{};
+    detail::Text storage_{nullptr, cushare_free};
+};
+
+/** Gives the index of one that is ready, or nothing if the time runs out. */
+inline std::optional<size_t> wait_any(const std::vector<cushare_waitable *> &waitables,
+                                      Timeout timeout = forever) {
+    size_t index = 0;
+    cushare_status status =
+        cushare_wait_any(waitables.data(), waitables.size(), detail::ms(timeout), &index);
+    if (status == CUSHARE_TIMEOUT) {
+        return std::nullopt;
+    }
+    check(status);
+    return index;
+}
+inline intptr_t pollable(cushare_waitable *waitable) {
+    intptr_t found = -1;
+    check(cushare_waitable_get_pollable(waitable, &found));
+    return found;
+}
+
+/** Keeps a frame's or a buffer's memory mapped. */
+class Mapping : public detail::Handle<cushare_mapping> {
+  public:
+    explicit Mapping(cushare_frame *frame) {
+        adopt(cushare_frame_keep_mapped, frame);
+    }
+    explicit Mapping(cushare_buffer *buffer) {
+        adopt(cushare_buffer_keep_mapped, buffer);
+    }
+};
+
 class Context : public detail::Handle<cushare_context> {
   public:
     explicit Context(cushare_context_options options = {}) {
@@ -153,6 +289,33 @@ class Context : public detail::Handle<cushare_context> {
     }
     void synchronize(cushare_stream stream = nullptr, Timeout timeout = forever) const {
         check(cushare_stream_synchronize(get(), stream, detail::ms(timeout)));
+    }
+    void order(cushare_stream stream, cushare_stream earlier) const {
+        check(cushare_stream_order(get(), stream, earlier));
+    }
+    /** The live names and keepers, as JSON. */
+    std::string list(Timeout timeout = std::chrono::seconds(1)) const {
+        return detail::text_from(cushare_list, get(), detail::ms(timeout));
+    }
+    cushare_connection probe_channel(const std::string &name, Timeout timeout = forever) const {
+        cushare_connection connection{};
+        check(cushare_probe_channel(get(), name.c_str(), detail::ms(timeout),
+                                    detail::sized(connection)));
+        return connection;
+    }
+    void revoke_ticket(const std::string &ticket, Timeout timeout = forever) const {
+        check(cushare_ticket_revoke(get(), ticket.c_str(), detail::ms(timeout)));
+    }
+    /** For a keeper's name, nullptr is the one that is started on demand. */
+    void start_keeper(const char *name) const {
+        check(cushare_keeper_start(get(), name));
+    }
+    void revoke_group(const char *keeper, uint64_t group, Timeout timeout = forever) const {
+        check(cushare_keeper_revoke_group(get(), keeper, group, detail::ms(timeout)));
+    }
+    void wait_keeper_idle(Timeout idle, Timeout timeout = forever) const {
+        check(cushare_keeper_wait_idle(get(), static_cast<uint64_t>(idle.count()),
+                                       detail::ms(timeout)));
     }
 };
 
@@ -183,8 +346,13 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
         check(cushare_frame_publish(get(), raw_.get_deleter().stream));
         (void)raw_.release();
     }
-    void release() noexcept {
-        raw_.reset();
+    /** Unlike the destructor, reports a failure: what was read is then not to be trusted. */
+    void release() {
+        cushare_stream stream = raw_.get_deleter().stream;
+        cushare_frame *frame = raw_.release();
+        cushare_status status = cushare_frame_release(frame, stream);
+        check(status == CUSHARE_CAPTURING ? cushare_frame_release(frame, CUSHARE_STREAM_UNKNOWN)
+                                          : status);
     }
 };
 
@@ -229,6 +397,29 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
               Timeout timeout = forever) {
         check(cushare_writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
     }
+    void send(const void *data, uint64_t bytes, cushare_description description,
+              cushare_stream stream = nullptr, Timeout timeout = forever) {
+        check(cushare_writer_send(get(), data, bytes, detail::sized(description), stream,
+                                  detail::ms(timeout)));
+    }
+    void trim() {
+        check(cushare_writer_trim(get()));
+    }
+    std::vector<cushare_connection> connections() const {
+        return detail::connections(cushare_writer_get_connection, get());
+    }
+    void evict(uint64_t reader_id) {
+        check(cushare_writer_evict(get(), reader_id));
+    }
+    cushare_waitable *waitable() const noexcept {
+        return cushare_writer_waitable(get());
+    }
+    cushare_waitable *readers_waitable() const noexcept {
+        return cushare_writer_readers_waitable(get());
+    }
+    cushare_waitable *drain_waitable() const noexcept {
+        return cushare_writer_drain_waitable(get());
+    }
     void flush(Timeout timeout = forever) {
         check(cushare_writer_flush(get(), detail::ms(timeout)));
     }
@@ -266,6 +457,12 @@ class Reader : public detail::Handle<cushare_reader> {
     cushare_connection connection() const {
         return detail::read(cushare_reader_get_connection, get());
     }
+    cushare_waitable *waitable() const noexcept {
+        return cushare_reader_waitable(get());
+    }
+    cushare_waitable *open_waitable() const noexcept {
+        return cushare_reader_open_waitable(get());
+    }
 
   private:
     std::optional<Frame> receive_unless(cushare_status expected, cushare_stream stream,
@@ -288,8 +485,13 @@ class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
     }
     /** Unlike the destructor, reports a failure. */
     void release() {
-        check(cushare_buffer_release(get(), raw_.get_deleter().stream));
-        (void)raw_.release();
+        const detail::AccessReleaser &how = raw_.get_deleter();
+        cushare_status status = cushare_buffer_release(get(), how.stream);
+        if (status == CUSHARE_OK ||
+            (how.access == CUSHARE_ACCESS_READ && status != CUSHARE_CAPTURING)) {
+            (void)raw_.release();
+        }
+        check(status);
     }
 };
 
@@ -303,6 +505,11 @@ class Buffer : public detail::Handle<cushare_buffer> {
                               cushare_stream stream = nullptr) {
         return made_by(cushare_buffer_export, context.get(), data, bytes, mode,
                        detail::sized(options), stream);
+    }
+    static Buffer export_range(const Context &context, void *data, uint64_t bytes,
+                               cushare_buffer_options options = {}) {
+        return made_by(cushare_buffer_export_range, context.get(), data, bytes,
+                       detail::sized(options));
     }
     static Buffer open(const Context &context, const std::string &name,
                        cushare_open_options options = {}, Timeout timeout = forever) {
@@ -348,8 +555,25 @@ class Buffer : public detail::Handle<cushare_buffer> {
     cushare_connection connection() const {
         return detail::read(cushare_buffer_get_connection, get());
     }
+    std::vector<cushare_connection> holders() const {
+        return detail::connections(cushare_buffer_get_holder, get());
+    }
+    void evict(uint64_t holder_id) {
+        check(cushare_buffer_evict(get(), holder_id));
+    }
+    cushare_waitable *waitable() const noexcept {
+        return cushare_buffer_waitable(get());
+    }
+    void close_after(cushare_stream stream) {
+        cushare_status status = cushare_buffer_close_after(get(), stream);
+        if (status != CUSHARE_CAPTURING) {
+            (void)raw_.release();
+        }
+        check(status);
+    }
 
   private:
+    friend class Pool;
     Buffer() = default;
 
     template <class... Arguments> static Buffer made_by(Arguments... arguments) {
@@ -359,6 +583,23 @@ class Buffer : public detail::Handle<cushare_buffer> {
     }
 };
 
+class Pool : public detail::Handle<cushare_pool> {
+  public:
+    explicit Pool(const Context &context, cushare_pool_options options = {}) {
+        adopt(cushare_pool_create, context.get(), detail::sized(options));
+    }
+    Buffer allocate(uint64_t bytes, cushare_buffer_options options = {},
+                    Timeout timeout = forever) {
+        return Buffer::made_by(cushare_pool_allocate, get(), bytes, detail::sized(options),
+                               detail::ms(timeout));
+    }
+    cushare_pool_info info() const {
+        return detail::read(cushare_pool_get_info, get());
+    }
+};
+
 } // namespace cushare
+
+#endif
 
 #endif

@@ -5,12 +5,13 @@ import functools
 import importlib
 import operator
 import sys
+import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeAlias
 
 from cushare import _native
 from cushare._context import HOST, Context, stream_handle
-from cushare._errors import InvalidArgumentError
+from cushare._errors import InvalidArgumentError, TimedOutError
 from cushare._native import Array
 
 Convert: TypeAlias = Callable[[Array], Any]
@@ -24,6 +25,8 @@ Adopter: TypeAlias = Callable[[Any, Context, int], tuple[Array, bool]]
 
 _DLPACK_CPU = 1
 _LEGACY_STREAM = 1
+# JAX frees a step's inputs on a thread of its own, a moment after the result is ready.
+_JAX_SETTLES_SECONDS = 0.5
 _MASKED = "cannot send a masked array; send its data and its mask"
 
 
@@ -126,6 +129,21 @@ def _to_numpy(numpy: Any, array: Array) -> Any:
         dtype = getattr(importlib.import_module("ml_dtypes"), array.dtype)
         return numpy.asarray(array.view(f"uint{8 * numpy.dtype(dtype).itemsize}")).view(dtype)
     return numpy.asarray(array)
+
+
+def await_jax(has_let_go: Callable[[], bool], timeout: float | None) -> None:
+    """Waits while JAX's queued work may be what holds a frame."""
+    jax = sys.modules["jax"]
+    began = busy_at = time.monotonic()
+    while not has_let_go():
+        now = time.monotonic()
+        if not all(array.is_deleted() or array.is_ready() for array in jax.live_arrays()):
+            busy_at = now
+            if timeout is not None and now - began > timeout:
+                raise TimedOutError("JAX's queued work still holds the reader's frames")
+        elif now - busy_at > _JAX_SETTLES_SECONDS:
+            return
+        time.sleep(0.0002)
 
 
 def unconverted(array: Array) -> Array:

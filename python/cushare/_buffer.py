@@ -22,7 +22,7 @@ from cushare._native import Array, Loan
 from cushare._structure import escape, own_metadata, pack, unpack
 
 # cushare_buffer_flag and cushare_ticket_flag.
-_COHERENT, _ALLOW_MAPPED, _HOLD_ONLY = 1, 2, 4
+_COHERENT, _ALLOW_MAPPED, _HOLD_ONLY, _READ_ONLY = 1, 2, 4, 16
 _MULTIPLE_USE, _DURABLE, _HOST_COPY = 1, 2, 4
 
 # A ticket's issuer or keeper answers at once unless it is stuck.
@@ -120,10 +120,17 @@ class Buffer(Endpoint, Memory):
         timeout: float | None = None,
         *,
         hold_only: bool = False,
+        read_only: bool = False,
         **options: Unpack[Options],
     ) -> Self:
-        """Waits for a buffer of this name. `hold_only` keeps it alive without mapping it."""
-        return cls._open(name, False, timeout, hold_only, options)
+        """Waits for a buffer of this name.
+
+        `hold_only` keeps it alive without mapping it. With `read_only`, this process's writes
+        cannot reach other holders.
+        """
+        return cls._open(
+            name, False, timeout, _HOLD_ONLY * hold_only | _READ_ONLY * read_only, options
+        )
 
     @classmethod
     def open_ticket(
@@ -132,10 +139,13 @@ class Buffer(Endpoint, Memory):
         timeout: float | None = _TICKET_TIMEOUT,
         *,
         hold_only: bool = False,
+        read_only: bool = False,
         **options: Unpack[Options],
     ) -> Self:
         """Opens a ticket's range. A failed open does not use the ticket up."""
-        return cls._open(ticket, True, timeout, hold_only, options)
+        return cls._open(
+            ticket, True, timeout, _HOLD_ONLY * hold_only | _READ_ONLY * read_only, options
+        )
 
     def _configure(
         self,
@@ -157,13 +167,13 @@ class Buffer(Endpoint, Memory):
 
     @classmethod
     def _open(
-        cls, text: str, is_ticket: bool, timeout: float | None, hold_only: bool, options: Options
+        cls, text: str, is_ticket: bool, timeout: float | None, flags: int, options: Options
     ) -> Self:
-        if hold_only:
+        if flags & _HOLD_ONLY:
             options.setdefault("device", "host")
         self = cls.__new__(cls)
         self._configure(**options)
-        flags = self._flags | _HOLD_ONLY * hold_only
+        flags |= self._flags
         self._handle = _native.buffer_open(
             self.context._handle, text, is_ticket, flags, self._transports, timeout
         )
@@ -225,8 +235,8 @@ class Buffer(Endpoint, Memory):
             if write and not finished:
                 self.close()
             elif self._access:
-                _native.buffer_release(self._handle, self._access, stream_handle(stream, ordinal))
-            self._access = None
+                loan, self._access = self._access, None
+                _native.buffer_release(self._handle, loan, stream_handle(stream, ordinal))
 
     def close(self) -> None:
         """Frees its names. Its tickets, and arrays that came from it, stay valid."""
@@ -255,6 +265,15 @@ class Buffer(Endpoint, Memory):
     def wait_unshared(self, timeout: float | None = None) -> None:
         """In the creator, waits until nobody else holds the buffer."""
         _native.wait_unshared(self._handle, timeout)
+
+    def evict(self, holder: Connection) -> None:
+        """Stops waiting for one of `holders`. A read of its that overlaps a write then raises."""
+        _native.evict(self._handle, holder.id)
+
+    @property
+    def holders(self) -> list[Connection]:
+        """In the creator, the others that read versions."""
+        return self._connections()
 
     @property
     def info(self) -> BufferInfo:

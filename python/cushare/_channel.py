@@ -1,29 +1,32 @@
 """Channels: a stream of frames from one writer to many readers."""
 
-import atexit
 import contextlib
-import multiprocessing.process
-import sys
 import threading
-import weakref
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any, Literal, Self
 
 from cushare import _native
-from cushare._arrays import Arrays, Convert, Shape, blank
-from cushare._context import Device, Stream, Transports, stream_handle, transport_set
-from cushare._endpoint import Connection, Endpoint, Memory
+from cushare._arrays import Arrays, Convert, Shape, await_jax, blank
+from cushare._context import Device, Stream, Transports, milliseconds, stream_handle, transport_set
+from cushare._endpoint import DRAINED, PEER, Connection, Endpoint, Memory
 from cushare._errors import (
     EndOfStreamError,
     Error,
     InvalidArgumentError,
+    LimitError,
     NotFoundError,
+    TimedOutError,
     raise_closed,
+    raising_failed_releases,
 )
 from cushare._native import Loan
 from cushare._structure import escape, own_metadata, pack, unpack
+from cushare._unclosed import Watch, is_failure
+
+
+# JAX runs ahead of the GPU, and keeps each step's input until that step is done.
+_JAX_MAX_HELD = 4
 
 
 class _Frame(Memory):
@@ -53,8 +56,12 @@ class Frame(_Frame):
         self.metadata = own_metadata(loan)
 
     def release(self) -> None:
-        """Gives up this object's hold. Arrays keep theirs."""
-        self._held = None
+        """Gives up this object's hold. Arrays keep theirs.
+
+        If it was the last, this raises when what was read cannot be trusted.
+        """
+        with raising_failed_releases():
+            self._held = None
 
     def __exit__(self, *exception: object) -> None:
         self.release()
@@ -94,12 +101,11 @@ class WriterInfo:
     readers_lost: int
     slots: int
     readers: int
+    memory_bytes: int = 0
 
 
 class Writer(Endpoint):
     """The end of a channel that sends. Options left at 0 take the C library's defaults."""
-
-    _block_thread: threading.Thread | None = None
 
     def __init__(
         self,
@@ -111,6 +117,8 @@ class Writer(Endpoint):
         frame_bytes: int = 0,
         max_frame_bytes: int = 0,
         max_description_bytes: int = 0,
+        max_slots: int = 0,
+        trim_after: float | None = None,
         transports: Transports = None,
     ) -> None:
         super().__init__(device, arrays)
@@ -123,12 +131,18 @@ class Writer(Endpoint):
             slots,
             transport_set(transports),
             max_description_bytes,
+            max_slots,
+            0 if trim_after is None else max(milliseconds(trim_after, "trim_after"), 1),
         )
-        _writers.add(self)
+        self._watch = Watch(self._handle, name)
 
     def wait_readers(self, count: int = 1, timeout: float | None = None) -> None:
         """Frames sent before a reader connects do not reach it."""
         _native.wait_readers(self._handle, timeout, count)
+
+    async def wait_readers_async(self, count: int = 1, timeout: float | None = None) -> None:
+        """Like wait_readers(), but lets other tasks run while it waits."""
+        await self._when_ready(lambda: self.wait_readers(count, 0), timeout, PEER)
 
     def send(
         self,
@@ -187,6 +201,14 @@ class Writer(Endpoint):
         """Waits until every `all` reader has received and released every published frame."""
         _native.drain(self._handle, timeout)
 
+    async def drain_async(self, timeout: float | None = None) -> None:
+        """Like drain(), but lets other tasks run while it waits."""
+        await self._when_ready(lambda: self.drain(0), timeout, DRAINED)
+
+    def trim(self) -> None:
+        """Takes the ring back to its first size."""
+        _native.trim(self._handle, None)
+
     def evict(self, reader: Connection) -> None:
         """Stops waiting for one of `connections`."""
         _native.evict(self._handle, reader.id)
@@ -196,18 +218,12 @@ class Writer(Endpoint):
         self._handle.abort()
 
     def __enter__(self) -> Self:
-        self._block_thread = threading.current_thread()
+        self._watch.block_thread = threading.current_thread()
         return self
 
-    def __del__(self) -> None:
-        # At exit, even this module's names may have gone.
-        with contextlib.suppress(Exception):
-            if _is_dropping_a_failure(sys._getframe(1)):
-                self.abort()
-
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._block_thread = None
-        if _is_failure(error):
+        self._watch.block_thread = None
+        if is_failure(error):
             # The exception under way says more than a failed flush would.
             with contextlib.suppress(Error):
                 self.abort()
@@ -220,49 +236,17 @@ class Writer(Endpoint):
 
     @property
     def connections(self) -> list[Connection]:
-        found: list[Connection] = []
-        try:
-            while True:
-                found.append(Connection(**self._handle.connection(len(found))))
-        except NotFoundError:
-            return found
-
-
-_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
-
-
-def _is_failure(error: object) -> bool:
-    if isinstance(error, SystemExit):
-        return error.code not in (None, 0)
-    return error is not None and not isinstance(error, GeneratorExit)
-
-
-_THREAD_START = vars(threading.Thread)["_bootstrap_inner"].__code__
-_PROCESS_START = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code__
-
-
-def _is_dropping_a_failure(frame: FrameType) -> bool:
-    """A failed function's locals go with its traceback, in the frame that caught the exception."""
-    if frame.f_code is _PROCESS_START:
-        return bool(frame.f_locals.get("exitcode"))
-    return frame.f_code is _THREAD_START
-
-
-@atexit.register
-def _close_writers() -> None:
-    """A program that just ends has finished its streams, unless an exception ended it."""
-    is_interactive = hasattr(sys, "ps1")
-    uncaught = None if is_interactive else getattr(sys, "last_value", None)
-    for writer in list(_writers):
-        with contextlib.suppress(Error):
-            # A daemon thread was cut off inside its block.
-            if writer._block_thread and writer._block_thread.daemon:
-                writer.abort()
-            writer.__exit__(None, uncaught, None)
+        return self._connections()
 
 
 class Reader(Endpoint):
-    """An end of a channel that receives. It waits up to `timeout` for the writer to appear."""
+    """An end of a channel that receives. It waits up to `timeout` for the writer to appear.
+
+    With `read_only`, its writes cannot reach other readers. `stream` is the default for each
+    receive, and so for iterating.
+    """
+
+    _opens_in_background = False
 
     def __init__(
         self,
@@ -274,24 +258,57 @@ class Reader(Endpoint):
         delivery: Literal["all", "latest"] = "all",
         max_held: int = 0,
         follow: bool = False,
+        read_only: bool = False,
+        stream: Stream = None,
         transports: Transports = None,
     ) -> None:
         if delivery not in ("all", "latest"):
             raise InvalidArgumentError(f"delivery is 'all' or 'latest', not {delivery!r}")
         super().__init__(device, arrays)
         self.name = name
+        self._stream = stream
+        self._gives_jax_arrays = arrays == "jax"
         self._handle = _native.reader_open(
             self.context._handle,
             name,
             delivery == "latest",
-            max_held,
+            max_held or (_JAX_MAX_HELD if self._gives_jax_arrays else 0),
             transport_set(transports),
             follow,
+            bool(read_only),
+            self._opens_in_background,
             timeout,
         )
 
+    @classmethod
+    async def open_async(cls, name: str, timeout: float | None = None, **options: Any) -> Self:
+        """Like Reader(), but lets other tasks run while it waits for the writer."""
+        self = cls.__new__(cls)
+        self._opens_in_background = True
+        cls.__init__(self, name, **options)
+        try:
+            await self._when_ready(
+                lambda: _native.wait_any((self._handle,), 0, PEER), timeout, PEER
+            )
+            if self.connection.transport == "none":
+                self._receive(0, None)  # Raises the refusal.
+        except BaseException as error:
+            self.close()
+            if isinstance(error, TimedOutError):
+                raise NotFoundError(f"no writer named {name!r} appeared in time") from None
+            raise
+        return self
+
     def _receive(self, timeout: float | None, stream: Stream) -> Loan:
+        stream = self._stream if stream is None else stream
         on = stream_handle(stream, self.context._ordinal)
+        try:
+            return _native.receive(self._handle, on, stream is not None, timeout)
+        except LimitError:
+            if not self._gives_jax_arrays:
+                raise
+        held = self.connection.held
+        await_jax(lambda: self.connection.held < held, timeout)
         return _native.receive(self._handle, on, stream is not None, timeout)
 
     def receive(self, timeout: float | None = None, *, stream: Stream = None) -> Any:

@@ -22,6 +22,7 @@ HOST = -1
 _AUTO = -2
 _LOCATIONS = {_AUTO: 0, HOST: 2}
 _LOCATION_DEVICE = 1
+_PER_THREAD_STREAM = 2
 
 
 class Context:
@@ -83,7 +84,7 @@ def _torch_using_cuda() -> Any:
 
 
 def _ordinal(device: Device) -> int:
-    text = str(device)
+    text = str(device).strip().lower()
     if text in ("host", "cpu"):
         return HOST
     if text in ("auto", "cuda"):
@@ -136,8 +137,11 @@ def stream_handle(stream: Stream, ordinal: int) -> int:
     raise TypeError(f"stream={stream!r} is neither a CUDA stream nor the handle of one")
 
 
-def stream_owner(handle: int) -> object:
-    """What keeps a DLPack consumer's stream alive. PyTorch and JAX never destroy theirs."""
+def stream_owner(handle: int, ordinal: int) -> object:
+    """What keeps a DLPack consumer's stream alive, or None if it may be destroyed at any time."""
+    # CUDA's own two, and PyTorch's, last for good.
+    if handle in (0, _PER_THREAD_STREAM, stream_handle(None, ordinal)):
+        return True
     cupy = sys.modules.get("cupy")
     stream = cupy.cuda.get_current_stream() if cupy else None
     return stream if stream is not None and stream.ptr == handle else None
@@ -156,7 +160,7 @@ def probe() -> dict[str, Any]:
 
 
 def list_names(timeout: float = 1.0, *, device: Device = "host") -> dict[str, Any]:
-    """The live channels and named buffers: `cushare ls --json`."""
+    """The live channels, named buffers and keepers: `cushare ls --json`."""
     text = _native.list_names(context_for(device)._handle, milliseconds(timeout, "timeout"))
     listing: dict[str, Any] = json.loads(text.decode(errors="replace"))
     return listing

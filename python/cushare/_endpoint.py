@@ -13,12 +13,15 @@ from typing import Any, NoReturn, Self, TypeVar
 from cushare import _native
 from cushare._arrays import Arrays, converter, unconverted
 from cushare._context import Device, context_for, milliseconds
-from cushare._errors import TimedOutError
+from cushare._errors import NotFoundError, TimedOutError
 from cushare._native import Array, Loan
 from cushare._structure import unpack
 
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
 _SLICE_SECONDS = 0.05
+
+# What can be waited for, as in handle.c.
+FRAME, PEER, DRAINED = range(3)
 
 _Result = TypeVar("_Result")
 _Waited = TypeVar("_Waited", bound="Endpoint")
@@ -78,7 +81,17 @@ class Endpoint:
             f"a {type(self).__name__} belongs to one process; pass its name or a ticket instead"
         )
 
-    async def _when_ready(self, attempt: Callable[[], _Result], timeout: float | None) -> _Result:
+    def _connections(self) -> list[Connection]:
+        found: list[Connection] = []
+        try:
+            while True:
+                found.append(Connection(**self._handle.connection(len(found))))
+        except NotFoundError:
+            return found
+
+    async def _when_ready(
+        self, attempt: Callable[[], _Result], timeout: float | None, event: int = FRAME
+    ) -> _Result:
         """Only the waiting is asynchronous, so a cancellation loses nothing."""
         deadline = _Deadline(timeout)
         # Lets other tasks run even when the peer is always ready.
@@ -89,17 +102,18 @@ class Endpoint:
             except TimedOutError:
                 if deadline.next_slice() == 0:
                     raise
-            await self._pause(deadline.next_slice())
+            await self._pause(deadline.next_slice(), event)
 
-    async def _pause(self, seconds: float) -> None:
+    async def _pause(self, seconds: float, event: int) -> None:
         if sys.platform == "win32":
             with contextlib.suppress(TimedOutError):
-                await asyncio.to_thread(wait_any, [self], seconds)
+                limit = math.ceil(seconds * 1000)
+                await asyncio.to_thread(_native.wait_any, (self._handle,), limit, event)
         else:
             loop = asyncio.get_running_loop()
             ready = asyncio.Event()
             # A duplicate stays valid if the endpoint closes, and lets several tasks wait.
-            descriptor = os.dup(self._handle.pollable())
+            descriptor = os.dup(self._handle.pollable(event))
             timer = loop.call_later(seconds, ready.set)
             try:
                 loop.add_reader(descriptor, ready.set)

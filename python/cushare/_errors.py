@@ -1,5 +1,8 @@
 """One exception for each status of the C library."""
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import NoReturn
 
 __all__ = [
@@ -181,6 +184,30 @@ class TicketRevokedError(TicketError, status="TICKET_REVOKED"):
 def raise_status(status: str, message: str) -> NoReturn:
     """Called by the extension."""
     raise _BY_STATUS.get(status, Error)(message)
+
+
+_releasing = threading.local()
+
+
+def report_failed_release(status: str, message: str) -> None:
+    """Called by the extension, from a destructor."""
+    failures = getattr(_releasing, "failures", None)
+    if failures is None:
+        raise_status(status, message)
+    failures.append((status, message))
+
+
+@contextlib.contextmanager
+def raising_failed_releases() -> Iterator[None]:
+    """Raises at its end if a frame that was let go in the block could not be released cleanly."""
+    failures: list[tuple[str, str]] = []
+    _releasing.failures = failures
+    try:
+        yield
+    finally:
+        _releasing.failures = None
+    if failures:
+        raise_status(*failures[0])
 
 
 def raise_closed(what: str) -> NoReturn:

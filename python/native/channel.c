@@ -32,10 +32,11 @@ static PyObject *writer_create(PyObject *module, PyObject *args) {
     Handle *context;
     const char *name;
     cushare_writer_options options = {sizeof options};
-    if (!PyArg_ParseTuple(args, "O!sO&O&O&O&O&", handle_type, &context, &name, to_uint64,
+    if (!PyArg_ParseTuple(args, "O!sO&O&O&O&O&O&O&", handle_type, &context, &name, to_uint64,
                           &options.frame_bytes, to_uint64, &options.max_frame_bytes, to_uint32,
                           &options.slots, to_uint32, &options.transports, to_uint64,
-                          &options.max_description_bytes) ||
+                          &options.max_description_bytes, to_uint32, &options.max_slots, to_uint32,
+                          &options.trim_after_ms) ||
         !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
@@ -48,7 +49,23 @@ static PyObject *writer_create(PyObject *module, PyObject *args) {
 
 static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout_ms) {
     frame_call *call = arguments;
-    return cushare_writer_acquire(writer, call->plan.bytes, call->stream, timeout_ms, &call->frame);
+    cushare_status status = CUSHARE_TOO_LARGE;
+    /* A description that outgrows its slot makes room for itself in the next. */
+    for (int attempt = 0; attempt < 2 && status == CUSHARE_TOO_LARGE; attempt++) {
+        status = cushare_writer_acquire(writer, call->plan.bytes, call->stream, timeout_ms,
+                                        &call->frame);
+        if (status != CUSHARE_OK) {
+            break;
+        }
+        status = cushare_frame_describe(call->frame, &call->plan.description);
+        if (status != CUSHARE_OK) {
+            char cause[1024];
+            PyOS_snprintf(cause, sizeof cause, "%s", cushare_last_error());
+            (void)cushare_frame_release(call->frame, call->stream);
+            cushare_set_last_error(cause);
+        }
+    }
+    return status;
 }
 
 /* acquire(writer, arrays, metadata, stream, timeout): a frame with room for such arrays. */
@@ -66,8 +83,7 @@ static PyObject *acquire(PyObject *module, PyObject *args) {
         return NULL;
     }
     PyObject *loan = borrow(writer, stream, timeout, try_acquire, &call);
-    if (loan && !(succeeded(cushare_frame_describe(call.frame, &call.plan.description)) &&
-                  succeeded(cushare_frame_keep_mapped(call.frame, &((Loan *)loan)->kept)))) {
+    if (loan && !succeeded(cushare_frame_keep_mapped(call.frame, &((Loan *)loan)->kept))) {
         ((Loan *)loan)->stream_named = true;
         Py_CLEAR(loan);
     }
@@ -143,15 +159,29 @@ static PyObject *drain(PyObject *module, PyObject *args) {
     return writer_wait(args, try_drain);
 }
 
+/* evict(writer or buffer, id) */
 static PyObject *evict(PyObject *module, PyObject *args) {
     (void)module;
-    Handle *writer;
+    Handle *owner;
     uint64_t id;
-    return PyArg_ParseTuple(args, "O!O&", handle_type, &writer, to_uint64, &id) &&
-                   handle_check(writer, KIND_WRITER) &&
-                   succeeded(cushare_writer_evict(writer->pointer, id))
-               ? Py_NewRef(Py_None)
-               : NULL;
+    if (!PyArg_ParseTuple(args, "O!O&", handle_type, &owner, to_uint64, &id) ||
+        !handle_check(owner, owner->kind == KIND_BUFFER ? KIND_BUFFER : KIND_WRITER)) {
+        return NULL;
+    }
+    cushare_status status = owner->kind == KIND_BUFFER ? cushare_buffer_evict(owner->pointer, id)
+                                                       : cushare_writer_evict(owner->pointer, id);
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+}
+
+static cushare_status try_trim(void *writer, void *unused, int64_t timeout_ms) {
+    (void)unused;
+    (void)timeout_ms;
+    return cushare_writer_trim(writer);
+}
+
+static PyObject *trim(PyObject *module, PyObject *args) {
+    (void)module;
+    return writer_wait(args, try_trim);
 }
 
 static PyObject *writer_info(PyObject *module, PyObject *args) {
@@ -162,9 +192,10 @@ static PyObject *writer_info(PyObject *module, PyObject *args) {
         !succeeded(cushare_writer_get_info(writer->pointer, &info))) {
         return NULL;
     }
-    return Py_BuildValue("KKKKII", (unsigned long long)info.epoch,
+    return Py_BuildValue("KKKKIIK", (unsigned long long)info.epoch,
                          (unsigned long long)info.published, (unsigned long long)info.frame_bytes,
-                         (unsigned long long)info.readers_lost, info.slots, info.readers);
+                         (unsigned long long)info.readers_lost, info.slots, info.readers,
+                         (unsigned long long)info.memory_bytes);
 }
 
 typedef struct open_call {
@@ -185,9 +216,10 @@ static PyObject *reader_open(PyObject *module, PyObject *args) {
     int follow;
     PyObject *timeout;
     open_call call = {NULL, {sizeof call.options}};
-    if (!PyArg_ParseTuple(args, "O!spO&O&pO", handle_type, &context, &call.name, &latest, to_uint32,
-                          &call.options.max_held, to_uint32, &call.options.transports, &follow,
-                          &timeout) ||
+    if (!PyArg_ParseTuple(args, "O!spO&O&pO&O&O", handle_type, &context, &call.name, &latest,
+                          to_uint32, &call.options.max_held, to_uint32, &call.options.transports,
+                          &follow, to_uint32, &call.options.read_only, to_uint32,
+                          &call.options.background, &timeout) ||
         !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
@@ -245,6 +277,7 @@ PyMethodDef channel_functions[] = {
     {"flush", flush, METH_VARARGS, NULL},
     {"drain", drain, METH_VARARGS, NULL},
     {"evict", evict, METH_VARARGS, NULL},
+    {"trim", trim, METH_VARARGS, NULL},
     {"writer_info", writer_info, METH_VARARGS, NULL},
     {"reader_open", reader_open, METH_VARARGS, NULL},
     {"receive", receive, METH_VARARGS, NULL},

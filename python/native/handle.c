@@ -5,9 +5,13 @@ PyTypeObject *handle_type;
 
 static const char *const kind_names[] = {"context", "writer", "reader", "buffer", "pool"};
 
-static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborted) {
+static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborted, bool can_raise) {
     cushare_status status = CUSHARE_OK;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread;
+    begin_blocking(&thread);
+    if (!can_raise) {
+        cushare_set_interrupt_check(NULL, NULL);
+    }
     switch (kind) {
     case KIND_CONTEXT:
         cushare_context_close(pointer);
@@ -25,7 +29,7 @@ static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborte
         cushare_pool_close(pointer);
         break;
     }
-    PyEval_RestoreThread(thread);
+    end_blocking(&thread);
     return status;
 }
 
@@ -44,14 +48,14 @@ static bool finish(Handle *handle, bool report) {
     }
     handle->pointer = NULL;
     Py_CLEAR(handle->interrupted);
-    cushare_status status = close_pointer(handle->kind, pointer, handle->aborted);
-    return !report || status == CUSHARE_FORKED || succeeded(status);
+    cushare_status status = close_pointer(handle->kind, pointer, handle->aborted, report);
+    return !report || (!PyErr_Occurred() && (status == CUSHARE_FORKED || succeeded(status)));
 }
 
 PyObject *handle_new(handle_kind kind, void *pointer, Handle *context) {
     Handle *handle = new_object(handle_type);
     if (!handle) {
-        close_pointer(kind, pointer, true);
+        close_pointer(kind, pointer, true, false);
         return NULL;
     }
     handle->kind = kind;
@@ -205,25 +209,42 @@ static PyObject *connection(PyObject *self, PyObject *args) {
         return NULL;
     }
     cushare_connection link = {sizeof link};
-    cushare_status status =
-        handle->kind == KIND_WRITER   ? cushare_writer_get_connection(handle->pointer, index, &link)
-        : handle->kind == KIND_READER ? cushare_reader_get_connection(handle->pointer, &link)
-                                      : cushare_buffer_get_connection(handle->pointer, &link);
+    cushare_status status;
+    if (handle->kind == KIND_WRITER) {
+        status = cushare_writer_get_connection(handle->pointer, index, &link);
+    } else if (handle->kind == KIND_READER) {
+        status = cushare_reader_get_connection(handle->pointer, &link);
+    } else if (PyTuple_Size(args) > 0) {
+        status = cushare_buffer_get_holder(handle->pointer, index, &link);
+    } else {
+        status = cushare_buffer_get_connection(handle->pointer, &link);
+    }
     return succeeded(status) ? connection_to_dict(&link) : NULL;
 }
 
-static cushare_waitable *waitable_of(Handle *handle) {
+/* As in _endpoint.py. */
+enum { EVENT_FRAME, EVENT_PEER, EVENT_DRAINED };
+
+static cushare_waitable *waitable_of(Handle *handle, int event) {
     if (!check_endpoint(handle)) {
         return NULL;
+    }
+    if (event != EVENT_FRAME && handle->kind == KIND_WRITER) {
+        return (event == EVENT_PEER ? cushare_writer_readers_waitable
+                                    : cushare_writer_drain_waitable)(handle->pointer);
+    }
+    if (event != EVENT_FRAME && handle->kind == KIND_READER) {
+        return cushare_reader_open_waitable(handle->pointer);
     }
     return handle->kind == KIND_WRITER   ? cushare_writer_waitable(handle->pointer)
            : handle->kind == KIND_READER ? cushare_reader_waitable(handle->pointer)
                                          : cushare_buffer_waitable(handle->pointer);
 }
 
-static PyObject *pollable(PyObject *self, PyObject *unused) {
-    (void)unused;
-    cushare_waitable *waitable = waitable_of((Handle *)self);
+static PyObject *pollable(PyObject *self, PyObject *args) {
+    int event = EVENT_FRAME;
+    cushare_waitable *waitable =
+        PyArg_ParseTuple(args, "|i", &event) ? waitable_of((Handle *)self, event) : NULL;
     intptr_t result;
     return !PyErr_Occurred() && succeeded(cushare_waitable_get_pollable(waitable, &result))
                ? PyLong_FromSsize_t(result)
@@ -235,17 +256,23 @@ static PyObject *get_device(PyObject *self, void *unused) {
     return PyLong_FromLong(((Handle *)self)->device);
 }
 
+static PyObject *get_closed(PyObject *self, void *unused) {
+    (void)unused;
+    return PyBool_FromLong(((Handle *)self)->closed);
+}
+
 static PyMethodDef handle_methods[] = {
     {"close", handle_close, METH_NOARGS, NULL},
     {"abort", handle_abort, METH_NOARGS, NULL},
     {"synchronize", synchronize, METH_O, NULL},
     {"order", order, METH_VARARGS, NULL},
     {"connection", connection, METH_VARARGS, NULL},
-    {"pollable", pollable, METH_NOARGS, NULL},
+    {"pollable", pollable, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
-static PyGetSetDef handle_properties[] = {{"device", get_device, NULL, NULL, NULL}, {NULL}};
+static PyGetSetDef handle_properties[] = {
+    {"device", get_device, NULL, NULL, NULL}, {"closed", get_closed, NULL, NULL, NULL}, {NULL}};
 
 static PyType_Slot handle_slots[] = {
     SLOT(Py_tp_dealloc, handle_free),
@@ -293,9 +320,10 @@ static PyObject *list_names(PyObject *module, PyObject *args) {
         return NULL;
     }
     char *json = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread;
+    begin_blocking(&thread);
     cushare_status status = cushare_list(context->pointer, timeout_ms, &json);
-    PyEval_RestoreThread(thread);
+    end_blocking(&thread);
     PyObject *text = succeeded(status) ? PyBytes_FromString(json) : NULL;
     cushare_free(json);
     return text;
@@ -306,7 +334,8 @@ static PyObject *wait_any(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *handles;
     long long timeout_ms;
-    if (!PyArg_ParseTuple(args, "O!L", &PyTuple_Type, &handles, &timeout_ms)) {
+    int event = EVENT_FRAME;
+    if (!PyArg_ParseTuple(args, "O!L|i", &PyTuple_Type, &handles, &timeout_ms, &event)) {
         return NULL;
     }
     Py_ssize_t count = PyTuple_Size(handles);
@@ -321,7 +350,7 @@ static PyObject *wait_any(PyObject *module, PyObject *args) {
         if (!PyArg_Parse(PyTuple_GetItem(handles, entered), "O!", handle_type, &handle)) {
             break;
         }
-        waitables[entered] = waitable_of(handle);
+        waitables[entered] = waitable_of(handle, event);
         if (PyErr_Occurred()) {
             break;
         }

@@ -27,11 +27,35 @@ cushare_stream loan_last_stream(const Loan *loan) {
     return known ? loan->stream : CUSHARE_STREAM_UNKNOWN;
 }
 
+/* A destructor cannot raise. Frame.release() listens for this, and else it is printed. */
+static void report_failed_release(cushare_status status) {
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    const char *text = cushare_last_error();
+    PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+    PyObject *errors = message ? PyImport_ImportModule("cushare._errors") : NULL;
+    if (errors) {
+        Py_XDECREF(PyObject_CallMethod(errors, "report_failed_release", "sO",
+                                       cushare_status_name(status), message));
+    }
+    if (PyErr_Occurred()) {
+        PyErr_WriteUnraisable((PyObject *)loan_type);
+    }
+    Py_XDECREF(errors);
+    Py_XDECREF(message);
+    PyErr_Restore(type, value, traceback);
+}
+
 static void loan_free(PyObject *self) {
     Loan *loan = (Loan *)self;
-    if (loan->frame &&
-        cushare_frame_release(loan->frame, loan_last_stream(loan)) == CUSHARE_CAPTURING) {
-        (void)cushare_frame_release(loan->frame, CUSHARE_STREAM_UNKNOWN);
+    cushare_status status = cushare_frame_release(loan->frame, loan_last_stream(loan));
+    if (status == CUSHARE_CAPTURING) {
+        status = cushare_frame_release(loan->frame, CUSHARE_STREAM_UNKNOWN);
+    }
+    if (status != CUSHARE_OK && status != CUSHARE_FORKED && Py_IsInitialized()) {
+        report_failed_release(status);
     }
     cushare_mapping_close(loan->kept);
     Py_XDECREF(loan->consumers);
@@ -54,7 +78,9 @@ static bool keep_stream(Loan *loan, PyObject *number) {
         loan->stream_owners = PyList_New(0);
     }
     PyObject *module = loan->stream_owners ? PyImport_ImportModule("cushare._context") : NULL;
-    PyObject *owner = module ? PyObject_CallMethod(module, "stream_owner", "O", number) : NULL;
+    PyObject *owner =
+        module ? PyObject_CallMethod(module, "stream_owner", "Oi", number, loan->device) : NULL;
+    loan->has_fleeting_stream = loan->has_fleeting_stream || owner == Py_None;
     bool good = owner && PyList_Append(loan->stream_owners, owner) == 0;
     Py_XDECREF(owner);
     Py_XDECREF(module);
@@ -79,6 +105,10 @@ bool loan_lend_to(Loan *loan, cushare_stream consumer) {
 
 bool loan_join(Loan *loan, cushare_stream stream) {
     bool good = loan->device == ON_HOST || order(loan, stream, loan->stream);
+    if (good && loan->has_fleeting_stream) {
+        loan->has_fleeting_stream = false;
+        return order(loan, stream, CUSHARE_STREAM_UNKNOWN) && PySet_Clear(loan->consumers) == 0;
+    }
     while (good && loan->consumers && PySet_Size(loan->consumers) > 0) {
         PyObject *number = PySet_Pop(loan->consumers);
         good = number && order(loan, stream, PyLong_AsVoidPtr(number));

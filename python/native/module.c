@@ -3,12 +3,15 @@
 
 #include <math.h>
 
-/* How long a wait can leave Ctrl-C unanswered. */
+/* How long a wait can leave another thread's close unnoticed. */
 enum { SLICE_MS = 50 };
 
 bool succeeded(cushare_status status) {
     if (status == CUSHARE_OK) {
         return true;
+    }
+    if (status == CUSHARE_INTERRUPTED && PyErr_Occurred()) {
+        return false;
     }
     const char *text = cushare_last_error();
     PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
@@ -70,6 +73,24 @@ int to_stream(PyObject *object, void *stream) {
     return 1;
 }
 
+static int run_signal_handlers(void *argument) {
+    PyThreadState **thread = argument;
+    PyEval_RestoreThread(*thread);
+    int has_raised = PyErr_CheckSignals() < 0;
+    *thread = PyEval_SaveThread();
+    return has_raised;
+}
+
+void begin_blocking(PyThreadState **thread) {
+    *thread = PyEval_SaveThread();
+    cushare_set_interrupt_check(run_signal_handlers, thread);
+}
+
+void end_blocking(PyThreadState **thread) {
+    cushare_set_interrupt_check(NULL, NULL);
+    PyEval_RestoreThread(*thread);
+}
+
 bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attempt attempt,
              void *call) {
     double limit_ms = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout) * 1e3;
@@ -84,10 +105,20 @@ bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attem
     double left_ms = limit_ms;
     while (handle_check(handle, handle->kind)) {
         int64_t slice_ms = left_ms < SLICE_MS ? (int64_t)(left_ms + 0.999) : SLICE_MS;
+        /* Nothing closes a context meanwhile, and an open that was cut off would start afresh. */
+        if (handle->kind == KIND_CONTEXT) {
+            slice_ms = left_ms < 1e15 ? (int64_t)(left_ms + 0.999) : CUSHARE_FOREVER;
+        }
         handle_enter(handle);
-        PyThreadState *thread = PyEval_SaveThread();
+        PyThreadState *thread;
+        begin_blocking(&thread);
         cushare_status status = attempt(handle->pointer, call, slice_ms);
-        PyEval_RestoreThread(thread);
+        end_blocking(&thread);
+        /* A handler has raised, and the wait that it ended was only a step of the call. */
+        if (PyErr_Occurred()) {
+            handle_leave(handle);
+            return false;
+        }
         if (status == again) {
             left_ms = limit_ms - (double)(cushare_now_ns() - start_ns) / 1e6;
         }
@@ -105,9 +136,10 @@ static PyObject *probe(PyObject *module, PyObject *unused) {
     (void)module;
     (void)unused;
     char *json = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread;
+    begin_blocking(&thread);
     cushare_status status = cushare_probe(NULL, &json);
-    PyEval_RestoreThread(thread);
+    end_blocking(&thread);
     PyObject *text = succeeded(status) ? PyBytes_FromString(json) : NULL;
     cushare_free(json);
     return text;
@@ -150,9 +182,9 @@ static bool add_types(PyObject *module) {
 }
 
 static bool add_functions(PyObject *module) {
-    PyMethodDef *tables[] = {handle_functions,   source_functions, channel_functions,
-                             buffer_functions,   pool_functions,   storage_functions,
-                             allocator_functions};
+    PyMethodDef *tables[] = {handle_functions,    source_functions, channel_functions,
+                             buffer_functions,    pool_functions,   storage_functions,
+                             allocator_functions, exit_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return false;

@@ -42,6 +42,11 @@ typedef cushare_status (*wait_attempt)(void *pointer, void *call, int64_t timeou
 bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attempt attempt,
              void *call);
 
+/* Lets go of the GIL for a call that may wait. Signal handlers run during its waits, and one that
+ * raises makes it return CUSHARE_INTERRUPTED, for which succeeded() leaves that exception. */
+void begin_blocking(PyThreadState **thread);
+void end_blocking(PyThreadState **thread);
+
 /* == handle.c == */
 
 typedef enum handle_kind {
@@ -86,6 +91,10 @@ Handle *handle_add_loan(Handle *handle);
 void handle_remove_loan(Handle *handle);
 bool handle_synchronize(Handle *handle, cushare_stream stream);
 
+/* == exit.c == */
+
+extern PyMethodDef exit_functions[];
+
 /* == loan.c == */
 
 /* Memory that arrays may point into: a frame, a buffer, or somebody else's array. */
@@ -99,10 +108,11 @@ typedef struct Loan {
     uint64_t bytes;
     int device;
     bool read_only;
-    bool stream_named;       /* The caller promised to use `stream` alone. */
-    cushare_stream stream;   /* On which the memory is ready. */
-    PyObject *consumers;     /* The set of other streams that DLPack consumers named, or NULL. */
-    PyObject *stream_owners; /* A list of the objects that keep those alive, or NULL. */
+    bool stream_named;        /* The caller promised to use `stream` alone. */
+    bool has_fleeting_stream; /* Some consumer's stream may be destroyed before the write ends. */
+    cushare_stream stream;    /* On which the memory is ready. */
+    PyObject *consumers;      /* The set of other streams that DLPack consumers named, or NULL. */
+    PyObject *stream_owners;  /* A list of the objects that keep those alive, or NULL. */
 } Loan;
 
 extern PyTypeObject *loan_type;

@@ -160,7 +160,7 @@ def test_the_source_may_change_once_send_returns(device):
         (np.array([None]), TypeError, "number type"),
         (np.ma.array([1, 2], mask=[0, 1]), TypeError, "masked"),
         (np.zeros((1,) * 17), ValueError, "at most 16 dimensions"),
-        (["x" * 100_000], cushare.TooLargeError, "description"),
+        (["x" * (17 << 20)], cushare.TooLargeError, "description"),
     ],
     ids=lambda value: type(value).__name__,
 )

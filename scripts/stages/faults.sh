@@ -42,7 +42,7 @@ run_faults_under_wine() {
     windows_wine
     run_faults wine "$dir/bin/faults.exe" \
         "--setup host hostile/ limit/s limit/d threads/" \
-        "--setup host sweep/system sweep/deaths random/kills random/stops" \
+        "--setup host sweep/system sweep/deaths sweep/stops random/kills random/stops" \
         "--setup vmm sweep/system random/kills" \
         "--setup staged sweep/driver random/kills threads/"
 }

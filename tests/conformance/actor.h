@@ -68,7 +68,7 @@ bool is_ready(cushare_waitable *waitable, int64_t timeout_ms);
 
 /* == Channels. A frame's pattern is its sequence plus its length. == */
 
-enum { READ_ALL = 0, READ_LATEST = 1, READ_FOLLOW = 2, READ_HOLD_FOUR = 4 };
+enum { READ_ALL = 0, READ_LATEST = 1, READ_FOLLOW = 2, READ_HOLD_FOUR = 4, READ_ONLY = 8 };
 
 void create_writer(int64_t slots);
 void close_writer(int64_t unused);

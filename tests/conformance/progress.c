@@ -183,7 +183,56 @@ static void an_unshared_alias_has_no_name(void) {
     DISMISS(opener);
 }
 
+static void a_reader_that_left_is_owed_nothing(void) {
+    test_peer *reader = write_to_peer(2, READ_ALL);
+    put(1);
+    ASK(reader, get, 1);
+    ASK(reader, close_reader, 0);
+    put(1);
+    CHECK_OK(cushare_writer_drain(me.writer, PATIENT_MS));
+    CHECK_EQUAL(writer_info().readers_lost, 0);
+    DISMISS(reader);
+}
+
+static void a_received_frame_is_no_alias(void) {
+    test_peer *writer = read_from_peer(2, READ_ALL);
+    ASK(writer, put, 1);
+    hold(0);
+    CHECK_FAILS(cushare_buffer_export(me.context, cushare_frame_data(me.held[0]), FRAME_BYTES,
+                                      CUSHARE_EXPORT_ALIAS, NULL, me.stream, &me.buffer),
+                CUSHARE_NOT_SHAREABLE, "came from another process");
+    let_go(0);
+    DISMISS(writer);
+}
+
+static void a_writer_that_waits_in_slices_keeps_its_place(void) {
+    test_peer *holder = share_with_peer(0);
+    cushare_buffer *made = me.buffer;
+    write_versions(1);
+    open_name(0);
+    cushare_buffer *opened = me.buffer;
+    ASK(holder, begin_read, 1);
+    /* The place is kept for 20 ms, which a loaded machine may use up. */
+    bool was_kept = false;
+    for (int i = 0; i < 20 && !was_kept; i++) {
+        me.buffer = made;
+        CHECK_FAILS(try_access(CUSHARE_ACCESS_WRITE, BRIEF_MS), CUSHARE_TIMEOUT, "");
+        me.buffer = opened;
+        was_kept = try_access(CUSHARE_ACCESS_READ, 0) == CUSHARE_TIMEOUT;
+        if (!was_kept) {
+            end_access(0);
+        }
+    }
+    CHECK(was_kept);
+    ASK(holder, end_access, 0);
+    cushare_buffer_close(made);
+    DISMISS(holder);
+}
+
 const test_case progress_cases[] = {
+    {"progress/left-before-the-frame", a_reader_that_left_is_owed_nothing, ON_HOST},
+    {"progress/received-frame-alias", a_received_frame_is_no_alias, ON_IPC},
+    {"progress/writer-in-slices", a_writer_that_waits_in_slices_keeps_its_place, ON_HOST},
     {"progress/evicted-reader-ends", an_evicted_readers_end_spares_the_move, ON_VMM, 0},
     {"progress/reader-out-of-memory", a_readers_shortage_demotes_no_kind, ON_LINUX},
     {"progress/latest-leaves-writers-slots", a_latest_reader_leaves_the_writer_its_slots, ON_PAIRS},

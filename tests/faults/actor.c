@@ -5,7 +5,7 @@
 #define GIVE_UP_AFTER (5 * CS_MILLISECOND)
 
 const scenario *const scenarios[SCENARIOS] = {&channel_scenario, &buffer_scenario, &keeper_scenario,
-                                              &export_scenario};
+                                              &export_scenario, &progress_scenario};
 role_handles my;
 scoreboard *board;
 

@@ -65,13 +65,32 @@ static void mark_dead(worker_group *workers, uint32_t victim) {
     cs_store32(&board->is_done[victim], 1);
 }
 
+static void pause_victim(const worker_group *workers, const char *round) {
+    uint32_t victim = board->plan.victim;
+    test_stop(workers->actors[victim]);
+    cs_store32(&board->is_stopped, 1);
+    nap(20000);
+    for (uint32_t i = 0; i < ROLES; i++) {
+        bool may_wait =
+            i == victim || (scenarios[workers->scenario]->roles[i].relies_on & 1U << victim);
+        for (uint64_t deadline = cs_deadline(PATIENT_MS); !may_wait && !is_done(i);) {
+            test_nap(round, scenarios[workers->scenario]->roles[i].name, deadline);
+        }
+    }
+    test_resume(workers->actors[victim]);
+}
+
 /* The victim has said that its moment has come. */
-static void strike(worker_group *workers) {
+static void strike(worker_group *workers, const char *round) {
     uint32_t victim = board->plan.victim;
     test_peer *actor = workers->actors[victim];
     if (board->plan.fate == FATE_DIE) {
         CHECK(test_wait_exit(actor) != 0);
         mark_dead(workers, victim);
+        return;
+    }
+    if (board->plan.fate == FATE_PAUSED) {
+        pause_victim(workers, round);
         return;
     }
     nap(test_on_real_gpu() ? 5000 : 500);
@@ -100,9 +119,9 @@ static cushare_context *start_standby_keeper(void) {
 
 /* As the place of a failure, it says how to get there again. */
 static void describe(const worker_group *workers, fault_plan planned, char *text, size_t size) {
-    static const char *const fates[] = {"is left alone", "fails once",      "fails onward",
-                                        "is cramped",    "has a GPU fault", "dies",
-                                        "is killed",     "is stopped",      "keeps forking"};
+    static const char *const fates[] = {
+        "is left alone", "fails once", "fails onward", "is cramped", "has a GPU fault",
+        "dies",          "is paused",  "is killed",    "is stopped", "keeps forking"};
     const scenario *chosen = scenarios[workers->scenario];
     bool is_failure = planned.fate == FATE_FAIL_ONCE || planned.fate == FATE_FAIL_ONWARD;
     cs_format(text, size, "%s: the %s %s at %s %" PRIu64, chosen->name,
@@ -121,7 +140,7 @@ bool workers_run(worker_group *workers, fault_plan planned) {
         test_tell(workers->actors[i], "run");
     }
     if (strcmp(test_hear(round, workers->actors[victim]), "now") == 0) {
-        strike(workers);
+        strike(workers, round);
         if (workers->actors[victim]) {
             test_hear(round, workers->actors[victim]);
         }

@@ -17,9 +17,10 @@ typedef enum fate {
     FATE_CRAMPED,     /* it has room for `at` more descriptors */
     FATE_STICKY,      /* at step `at`, its CUDA context fails for good */
     FATE_DIE,         /* it kills itself at step `at` */
-    FATE_KILLED,      /* under load, the runner kills it some time after library call `at` */
-    FATE_STOPPED,     /* likewise, but it is stopped and resumed */
-    FATE_FORKING      /* under load, another of its threads forks again and again */
+    FATE_PAUSED,  /* it is stopped at step `at`, until those that need not wait for it are done */
+    FATE_KILLED,  /* under load, the runner kills it some time after library call `at` */
+    FATE_STOPPED, /* likewise, but it is stopped and resumed */
+    FATE_FORKING  /* under load, another of its threads forks again and again */
 } fate;
 
 typedef struct fault_plan {
@@ -33,9 +34,10 @@ typedef struct fault_plan {
 typedef struct scoreboard {
     fault_plan plan;
     int64_t victim_pid;
-    uint64_t struck_at; /* when the fate was met */
-    uint32_t is_over;   /* the load may end */
-    uint32_t is_served; /* the name can be opened */
+    uint64_t struck_at;  /* when the fate was met */
+    uint32_t is_over;    /* the load may end */
+    uint32_t is_stopped; /* the victim has been, and may have been resumed since */
+    uint32_t is_served;  /* the name can be opened */
     uint32_t has_joined[ROLES];
     uint32_t is_done[ROLES];
     uint32_t has_failed[ROLES];
@@ -62,8 +64,10 @@ typedef struct scenario {
     bool meets_in_directory;
 } scenario;
 
-extern const scenario channel_scenario, buffer_scenario, keeper_scenario, export_scenario;
-#define SCENARIOS 4
+extern const scenario channel_scenario, buffer_scenario, keeper_scenario, export_scenario,
+    progress_scenario;
+/* The last, progress_scenario, is only for FATE_PAUSED. */
+#define SCENARIOS 5
 /* The first ones can go on for as long as a load is wanted. */
 #define ENDLESS_SCENARIOS 3
 extern const scenario *const scenarios[SCENARIOS];

@@ -76,6 +76,12 @@ static bool strike(void) {
     return true;
 }
 
+static void await_stop(void) {
+    while (board->plan.fate == FATE_PAUSED && !cs_load32(&board->is_stopped)) {
+        uv_sleep(1);
+    }
+}
+
 static void take_step(void) {
     if (cs_add32(&steps, 1) - 1 != board->plan.at) {
         return;
@@ -83,6 +89,9 @@ static void take_step(void) {
     if (board->plan.fate == FATE_DIE && strike()) {
         test_tell(PARENT, "now");
         uv_kill(uv_os_getpid(), SIGKILL);
+    } else if (board->plan.fate == FATE_PAUSED && strike()) {
+        test_tell(PARENT, "now");
+        await_stop();
     } else if (board->plan.fate == FATE_STICKY && sim.count && strike()) {
         sim.raise_sticky(ERROR_ILLEGAL_ADDRESS);
     }
@@ -166,6 +175,7 @@ void seams_disarm(void) {
         while (board->plan.fate == FATE_DIE) {
             uv_sleep(1000);
         }
+        await_stop();
         is_ruined = board->plan.fate == FATE_STICKY;
         cs_store32(&state, DISARMED);
     }

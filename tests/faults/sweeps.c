@@ -60,7 +60,8 @@ static void sweep(const char *what, call_filter is_wanted, fate planned) {
     uint64_t struck = 0;
     seed_random();
     for (uint32_t which = 0; which < SCENARIOS; which++) {
-        if (setting("SCENARIO", which) != which) {
+        if (setting("SCENARIO", which) != which ||
+            (scenarios[which] == &progress_scenario) != (planned == FATE_PAUSED)) {
             continue;
         }
         worker_group workers;
@@ -111,6 +112,10 @@ static void deaths(void) {
     sweep("kills at a step", NULL, FATE_DIE);
 }
 
+static void stops(void) {
+    sweep("stops at a step", NULL, FATE_PAUSED);
+}
+
 /* The setups between them take every path that depends on the transport. */
 #define ON_DRIVER (ON_DEVICES | ON_NO_STREAM_WRITES | ON_IMPORT_FAILS)
 
@@ -122,5 +127,6 @@ const test_case sweep_cases[] = {
     {"sweep/driver", driver_failures, ON_DRIVER, LONG_LIMIT_S},
     {"sweep/sticky", sticky_errors, ON_VMM | ON_STAGED | ON_NO_STREAM_WRITES, LONG_LIMIT_S},
     {"sweep/deaths", deaths, ON_TRANSPORTS, LONG_LIMIT_S},
+    {"sweep/stops", stops, ON_TRANSPORTS, LONG_LIMIT_S},
     {NULL},
 };

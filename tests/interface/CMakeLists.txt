@@ -7,3 +7,6 @@ foreach(source packed_descriptions.c short_structs.c wrapper.cpp)
     cushare_warnings(interface_${name})
     cushare_test(interface/${name} COMMAND interface_${name})
 endforeach()
+add_test(NAME interface/wrapper-is-whole COMMAND ${CMAKE_COMMAND}
+    -DINCLUDE=${PROJECT_SOURCE_DIR}/include/cushare
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/check_wrapper.cmake)

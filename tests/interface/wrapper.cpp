@@ -142,6 +142,44 @@ void tickets_open_exports(const cushare::Context &context) {
     made.wait_unshared(60s);
 }
 
+void a_failed_release_throws(const cushare::Context &context, const std::string &name) {
+    cushare_context_options options{};
+    options.location = CUSHARE_LOCATION_HOST;
+    cushare::Context other(options);
+    cushare::Buffer made(context, sizeof(int));
+    made.share(name);
+    cushare::Buffer opened = cushare::Buffer::open(other, name);
+    cushare::Access access = opened.acquire(CUSHARE_ACCESS_READ);
+    REQUIRE(!cushare::wait_any({made.waitable()}, 0s));
+    made.evict(made.holders().at(0).id);
+    made.acquire(CUSHARE_ACCESS_WRITE).release();
+    REQUIRE(thrown_by([&] { access.release(); }) == CUSHARE_INCOMPLETE);
+    REQUIRE(!access);
+}
+
+void pools_give_ranges(const cushare::Context &context) {
+    cushare::Pool pool(context);
+    cushare::Buffer range = pool.allocate(100);
+    std::string ticket = range.share_ticket();
+    REQUIRE(cushare::ticket_info(ticket).bytes == 100 && pool.info().used_bytes >= 100);
+    context.revoke_ticket(ticket);
+    REQUIRE(thrown_by([&] { cushare::Buffer::open_ticket(context, ticket); }) ==
+            CUSHARE_TICKET_REVOKED);
+    range.close_after(nullptr);
+    REQUIRE(!range && context.list().find("\"keepers\"") != std::string::npos);
+}
+
+void images_are_packed() {
+    cushare_image image{};
+    image.format = cushare::parse_pixel_format("yuv420p");
+    image.width = image.height = 4;
+    REQUIRE(cushare::image_layout(image) == 24);
+    cushare_description description{};
+    description.image = &image;
+    cushare::Unpacked unpacked(cushare::pack(description), 24);
+    REQUIRE(std::string(cushare::name_of(unpacked.description().image->format)) == "i420");
+}
+
 } // namespace
 
 int main() try {
@@ -155,6 +193,9 @@ int main() try {
     a_stream_cut_short_has_no_end(context, name + "-cut");
     a_write_cut_short_makes_no_version(context, name + "-buffer");
     tickets_open_exports(context);
+    a_failed_release_throws(context, name + "-evicted");
+    pools_give_ranges(context);
+    images_are_packed();
 } catch (const std::exception &error) {
     fprintf(stderr, "%s\n", error.what());
     return 1;

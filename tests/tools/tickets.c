@@ -1,4 +1,4 @@
-/* put, get, ls and keeper. */
+/* put, get, rm, ls, top and keeper. */
 #include "run.h"
 
 /* A keeper that a failed case leaves behind ends by itself. */
@@ -173,7 +173,81 @@ static void listing(void) {
     cushare_context_close(context);
 }
 
+static void kept_tickets_are_listed_and_removed(void) {
+    const char *ticket = put_file(random_file("in", 2048));
+    const char *table = RUN(0, "cushare", "ls", PATIENT)->out;
+    CHECK_TEXT(table, "Keeper on demand");
+    CHECK_TEXT(table, "2 KiB        1  in ");
+    const char *json = RUN(0, "cushare", "ls", "--json", PATIENT)->out;
+    const cJSON *keeper = cJSON_GetArrayItem(tool_json_get(parse_line(json), "keepers"), 0);
+    const cJSON *held = cJSON_GetArrayItem(tool_json_get(keeper, "held"), 0);
+    CHECK_EQUAL(tool_json_number(held, "bytes"), 2048);
+    CHECK(tool_json_number(held, "expires_unix_ms") > (double)cs_unix_ms());
+    CHECK(!strstr(json, "cushare1-"));
+    RUN(0, "cushare", "rm", ticket);
+    CHECK_TEXT(RUN(1, "cushare", "get", ticket)->err, "revoked");
+    CHECK_TEXT(RUN(1, "cushare", "rm", ticket)->err, "revoked");
+    CHECK_SAME_TEXT(RUN(0, "cushare", "ls", PATIENT)->out, "");
+}
+
+static void a_killed_keeper_is_not_a_used_ticket(void) {
+    const char *ticket = put_file(random_file("in", 10));
+    const cJSON *keepers =
+        tool_json_get(parse_line(RUN(0, "cushare", "ls", "--json", PATIENT)->out), "keepers");
+    CHECK_EQUAL(uv_kill((int)tool_json_number(cJSON_GetArrayItem(keepers, 0), "pid"), SIGKILL), 0);
+    EVENTUALLY(!strstr(RUN(0, "cushare", "ls", PATIENT)->out, "Keeper"));
+    CHECK_TEXT(RUN(1, "cushare", "get", ticket)->err, "the keeper that held the ticket has gone");
+}
+
+static void an_unread_pipe_loses_no_data(void) {
+    const char *input = random_file("in", 10);
+    run *get = run_start(&(run_options){.output_pipe = true},
+                         WORDS("cushare", "get", put_file(input), PATIENT));
+    run_close_pipe(get);
+    const char *ticket = strstr(ENDS(get, 1)->err, "cushare1-");
+    CHECK(ticket && same_files(input, RUN(0, "cushare", "get", ticket)->out_path));
+}
+
+static void named_buffers_are_read_and_watched(void) {
+    static const char name[] = "w\x7f\xc2\x9b";
+    cushare_context *context = meeting_context();
+    cushare_buffer *buffer;
+    char data[] = "data";
+    CHECK_OK(cushare_buffer_export(context, data, 4, CUSHARE_EXPORT_COPY, NULL, NULL, &buffer));
+    CHECK_OK(cushare_buffer_share(buffer, "weights"));
+    CHECK_OK(cushare_buffer_share(buffer, name));
+    static const char *const devices[] = {"cpu", "HOST", "cuda:0", "Auto"};
+    for (size_t i = 0; i < CS_COUNT(devices); i++) {
+        CHECK_SAME_TEXT(RUN(0, "cushare", "get", "weights", "--device", devices[i])->out, "data");
+    }
+    CHECK_TEXT(RUN(0, "cushare", "ls", "--json", PATIENT)->out, "\"w\\u007f\\u009b\"");
+    cushare_buffer_close(buffer);
+
+    cushare_writer *writer;
+    cushare_reader *reader;
+    CHECK_OK(cushare_writer_create(context, "cam", NULL, &writer));
+    CHECK_OK(cushare_reader_open(context, "cam", NULL, PATIENT_MS, &reader));
+    CHECK_OK(cushare_writer_send(writer, data, 4, NULL, NULL, PATIENT_MS));
+    CHECK_TEXT(RUN(0, "cushare", "top", "--count=1", "--interval=1ms")->out,
+               "     1        0       2 MiB        1  host       cam\n");
+    cushare_reader_close(reader);
+    run *top = START("cushare", "top", "--json", "--count=1", "--interval=0.3");
+    EVENTUALLY(cushare_writer_send(writer, data, 4, NULL, NULL, PATIENT_MS) == CUSHARE_OK &&
+               file_size(top->out_path) > 0);
+    const cJSON *entry =
+        cJSON_GetArrayItem(tool_json_get(parse_line(ENDS(top, 0)->out), "entries"), 0);
+    CHECK(tool_json_number(entry, "frames_per_second") > 0);
+    CHECK_EQUAL(tool_json_number(entry, "published_bytes"),
+                4 * tool_json_number(entry, "published"));
+    CHECK_OK(cushare_writer_close(writer));
+    cushare_context_close(context);
+}
+
 const test_case ticket_cases[] = {
+    {"ticket/listed-and-removed", kept_tickets_are_listed_and_removed, ON_LINUX, 0},
+    {"ticket/killed-keeper", a_killed_keeper_is_not_a_used_ticket, ON_LINUX, 0},
+    {"ticket/unread-pipe", an_unread_pipe_loses_no_data, ON_LINUX, 0},
+    {"ls/get-and-top", named_buffers_are_read_and_watched, ON_LINUX, 0},
     {"ticket/round-trip", round_trip, ON_ALL, 0},
     {"ticket/small-files", small_files, ON_HOST | ON_VMM | ON_IPC | ON_STAGED, 0},
     {"ticket/standard-streams", standard_streams, ON_LINUX, 0},

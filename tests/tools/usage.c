@@ -52,7 +52,7 @@ static void wrong_usage(void) {
         {{"cushare", "demo", "--frames", "0"}, "from 1 to"},
         {{"cushare", "put"}, "is missing"},
         {{"cushare", "put", "a", "--ttl", "0"}, "above 0"},
-        {{"cushare", "get"}, "TICKET is missing"},
+        {{"cushare", "get"}, "TICKET|NAME is missing"},
         {{"cushare", "ls", "a"}, "unexpected argument"},
         {{"cushare", "keeper", "--name="}, "the name is empty"},
         {{"cushare-probe", "a"}, "unexpected argument"},

@@ -5,7 +5,7 @@ _cushare_probe() {
     # bash splits --option=value into three words.
     [[ $option == = ]] && option=${COMP_WORDS[COMP_CWORD - 2]}
     case $option in
-    --require) choices="gpu zero-copy vmm ipc mapped staged host" ;;
+    --require) choices="gpu zero-copy device vmm ipc mapped staged host" ;;
     --explain) choices="3 46 71 201 400 801 803" ;;
     --device) choices="auto host 0 1" ;;
     --connect | --timeout) choices= ;;

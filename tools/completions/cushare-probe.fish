@@ -2,7 +2,7 @@
 
 complete -c cushare-probe -f
 complete -c cushare-probe -l json -d 'Print the report as JSON'
-complete -c cushare-probe -l require -x -a 'gpu zero-copy vmm ipc mapped staged host' -d 'Exit 1 unless this is met'
+complete -c cushare-probe -l require -x -a 'gpu zero-copy device vmm ipc mapped staged host' -d 'Exit 1 unless this is met'
 complete -c cushare-probe -l connect -x -d 'Try a live writer'
 complete -c cushare-probe -l bench -d 'Measure latency and bandwidth too'
 complete -c cushare-probe -l explain -x -a '3 46 71 201 400 801 803' -d 'Explain a CUDA error'

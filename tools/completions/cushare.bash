@@ -10,7 +10,7 @@ _cushare() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        choices="demo send recv put get ls keeper bench --help --version"
+        choices="demo send recv put get rm ls top keeper bench --help --version"
     elif [[ $before == --device ]]; then
         choices="auto host 0 1"
     elif [[ $word == -* ]]; then
@@ -20,7 +20,9 @@ _cushare() {
         recv) choices="--device --timeout --json" ;;
         put) choices="--device --ttl --keeper" ;;
         get) choices="--device --timeout" ;;
+        rm) choices="--timeout" ;;
         ls) choices="--timeout --json" ;;
+        top) choices="--interval --count --json" ;;
         keeper) choices="--name --directory --allow-users --detach" ;;
         bench) choices="--device --json --only --list --quick --timeout" ;;
         esac

@@ -7,7 +7,9 @@ int recv_main(int argc, char **argv);
 int demo_main(int argc, char **argv);
 int put_main(int argc, char **argv);
 int get_main(int argc, char **argv);
+int rm_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
+int top_main(int argc, char **argv);
 int keeper_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
 

@@ -6,6 +6,8 @@
 
 /* The longest that bytes from a trickling pipe wait for more to share their frame. */
 enum { GATHER_MS = 20 };
+/* A pipe's reader may be waiting for this process to exit first. */
+enum { CONFIRM_MS = 2000 };
 
 static cushare_status fail(const tool_file *file, const char *action, int error) {
     if (error == UV_EINTR) {
@@ -145,6 +147,11 @@ cushare_status tool_file_write(void *argument, const void *bytes, size_t size) {
         count(file, length);
     }
     return CUSHARE_OK;
+}
+
+cushare_status tool_file_confirm_read(tool_file *file) {
+    int error = tool_os_await_pipe_read(file->descriptor, cs_deadline(CONFIRM_MS));
+    return error ? fail(file, "write", error) : CUSHARE_OK;
 }
 
 static int close_path(tool_file *file) {

@@ -27,6 +27,8 @@ cushare_status tool_file_read_some(void *argument, void *bytes, size_t size, siz
 cushare_status tool_file_read_fully(void *argument, void *bytes, size_t size, size_t *length);
 cushare_status tool_file_write(void *argument, const void *bytes, size_t size);
 
+/* Fails if the output is a pipe whose reader soon goes without having read everything. */
+cushare_status tool_file_confirm_read(tool_file *file);
 /* Closes an output that has all its data, which may be none. */
 cushare_status tool_file_finish(tool_file *file);
 /* Closes it, if it is open, and removes an output that it created and never wrote. */

@@ -1,59 +1,60 @@
 #include "commands.h"
 #include "file.h"
+#include "ticket_text.h"
 #include "transfer.h"
 
-#include <string.h>
-
-enum { DEFAULT_TIMEOUT_MS = 60000, TICKET_FILE_BYTES = 4096 };
+enum { DEFAULT_TIMEOUT_MS = 60000 };
 
 typedef struct getter {
-    const char *given_ticket;
+    const char *source;
+    bool has_ticket;
     const char *path;
     int device;
     int64_t timeout_ms;
-    char ticket[TICKET_FILE_BYTES];
+    bool waits_for_name;
+    ticket_text ticket;
     cushare_ticket_details details;
     tool_file output;
     tool_endpoint endpoint;
     cushare_buffer *buffer;
 } getter;
 
-/* A ticket is ASCII. Saving or pasting it adds byte order marks, the zeros of UTF-16 (as
- * PowerShell's > writes), no-break spaces and quotes, none of which a ticket has. */
-static void keep_ticket_characters(char *text, size_t length) {
-    size_t kept = 0;
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] != '\0' && (unsigned char)text[i] < 0x80 && !strchr("\"'`", text[i])) {
-            text[kept++] = text[i];
-        }
-    }
-    text[kept] = '\0';
+static bool is_used_up(const getter *self) {
+    return self->has_ticket && self->buffer && !(self->details.flags & CUSHARE_TICKET_MULTIPLE_USE);
 }
 
-static cushare_status read_ticket(getter *self) {
-    size_t length = 0;
-    if (strcmp(self->given_ticket, "-") == 0) {
-        tool_file input;
-        TOOL_TRY(tool_file_open_input(&input, "-"));
-        TOOL_TRY(tool_file_read_fully(&input, self->ticket, sizeof self->ticket - 1, &length));
-    } else {
-        cs_text_copy(self->ticket, sizeof self->ticket, self->given_ticket);
-        length = strlen(self->ticket);
-    }
-    keep_ticket_characters(self->ticket, length);
-    return cushare_ticket_info(self->ticket, &self->details);
-}
-
-static cushare_status get_output(getter *self) {
-    TOOL_TRY(read_ticket(self));
-    TOOL_TRY(tool_endpoint_open(&self->endpoint, self->device));
-    TOOL_TRY(tool_file_open_output(&self->output, self->path));
-    tool_os_catch_interrupts(self->endpoint.context);
+static cushare_status open_source(getter *self) {
+    cushare_context *context = self->endpoint.context;
     /* The bytes are read once, so the bus is no slower a way than a copy. */
     const cushare_open_options options = {.struct_size = sizeof options,
                                           .flags = CUSHARE_BUFFER_ALLOW_MAPPED};
-    TOOL_TRY(cushare_buffer_open_ticket(self->endpoint.context, self->ticket, &options,
-                                        self->timeout_ms, &self->buffer));
+    if (self->has_ticket) {
+        return cushare_buffer_open_ticket(context, self->ticket.text, &options, self->timeout_ms,
+                                          &self->buffer);
+    }
+    /* A mistyped ticket comes here too, so there is no waiting unless that was asked for. */
+    cushare_status status =
+        cushare_buffer_open(context, self->source, &options,
+                            self->waits_for_name ? self->timeout_ms : 0, &self->buffer);
+    if (status == CUSHARE_NOT_FOUND) {
+        return tool_fail(status,
+                         "\"%s\" is not a cushare ticket, and no buffer has that name; `cushare "
+                         "ls` shows those that do",
+                         self->source);
+    }
+    return status;
+}
+
+static cushare_status get_output(getter *self) {
+    self->has_ticket = is_meant_as_ticket(self->source);
+    if (self->has_ticket) {
+        TOOL_TRY(ticket_text_read(&self->ticket, self->source));
+        TOOL_TRY(cushare_ticket_info(self->ticket.text, &self->details));
+    }
+    TOOL_TRY(tool_endpoint_open(&self->endpoint, self->device));
+    TOOL_TRY(tool_file_open_output(&self->output, self->path));
+    tool_os_catch_interrupts(self->endpoint.context);
+    TOOL_TRY(open_source(self));
     cushare_buffer_info info = {.struct_size = sizeof info};
     TOOL_TRY(cushare_buffer_get_info(self->buffer, &info));
     bool coherent = info.flags & CUSHARE_BUFFER_COHERENT;
@@ -64,6 +65,7 @@ static cushare_status get_output(getter *self) {
     self->output.size = cushare_buffer_bytes(self->buffer);
     TOOL_TRY(tool_endpoint_drain(&self->endpoint, cushare_buffer_data(self->buffer),
                                  self->output.size, tool_file_write, &self->output));
+    TOOL_TRY(is_used_up(self) ? tool_file_confirm_read(&self->output) : CUSHARE_OK);
     return tool_file_finish(&self->output);
 }
 
@@ -90,34 +92,36 @@ static void reissue_ticket(getter *self) {
 int get_main(int argc, char **argv) {
     getter self = {.path = "-",
                    .device = TOOL_DEVICE_AUTO,
-                   .timeout_ms = DEFAULT_TIMEOUT_MS,
+                   .timeout_ms = CUSHARE_FOREVER,
                    .details = {.struct_size = sizeof self.details}};
     const tool_option options[] = {
-        {.name = "TICKET",
+        {.name = "TICKET|NAME",
          .kind = TOOL_TEXT,
-         .target = &self.given_ticket,
-         .help = "from `cushare put` or a program; - reads it from standard input"},
+         .target = &self.source,
+         .help = "a ticket, or - to read one from standard input; or the name of a buffer"},
         {.name = "[FILE|-]",
          .kind = TOOL_TEXT,
          .target = &self.path,
          .help = "where to write (default: standard output)"},
         tool_device_option(&self.device),
-        transfer_timeout_option(&self.timeout_ms,
-                                "the longest wait for the ticket's holder (default: 60)"),
+        transfer_timeout_option(
+            &self.timeout_ms,
+            "the longest wait for the holder (default: 60), and for a name to appear (default: 0)"),
     };
-    const tool_command command = {"cushare get",
-                                  "Writes the bytes that a ticket stands for. If writing fails "
-                                  "after the ticket is used up, it prints a new one on stderr.",
-                                  options, CS_COUNT(options)};
+    const tool_command command = {
+        "cushare get",
+        "Writes the bytes of a ticket or a named buffer. If writing fails "
+        "after the ticket is used up, it prints a new one on stderr.",
+        options, CS_COUNT(options)};
     int exit_code;
     if (!tool_parse(&command, argc, argv, &exit_code)) {
         return exit_code;
     }
+    self.waits_for_name = self.timeout_ms != CUSHARE_FOREVER;
+    self.timeout_ms = self.waits_for_name ? self.timeout_ms : DEFAULT_TIMEOUT_MS;
     exit_code = transfer_exit_code(get_output(&self));
     tool_file_close(&self.output);
-    /* A pipe's reader that stops early, such as `head`, has had all that it wanted. */
-    if (exit_code != TOOL_SUCCESS && self.buffer && !self.output.ended &&
-        !(self.details.flags & CUSHARE_TICKET_MULTIPLE_USE)) {
+    if (exit_code != TOOL_SUCCESS && is_used_up(&self)) {
         reissue_ticket(&self);
     }
     cushare_buffer_close(self.buffer);

@@ -1,26 +1,44 @@
 #include "commands.h"
-#include "shared/json.h"
-#include "shared/units.h"
+#include "listing.h"
 #include "transfer.h"
-
-#include <string.h>
 
 enum { DEFAULT_TIMEOUT_MS = 2000 };
 
-/* By name, so that two listings can be compared. */
-static void sort_entries(cJSON *listing) {
-    cJSON *entries = tool_json_get(listing, "entries");
-    cJSON *sorted = cJSON_CreateArray();
-    while (sorted && entries && entries->child) {
-        cJSON *least = entries->child;
-        for (cJSON *entry = least; entry; entry = entry->next) {
-            if (strcmp(tool_json_text(entry, "name"), tool_json_text(least, "name")) < 0) {
-                least = entry;
-            }
-        }
-        cJSON_AddItemToArray(sorted, cJSON_DetachItemViaPointer(entries, least));
+static tool_quantity expiry_text(const cJSON *held) {
+    tool_quantity expiry = {"never"};
+    double at_ms = tool_json_number(held, "expires_unix_ms");
+    double seconds = (at_ms - (double)cs_unix_ms()) / 1000;
+    if (at_ms > 0 && seconds < 120) {
+        cs_format(expiry.text, sizeof expiry.text, "in %.0f s", seconds > 0 ? seconds : 0);
+    } else if (at_ms > 0) {
+        bool in_hours = seconds >= 7200;
+        cs_format(expiry.text, sizeof expiry.text, "in %.0f %s", seconds / (in_hours ? 3600 : 60),
+                  in_hours ? "h" : "min");
     }
-    tool_json_set(listing, "entries", sorted);
+    return expiry;
+}
+
+static void print_keeper(const cJSON *keeper) {
+    const cJSON *buffers = tool_json_get(keeper, "held");
+    double count = tool_json_number(keeper, "buffers");
+    if (count == 0) {
+        return;
+    }
+    bool is_named = tool_json_text(keeper, "name")[0] != '\0';
+    tool_print(
+        TOOL_STDOUT,
+        "\nKeeper %s (process %.0f) holds %s:\nBUFFER                  SIZE  TICKETS  EXPIRES\n",
+        is_named ? listing_text(keeper, "name").text : "on demand", tool_json_number(keeper, "pid"),
+        listing_size(keeper, "bytes").text);
+    const cJSON *held;
+    cJSON_ArrayForEach(held, buffers) {
+        tool_print(TOOL_STDOUT, "%-16s  %10s  %7.0f  %s\n", listing_text(held, "id").text,
+                   listing_size(held, "bytes").text, tool_json_number(held, "tickets"),
+                   expiry_text(held).text);
+    }
+    if (count > cJSON_GetArraySize(buffers)) {
+        tool_print(TOOL_STDOUT, "and %.0f more\n", count - cJSON_GetArraySize(buffers));
+    }
 }
 
 static void print_table(const cJSON *listing) {
@@ -33,34 +51,22 @@ static void print_table(const cJSON *listing) {
                    "KIND       OWNER        SIZE  READERS  TRANSPORT   DROPPED  NAME\n");
     }
     cJSON_ArrayForEach(entry, entries) {
-        char name[4 * CUSHARE_MAX_NAME_BYTES + 1];
-        char kind[16];
-        char transport[64];
-        cs_text_printable(name, sizeof name, tool_json_text(entry, "name"));
-        cs_text_printable(kind, sizeof kind, tool_json_text(entry, "kind"));
-        cs_text_printable(transport, sizeof transport, tool_json_text(entry, "transport"));
-        double bytes = tool_json_number(entry, "bytes");
-        tool_print(TOOL_STDOUT, "%-7s %8.0f  %10s  %7.0f  %-9s  %8.0f  %s\n", kind,
-                   tool_json_number(entry, "pid"),
-                   tool_size_text(bytes > 0 && bytes < 0x1p63 ? (uint64_t)bytes : 0).text,
-                   tool_json_number(entry, "readers"), transport,
-                   tool_json_number(entry, "dropped"), name);
+        tool_print(TOOL_STDOUT, "%-7s %8.0f  %10s  %7.0f  %-9s  %8.0f  %s%s%s\n",
+                   listing_text(entry, "kind").text, tool_json_number(entry, "pid"),
+                   listing_size(entry, "bytes").text, tool_json_number(entry, "readers"),
+                   listing_text(entry, "transport").text, tool_json_number(entry, "dropped"),
+                   listing_text(entry, "name").text, tool_json_get(entry, "image") ? "  " : "",
+                   listing_text(entry, "image").text);
     }
-    if (tool_json_number(listing, "unanswered") > 0) {
-        tool_error("%.0f more did not answer in time; their owners may be stopped",
-                   tool_json_number(listing, "unanswered"));
+    cJSON_ArrayForEach(entry, tool_json_get(listing, "keepers")) {
+        print_keeper(entry);
     }
+    listing_report_unanswered(listing);
 }
 
 static cushare_status list(cushare_context *context, int64_t timeout_ms, bool json) {
-    char *text;
-    TOOL_TRY(cushare_list(context, timeout_ms, &text));
-    cJSON *listing = cJSON_Parse(text);
-    cushare_free(text);
-    if (!listing) {
-        return tool_fail_memory();
-    }
-    sort_entries(listing);
+    cJSON *listing;
+    TOOL_TRY(listing_fetch(context, timeout_ms, &listing));
     if (json) {
         tool_print_json(TOOL_STDOUT, listing, false);
     } else {
@@ -80,7 +86,7 @@ int ls_main(int argc, char **argv) {
     const tool_command command = {
         "cushare ls",
         "Lists this user's live channels and named buffers, with the "
-        "owner's process id, size, readers, transport and dropped frames.",
+        "owner's process id, size, readers, transport and dropped frames; and what keepers hold.",
         options, CS_COUNT(options)};
     int exit_code;
     if (!tool_parse(&command, argc, argv, &exit_code)) {

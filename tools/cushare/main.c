@@ -12,8 +12,10 @@ static const struct {
     {"send", send_main, "send a file or pipe through a channel"},
     {"recv", recv_main, "receive a channel into a file or pipe"},
     {"put", put_main, "load a file into a buffer and print a ticket for it"},
-    {"get", get_main, "redeem a ticket into a file or pipe"},
-    {"ls", ls_main, "list this user's live channels and named buffers"},
+    {"get", get_main, "write a ticket's or a named buffer's bytes to a file or pipe"},
+    {"rm", rm_main, "end a ticket without opening it"},
+    {"ls", ls_main, "list live channels, named buffers and what keepers hold"},
+    {"top", top_main, "show each channel's rate, lag, drops and memory, live"},
     {"keeper", keeper_main, "hold durable tickets for other processes"},
     {"bench", bench_main, "measure latency and bandwidth"},
 };

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Bounds the wait when a signal comes between the check for one and the call that blocks. */
@@ -51,6 +53,23 @@ int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length) 
 
 bool tool_os_has_input(uv_file file) {
     return is_ready(file, POLLIN, 1);
+}
+
+static bool has_unread_bytes(uv_file file) {
+    int unread = 0;
+    return ioctl(file, FIONREAD, &unread) == 0 && unread > 0;
+}
+
+int tool_os_await_pipe_read(uv_file file, uint64_t deadline) {
+    struct stat facts;
+    bool is_pipe = fstat(file, &facts) == 0 && S_ISFIFO(facts.st_mode);
+    while (is_pipe && has_unread_bytes(file) && cushare_now_ns() < deadline) {
+        /* With no events asked for, only the reader's going makes it ready. */
+        if (is_ready(file, 0, 1)) {
+            return has_unread_bytes(file) ? UV_EPIPE : 0;
+        }
+    }
+    return 0;
 }
 
 bool tool_os_enable_colour(uv_file terminal) {

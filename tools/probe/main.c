@@ -109,7 +109,7 @@ int tool_main(int argc, char **argv) {
          .kind = TOOL_TEXT,
          .target = &asked.requirement,
          .help = "exit 1 unless every GPU, or the connection of --connect, offers it: gpu, "
-                 "zero-copy, vmm, ipc, mapped, staged or host"},
+                 "zero-copy, device, vmm, ipc, mapped, staged or host"},
         {.name = "--connect NAME",
          .kind = TOOL_NAME,
          .target = &asked.connect,
@@ -140,9 +140,10 @@ int tool_main(int argc, char **argv) {
         return probe_worker_main();
     }
     if (asked.requirement && !probe_is_requirement(asked.requirement)) {
-        return tool_usage_error("--require needs gpu, zero-copy, vmm, ipc, mapped, staged or host, "
-                                "not \"%s\"",
-                                asked.requirement);
+        return tool_usage_error(
+            "--require needs gpu, zero-copy, device, vmm, ipc, mapped, staged or host, "
+            "not \"%s\"",
+            asked.requirement);
     }
     if (asked.explain && (asked.requirement || asked.connect || asked.bench)) {
         return tool_usage_error("--explain does not go with --require, --connect or --bench");

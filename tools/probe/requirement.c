@@ -8,19 +8,26 @@ bool probe_is_zero_copy(const char *transport) {
            strcmp(transport, "mapped") == 0;
 }
 
+static bool is_device_memory(const char *transport) {
+    return strcmp(transport, "vmm") == 0 || strcmp(transport, "ipc") == 0;
+}
+
 static bool uses_gpu(const char *transport) {
     return probe_is_zero_copy(transport) || strcmp(transport, "staged") == 0;
 }
 
 bool probe_is_requirement(const char *text) {
     return strcmp(text, "gpu") == 0 || strcmp(text, "zero-copy") == 0 ||
-           strcmp(text, "host") == 0 || uses_gpu(text);
+           strcmp(text, "device") == 0 || strcmp(text, "host") == 0 || uses_gpu(text);
 }
 
 /* `transports` is NULL for a connection, which has only the one that it uses. */
 static bool meets(const char *requirement, const char *selected, const cJSON *transports) {
     if (strcmp(requirement, "gpu") == 0) {
         return uses_gpu(selected);
+    }
+    if (strcmp(requirement, "device") == 0) {
+        return is_device_memory(selected);
     }
     if (strcmp(requirement, "zero-copy") == 0) {
         return probe_is_zero_copy(selected);

@@ -2,6 +2,7 @@
 #include "shared/units.h"
 
 #include <inttypes.h>
+#include <ctype.h>
 #include <string.h>
 
 enum { HELP_INDENT = 24 };
@@ -107,11 +108,19 @@ static cushare_status store_number(const tool_option *option, const char *text) 
 static cushare_status store_device(const tool_option *option, const char *text) {
     int *device = option->target;
     uint64_t ordinal;
-    if (strcmp(text, "auto") == 0) {
+    char word[32];
+    cs_text_copy(word, sizeof word, text);
+    for (char *letter = word; *letter; letter++) {
+        *letter = (char)tolower((unsigned char)*letter);
+    }
+    if (strcmp(word, "auto") == 0) {
         *device = TOOL_DEVICE_AUTO;
-    } else if (strcmp(text, "host") == 0) {
+    } else if (strcmp(word, "host") == 0 || strcmp(word, "cpu") == 0) {
         *device = TOOL_DEVICE_HOST;
-    } else if (tool_parse_count(text, &ordinal) && ordinal <= INT32_MAX) {
+    } else if (strcmp(word, "cuda") == 0) {
+        *device = 0;
+    } else if (tool_parse_count(text + (strncmp(word, "cuda:", 5) == 0 ? 5 : 0), &ordinal) &&
+               ordinal <= INT32_MAX) {
         *device = (int)ordinal;
     } else {
         return refuse(option, text, "a GPU's number, host or auto");

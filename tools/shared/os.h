@@ -37,6 +37,9 @@ int tool_os_read(uv_file file, void *bytes, size_t size, size_t *length);
 int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length);
 /* Whether a pipe or terminal has more to read now, or within a millisecond or so. */
 bool tool_os_has_input(uv_file file);
+/* For an output that is a pipe: waits, for a while, until its reader has taken all that was
+ * written. UV_EPIPE if it goes without. */
+int tool_os_await_pipe_read(uv_file file, uint64_t deadline);
 /* Whether this terminal understands colour codes, turning them on if it must. */
 bool tool_os_enable_colour(uv_file terminal);
 

@@ -52,10 +52,26 @@ void tool_print_wrapped(uv_file stream, const char *lead, int indent, const char
     } while (*next);
 }
 
+/* cJSON leaves DEL and the C1 controls as they are, and a terminal obeys them. */
+static void write_json_text(uv_file stream, char *text) {
+    char *plain = text;
+    for (unsigned char *at = (unsigned char *)text; *at; at++) {
+        bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
+        if (is_c1 || *at == 0x7f) {
+            *at = '\0';
+            at += is_c1;
+            write_text(stream, plain);
+            tool_print(stream, "\\u%04x", is_c1 ? *at : 0x7fU);
+            plain = (char *)at + 1;
+        }
+    }
+    write_text(stream, plain);
+}
+
 void tool_print_json(uv_file stream, cJSON *json, bool indented) {
     char *text = indented ? cJSON_Print(json) : cJSON_PrintUnformatted(json);
     if (text) {
-        write_text(stream, text);
+        write_json_text(stream, text);
         write_text(stream, "\n");
     } else if (stream == TOOL_STDOUT) {
         stdout_error = UV_ENOMEM;

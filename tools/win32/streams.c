@@ -119,6 +119,30 @@ bool tool_os_has_input(uv_file file) {
     return available > 0;
 }
 
+static DWORD WINAPI flush_pipe(void *pipe) {
+    return FlushFileBuffers(pipe) ? 0 : GetLastError();
+}
+
+int tool_os_await_pipe_read(uv_file file, uint64_t deadline) {
+    HANDLE pipe = uv_get_osfhandle(file);
+    /* The flush has no timeout, so it gets a thread. */
+    HANDLE thread = GetFileType(pipe) == FILE_TYPE_PIPE
+                        ? CreateThread(NULL, 0, flush_pipe, pipe, 0, NULL)
+                        : NULL;
+    if (!thread) {
+        return 0;
+    }
+    DWORD error = 0;
+    uint64_t left = deadline - cs_min(deadline, cushare_now_ns());
+    if (WaitForSingleObject(thread, (DWORD)(left / CS_MILLISECOND)) == WAIT_OBJECT_0) {
+        GetExitCodeThread(thread, &error);
+    } else {
+        CancelSynchronousIo(thread);
+    }
+    CloseHandle(thread);
+    return error == ERROR_BROKEN_PIPE || error == ERROR_NO_DATA ? UV_EPIPE : 0;
+}
+
 bool tool_os_enable_colour(uv_file terminal) {
     HANDLE handle = uv_get_osfhandle(terminal);
     DWORD mode;

@@ -353,7 +353,8 @@ cushare_status cushare_buffer_get_info(cushare_buffer *buffer, cushare_buffer_in
     }
     whole.flags =
         (buffer->owner->policy.traits & CS_TRAIT_COHERENT ? CUSHARE_BUFFER_COHERENT : 0U) |
-        (buffer->role == CS_BUFFER_HOLD_ONLY ? CUSHARE_BUFFER_HOLD_ONLY : 0U);
+        (buffer->role == CS_BUFFER_HOLD_ONLY ? CUSHARE_BUFFER_HOLD_ONLY : 0U) |
+        (allocation && cs_allocation_is_read_only(allocation) ? CUSHARE_BUFFER_READ_ONLY : 0U);
     cs_monitor *monitor = owners_monitor(buffer);
     if (monitor) {
         cs_monitor_lock(monitor);
@@ -403,6 +404,36 @@ cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
         cs_choice_describe(&(cs_choice){0}, &whole);
     }
     return cs_info_write(connection, &whole, sizeof whole, "cushare_connection");
+}
+
+static cushare_status find_writer(const cushare_buffer *buffer, cs_producer **producer) {
+    CS_TRY(check_handle(buffer));
+    CS_TRY(check_has_versions(buffer));
+    *producer = buffer->allocation->producer;
+    return *producer ? CUSHARE_OK
+                     : cs_fail(CUSHARE_INVALID_STATE,
+                               "only the creating context knows who holds a buffer");
+}
+
+cushare_status cushare_buffer_get_holder(cushare_buffer *buffer, uint32_t index,
+                                         cushare_connection *connection) {
+    cs_producer *producer = NULL;
+    CS_TRY(find_writer(buffer, &producer));
+    cushare_connection whole = {0};
+    cs_monitor_lock(producer->monitor);
+    cushare_status status = cs_describe_reader(producer, index, &whole);
+    cs_monitor_unlock(producer->monitor);
+    CS_TRY(status);
+    return cs_info_write(connection, &whole, sizeof whole, "cushare_connection");
+}
+
+cushare_status cushare_buffer_evict(cushare_buffer *buffer, uint64_t holder_id) {
+    cs_producer *producer = NULL;
+    CS_TRY(find_writer(buffer, &producer));
+    cs_monitor_lock(producer->monitor);
+    cushare_status status = cs_evict_reader(producer, holder_id);
+    cs_monitor_unlock(producer->monitor);
+    return status;
 }
 
 cushare_waitable *cushare_buffer_waitable(cushare_buffer *buffer) {

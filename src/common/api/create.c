@@ -31,6 +31,7 @@ static cushare_status plan_buffer(const cushare_context *context, const create_a
                       (options.flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U);
     *plan = (cs_ring_plan){.policy = {context->settings.transports, traits},
                            .slots = 1,
+                           .max_slots = 1,
                            .stride = args->bytes,
                            .max_stride = args->bytes,
                            .alias = args->is_alias ? args->data : NULL};

@@ -1,4 +1,4 @@
-/* An endpoint owns its waitable, its spare frames and a writer's producer, under its monitor's
+/* An endpoint owns its waitables, its spare frames and a writer's producer, under its monitor's
  * lock, and is a user of its context. A frame is either spare or on loan, and then belongs to the
  * one thread that uses it. */
 #include "api/frame.h"
@@ -26,8 +26,9 @@ struct cushare_frame {
     bool is_on_loan;
     char *data;
     uint64_t epoch;
-    cs_consumer *consumer; /* NULL in a writer's frame */
-    cs_loan loan;          /* a writer's frame uses only the entry */
+    uint64_t description_room; /* in a writer's frame */
+    cs_consumer *consumer;     /* NULL in a writer's frame */
+    cs_loan loan;              /* a writer's frame uses only the entry */
     cs_description description;
 };
 
@@ -39,7 +40,7 @@ cushare_status cs_endpoint_create(cushare_context *context, const char *name, cs
                                   uint64_t max_description_bytes, void *handle,
                                   cs_endpoint **endpoint) {
     endpoint_state *made = calloc(1, sizeof *made);
-    cushare_status status = made ? cs_waitable_create(&made->fixed.waitable) : cs_fail_memory();
+    cushare_status status = made ? CUSHARE_OK : cs_fail_memory();
     if (status != CUSHARE_OK) {
         goto free_state;
     }
@@ -49,7 +50,7 @@ cushare_status cs_endpoint_create(cushare_context *context, const char *name, cs
         status = cs_monitor_create(&made->fixed.monitor);
     }
     if (status != CUSHARE_OK) {
-        goto free_waitable;
+        goto free_state;
     }
     cs_context_add_user(context);
     made->fixed.context = context;
@@ -62,14 +63,36 @@ cushare_status cs_endpoint_create(cushare_context *context, const char *name, cs
     *endpoint = &made->fixed;
     return CUSHARE_OK;
 
-free_waitable:
-    cs_waitable_destroy(made->fixed.waitable);
 free_state:
     free(made);
     if (producer) {
         cs_producer_close(producer);
     }
     return status;
+}
+
+cushare_status cs_endpoint_add_waitable(cs_endpoint *endpoint, cs_event event, cs_waiter waiter) {
+    CS_TRY(cs_waitable_create(&endpoint->waitables[event]));
+    waiter.context = endpoint->context;
+    waiter.monitor = endpoint->monitor;
+    cs_waitable_bind(endpoint->waitables[event], &waiter);
+    return CUSHARE_OK;
+}
+
+static void each_waitable(const cs_endpoint *endpoint, void (*act)(cushare_waitable *waitable)) {
+    for (int event = 0; event < CS_EVENT_COUNT; event++) {
+        if (endpoint->waitables[event]) {
+            act(endpoint->waitables[event]);
+        }
+    }
+}
+
+void cs_endpoint_close_waitables(cs_endpoint *endpoint) {
+    each_waitable(endpoint, cs_waitable_close);
+}
+
+void cs_endpoint_refresh(cs_endpoint *endpoint) {
+    each_waitable(endpoint, cs_waitable_refresh);
 }
 
 void cs_endpoint_ref(cs_endpoint *endpoint) {
@@ -91,7 +114,7 @@ void cs_endpoint_unref(cs_endpoint *endpoint) {
     if (endpoint->producer) {
         cs_producer_close(endpoint->producer);
     }
-    cs_waitable_destroy(endpoint->waitable);
+    each_waitable(endpoint, cs_waitable_destroy);
     cs_monitor_unref(endpoint->monitor);
     free(self->handle);
     free(self);
@@ -146,8 +169,9 @@ static void lend(cushare_frame *frame, char *data, uint64_t epoch) {
 void cs_frame_lend_slot(cushare_frame *frame, uint32_t slot, uint64_t bytes) {
     const cs_producer *producer = frame->endpoint->fixed.producer;
     frame->loan = (cs_loan){.entry = {.slot = slot, .bytes = bytes}};
-    lend(frame, cs_segment_slot(cs_segments_of_slot(producer->segments, slot), slot),
-         producer->info.id);
+    const cs_segment *segment = cs_segments_of_slot(producer->segments, slot);
+    frame->description_room = segment->shape.description_stride;
+    lend(frame, cs_segment_slot(segment, slot), producer->info.id);
 }
 
 cushare_status cs_frame_lend_received(cushare_frame *frame, cs_consumer *consumer,
@@ -230,11 +254,44 @@ cushare_status cushare_frame_get_description(const cushare_frame *frame,
                          "cushare_description");
 }
 
+static cushare_status describe_in_larger_slot(cushare_frame *frame,
+                                              const cushare_description *description,
+                                              bool *next_has_room) {
+    const endpoint_state *endpoint = frame->endpoint;
+    cs_description whole = {{0}, NULL, 0};
+    cushare_status status = cs_description_set(&whole, description, frame->loan.entry.bytes,
+                                               endpoint->max_description_bytes);
+    uint32_t bytes = cs_description_packed_bytes(&whole);
+    cs_description_free(&whole);
+    CS_TRY(status);
+    cs_monitor_lock(endpoint->fixed.monitor);
+    cs_segments_demand_description(endpoint->fixed.producer->segments, bytes);
+    cs_producer_note_needs(endpoint->fixed.producer, 0, bytes);
+    cs_monitor_unlock(endpoint->fixed.monitor);
+    *next_has_room = true;
+    return cs_fail(CUSHARE_TOO_LARGE,
+                   "the description takes %u bytes, more than this slot has; release the frame and "
+                   "acquire another, which will have room, or set max_description_bytes",
+                   (unsigned)bytes);
+}
+
+cushare_status cs_frame_describe(cushare_frame *frame, const cushare_description *description,
+                                 bool *next_has_room) {
+    *next_has_room = false;
+    CS_TRY(check_acquired(frame));
+    uint64_t cap = frame->endpoint->max_description_bytes;
+    uint64_t room = cs_min(cap, frame->description_room - CS_DESCRIPTION_HEADER_BYTES);
+    cushare_status status =
+        cs_description_set(&frame->description, description, frame->loan.entry.bytes, room);
+    return status == CUSHARE_TOO_LARGE && room < cap
+               ? describe_in_larger_slot(frame, description, next_has_room)
+               : status;
+}
+
 cushare_status cushare_frame_describe(cushare_frame *frame,
                                       const cushare_description *description) {
-    CS_TRY(check_acquired(frame));
-    return cs_description_set(&frame->description, description, frame->loan.entry.bytes,
-                              frame->endpoint->max_description_bytes);
+    bool next_has_room;
+    return cs_frame_describe(frame, description, &next_has_room);
 }
 
 cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes) {
@@ -261,6 +318,7 @@ static cushare_status publish(cushare_frame *frame, void *stream) {
         cs_description_pack(&frame->description, cs_segment_description(segment, entry->slot));
     }
     CS_TRY(cs_producer_publish(endpoint->producer, entry, stream));
+    cs_producer_note_needs(endpoint->producer, entry->bytes, entry->description_bytes);
     const cushare_image *image = frame->description.description.image;
     if (image) {
         frame->endpoint->last_image = *image;
@@ -268,7 +326,7 @@ static cushare_status publish(cushare_frame *frame, void *stream) {
         frame->endpoint->last_image.width = 0;
     }
     cs_frame_recycle(frame);
-    cs_waitable_refresh(endpoint->waitable);
+    cs_endpoint_refresh(endpoint);
     return CUSHARE_OK;
 }
 

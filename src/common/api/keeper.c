@@ -1,14 +1,14 @@
 /* Being a keeper, and clearing one. */
+#include "base/name.h"
 #include "registry/keeper.h"
 #include "registry/registry.h"
 #include "session/client.h"
 
 cushare_status cushare_keeper_start(cushare_context *context, const char *name) {
     cs_registry *registry = NULL;
-    uint64_t id;
     CS_TRY(cs_registry_get(context, &registry));
-    CS_TRY(cs_keeper_find_id(name, &id));
-    cushare_status status = cs_registry_start_keeping(registry, id);
+    CS_TRY(name ? cs_name_check(name) : CUSHARE_OK);
+    cushare_status status = cs_registry_start_keeping(registry, name ? name : "");
     if (status == CUSHARE_NAME_IN_USE) {
         cs_set_error("the keeper name \"%s\" is in use by a live process; use that keeper, or "
                      "choose another name",

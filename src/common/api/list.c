@@ -1,108 +1,166 @@
-/* Asking every live name what it is. */
+/* Asking every live name and keeper what it is. */
 #include "base/text.h"
 #include "session/client.h"
+#include "wire/keeper_listing.h"
 #include "wire/messages.h"
 
 #include <cjson/cJSON.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Names are asked together, so that a stopped process costs one timeout, and in batches, so that
- * many names do not use up the descriptors. */
+/* All are asked together and share one deadline, however many are stopped. Answers are collected
+ * after each batch, so that many names do not use up the descriptors. */
 enum { BATCH = 32 };
-
 #define SHORTEST_TIMEOUT (250 * CS_MILLISECOND)
+#define BATCH_TIMEOUT (10 * CS_MILLISECOND)
+
+typedef struct question {
+    cs_list node;
+    cs_client *client;
+    char address[CS_ADDRESS_BYTES];
+} question;
+
 typedef struct survey {
     cushare_context *context;
-    int64_t timeout_ms;
+    uint64_t deadline;
     cJSON *entries;
+    cJSON *keepers;
+    unsigned asked;
     unsigned unanswered;
-    cs_client *batch[BATCH];
-    size_t batch_count;
+    cs_list questions;
     cs_failure failure;
 } survey;
 
-static bool add_number(cJSON *entry, cs_message *reply, const char *key) {
-    return cJSON_AddNumberToObject(entry, key,
-                                   (double)cs_message_number(reply, key, CS_LARGEST_COUNT));
+static bool add_count(cJSON *entry, const char *key, uint64_t count) {
+    return cJSON_AddNumberToObject(entry, key, (double)count);
 }
 
 static bool add_text(cJSON *entry, cs_message *reply, const char *key) {
     return cJSON_AddStringToObject(entry, key, cs_message_text(reply, key));
 }
 
-static cushare_status add_entry(survey *self, cs_message *reply, int64_t pid) {
-    cJSON *entry = cJSON_CreateObject();
-    bool is_whole = add_text(entry, reply, "kind") && add_text(entry, reply, "name") &&
-                    cJSON_AddNumberToObject(entry, "pid", (double)pid) &&
-                    add_number(entry, reply, "bytes") && add_number(entry, reply, "readers") &&
-                    add_text(entry, reply, "transport") && add_number(entry, reply, "dropped") &&
+static bool describe_name(cJSON *entry, cs_message *reply) {
+    static const char *const counts[] = {"bytes",           "readers", "dropped",     "published",
+                                         "published_bytes", "lag",     "memory_bytes"};
+    bool is_whole = add_text(entry, reply, "kind") && add_text(entry, reply, "transport") &&
                     (!cs_message_has(reply, "image") || add_text(entry, reply, "image"));
+    for (size_t i = 0; is_whole && i < CS_COUNT(counts); i++) {
+        is_whole =
+            add_count(entry, counts[i], cs_message_number(reply, counts[i], CS_LARGEST_COUNT));
+    }
+    return is_whole;
+}
+
+static bool add_kept_buffer(cJSON *array, const cs_kept_buffer *buffer) {
+    char id[24];
+    cs_format(id, sizeof id, "%016" PRIx64, buffer->id);
+    cJSON *entry = cJSON_CreateObject();
+    return cJSON_AddItemToArray(array, entry) && cJSON_AddStringToObject(entry, "id", id) &&
+           add_count(entry, "bytes", buffer->bytes) &&
+           add_count(entry, "tickets", buffer->tickets) &&
+           add_count(entry, "expires_unix_ms", buffer->expires_unix_ms);
+}
+
+static bool describe_keeper(cJSON *entry, cs_message *reply) {
+    cs_keeper_listing listing = {0};
+    cs_keeper_listing_take(reply, &listing);
+    cJSON *held = cJSON_AddArrayToObject(entry, "held");
+    bool is_whole = held && add_count(entry, "bytes", listing.bytes) &&
+                    add_count(entry, "buffers", listing.buffers);
+    for (size_t i = 0; is_whole && i < cs_min(listing.buffers, CS_MOST_LISTED_BUFFERS); i++) {
+        is_whole = add_kept_buffer(held, &listing.held[i]);
+    }
+    return is_whole;
+}
+
+static cushare_status add_entry(survey *self, const question *asked, cs_message *reply) {
+    bool is_name = cs_address_is_of_name(asked->address);
+    char address[CS_ADDRESS_BYTES];
+    cs_address_of_registry(cs_keeper_id(cs_message_text(reply, "name")), address);
+    /* A keeper that issues tickets of its own answers at that address too. */
+    if (!is_name && strcmp(address, asked->address) != 0) {
+        return CUSHARE_OK;
+    }
+    cJSON *entry = cJSON_CreateObject();
+    bool is_whole =
+        add_text(entry, reply, "name") &&
+        add_count(entry, "pid", (uint64_t)cs_link_peer_pid(cs_client_link(asked->client))) &&
+        (is_name ? describe_name : describe_keeper)(entry, reply);
     cushare_status status = is_whole ? cs_message_check(reply) : cs_fail_memory();
     if (status == CUSHARE_OK) {
-        cJSON_AddItemToArray(self->entries, entry);
+        cJSON_AddItemToArray(is_name ? self->entries : self->keepers, entry);
     } else {
         cJSON_Delete(entry);
     }
     return status;
 }
 
-static void note_outcome(survey *self, cushare_status status) {
+static void note_outcome(survey *self, const char *address, cushare_status status) {
     if (status == CUSHARE_TIMEOUT || status == CUSHARE_PROTOCOL) {
-        self->unanswered++;
+        /* Most registries are no keepers, and release 1.0's do not know the question. */
+        self->unanswered += cs_address_is_of_name(address);
     } else if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST &&
                status != CUSHARE_DENIED) {
         cs_failure_keep(&self->failure, status);
     }
 }
 
-static void collect_batch(survey *self) {
-    uint64_t deadline = cs_max(cs_deadline(self->timeout_ms), cushare_now_ns() + SHORTEST_TIMEOUT);
-    for (size_t i = 0; i < self->batch_count; i++) {
+static void collect(survey *self, uint64_t until, bool is_last) {
+    CS_LIST_EACH(node, &self->questions) {
+        question *asked = CS_CONTAINER(node, question, node);
         cs_message reply;
-        cushare_status status = cs_client_receive(self->batch[i], "description", deadline, &reply);
+        cushare_status status = cs_client_receive(asked->client, "description", until, &reply);
         if (status == CUSHARE_OK) {
-            status = add_entry(self, &reply, cs_link_peer_pid(cs_client_link(self->batch[i])));
+            status = add_entry(self, asked, &reply);
         }
-        note_outcome(self, status);
         cs_message_free(&reply);
-        cs_client_close(&self->batch[i]);
+        if (status != CUSHARE_TIMEOUT || is_last) {
+            note_outcome(self, asked->address, status);
+            cs_client_close(&asked->client);
+            cs_list_remove(node);
+            free(asked);
+        }
     }
-    self->batch_count = 0;
 }
 
 static void ask(void *argument, const char *address) {
     survey *self = argument;
-    if (!cs_address_is_of_name(address) || self->failure.status != CUSHARE_OK) {
+    if (self->failure.status != CUSHARE_OK) {
         return;
     }
-    cs_client **client = &self->batch[self->batch_count];
+    question *asked = calloc(1, sizeof *asked);
+    uint64_t until = cs_min(self->deadline, cushare_now_ns() + SHORTEST_TIMEOUT / 4);
     cushare_status status =
-        cs_client_open(self->context, address, cushare_now_ns() + SHORTEST_TIMEOUT, client);
-    note_outcome(self, status);
-    if (status == CUSHARE_OK) {
-        cs_link_say(cs_client_link(*client), "describe");
-        if (++self->batch_count == BATCH) {
-            collect_batch(self);
-        }
+        asked ? cs_client_open(self->context, address, until, &asked->client) : cs_fail_memory();
+    if (status != CUSHARE_OK) {
+        note_outcome(self, address, status);
+        free(asked);
+        return;
+    }
+    cs_text_copy(asked->address, sizeof asked->address, address);
+    cs_list_append(&self->questions, &asked->node);
+    cs_link_say(cs_client_link(asked->client), "describe");
+    if (++self->asked % BATCH == 0) {
+        collect(self, cs_min(self->deadline, cushare_now_ns() + BATCH_TIMEOUT), false);
     }
 }
 
 static cushare_status fill_report(survey *self, cJSON *report, char **json) {
-    if (!cJSON_AddNumberToObject(report, "schema", 1)) {
+    if (!add_count(report, "schema", 1)) {
         return cs_fail_memory();
     }
     self->entries = cJSON_AddArrayToObject(report, "entries");
-    if (!self->entries) {
+    self->keepers = cJSON_AddArrayToObject(report, "keepers");
+    if (!self->entries || !self->keepers) {
         return cs_fail_memory();
     }
     cs_failure_keep(&self->failure,
                     cs_os_namespace_list(&self->context->settings.name_space, ask, self));
-    collect_batch(self);
+    collect(self, cs_max(self->deadline, cushare_now_ns() + SHORTEST_TIMEOUT), true);
     CS_TRY(cs_failure_raise(&self->failure));
-    char *text = cJSON_AddNumberToObject(report, "unanswered", self->unanswered)
-                     ? cJSON_PrintUnformatted(report)
-                     : NULL;
+    char *text =
+        add_count(report, "unanswered", self->unanswered) ? cJSON_PrintUnformatted(report) : NULL;
     /* The application may have given cJSON another allocator than cushare_free()'s. */
     *json = text ? cs_text_duplicate(text) : NULL;
     cJSON_free(text);
@@ -116,7 +174,10 @@ cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char *
     *json = NULL;
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_check_interrupt(context));
-    survey self = {.context = context, .timeout_ms = timeout_ms};
+    survey self = {.context = context,
+                   .deadline =
+                       cs_max(cs_deadline(timeout_ms), cushare_now_ns() + SHORTEST_TIMEOUT)};
+    cs_list_init(&self.questions);
     cJSON *report = cJSON_CreateObject();
     cs_context_add_user(context);
     cushare_status status = fill_report(&self, report, json);

@@ -17,12 +17,15 @@ static cushare_status begin(opening *self, const cushare_open_options *given) {
     cushare_open_options options;
     CS_TRY(cs_context_check(self->context));
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_open_options"));
-    if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_ALLOW_MAPPED | CUSHARE_BUFFER_HOLD_ONLY)) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "flags is %#x; opening a buffer takes only ALLOW_MAPPED and HOLD_ONLY",
-                       (unsigned)options.flags);
+    if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_ALLOW_MAPPED | CUSHARE_BUFFER_HOLD_ONLY |
+                                    CUSHARE_BUFFER_READ_ONLY)) {
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "flags is %#x; opening a buffer takes only ALLOW_MAPPED, HOLD_ONLY and READ_ONLY",
+            (unsigned)options.flags);
     }
     self->options.is_hold_only = options.flags & CUSHARE_BUFFER_HOLD_ONLY;
+    self->options.is_read_only = options.flags & CUSHARE_BUFFER_READ_ONLY;
     self->options.policy.traits =
         options.flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U;
     self->options.policy.transports = self->context->settings.transports;
@@ -100,6 +103,11 @@ cushare_status cushare_buffer_open(cushare_context *context, const char *name,
 
 static cushare_status open_range(const opening *self, const cs_ticket *ticket,
                                  cushare_buffer **buffer) {
+    if (self->options.is_read_only) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE,
+                       "a range shares its segment's mapping, and cannot be read-only; drop that "
+                       "flag, or share a buffer from cushare_buffer_create");
+    }
     cs_range *range = NULL;
     CS_TRY(cs_range_open(self->context, ticket, &self->options, self->deadline, &range));
     cushare_status status = CUSHARE_OK;

@@ -16,6 +16,7 @@ struct cushare_reader {
     cs_endpoint *endpoint;
     cs_attach_options options;
     bool follows;
+    bool opens_in_background;
     char address[CS_ADDRESS_BYTES];
 
     cs_consumer *consumer; /* NULL while there is no writer */
@@ -125,6 +126,10 @@ static cs_progress check_has_frame(cs_waiter *waiter) {
     return is_full(reader) ? CS_IDLE : pick(reader, waiter, NULL);
 }
 
+static cs_progress check_is_open(cs_waiter *waiter) {
+    return advance_connection(waiter->subject, waiter);
+}
+
 static void ping(cushare_reader *reader, cs_progress progress) {
     if (is_connected(reader)) {
         cs_ping_owner(reader->consumer, progress);
@@ -148,6 +153,8 @@ static cushare_status read_options(const cushare_context *context,
                        (unsigned)options.max_held, CUSHARE_MAX_SLOTS);
     }
     reader->follows = options.follow != 0;
+    reader->opens_in_background = options.background != 0;
+    reader->options.is_read_only = options.read_only != 0;
     reader->options.is_lossless = options.delivery == CUSHARE_DELIVERY_ALL;
     reader->options.max_held = options.max_held ? options.max_held : DEFAULT_MAX_HELD;
     reader->options.policy.transports = context->settings.transports;
@@ -188,6 +195,13 @@ static cushare_status connect_first(cushare_reader *reader, uint64_t deadline) {
     return cs_fail_name_not_found(endpoint->context, "writer", endpoint->name);
 }
 
+static cushare_status add_waitables(cushare_reader *reader) {
+    cs_waiter waiter = {.check = check_has_frame, .ping = ping_for_waitable, .subject = reader};
+    CS_TRY(cs_endpoint_add_waitable(reader->endpoint, CS_EVENT_FRAME, waiter));
+    waiter.check = check_is_open;
+    return cs_endpoint_add_waitable(reader->endpoint, CS_EVENT_PEER, waiter);
+}
+
 static cushare_status open_reader(cushare_context *context, const char *name,
                                   const cushare_reader_options *options, bool is_probe,
                                   int64_t timeout_ms, cushare_reader **reader) {
@@ -203,16 +217,16 @@ static cushare_status open_reader(cushare_context *context, const char *name,
         return status;
     }
     cs_monitor *monitor = made->endpoint->monitor;
-    cs_waitable_bind(made->endpoint->waitable, &(cs_waiter){.context = context,
-                                                            .monitor = monitor,
-                                                            .check = check_has_frame,
-                                                            .ping = ping_for_waitable,
-                                                            .subject = made});
+    status = add_waitables(made);
     made->options.is_probe = is_probe;
     made->searching_since = cushare_now_ns();
     cs_address_of_name(name, made->address);
     cs_monitor_lock(monitor);
-    status = connect_first(made, cs_deadline(timeout_ms));
+    if (status == CUSHARE_OK && made->opens_in_background) {
+        advance_connection(made, &(cs_waiter){0});
+    } else if (status == CUSHARE_OK) {
+        status = connect_first(made, cs_deadline(timeout_ms));
+    }
     cs_monitor_unlock(monitor);
     if (status != CUSHARE_OK) {
         cushare_reader_close(made);
@@ -246,7 +260,7 @@ void cushare_reader_close(cushare_reader *reader) {
         return;
     }
     cs_endpoint *endpoint = reader->endpoint;
-    cs_waitable_close(endpoint->waitable);
+    cs_endpoint_close_waitables(endpoint);
     cs_monitor_lock(endpoint->monitor);
     cs_endpoint_close(endpoint);
     drop_consumer(reader);
@@ -336,7 +350,7 @@ cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream str
     } else if (status == CUSHARE_CUDA && reader->consumer) {
         cs_consumer_check_for_fault(reader->consumer);
     }
-    cs_waitable_refresh(endpoint->waitable);
+    cs_endpoint_refresh(endpoint);
     cs_monitor_unlock(endpoint->monitor);
     if (status != CUSHARE_OK) {
         cs_endpoint_unref(endpoint);
@@ -361,5 +375,9 @@ cushare_status cushare_reader_get_connection(cushare_reader *reader,
 }
 
 cushare_waitable *cushare_reader_waitable(cushare_reader *reader) {
-    return reader ? reader->endpoint->waitable : NULL;
+    return reader ? reader->endpoint->waitables[CS_EVENT_FRAME] : NULL;
+}
+
+cushare_waitable *cushare_reader_open_waitable(cushare_reader *reader) {
+    return reader ? reader->endpoint->waitables[CS_EVENT_PEER] : NULL;
 }

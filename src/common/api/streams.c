@@ -21,11 +21,15 @@ cushare_status cushare_stream_synchronize(cushare_context *context, cushare_stre
     return status;
 }
 
-static cushare_status order(void *stream, void *earlier) {
-    CS_TRY(cs_device_check_stream(earlier));
+static cushare_status order(const cushare_context *context, void *stream, void *earlier) {
+    if (earlier != CUSHARE_STREAM_UNKNOWN) {
+        CS_TRY(cs_device_check_stream(earlier));
+    } else if (!cs_can_mark_all_streams(context)) {
+        return cs_cu_check("cuCtxSynchronize", cs_cu.cuCtxSynchronize());
+    }
     void *event = NULL;
     CS_TRY(CS_CU(cuEventCreate, &event, CS_CU_EVENT_DISABLE_TIMING));
-    cushare_status status = CS_CU(cuEventRecord, event, earlier);
+    cushare_status status = cs_record_event(context, event, earlier);
     if (status == CUSHARE_OK) {
         status = CS_CU(cuStreamWaitEvent, stream, event, 0);
     }
@@ -38,7 +42,7 @@ cushare_status cushare_stream_order(cushare_context *context, cushare_stream str
     cs_device_guard guard;
     CS_TRY(cs_context_enter(context, stream, &guard));
     bool is_needed = cs_context_on_device(context) && stream != earlier;
-    cushare_status status = is_needed ? order(stream, earlier) : CUSHARE_OK;
+    cushare_status status = is_needed ? order(context, stream, earlier) : CUSHARE_OK;
     cs_device_leave(&guard);
     return status;
 }

@@ -12,7 +12,6 @@
 #include <stdlib.h>
 
 #define DEFAULT_FRAME_BYTES (64 * CS_KIB)
-#define DEFAULT_MAX_FRAME_BYTES (4 * CS_GIB)
 #define DEFAULT_DESCRIPTION_BYTES (64 * CS_KIB)
 #define CLOSING_FLUSH_MS 10000
 #define CLOSING_IMPORTS_MS 1000
@@ -21,6 +20,7 @@ struct cushare_writer {
     cs_endpoint *endpoint;
     cs_producer *producer;
     cs_server *server;
+    uint32_t awaited_readers; /* under the lock */
 };
 
 /* The subject of a writer's waiters. */
@@ -68,8 +68,34 @@ static cs_progress check_has_room(cs_waiter *waiter) {
     return would_return ? CS_READY : progress;
 }
 
+static cs_progress check_has_readers(cs_waiter *waiter) {
+    const cushare_writer *writer = waiter->subject;
+    bool would_return =
+        cs_producer_check(writer->producer) != CUSHARE_OK ||
+        cs_members_count_reading(writer->producer->members) >= writer->awaited_readers;
+    return would_return ? CS_READY : CS_IDLE;
+}
+
+static cs_progress check_is_drained(cs_waiter *waiter) {
+    cs_producer *producer = waiter->subject;
+    bool would_fail =
+        cs_producer_check(producer) != CUSHARE_OK || cs_check_readers(producer) != CUSHARE_OK;
+    return would_fail ? CS_READY : cs_lossless_drained(producer);
+}
+
 static void ping_for_waitable(cs_waiter *waiter) {
     cs_ping_readers(waiter->subject, waiter->progress);
+}
+
+static cushare_status add_waitables(cushare_writer *writer) {
+    cs_waiter on_ring = {
+        .check = check_has_room, .ping = ping_for_waitable, .subject = writer->producer};
+    CS_TRY(cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_FRAME, on_ring));
+    on_ring.check = check_is_drained;
+    CS_TRY(cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_DRAINED, on_ring));
+    writer->awaited_readers = 1;
+    return cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_PEER,
+                                    (cs_waiter){.check = check_has_readers, .subject = writer});
 }
 
 static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
@@ -95,7 +121,8 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
 static cushare_status plan_ring(const cushare_context *context,
                                 const cushare_writer_options *options, cs_ring_plan *plan) {
     uint64_t cap = options->max_frame_bytes ? options->max_frame_bytes
-                                            : cs_max(DEFAULT_MAX_FRAME_BYTES, options->frame_bytes);
+                                            : cs_max(CUSHARE_MAX_BYTES, options->frame_bytes);
+    uint32_t max_slots = options->max_slots ? options->max_slots : CUSHARE_MAX_SLOTS;
     if (options->frame_bytes > cap) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "frame_bytes (%" PRIu64 ") is over max_frame_bytes (%" PRIu64
@@ -110,6 +137,11 @@ static cushare_status plan_ring(const cushare_context *context,
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "slots is %u; use at most %d",
                        (unsigned)options->slots, CUSHARE_MAX_SLOTS);
     }
+    if (max_slots > CUSHARE_MAX_SLOTS || max_slots < options->slots) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "max_slots is %u; use at least `slots`, and at most %d", (unsigned)max_slots,
+                       CUSHARE_MAX_SLOTS);
+    }
     if (options->max_description_bytes > CUSHARE_MAX_DESCRIPTION_BYTES) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "max_description_bytes is %" PRIu64 "; use at most 16 MiB",
@@ -118,6 +150,8 @@ static cushare_status plan_ring(const cushare_context *context,
     *plan = (cs_ring_plan){
         .policy = {context->settings.transports, 0},
         .slots = options->slots,
+        .max_slots = max_slots,
+        .trim_after = options->trim_after_ms * CS_MILLISECOND,
         .stride = options->frame_bytes ? options->frame_bytes : cs_min(DEFAULT_FRAME_BYTES, cap),
         .max_stride = cs_min(cap, CUSHARE_MAX_BYTES),
         .description_stride =
@@ -129,7 +163,9 @@ static cushare_status create_ring(cushare_context *context, const char *name,
                                   const cushare_writer_options *given, cushare_writer *writer) {
     cushare_writer_options options;
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_writer_options"));
-    if (options.max_description_bytes == 0) {
+    uint64_t description_cap = options.max_description_bytes;
+    if (description_cap == 0) {
+        description_cap = CUSHARE_MAX_DESCRIPTION_BYTES;
         options.max_description_bytes = DEFAULT_DESCRIPTION_BYTES;
     }
     cs_ring_plan plan;
@@ -139,8 +175,8 @@ static cushare_status create_ring(cushare_context *context, const char *name,
     cushare_status status = cs_producer_create(context, &plan, 0, &writer->producer);
     cs_device_leave(&guard);
     CS_TRY(status);
-    return cs_endpoint_create(context, name, writer->producer, options.max_description_bytes,
-                              writer, &writer->endpoint);
+    return cs_endpoint_create(context, name, writer->producer, description_cap, writer,
+                              &writer->endpoint);
 }
 
 cushare_status cushare_writer_create(cushare_context *context, const char *name,
@@ -159,12 +195,10 @@ cushare_status cushare_writer_create(cushare_context *context, const char *name,
         free(made);
         return status;
     }
-    cs_waitable_bind(made->endpoint->waitable, &(cs_waiter){.context = context,
-                                                            .monitor = made->endpoint->monitor,
-                                                            .check = check_has_room,
-                                                            .ping = ping_for_waitable,
-                                                            .subject = made->producer});
-    status = cs_server_open_name(context, name, &handler, made, &made->server);
+    status = add_waitables(made);
+    if (status == CUSHARE_OK) {
+        status = cs_server_open_name(context, name, &handler, made, &made->server);
+    }
     if (status != CUSHARE_OK) {
         cs_endpoint_unref(made->endpoint);
         return status;
@@ -197,17 +231,18 @@ static cs_progress check_slot(cs_waiter *waiter) {
 }
 
 /* With the lock held, and the CUDA context current. */
-static cushare_status take_slot(writer_wait *wait, int64_t timeout_ms) {
+static cushare_status take_slot(writer_wait *wait, uint64_t deadline) {
     cs_producer *producer = wait->writer->producer;
     cs_waiter waiter = waiter_for(wait, check_slot);
     for (;;) {
-        cushare_status status = cs_wait_for(&waiter, timeout_ms);
+        cushare_status status = cs_wait(&waiter, deadline);
         if (status == CUSHARE_TIMEOUT) {
             return cs_fail_held_up(producer, "no slot came free");
         }
         if (status != CUSHARE_OK || !wait->must_grow) {
             return status;
         }
+        cs_producer_note_needs(producer, wait->wanted, 0);
         cs_monitor_unlock(waiter.monitor);
         status = cs_segments_grow(producer->segments, wait->wanted);
         cs_monitor_lock(waiter.monitor);
@@ -216,7 +251,7 @@ static cushare_status take_slot(writer_wait *wait, int64_t timeout_ms) {
 }
 
 /* Likewise. */
-static cushare_status acquire(cushare_writer *writer, uint64_t bytes, int64_t timeout_ms,
+static cushare_status acquire(cushare_writer *writer, uint64_t bytes, uint64_t deadline,
                               cushare_frame **frame) {
     uint64_t cap = writer->producer->plan.max_stride;
     if (bytes > cap) {
@@ -228,22 +263,20 @@ static cushare_status acquire(cushare_writer *writer, uint64_t bytes, int64_t ti
     writer_wait wait = {.writer = writer, .wanted = bytes};
     cushare_frame *lent = NULL;
     CS_TRY(cs_frame_prepare(writer->endpoint, &lent));
-    cushare_status status = take_slot(&wait, timeout_ms);
+    cushare_status status = take_slot(&wait, deadline);
     if (status == CUSHARE_OK) {
+        cs_producer_note_needs(writer->producer, bytes, 0);
         cs_frame_lend_slot(lent, wait.slot, bytes);
         *frame = lent;
     } else {
         cs_frame_recycle(lent);
     }
-    cs_waitable_refresh(writer->endpoint->waitable);
+    cs_endpoint_refresh(writer->endpoint);
     return status;
 }
 
-cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cushare_stream stream,
-                                      int64_t timeout_ms, cushare_frame **frame) {
-    if (!frame) {
-        return cs_fail_null("frame");
-    }
+static cushare_status acquire_by(cushare_writer *writer, uint64_t bytes, void *stream,
+                                 uint64_t deadline, cushare_frame **frame) {
     *frame = NULL;
     CS_TRY(check_handle(writer));
     cs_endpoint *endpoint = writer->endpoint;
@@ -253,7 +286,7 @@ cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cu
     cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
     if (status == CUSHARE_OK) {
         cs_monitor_lock(endpoint->monitor);
-        status = acquire(writer, bytes, timeout_ms, frame);
+        status = acquire(writer, bytes, deadline, frame);
         cs_monitor_unlock(endpoint->monitor);
         cs_device_leave(&guard);
     }
@@ -264,12 +297,14 @@ cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cu
     return status;
 }
 
+cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cushare_stream stream,
+                                      int64_t timeout_ms, cushare_frame **frame) {
+    return frame ? acquire_by(writer, bytes, stream, cs_deadline(timeout_ms), frame)
+                 : cs_fail_null("frame");
+}
+
 static cushare_status fill_and_publish(cushare_context *context, cushare_frame *frame,
-                                       const void *data, const cushare_description *description,
-                                       void *stream) {
-    if (description) {
-        CS_TRY(cushare_frame_describe(frame, description));
-    }
+                                       const void *data, void *stream) {
     cs_device_guard guard;
     CS_TRY(cs_device_enter(&context->device, &guard));
     cushare_status status =
@@ -285,17 +320,24 @@ cushare_status cushare_writer_send(cushare_writer *writer, const void *data, uin
     if (!data && bytes > 0) {
         return cs_fail_null("data");
     }
-    cushare_frame *frame = NULL;
-    CS_TRY(cushare_writer_acquire(writer, bytes, stream, timeout_ms, &frame));
-    cushare_status status =
-        fill_and_publish(writer->endpoint->context, frame, data, description, stream);
-    if (status != CUSHARE_OK) {
-        cs_failure cause = {CUSHARE_OK, ""};
-        cs_failure_keep(&cause, status);
-        if (cushare_frame_release(frame, stream) == CUSHARE_CAPTURING) {
-            cushare_frame_release(frame, CUSHARE_STREAM_UNKNOWN);
+    uint64_t deadline = cs_deadline(timeout_ms);
+    cushare_status status = CUSHARE_OK;
+    for (bool tries_again = true; tries_again;) {
+        cushare_frame *frame = NULL;
+        CS_TRY(acquire_by(writer, bytes, stream, deadline, &frame));
+        tries_again = false;
+        status = description ? cs_frame_describe(frame, description, &tries_again) : CUSHARE_OK;
+        if (status == CUSHARE_OK) {
+            status = fill_and_publish(writer->endpoint->context, frame, data, stream);
         }
-        cs_failure_raise(&cause);
+        if (status != CUSHARE_OK) {
+            cs_failure cause = {CUSHARE_OK, ""};
+            cs_failure_keep(&cause, status);
+            if (cushare_frame_release(frame, stream) == CUSHARE_CAPTURING) {
+                cushare_frame_release(frame, CUSHARE_STREAM_UNKNOWN);
+            }
+            cs_failure_raise(&cause);
+        }
     }
     return status;
 }
@@ -315,6 +357,7 @@ static cushare_status wait_for(writer_wait *wait, cs_progress (*check)(cs_waiter
     if (status == CUSHARE_TIMEOUT) {
         explain(wait);
     }
+    cs_endpoint_refresh(endpoint);
     cs_monitor_unlock(endpoint->monitor);
     cs_endpoint_unref(endpoint);
     return status;
@@ -323,6 +366,10 @@ static cushare_status wait_for(writer_wait *wait, cs_progress (*check)(cs_waiter
 static cs_progress check_readers(cs_waiter *waiter) {
     const writer_wait *wait = waiter->subject;
     cushare_status status = check_usable(wait->writer);
+    if (wait->writer->awaited_readers != wait->wanted) {
+        wait->writer->awaited_readers = (uint32_t)wait->wanted;
+        cs_monitor_wake(waiter->monitor);
+    }
     if (status != CUSHARE_OK ||
         cs_members_count_reading(wait->writer->producer->members) >= wait->wanted) {
         return cs_waiter_end(waiter, status);
@@ -408,7 +455,9 @@ static cs_progress check_imported(cs_waiter *waiter) {
     const cs_producer *producer = ((const writer_wait *)waiter->subject)->writer->producer;
     CS_EACH_MEMBER(member, producer->members) {
         if (cs_member_is_reading(member) &&
-            cs_segments_current_is_awaiting(producer->segments, member)) {
+            cs_segments_current_is_awaiting(producer->segments, member) &&
+            !cs_peer_is_silent(cs_peer_of_member(member))) {
+            waiter->recheck_at = cushare_now_ns() + 50 * CS_MILLISECOND;
             return CS_IDLE;
         }
     }
@@ -422,13 +471,17 @@ static cushare_status close_writer(cushare_writer *writer, bool is_aborted) {
     CS_TRY(check_handle(writer));
     cs_endpoint *endpoint = writer->endpoint;
     cs_server_close(&writer->server);
-    cs_waitable_close(endpoint->waitable);
+    cs_endpoint_close_waitables(endpoint);
     writer_wait wait = {.writer = writer};
     cs_waiter waiter = waiter_for(&wait, check_imported);
     waiter.ignores_interrupt = true;
     cs_monitor_lock(endpoint->monitor);
     cs_endpoint_close(endpoint);
     cs_wait(&waiter, cs_deadline(CLOSING_IMPORTS_MS));
+    /* One that is stopped is still owed the last frame. */
+    CS_EACH_MEMBER(member, writer->producer->members) {
+        cs_segments_offer_deferred(writer->producer->segments, member);
+    }
     waiter.check = check_settled;
     cushare_status status = cs_wait(&waiter, cs_deadline(CLOSING_FLUSH_MS));
     if (status == CUSHARE_TIMEOUT) {
@@ -456,6 +509,18 @@ cushare_status cushare_writer_evict(cushare_writer *writer, uint64_t reader_id) 
     return status;
 }
 
+cushare_status cushare_writer_trim(cushare_writer *writer) {
+    CS_TRY(check_handle(writer));
+    cs_endpoint *endpoint = writer->endpoint;
+    cs_device_guard guard;
+    CS_TRY(cs_device_enter(&endpoint->context->device, &guard));
+    cs_endpoint_ref(endpoint);
+    cushare_status status = cs_producer_trim(writer->producer);
+    cs_device_leave(&guard);
+    cs_endpoint_unref(endpoint);
+    return status;
+}
+
 cushare_status cushare_writer_get_info(cushare_writer *writer, cushare_writer_info *info) {
     CS_TRY(check_handle(writer));
     const cs_producer *producer = writer->producer;
@@ -467,6 +532,7 @@ cushare_status cushare_writer_get_info(cushare_writer *writer, cushare_writer_in
     whole.published = producer->ring->head;
     whole.frame_bytes = shape->stride;
     whole.slots = shape->slots;
+    whole.memory_bytes = cs_segments_count_bytes(producer->segments);
     cs_monitor_unlock(producer->monitor);
     return cs_info_write(info, &whole, sizeof whole, "cushare_writer_info");
 }
@@ -483,5 +549,13 @@ cushare_status cushare_writer_get_connection(cushare_writer *writer, uint32_t in
 }
 
 cushare_waitable *cushare_writer_waitable(cushare_writer *writer) {
-    return writer ? writer->endpoint->waitable : NULL;
+    return writer ? writer->endpoint->waitables[CS_EVENT_FRAME] : NULL;
+}
+
+cushare_waitable *cushare_writer_readers_waitable(cushare_writer *writer) {
+    return writer ? writer->endpoint->waitables[CS_EVENT_PEER] : NULL;
+}
+
+cushare_waitable *cushare_writer_drain_waitable(cushare_writer *writer) {
+    return writer ? writer->endpoint->waitables[CS_EVENT_DRAINED] : NULL;
 }

@@ -1,4 +1,5 @@
 #include "base/capture.h"
+#include "base/interrupt_check.h"
 #include "platform.h"
 
 #include <stdlib.h>
@@ -9,8 +10,15 @@ enum { MAX_OUTPUT_BYTES = 4 << 20 };
 static cushare_status read_all(const char *program, cs_os_process *process, uint64_t deadline,
                                char *text) {
     for (size_t used = 0, length = 0; used < MAX_OUTPUT_BYTES; used += length) {
+        uint64_t now = cushare_now_ns();
+        CS_TRY(cs_interrupt_check_ask(now));
+        uint64_t until = cs_min(deadline, cs_interrupt_check_due(now));
         cushare_status status =
-            cs_os_process_read(process, text + used, MAX_OUTPUT_BYTES - used, deadline, &length);
+            cs_os_process_read(process, text + used, MAX_OUTPUT_BYTES - used, until, &length);
+        if (status == CUSHARE_TIMEOUT && until < deadline) {
+            length = 0;
+            continue;
+        }
         if (status == CUSHARE_END) {
             text[used] = '\0';
             return CUSHARE_OK;

@@ -38,17 +38,24 @@ const char *cushare_transport_name(cushare_transport transport) {
     return rank < CS_TRANSPORT_COUNT ? ranked[rank].name : "none";
 }
 
-static uint32_t transport_called(const char *word, size_t length) {
+static bool is_word(const char *word, size_t length, const char *name) {
+    size_t same = 0;
+    while (same < length && tolower((unsigned char)word[same]) == name[same]) {
+        same++;
+    }
+    return same == length && name[same] == '\0';
+}
+
+static uint32_t transports_called(const char *word, size_t length) {
     for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
-        size_t same = 0;
-        while (same < length && tolower((unsigned char)word[same]) == ranked[i].name[same]) {
-            same++;
-        }
-        if (same == length && ranked[i].name[same] == '\0') {
+        if (is_word(word, length, ranked[i].name)) {
             return cs_transport_at(i);
         }
     }
-    return 0;
+    if (is_word(word, length, "device")) {
+        return CUSHARE_TRANSPORTS_DEVICE;
+    }
+    return is_word(word, length, "auto") ? CS_ALL_TRANSPORTS : 0;
 }
 
 cushare_status cushare_transports_parse(const char *list, uint32_t *transports) {
@@ -60,11 +67,11 @@ cushare_status cushare_transports_parse(const char *list, uint32_t *transports) 
     const char *word = list + strspn(list, separators);
     do {
         size_t length = strcspn(word, separators);
-        uint32_t transport = transport_called(word, length);
+        uint32_t transport = transports_called(word, length);
         if (!transport) {
             return cs_fail(CUSHARE_INVALID_ARGUMENT,
                            "\"%.*s\" is not a transport; list some of vmm, ipc, mapped, staged and "
-                           "host, with commas",
+                           "host, with commas, or use device or auto",
                            (int)(length < 64 ? length : 64), word);
         }
         set |= transport;

@@ -6,7 +6,6 @@
 
 #define CS_TRANSPORT_COUNT 5
 #define CS_ALL_TRANSPORTS ((1U << CS_TRANSPORT_COUNT) - 1)
-#define CS_DEVICE_TRANSPORTS ((uint32_t)(CUSHARE_TRANSPORT_VMM | CUSHARE_TRANSPORT_IPC))
 #define CS_REASON_BYTES sizeof(((cushare_reason *)NULL)->text)
 
 /* Rank 0 is the best. It is independent of the public bit, so a new transport can rank anywhere. */

@@ -56,7 +56,7 @@ static cushare_status export_in_place(cushare_context *context, const cs_memory_
                                       cs_region **witness) {
     /* The witness goes first: some drivers zero what they export, and that must not be the
      * caller's data. */
-    CS_TRY(cs_region_create(context, kind, 0, 0, witness));
+    CS_TRY(cs_alias_explain(cs_region_create(context, kind, 0, 0, witness)));
     CS_TRY(cs_region_alias(context, kind, data, region));
     const cs_memory_handle *memory = cs_region_handle(*region);
     if (!cs_memory_handle_holds(memory, bytes)) {
@@ -95,5 +95,5 @@ cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy
     const cs_memory_kind *kind = NULL;
     CS_TRY(cs_alias_classify(context, data, &kind));
     CS_TRY(cs_alias_check_allowed(policy, kind, reasons));
-    return cs_alias_explain(export_in_place(context, kind, data, bytes, region, witness));
+    return export_in_place(context, kind, data, bytes, region, witness);
 }

@@ -13,7 +13,7 @@ typedef struct choosing {
 
 void cs_note_import(cushare_context *context, const cs_memory_kind *kind, bool worked) {
     cs_context_add_finding(context, worked ? CS_FOUND_IMPORTED : CS_FOUND_NOT_IMPORTED,
-                           kind->transport & CS_DEVICE_TRANSPORTS);
+                           kind->transport & CUSHARE_TRANSPORTS_DEVICE);
 }
 
 /* Running out of something says nothing against a kind, and must not lead to a fallback. */
@@ -98,10 +98,11 @@ cushare_status cs_choose_region(cushare_context *context, const cs_policy *polic
         return choose_on_device(&choice);
     }
     const char *why = context->settings.host_reason;
-    cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS, "the owner is on the host%s%s",
+    cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE, "the owner is on the host%s%s",
                    why[0] ? ": " : "", why);
-    if (!(policy->transports & ~CS_DEVICE_TRANSPORTS)) {
-        cs_reasons_allow(reasons, (cushare_transport)(CS_ALL_TRANSPORTS & ~CS_DEVICE_TRANSPORTS), 0,
+    if (!(policy->transports & ~CUSHARE_TRANSPORTS_DEVICE)) {
+        cs_reasons_allow(reasons,
+                         (cushare_transport)(CS_ALL_TRANSPORTS & ~CUSHARE_TRANSPORTS_DEVICE), 0,
                          "owner");
         return cs_reasons_fail(reasons);
     }

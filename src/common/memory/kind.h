@@ -44,6 +44,7 @@ struct cs_memory_kind {
      * Otherwise the owner must keep it while importers map it, and cannot import it itself. */
     bool outlives_owner;
     bool crosses_gpus;
+    bool can_be_read_only; /* to the side that addresses it directly */
     const char *allocator; /* what makes such memory that can be aliased; NULL if nothing does */
 
     /* `flags` are cs_memory_flag bits. Each may leave the memory half made: `destroy` copes.

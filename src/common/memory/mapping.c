@@ -76,14 +76,16 @@ static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
     const cs_memory_kind *kind = mapping->offer.data.kind;
     cs_reasons *reasons = &mapping->choice.reasons;
     if (!cs_context_on_device(importer->context)) {
-        cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS, "the reader is on the host");
+        cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE, "the reader is on the host");
     } else if (kind->import && !kind->outlives_owner && importer->owner_place == CS_OWNER_GONE) {
-        cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS,
+        cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE,
                        "%s memory cannot be opened after its owner has closed it or exited",
                        kind->name);
     } else if (!is_same_gpu(importer) && !(kind->crosses_gpus && can_reach_owners_gpu(importer))) {
-        cs_reasons_add(reasons, CS_DEVICE_TRANSPORTS,
+        cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE,
                        "the two sides are on different GPUs, which cannot reach each other");
+    } else if (importer->is_read_only && kind->import && !kind->can_be_read_only) {
+        cs_reasons_add(reasons, kind->transport, "it cannot be mapped read-only");
     }
 }
 
@@ -93,11 +95,12 @@ cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_h
     bool is_own = !memory->kind->outlives_owner && importer->owner_place == CS_OWNER_IN_PROCESS &&
                   importer->owner->cuda_context == cs_device_address(context->device.cuda_context);
     return is_own ? cs_region_borrow(context, memory, region)
-                  : cs_region_import(context, memory, 0, region);
+                  : cs_region_import(context, memory,
+                                     importer->is_read_only ? CS_MEMORY_READ_ONLY : 0, region);
 }
 
 static cushare_status import_device_memory(cs_mapping *mapping, const cs_importer *importer) {
-    if (mapping->offer.witness.kind) {
+    if (mapping->offer.witness.kind && !importer->is_read_only) {
         CS_TRY(cs_importer_import(importer, &mapping->offer.witness, &mapping->witness));
     }
     return cs_importer_import(importer, &mapping->offer.data, &mapping->shared);
@@ -130,6 +133,9 @@ static bool try_device_memory(cs_mapping *mapping, const cs_importer *importer) 
 cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *importer,
                                       const cs_memory_handle *memory) {
     unsigned flags = cs_policy_memory_flags(&importer->owner->policy, importer->context);
+    if (importer->is_read_only && !cs_context_on_device(importer->context)) {
+        flags |= CS_MEMORY_READ_ONLY;
+    }
     return cs_region_import(importer->context, memory, flags, &mapping->shared);
 }
 
@@ -150,6 +156,9 @@ static bool try_host_memory(cs_mapping *mapping, const cs_importer *importer) {
                conclude(mapping, CUSHARE_TRANSPORT_HOST, import_host_memory(mapping, importer));
     }
     cs_reasons_add(reasons, CUSHARE_TRANSPORT_HOST, "one side uses a GPU");
+    if (importer->is_read_only && cs_context_on_device(importer->context)) {
+        cs_reasons_add(reasons, CUSHARE_TRANSPORT_MAPPED, "it cannot be mapped read-only");
+    }
     cs_policy both = {importer->policy.transports & owner->policy.transports,
                       importer->policy.traits | owner->policy.traits};
     return is_allowed(mapping, importer, CUSHARE_TRANSPORT_MAPPED) &&
@@ -163,13 +172,27 @@ bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer) 
                                                 : try_device_memory(mapping, importer);
 }
 
-cushare_status cs_mapping_echo(const cs_mapping *mapping, uint32_t cell, cs_import_report *report) {
+/* A read-only mapping cannot answer, so a second one of the same memory does, and goes again. */
+static cushare_status echo_read_only(const cs_offer *offer, cushare_context *context, uint32_t cell,
+                                     const unsigned char *echo) {
+    cs_region *writable = NULL;
+    CS_TRY(cs_region_import(context, offer->witness.kind ? &offer->witness : &offer->data, 0,
+                            &writable));
+    cushare_status status = cs_region_echo(writable, cell, echo);
+    cs_region_unref(&writable);
+    return status;
+}
+
+cushare_status cs_mapping_echo(const cs_mapping *mapping, const cs_importer *importer,
+                               uint32_t cell, cs_import_report *report) {
     if (!(mapping->choice.transport & CUSHARE_TRANSPORTS_ZERO_COPY)) {
         return CUSHARE_OK;
     }
     CS_TRY(cs_random(report->echo, sizeof report->echo));
-    CS_TRY(
-        cs_region_echo(mapping->witness ? mapping->witness : mapping->shared, cell, report->echo));
+    const cs_region *region = mapping->witness ? mapping->witness : mapping->shared;
+    CS_TRY(importer->is_read_only
+               ? echo_read_only(&mapping->offer, importer->context, cell, report->echo)
+               : cs_region_echo(region, cell, report->echo));
     report->has_echo = true;
     return CUSHARE_OK;
 }

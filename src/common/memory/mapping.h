@@ -27,6 +27,7 @@ typedef struct cs_importer {
     cs_policy policy;
     const cs_owner_info *owner;
     cs_owner_place owner_place;
+    bool is_read_only; /* the application's writes must not reach the owner's memory */
 } cs_importer;
 
 /* Fills a zeroed mapping with the offer in a message. Free it also after a failure. */
@@ -44,7 +45,8 @@ cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_h
 cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *importer,
                                       const cs_memory_handle *memory);
 /* Writes an echo for the owner to find, if the memory is shared directly. */
-cushare_status cs_mapping_echo(const cs_mapping *mapping, uint32_t cell, cs_import_report *report);
+cushare_status cs_mapping_echo(const cs_mapping *mapping, const cs_importer *importer,
+                               uint32_t cell, cs_import_report *report);
 /* Undoes the import, and holds `reason` against its transport. */
 void cs_mapping_reject(cs_mapping *mapping, const char *reason);
 /* Closes the handles, which only a buffer needs for sharing onward. */

@@ -181,8 +181,7 @@ cushare_status cs_region_create(cushare_context *context, const cs_memory_kind *
         status = create_once(context, kind, bytes, flags, region);
     }
     if (status == CUSHARE_OUT_OF_MEMORY) {
-        cs_set_error("no room for %" PRIu64
-                     " bytes of %s memory (%s); free some, or ask for fewer or smaller slots",
+        cs_set_error("no room for %" PRIu64 " bytes of %s memory (%s); free some, or ask for less",
                      bytes, kind->is_on_host ? "host" : "device", cushare_last_error());
     }
     return status;
@@ -201,7 +200,15 @@ cushare_status cs_region_alias(cushare_context *context, const cs_memory_kind *k
     memory->handle.tail = size;
     memory->handle.offset = (uint64_t)(data - memory->device);
     memory->handle.owner_address = cs_device_address(data);
-    return keep_if_made(kind->export_handle(memory), region);
+    cushare_status status = keep_if_made(kind->export_handle(memory), region);
+    /* A witness of its kind has been exported already, so the driver is not to blame. */
+    if (status == CUSHARE_CUDA && cs_device_check_health(&context->device) == CUSHARE_OK) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE,
+                       "this memory cannot be shared in place (%s), as when it came from another "
+                       "process; share its buffer onward, or use CUSHARE_EXPORT_COPY",
+                       cushare_last_error());
+    }
+    return status;
 }
 
 static cushare_status new_import(cushare_context *context, const cs_memory_handle *memory,

@@ -140,6 +140,7 @@ const cs_memory_kind cs_vmm_memory = {
     .transport = CUSHARE_TRANSPORT_VMM,
     .outlives_owner = true,
     .crosses_gpus = true,
+    .can_be_read_only = true,
     .allocator = "cuMemCreate",
     .allocate = allocate,
     .export_handle = export_handle,

@@ -75,6 +75,8 @@ static void hand_over(latest *self, cs_loan *loan) {
     self->claimed.mapping = NULL;
     self->last_delivered = loan->entry.sequence;
     self->oldest = loan->entry.sequence + 1;
+    /* It protects nothing. It tells the writer that the newest frame may go. */
+    cs_ring_advance(self->consumer->ring, self->oldest);
 }
 
 static cs_progress pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan) {
@@ -132,17 +134,16 @@ cushare_status cs_latest_create(cs_consumer *consumer, cs_picker **picker) {
 
 void cs_latest_make_room(cs_producer *producer) {
     const cs_ring *ring = producer->ring;
-    if (ring->claiming_peers == 0 || ring->slot_count == CUSHARE_MAX_SLOTS) {
+    if (ring->claiming_peers == 0 || ring->slot_count >= producer->plan.max_slots) {
         return;
     }
     uint32_t lent = 0;
     for (uint32_t slot = 0; slot < ring->slot_count; slot++) {
         lent += ring->slots[slot].lent;
     }
-    const cs_segment_shape *current = &cs_segments_current(producer->segments)->shape;
+    cs_ring_needs needs = {.stride = cs_segments_current(producer->segments)->shape.stride};
     uint32_t own =
-        cs_ring_next_shape(&producer->plan, cs_context_on_device(producer->context), current, 0, 0)
-            .slots;
+        cs_ring_shape(&producer->plan, cs_context_on_device(producer->context), &needs).slots;
     /* The reservations leave the writer one slot. */
     if (lent < own && cs_members_reserved_slots(producer->members) + lent > ring->slot_count) {
         cs_segments_demand_one_more_slot(producer->segments);

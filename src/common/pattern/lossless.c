@@ -83,7 +83,8 @@ cs_progress cs_lossless_drained(cs_producer *producer) {
 
 void cs_lossless_break_deadlock(cs_producer *producer, cs_waiter *waiter) {
     cs_ring *ring = producer->ring;
-    if (ring->peer_count - ring->claiming_peers < 2 || ring->slot_count == CUSHARE_MAX_SLOTS ||
+    if (ring->peer_count - ring->claiming_peers < 2 ||
+        ring->slot_count >= producer->plan.max_slots ||
         cs_segments_await_lossless(producer->segments)) {
         return;
     }

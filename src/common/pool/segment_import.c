@@ -48,7 +48,7 @@ static cushare_status fetch_offer(importing *self) {
 /* The owner checks the echo, or learns that its kind of memory failed here. */
 static cushare_status report_import(const importing *self) {
     cs_import_report report = {.has_kind_failed = self->mapping->has_kind_failed};
-    CS_TRY(cs_mapping_echo(self->mapping, self->cell, &report));
+    CS_TRY(cs_mapping_echo(self->mapping, &(cs_importer){0}, self->cell, &report));
     cs_message request;
     cs_message reply;
     begin_request(self, &request, "range.echo");

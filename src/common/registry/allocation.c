@@ -191,8 +191,10 @@ static cushare_status new_allocation(cushare_context *context, allocation_state 
 }
 
 static bool suits(const cs_allocation *allocation, const cs_attach_options *options) {
+    bool is_mapped_as_asked = (allocation->transport & options->policy.transports) &&
+                              cs_allocation_is_read_only(allocation) == options->is_read_only;
     if (allocation->owner->id != options->buffer_id ||
-        !(options->is_hold_only || (allocation->transport & options->policy.transports))) {
+        !(options->is_hold_only || is_mapped_as_asked)) {
         return false;
     }
     cs_monitor_lock(allocation->monitor);

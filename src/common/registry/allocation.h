@@ -26,6 +26,10 @@ static inline bool cs_allocation_has(const cs_allocation *allocation, cs_trait t
     return (allocation->owner->policy.traits & trait) != 0;
 }
 
+static inline bool cs_allocation_is_read_only(const cs_allocation *allocation) {
+    return allocation->consumer && allocation->consumer->options.is_read_only;
+}
+
 /* Takes over the producer and the description, also when it fails. */
 cushare_status cs_allocation_create(cs_producer *producer, cs_description *description,
                                     cs_allocation **allocation);

@@ -2,6 +2,8 @@
  * before the monitor's lock, which covers the rest and comes before any other. It takes deposits
  * only while `keeping_since` is set. */
 #include "registry/registry.h"
+#include "base/text.h"
+#include "registry/keeper_mark.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +24,7 @@ struct cs_registry {
     cs_ticket_table *tickets;
     cs_job expiry_job;
     uint64_t keeping_since;
+    char keeper_name[CUSHARE_MAX_NAME_BYTES + 1];
     bool is_stopped;
     const cs_server_handler *ranges; /* called without the lock */
     void *ranges_owner;
@@ -78,7 +81,23 @@ static cushare_status answer_about_ticket(cs_registry *registry, cs_link *link,
     return CUSHARE_OK;
 }
 
+static cushare_status describe(cs_registry *registry, cs_link *link) {
+    if (!registry->keeping_since) {
+        return cs_fail(CUSHARE_NOT_FOUND, "this is no keeper");
+    }
+    cs_message reply;
+    cs_message_begin(&reply, "description");
+    cs_message_put_text(&reply, "kind", "keeper");
+    cs_message_put_text(&reply, "name", registry->keeper_name);
+    cs_tickets_describe_deposits(registry->tickets, &reply);
+    cs_link_send(link, &reply);
+    return CUSHARE_OK;
+}
+
 static cushare_status answer(cs_registry *registry, cs_link *link, cs_message *message) {
+    if (cs_message_is(message, "describe")) {
+        return describe(registry, link);
+    }
     if (cs_message_is(message, "attach")) {
         return cs_allocation_serve_attach(registry->context, link, message);
     }
@@ -184,22 +203,32 @@ cushare_status cs_registry_issue(cs_registry *registry, cs_ticket *ticket,
     return status;
 }
 
-static void set_keeping(cs_registry *registry, bool is_keeping) {
+static void set_keeping(cs_registry *registry, const char *name, bool is_keeping) {
     cs_monitor_lock(registry->monitor);
+    cs_text_copy(registry->keeper_name, sizeof registry->keeper_name, name);
     registry->keeping_since = is_keeping ? cushare_now_ns() : 0;
     cs_monitor_unlock(registry->monitor);
 }
 
-cushare_status cs_registry_start_keeping(cs_registry *registry, uint64_t keeper_id) {
+/* With `opening` held, or once nobody else can be calling. The mark changes only while this
+ * registry has the address. */
+static void mark_keeper(const cs_registry *registry, bool is_running) {
+    if (registry->keeper && !registry->keeper_name[0]) {
+        cs_keeper_mark_set(registry->context, is_running);
+    }
+}
+
+cushare_status cs_registry_start_keeping(cs_registry *registry, const char *name) {
     uv_mutex_lock(&registry->opening);
     cushare_status status;
     if (registry->keeper) {
         status =
             cs_fail(CUSHARE_INVALID_STATE, "the context is a keeper already; use another context");
     } else {
-        set_keeping(registry, true);
-        status = listen_at(registry, keeper_id, &registry->keeper);
-        set_keeping(registry, status == CUSHARE_OK);
+        set_keeping(registry, name, true);
+        status = listen_at(registry, cs_keeper_id(name), &registry->keeper);
+        set_keeping(registry, name, status == CUSHARE_OK);
+        mark_keeper(registry, true);
     }
     uv_mutex_unlock(&registry->opening);
     return status;
@@ -245,6 +274,7 @@ cushare_status cs_registry_await_idle(cs_registry *registry, uint64_t idle_ns, i
     }
     CS_TRY(status);
     uv_mutex_lock(&registry->opening);
+    mark_keeper(registry, false);
     cs_server_close(&registry->keeper);
     uv_mutex_unlock(&registry->opening);
     return CUSHARE_OK;
@@ -253,6 +283,7 @@ cushare_status cs_registry_await_idle(cs_registry *registry, uint64_t idle_ns, i
 static void stop(cs_service *service) {
     cs_registry *registry = CS_CONTAINER(service, cs_registry, service);
     cs_server_close(&registry->server);
+    mark_keeper(registry, false);
     cs_server_close(&registry->keeper);
     cs_monitor_lock(registry->monitor);
     registry->is_stopped = true;

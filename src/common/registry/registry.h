@@ -23,7 +23,7 @@ cushare_status cs_registry_revoke(cs_registry *registry, const cs_ticket *ticket
 void cs_registry_serve_ranges(cs_registry *registry, const cs_server_handler *handler, void *owner);
 
 /* Takes other processes' durable tickets, at a keeper's address. */
-cushare_status cs_registry_start_keeping(cs_registry *registry, uint64_t keeper_id);
+cushare_status cs_registry_start_keeping(cs_registry *registry, const char *name);
 /* Waits until it has kept nothing for that long, and then stops keeping. */
 cushare_status cs_registry_await_idle(cs_registry *registry, uint64_t idle_ns, int64_t timeout_ms);
 

@@ -1,6 +1,7 @@
 /* Each context keeps its newest connections to other registries, so that a ticket costs one round
  * trip. They are under a lock of their own, which comes before a link's. */
 #include "registry/registry_client.h"
+#include "registry/keeper_mark.h"
 #include "wire/messages.h"
 
 #include <stdlib.h>
@@ -93,7 +94,9 @@ void cs_registry_report_open(cushare_context *context, const cs_ticket *ticket,
     cs_message request;
     cs_message reply;
     cs_message_begin(&request, "not_opened");
-    cs_client_call(*client, &request, "done", cushare_now_ns() + CS_SECOND, &reply);
+    /* After a timeout there is no time left, and the registry may be what is stuck. */
+    uint64_t deadline = status == CUSHARE_TIMEOUT ? 0 : cushare_now_ns() + CS_SECOND;
+    cs_client_call(*client, &request, "done", deadline, &reply);
     cs_message_free(&reply);
     cs_client_close(client);
     cs_failure_raise(&cause);
@@ -107,7 +110,7 @@ static cushare_status fail_registry_gone(const cushare_context *context, const c
             "the ticket was issued %s CUSHARE_DIR, and this side has %s; give both the same",
             is_in_directory ? "without" : "with", is_in_directory ? "one" : "none");
     }
-    if (ticket->registry == cs_keeper_id("")) {
+    if (ticket->registry == cs_keeper_id("") && !cs_keeper_mark_exists(context)) {
         /* This keeper exits when it holds nothing. */
         return cs_ticket_fail_forgotten(ticket);
     }

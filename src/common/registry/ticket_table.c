@@ -2,6 +2,7 @@
  * and in the list for its state: live, reserved or spent. Until it is spent it holds either
  * something shareable or a share of a deposit. */
 #include "registry/ticket_table.h"
+#include "wire/keeper_listing.h"
 #include "wire/messages.h"
 
 #include <stdlib.h>
@@ -14,6 +15,8 @@ typedef struct deposit {
     cs_list node;
     uint64_t buffer_id;
     uint32_t tickets;
+    uint64_t bytes;
+    uint64_t expires_unix_ms; /* of the last of its tickets; 0 for never */
     cs_message export;
 } deposit;
 
@@ -168,6 +171,10 @@ cushare_status cs_tickets_deposit(cs_ticket_table *table, const cs_ticket *ticke
         return cs_fail_memory();
     }
     entry->group = cs_message_number(export, "group", UINT64_MAX);
+    uint64_t *expiry = &entry->deposit->expires_unix_ms;
+    bool expires = ticket->expires_unix_ms != 0 && (*expiry != 0 || entry->deposit->tickets == 0);
+    *expiry = expires ? cs_max(*expiry, ticket->expires_unix_ms) : 0;
+    entry->deposit->bytes = cs_message_number(export, "bytes", CUSHARE_MAX_BYTES);
     cs_message *kept = &entry->deposit->export;
     bool adds_a_copy =
         cs_message_has(export, "mirror.kind") &&
@@ -262,6 +269,20 @@ void cs_tickets_revoke_group(cs_ticket_table *table, uint64_t group) {
             spend(table, ENTRY_AT(node), CUSHARE_TICKET_REVOKED);
         }
     }
+}
+
+void cs_tickets_describe_deposits(const cs_ticket_table *table, cs_message *message) {
+    cs_keeper_listing listing = {0};
+    CS_LIST_EACH(node, &table->deposits) {
+        const deposit *held = CS_CONTAINER(node, deposit, node);
+        if (listing.buffers < CS_MOST_LISTED_BUFFERS) {
+            listing.held[listing.buffers] = (cs_kept_buffer){held->buffer_id, held->bytes,
+                                                             held->tickets, held->expires_unix_ms};
+        }
+        listing.buffers++;
+        listing.bytes += held->bytes;
+    }
+    cs_keeper_listing_put(message, &listing);
 }
 
 static uint64_t expire_among(cs_ticket_table *table, cs_list *list, uint64_t now) {

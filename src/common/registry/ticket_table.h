@@ -33,6 +33,8 @@ cushare_status cs_tickets_revoke(cs_ticket_table *table, const cs_ticket *ticket
 void cs_tickets_revoke_group(cs_ticket_table *table, uint64_t group);
 /* Ends the tickets that have expired, and gives the next expiry, or 0. */
 uint64_t cs_tickets_expire(cs_ticket_table *table);
+/* Adds what the deposits hold to a keeper's "description". */
+void cs_tickets_describe_deposits(const cs_ticket_table *table, cs_message *message);
 /* When the last deposit went: 0 if there has been none, and CS_NEVER while there is one. */
 uint64_t cs_tickets_idle_since(const cs_ticket_table *table);
 

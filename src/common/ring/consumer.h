@@ -14,6 +14,7 @@ typedef struct cs_attach_options {
     uint32_t max_held;
     bool is_lossless;
     bool is_hold_only;
+    bool is_read_only;
     bool is_probe; /* only to learn the transport */
     bool is_own;   /* the creating context's own way of reading its buffer */
 } cs_attach_options;

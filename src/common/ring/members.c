@@ -6,8 +6,13 @@
 
 #include <stdlib.h>
 
+/* `latest` readers that hold this few mostly hold the same frames. So that a ring can have its full
+ * number of them, only the first SMALL_RESERVATIONS slots of theirs count against its limit. */
+enum { SMALL_MAX_HELD = 2, SMALL_RESERVATIONS = CUSHARE_MAX_SLOTS / 2 };
+
 struct cs_members {
     cs_ring *ring;
+    uint32_t max_slots;
     bool is_buffer;
     cs_list list;
     bool is_index_taken[CUSHARE_MAX_READERS];
@@ -29,12 +34,14 @@ static member_record *record_of(const cs_member *member) {
     return CS_CONTAINER(member, member_record, fixed);
 }
 
-cushare_status cs_members_create(cs_ring *ring, bool is_buffer, cs_members **members) {
+cushare_status cs_members_create(cs_ring *ring, bool is_buffer, uint32_t max_slots,
+                                 cs_members **members) {
     *members = calloc(1, sizeof **members);
     if (!*members) {
         return cs_fail_memory();
     }
     (*members)->ring = ring;
+    (*members)->max_slots = max_slots;
     (*members)->is_buffer = is_buffer;
     cs_list_init(&(*members)->list);
     return CUSHARE_OK;
@@ -93,6 +100,26 @@ static cushare_status take_page_and_doorbell(member_record *record, cs_attach *a
     return CUSHARE_OK;
 }
 
+static uint32_t count_reserved(const cs_members *members, uint32_t most_small) {
+    /* Lossless readers hold the same frames, more or less. Each `latest` reader may hold its own,
+     * and the newest frame is kept for them besides. */
+    uint32_t shared = 1;
+    uint32_t small = 0;
+    uint32_t large = 0;
+    CS_EACH_MEMBER(member, members) {
+        if (members->is_buffer || member->is_passive ||
+            cs_member_get_state(member) == CS_MEMBER_EVICTED) {
+            continue;
+        }
+        if (member->is_lossless) {
+            shared = (uint32_t)cs_max(shared, member->max_held);
+        } else {
+            *(member->max_held <= SMALL_MAX_HELD ? &small : &large) += member->max_held;
+        }
+    }
+    return shared + (uint32_t)cs_min(small, most_small) + large + (small + large > 0);
+}
+
 static cushare_status enlist(cs_members *members, member_record *record) {
     uint32_t index = 0;
     while (index < CUSHARE_MAX_READERS && members->is_index_taken[index]) {
@@ -103,13 +130,15 @@ static cushare_status enlist(cs_members *members, member_record *record) {
                        CUSHARE_MAX_READERS);
     }
     cs_list_append(&members->list, &record->node);
-    uint32_t reserved = cs_members_reserved_slots(members);
-    if (reserved > CUSHARE_MAX_SLOTS) {
+    bool is_capped = members->max_slots < CUSHARE_MAX_SLOTS;
+    uint32_t reserved = count_reserved(members, is_capped ? UINT32_MAX : SMALL_RESERVATIONS);
+    if (reserved > members->max_slots) {
         cs_list_remove(&record->node);
         return cs_fail(
             CUSHARE_LIMIT,
-            "the readers would reserve %u slots, and a ring has at most %d; lower max_held",
-            (unsigned)reserved, CUSHARE_MAX_SLOTS);
+            "the readers would reserve %u slots, and this ring has at most %u; lower max_held%s",
+            (unsigned)reserved, (unsigned)members->max_slots,
+            is_capped ? ", or raise the writer's max_slots" : "");
     }
     record->fixed.index = index;
     members->is_index_taken[index] = true;
@@ -180,7 +209,11 @@ static void account_for_unread(member_record *record, bool died) {
     if (died && cs_member_count_held(&record->fixed) > 0) {
         unread = cs_max(cs_min(unread, head), 1);
     }
-    members->lost += died || unread <= head;
+    /* One that has read everything and leaves is owed nothing more. */
+    if (!died && unread > head) {
+        return;
+    }
+    members->lost++;
     members->first_unread = members->first_unread ? cs_min(members->first_unread, unread) : unread;
 }
 
@@ -242,22 +275,17 @@ uint32_t cs_members_count_holders(const cs_members *members) {
 }
 
 uint32_t cs_members_reserved_slots(const cs_members *members) {
-    /* Lossless readers hold the same frames, more or less. Each `latest` reader may hold its own,
-     * and the newest frame is kept for them besides. */
-    uint32_t shared = 1;
-    uint32_t apart = 0;
+    return (uint32_t)cs_min(count_reserved(members, UINT32_MAX), members->max_slots);
+}
+
+bool cs_members_await_newest(const cs_members *members) {
     CS_EACH_MEMBER(member, members) {
-        if (members->is_buffer || member->is_passive ||
-            cs_member_get_state(member) == CS_MEMBER_EVICTED) {
-            continue;
-        }
-        if (member->is_lossless) {
-            shared = (uint32_t)cs_max(shared, member->max_held);
-        } else {
-            apart += member->max_held;
+        if (!member->is_lossless && cs_member_is_reading(member) &&
+            cs_member_cursor(member) <= members->ring->head) {
+            return true;
         }
     }
-    return shared + apart + (apart > 0);
+    return false;
 }
 
 uint64_t cs_members_count_lost(const cs_members *members) {

@@ -20,6 +20,7 @@ typedef enum cs_member_state {
 typedef struct cs_member_events {
     void (*offer)(void *session, const cs_segment *segment);
     void (*retire)(void *session, uint32_t segment);
+    void (*ping)(void *session);
     void (*hang_up)(void *session);
 } cs_member_events;
 
@@ -38,7 +39,8 @@ typedef struct cs_member {
 typedef struct cs_members cs_members;
 
 /* The holders of a buffer reserve no slots, and are never lossless. */
-cushare_status cs_members_create(cs_ring *ring, bool is_buffer, cs_members **members);
+cushare_status cs_members_create(cs_ring *ring, bool is_buffer, uint32_t max_slots,
+                                 cs_members **members);
 void cs_members_destroy(cs_members *members);
 
 /* In the order of arrival. `after` is NULL for the first, and so is the result past the last. */
@@ -80,6 +82,8 @@ uint32_t cs_members_count_reading(const cs_members *members);
 uint32_t cs_members_count_holders(const cs_members *members);
 /* Slots that the readers' reservations need. */
 uint32_t cs_members_reserved_slots(const cs_members *members);
+/* Whether some `latest` reader has yet to take the newest frame. */
+bool cs_members_await_newest(const cs_members *members);
 /* Lossless readers that died, or left with frames unread. */
 uint64_t cs_members_count_lost(const cs_members *members);
 /* The first frame that one which went since the last call did not finish, or 0. */

@@ -26,6 +26,9 @@ typedef struct producer_state {
     cs_fences *fences;         /* NULL for a coherent buffer */
     cs_downloader *downloader; /* made with the first mirror */
     uint64_t newest_bytes;
+    uint64_t published_bytes;
+    cs_ring_needs recent; /* of the frames since the trim job was posted */
+    bool is_trim_posted;
     unsigned char discards[CUSHARE_MAX_SLOTS]; /* each a discard_state */
     bool has_unfenced_work;
     bool is_lingering;
@@ -37,6 +40,7 @@ typedef struct producer_state {
     cs_job unwant_job;
     cs_job discard_job;
     cs_job migrate_job;
+    cs_job trim_job;
     cs_job finish_job;
     cs_job destroy_job;
 } producer_state;
@@ -96,8 +100,18 @@ bool cs_producer_ping_is_due(cs_producer *producer) {
     return cs_ping_is_due(&state_of(producer)->pinged_at);
 }
 
+static void trim_later(producer_state *self) {
+    uint64_t after = self->fixed.plan.trim_after;
+    if (after && !self->is_trim_posted && self->phase != CLOSED) {
+        self->is_trim_posted = true;
+        post_job(&self->fixed, self->fixed.context->setup, &self->trim_job,
+                 cushare_now_ns() + after);
+    }
+}
+
 void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still_read) {
     producer_state *self = state_of(producer);
+    trim_later(self);
     if (may_still_read && cs_member_is_in_ring(member) &&
         !(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
         cs_segments_demand_move(producer->segments);
@@ -112,7 +126,10 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
 
 void cs_producer_evict(cs_producer *producer, cs_member *member) {
     cs_member_evict(member);
-    cs_segments_note_evicted(producer->segments, member);
+    /* A buffer cannot move, so its holder learns at its release whether it was overwritten. */
+    if (!(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
+        cs_segments_note_evicted(producer->segments, member);
+    }
     cs_monitor_wake(producer->monitor);
 }
 
@@ -153,6 +170,50 @@ static void migrate(cs_job *job) {
     }
     cs_monitor_unlock(self->fixed.monitor);
     cs_producer_unref(&self->fixed);
+}
+
+static cushare_status trim_to(producer_state *self, cs_ring_needs needs) {
+    CS_TRY(cs_segments_trim(self->fixed.segments, &needs));
+    cs_monitor_lock(self->fixed.monitor);
+    if (self->phase != CLOSED && cs_segments_migrate(self->fixed.segments)) {
+        self->migrating_since = cushare_now_ns();
+        migrate_later(self);
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+    return CUSHARE_OK;
+}
+
+cushare_status cs_producer_trim(cs_producer *producer) {
+    return trim_to(state_of(producer), (cs_ring_needs){0});
+}
+
+/* It comes again until a whole spell has passed without a frame. */
+static void trim(cs_job *job) {
+    producer_state *self = CS_CONTAINER(job, producer_state, trim_job);
+    cs_monitor_lock(self->fixed.monitor);
+    cs_ring_needs recent = self->recent;
+    self->recent = (cs_ring_needs){0};
+    self->is_trim_posted = false;
+    if (recent.stride > 0) {
+        trim_later(self);
+    }
+    cs_monitor_unlock(self->fixed.monitor);
+    if (trim_to(self, recent) != CUSHARE_OK) {
+        cs_log(self->fixed.context, CUSHARE_LOG_WARNING, "cannot trim a ring: %s",
+               cushare_last_error());
+    }
+    cs_producer_unref(&self->fixed);
+}
+
+void cs_producer_note_needs(cs_producer *producer, uint64_t bytes, uint64_t description_bytes) {
+    producer_state *self = state_of(producer);
+    self->recent.stride = cs_max(self->recent.stride, cs_max(bytes, 1));
+    self->recent.description_stride = cs_max(self->recent.description_stride, description_bytes);
+    trim_later(self);
+}
+
+uint64_t cs_producer_count_published_bytes(const cs_producer *producer) {
+    return state_of(producer)->published_bytes;
 }
 
 static void unwant(cs_job *job) {
@@ -228,6 +289,9 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     entry->segment = segment->shape.id;
     entry->time_ns = cushare_now_ns();
     self->newest_bytes = entry->bytes;
+    self->published_bytes += entry->bytes;
+    /* A reader that has left by now is not owed this frame. */
+    cs_members_count_reading(producer->members);
     if (download.mirror) {
         cs_downloader_announce(self->downloader, &download);
     }
@@ -424,11 +488,11 @@ void cs_producer_close(cs_producer *producer) {
     self->phase = CLOSED;
     self->closed_at = cushare_now_ns();
     cs_segments_close(producer->segments);
-    if (cs_worker_cancel(producer->context->setup, &self->migrate_job)) {
-        cs_producer_unref(producer);
-    }
-    if (cs_worker_cancel(producer->context->setup, &self->unwant_job)) {
-        cs_producer_unref(producer);
+    cs_job *timers[] = {&self->migrate_job, &self->unwant_job, &self->trim_job};
+    for (size_t i = 0; i < CS_COUNT(timers); i++) {
+        if (cs_worker_cancel(producer->context->setup, timers[i])) {
+            cs_producer_unref(producer);
+        }
     }
     cs_monitor_unlock(producer->monitor);
     cs_worker_post(producer->context->reaper, &self->finish_job);
@@ -476,7 +540,8 @@ static cushare_status set_up(producer_state *self) {
     if (!(traits & CS_TRAIT_COHERENT)) {
         CS_TRY(cs_fences_open(producer->context, page->fences, sizeof page->fences, &self->fences));
     }
-    CS_TRY(cs_members_create(&self->ring, traits & CS_TRAIT_BUFFER, &producer->members));
+    CS_TRY(cs_members_create(&self->ring, traits & CS_TRAIT_BUFFER, producer->plan.max_slots,
+                             &producer->members));
     CS_TRY(cs_segments_create(producer->context, producer->monitor, &producer->plan, &self->ring,
                               producer->members, &producer->segments));
     return cs_segments_grow(producer->segments, producer->plan.stride);
@@ -497,6 +562,7 @@ cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *
     cs_job_init(&made->discard_job, finish_discards);
     cs_job_init(&made->migrate_job, migrate);
     cs_job_init(&made->unwant_job, unwant);
+    cs_job_init(&made->trim_job, trim);
     cs_job_init(&made->finish_job, finish);
     cs_job_init(&made->destroy_job, destroy);
     cushare_status status = set_up(made);

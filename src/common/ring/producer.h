@@ -77,6 +77,11 @@ cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot, const c
 /* Whether all its own GPU work is done. */
 cs_progress cs_producer_settled(const cs_producer *producer);
 
+/* Keeps a timed trim from taking away what a frame has asked for. */
+void cs_producer_note_needs(cs_producer *producer, uint64_t bytes, uint64_t description_bytes);
+uint64_t cs_producer_count_published_bytes(const cs_producer *producer);
+/* Without the lock, with the CUDA context current: cushare_writer_trim(). */
+cushare_status cs_producer_trim(cs_producer *producer);
 /* Gives a segment a mirror, unless it has one or is gone. It lets go of the lock meanwhile, and
  * needs the CUDA context to be current. */
 cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment);

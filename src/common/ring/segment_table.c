@@ -4,12 +4,13 @@
  * The current segment is the last in the list. A segment's `slots_in_use` counts the slots that
  * point to it; it is retired only when that is 0, and freed only when no member pins it. */
 #include "ring/segment_table.h"
+#include "wire/description.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum import_state { NOT_OFFERED, PENDING, IMPORTED } import_state;
+typedef enum import_state { NOT_OFFERED, DEFERRED, PENDING, IMPORTED } import_state;
 
 typedef struct import {
     unsigned char state; /* an import_state */
@@ -43,6 +44,8 @@ struct cs_segment_table {
     uint32_t old_count;     /* not current, and not retired */
     uint32_t pending_count; /* imports, by any member */
     uint32_t fewest_slots;
+    uint64_t description_stride; /* that some frame has needed */
+    uint64_t trimmed_at_head;    /* while that frame is the newest, it does not keep its segment */
     bool must_move;
     uint32_t evicted_count;
     bool is_evicted[CUSHARE_MAX_READERS]; /* by member index: it may read the current segment */
@@ -83,7 +86,7 @@ static void retire(cs_segment_table *table, table_entry *entry) {
         import *of_member = &entry->imports[member->index];
         cs_member_state state = cs_member_get_state(member);
         /* An evicted reader may still hold frames here, and lets go only by closing. */
-        if (of_member->state != NOT_OFFERED && state != CS_MEMBER_EVICTED) {
+        if (of_member->state >= PENDING && state != CS_MEMBER_EVICTED) {
             member->events->retire(member->session, entry->segment.shape.id);
         }
         /* One that is still joining must answer the offer, as that is what makes it ready. */
@@ -191,8 +194,11 @@ static void install(cs_segment_table *table, table_entry *entry) {
     memset(table->is_evicted, 0, sizeof table->is_evicted);
     cs_list_append(&table->entries, &entry->node);
     CS_EACH_MEMBER(member, table->members) {
-        if (cs_member_is_active(member)) {
+        if (member->is_lossless && cs_member_get_state(member) == CS_MEMBER_READING) {
             offer(table, entry, member);
+        } else if (cs_member_is_active(member)) {
+            set_import_state(table, &entry->imports[member->index], DEFERRED);
+            member->events->ping(member->session);
         }
     }
     sweep(table);
@@ -205,24 +211,50 @@ static void install(cs_segment_table *table, table_entry *entry) {
 
 bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
     return table->must_move || table->evicted_count > 0 ||
-           bytes > table->current->segment.shape.stride;
+           bytes > table->current->segment.shape.stride ||
+           table->description_stride > table->current->segment.shape.description_stride;
 }
 
-/* Gives the shape of the segment that is needed, or false if the current one will do. */
-static bool plan_segment(const cs_segment_table *table, uint64_t bytes, cs_segment_shape *next) {
+/* These two give the shape of the next segment, or false if the current one will do. */
+typedef bool (*segment_planner)(cs_segment_table *table, cs_ring_needs needs,
+                                cs_segment_shape *next);
+
+static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_segment_shape *next) {
     const cs_segment_shape *current = table->current ? &table->current->segment.shape : NULL;
-    uint32_t reserved =
-        (uint32_t)cs_max(cs_members_reserved_slots(table->members), table->fewest_slots);
-    if (table->state != OPEN ||
-        (current && reserved <= current->slots && !cs_segments_must_grow(table, bytes))) {
-        return false;
+    needs.slots = (uint32_t)cs_max(cs_members_reserved_slots(table->members), table->fewest_slots);
+    needs.description_stride = table->description_stride;
+    if (current) {
+        if (needs.slots <= current->slots && !cs_segments_must_grow(table, needs.stride)) {
+            return false;
+        }
+        needs.stride = cs_ring_grown(current->stride, needs.stride, table->plan->max_stride);
     }
-    *next = cs_ring_next_shape(table->plan, cs_context_on_device(table->context), current, bytes,
-                               reserved);
+    *next = cs_ring_shape(table->plan, cs_context_on_device(table->context), &needs);
     return true;
 }
 
-cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
+static uint64_t footprint(const cs_segment_shape *shape) {
+    return shape->slots * (shape->stride + shape->description_stride);
+}
+
+static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_segment_shape *next) {
+    const cs_segment_shape *current = &table->current->segment.shape;
+    bool is_busy = needs.stride > 0;
+    /* A stream that goes on would only ask for its extra slots again. */
+    uint32_t fewest_slots = is_busy ? table->fewest_slots : 0;
+    needs.slots = (uint32_t)cs_max(cs_members_reserved_slots(table->members), fewest_slots);
+    *next = cs_ring_shape(table->plan, cs_context_on_device(table->context), &needs);
+    table->trimmed_at_head = is_busy ? 0 : table->ring->head;
+    if (footprint(next) >= (is_busy ? footprint(current) / 3 * 2 : footprint(current))) {
+        return false;
+    }
+    table->fewest_slots = fewest_slots;
+    table->description_stride = needs.description_stride;
+    return true;
+}
+
+static cushare_status replace_segment(cs_segment_table *table, segment_planner plan,
+                                      cs_ring_needs needs) {
     table_entry *next = calloc(1, sizeof *next);
     if (!next) {
         return cs_fail_memory();
@@ -230,7 +262,8 @@ cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
     cushare_status status = CUSHARE_OK;
     uv_mutex_lock(&table->allocating);
     cs_monitor_lock(table->monitor);
-    if (plan_segment(table, bytes, &next->segment.shape)) {
+    if (table->state == OPEN && plan(table, needs, &next->segment.shape)) {
+        next->segment.shape.id = table->current ? table->current->segment.shape.id + 1 : 1;
         cs_monitor_unlock(table->monitor);
         status = cs_segment_allocate(&next->segment, table->context, &table->plan->policy,
                                      table->plan->alias);
@@ -239,6 +272,10 @@ cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
     if (status == CUSHARE_OUT_OF_MEMORY && table->evicted_count > 0) {
         cs_set_error("%s; or end the evicted reader, which may still read the old slots",
                      cushare_last_error());
+    } else if (status == CUSHARE_OUT_OF_MEMORY && next->segment.shape.slots > 1) {
+        cs_set_error("%s: fewer or smaller slots than %u of %" PRIu64 " bytes",
+                     cushare_last_error(), (unsigned)next->segment.shape.slots,
+                     next->segment.shape.stride);
     }
     if (status == CUSHARE_OK && next->segment.data && table->state == OPEN) {
         install(table, next);
@@ -248,6 +285,29 @@ cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
     cs_monitor_unlock(table->monitor);
     uv_mutex_unlock(&table->allocating);
     return status;
+}
+
+cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
+    return replace_segment(table, plan_growth, (cs_ring_needs){.stride = bytes});
+}
+
+cushare_status cs_segments_trim(cs_segment_table *table, const cs_ring_needs *recent) {
+    return replace_segment(table, plan_trim, *recent);
+}
+
+uint64_t cs_segments_count_bytes(const cs_segment_table *table) {
+    uint64_t bytes = 0;
+    CS_LIST_EACH(node, &table->entries) {
+        bytes += cs_shape_bytes(&ENTRY_AT(node)->segment.shape);
+    }
+    return bytes;
+}
+
+void cs_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes) {
+    uint64_t room =
+        cs_max(table->description_stride, table->current->segment.shape.description_stride);
+    table->description_stride = cs_ring_grown(
+        room, packed_bytes, CUSHARE_MAX_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES);
 }
 
 void cs_segments_demand_move(cs_segment_table *table) {
@@ -293,8 +353,10 @@ bool cs_segments_have_old(const cs_segment_table *table) {
 bool cs_segments_migrate(cs_segment_table *table) {
     cs_ring *ring = table->ring;
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && table->old_count; slot++) {
-        bool is_newest = slot == ring->newest_slot && ring->slots[slot].readable;
-        if (table->of_slot[slot] && table->of_slot[slot] != table->current && !is_newest &&
+        bool is_kept =
+            slot == ring->newest_slot && ring->slots[slot].readable &&
+            (table->trimmed_at_head != ring->head || cs_members_await_newest(table->members));
+        if (table->of_slot[slot] && table->of_slot[slot] != table->current && !is_kept &&
             cs_ring_seize(ring, slot) == CS_READY) {
             move_slot(table, slot, NULL);
         }
@@ -310,13 +372,27 @@ void cs_segments_offer_all(cs_segment_table *table, cs_member *member) {
     }
 }
 
+void cs_segments_offer_deferred(cs_segment_table *table, cs_member *member) {
+    CS_LIST_EACH(node, &table->entries) {
+        if (ENTRY_AT(node)->imports[member->index].state == DEFERRED &&
+            cs_member_is_active(member)) {
+            offer(table, ENTRY_AT(node), member);
+        }
+    }
+}
+
+static bool is_unanswered(const table_entry *entry, const cs_member *member) {
+    import_state state = (import_state)entry->imports[member->index].state;
+    return (state == DEFERRED || state == PENDING) && cs_member_is_active(member);
+}
+
 const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
                                        uint32_t id) {
     table_entry *entry = find(table, id);
     if (entry && entry->is_retired) {
         set_import_state(table, &entry->imports[member->index], NOT_OFFERED);
     }
-    return entry && entry->imports[member->index].state != NOT_OFFERED ? &entry->segment : NULL;
+    return entry && entry->imports[member->index].state >= PENDING ? &entry->segment : NULL;
 }
 
 void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
@@ -355,15 +431,15 @@ void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool m
 
 bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
-        if (ENTRY_AT(node)->imports[member->index].state == PENDING) {
-            return cs_member_is_active(member);
+        if (is_unanswered(ENTRY_AT(node), member)) {
+            return true;
         }
     }
     return false;
 }
 
 bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member) {
-    return table->current->imports[member->index].state == PENDING && cs_member_is_active(member);
+    return is_unanswered(table->current, member);
 }
 
 bool cs_segments_await_lossless(const cs_segment_table *table) {

@@ -34,6 +34,10 @@ void cs_segments_demand_move(cs_segment_table *table);
 /* Likewise, but only for as long as that member's process is connected. */
 void cs_segments_note_evicted(cs_segment_table *table, const cs_member *member);
 void cs_segments_demand_one_more_slot(cs_segment_table *table);
+void cs_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes);
+/* As cs_segments_grow(), but moves to a segment that just meets `recent`, if that saves much. */
+cushare_status cs_segments_trim(cs_segment_table *table, const cs_ring_needs *recent);
+uint64_t cs_segments_count_bytes(const cs_segment_table *table);
 
 /* == Slots == */
 
@@ -48,6 +52,9 @@ bool cs_segments_have_old(const cs_segment_table *table);
 /* == Imports == */
 
 void cs_segments_offer_all(cs_segment_table *table, cs_member *member);
+/* A member that the writer does not wait for is offered a new segment only once it has answered a
+ * ping. An offer that lay unread with a stopped process would keep the memory alive. */
+void cs_segments_offer_deferred(cs_segment_table *table, cs_member *member);
 /* The segment that a member's answer is about, or NULL if it has been retired meanwhile. */
 const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
                                        uint32_t id);

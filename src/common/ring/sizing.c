@@ -6,22 +6,20 @@
 
 enum { FEWEST_DEFAULT_SLOTS = 2, MOST_DEFAULT_SLOTS = 32 };
 
-static uint64_t next_stride(const cs_ring_plan *plan, const cs_segment_shape *current,
-                            uint64_t bytes) {
-    uint64_t stride = current ? current->stride : bytes;
-    if (bytes > stride) {
-        /* By half at least, so that slowly growing frames do not reallocate each time. */
-        stride = cs_min(cs_max(bytes, stride + stride / 2), plan->max_stride);
-    }
-    return plan->policy.traits & CS_TRAIT_BUFFER ? stride : cs_round_up(stride, CS_ALIGNMENT);
+uint64_t cs_ring_grown(uint64_t size, uint64_t wanted, uint64_t cap) {
+    /* By half at least, so that slowly growing frames do not reallocate each time. */
+    return wanted > size ? cs_min(cs_max(wanted, size + size / 2), cap) : size;
 }
 
-cs_segment_shape cs_ring_next_shape(const cs_ring_plan *plan, bool is_on_device,
-                                    const cs_segment_shape *current, uint64_t bytes,
-                                    uint32_t reserved) {
-    cs_segment_shape next = {.id = current ? current->id + 1 : 1,
-                             .stride = next_stride(plan, current, bytes),
-                             .description_stride = plan->description_stride};
+cs_segment_shape cs_ring_shape(const cs_ring_plan *plan, bool is_on_device,
+                               const cs_ring_needs *needs) {
+    uint64_t stride = cs_max(plan->stride, needs->stride);
+    cs_segment_shape next = {
+        .stride =
+            plan->policy.traits & CS_TRAIT_BUFFER ? stride : cs_round_up(stride, CS_ALIGNMENT),
+        .description_stride =
+            cs_max(plan->description_stride, cs_round_up(needs->description_stride, 64))};
+    uint32_t reserved = needs->slots;
     uint64_t fitting = (is_on_device ? DEVICE_BUDGET : HOST_BUDGET) / cs_max(next.stride, 1);
     uint64_t slots = plan->slots;
     if (slots == 0) {
@@ -32,6 +30,6 @@ cs_segment_shape cs_ring_next_shape(const cs_ring_plan *plan, bool is_on_device,
         slots = cs_max(reserved,
                        cs_min(reserved > MOST_DEFAULT_SLOTS ? 2 * (uint64_t)reserved : 0, fitting));
     }
-    next.slots = (uint32_t)cs_min(slots, CUSHARE_MAX_SLOTS);
+    next.slots = (uint32_t)cs_min(slots, plan->max_slots);
     return next;
 }

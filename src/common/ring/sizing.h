@@ -8,16 +8,25 @@
 typedef struct cs_ring_plan {
     cs_policy policy;
     uint32_t slots; /* 0: by the memory budget */
+    uint32_t max_slots;
+    uint64_t trim_after; /* 0: never */
     uint64_t stride;
     uint64_t max_stride;
     uint64_t description_stride;
     void *alias; /* the caller's memory, in place of an allocation */
 } cs_ring_plan;
 
-/* The segment that follows `current`, which is NULL at first, for frames of `bytes` and readers
- * that have reserved `reserved` slots. */
-cs_segment_shape cs_ring_next_shape(const cs_ring_plan *plan, bool is_on_device,
-                                    const cs_segment_shape *current, uint64_t bytes,
-                                    uint32_t reserved);
+/* What frames and readers have turned out to need. */
+typedef struct cs_ring_needs {
+    uint64_t stride;
+    uint64_t description_stride;
+    uint32_t slots;
+} cs_ring_needs;
+
+/* A segment that meets the plan and the needs. Its id is left 0. */
+cs_segment_shape cs_ring_shape(const cs_ring_plan *plan, bool is_on_device,
+                               const cs_ring_needs *needs);
+/* The size that follows `size` when `wanted` is needed. */
+uint64_t cs_ring_grown(uint64_t size, uint64_t wanted, uint64_t cap);
 
 #endif

@@ -3,6 +3,7 @@
  */
 #include "runtime/fences.h"
 #include "runtime/completer.h"
+#include "runtime/streams.h"
 
 #include <stdlib.h>
 
@@ -162,9 +163,6 @@ cushare_status cs_fences_make_side_stream(cs_fences *fences) {
 }
 
 cushare_status cs_fences_follow(cs_fences *fences, void *stream) {
-    CS_TRY(CS_CU(cuEventRecord, fences->event, stream));
-    if (cs_os_gpu_needs_flush()) {
-        cs_cu.cuStreamQuery(stream);
-    }
+    CS_TRY(cs_record_event(fences->context, fences->event, stream));
     return CS_CU(cuStreamWaitEvent, fences->side_stream, fences->event, 0);
 }

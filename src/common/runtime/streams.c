@@ -109,6 +109,12 @@ cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t 
 cushare_status cs_release_begin(const cushare_context *context, void *stream, cs_release *release) {
     *release = (cs_release){.stream = cs_context_on_device(context) ? stream : NULL};
     if (release->stream == CUSHARE_STREAM_UNKNOWN) {
+        release->marks_all_streams =
+            cs_can_mark_all_streams(context) &&
+            cs_device_enter(&context->device, &release->guard) == CUSHARE_OK;
+        if (!release->marks_all_streams) {
+            release->guard = (cs_device_guard){0};
+        }
         return CUSHARE_OK;
     }
     release->status = cs_context_enter(context, stream, &release->guard);
@@ -121,6 +127,22 @@ cushare_status cs_release_begin(const cushare_context *context, void *stream, cs
 
 void cs_release_end(cs_release *release) {
     cs_device_leave(&release->guard);
+}
+
+bool cs_can_mark_all_streams(const cushare_context *context) {
+    /* Nothing would flush the other streams' batches. */
+    return cs_context_on_device(context) && cs_cu.cuCtxRecordEvent && !cs_os_gpu_needs_flush();
+}
+
+cushare_status cs_record_event(const cushare_context *context, void *event, void *stream) {
+    if (stream == CUSHARE_STREAM_UNKNOWN) {
+        return CS_CU(cuCtxRecordEvent, context->device.cuda_context, event);
+    }
+    CS_TRY(CS_CU(cuEventRecord, event, stream));
+    if (cs_os_gpu_needs_flush()) {
+        cs_cu.cuStreamQuery(stream);
+    }
+    return CUSHARE_OK;
 }
 
 void cs_await_all_streams(cushare_context *context) {

@@ -1,6 +1,7 @@
 /* A monitor owns a lock and a doorbell, and knows who sleeps on it. Its peers' view of the doorbell
  * is armed exactly while it has sleepers, and it is `ringing` only while it has some. */
 #include "runtime/wait.h"
+#include "base/interrupt_check.h"
 
 #include <stdlib.h>
 
@@ -280,6 +281,7 @@ static cushare_status run(waiting *wait, cs_progress phase) {
     uint64_t ping_at = now + PING_EVERY;
     wait->pace.crowded_waits -= wait->pace.crowded_waits > 0;
     while (now < wait->deadline) {
+        CS_TRY(cs_interrupt_check_ask(now));
         int checks = 1;
         if (now < spin_end(wait, phase, phase_began)) {
             checks = CHECKS_PER_CLOCK;
@@ -287,7 +289,8 @@ static cushare_status run(waiting *wait, cs_progress phase) {
                 yield_at = yield(&wait->pace, now) + YIELD_EVERY;
             }
         } else {
-            uint64_t until = cs_min(wait->deadline, wait->wake_by);
+            uint64_t until =
+                cs_min(cs_min(wait->deadline, wait->wake_by), cs_interrupt_check_due(now));
             if (phase == CS_BUSY) {
                 uint64_t nap = cs_max(SHORTEST_NAP, (now - phase_began) / 256);
                 until = cs_min(until, now + cs_min(nap, LONGEST_NAP));
@@ -393,8 +396,10 @@ cushare_status cs_wait_several(cs_waiter *waiters, size_t count, size_t first, b
 cushare_status cs_sleep_until(cushare_context *context, uint64_t deadline) {
     for (uint64_t now = cushare_now_ns(); now < deadline; now = cushare_now_ns()) {
         CS_TRY(cs_check_interrupt(context));
+        CS_TRY(cs_interrupt_check_ask(now));
         bool rung;
-        cs_os_doorbell_wait(&context->interrupt_bell, 1, deadline - now, &rung);
+        cs_os_doorbell_wait(&context->interrupt_bell, 1,
+                            cs_min(deadline, cs_interrupt_check_due(now)) - now, &rung);
     }
     return cs_check_interrupt(context);
 }

@@ -55,12 +55,17 @@ static cs_owner_place owner_place(const session *self) {
     return is_here ? CS_OWNER_IN_PROCESS : CS_OWNER_ELSEWHERE;
 }
 
+static cs_importer importer_for(const session *self) {
+    const cs_consumer *consumer = self->consumer;
+    return (cs_importer){consumer->context, consumer->options.policy, &consumer->owner,
+                         owner_place(self), consumer->options.is_read_only};
+}
+
 /* Without the lock. Tries each transport that has no reason against it yet. */
 static cushare_status import(const session *self, cs_mapping *mapping, bool *needs_mirror) {
     const cs_consumer *consumer = self->consumer;
     const cs_offer *offer = &mapping->offer;
-    cs_importer importer = {consumer->context, consumer->options.policy, &consumer->owner,
-                            owner_place(self)};
+    cs_importer importer = importer_for(self);
     CS_TRY(cs_mapping_import_descriptions(mapping, consumer->context));
     if (consumer->options.is_hold_only) {
         /* A holder that maps nothing still wants something that outlives the owner. */
@@ -105,7 +110,8 @@ static cushare_status import_and_report(session *self, cs_mapping *mapping) {
     cs_consumer_begin_import(consumer);
     cushare_status status = import(self, mapping, &needs_mirror);
     if (status == CUSHARE_OK && self->state == IMPORTING && self->link) {
-        status = cs_mapping_echo(mapping, self->cell, &report);
+        cs_importer importer = importer_for(self);
+        status = cs_mapping_echo(mapping, &importer, self->cell, &report);
     }
     cs_consumer_end_import(consumer);
     if (status == CUSHARE_OK && !needs_mirror) {

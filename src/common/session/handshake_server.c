@@ -52,6 +52,10 @@ static void send_retire(void *owner, uint32_t segment) {
     cs_link_send(((session *)owner)->link, &message);
 }
 
+static void send_ping(void *owner) {
+    cs_peer_ping(((session *)owner)->peer);
+}
+
 static void hang_up(void *owner) {
     cs_link_close(((session *)owner)->link, CUSHARE_CLOSED);
 }
@@ -66,7 +70,7 @@ static void drop_stuck_importers(const cs_producer *producer, uint64_t now) {
 }
 
 static cushare_status admit(session *self, cs_message *message, cs_attach *attach) {
-    static const cs_member_events events = {send_offer, send_retire, hang_up};
+    static const cs_member_events events = {send_offer, send_retire, send_ping, hang_up};
     cs_producer *producer = self->producer;
     CS_TRY(cs_message_check(message));
     CS_TRY(cs_capabilities_check(producer->info.required, attach->capabilities));
@@ -233,6 +237,7 @@ static cushare_status on_ping(session *self, cs_message *message) {
 static cushare_status on_pong(session *self, cs_message *message) {
     (void)message;
     cs_peer_note_pong(self->peer);
+    cs_segments_offer_deferred(self->producer->segments, self->member);
     return CUSHARE_OK;
 }
 

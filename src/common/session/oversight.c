@@ -66,38 +66,38 @@ cushare_status cs_fail_held_up(const cs_producer *producer, const char *what) {
                        what);
     }
     const cs_peer *peer = cs_peer_of_member(slowest);
-    return cs_fail(
-        CUSHARE_TIMEOUT,
-        "%s in time: reader %" PRIu64 " (process %" PRId64 ") holds %u and %s; wait longer%s", what,
-        cs_peer_id(peer), cs_peer_pid(peer), (unsigned)cs_member_count_held(slowest),
-        cs_peer_is_silent(peer) ? "does not answer, as if stopped" : "is not done",
-        slowest->is_lossless ? ", or evict it" : "");
+    return cs_fail(CUSHARE_TIMEOUT,
+                   "%s in time: reader %" PRIu64 " (process %" PRId64
+                   ") holds %u and %s; wait longer, or evict it",
+                   what, cs_peer_id(peer), cs_peer_pid(peer),
+                   (unsigned)cs_member_count_held(slowest),
+                   cs_peer_is_silent(peer) ? "does not answer, as if stopped" : "is not done");
 }
 
 cushare_status cs_evict_reader(cs_producer *producer, uint64_t id) {
     CS_EACH_MEMBER(member, producer->members) {
         const cs_peer *peer = cs_peer_of_member(member);
-        if (cs_peer_id(peer) == id && cs_member_is_in_ring(member)) {
+        if (cs_peer_id(peer) == id && cs_member_is_in_ring(member) && !member->is_own) {
             cs_producer_evict(producer, member);
             cs_log(producer->context, CUSHARE_LOG_WARNING, "evicted reader %" PRIu64, id);
             cs_link_send_error(
                 cs_peer_link(peer),
                 cs_fail(CUSHARE_EVICTED,
-                        "the writer evicted this reader; close it, and open the channel again"));
+                        "the writer evicted this reader; close it, and open it again"));
             return CUSHARE_OK;
         }
     }
-    return cs_fail(CUSHARE_NOT_FOUND,
-                   "no connected reader has the id %" PRIu64
-                   "; take it from cushare_writer_get_connection",
-                   id);
+    return cs_fail(
+        CUSHARE_NOT_FOUND, "no connected reader has the id %" PRIu64 "; take it from %s", id,
+        producer->plan.policy.traits & CS_TRAIT_BUFFER ? "cushare_buffer_get_holder"
+                                                       : "cushare_writer_get_connection");
 }
 
 cushare_status cs_describe_reader(cs_producer *producer, uint32_t index,
                                   cushare_connection *connection) {
     uint32_t passed = 0;
     CS_EACH_MEMBER(member, producer->members) {
-        if (cs_member_is_reading(member) && passed++ == index) {
+        if (cs_member_is_reading(member) && !member->is_own && passed++ == index) {
             connection->held = cs_member_count_held(member);
             connection->dropped = cs_load64(&member->page->dropped);
             if (cs_load32(&member->page->signals.fault)) {
@@ -119,10 +119,24 @@ void cs_describe_owner(const cs_consumer *consumer, cushare_connection *connecti
     cs_peer_describe(cs_peer_of_consumer(consumer), connection);
 }
 
+/* Frames that it has yet to take. A `latest` reader of release 1.0 does not say. */
+static uint64_t lag_of(const cs_producer *producer, const cs_member *member) {
+    uint64_t next = producer->ring->head + 1;
+    bool is_known = member->is_lossless || cs_load64(&member->page->cursor) != 0;
+    return is_known && !(producer->plan.policy.traits & CS_TRAIT_BUFFER)
+               ? next - cs_min(next, cs_member_cursor(member))
+               : 0;
+}
+
 void cs_list_readers(cs_producer *producer, cs_listing *listing) {
+    /* A buffer's version 0 is its ring's first frame. */
+    listing->published = producer->ring->head - !!(producer->plan.policy.traits & CS_TRAIT_BUFFER);
+    listing->published_bytes = cs_producer_count_published_bytes(producer);
+    listing->memory_bytes = cs_segments_count_bytes(producer->segments);
     CS_EACH_MEMBER(member, producer->members) {
         if (cs_member_is_reading(member) && !member->is_own) {
             listing->readers++;
+            listing->lag = cs_max(listing->lag, lag_of(producer, member));
             listing->transports |= cs_peer_transport(cs_peer_of_member(member));
             listing->dropped += cs_load64(&member->page->dropped);
         }

@@ -20,7 +20,7 @@ cushare_status cs_evict_reader(cs_producer *producer, uint64_t id);
 cushare_status cs_describe_reader(cs_producer *producer, uint32_t index,
                                   cushare_connection *connection);
 void cs_describe_owner(const cs_consumer *consumer, cushare_connection *connection);
-/* Adds the readers, their transports and their drops. */
+/* Adds the ring's counters, and its readers with their transports, lag and drops. */
 void cs_list_readers(cs_producer *producer, cs_listing *listing);
 
 #endif

@@ -241,6 +241,11 @@ void cs_listing_begin(cs_message *message, const cs_listing *listing) {
     cs_message_put_number(message, "bytes", listing->bytes);
     cs_message_put_number(message, "readers", listing->readers);
     cs_message_put_number(message, "dropped", cs_min(listing->dropped, CS_LARGEST_COUNT));
+    /* These two run on for ever, and are of use only in differences. */
+    cs_message_put_number(message, "published", listing->published % CS_LARGEST_COUNT);
+    cs_message_put_number(message, "published_bytes", listing->published_bytes % CS_LARGEST_COUNT);
+    cs_message_put_number(message, "lag", cs_min(listing->lag, CS_LARGEST_COUNT));
+    cs_message_put_number(message, "memory_bytes", listing->memory_bytes);
     if (listing->image) {
         char label[CS_IMAGE_LABEL_BYTES];
         cs_image_label(listing->image, label);

@@ -126,6 +126,10 @@ typedef struct cs_listing {
     uint64_t bytes;
     uint64_t readers;
     uint64_t dropped;
+    uint64_t published;
+    uint64_t published_bytes;
+    uint64_t lag; /* of the reader that is furthest behind */
+    uint64_t memory_bytes;
     uint32_t transports; /* those in use, or else the one on offer */
 } cs_listing;
 

@@ -64,9 +64,19 @@ sim_mark sim_mark_now(sim_stream *stream) {
 }
 
 /* Sequence numbers are shared by all streams, so a mark stays true when its slot is reused. */
+static bool has_passed(const sim_stream *stream, uint64_t sequence) {
+    return stream == NULL || stream->head == NULL || stream->head->sequence > sequence;
+}
+
 bool sim_mark_is_reached(sim_mark mark) {
-    return mark.stream == NULL || mark.stream->head == NULL ||
-           mark.stream->head->sequence > mark.sequence;
+    if (mark.context != NULL) {
+        SIM_EACH_STREAM(stream) {
+            if (stream->context == mark.context && !has_passed(stream, mark.sequence)) {
+                return false;
+            }
+        }
+    }
+    return has_passed(mark.stream, mark.sequence);
 }
 
 static uint32_t *word_of(const sim_work *work) {
@@ -241,8 +251,9 @@ int sim_mark_wait(sim_mark mark) {
     SIM_EACH_STREAM(stream) {
         sim_queue_flush(stream);
     }
-    while (!sim_mark_is_reached(mark) && (sim.sticky == SIM_OK || is_copying(mark.stream))) {
-        if (can_run(mark.stream) && mark.stream->head->kind < SIM_POLL) {
+    while (!sim_mark_is_reached(mark) &&
+           (sim.sticky == SIM_OK || (mark.stream != NULL && is_copying(mark.stream)))) {
+        if (mark.stream != NULL && can_run(mark.stream) && mark.stream->head->kind < SIM_POLL) {
             wake_later(mark.stream);
             run_head(mark.stream);
         } else {

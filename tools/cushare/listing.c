@@ -1,0 +1,50 @@
+#include "listing.h"
+#include "shared/print.h"
+
+#include <string.h>
+
+static void sort_by_name(cJSON *listing, const char *key) {
+    cJSON *entries = tool_json_get(listing, key);
+    cJSON *sorted = cJSON_CreateArray();
+    while (sorted && entries && entries->child) {
+        cJSON *least = entries->child;
+        for (cJSON *entry = least; entry; entry = entry->next) {
+            if (strcmp(tool_json_text(entry, "name"), tool_json_text(least, "name")) < 0) {
+                least = entry;
+            }
+        }
+        cJSON_AddItemToArray(sorted, cJSON_DetachItemViaPointer(entries, least));
+    }
+    tool_json_set(listing, key, sorted);
+}
+
+cushare_status listing_fetch(cushare_context *context, int64_t timeout_ms, cJSON **listing) {
+    char *text;
+    TOOL_TRY(cushare_list(context, timeout_ms, &text));
+    *listing = cJSON_Parse(text);
+    cushare_free(text);
+    if (!*listing) {
+        return tool_fail_memory();
+    }
+    sort_by_name(*listing, "entries");
+    sort_by_name(*listing, "keepers");
+    return CUSHARE_OK;
+}
+
+listing_cell listing_text(const cJSON *entry, const char *key) {
+    listing_cell cell;
+    cs_text_printable(cell.text, sizeof cell.text, tool_json_text(entry, key));
+    return cell;
+}
+
+tool_quantity listing_size(const cJSON *entry, const char *key) {
+    double bytes = tool_json_number(entry, key);
+    return tool_size_text(bytes > 0 && bytes < 0x1p63 ? (uint64_t)bytes : 0);
+}
+
+void listing_report_unanswered(const cJSON *listing) {
+    if (tool_json_number(listing, "unanswered") > 0) {
+        tool_error("%.0f more did not answer in time; their owners may be stopped",
+                   tool_json_number(listing, "unanswered"));
+    }
+}
