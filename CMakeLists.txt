@@ -12,6 +12,8 @@ option(CUSHARE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(CUSHARE_BUILD_PYTHON "Build the Python extension" OFF)
 option(CUSHARE_USE_CUDA_TOOLKIT "Build the examples and tests that need nvcc, if it is found" ON)
 option(CUSHARE_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(CUSHARE_INSTALL_STANDALONE "Also install MSVC's runtime and the dependencies' licences"
+    ${WIN32})
 
 if(PROJECT_IS_TOP_LEVEL)
     option(BUILD_SHARED_LIBS "Build a shared library" ON)
@@ -23,11 +25,13 @@ endif()
 
 # The generator expression keeps multi-config generators from adding a folder for each config.
 # A parent project's choice wins, so that its programs find the DLL and the tools beside them.
+# Otherwise the top of the build is where the library, in any of the parent's programs, finds them.
 if(NOT CMAKE_RUNTIME_OUTPUT_DIRECTORY)
-    set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/bin>")
+    set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_BINARY_DIR}/bin>")
 endif()
 
 include(GNUInstallDirs)
+include(cmake/Bundle.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)

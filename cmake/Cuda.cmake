@@ -11,6 +11,14 @@ if(NOT CUSHARE_NVCC)
     return()
 endif()
 
+# This generator does not run nvcc itself, and stops if the toolkit's MSBuild files are missing.
+if(CMAKE_GENERATOR MATCHES "Visual Studio" AND NOT CMAKE_VS_PLATFORM_TOOLSET_CUDA
+        AND NOT CMAKE_VS_PLATFORM_TOOLSET_CUDA_CUSTOM_DIR)
+    message(STATUS "Visual Studio lacks the CUDA toolkit's integration: leaving out the examples "
+        "and tests that have kernels")
+    return()
+endif()
+
 # Preprocessing finds a host compiler that nvcc refuses, in a fraction of check_language()'s time.
 if(NOT CMAKE_CUDA_COMPILER)
     file(TOUCH "${PROJECT_BINARY_DIR}/empty.cu")

@@ -37,3 +37,22 @@ cushare_find_dependency(libuv PACKAGE libuv HEADER uv.h DEBIAN libuv1-dev
     TARGETS libuv::uv_a uv_a libuv::uv uv LIBRARIES uv)
 cushare_find_dependency(cjson PACKAGE cJSON HEADER cjson/cJSON.h DEBIAN libcjson-dev
     TARGETS cjson cjson::cjson LIBRARIES cjson)
+
+# The compiler is asked, since not every way of finding a library gives its version.
+function(cushare_require_version name header test wanted)
+    set(source "${CMAKE_CURRENT_BINARY_DIR}/cushare_${name}_version.c")
+    file(WRITE "${source}" "#include <${header}>\ntypedef char is_recent[(${test}) ? 1 : -1];\n")
+    set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+    try_compile(is_recent SOURCES "${source}" LINK_LIBRARIES cushare::${name} NO_CACHE)
+    if(NOT is_recent)
+        message(FATAL_ERROR "cushare needs ${wanted} or later, and found an older one. Put the "
+            "prefix of a newer one in CMAKE_PREFIX_PATH.")
+    endif()
+endfunction()
+
+if(PROJECT_NAME STREQUAL "cushare")
+    cushare_require_version(libuv uv/version.h "UV_VERSION_HEX >= 0x012b00" "libuv 1.43")
+    cushare_require_version(cjson cjson/cJSON.h
+        "CJSON_VERSION_MAJOR * 10000 + CJSON_VERSION_MINOR * 100 + CJSON_VERSION_PATCH >= 10715"
+        "cJSON 1.7.15")
+endif()

@@ -5,6 +5,11 @@ install(TARGETS cushare EXPORT cushareTargets)
 install(DIRECTORY include/cushare TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 
+if(CUSHARE_INSTALL_STANDALONE)
+    cushare_install_licenses("${CMAKE_INSTALL_DOCDIR}" Unspecified)
+    cushare_install_runtime("${CMAKE_INSTALL_BINDIR}" Unspecified)
+endif()
+
 set(data "${CMAKE_INSTALL_DATADIR}")
 if(CUSHARE_BUILD_TOOLS)
     install(TARGETS cushare_cli cushare_probe_cli cushare_bench_cli)
@@ -34,7 +39,13 @@ install(FILES cmake/cushareConfig.cmake "${PROJECT_BINARY_DIR}/cushareConfigVers
 # Only a static library's users link its dependencies.
 if(NOT BUILD_SHARED_LIBS)
     install(FILES cmake/Dependencies.cmake DESTINATION "${config_dir}")
+    # Today's vcpkg installs only libuv-static.pc for a static libuv.
+    find_file(libuv_pc NAMES libuv.pc libuv-static.pc PATH_SUFFIXES lib/pkgconfig NO_CACHE
+        PATHS ${CMAKE_PREFIX_PATH} ENV CMAKE_PREFIX_PATH NO_DEFAULT_PATH)
     set(pc_requires "libuv libcjson")
+    if(libuv_pc MATCHES "libuv-static.pc$")
+        set(pc_requires "libuv-static libcjson")
+    endif()
     list(TRANSFORM system_libraries REPLACE "Threads::Threads" pthread OUTPUT_VARIABLE pc_libraries)
     list(TRANSFORM pc_libraries PREPEND " -l")
     list(JOIN pc_libraries "" pc_libraries)

@@ -53,8 +53,17 @@ if(NOT CMAKE_LIBRARY_OUTPUT_DIRECTORY)
 endif()
 
 if(BUILD_SHARED_LIBS)
-    target_compile_definitions(cushare_objects PRIVATE CUSHARE_BUILDING_SHARED)
     if(WIN32)
+        # With dllexport, the programs that share these objects would export them too, and
+        # cushare.exe would write a cushare.lib of its own.
+        set(header "${PROJECT_SOURCE_DIR}/include/cushare/cushare.h")
+        set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
+        file(READ "${header}" text)
+        string(REGEX MATCHALL "\nCUSHARE_API [^(]*" exports "${text}")
+        list(TRANSFORM exports REPLACE "^.*[ *\n]([a-z_0-9]+)$" "    \\1\n")
+        list(JOIN exports "" exports)
+        file(CONFIGURE OUTPUT cushare.def CONTENT "EXPORTS\n${exports}")
+        target_sources(cushare PRIVATE "${PROJECT_BINARY_DIR}/cushare.def")
         enable_language(RC)
         configure_file(src/win32/version.rc.in version.rc @ONLY)
         target_sources(cushare PRIVATE "${PROJECT_BINARY_DIR}/version.rc")

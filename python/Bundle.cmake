@@ -1,7 +1,8 @@
-# Copies libuv and cJSON, where `extension` links them as shared libraries, into the wheel, with
-# their licences where the system has them.
+# Copies libuv and cJSON, where `extension` links them as shared libraries, into the wheel.
 
 set(package "${CMAKE_INSTALL_PREFIX}/cushare")
+cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST prefixes)
+list(APPEND search_path ${prefixes})
 set(directories ${search_path})
 list(TRANSFORM search_path APPEND /bin)
 list(APPEND directories ${search_path})
@@ -21,9 +22,5 @@ foreach(library IN LISTS libraries)
     if(name MATCHES "\\.dll$")
         # Windows looks only beside the extension.
         file(COPY_FILE "${file}" "${package}/${name}")
-    endif()
-    string(REGEX REPLACE "\\.so\\." "" debian_package "${name}")
-    if(EXISTS "/usr/share/doc/${debian_package}/copyright")
-        file(COPY_FILE "/usr/share/doc/${debian_package}/copyright" "${package}/bin/${name}.license")
     endif()
 endforeach()

@@ -69,6 +69,25 @@ need_python_tools() {
     PATH=$venv/bin:$PATH
 }
 
+# need_conda NAME MICROMAMBA_ARGUMENT...: makes the environment $DEPS/NAME from conda-forge.
+need_conda() {
+    local prefix=$DEPS/$1
+    shift
+    if [[ $(cat "$prefix/requirements" 2>/dev/null) != "$*" ]]; then
+        say "installing $* into $prefix"
+        rm -rf "$prefix"
+        quietly micromamba create --yes --prefix "$prefix" --channel conda-forge "$@"
+        echo "$*" >"$prefix/requirements"
+    fi
+}
+
+# has_package NAME: whether apt knows a package to install, as Debian 13 does not know Clang 14.
+has_package() {
+    have apt-get || return 1
+    [[ -n $(apt-cache madison "$1" 2>/dev/null) ]] ||
+        { quietly as_root apt-get update && [[ -n $(apt-cache madison "$1") ]]; }
+}
+
 cmake_is_recent() {
     have cmake && printf '3.25\n%s\n' "$(cmake --version | awk '{print $3; exit}')" | sort -CV
 }

@@ -3,6 +3,7 @@ name: CI
 on:
   push:
     branches: [main]
+    tags: ['v*']
   pull_request:
 
 permissions:
@@ -48,3 +49,73 @@ jobs:
       - run: cmake --preset ${{ matrix.preset }}
       - run: cmake --build --preset ${{ matrix.preset }} --parallel
       - run: ctest --preset ${{ matrix.preset }}
+      - if: matrix.preset == 'windows'
+        run: cpack --config build/windows/CPackConfig.cmake -C RelWithDebInfo -B dist
+      - if: matrix.preset == 'windows'
+        uses: actions/upload-artifact@v4
+        with: {name: windows-zip, path: dist/*.zip}
+
+  msvc-wheel:
+    name: MSVC, the wheel for Python ${{ matrix.python }}
+    runs-on: windows-2022
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ['3.10', '3.11']
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: >-
+          python -m pip wheel --no-deps -w dist . -C build-dir=build/python
+          -C cmake.define.CUSHARE_BUILD_TESTS=ON
+          -C "cmake.define.CMAKE_TOOLCHAIN_FILE=$VCPKG_INSTALLATION_ROOT/scripts/buildsystems/vcpkg.cmake"
+          -C cmake.define.VCPKG_TARGET_TRIPLET=x64-windows-static-md
+      - run: cmake --build build/python --config Release --target cuda_sim python_c_writer
+      - run: python -m pip install dist/*.whl pytest numpy ml_dtypes
+      - run: python python/tests/use_wheel.py
+      - run: CUSHARE_TEST_BUILD=build/python python -m pytest python/tests
+      - uses: actions/upload-artifact@v4
+        with:
+          name: windows-wheel-${{ matrix.python }}
+          path: dist/*.whl
+
+  linux-packages:
+    name: The manylinux wheels, the sdist and the Linux archives
+    runs-on: ubuntu-24.04
+    container: debian:12
+    timeout-minutes: 30
+    steps:
+      - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates curl file git python3
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none}
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: scripts/wheels dist
+      - run: scripts/test packages tar
+      - run: cpack --config build/packages-linux/CPackConfig.cmake -B dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: linux
+          path: dist/cushare*
+
+  release:
+    name: Attach the wheels and archives to a tagged release
+    if: startsWith(github.ref, 'refs/tags/v')
+    needs: [linux, msvc, msvc-wheel, linux-packages]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      GH_REPO: ${{ github.repository }}
+    steps:
+      - uses: actions/download-artifact@v4
+        with: {path: dist, merge-multiple: true}
+      - run: gh release view "$GITHUB_REF_NAME" || gh release create "$GITHUB_REF_NAME" --generate-notes
+      - run: gh release upload "$GITHUB_REF_NAME" dist/* --clobber

@@ -23,9 +23,7 @@
 #define CUSHARE_VERSION_MINOR 0
 #define CUSHARE_VERSION_PATCH 0
 
-#if defined(_WIN32) && defined(CUSHARE_BUILDING_SHARED)
-#define CUSHARE_API __declspec(dllexport)
-#elif defined(__GNUC__) && !defined(_WIN32)
+#if defined(__GNUC__) && !defined(_WIN32)
 #define CUSHARE_API __attribute__((visibility("default")))
 #else
 #define CUSHARE_API

@@ -44,6 +44,7 @@ class Cushare(ConanFile):
         toolchain = CMakeToolchain(self)
         toolchain.cache_variables["CUSHARE_BUILD_EXAMPLES"] = False
         toolchain.cache_variables["CUSHARE_BUILD_TESTS"] = False
+        toolchain.cache_variables["CUSHARE_INSTALL_STANDALONE"] = False
         toolchain.cache_variables["CUSHARE_BUILD_TOOLS"] = bool(self.options.tools)
         toolchain.generate()
         CMakeDeps(self).generate()

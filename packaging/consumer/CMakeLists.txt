@@ -4,10 +4,6 @@ project(consumer C)
 
 option(EXPECT_TOOLS "The package has the tools, and the library must find them" ON)
 
-if(CUSHARE_GIT_URL OR CUSHARE_FOLDER)
-    # Puts the tools beside the program, where the library looks for them.
-    set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-endif()
 if(CUSHARE_GIT_URL)
     include(FetchContent)
     FetchContent_Declare(cushare GIT_REPOSITORY "${CUSHARE_GIT_URL}" GIT_TAG main)

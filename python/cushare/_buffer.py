@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, TypedDict
 
 from cushare import _native
 from cushare._arrays import Arrays, Shape, blank
@@ -20,6 +20,7 @@ from cushare._endpoint import Connection, Endpoint, Memory
 from cushare._errors import InvalidStateError
 from cushare._native import Array, Loan
 from cushare._structure import escape, own_metadata, pack, unpack
+from cushare._typing import Self, Unpack
 
 # cushare_buffer_flag and cushare_ticket_flag.
 _COHERENT, _ALLOW_MAPPED, _HOLD_ONLY, _READ_ONLY = 1, 2, 4, 16

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from cushare import _native
 from cushare._arrays import Arrays, Convert, Shape, await_jax, blank
@@ -22,8 +22,8 @@ from cushare._errors import (
 )
 from cushare._native import Loan
 from cushare._structure import escape, own_metadata, pack, unpack
+from cushare._typing import Self
 from cushare._unclosed import Watch, is_failure
-
 
 # JAX runs ahead of the GPU, and keeps each step's input until that step is done.
 _JAX_MAX_HELD = 4

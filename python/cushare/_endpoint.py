@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from cushare import _native
 from cushare._arrays import Arrays, converter, unconverted
@@ -16,6 +16,7 @@ from cushare._context import Device, context_for, milliseconds
 from cushare._errors import NotFoundError, TimedOutError
 from cushare._native import Array, Loan
 from cushare._structure import unpack
+from cushare._typing import Self
 
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
 _SLICE_SECONDS = 0.05

@@ -1,13 +1,14 @@
 """Pools: many cheap buffers in a few allocations."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from cushare import _native
 from cushare._arrays import Arrays, Shape, blank
 from cushare._buffer import _ALLOW_MAPPED, Buffer
 from cushare._context import Device, Transports, context_for, transport_set
 from cushare._structure import escape
+from cushare._typing import Self
 
 
 @dataclass(frozen=True)

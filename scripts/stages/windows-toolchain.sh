@@ -72,6 +72,8 @@ windows_toolchain() {
     windows_once cjson build_windows_library cjson -DENABLE_CJSON_TEST=OFF \
         -DBUILD_SHARED_LIBS=OFF -DENABLE_CUSTOM_COMPILER_FLAGS=OFF -DENABLE_PUBLIC_SYMBOLS=OFF \
         -DENABLE_HIDDEN_SYMBOLS=ON
+    install -D -m 644 "$DEBIAN_SOURCES"/libuv1-*/LICENSE "$WINDOWS_PREFIX/share/doc/libuv/LICENSE"
+    install -D -m 644 "$DEBIAN_SOURCES"/cjson-*/LICENSE "$WINDOWS_PREFIX/share/doc/cjson/LICENSE"
 }
 
 create_wine_prefix() {

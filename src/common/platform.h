@@ -32,6 +32,9 @@ cushare_status cs_os_handle_duplicate(cs_handle handle, cs_handle *copy);
 uint32_t cs_os_fork_epoch(void);
 cushare_status cs_os_fork_watch(void);
 
+/* Whether the OS has already ended the library's threads, as Windows does before it runs a DLL's
+ * destructors at exit. The fork epoch has then changed too. */
+bool cs_os_is_exiting(void);
 /* One process-wide lock for the few globals, which a fork never leaves held. Not recursive.
  * Nothing else in this header may be called under it. */
 void cs_os_global_lock(void);
@@ -72,6 +75,14 @@ void cs_os_doorbell_clear(cs_handle doorbell);
  * and a handle may repeat. It may return early, and never fails: without resources it naps. */
 void cs_os_doorbell_wait(const cs_handle *doorbells, size_t count, uint64_t timeout_ns, bool *rung);
 
+/* What a sleep costs here, which says how long spinning is worth it. */
+typedef struct cs_os_wait_costs {
+    uint64_t shortest_nap_ns;
+    uint64_t idle_spin_ns; /* for a peer that will ring */
+    uint64_t busy_spin_ns; /* for the GPU, which will not */
+} cs_os_wait_costs;
+extern const cs_os_wait_costs cs_os_waits;
+
 /* == thread.c == */
 
 /* Starts a libuv thread that takes none of the application's signals. */
@@ -79,6 +90,8 @@ cushare_status cs_os_thread_start(uv_thread_t *thread, uv_thread_cb run, void *a
 /* In place of uv_thread_join. The library's code stays loaded for a detached thread. */
 void cs_os_thread_detach(uv_thread_t *thread);
 void cs_os_thread_yield(void);
+/* Whether no thread can start or end until the calling one moves on, as inside DllMain. */
+bool cs_os_thread_holds_up_threads(void);
 /* uv_hrtime(), without the process-wide side effects of libuv's first call on Windows. Before any
  * other libuv call that might be the first, call cs_os_fork_watch(), which contains them. */
 uint64_t cs_os_now_ns(void);
@@ -115,6 +128,8 @@ typedef struct cs_os_link cs_os_link;
 
 /* Checks the list of users, and that the directory can be used, making it if need be. */
 cushare_status cs_os_namespace_check(const cs_os_namespace *name_space);
+/* Gives the path by which every process knows a directory that exists, from any current folder. */
+cushare_status cs_os_directory_resolve(const char *given, char path[CS_PATH_BYTES]);
 /* Calls `found` with each address that may be live, once. */
 cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
                                     void (*found)(void *argument, const char *address),
@@ -185,7 +200,7 @@ cushare_status cs_os_gpu_handle_metadata(void **metadata);
  * if it returns CUSHARE_OK. No fork can come between the two. */
 cushare_status cs_os_gpu_handle_export(cushare_status (*export_to)(void *argument, void *out),
                                        void *argument, cs_handle *handle);
-/* Whether the driver holds submissions back until a stream is queried (WDDM). */
+/* Whether this OS's driver may hold submissions back until a stream is queried (WDDM). */
 bool cs_os_gpu_needs_flush(void);
 
 /* == process.c == */

@@ -262,3 +262,12 @@ cushare_status cs_os_namespace_check(const cs_os_namespace *name_space) {
     free(list.addresses);
     return status;
 }
+
+cushare_status cs_os_directory_resolve(const char *given, char path[CS_PATH_BYTES]) {
+    path[0] = '\0';
+    if (given[0] != '/' && !getcwd(path, CS_PATH_BYTES)) {
+        return cs_errno_fail("finding the current folder, for the directory", given);
+    }
+    cs_append(path, CS_PATH_BYTES, "%s%s", path[0] ? "/" : "", given);
+    return CUSHARE_OK;
+}

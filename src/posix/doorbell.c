@@ -118,3 +118,7 @@ void cs_os_doorbell_wait(const cs_handle *doorbells, size_t count, uint64_t time
         rung[i] = entry_for(&set, (int)doorbells[i])->revents & POLLIN;
     }
 }
+
+/* Waking from a sleep costs 5 to 50 us. Processes take turns of 140 us on a GPU. */
+const cs_os_wait_costs cs_os_waits = {55 * CS_MICROSECOND, 250 * CS_MICROSECOND,
+                                      700 * CS_MICROSECOND};

@@ -114,3 +114,7 @@ void cs_os_global_unlock(void) {
         pthread_mutex_unlock(&global_lock);
     }
 }
+
+bool cs_os_is_exiting(void) {
+    return false;
+}

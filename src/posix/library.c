@@ -115,6 +115,7 @@ cushare_status cs_os_gpu_handle_export(cushare_status (*export_to)(void *argumen
     return status;
 }
 
+/* WSL2 reaches the GPU through Windows's driver. */
 bool cs_os_gpu_needs_flush(void) {
-    return false;
+    return access("/dev/dxg", F_OK) == 0;
 }

@@ -105,6 +105,16 @@ static const char **merge_environment(const char *const *overlay) {
     return merged;
 }
 
+static int start_in_root(posix_spawn_file_actions_t *actions) {
+#if __GLIBC_PREREQ(2, 29)
+    return posix_spawn_file_actions_addchdir_np(actions, "/");
+#else
+    /* Only a launcher detaches, and it exits next. */
+    (void)actions;
+    return chdir("/") == 0 ? 0 : errno;
+#endif
+}
+
 #if __GLIBC_PREREQ(2, 34)
 static int close_the_rest(posix_spawn_file_actions_t *actions) {
     return posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
@@ -178,7 +188,7 @@ static cushare_status spawn(const char *const *argv, const char *const *overlay,
     plan_signals(&attributes, detached);
     int error = plan_descriptors(&actions, streams);
     if (error == 0 && detached) {
-        error = posix_spawn_file_actions_addchdir_np(&actions, "/");
+        error = start_in_root(&actions);
     }
     if (error == 0) {
         error = posix_spawn(pid, path, &actions, &attributes, (char *const *)argv,

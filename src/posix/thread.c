@@ -38,3 +38,7 @@ void cs_nap(uint64_t ns) {
 uint64_t cs_os_now_ns(void) {
     return uv_hrtime();
 }
+
+bool cs_os_thread_holds_up_threads(void) {
+    return false;
+}

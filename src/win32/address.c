@@ -80,6 +80,36 @@ cushare_status cs_os_namespace_check(const cs_os_namespace *name_space) {
                : fail_directory(name_space->directory, ERROR_DIRECTORY);
 }
 
+/* The final path has no 8.3 name, junction or substituted drive in it. */
+cushare_status cs_os_directory_resolve(const char *given, char path[CS_PATH_BYTES]) {
+    wchar_t full[CS_PATH_BYTES];
+    wchar_t final[CS_PATH_BYTES];
+    if (!cs_win_full_path(given, full)) {
+        return fail_directory(given, ERROR_INVALID_NAME);
+    }
+    HANDLE folder = CreateFileW(full, 0, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+                                NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
+    wchar_t *found = full;
+    if (folder != INVALID_HANDLE_VALUE) {
+        DWORD length = GetFinalPathNameByHandleW(folder, final, CS_COUNT(final), 0);
+        CloseHandle(folder);
+        found = length > 0 && length < CS_COUNT(final) ? final : full;
+    }
+    /* Without this prefix it is the label that release 1.0 makes of a plain path. */
+    if (wcsncmp(found, L"\\\\?\\UNC\\", 8) == 0) {
+        found += 6;
+        found[0] = L'\\';
+    } else if (wcsncmp(found, L"\\\\?\\", 4) == 0 && found[4] && found[5] == L':') {
+        found += 4;
+    }
+    /* Some file systems, and Wine, leave short names in a final path. */
+    wchar_t expanded[CS_PATH_BYTES];
+    DWORD length = GetLongPathNameW(found, expanded, CS_COUNT(expanded));
+    found = length > 0 && length < CS_COUNT(expanded) ? expanded : found;
+    return cs_win_narrow(found, path, CS_PATH_BYTES) ? CUSHARE_OK
+                                                     : fail_directory(given, ERROR_INVALID_NAME);
+}
+
 typedef struct names {
     char claim[CS_OBJECT_NAME_BYTES];
     char advert[CS_OBJECT_NAME_BYTES];

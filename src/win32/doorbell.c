@@ -148,3 +148,8 @@ void cs_os_doorbell_wait(const cs_handle *doorbells, size_t count, uint64_t time
         find_rung(doorbells, 0, count, rung);
     }
 }
+
+/* Even a high-resolution timer is rounded up to about half a millisecond, so a nap is worth it only
+ * after several of those. */
+const cs_os_wait_costs cs_os_waits = {500 * CS_MICROSECOND, 250 * CS_MICROSECOND,
+                                      2 * CS_MILLISECOND};

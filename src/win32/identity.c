@@ -16,7 +16,6 @@ static bool format_sid(PSID sid, char *text) {
     return true;
 }
 
-/* Closes the token. */
 static bool read_token(HANDLE token, cs_identity *identity) {
     union {
         TOKEN_USER user;
@@ -30,17 +29,25 @@ static bool read_token(HANDLE token, cs_identity *identity) {
     if (known) {
         identity->integrity = *GetSidSubAuthority(found.label.Label.Sid, 0);
     }
+    return known;
+}
+
+static bool read_and_close_token(HANDLE token, cs_identity *identity) {
+    bool known = read_token(token, identity);
     CloseHandle(token);
     return known;
 }
 
 bool cs_identity_of_process(HANDLE process, cs_identity *identity) {
     HANDLE token;
-    return OpenProcessToken(process, TOKEN_QUERY, &token) && read_token(token, identity);
+    return OpenProcessToken(process, TOKEN_QUERY, &token) && read_and_close_token(token, identity);
 }
 
 cushare_status cs_identity_of_self(cs_identity *identity) {
-    if (!cs_identity_of_process(GetCurrentProcess(), identity)) {
+    /* GetCurrentProcessToken(), which older headers lack. Opening the token could be denied to a
+     * thread that is impersonating. */
+    HANDLE own_token = (HANDLE)(intptr_t)-4;
+    if (!read_token(own_token, identity)) {
         return cs_win_fail("reading this process's token", GetLastError());
     }
     return CUSHARE_OK;
@@ -61,7 +68,7 @@ bool cs_identity_of_client(HANDLE pipe, cs_identity *identity) {
         }
     }
     cs_win_close(&earlier);
-    return opened && read_token(token, identity);
+    return opened && read_and_close_token(token, identity);
 }
 
 bool cs_identity_of_server(HANDLE pipe, cs_identity *identity) {

@@ -70,6 +70,15 @@ void cs_os_thread_yield(void) {
     SwitchToThread();
 }
 
+/* No call tells whether a thread is inside DllMain. The loader's lock has had this place in the
+ * process's environment block in every 64-bit Windows. */
+bool cs_os_thread_holds_up_threads(void) {
+    enum { TEB_PEB_OFFSET = 0x60, PEB_LOADER_LOCK_OFFSET = 0x110 };
+    const char *block = *(char **)((char *)NtCurrentTeb() + TEB_PEB_OFFSET);
+    const CRITICAL_SECTION *lock = *(CRITICAL_SECTION *const *)(block + PEB_LOADER_LOCK_OFFSET);
+    return lock && (uintptr_t)lock->OwningThread == GetCurrentThreadId();
+}
+
 uint64_t cs_os_now_ns(void) {
     cs_os_fork_watch();
     return uv_hrtime();

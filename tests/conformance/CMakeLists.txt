@@ -25,6 +25,9 @@ endforeach()
 if(WIN32)
     cushare_test(conformance/wddm
         COMMAND conformance --setup wddm,wddm-lone-writes ${channels} ${lifetimes})
+else()
+    # Here each process has to find out that the driver batches, which takes a quarter of a second.
+    cushare_test(conformance/wddm COMMAND conformance --setup wddm,wddm-lone-writes channel/)
 endif()
 cushare_test(conformance/memory COMMAND conformance memory/)
 cushare_test(conformance/million-frames LABELS slow

@@ -4,7 +4,7 @@
 #include "scenario.h"
 
 enum { OWNER, ALL_READER, LATEST_READER };
-enum { SLOTS = 4, FIRST_BYTES = 2048, FIRST_FRAMES = 2, LATER_FRAMES = 8 };
+enum { SLOTS = 5, FIRST_BYTES = 2048, FIRST_FRAMES = 2, LATER_FRAMES = 8 };
 
 static uint64_t bytes_of(uint64_t sequence) {
     return sequence > FIRST_FRAMES && sequence % 2 ? sequence * 8000 : FIRST_BYTES;

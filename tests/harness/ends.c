@@ -84,9 +84,6 @@ static void use_gpu(int device) {
 }
 
 test_end *test_end_open(int device, const cushare_context_options *options) {
-    if (test_on(ON_WDDM | ON_WDDM_LONE_WRITES) && !cs_os_gpu_needs_flush()) {
-        test_skip("only Windows batches GPU work");
-    }
     if (!sequence[0]) {
         make_sequence();
     }

@@ -50,7 +50,6 @@ enum {
     ON_MISMATCH = 1 << 20,
 
     ON_PEER_GPUS = 1 << 21,
-    /* The library flushes batches only on Windows, so these are skipped elsewhere. */
     ON_WDDM = 1 << 22,
     ON_WDDM_LONE_WRITES = 1 << 23,
     ON_ALL = (1 << 24) - 1,

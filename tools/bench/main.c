@@ -61,7 +61,7 @@ static void describe_host(cJSON *machine) {
     if (listed) {
         uv_free_cpu_info(cpus, count);
     }
-    tool_json_set_number(machine, "cores", uv_available_parallelism());
+    tool_json_set_number(machine, "cores", tool_count_cores());
     double load[3];
     uv_loadavg(load);
     tool_json_set_number(machine, "load", load[0]);

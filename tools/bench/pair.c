@@ -1,5 +1,6 @@
 #include "bench/pair.h"
 
+#include "shared/os.h"
 #include "shared/child.h"
 #include "shared/json.h"
 
@@ -153,7 +154,7 @@ static void connect_to_writer(bench_pair *pair) {
 void bench_pair_open(bench_pair *pair, bool is_writer, const char *address) {
     static const cs_os_link_events events = {on_message, on_ended};
     /* A yield would slow a baseline, so it comes early only where the two may share a core. */
-    unsigned cores = uv_available_parallelism();
+    unsigned cores = tool_count_cores();
     spins_before_yield = cores >= 4 ? 1U << 17 : cores >= 2 ? 1U << 10 : 1;
 
     *pair = (bench_pair){.is_writer = is_writer, .address = address, .arrived = CS_NO_HANDLE};

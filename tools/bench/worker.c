@@ -109,7 +109,7 @@ static bool find_transport(bench_trial *trial) {
 
 static bool has_needs(const bench_step *step, const bench_trial *trial) {
     const bench_place *place = trial->options.place;
-    unsigned cores = uv_available_parallelism();
+    unsigned cores = tool_count_cores();
     bool lacks = false;
     tool_set_error("%s", "");
     if ((step->flags & BENCH_KERNELS) && place->module == NULL) {

@@ -156,8 +156,9 @@ static void examine_device(cJSON *findings, const cJSON *device) {
             "MIG is on, and two GPU instances cannot share memory.");
     }
     if (tool_json_flag(device, "mps") && is_new(findings, "mps")) {
-        add(findings, "mps", "note", "Let clients exit in order.",
-            "MPS is on. Killing a client with work in flight can harm the others.");
+        add(findings, "mps", "problem", "Let clients exit in order.",
+            "MPS is on, which voids the promises about kill -9: killing a client with work in "
+            "flight can hang or corrupt the others.");
     }
     const cJSON *staged = tool_json_find(tool_json_get(device, "transports"), "name", "staged");
     if (tool_json_flag(staged, "unpinned") && is_new(findings, "pinning-limit")) {

@@ -56,6 +56,19 @@ typedef struct tool_machine {
 } tool_machine;
 
 void tool_os_machine(tool_machine *machine);
+/* The cores that this process may use. Before libuv 1.44, the machine's. */
+static inline unsigned tool_count_cores(void) {
+#if UV_VERSION_HEX >= 0x012c00
+    return uv_available_parallelism();
+#else
+    uv_cpu_info_t *cores = NULL;
+    int count = 0;
+    if (uv_cpu_info(&cores, &count) == 0) {
+        uv_free_cpu_info(cores, count);
+    }
+    return count > 0 ? (unsigned)count : 1;
+#endif
+}
 /* Where to load NVIDIA's management library from. */
 void tool_os_nvml_path(char *path, size_t size);
 

@@ -468,6 +468,10 @@ static cushare_status close_writer(cushare_writer *writer, bool is_aborted) {
     if (!writer) {
         return CUSHARE_OK;
     }
+    if (cs_os_is_exiting()) {
+        cs_producer_end_at_exit(writer->producer, is_aborted);
+        return CUSHARE_OK;
+    }
     CS_TRY(check_handle(writer));
     cs_endpoint *endpoint = writer->endpoint;
     cs_server_close(&writer->server);

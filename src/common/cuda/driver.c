@@ -6,6 +6,15 @@
 
 cs_driver cs_cu;
 static uint32_t is_bound;
+static uint32_t batches;
+
+bool cs_driver_batches(void) {
+    return cs_load32(&batches) != 0;
+}
+
+void cs_driver_note_batches(void) {
+    cs_store32(&batches, 1);
+}
 
 typedef struct symbol {
     size_t offset;
@@ -51,6 +60,9 @@ static cushare_status bind_driver(bool only_if_loaded) {
     driver.has_ipc = !bind_group(&driver, ipc, CS_COUNT(ipc));
     bind_group(&driver, optional, CS_COUNT(optional));
     CS_TRY(cs_os_fork_watch());
+    if (cs_os_gpu_needs_flush()) {
+        cs_driver_note_batches();
+    }
     cs_os_global_lock();
     if (!cs_load32(&is_bound)) {
         cs_cu = driver;

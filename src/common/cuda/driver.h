@@ -176,6 +176,11 @@ cushare_status cs_driver_start(void);
 /* Binds it only if the process has loaded it already. It may not be initialised. */
 bool cs_driver_is_present(void);
 
+/* Whether the driver holds submissions back until a stream is queried: known from the OS once it
+ * is bound, or found out by a fence's trial. */
+bool cs_driver_batches(void);
+void cs_driver_note_batches(void);
+
 /* CUDA_ERROR_..., from a table of our own, since the toolkit's stub names nothing. */
 const char *cs_cu_result_name(cs_cu_result result);
 /* Sets the thread's message from a failed call, and picks its status. */

@@ -476,6 +476,11 @@ void cs_producer_end(cs_producer *producer, bool is_aborted) {
     }
 }
 
+void cs_producer_end_at_exit(cs_producer *producer, bool is_aborted) {
+    cs_store32(&producer->ring->page->signals.ended,
+               is_aborted ? CS_ENDED_ABORTED : CS_ENDED_CLOSED);
+}
+
 bool cs_producer_has_ended(const cs_producer *producer) {
     return state_of(producer)->phase != OPEN;
 }

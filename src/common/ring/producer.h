@@ -26,6 +26,8 @@ cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *
                                   uint64_t registry, cs_producer **producer);
 /* Tells the readers that nothing more will be published. */
 void cs_producer_end(cs_producer *producer, bool is_aborted);
+/* The same with no lock, when no other thread is left. The process's end wakes the readers. */
+void cs_producer_end_at_exit(cs_producer *producer, bool is_aborted);
 bool cs_producer_has_ended(const cs_producer *producer);
 /* Without the lock. Everything is freed in the background, once the GPU is done with it. */
 void cs_producer_close(cs_producer *producer);

@@ -43,6 +43,10 @@ cushare_status cs_context_check(const cushare_context *context) {
         return cs_fail_null("the handle");
     }
     if (cs_context_is_inherited(context)) {
+        if (cs_os_is_exiting()) {
+            return cs_fail(CUSHARE_CLOSED, "the process is exiting, and the library's threads have "
+                                           "been ended; only closing works now");
+        }
         return cs_fail(CUSHARE_FORKED, "this handle was made before a fork, and belongs to the "
                                        "parent; make a new host context here, or use spawn");
     }
@@ -341,9 +345,10 @@ void cushare_context_close(cushare_context *context) {
         return;
     }
     stop_services(context);
-    self->closer_waits = true;
+    bool can_wait = !cs_os_thread_holds_up_threads();
+    self->closer_waits = can_wait;
     cs_context_unref(context);
-    if (await_reaper(self)) {
+    if (can_wait && await_reaper(self)) {
         cs_worker_stop(context->reaper);
         free_context(self);
     }

@@ -29,7 +29,7 @@ static cushare_status write_from_stream(const cs_fences *fences, void *stream, c
                                         uint32_t value) {
     cs_cu_pointer address = fences->device_words + (size_t)((const char *)word - fences->words);
     CS_TRY(CS_CU(cuStreamWriteValue32, stream, address, value, 0));
-    if (cs_os_gpu_needs_flush()) {
+    if (cs_driver_batches()) {
         cs_cu.cuStreamQuery(stream);
     }
     return CUSHARE_OK;
@@ -49,7 +49,12 @@ static cushare_status try_stream_write(const cs_fences *fences) {
     void *stream = fences->context->device.stream;
     uint32_t *spare = (uint32_t *)(void *)(fences->words + SPARE_WORD_OFFSET);
     CS_TRY(write_from_stream(fences, stream, spare, pattern));
-    bool is_flushed = !cs_os_gpu_needs_flush() || arrives_unaided(spare, pattern);
+    bool is_flushed = arrives_unaided(spare, pattern);
+    if (!is_flushed && !cs_driver_batches()) {
+        cs_driver_note_batches();
+        cs_cu.cuStreamQuery(stream);
+        is_flushed = arrives_unaided(spare, pattern);
+    }
     CS_TRY(cs_stream_finish(stream));
     if (!is_flushed) {
         return cs_fail(CUSHARE_CUDA, "the driver holds a stream write back, even after a query");

@@ -54,20 +54,10 @@ static cushare_status copy_setting(const char *option, const char *variable, cha
 }
 
 /* So that it survives a change of folder, and means the same to a keeper. */
-static cushare_status make_absolute(const char **directory) {
+static cushare_status resolve(const char **directory) {
     const char *given = *directory;
-    if (!given || given[0] == '/' || given[0] == '\\' || given[1] == ':') {
-        return CUSHARE_OK;
-    }
-    char path[2 * CS_PATH_BYTES];
-    size_t size = CS_PATH_BYTES;
-    int error = uv_cwd(path, &size);
-    if (error != 0) {
-        return cs_fail(CUSHARE_SYSTEM,
-                       "cannot tell the current folder (%s); give \"%s\" as an absolute path",
-                       uv_strerror(error), given);
-    }
-    cs_append(path, sizeof path, "/%s", given);
+    char path[CS_PATH_BYTES];
+    CS_TRY(cs_os_directory_resolve(given, path));
     *directory = cs_text_duplicate(path);
     free((char *)given);
     return *directory ? CUSHARE_OK : cs_fail_memory();
@@ -80,13 +70,13 @@ static cushare_status choose_namespace(cs_settings *settings,
     settings->name_space.allowed_users = text;
     CS_TRY(copy_setting(options->directory, "CUSHARE_DIR", &text));
     settings->name_space.directory = text;
-    CS_TRY(make_absolute(&settings->name_space.directory));
     if (settings->name_space.allowed_users && !settings->name_space.directory) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "other users are allowed, but can only be met in a directory; set the "
                        "option `directory` or CUSHARE_DIR too");
     }
-    return cs_os_namespace_check(&settings->name_space);
+    CS_TRY(cs_os_namespace_check(&settings->name_space));
+    return text ? resolve(&settings->name_space.directory) : CUSHARE_OK;
 }
 
 static cushare_status choose_transports(cs_settings *settings, uint32_t option) {

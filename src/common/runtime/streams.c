@@ -131,7 +131,7 @@ void cs_release_end(cs_release *release) {
 
 bool cs_can_mark_all_streams(const cushare_context *context) {
     /* Nothing would flush the other streams' batches. */
-    return cs_context_on_device(context) && cs_cu.cuCtxRecordEvent && !cs_os_gpu_needs_flush();
+    return cs_context_on_device(context) && cs_cu.cuCtxRecordEvent && !cs_driver_batches();
 }
 
 cushare_status cs_record_event(const cushare_context *context, void *event, void *stream) {
@@ -139,7 +139,7 @@ cushare_status cs_record_event(const cushare_context *context, void *event, void
         return CS_CU(cuCtxRecordEvent, context->device.cuda_context, event);
     }
     CS_TRY(CS_CU(cuEventRecord, event, stream));
-    if (cs_os_gpu_needs_flush()) {
+    if (cs_driver_batches()) {
         cs_cu.cuStreamQuery(stream);
     }
     return CUSHARE_OK;

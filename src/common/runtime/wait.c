@@ -5,13 +5,8 @@
 
 #include <stdlib.h>
 
-/* Waking from a sleep costs 5 to 50 us, so a wait that is usually shorter than this spins. */
-#define IDLE_SPIN (250 * CS_MICROSECOND)
-/* Several of the 140 us turns that processes take on a GPU. */
-#define BUSY_SPIN (700 * CS_MICROSECOND)
 #define SHORTEST_SPIN (2 * CS_MICROSECOND)
 #define YIELD_EVERY (20 * CS_MICROSECOND)
-#define SHORTEST_NAP (55 * CS_MICROSECOND)
 #define LONGEST_NAP (2 * CS_MILLISECOND)
 #define PING_EVERY (100 * CS_MILLISECOND)
 
@@ -261,7 +256,7 @@ static uint64_t yield(cs_pace *pace, uint64_t now) {
 }
 
 static uint64_t spin_end(const waiting *wait, cs_progress phase, uint64_t phase_began) {
-    uint64_t limit = phase == CS_BUSY ? BUSY_SPIN : IDLE_SPIN;
+    uint64_t limit = phase == CS_BUSY ? cs_os_waits.busy_spin_ns : cs_os_waits.idle_spin_ns;
     if (!wait->may_spin || wait->pace.crowded_waits) {
         return 0;
     }
@@ -271,7 +266,8 @@ static uint64_t spin_end(const waiting *wait, cs_progress phase, uint64_t phase_
 
 static void end_phase(cs_pace *pace, cs_progress phase, uint64_t duration) {
     /* Capped, so that one long pause is soon forgotten. */
-    pace->recent_ns[phase] = (pace->recent_ns[phase] + cs_min(duration, 4 * BUSY_SPIN)) / 2;
+    pace->recent_ns[phase] =
+        (pace->recent_ns[phase] + cs_min(duration, 4 * cs_os_waits.busy_spin_ns)) / 2;
 }
 
 static cushare_status run(waiting *wait, cs_progress phase) {
@@ -292,7 +288,7 @@ static cushare_status run(waiting *wait, cs_progress phase) {
             uint64_t until =
                 cs_min(cs_min(wait->deadline, wait->wake_by), cs_interrupt_check_due(now));
             if (phase == CS_BUSY) {
-                uint64_t nap = cs_max(SHORTEST_NAP, (now - phase_began) / 256);
+                uint64_t nap = cs_max(cs_os_waits.shortest_nap_ns, (now - phase_began) / 256);
                 until = cs_min(until, now + cs_min(nap, LONGEST_NAP));
             }
             if (sleep_once(wait, until)) {

@@ -10,6 +10,7 @@ struct cs_worker {
     const cs_device *device;
     cs_os_loop *os_loop; /* set if the thread also serves links */
     uint64_t poll_until;
+    uint32_t loop_has_begun;
     uv_thread_t thread;
 
     uv_mutex_t lock; /* for the rest */
@@ -149,8 +150,13 @@ void cs_worker_expect_message(cs_worker *loop) {
     }
 }
 
+bool cs_worker_loop_has_begun(const cs_worker *worker) {
+    return cs_load32(&worker->loop_has_begun) != 0;
+}
+
 static void run_loop(void *argument) {
     cs_worker *worker = argument;
+    cs_store32(&worker->loop_has_begun, 1);
     for (;;) {
         uv_mutex_lock(&worker->lock);
         uint64_t next_due = run_due_jobs(worker);

@@ -23,6 +23,8 @@ cushare_status cs_worker_create(const cs_device *device, cs_worker **worker);
 cushare_status cs_worker_start(cs_worker *worker);
 /* The same, for a thread that turns an OS loop between its jobs. */
 cushare_status cs_worker_start_loop(cs_worker *worker);
+/* Whether that thread has begun to run. */
+bool cs_worker_loop_has_begun(const cs_worker *worker);
 cs_os_loop *cs_worker_os_loop(const cs_worker *worker);
 
 /* Waits for the jobs that are due, and for the thread. This and the next take NULL. */

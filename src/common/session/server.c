@@ -151,6 +151,11 @@ void cs_server_close(cs_server **server) {
 
 cushare_status cs_server_open(cushare_context *context, const char *address,
                               const cs_server_handler *handler, void *owner, cs_server **server) {
+    if (!cs_worker_loop_has_begun(context->loop) && cs_os_thread_holds_up_threads()) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "no thread can start inside DllMain or a DLL's static constructor; make "
+                       "this call after the DLL has loaded");
+    }
     cs_server *made = calloc(1, sizeof *made);
     if (!made) {
         return cs_fail_memory();

@@ -61,7 +61,7 @@ static cushare_status queue_copy(cs_uploader *self, const cs_mapping *mapping, u
         CS_TRY(CS_CU(cuMemcpyHtoDAsync, cs_device_address(cs_mapping_slot(mapping, slot) + at),
                      from + at, arrived - at, stream));
         upload->queued_bytes = arrived;
-        if (!is_whole && cs_os_gpu_needs_flush()) {
+        if (!is_whole && cs_driver_batches()) {
             cs_cu.cuStreamQuery(stream);
         }
     }
