@@ -4,7 +4,6 @@ import contextlib
 import gc
 import os
 import pickle
-import resource
 import time
 
 import cushare
@@ -227,6 +226,7 @@ def put_many(queue, signal):
 
 
 def test_a_receiver_keeps_more_tensors_than_it_has_descriptors():
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     queue, (_, theirs) = spawn.Queue(8), spawn.Pipe()
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))

@@ -1,6 +1,7 @@
 """cushare.Pool."""
 
 import os
+import sys
 
 import cushare
 import numpy as np
@@ -23,7 +24,9 @@ def test_a_buffer_crosses_by_an_ordinary_ticket():
 
 
 def test_a_full_pool_is_named_and_a_freed_range_comes_back_as_zeros(device):
-    pool = cushare.Pool(device=device, max_bytes=4096, arrays=lambda array: array)
+    pool = cushare.Pool(
+        device=device, max_bytes=4096, allow_mapped=True, arrays=lambda array: array
+    )
     held = pool.buffer(4096)
     cushare._native.buffer_memory(held._handle, None).fill(
         (cushare._native.adopt(held.context._handle, np.ones(4096, "uint8"), None),)
@@ -55,7 +58,7 @@ def test_an_array_keeps_its_range():
         pool.buffer(8)
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
 def test_buffers_cost_no_descriptors(device):
     pool = cushare.Pool(device=device)
     buffers = [pool.buffer(100)]

@@ -28,5 +28,4 @@ if __name__ == "__main__":
     assert subprocess.check_output([*command, "get", ticket, "--device=cpu"]) == b"kept"
     for library in ("libuv", "cjson"):
         assert (Path(cushare.__file__).with_name("bin") / f"{library}.license").stat().st_size > 0
-    print(f"moved {len(got)} frames on Python {sys.version.split()[0]}"
-    )
+    print(f"moved {len(got)} frames on Python {sys.version.split()[0]}")

@@ -354,7 +354,7 @@ cushare_status cushare_buffer_get_info(cushare_buffer *buffer, cushare_buffer_in
     whole.flags =
         (buffer->owner->policy.traits & CS_TRAIT_COHERENT ? CUSHARE_BUFFER_COHERENT : 0U) |
         (buffer->role == CS_BUFFER_HOLD_ONLY ? CUSHARE_BUFFER_HOLD_ONLY : 0U) |
-        (allocation && cs_allocation_is_read_only(allocation) ? CUSHARE_BUFFER_READ_ONLY : 0U);
+        (!buffer->hold && cs_allocation_is_read_only(allocation) ? CUSHARE_BUFFER_READ_ONLY : 0U);
     cs_monitor *monitor = owners_monitor(buffer);
     if (monitor) {
         cs_monitor_lock(monitor);
