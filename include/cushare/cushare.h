@@ -39,6 +39,8 @@ extern "C" {
 #define CUSHARE_MAX_NAME_BYTES 255
 /** Readers of one channel, or other contexts that hold one buffer. */
 #define CUSHARE_MAX_READERS 256
+/** Writers of one reader, or clients of one server. */
+#define CUSHARE_MAX_WRITERS 1024
 /** Slots in one channel's ring. */
 #define CUSHARE_MAX_SLOTS 256
 /** Bytes in one frame, ring or buffer. */
@@ -89,7 +91,9 @@ typedef enum cushare_status {
     CUSHARE_TICKET_USED = 26,     /**< The single-use ticket has been opened. */
     CUSHARE_TICKET_REVOKED = 27,  /**< The ticket was revoked. */
     CUSHARE_CUDA = 28,            /**< A driver call failed. */
-    CUSHARE_SYSTEM = 29           /**< An operating system call failed. */
+    CUSHARE_SYSTEM = 29,          /**< An operating system call failed. */
+    CUSHARE_REJECTED = 30,        /**< The server answered the request with an error. */
+    CUSHARE_NOT_TAKEN = 31        /**< The server went without taking the request. */
 } cushare_status;
 
 /** The library's version, such as "1.0.0". The text is static. */
@@ -262,11 +266,12 @@ CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushar
                                                 cushare_stream earlier);
 
 /** Lists the live channels, named buffers and keepers that the context can reach, as JSON that the
- * caller frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel" or "buffer",
- * "name", "pid", "bytes", "readers", "transport", "dropped", "published", "published_bytes", "lag",
- * "memory_bytes"}], "keepers": [{"name", "pid", "bytes", "buffers", "held": [{"id", "bytes",
- * "tickets", "expires_unix_ms"}]}], "unanswered": count}. An entry whose newest frame or buffer
- * holds a picture also has "image", such as "1920x1080:nv12". It gets at least 250 ms. */
+ * caller frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel", "buffer",
+ * "queue", "inbox" or "server", "name", "pid", "bytes", "readers", "transport", "dropped",
+ * "published", "published_bytes", "lag", "memory_bytes"}], "keepers": [{"name", "pid", "bytes",
+ * "buffers", "held": [{"id", "bytes", "tickets", "expires_unix_ms"}]}], "unanswered": count}. An
+ * entry whose newest frame or buffer holds a picture also has "image", such as "1920x1080:nv12". It
+ * gets at least 250 ms. */
 CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json);
 
 /* == Images == */
@@ -430,6 +435,10 @@ typedef struct cushare_writer_options {
                                            Default: CUSHARE_MAX_SLOTS. */
     uint32_t trim_after_ms; /**< Shrinks the ring to what the frames of this long a time have
                                            needed. Default: never. */
+    uint32_t queue; /**< 1: a work queue. Each frame waits in the ring until a reader asks for one,
+                       and goes to that reader alone. */
+    uint32_t redeliveries; /**< How often a queue sends a frame again whose reader died with it.
+                              Default: never. */
 } cushare_writer_options;
 
 /** A writer's counters. */
@@ -448,6 +457,13 @@ typedef struct cushare_writer_info {
 CUSHARE_API cushare_status cushare_writer_create(cushare_context *context, const char *name,
                                                  const cushare_writer_options *options,
                                                  cushare_writer **writer);
+
+/** Waits for the reader that cushare_reader_create() gave this name, and becomes one of its
+ * writers; the timeout is as for cushare_reader_open(). Once that reader has gone, calls return
+ * CUSHARE_PEER_LOST. The caller closes the writer. */
+CUSHARE_API cushare_status cushare_writer_open(cushare_context *context, const char *name,
+                                               const cushare_writer_options *options,
+                                               int64_t timeout_ms, cushare_writer **writer);
 
 /** Flushes for up to 10 s, frees the name and closes the writer, whatever it returns. Readers get
  * their backlog and then CUSHARE_END. Frames still on loan stay valid, and must be released. */
@@ -475,11 +491,18 @@ CUSHARE_API cushare_status cushare_writer_send(cushare_writer *writer, const voi
                                                const cushare_description *description,
                                                cushare_stream stream, int64_t timeout_ms);
 
-/** Waits until every published frame is complete, and so would outlive this process. */
+/** Sends a copy of a received frame, with its description and its time stamp. The caller still has
+ * the frame, and releases it on the same stream. */
+CUSHARE_API cushare_status cushare_writer_relay(cushare_writer *writer, const cushare_frame *frame,
+                                                cushare_stream stream, int64_t timeout_ms);
+
+/** Waits until every published frame is complete, and so would outlive this process. In a queue it
+ * must also have gone to a reader; if one has not when the writer closes, the close aborts. */
 CUSHARE_API cushare_status cushare_writer_flush(cushare_writer *writer, int64_t timeout_ms);
 
 /** Waits until every `all` reader has received and released every published frame. Returns
- * CUSHARE_PEER_LOST if, since the last drain, one went without doing so. */
+ * CUSHARE_PEER_LOST if, since the last drain, one went without doing so. In a queue, each frame
+ * needs only its own reader, and is lost only when it has no redelivery left. */
 CUSHARE_API cushare_status cushare_writer_drain(cushare_writer *writer, int64_t timeout_ms);
 
 /** Stops waiting for the reader whose connection has this id. The ring moves to new memory, so
@@ -517,6 +540,9 @@ typedef struct cushare_reader_options {
                                        fault; `ipc` and `mapped` are passed over. */
     uint32_t background; /**< 1: the open returns at once. The search for a writer goes on in
                                       receives and in waits on the reader's waitables. */
+    uint32_t serves_requests; /**< For cushare_reader_create(). 1: its writers are clients, and its
+                                 frames are requests. */
+    uint32_t reserved;        /**< Must be 0. */
 } cushare_reader_options;
 
 /** Waits for a writer of this name (else CUSHARE_NOT_FOUND), and tries transports with it. Once
@@ -525,7 +551,16 @@ CUSHARE_API cushare_status cushare_reader_open(cushare_context *context, const c
                                                const cushare_reader_options *options,
                                                int64_t timeout_ms, cushare_reader **reader);
 
-/** Closes the reader. Frames still on loan stay valid, and must be released. */
+/** Takes the name for a reader whose writers come and go, through cushare_writer_open(). It gets
+ * all of each one's frames in order, and they take turns; `max_held` is for each. After the frames
+ * of one that died, one receive returns CUSHARE_PEER_LOST, and the reader goes on. It never returns
+ * CUSHARE_END. The caller closes the reader. */
+CUSHARE_API cushare_status cushare_reader_create(cushare_context *context, const char *name,
+                                                 const cushare_reader_options *options,
+                                                 cushare_reader **reader);
+
+/** Closes the reader. Frames still on loan stay valid, and must be released; requests among them
+ * can no longer be answered. */
 CUSHARE_API void cushare_reader_close(cushare_reader *reader);
 
 /** Waits for a frame and lends it, complete and read-only, for use on `stream`. After the backlog
@@ -534,7 +569,14 @@ CUSHARE_API void cushare_reader_close(cushare_reader *reader);
 CUSHARE_API cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
                                                   int64_t timeout_ms, cushare_frame **frame);
 
-/** Describes the connection to the writer. */
+/** Receives one frame as above, and then those that are ready, up to `capacity` in all. */
+CUSHARE_API cushare_status cushare_reader_receive_batch(cushare_reader *reader,
+                                                        cushare_stream stream, int64_t timeout_ms,
+                                                        cushare_frame **frames, size_t capacity,
+                                                        size_t *count);
+
+/** Describes the connection to the writer. Of many, it is the one that the last receive was about,
+ * and `id` is its epoch. */
 CUSHARE_API cushare_status cushare_reader_get_connection(cushare_reader *reader,
                                                          cushare_connection *connection);
 
@@ -545,7 +587,16 @@ typedef struct cushare_frame_info {
     uint64_t time_ns;  /**< cushare_now_ns() at publishing. */
     uint64_t epoch;    /**< The writer's epoch. */
     uint64_t dropped;  /**< Frames that a `latest` reader skipped just before this one. */
+    uint64_t request;  /**< In a request or a reply: the client's number for it. */
+    int64_t peer_pid;  /**< In a received frame: the writer's process, as in cushare_connection. */
+    uint32_t redeliveries; /**< In a queue: readers that have died with this frame before. */
+    uint32_t reserved;
 } cushare_frame_info;
+
+/** Gives the stamps of the next frame that a queue has lost, with the process that died holding it,
+ * or CUSHARE_NOT_FOUND. */
+CUSHARE_API cushare_status cushare_writer_take_lost(cushare_writer *writer,
+                                                    cushare_frame_info *info);
 
 /** The frame's memory: a device pointer in a device context, else a host pointer. Slots keep
  * their addresses until the ring grows. One frame is for one thread at a time. */
@@ -578,6 +629,77 @@ CUSHARE_API cushare_status cushare_frame_publish(cushare_frame *frame, cushare_s
 /** Ends the loan: the slot is reused once the work now queued on `stream` is done. An acquired
  * frame is discarded. Only after CUSHARE_CAPTURING does the caller still have the frame. */
 CUSHARE_API cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream);
+
+/* == Requests and replies == */
+
+/** Lends the reply to a request that is on loan, to be filled on `stream` and published. Requests
+ * are answered in any order, once each. It does not wait for the client, which may have gone.
+ * `description` may be NULL. Releasing a request that has no answer, or discarding its reply,
+ * rejects it. */
+CUSHARE_API cushare_status cushare_frame_acquire_reply(cushare_frame *request, uint64_t bytes,
+                                                       const cushare_description *description,
+                                                       cushare_stream stream,
+                                                       cushare_frame **reply);
+
+/** The same with a copy, as in cushare_writer_send(). */
+CUSHARE_API cushare_status cushare_frame_reply(cushare_frame *request, const void *data,
+                                               uint64_t bytes,
+                                               const cushare_description *description,
+                                               cushare_stream stream);
+
+/** Answers a request with an error. The client gets CUSHARE_REJECTED, and the text. */
+CUSHARE_API cushare_status cushare_frame_reject(cushare_frame *request, const char *text);
+
+/** Sends requests to a reader that was made with `serves_requests`, and gets their replies. */
+typedef struct cushare_client cushare_client;
+
+/** Options of cushare_client_open(). */
+typedef struct cushare_client_options {
+    size_t struct_size;
+    uint32_t max_held;   /**< Requests that are out and replies that are on loan, together; past
+                              it, CUSHARE_LIMIT. At most 128. Default: 4. */
+    uint32_t transports; /**< Narrows the context's set. */
+} cushare_client_options;
+
+/** Waits for a server of this name; the timeout is as for cushare_reader_open(). The caller closes
+ * the client. */
+CUSHARE_API cushare_status cushare_client_open(cushare_context *context, const char *name,
+                                               const cushare_client_options *options,
+                                               int64_t timeout_ms, cushare_client **client);
+
+/** Closes the client, and cancels its requests. Frames on loan stay valid, and must be released. */
+CUSHARE_API void cushare_client_close(cushare_client *client);
+
+/** Lends a request, to be filled on `stream` and published. cushare_frame_get_info() gives its
+ * number. `description` may be NULL. */
+CUSHARE_API cushare_status cushare_client_acquire(cushare_client *client, uint64_t bytes,
+                                                  const cushare_description *description,
+                                                  cushare_stream stream, int64_t timeout_ms,
+                                                  cushare_frame **frame);
+
+/** Sends a copy as a request, and gives its number. */
+CUSHARE_API cushare_status cushare_client_send(cushare_client *client, const void *data,
+                                               uint64_t bytes,
+                                               const cushare_description *description,
+                                               cushare_stream stream, int64_t timeout_ms,
+                                               uint64_t *request);
+
+/** Waits for the end of the request numbered `*request`, or with 0 of any, whose number it then
+ * stores. It ends in its reply, which is lent; in CUSHARE_REJECTED; or, if the server has gone, in
+ * CUSHARE_NOT_TAKEN, which is safe to send again, or CUSHARE_PEER_LOST, which may have had its
+ * effect. After CUSHARE_TIMEOUT the request is still out. */
+CUSHARE_API cushare_status cushare_client_receive(cushare_client *client, uint64_t *request,
+                                                  cushare_stream stream, int64_t timeout_ms,
+                                                  cushare_frame **reply);
+
+/** Gives up on a request, whose reply will be thrown away. If `*may_be_taken` is 0, the server has
+ * not got it and never will. */
+CUSHARE_API cushare_status cushare_client_cancel(cushare_client *client, uint64_t request,
+                                                 int *may_be_taken);
+
+/** Describes the connection over which replies come. */
+CUSHARE_API cushare_status cushare_client_get_connection(cushare_client *client,
+                                                         cushare_connection *connection);
 
 /* == Buffers == */
 
@@ -862,6 +984,9 @@ CUSHARE_API cushare_waitable *cushare_reader_open_waitable(cushare_reader *reade
 
 /** Ready when a receive would not wait: there is a frame, or an end to report. */
 CUSHARE_API cushare_waitable *cushare_reader_waitable(cushare_reader *reader);
+
+/** Ready when some request has ended. */
+CUSHARE_API cushare_waitable *cushare_client_waitable(cushare_client *client);
 
 /** Ready when there is a version that this handle has not acquired, or the creator has gone. The
  * creator may be writing again by then, and an acquire that then times out at once keeps its

@@ -101,6 +101,9 @@ struct Closer {
     void operator()(cushare_reader *reader) const noexcept {
         cushare_reader_close(reader);
     }
+    void operator()(cushare_client *client) const noexcept {
+        cushare_client_close(client);
+    }
     void operator()(cushare_buffer *buffer) const noexcept {
         cushare_buffer_close(buffer);
     }
@@ -346,6 +349,21 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
         check(cushare_frame_publish(get(), raw_.get_deleter().stream));
         (void)raw_.release();
     }
+    /** These three answer a request, once. */
+    Frame acquire_reply(uint64_t bytes, cushare_description description = {}) {
+        cushare_stream stream = raw_.get_deleter().stream;
+        cushare_frame *reply = nullptr;
+        check(
+            cushare_frame_acquire_reply(get(), bytes, detail::sized(description), stream, &reply));
+        return {reply, stream};
+    }
+    void reply(const void *data, uint64_t bytes, cushare_description description = {}) {
+        check(cushare_frame_reply(get(), data, bytes, detail::sized(description),
+                                  raw_.get_deleter().stream));
+    }
+    void reject(const std::string &text) {
+        check(cushare_frame_reject(get(), text.c_str()));
+    }
     /** Unlike the destructor, reports a failure: what was read is then not to be trusted. */
     void release() {
         cushare_stream stream = raw_.get_deleter().stream;
@@ -377,6 +395,15 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
         adopt(cushare_writer_create, context.get(), name.c_str(), detail::sized(options));
     }
 
+    /** One of the writers of a reader that Reader::create() made. */
+    static Writer open(const Context &context, const std::string &name,
+                       cushare_writer_options options = {}, Timeout timeout = forever) {
+        Writer writer;
+        writer.adopt(cushare_writer_open, context.get(), name.c_str(), detail::sized(options),
+                     detail::ms(timeout));
+        return writer;
+    }
+
     void wait_readers(uint32_t count, Timeout timeout = forever) {
         check(cushare_writer_wait_readers(get(), count, detail::ms(timeout)));
     }
@@ -401,6 +428,18 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
               cushare_stream stream = nullptr, Timeout timeout = forever) {
         check(cushare_writer_send(get(), data, bytes, detail::sized(description), stream,
                                   detail::ms(timeout)));
+    }
+    void relay(const Frame &frame, cushare_stream stream = nullptr, Timeout timeout = forever) {
+        check(cushare_writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
+    }
+    std::optional<cushare_frame_info> take_lost() {
+        cushare_frame_info lost{};
+        cushare_status status = cushare_writer_take_lost(get(), detail::sized(lost));
+        if (status == CUSHARE_NOT_FOUND) {
+            return std::nullopt;
+        }
+        check(status);
+        return lost;
     }
     void trim() {
         check(cushare_writer_trim(get()));
@@ -436,6 +475,9 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
     void abort() {
         check(cushare_writer_abort(raw_.release()));
     }
+
+  private:
+    Writer() = default;
 };
 
 class Reader : public detail::Handle<cushare_reader> {
@@ -446,6 +488,14 @@ class Reader : public detail::Handle<cushare_reader> {
               detail::ms(timeout));
     }
 
+    /** Owns the name, for many writers, or with `serves_requests` for clients. */
+    static Reader create(const Context &context, const std::string &name,
+                         cushare_reader_options options = {}) {
+        Reader reader;
+        reader.adopt(cushare_reader_create, context.get(), name.c_str(), detail::sized(options));
+        return reader;
+    }
+
     /** Gives nothing once the writer has closed. */
     std::optional<Frame> receive(cushare_stream stream = nullptr, Timeout timeout = forever) {
         return receive_unless(CUSHARE_END, stream, timeout);
@@ -453,6 +503,21 @@ class Reader : public detail::Handle<cushare_reader> {
     /** Gives nothing if the time runs out, and throws CUSHARE_END. */
     std::optional<Frame> try_receive(cushare_stream stream = nullptr, Timeout timeout = {}) {
         return receive_unless(CUSHARE_TIMEOUT, stream, timeout);
+    }
+    /** Gives none once the writer has closed. */
+    std::vector<Frame> receive_batch(size_t most, cushare_stream stream = nullptr,
+                                     Timeout timeout = forever) {
+        std::vector<cushare_frame *> lent(most);
+        std::vector<Frame> frames;
+        frames.reserve(most);
+        size_t count = 0;
+        cushare_status status = cushare_reader_receive_batch(get(), stream, detail::ms(timeout),
+                                                             lent.data(), most, &count);
+        check(status == CUSHARE_END ? CUSHARE_OK : status);
+        for (size_t i = 0; i < count; i++) {
+            frames.emplace_back(lent[i], stream);
+        }
+        return frames;
     }
     cushare_connection connection() const {
         return detail::read(cushare_reader_get_connection, get());
@@ -465,11 +530,63 @@ class Reader : public detail::Handle<cushare_reader> {
     }
 
   private:
+    Reader() = default;
+
     std::optional<Frame> receive_unless(cushare_status expected, cushare_stream stream,
                                         Timeout timeout) {
         cushare_frame *frame = nullptr;
         cushare_status status = cushare_reader_receive(get(), stream, detail::ms(timeout), &frame);
         return detail::lent(status, expected, frame, stream);
+    }
+};
+
+class Client : public detail::Handle<cushare_client> {
+  public:
+    Client(const Context &context, const std::string &name, cushare_client_options options = {},
+           Timeout timeout = forever) {
+        adopt(cushare_client_open, context.get(), name.c_str(), detail::sized(options),
+              detail::ms(timeout));
+    }
+
+    Frame acquire(uint64_t bytes, cushare_description description = {},
+                  cushare_stream stream = nullptr, Timeout timeout = forever) {
+        cushare_frame *frame = nullptr;
+        check(cushare_client_acquire(get(), bytes, detail::sized(description), stream,
+                                     detail::ms(timeout), &frame));
+        return {frame, stream};
+    }
+    /** Gives the request's number. */
+    uint64_t send(const void *data, uint64_t bytes, cushare_description description = {},
+                  cushare_stream stream = nullptr, Timeout timeout = forever) {
+        uint64_t request = 0;
+        check(cushare_client_send(get(), data, bytes, detail::sized(description), stream,
+                                  detail::ms(timeout), &request));
+        return request;
+    }
+    Frame receive(uint64_t request, cushare_stream stream = nullptr, Timeout timeout = forever) {
+        cushare_frame *reply = nullptr;
+        check(cushare_client_receive(get(), &request, stream, detail::ms(timeout), &reply));
+        return {reply, stream};
+    }
+    /** Stores the number of whichever request has ended, also if this throws. */
+    Frame receive_any(uint64_t &request, cushare_stream stream = nullptr,
+                      Timeout timeout = forever) {
+        cushare_frame *reply = nullptr;
+        request = 0;
+        check(cushare_client_receive(get(), &request, stream, detail::ms(timeout), &reply));
+        return {reply, stream};
+    }
+    /** Says whether the server may have taken it. */
+    bool cancel(uint64_t request) {
+        int may_be_taken = 1;
+        check(cushare_client_cancel(get(), request, &may_be_taken));
+        return may_be_taken != 0;
+    }
+    cushare_connection connection() const {
+        return detail::read(cushare_client_get_connection, get());
+    }
+    cushare_waitable *waitable() const noexcept {
+        return cushare_client_waitable(get());
     }
 };
 

@@ -279,8 +279,16 @@ def test_reduce_tensor_keeps_its_shape_and_a_pickle_opens_again(there):
         assert there(load, stream.getvalue()) == [1, 2, 3]
     del tensor
     eventually(lambda: block_count() == 0)
-    with pytest.raises(cushare.TicketError, match="while its sender keeps the tensor"):
-        there(load, stream.getvalue())
+
+    def is_refused():
+        try:
+            assert there(load, stream.getvalue()) == [1, 2, 3]
+        except cushare.TicketError as error:
+            return "while its sender keeps the tensor" in str(error)
+        return False
+
+    # A thread revokes the ticket a moment later.
+    eventually(is_refused)
 
 
 def checksums(model):

@@ -14,6 +14,7 @@ void leave(int64_t unused) {
         }
     }
     close_reader(unused);
+    close_client(unused);
     close_buffer(unused);
     (void)cushare_writer_close(me.writer);
     cushare_context_close(me.context);

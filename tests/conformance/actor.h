@@ -1,4 +1,4 @@
-/* Each process of a case is an actor: one context, with at most one writer, reader and buffer.
+/* Each process of a case is an actor: one context, with at most one handle of each kind.
  * A command acts on this process's actor when called, and on another's through ASK, so that a
  * case reads from top to bottom however many processes it has. */
 #ifndef TEST_ACTOR_H
@@ -24,6 +24,7 @@ typedef struct actor {
     cushare_stream stream;
     cushare_writer *writer;
     cushare_reader *reader;
+    cushare_client *client;
     cushare_buffer *buffer;
     cushare_frame *held[MAX_HELD];
     uint64_t received;                 /* the last frame's sequence */
@@ -86,6 +87,7 @@ void expect_acquire(int64_t status);
 
 void open_reader(int64_t read_flags);
 void close_reader(int64_t unused);
+void close_client(int64_t unused);
 cushare_frame_info frame_info(const cushare_frame *frame);
 /* Receives any frame, and checks its bytes. */
 cushare_frame *receive(void);

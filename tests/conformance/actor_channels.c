@@ -82,6 +82,12 @@ void close_reader(int64_t unused) {
     me.reader = NULL;
 }
 
+void close_client(int64_t unused) {
+    (void)unused;
+    cushare_client_close(me.client);
+    me.client = NULL;
+}
+
 cushare_frame_info frame_info(const cushare_frame *frame) {
     cushare_frame_info info = EMPTY(cushare_frame_info);
     CHECK_OK(cushare_frame_get_info(frame, &info));

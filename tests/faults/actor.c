@@ -4,8 +4,9 @@
 /* Long enough for the library's threads to run into the fault too. */
 #define GIVE_UP_AFTER (5 * CS_MILLISECOND)
 
-const scenario *const scenarios[SCENARIOS] = {&channel_scenario, &buffer_scenario, &keeper_scenario,
-                                              &export_scenario, &progress_scenario};
+const scenario *const scenarios[SCENARIOS] = {
+    &channel_scenario, &buffer_scenario, &writers_scenario, &queue_scenario,
+    &request_scenario, &keeper_scenario, &export_scenario,  &progress_scenario};
 role_handles my;
 scoreboard *board;
 
@@ -45,6 +46,20 @@ bool is_victim_killed(void) {
     return board->plan.fate == FATE_DIE || board->plan.fate == FATE_KILLED;
 }
 
+bool is_victim_failing(void) {
+    return board->plan.fate >= FATE_FAIL_ONCE && board->plan.fate <= FATE_STICKY;
+}
+
+bool has_opened(cushare_status status, uint32_t owner) {
+    return (status != CUSHARE_NOT_FOUND && status != CUSHARE_TIMEOUT) || is_done(owner);
+}
+
+bool release_frame(void) {
+    cushare_frame *frame = my.frame;
+    my.frame = NULL;
+    return WENT_WELL(CALL(cushare_frame_release(frame, my.stream)));
+}
+
 static bool has_lasting_fault(void) {
     return is_victim() && board->plan.fate >= FATE_FAIL_ONWARD && board->plan.fate <= FATE_STICKY &&
            seams_have_struck();
@@ -81,24 +96,23 @@ cushare_status end_call(cushare_status status) {
 static bool tells_of_a_death(cushare_status status) {
     return status == CUSHARE_PEER_LOST || status == CUSHARE_INCOMPLETE ||
            status == CUSHARE_NOT_FOUND || status == CUSHARE_NO_TRANSPORT ||
-           status == CUSHARE_TICKET_USED || status == CUSHARE_TICKET_REVOKED;
+           status == CUSHARE_TICKET_USED || status == CUSHARE_TICKET_REVOKED ||
+           status == CUSHARE_NOT_TAKEN;
 }
 
 static bool is_excused(cushare_status status) {
-    fate planned = board->plan.fate;
     bool is_affected = is_victim() || (part->relies_on & 1U << board->plan.victim);
     if (is_victim_killed()) {
         return is_affected && !is_victim() && tells_of_a_death(status) &&
                cs_load64(&board->struck_at);
     }
-    bool is_failing = planned >= FATE_FAIL_ONCE && planned <= FATE_STICKY;
     /* Guests talk to a live owner, and it ends the scenario when a guest's CUDA context fails. */
     is_affected = is_affected || board->plan.victim == 0 || status == CUSHARE_PEER_FAULT ||
                   cs_load32(&board->has_failed[0]);
     /* Any other timeout is a hang. */
     bool hangs = status == CUSHARE_TIMEOUT &&
                  !(victim_may_not_accept() && strstr(cushare_last_error(), "did not answer"));
-    return is_affected && is_failing && !hangs && status <= CUSHARE_SYSTEM;
+    return is_affected && is_victim_failing() && !hangs && status <= CUSHARE_NOT_TAKEN;
 }
 
 bool went_well(const char *where, const char *call, cushare_status status) {
@@ -142,12 +156,14 @@ static bool close_handles(void) {
     bool is_well = !my.frame || WENT_WELL(CALL(cushare_frame_release(my.frame, my.stream)));
     is_well = WENT_WELL(CALL(cushare_writer_close(my.writer))) && is_well;
     DO(cushare_reader_close(my.reader));
+    DO(cushare_client_close(my.client));
     DO(cushare_buffer_close(my.buffer));
     DO(cushare_buffer_close(my.second_buffer));
     DO(cushare_context_close(my.second_context));
     my.frame = NULL;
     my.writer = NULL;
     my.reader = NULL;
+    my.client = NULL;
     my.buffer = my.second_buffer = NULL;
     my.second_context = NULL;
     return is_well;

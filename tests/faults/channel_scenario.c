@@ -81,10 +81,9 @@ static bool open_reader(cushare_delivery delivery) {
     cushare_reader_options options = {sizeof options, delivery};
     WAIT_UNTIL(cs_load32(&board->is_served) || is_done(WRITER));
     cushare_status status;
-    WAIT_UNTIL(((status = CALL(cushare_reader_open(my.context, test_name(), &options, 0,
-                                                   &my.reader))) != CUSHARE_NOT_FOUND &&
-                status != CUSHARE_TIMEOUT) ||
-               is_done(WRITER));
+    WAIT_UNTIL(has_opened(
+        status = CALL(cushare_reader_open(my.context, test_name(), &options, 0, &my.reader)),
+        WRITER));
     /* One that comes back under load can find the show over. */
     NEED(!(status == CUSHARE_NOT_FOUND && cs_load32(&board->is_over)) && WENT_WELL(status));
     cs_store32(&board->has_joined[my.role], 1);

@@ -37,13 +37,13 @@ static void strike_at_random(fate planned, uint64_t rounds) {
     delays after_end = {calloc(rounds * ROLES, sizeof(uint64_t)), 0};
     CHECK(after_signal.ns && after_end.ns);
     uint64_t forks = 0;
-    /* A keeper has no kernels in flight, so the real GPU's time goes to the other two scenarios. */
+    /* A keeper has no kernels in flight, so the real GPU's time goes to the other scenarios. */
     uint32_t in_use = test_on_real_gpu() ? ENDLESS_SCENARIOS - 1 : ENDLESS_SCENARIOS;
     uint64_t batch = cs_min(ROUNDS_A_SCENARIO, (rounds + in_use - 1) / in_use);
     seed_random();
     for (uint64_t round = 0; round < rounds;) {
         worker_group workers;
-        workers_open(&workers, (uint32_t)(round / batch % in_use));
+        workers_open(&workers, (uint32_t)setting("SCENARIO", round / batch % in_use));
         for (uint64_t end = cs_min(rounds, round + batch); round < end; round++) {
             fault_plan next = {planned, (uint32_t)(round % ROLES), 0,
                                random_below(MOMENTS(workers.scenario))};
@@ -68,15 +68,15 @@ static void strike_at_random(fate planned, uint64_t rounds) {
 }
 
 static void random_kills(void) {
-    strike_at_random(FATE_KILLED, setting("KILLS", 30));
+    strike_at_random(FATE_KILLED, setting("KILLS", 36));
 }
 
 static void random_stops(void) {
-    strike_at_random(FATE_STOPPED, setting("STOPS", 9));
+    strike_at_random(FATE_STOPPED, setting("STOPS", 18));
 }
 
 static void random_forks(void) {
-    strike_at_random(FATE_FORKING, setting("STOPS", 9));
+    strike_at_random(FATE_FORKING, setting("STOPS", 18));
 }
 
 void tally(const char *what, uint64_t count) {

@@ -121,6 +121,29 @@ static void waitables(void) {
     cushare_buffer_close(made);
 }
 
+static void writers(void) {
+    static cushare_writer *all[CUSHARE_MAX_WRITERS];
+    os_limit_descriptors(12 * CUSHARE_MAX_WRITERS);
+    const test_end *end = test_owner();
+    cushare_writer_options ring = {sizeof ring, BYSTANDER_BYTES, .slots = 1};
+    cushare_reader *reader = NULL;
+    cushare_writer *extra = NULL;
+    CHECK_OK(cushare_reader_create(test_guest()->context, test_name(), NULL, &reader));
+    for (uint64_t i = 0; i < CUSHARE_MAX_WRITERS; i++) {
+        CHECK_OK(cushare_writer_open(end->context, test_name(), &ring, PATIENT_MS, &all[i]));
+        CHECK_OK(send_pattern(end, all[i], i, PATIENT_MS));
+    }
+    CHECK_FAILS(cushare_writer_open(end->context, test_name(), &ring, PATIENT_MS, &extra),
+                CUSHARE_LIMIT, "1024 writers");
+    for (uint64_t i = 0; i < CUSHARE_MAX_WRITERS; i++) {
+        receive_pattern(end, reader, i);
+        CHECK_OK(cushare_writer_close(all[i]));
+    }
+    CHECK_OK(cushare_writer_open(end->context, test_name(), &ring, PATIENT_MS, &extra));
+    CHECK_OK(cushare_writer_close(extra));
+    cushare_reader_close(reader);
+}
+
 typedef struct cost {
     test_resources resources;
     uint64_t cpu_ns;
@@ -227,6 +250,7 @@ const test_case limit_cases[] = {
     {"limit/descriptions", descriptions, ON_HOST},
     {"limit/slots", slots, ON_HOST | ON_VMM},
     {"limit/waitables", waitables, ON_HOST},
+    {"limit/writers", writers, ON_HOST},
     {"scale/readers", many_readers, ON_HOST, 600},
     {"scale/channels", many_channels, ON_HOST, 600},
     {NULL},

@@ -153,6 +153,9 @@ bool workers_run(worker_group *workers, fault_plan planned) {
         }
     }
     cushare_context_close(standby);
+    if (scenarios[workers->scenario]->check_round) {
+        scenarios[workers->scenario]->check_round();
+    }
     if (planned.fate == FATE_STICKY && board->struck_at) {
         test_kill(workers->actors[victim]);
         mark_dead(workers, victim);

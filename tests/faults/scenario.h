@@ -30,6 +30,13 @@ typedef struct fault_plan {
     uint64_t at;
 } fault_plan;
 
+#define MAX_JOBS 4096
+
+typedef struct job_record {
+    uint8_t times;
+    uint8_t redeliveries;
+} job_record;
+
 /* What the runner and the actors share, in a mapped file. It is cleared for each round. */
 typedef struct scoreboard {
     fault_plan plan;
@@ -46,6 +53,10 @@ typedef struct scoreboard {
     uint64_t complete; /* the newest that must outlive its maker */
     uint64_t consumed;
     uint64_t forks;
+    uint64_t sent[ROLES];      /* frames that each writer has flushed */
+    uint64_t taken[ROLES];     /* each client's requests that the server has received */
+    uint64_t not_taken[ROLES]; /* the one that ended in CUSHARE_NOT_TAKEN */
+    job_record jobs[MAX_JOBS][ROLES];
     char ticket[CUSHARE_TICKET_BYTES];
     uint64_t steps; /* the victim's, like `calls` */
     uint64_t calls[MAX_CALLS];
@@ -62,14 +73,15 @@ typedef struct scenario {
     const char *name;
     role roles[ROLES];
     bool meets_in_directory;
+    void (*check_round)(void); /* optional: in the runner, when all are done */
 } scenario;
 
 extern const scenario channel_scenario, buffer_scenario, keeper_scenario, export_scenario,
-    progress_scenario;
+    progress_scenario, writers_scenario, queue_scenario, request_scenario;
 /* The last, progress_scenario, is only for FATE_PAUSED. */
-#define SCENARIOS 5
-/* The first ones can go on for as long as a load is wanted. */
-#define ENDLESS_SCENARIOS 3
+#define SCENARIOS 8
+/* The first ones can go on for as long as a load is wanted. The last of them is the keeper's. */
+#define ENDLESS_SCENARIOS 6
 extern const scenario *const scenarios[SCENARIOS];
 
 /* == actor.c == */
@@ -82,6 +94,7 @@ typedef struct role_handles {
     cushare_context *context, *second_context;
     cushare_writer *writer;
     cushare_reader *reader;
+    cushare_client *client;
     cushare_frame *frame;
     cushare_buffer *buffer, *second_buffer;
 } role_handles;
@@ -118,6 +131,11 @@ bool is_done(uint32_t which);
 bool has_joined_or_left(uint32_t which);
 bool is_under_load(void);
 bool is_victim_killed(void);
+bool is_victim_failing(void);
+/* Whether an open that does not search has its answer, or will never get one from that role. */
+bool has_opened(cushare_status status, uint32_t owner);
+/* Of my.frame, on my.stream. */
+bool release_frame(void);
 /* A listener with no descriptor to spare leaves its callers to time out. */
 bool victim_may_not_accept(void);
 /* Whether item `number`, from 1, is the last: `least`, or under load a few after the strike. */

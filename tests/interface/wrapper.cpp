@@ -169,6 +169,36 @@ void pools_give_ranges(const cushare::Context &context) {
     REQUIRE(!range && context.list().find("\"keepers\"") != std::string::npos);
 }
 
+void requests_are_answered(const cushare::Context &context, const std::string &name) {
+    cushare_reader_options options{};
+    options.serves_requests = 1;
+    cushare::Reader server = cushare::Reader::create(context, name, options);
+    cushare::Client client(context, name);
+    int number = 7;
+    uint64_t first = client.send(&number, sizeof number);
+    client.acquire(1).publish();
+    REQUIRE(!client.cancel(client.send(nullptr, 0)));
+    std::vector<cushare::Frame> batch = server.receive_batch(8);
+    REQUIRE(batch.size() == 2);
+    batch[1].reject("too short");
+    uint64_t ended = 0;
+    REQUIRE(thrown_by([&] { client.receive_any(ended); }) == CUSHARE_REJECTED && ended == 2);
+    batch[0].reply(batch[0].data(), sizeof number);
+    REQUIRE(*client.receive(first).data<int>() == number);
+}
+
+void a_queue_is_relayed_to_an_inbox(const cushare::Context &context, const std::string &name) {
+    cushare_writer_options options{};
+    options.queue = 1;
+    cushare::Writer queue(context, name + "-jobs", options);
+    cushare::Reader worker(context, name + "-jobs");
+    cushare::Reader inbox = cushare::Reader::create(context, name);
+    cushare::Writer results = cushare::Writer::open(context, name);
+    queue.send("job", 4);
+    results.relay(worker.receive().value());
+    REQUIRE(std::strcmp(inbox.receive().value().data<char>(), "job") == 0 && !queue.take_lost());
+}
+
 void images_are_packed() {
     cushare_image image{};
     image.format = cushare::parse_pixel_format("yuv420p");
@@ -195,6 +225,8 @@ int main() try {
     tickets_open_exports(context);
     a_failed_release_throws(context, name + "-evicted");
     pools_give_ranges(context);
+    requests_are_answered(context, name + "-server");
+    a_queue_is_relayed_to_an_inbox(context, name + "-results");
     images_are_packed();
 } catch (const std::exception &error) {
     fprintf(stderr, "%s\n", error.what());

@@ -1,5 +1,5 @@
 # The real ring.c, with the model's atomics ahead of the library's on the include path.
-add_executable(model actors.c main.c program.c search.c table.c
+add_executable(model actors.c main.c program.c queue_actors.c search.c table.c
     "${PROJECT_SOURCE_DIR}/src/common/ring/ring.c")
 target_include_directories(model PRIVATE
     substitute . "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src/common")

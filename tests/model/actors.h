@@ -6,6 +6,8 @@
 #include "search.h"
 
 #define TORN_ENTRY "a reader took parts of two entries for one"
+#define JOB_LOST "a job counted as finished that its worker had not done"
+#define JOB_DOUBLED "a job was done by a worker that it had been taken from"
 #define STARVED "the writer overtook a waiting reader twice"
 
 /* A departure from the library's order, to show that the check would notice. */
@@ -18,10 +20,12 @@ typedef enum slip {
     COUNTS_A_CHUNK_BEFORE_COPYING,
     TAKES_PART_FOR_WHOLE,
     IGNORES_WAITING_READERS,
-    GIVES_UP_IN_SILENCE
+    GIVES_UP_IN_SILENCE,
+    TAKES_WITHOUT_A_SECOND_LOOK,
+    LETS_GO_BEFORE_THE_VERDICT
 } slip;
 
-typedef enum kind { CHANNEL, BUFFER, ENTRY_REUSE } kind;
+typedef enum kind { CHANNEL, BUFFER, ENTRY_REUSE, QUEUE } kind;
 typedef enum medium { ON_HOST, ON_GPU, THROUGH_MIRROR } medium;
 
 typedef struct scenario {
@@ -36,5 +40,6 @@ typedef struct scenario {
 } scenario;
 
 verdict actors_explore(const scenario *chosen, cut omission, slip mistake, bool explains);
+verdict queue_actors_explore(const scenario *chosen, cut omission, slip mistake, bool explains);
 
 #endif

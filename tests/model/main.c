@@ -18,6 +18,7 @@ enum {
     BUFFER_GPU,
     BUFFER_SHARED,
     ENTRIES,
+    WORK_QUEUE,
     SCENARIOS
 };
 
@@ -34,7 +35,8 @@ static const scenario scenarios[SCENARIOS] = {
     [BUFFER_HOST] = {"buffer, on the host", BUFFER, ON_HOST, 1, 3, 0, 1, false},
     [BUFFER_GPU] = {"buffer, on a GPU", BUFFER, ON_GPU, 1, 4, 0, 1, true},
     [BUFFER_SHARED] = {"buffer with two readers", BUFFER, ON_HOST, 1, 3, 0, 2, true},
-    [ENTRIES] = {"an entry's reuse", ENTRY_REUSE, ON_HOST, 1, 3, 0, 1, true}};
+    [ENTRIES] = {"an entry's reuse", ENTRY_REUSE, ON_HOST, 1, 3, 0, 1, true},
+    [WORK_QUEUE] = {"a queue with two workers", QUEUE, ON_HOST, 1, 2, 0, 2, true}};
 
 static const struct {
     const char *name;
@@ -59,8 +61,17 @@ static const struct {
     {"no fence after wanting", BUFFER_GPU, WRONG_DATA, {CUT_FENCE, "cs_ring_want"}},
     {"no turn for a waiting reader", BUFFER_GPU, STARVED, .slip = IGNORES_WAITING_READERS},
     {"no ring after giving up", BUFFER_HOST, HANG, .slip = GIVES_UP_IN_SILENCE},
-    {"no clearing of an entry", ENTRIES, TORN_ENTRY, {CUT_CLEARING, "cs_ring_publish"}},
-    {"no second look at an entry", ENTRIES, TORN_ENTRY, {CUT_SECOND_LOOK, "cs_ring_read_entry"}}};
+    {"no clearing of an entry", ENTRIES, TORN_ENTRY, {CUT_CLEARING, "show_entry"}},
+    {"no second look at an entry", ENTRIES, TORN_ENTRY, {CUT_SECOND_LOOK, "cs_ring_read_entry"}},
+    {"no fence in a recall", WORK_QUEUE, JOB_DOUBLED, {CUT_FENCE, "cs_ring_recall"}},
+    {"no fence after taking a job", WORK_QUEUE, JOB_DOUBLED, {CUT_FENCE, "cs_ring_take_assigned"}},
+    {"no look after taking a job", WORK_QUEUE, JOB_DOUBLED, .slip = TAKES_WITHOUT_A_SECOND_LOOK},
+    {"letting go before the verdict", WORK_QUEUE, JOB_LOST, .slip = LETS_GO_BEFORE_THE_VERDICT}};
+
+static verdict explore(const scenario *chosen, cut omission, slip mistake, bool explains) {
+    return (chosen->kind == QUEUE ? queue_actors_explore : actors_explore)(chosen, omission,
+                                                                           mistake, explains);
+}
 
 int main(int argc, char **argv) {
     const char *filter = argc > 1 ? argv[1] : "";
@@ -68,7 +79,7 @@ int main(int argc, char **argv) {
     unsigned long states = 0;
     for (int i = 0; i < SCENARIOS; i++) {
         if (strstr(scenarios[i].name, filter)) {
-            verdict found = actors_explore(&scenarios[i], (cut){CUT_NOTHING}, NO_SLIP, true);
+            verdict found = explore(&scenarios[i], (cut){CUT_NOTHING}, NO_SLIP, true);
             printf("%s %s: %lu states, %s\n", found.violation ? "FAIL" : "ok  ", scenarios[i].name,
                    (unsigned long)found.states, found.violation ? found.violation : "all sound");
             failures += found.violation != NULL;
@@ -78,7 +89,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < sizeof mutants / sizeof mutants[0]; i++) {
         if (strstr(mutants[i].name, filter)) {
             const scenario *chosen = &scenarios[mutants[i].scenario];
-            verdict found = actors_explore(chosen, mutants[i].cut, mutants[i].slip, argc > 1);
+            verdict found = explore(chosen, mutants[i].cut, mutants[i].slip, argc > 1);
             bool is_caught = found.violation && strcmp(found.violation, mutants[i].violation) == 0;
             printf("%s %s, with %s: %s\n", is_caught ? "ok  " : "FAIL", chosen->name,
                    mutants[i].name, found.violation ? found.violation : "nothing was noticed");

@@ -47,15 +47,20 @@ static unsigned number_of(const void *word) {
     return number;
 }
 
-static uint16_t perform(operation what, unsigned queue, const void *word, uint64_t value,
+/* Words have 16 bits, and all ones stands for all ones. */
+static uint64_t widen(uint16_t value) {
+    return value == UINT16_MAX ? UINT64_MAX : value;
+}
+
+static uint64_t perform(operation what, unsigned queue, const void *word, uint64_t value,
                         const char *where) {
     if (run.action_count > run.answer_count) {
         return 0;
     }
-    insist(value <= UINT16_MAX, "so large a value");
+    insist(value == widen((uint16_t)value), "so large a value");
     size_t at = run.action_count++;
     run.actions[at] = (action){what, queue, number_of(word), (uint16_t)value, where};
-    return at < run.answer_count ? run.answers[at] : 0;
+    return at < run.answer_count ? widen(run.answers[at]) : 0;
 }
 
 static bool is_cut(int kind, const char *where) {
@@ -66,7 +71,7 @@ uint64_t model_load(const void *word, const char *where) {
     bool is_blind = is_cut(CUT_SECOND_LOOK, where) && run.action_count <= run.answer_count;
     for (size_t at = 0; is_blind && at < run.action_count; at++) {
         if (run.actions[at].operation == LOAD && run.actions[at].word == number_of(word)) {
-            return run.answers[at];
+            return widen(run.answers[at]);
         }
     }
     return perform(LOAD, 0, word, 0, where);

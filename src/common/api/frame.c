@@ -4,6 +4,7 @@
 #include "api/frame.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "session/handshake_client.h"
 #include "wire/description.h"
 
 #include <inttypes.h>
@@ -12,6 +13,7 @@
 typedef struct endpoint_state {
     cs_endpoint fixed;
     void *handle;
+    void (*destroy)(void *handle);
     uint64_t max_description_bytes;
     uint32_t references;
     cs_list spare_frames;
@@ -30,6 +32,7 @@ struct cushare_frame {
     cs_consumer *consumer;     /* NULL in a writer's frame */
     cs_loan loan;              /* a writer's frame uses only the entry */
     cs_description description;
+    cs_frame_duty duty;
 };
 
 static endpoint_state *state_of(const cs_endpoint *endpoint) {
@@ -38,7 +41,7 @@ static endpoint_state *state_of(const cs_endpoint *endpoint) {
 
 cushare_status cs_endpoint_create(cushare_context *context, const char *name, cs_producer *producer,
                                   uint64_t max_description_bytes, void *handle,
-                                  cs_endpoint **endpoint) {
+                                  void (*destroy)(void *handle), cs_endpoint **endpoint) {
     endpoint_state *made = calloc(1, sizeof *made);
     cushare_status status = made ? CUSHARE_OK : cs_fail_memory();
     if (status != CUSHARE_OK) {
@@ -57,6 +60,7 @@ cushare_status cs_endpoint_create(cushare_context *context, const char *name, cs
     made->fixed.producer = producer;
     cs_text_copy(made->fixed.name, sizeof made->fixed.name, name);
     made->handle = handle;
+    made->destroy = destroy;
     made->max_description_bytes = max_description_bytes;
     made->references = 1;
     cs_list_init(&made->spare_frames);
@@ -116,7 +120,7 @@ void cs_endpoint_unref(cs_endpoint *endpoint) {
     }
     each_waitable(endpoint, cs_waitable_destroy);
     cs_monitor_unref(endpoint->monitor);
-    free(self->handle);
+    self->destroy(self->handle);
     free(self);
     cs_context_remove_user(context);
 }
@@ -163,6 +167,7 @@ static void lend(cushare_frame *frame, char *data, uint64_t epoch) {
     frame->data = data;
     frame->epoch = epoch;
     frame->is_on_loan = true;
+    frame->duty = (cs_frame_duty){NULL, NULL};
     frame->endpoint->held++;
 }
 
@@ -217,6 +222,31 @@ static cushare_status check_acquired(const cushare_frame *frame) {
     return CUSHARE_OK;
 }
 
+cushare_status cs_frame_check_received(const cushare_frame *frame) {
+    CS_TRY(check_on_loan(frame));
+    return frame->consumer ? CUSHARE_OK
+                           : cs_fail(CUSHARE_INVALID_STATE,
+                                     "the frame was acquired, not received; publish it instead");
+}
+
+void cs_frame_stamp(cushare_frame *frame, const cs_stamps *stamps) {
+    frame->loan.entry.tag = stamps->tag;
+    frame->loan.entry.mark = stamps->mark;
+    frame->loan.entry.time_ns = stamps->time_ns;
+}
+
+cushare_context *cs_frame_context(const cushare_frame *frame) {
+    return frame->endpoint->fixed.context;
+}
+
+const cs_entry *cs_frame_entry(const cushare_frame *frame) {
+    return &frame->loan.entry;
+}
+
+cs_frame_duty *cs_frame_get_duty(cushare_frame *frame) {
+    return &frame->duty;
+}
+
 cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **context,
                                    cs_region **region) {
     CS_TRY(check_on_loan(frame));
@@ -242,8 +272,13 @@ uint64_t cushare_frame_bytes(const cushare_frame *frame) {
 cushare_status cushare_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
     CS_TRY(check_on_loan(frame));
     const cs_loan *loan = &frame->loan;
-    cushare_frame_info whole = {0, loan->entry.sequence, loan->entry.time_ns, frame->epoch,
-                                loan->dropped};
+    cushare_frame_info whole = {
+        0, loan->entry.sequence, loan->entry.time_ns, frame->epoch, loan->dropped, loan->entry.tag};
+    if (frame->consumer) {
+        whole.peer_pid = cs_peer_pid(cs_peer_of_consumer(frame->consumer));
+        whole.redeliveries =
+            frame->consumer->owner.required & CS_CAPABILITY_QUEUE ? loan->entry.mark : 0;
+    }
     return cs_info_write(info, &whole, sizeof whole, "cushare_frame_info");
 }
 
@@ -333,6 +368,8 @@ static cushare_status publish(cushare_frame *frame, void *stream) {
 cushare_status cushare_frame_publish(cushare_frame *frame, cushare_stream stream) {
     CS_TRY(check_acquired(frame));
     cs_endpoint *endpoint = &frame->endpoint->fixed;
+    cs_frame_duty duty = frame->duty;
+    uint64_t tag = frame->loan.entry.tag;
     cs_device_guard guard;
     cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
     if (status == CUSHARE_OK) {
@@ -344,6 +381,9 @@ cushare_status cushare_frame_publish(cushare_frame *frame, cushare_stream stream
     if (status != CUSHARE_OK) {
         return cs_producer_check_for_fault(endpoint->producer, status);
     }
+    if (duty.run) {
+        duty.run(duty.owner, tag, true);
+    }
     cs_endpoint_unref(endpoint);
     return CUSHARE_OK;
 }
@@ -354,6 +394,8 @@ cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream
     }
     CS_TRY(check_on_loan(frame));
     cs_endpoint *endpoint = &frame->endpoint->fixed;
+    cs_frame_duty duty = frame->duty;
+    uint64_t tag = frame->loan.entry.tag;
     cs_release release;
     CS_TRY(cs_release_begin(endpoint->context, stream, &release));
     cs_monitor_lock(endpoint->monitor);
@@ -364,6 +406,13 @@ cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream
     cs_monitor_wake(endpoint->monitor);
     cs_monitor_unlock(endpoint->monitor);
     cs_release_end(&release);
+    if (duty.run) {
+        cs_failure failure;
+        failure.status = CUSHARE_OK;
+        cs_failure_keep(&failure, status);
+        duty.run(duty.owner, tag, false);
+        cs_failure_raise(&failure);
+    }
     cs_endpoint_unref(endpoint);
     return status;
 }

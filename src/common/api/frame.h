@@ -23,11 +23,11 @@ typedef struct cs_endpoint {
     char name[CUSHARE_MAX_NAME_BYTES + 1];
 } cs_endpoint;
 
-/* A writer's endpoint takes over its producer, also when this fails. `handle` is the caller's own
- * struct, from malloc, which goes with the endpoint. */
+/* A writer's endpoint takes over its producer, also when this fails. `destroy` frees
+ * `handle`, the caller's own struct, when the endpoint goes. */
 cushare_status cs_endpoint_create(cushare_context *context, const char *name, cs_producer *producer,
                                   uint64_t max_description_bytes, void *handle,
-                                  cs_endpoint **endpoint);
+                                  void (*destroy)(void *handle), cs_endpoint **endpoint);
 /* Adds a waitable with the waiter's check, ping and subject, before the endpoint is in use. */
 cushare_status cs_endpoint_add_waitable(cs_endpoint *endpoint, cs_event event, cs_waiter waiter);
 /* Without the lock. */
@@ -56,6 +56,26 @@ void cs_frame_lend_slot(cushare_frame *frame, uint32_t slot, uint64_t bytes);
 /* If its description is bad, this fails the consumer and ends the loan. */
 cushare_status cs_frame_lend_received(cushare_frame *frame, cs_consumer *consumer,
                                       const cs_loan *loan);
+
+/* What an acquired frame carries besides its bytes. A time of 0 means that of publishing. */
+typedef struct cs_stamps {
+    uint64_t tag;
+    uint32_t mark;
+    uint64_t time_ns;
+} cs_stamps;
+
+/* What has to happen when a loan ends. It runs with no lock held. */
+typedef struct cs_frame_duty {
+    void (*run)(void *owner, uint64_t tag, bool was_published);
+    void *owner;
+} cs_frame_duty;
+
+/* These are for the thread that has the frame, and need no lock. */
+cushare_status cs_frame_check_received(const cushare_frame *frame);
+void cs_frame_stamp(cushare_frame *frame, const cs_stamps *stamps);
+cushare_context *cs_frame_context(const cushare_frame *frame);
+const cs_entry *cs_frame_entry(const cushare_frame *frame);
+cs_frame_duty *cs_frame_get_duty(cushare_frame *frame);
 
 /* Without the lock: cushare_frame_describe(), which also says whether another frame will do. */
 cushare_status cs_frame_describe(cushare_frame *frame, const cushare_description *description,

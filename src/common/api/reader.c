@@ -1,10 +1,11 @@
-/* A reader owns one consumer and its picker at a time, as writers come and go. What changes is
- * under its endpoint's lock. */
-#include "api/frame.h"
+/* A reader owns one consumer and its picker at a time, as writers come and go; or else an inbox.
+ * What changes is under its endpoint's lock. */
+#include "api/inbox.h"
 #include "base/name.h"
 #include "base/options.h"
 #include "pattern/latest.h"
 #include "pattern/lossless.h"
+#include "pattern/queue.h"
 #include "session/client.h"
 #include "session/oversight.h"
 
@@ -17,6 +18,8 @@ struct cushare_reader {
     cs_attach_options options;
     bool follows;
     bool opens_in_background;
+    bool serves_requests;
+    cs_inbox *inbox;
     char address[CS_ADDRESS_BYTES];
 
     cs_consumer *consumer; /* NULL while there is no writer */
@@ -53,8 +56,18 @@ static cushare_status attach(cushare_reader *reader) {
     const cs_endpoint *endpoint = reader->endpoint;
     cs_link *link = NULL;
     CS_TRY(cs_link_connect(endpoint->context, reader->address, 0, &link));
-    CS_TRY(cs_handshake_attach(endpoint->context, endpoint->monitor, link, endpoint->name,
-                               &reader->options, &reader->consumer));
+    return cs_handshake_attach(endpoint->context, endpoint->monitor, link, endpoint->name,
+                               &reader->options, &reader->consumer);
+}
+
+/* Only the writer's welcome says whether it is a queue. */
+static cushare_status choose_picker(cushare_reader *reader) {
+    if (reader->picker) {
+        return CUSHARE_OK;
+    }
+    if (reader->consumer->owner.required & CS_CAPABILITY_QUEUE) {
+        return cs_queue_worker_create(reader->consumer, &reader->picker);
+    }
     return (reader->options.is_lossless ? cs_lossless_create : cs_latest_create)(reader->consumer,
                                                                                  &reader->picker);
 }
@@ -86,6 +99,9 @@ static cs_progress advance_connection(cushare_reader *reader, cs_waiter *waiter)
 
 static cs_progress pick_from_writer(cushare_reader *reader, cs_waiter *waiter, cs_loan *loan) {
     cs_progress progress = CS_IDLE;
+    if (choose_picker(reader) != CUSHARE_OK) {
+        return cs_waiter_end(waiter, CUSHARE_OUT_OF_MEMORY);
+    }
     if (cs_consumer_check(reader->consumer) == CUSHARE_OK) {
         progress = reader->picker->pick(reader->picker, waiter, loan);
     }
@@ -123,15 +139,21 @@ static bool is_full(const cushare_reader *reader) {
 
 static cs_progress check_has_frame(cs_waiter *waiter) {
     cushare_reader *reader = waiter->subject;
+    if (reader->inbox) {
+        return cs_collector_pick(cs_inbox_collector(reader->inbox), waiter, NULL, NULL);
+    }
     return is_full(reader) ? CS_IDLE : pick(reader, waiter, NULL);
 }
 
 static cs_progress check_is_open(cs_waiter *waiter) {
-    return advance_connection(waiter->subject, waiter);
+    cushare_reader *reader = waiter->subject;
+    return reader->inbox ? CS_READY : advance_connection(reader, waiter);
 }
 
 static void ping(cushare_reader *reader, cs_progress progress) {
-    if (is_connected(reader)) {
+    if (reader->inbox && cs_inbox_collector(reader->inbox)) {
+        cs_collector_ping(cs_inbox_collector(reader->inbox), progress);
+    } else if (is_connected(reader)) {
         cs_ping_owner(reader->consumer, progress);
     }
 }
@@ -152,6 +174,10 @@ static cushare_status read_options(const cushare_context *context,
         return cs_fail(CUSHARE_LIMIT, "max_held is %u, and a ring has at most %d slots; lower it",
                        (unsigned)options.max_held, CUSHARE_MAX_SLOTS);
     }
+    if (options.reserved != 0) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "cushare_reader_options.reserved must be 0");
+    }
+    reader->serves_requests = options.serves_requests != 0;
     reader->follows = options.follow != 0;
     reader->opens_in_background = options.background != 0;
     reader->options.is_read_only = options.read_only != 0;
@@ -202,38 +228,77 @@ static cushare_status add_waitables(cushare_reader *reader) {
     return cs_endpoint_add_waitable(reader->endpoint, CS_EVENT_PEER, waiter);
 }
 
-static cushare_status open_reader(cushare_context *context, const char *name,
-                                  const cushare_reader_options *options, bool is_probe,
-                                  int64_t timeout_ms, cushare_reader **reader) {
+static void destroy(void *handle) {
+    free(((cushare_reader *)handle)->inbox);
+    free(handle);
+}
+
+static cushare_status keep_if_made(cushare_status status, cushare_reader **reader) {
+    if (status != CUSHARE_OK) {
+        cushare_reader_close(*reader);
+        *reader = NULL;
+    }
+    return status;
+}
+
+static cushare_status create_reader(cushare_context *context, const char *name,
+                                    const cushare_reader_options *options,
+                                    cushare_reader **reader) {
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_name_check(name));
     cushare_reader *made = calloc(1, sizeof *made);
     cushare_status status = made ? read_options(context, options, made) : cs_fail_memory();
     if (status == CUSHARE_OK) {
-        status = cs_endpoint_create(context, name, NULL, 0, made, &made->endpoint);
+        status = cs_endpoint_create(context, name, NULL, 0, made, destroy, &made->endpoint);
     }
     if (status != CUSHARE_OK) {
         free(made);
         return status;
     }
-    cs_monitor *monitor = made->endpoint->monitor;
-    status = add_waitables(made);
+    *reader = made;
+    return keep_if_made(add_waitables(made), reader);
+}
+
+static cushare_status open_reader(cushare_context *context, const char *name,
+                                  const cushare_reader_options *options, bool is_probe,
+                                  int64_t timeout_ms, cushare_reader **reader) {
+    CS_TRY(create_reader(context, name, options, reader));
+    cushare_reader *made = *reader;
     made->options.is_probe = is_probe;
     made->searching_since = cushare_now_ns();
     cs_address_of_name(name, made->address);
-    cs_monitor_lock(monitor);
-    if (status == CUSHARE_OK && made->opens_in_background) {
+    cushare_status status = CUSHARE_OK;
+    cs_monitor_lock(made->endpoint->monitor);
+    if (made->serves_requests) {
+        status =
+            cs_fail(CUSHARE_INVALID_ARGUMENT, "a server owns its name; use cushare_reader_create");
+    } else if (made->opens_in_background) {
         advance_connection(made, &(cs_waiter){0});
-    } else if (status == CUSHARE_OK) {
+    } else {
         status = connect_first(made, cs_deadline(timeout_ms));
     }
-    cs_monitor_unlock(monitor);
-    if (status != CUSHARE_OK) {
-        cushare_reader_close(made);
-        return status;
+    cs_monitor_unlock(made->endpoint->monitor);
+    return keep_if_made(status, reader);
+}
+
+cushare_status cushare_reader_create(cushare_context *context, const char *name,
+                                     const cushare_reader_options *options,
+                                     cushare_reader **reader) {
+    if (!reader) {
+        return cs_fail_null("reader");
     }
-    *reader = made;
-    return CUSHARE_OK;
+    *reader = NULL;
+    CS_TRY(create_reader(context, name, options, reader));
+    cushare_reader *made = *reader;
+    if (!made->options.is_lossless || made->follows || made->opens_in_background) {
+        return keep_if_made(
+            cs_fail(CUSHARE_INVALID_ARGUMENT, "a reader that owns its name gets every frame, and "
+                                              "has no `follow` or `background`"),
+            reader);
+    }
+    return keep_if_made(
+        cs_inbox_create(made->endpoint, &made->options, made->serves_requests, &made->inbox),
+        reader);
 }
 
 cushare_status cushare_reader_open(cushare_context *context, const char *name,
@@ -265,12 +330,14 @@ void cushare_reader_close(cushare_reader *reader) {
     cs_endpoint_close(endpoint);
     drop_consumer(reader);
     cs_monitor_unlock(endpoint->monitor);
+    cs_inbox_close(reader->inbox);
     cs_endpoint_unref(endpoint);
 }
 
 typedef struct receiving {
     cushare_reader *reader;
     cs_loan loan;
+    const cs_source *source; /* of many */
 } receiving;
 
 static cs_progress check_frame(cs_waiter *waiter) {
@@ -278,6 +345,10 @@ static cs_progress check_frame(cs_waiter *waiter) {
     cushare_reader *reader = wait->reader;
     if (cs_endpoint_check_open(reader->endpoint) != CUSHARE_OK) {
         return cs_waiter_end(waiter, CUSHARE_CLOSED);
+    }
+    if (reader->inbox) {
+        return cs_collector_pick(cs_inbox_collector(reader->inbox), waiter, &wait->loan,
+                                 &wait->source);
     }
     if (is_full(reader)) {
         return cs_waiter_end(waiter, cs_fail(CUSHARE_LIMIT,
@@ -293,6 +364,10 @@ static void ping_for_frame(cs_waiter *waiter) {
 }
 
 static const char *why_no_frame(const cushare_reader *reader, cs_progress progress) {
+    if (reader->inbox) {
+        return progress == CS_BUSY ? "GPU work on the next one is not done"
+                                   : "nobody has sent more";
+    }
     if (!reader->consumer) {
         return "it has no writer now";
     }
@@ -304,7 +379,8 @@ static const char *why_no_frame(const cushare_reader *reader, cs_progress progre
 }
 
 /* With the lock held, and the CUDA context current. */
-static cushare_status receive(cushare_reader *reader, int64_t timeout_ms, cushare_frame **frame) {
+static cushare_status receive(cushare_reader *reader, uint64_t deadline, cushare_frame **frame,
+                              bool *is_unwanted) {
     cs_endpoint *endpoint = reader->endpoint;
     receiving wait = {.reader = reader};
     cs_waiter waiter = {.context = endpoint->context,
@@ -314,9 +390,17 @@ static cushare_status receive(cushare_reader *reader, int64_t timeout_ms, cushar
                         .subject = &wait};
     cushare_frame *lent = NULL;
     CS_TRY(cs_frame_prepare(endpoint, &lent));
-    cushare_status status = cs_wait_for(&waiter, timeout_ms);
+    cushare_status status = cs_wait(&waiter, deadline);
     if (status == CUSHARE_OK) {
-        status = cs_frame_lend_received(lent, reader->consumer, &wait.loan);
+        cs_consumer *consumer = wait.source ? wait.source->consumer : reader->consumer;
+        status = cs_frame_lend_received(lent, consumer, &wait.loan);
+        if (status == CUSHARE_OK && wait.source && reader->serves_requests) {
+            *is_unwanted = !wait.source->replies ||
+                           cs_ring_is_withdrawn(consumer->ring->owner, &wait.loan.entry);
+            if (wait.source->replies) {
+                cs_request_begin(lent, wait.source->replies);
+            }
+        }
     } else if (status == CUSHARE_TIMEOUT) {
         cs_set_error("no frame of \"%s\" came in time: %s", endpoint->name,
                      why_no_frame(reader, waiter.progress));
@@ -331,13 +415,9 @@ static cushare_status receive(cushare_reader *reader, int64_t timeout_ms, cushar
     return status;
 }
 
-cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
-                                      int64_t timeout_ms, cushare_frame **frame) {
-    if (!frame) {
-        return cs_fail_null("frame");
-    }
-    *frame = NULL;
-    CS_TRY(cs_context_check(reader ? reader->endpoint->context : NULL));
+/* `is_unwanted`: the frame is a request that its client has cancelled. */
+static cushare_status receive_next(cushare_reader *reader, void *stream, uint64_t deadline,
+                                   cushare_frame **frame, bool *is_unwanted) {
     cs_endpoint *endpoint = reader->endpoint;
     /* The call's reference becomes the frame's. */
     cs_endpoint_ref(endpoint);
@@ -345,7 +425,7 @@ cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream str
     cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
     cs_monitor_lock(endpoint->monitor);
     if (status == CUSHARE_OK) {
-        status = receive(reader, timeout_ms, frame);
+        status = receive(reader, deadline, frame, is_unwanted);
         cs_device_leave(&guard);
     } else if (status == CUSHARE_CUDA && reader->consumer) {
         cs_consumer_check_for_fault(reader->consumer);
@@ -358,18 +438,75 @@ cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream str
     return status;
 }
 
+cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
+                                      int64_t timeout_ms, cushare_frame **frame) {
+    if (!frame) {
+        return cs_fail_null("frame");
+    }
+    *frame = NULL;
+    CS_TRY(cs_context_check(reader ? reader->endpoint->context : NULL));
+    uint64_t deadline = cs_deadline(timeout_ms);
+    bool is_unwanted = false;
+    cushare_status status = receive_next(reader, stream, deadline, frame, &is_unwanted);
+    while (is_unwanted) {
+        /* It keeps the reader alive, even if that is closed meanwhile. */
+        cs_endpoint *endpoint = reader->endpoint;
+        cs_endpoint_ref(endpoint);
+        (void)cushare_frame_release(*frame, stream);
+        *frame = NULL;
+        is_unwanted = false;
+        status = receive_next(reader, stream, deadline, frame, &is_unwanted);
+        cs_endpoint_unref(endpoint);
+    }
+    return status;
+}
+
+static bool has_frame(cushare_reader *reader) {
+    cs_waiter waiter = {.context = reader->endpoint->context, .subject = reader};
+    cs_monitor_lock(reader->endpoint->monitor);
+    /* A queue's reader that looks asks for a frame, which would then wait behind this batch. */
+    bool may_look =
+        cs_endpoint_check_open(reader->endpoint) == CUSHARE_OK &&
+        !(is_connected(reader) && (reader->consumer->owner.required & CS_CAPABILITY_QUEUE));
+    bool is_ready =
+        may_look && check_has_frame(&waiter) == CS_READY && waiter.outcome == CUSHARE_OK;
+    cs_monitor_unlock(reader->endpoint->monitor);
+    return is_ready;
+}
+
+cushare_status cushare_reader_receive_batch(cushare_reader *reader, cushare_stream stream,
+                                            int64_t timeout_ms, cushare_frame **frames,
+                                            size_t capacity, size_t *count) {
+    if (!count) {
+        return cs_fail_null("count");
+    }
+    *count = 0;
+    if (capacity == 0) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "capacity is 0; give room for a frame or more");
+    }
+    CS_TRY(cushare_reader_receive(reader, stream, timeout_ms, frames));
+    /* An end or a loss is left for the next call to report. */
+    for (*count = 1; *count < capacity && has_frame(reader) &&
+                     cushare_reader_receive(reader, stream, 0, &frames[*count]) == CUSHARE_OK;) {
+        ++*count;
+    }
+    return CUSHARE_OK;
+}
+
 cushare_status cushare_reader_get_connection(cushare_reader *reader,
                                              cushare_connection *connection) {
     CS_TRY(cs_context_check(reader ? reader->endpoint->context : NULL));
     cushare_connection whole = {0};
     cs_monitor_lock(reader->endpoint->monitor);
-    whole.held = cs_endpoint_count_held(reader->endpoint);
-    if (is_connected(reader)) {
+    if (reader->inbox) {
+        cs_collector_describe_last(cs_inbox_collector(reader->inbox), &whole);
+    } else if (is_connected(reader)) {
         cs_describe_owner(reader->consumer, &whole);
     } else {
         whole.peer_status = reader->last_writer;
         cs_choice_describe(&(cs_choice){0}, &whole);
     }
+    whole.held = cs_endpoint_count_held(reader->endpoint);
     cs_monitor_unlock(reader->endpoint->monitor);
     return cs_info_write(connection, &whole, sizeof whole, "cushare_connection");
 }

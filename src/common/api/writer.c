@@ -1,9 +1,12 @@
-/* A writer owns its name's server. All else that changes is its endpoint's and its producer's. */
-#include "api/frame.h"
+/* A writer owns its name's server and its queue, if it has them. All else that changes is its
+ * endpoint's and its producer's. */
+#include "api/writer.h"
 #include "base/name.h"
 #include "base/options.h"
 #include "pattern/latest.h"
 #include "pattern/lossless.h"
+#include "pattern/queue.h"
+#include "session/join.h"
 #include "session/oversight.h"
 #include "session/server.h"
 #include "wire/description.h"
@@ -19,7 +22,9 @@
 struct cushare_writer {
     cs_endpoint *endpoint;
     cs_producer *producer;
+    cs_writer_role role;
     cs_server *server;
+    cs_queue *queue;
     uint32_t awaited_readers; /* under the lock */
 };
 
@@ -33,6 +38,53 @@ typedef struct writer_wait {
 
 static cushare_status check_handle(const cushare_writer *writer) {
     return cs_context_check(writer ? writer->endpoint->context : NULL);
+}
+
+cs_endpoint *cs_writer_endpoint(const cushare_writer *writer) {
+    return writer->endpoint;
+}
+
+/* A writer that went to its reader has no other to wait for. */
+static cushare_status check_has_reader(const cushare_writer *writer) {
+    if ((writer->role == CS_WRITER_TO_READER || writer->role == CS_WRITER_OF_REQUESTS) &&
+        cs_members_count_reading(writer->producer->members) == 0) {
+        return cs_fail(
+            CUSHARE_PEER_LOST,
+            "the owner of \"%s\" has closed or died; close this end, and open the name again",
+            writer->endpoint->name);
+    }
+    return CUSHARE_OK;
+}
+
+/* Takes a free slot, or with NULL only looks. If there is none, it may demand growth. */
+static cs_progress find_slot(cushare_writer *writer, cs_waiter *waiter, uint32_t *slot) {
+    cs_producer *producer = writer->producer;
+    cs_progress queued = writer->queue ? cs_queue_advance(writer->queue) : CS_READY;
+    cs_progress progress = cs_producer_take(producer, slot);
+    if (writer->queue) {
+        return progress == CS_IDLE && queued == CS_BUSY ? CS_BUSY : progress;
+    }
+    if (progress == CS_IDLE) {
+        cs_lossless_break_deadlock(producer, waiter);
+        cs_latest_make_room(producer);
+    }
+    return progress;
+}
+
+static cs_progress progress_of_readers(const cushare_writer *writer) {
+    return writer->queue ? cs_queue_advance(writer->queue) : cs_lossless_drained(writer->producer);
+}
+
+static cushare_status fail_held_up(const cushare_writer *writer, const char *what) {
+    if (writer->queue && cs_queue_count_untaken(writer->queue) > 0) {
+        return cs_fail(CUSHARE_TIMEOUT,
+                       "%s in time: %u frames of \"%s\" wait for one of its %u readers to ask; "
+                       "start more, or wait longer",
+                       what, (unsigned)cs_queue_count_untaken(writer->queue),
+                       writer->endpoint->name,
+                       (unsigned)cs_members_count_reading(writer->producer->members));
+    }
+    return cs_fail_held_up(writer->producer, what);
 }
 
 static cushare_status check_usable(const cushare_writer *writer) {
@@ -56,15 +108,12 @@ static cs_waiter waiter_for(writer_wait *wait, cs_progress (*check)(cs_waiter *w
 /* == Making one == */
 
 static cs_progress check_has_room(cs_waiter *waiter) {
-    cs_producer *producer = waiter->subject;
-    cs_progress progress = cs_producer_take(producer, NULL);
-    if (progress == CS_IDLE) {
-        cs_lossless_break_deadlock(producer, waiter);
-        cs_latest_make_room(producer);
-    }
-    bool would_return = cs_producer_check(producer) != CUSHARE_OK ||
-                        cs_segments_must_grow(producer->segments, 0) ||
-                        cs_check_readers(producer) != CUSHARE_OK;
+    cushare_writer *writer = waiter->subject;
+    cs_producer *producer = writer->producer;
+    cs_progress progress = find_slot(writer, waiter, NULL);
+    bool would_return =
+        check_has_reader(writer) != CUSHARE_OK || cs_producer_check(producer) != CUSHARE_OK ||
+        cs_segments_must_grow(producer->segments, 0) || cs_check_readers(producer) != CUSHARE_OK;
     return would_return ? CS_READY : progress;
 }
 
@@ -77,19 +126,19 @@ static cs_progress check_has_readers(cs_waiter *waiter) {
 }
 
 static cs_progress check_is_drained(cs_waiter *waiter) {
-    cs_producer *producer = waiter->subject;
+    const cushare_writer *writer = waiter->subject;
+    const cs_producer *producer = writer->producer;
     bool would_fail =
         cs_producer_check(producer) != CUSHARE_OK || cs_check_readers(producer) != CUSHARE_OK;
-    return would_fail ? CS_READY : cs_lossless_drained(producer);
+    return would_fail ? CS_READY : progress_of_readers(writer);
 }
 
 static void ping_for_waitable(cs_waiter *waiter) {
-    cs_ping_readers(waiter->subject, waiter->progress);
+    cs_ping_readers(((const cushare_writer *)waiter->subject)->producer, waiter->progress);
 }
 
 static cushare_status add_waitables(cushare_writer *writer) {
-    cs_waiter on_ring = {
-        .check = check_has_room, .ping = ping_for_waitable, .subject = writer->producer};
+    cs_waiter on_ring = {.check = check_has_room, .ping = ping_for_waitable, .subject = writer};
     CS_TRY(cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_FRAME, on_ring));
     on_ring.check = check_is_drained;
     CS_TRY(cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_DRAINED, on_ring));
@@ -105,12 +154,13 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
         CS_TRY(cs_server_check_request(message, "attach", endpoint->name, "channel"));
         return cs_handshake_serve(writer->producer, link, message);
     }
-    cs_listing listing = {.kind = "channel", .name = endpoint->name};
+    cs_listing listing = {.kind = writer->queue ? "queue" : "channel", .name = endpoint->name};
     cushare_image image;
     cs_monitor_lock(endpoint->monitor);
     listing.bytes = cs_segments_current(writer->producer->segments)->shape.stride;
     listing.image = cs_endpoint_last_image(endpoint, &image) ? &image : NULL;
     cs_list_readers(writer->producer, &listing);
+    listing.lag = writer->queue ? cs_queue_count_untaken(writer->queue) : listing.lag;
     cs_monitor_unlock(endpoint->monitor);
     cs_message reply;
     cs_listing_begin(&reply, &listing);
@@ -159,10 +209,29 @@ static cushare_status plan_ring(const cushare_context *context,
     return cs_transports_narrow(&plan->policy.transports, options->transports);
 }
 
+static void destroy(void *handle) {
+    cs_queue_destroy(((cushare_writer *)handle)->queue);
+    free(handle);
+}
+
+static cushare_status plan_pattern(const cushare_writer_options *options, cs_writer_role role,
+                                   cs_ring_plan *plan) {
+    if ((options->queue && role != CS_WRITER_OF_NAME) ||
+        (options->redeliveries && !options->queue)) {
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "only a writer that owns its name can be a queue, and only a queue has redeliveries");
+    }
+    plan->required = options->queue                  ? CS_CAPABILITY_QUEUE
+                     : role >= CS_WRITER_OF_REQUESTS ? CS_CAPABILITY_REQUESTS
+                                                     : 0;
+    /* A stopped client must not hold up its server. */
+    plan->skips_imports = role == CS_WRITER_OF_REPLIES;
+    return CUSHARE_OK;
+}
+
 static cushare_status create_ring(cushare_context *context, const char *name,
-                                  const cushare_writer_options *given, cushare_writer *writer) {
-    cushare_writer_options options;
-    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_writer_options"));
+                                  cushare_writer_options options, cushare_writer *writer) {
     uint64_t description_cap = options.max_description_bytes;
     if (description_cap == 0) {
         description_cap = CUSHARE_MAX_DESCRIPTION_BYTES;
@@ -170,34 +239,40 @@ static cushare_status create_ring(cushare_context *context, const char *name,
     }
     cs_ring_plan plan;
     CS_TRY(plan_ring(context, &options, &plan));
+    CS_TRY(plan_pattern(&options, writer->role, &plan));
     cs_device_guard guard;
     CS_TRY(cs_device_enter(&context->device, &guard));
     cushare_status status = cs_producer_create(context, &plan, 0, &writer->producer);
     cs_device_leave(&guard);
     CS_TRY(status);
-    return cs_endpoint_create(context, name, writer->producer, description_cap, writer,
+    return cs_endpoint_create(context, name, writer->producer, description_cap, writer, destroy,
                               &writer->endpoint);
 }
 
-cushare_status cushare_writer_create(cushare_context *context, const char *name,
-                                     const cushare_writer_options *options,
-                                     cushare_writer **writer) {
-    static const cs_server_handler handler = {serve, NULL};
+cushare_status cs_writer_create(cushare_context *context, const char *name,
+                                const cushare_writer_options *given, cs_writer_role role,
+                                cushare_writer **writer) {
     if (!writer) {
         return cs_fail_null("writer");
     }
     *writer = NULL;
+    cushare_writer_options options;
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_name_check(name));
+    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_writer_options"));
     cushare_writer *made = calloc(1, sizeof *made);
-    cushare_status status = made ? create_ring(context, name, options, made) : cs_fail_memory();
+    if (!made) {
+        return cs_fail_memory();
+    }
+    made->role = role;
+    cushare_status status = create_ring(context, name, options, made);
     if (status != CUSHARE_OK) {
         free(made);
         return status;
     }
     status = add_waitables(made);
-    if (status == CUSHARE_OK) {
-        status = cs_server_open_name(context, name, &handler, made, &made->server);
+    if (status == CUSHARE_OK && options.queue) {
+        status = cs_queue_create(made->producer, options.redeliveries, &made->queue);
     }
     if (status != CUSHARE_OK) {
         cs_endpoint_unref(made->endpoint);
@@ -207,25 +282,50 @@ cushare_status cushare_writer_create(cushare_context *context, const char *name,
     return CUSHARE_OK;
 }
 
+static cushare_status keep_if_connected(cushare_status status, cushare_writer **writer) {
+    if (status != CUSHARE_OK) {
+        if ((*writer)->queue) {
+            cs_queue_stop((*writer)->queue);
+        }
+        cs_endpoint_unref((*writer)->endpoint);
+        *writer = NULL;
+    }
+    return status;
+}
+
+cushare_status cushare_writer_create(cushare_context *context, const char *name,
+                                     const cushare_writer_options *options,
+                                     cushare_writer **writer) {
+    static const cs_server_handler handler = {serve, NULL};
+    CS_TRY(cs_writer_create(context, name, options, CS_WRITER_OF_NAME, writer));
+    return keep_if_connected(
+        cs_server_open_name(context, name, &handler, *writer, &(*writer)->server), writer);
+}
+
+cushare_status cushare_writer_open(cushare_context *context, const char *name,
+                                   const cushare_writer_options *options, int64_t timeout_ms,
+                                   cushare_writer **writer) {
+    uint64_t deadline = cs_deadline(timeout_ms);
+    CS_TRY(cs_writer_create(context, name, options, CS_WRITER_TO_READER, writer));
+    return keep_if_connected(cs_join_reader((*writer)->producer, name, deadline), writer);
+}
+
 /* == Frames == */
 
 static cs_progress check_slot(cs_waiter *waiter) {
     writer_wait *wait = waiter->subject;
     cs_producer *producer = wait->writer->producer;
     cushare_status status = check_usable(wait->writer);
+    status = status == CUSHARE_OK ? check_has_reader(wait->writer) : status;
     wait->must_grow = cs_segments_must_grow(producer->segments, wait->wanted);
     if (status != CUSHARE_OK || wait->must_grow) {
         return cs_waiter_end(waiter, status);
     }
-    cs_progress progress = cs_producer_take(producer, &wait->slot);
+    cs_progress progress = find_slot(wait->writer, waiter, &wait->slot);
     if (progress == CS_READY) {
         return CS_READY;
     }
-    if (progress == CS_IDLE) {
-        cs_lossless_break_deadlock(producer, waiter);
-        cs_latest_make_room(producer);
-        wait->must_grow = cs_segments_must_grow(producer->segments, wait->wanted);
-    }
+    wait->must_grow = cs_segments_must_grow(producer->segments, wait->wanted);
     status = cs_check_readers(producer);
     return status == CUSHARE_OK && !wait->must_grow ? progress : cs_waiter_end(waiter, status);
 }
@@ -237,7 +337,7 @@ static cushare_status take_slot(writer_wait *wait, uint64_t deadline) {
     for (;;) {
         cushare_status status = cs_wait(&waiter, deadline);
         if (status == CUSHARE_TIMEOUT) {
-            return cs_fail_held_up(producer, "no slot came free");
+            return fail_held_up(wait->writer, "no slot came free");
         }
         if (status != CUSHARE_OK || !wait->must_grow) {
             return status;
@@ -303,43 +403,23 @@ cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cu
                  : cs_fail_null("frame");
 }
 
-static cushare_status fill_and_publish(cushare_context *context, cushare_frame *frame,
-                                       const void *data, void *stream) {
-    cs_device_guard guard;
-    CS_TRY(cs_device_enter(&context->device, &guard));
-    cushare_status status =
-        cs_copy(context, cushare_frame_data(frame), data, cushare_frame_bytes(frame), stream);
-    cs_device_leave(&guard);
-    CS_TRY(status);
-    return cushare_frame_publish(frame, stream);
-}
-
-cushare_status cushare_writer_send(cushare_writer *writer, const void *data, uint64_t bytes,
-                                   const cushare_description *description, cushare_stream stream,
-                                   int64_t timeout_ms) {
-    if (!data && bytes > 0) {
-        return cs_fail_null("data");
-    }
-    uint64_t deadline = cs_deadline(timeout_ms);
-    cushare_status status = CUSHARE_OK;
-    for (bool tries_again = true; tries_again;) {
-        cushare_frame *frame = NULL;
-        CS_TRY(acquire_by(writer, bytes, stream, deadline, &frame));
-        tries_again = false;
-        status = description ? cs_frame_describe(frame, description, &tries_again) : CUSHARE_OK;
+cushare_status cs_writer_acquire(cushare_writer *writer, uint64_t bytes,
+                                 const cushare_description *description, void *stream,
+                                 uint64_t deadline, cushare_frame **frame) {
+    for (;;) {
+        bool next_has_room = false;
+        CS_TRY(acquire_by(writer, bytes, stream, deadline, frame));
+        cushare_status status =
+            description ? cs_frame_describe(*frame, description, &next_has_room) : CUSHARE_OK;
         if (status == CUSHARE_OK) {
-            status = fill_and_publish(writer->endpoint->context, frame, data, stream);
+            return CUSHARE_OK;
         }
-        if (status != CUSHARE_OK) {
-            cs_failure cause = {CUSHARE_OK, ""};
-            cs_failure_keep(&cause, status);
-            if (cushare_frame_release(frame, stream) == CUSHARE_CAPTURING) {
-                cushare_frame_release(frame, CUSHARE_STREAM_UNKNOWN);
-            }
-            cs_failure_raise(&cause);
+        cs_frame_give_up(*frame, stream, status);
+        *frame = NULL;
+        if (!next_has_room) {
+            return status;
         }
     }
-    return status;
 }
 
 /* == Waiting for readers and for the GPU == */
@@ -396,8 +476,12 @@ cushare_status cushare_writer_wait_readers(cushare_writer *writer, uint32_t coun
 }
 
 static cs_progress check_settled(cs_waiter *waiter) {
-    const cs_producer *producer = ((const writer_wait *)waiter->subject)->writer->producer;
+    const cushare_writer *writer = ((const writer_wait *)waiter->subject)->writer;
+    const cs_producer *producer = writer->producer;
     cushare_status status = cs_producer_check(producer);
+    if (status == CUSHARE_OK && writer->queue && cs_queue_count_untaken(writer->queue) > 0) {
+        return CS_IDLE;
+    }
     return status == CUSHARE_OK ? cs_producer_settled(producer) : cs_waiter_end(waiter, status);
 }
 
@@ -407,6 +491,9 @@ static cs_progress check_flushed(cs_waiter *waiter) {
 }
 
 static cushare_status explain_flush(const writer_wait *wait) {
+    if (wait->writer->queue && cs_queue_count_untaken(wait->writer->queue) > 0) {
+        return fail_held_up(wait->writer, "the frames were not all handed out");
+    }
     return cs_fail(CUSHARE_TIMEOUT,
                    "the GPU work behind a frame of \"%s\" did not finish in time; wait longer",
                    wait->writer->endpoint->name);
@@ -427,8 +514,12 @@ static cs_progress check_drained(cs_waiter *waiter) {
     if (status != CUSHARE_OK) {
         return cs_waiter_end(waiter, status);
     }
-    cs_progress progress = cs_lossless_drained(producer);
-    uint64_t unread = progress == CS_READY ? cs_members_take_first_unread(producer->members) : 0;
+    cs_progress progress = progress_of_readers(writer);
+    uint64_t unread = 0;
+    if (progress == CS_READY) {
+        unread = writer->queue ? cs_queue_take_first_loss(writer->queue)
+                               : cs_members_take_first_unread(producer->members);
+    }
     if (unread) {
         return cs_waiter_end(
             waiter, cs_fail(CUSHARE_PEER_LOST,
@@ -440,7 +531,7 @@ static cs_progress check_drained(cs_waiter *waiter) {
 }
 
 static cushare_status explain_drain(const writer_wait *wait) {
-    return cs_fail_held_up(wait->writer->producer, "the frames were not all released");
+    return fail_held_up(wait->writer, "the frames were not all released");
 }
 
 cushare_status cushare_writer_drain(cushare_writer *writer, int64_t timeout_ms) {
@@ -464,34 +555,54 @@ static cs_progress check_imported(cs_waiter *waiter) {
     return CS_READY;
 }
 
+cushare_status cs_writer_settle(cushare_writer *writer, uint64_t imports_deadline,
+                                uint64_t deadline) {
+    writer_wait wait = {.writer = writer};
+    cs_waiter waiter = waiter_for(&wait, check_imported);
+    waiter.ignores_interrupt = true;
+    cs_monitor_lock(waiter.monitor);
+    cs_wait(&waiter, imports_deadline);
+    /* One that is stopped is still owed the last frame. */
+    CS_EACH_MEMBER(member, writer->producer->members) {
+        cs_segments_offer_deferred(writer->producer->segments, member);
+    }
+    waiter.check = check_settled;
+    cushare_status status = cs_wait(&waiter, deadline);
+    if (status == CUSHARE_TIMEOUT) {
+        explain_flush(&wait);
+    }
+    cs_monitor_unlock(waiter.monitor);
+    return status;
+}
+
 static cushare_status close_writer(cushare_writer *writer, bool is_aborted) {
     if (!writer) {
         return CUSHARE_OK;
     }
     if (cs_os_is_exiting()) {
-        cs_producer_end_at_exit(writer->producer, is_aborted);
+        cs_producer_end_at_exit(writer->producer,
+                                is_aborted ||
+                                    (writer->queue && cs_queue_count_untaken(writer->queue) > 0));
         return CUSHARE_OK;
     }
     CS_TRY(check_handle(writer));
     cs_endpoint *endpoint = writer->endpoint;
     cs_server_close(&writer->server);
     cs_endpoint_close_waitables(endpoint);
-    writer_wait wait = {.writer = writer};
-    cs_waiter waiter = waiter_for(&wait, check_imported);
-    waiter.ignores_interrupt = true;
     cs_monitor_lock(endpoint->monitor);
     cs_endpoint_close(endpoint);
-    cs_wait(&waiter, cs_deadline(CLOSING_IMPORTS_MS));
-    /* One that is stopped is still owed the last frame. */
-    CS_EACH_MEMBER(member, writer->producer->members) {
-        cs_segments_offer_deferred(writer->producer->segments, member);
+    cs_monitor_unlock(endpoint->monitor);
+    /* Nobody will ask for what waits in a queue that is given up. */
+    bool flushes = !(is_aborted && writer->queue);
+    cushare_status status = flushes ? cs_writer_settle(writer, cs_deadline(CLOSING_IMPORTS_MS),
+                                                       cs_deadline(CLOSING_FLUSH_MS))
+                                    : CUSHARE_OK;
+    if (writer->queue) {
+        cs_queue_stop(writer->queue);
     }
-    waiter.check = check_settled;
-    cushare_status status = cs_wait(&waiter, cs_deadline(CLOSING_FLUSH_MS));
-    if (status == CUSHARE_TIMEOUT) {
-        explain_flush(&wait);
-    }
-    cs_producer_end(writer->producer, is_aborted);
+    cs_monitor_lock(endpoint->monitor);
+    cs_producer_end(writer->producer,
+                    is_aborted || (writer->queue && cs_queue_count_untaken(writer->queue) > 0));
     cs_monitor_unlock(endpoint->monitor);
     cs_endpoint_unref(endpoint);
     return status;
@@ -511,6 +622,17 @@ cushare_status cushare_writer_evict(cushare_writer *writer, uint64_t reader_id) 
     cushare_status status = cs_evict_reader(writer->producer, reader_id);
     cs_monitor_unlock(writer->endpoint->monitor);
     return status;
+}
+
+cushare_status cushare_writer_take_lost(cushare_writer *writer, cushare_frame_info *info) {
+    cushare_frame_info whole = {0};
+    CS_TRY(check_handle(writer));
+    CS_TRY(cs_info_write(info, &whole, sizeof whole, "cushare_frame_info"));
+    cs_monitor_lock(writer->endpoint->monitor);
+    bool has_one = writer->queue && cs_queue_take_lost(writer->queue, &whole);
+    cs_monitor_unlock(writer->endpoint->monitor);
+    return has_one ? cs_info_write(info, &whole, sizeof whole, "cushare_frame_info")
+                   : cs_fail(CUSHARE_NOT_FOUND, "no more frames of a queue have been lost");
 }
 
 cushare_status cushare_writer_trim(cushare_writer *writer) {

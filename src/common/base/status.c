@@ -81,6 +81,8 @@ const char *cushare_status_name(cushare_status status) {
         NAME(CUSHARE_TICKET_REVOKED);
         NAME(CUSHARE_CUDA);
         NAME(CUSHARE_SYSTEM);
+        NAME(CUSHARE_REJECTED);
+        NAME(CUSHARE_NOT_TAKEN);
     }
     return "CUSHARE_UNKNOWN_STATUS";
 }

@@ -38,6 +38,7 @@ typedef struct consumer_state {
     cs_link_state link;
     cs_failure failure;
     cs_ring_reader ring;
+    cs_armed_page armed;
     cs_peer_doorbell doorbell;
     cs_fences *fences;     /* NULL if it takes no frames or versions */
     cs_uploader *uploader; /* made with the first private copy */
@@ -45,6 +46,7 @@ typedef struct consumer_state {
     bool is_importing;
     uint64_t first;
     uint32_t loans;
+    uint32_t unfenced_count;
     uint32_t draining_count;
     unsigned char draining[CUSHARE_MAX_SLOTS]; /* slots whose release may not have landed */
     unfenced_releases unfenced[CUSHARE_MAX_SLOTS];
@@ -254,6 +256,11 @@ bool cs_consumer_find_frame(cs_consumer *consumer, uint64_t sequence, cs_loan *f
     if (!cs_ring_read_entry(consumer->ring->owner, sequence, &frame->entry)) {
         return false;
     }
+    frame->entry.mark = 0;
+    frame->entry.tag = 0;
+    if (consumer->owner.required) {
+        cs_ring_read_tag(consumer->ring->owner, &frame->entry);
+    }
     cs_mapping *mapping = cs_consumer_find_mapping(consumer, entry->segment);
     if (!mapping || !record_of(mapping)->is_usable) {
         return true;
@@ -312,6 +319,10 @@ void cs_consumer_lend(cs_consumer *consumer, const cs_loan *loan) {
 
 uint32_t cs_consumer_count_loans(const cs_consumer *consumer) {
     return state_of(consumer)->loans;
+}
+
+uint32_t cs_consumer_count_held(const cs_consumer *consumer) {
+    return state_of(consumer)->loans - state_of(consumer)->unfenced_count;
 }
 
 uint32_t cs_consumer_count_draining(cs_consumer *consumer) {
@@ -378,6 +389,7 @@ static void finish_unfenced_releases(cs_job *job) {
     cs_monitor_lock(self->fixed.monitor);
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
         for (; self->unfenced[slot].synchronising > 0; self->unfenced[slot].synchronising--) {
+            self->unfenced_count--;
             end_loan(self, slot, self->unfenced[slot].mapping);
         }
     }
@@ -427,6 +439,7 @@ cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
     } else {
         self->unfenced[slot].mapping = loan->mapping;
         self->unfenced[slot].waiting++;
+        self->unfenced_count++;
         cs_worker_post(consumer->context->reaper, &self->release_job);
     }
     return status;
@@ -500,7 +513,7 @@ void cs_consumer_close(cs_consumer *consumer) {
     CS_ASSERT(self->phase < CLOSED);
     self->phase = CLOSED;
     stop_taking(consumer);
-    cs_monitor_forget(consumer->monitor, &self->ring.page->signals);
+    cs_monitor_forget(&self->armed);
     finish_if_unused(self);
 }
 
@@ -597,7 +610,7 @@ cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
     cs_job_init(&made->release_job, finish_unfenced_releases);
     cs_job_init(&made->finish_job, finish);
     cs_job_init(&made->destroy_job, destroy);
-    cs_monitor_arm_in(monitor, &made->ring.page->signals);
+    cs_monitor_arm_in(monitor, &made->armed, &made->ring.page->signals);
     *consumer = &made->fixed;
     return CUSHARE_OK;
 

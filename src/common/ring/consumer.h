@@ -10,6 +10,7 @@
 
 typedef struct cs_attach_options {
     uint64_t buffer_id; /* 0 for a channel */
+    uint64_t client;    /* for a client's replies */
     cs_policy policy;
     uint32_t max_held;
     bool is_lossless;
@@ -130,6 +131,8 @@ cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
 /* Ends a loan that the caller never saw, whose upload may be under way. */
 void cs_consumer_abandon(cs_consumer *consumer, const cs_loan *loan);
 uint32_t cs_consumer_count_loans(const cs_consumer *consumer);
+/* Those that the caller has not released. The others wait for the whole CUDA context. */
+uint32_t cs_consumer_count_held(const cs_consumer *consumer);
 /* Slots whose release has not landed yet. */
 uint32_t cs_consumer_count_draining(cs_consumer *consumer);
 

@@ -19,6 +19,7 @@ struct cs_members {
     uint64_t last_id;
     uint64_t lost;
     uint64_t first_unread;
+    uint64_t last_cursor; /* of the last one to leave the ring */
 };
 
 typedef struct member_record {
@@ -76,6 +77,7 @@ static void set_state(member_record *record, cs_member_state state) {
     bool was_in_ring = cs_member_is_in_ring(&record->fixed);
     record->state = state;
     if (was_in_ring && !cs_member_is_in_ring(&record->fixed)) {
+        record->members->last_cursor = cs_ring_cursor(&record->peer);
         cs_ring_remove_peer(record->members->ring, &record->peer);
     } else if (!was_in_ring && cs_member_is_in_ring(&record->fixed)) {
         cs_ring_add_peer(record->members->ring, &record->peer);
@@ -147,6 +149,11 @@ static cushare_status enlist(cs_members *members, member_record *record) {
 
 cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
                                 const cs_member_events *events, void *session, cs_member **member) {
+    if (members->ring->is_queue && !attach->is_lossless) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "this is a work queue, where a `latest` reader would lose the others' "
+                       "frames; use the default delivery");
+    }
     member_record *record = calloc(1, sizeof *record);
     if (!record) {
         return cs_fail_memory();
@@ -154,7 +161,8 @@ cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
     record->fixed = (cs_member){.events = events,
                                 .session = session,
                                 .max_held = attach->max_held,
-                                .is_lossless = attach->is_lossless && !members->is_buffer,
+                                .is_lossless = attach->is_lossless && !members->is_buffer &&
+                                               !members->ring->is_queue,
                                 .is_passive = attach->is_passive,
                                 .is_own = attach->is_own && members->is_buffer};
     record->members = members;
@@ -200,6 +208,16 @@ uint64_t cs_member_cursor(const cs_member *member) {
 cs_progress cs_member_has_left_slot(const cs_member *member, uint32_t slot) {
     const member_record *record = record_of(member);
     return cs_ring_left_by(record->members->ring, &record->peer, slot);
+}
+
+cs_progress cs_member_has_finished(const cs_member *member, uint64_t number, uint32_t slot) {
+    const member_record *record = record_of(member);
+    return cs_ring_has_finished(record->members->ring, &record->peer, number, slot);
+}
+
+uint64_t cs_members_only_cursor(const cs_members *members) {
+    const cs_member *member = cs_members_next(members, NULL);
+    return member && cs_member_is_in_ring(member) ? cs_member_cursor(member) : members->last_cursor;
 }
 
 static void account_for_unread(member_record *record, bool died) {
@@ -280,7 +298,7 @@ uint32_t cs_members_reserved_slots(const cs_members *members) {
 
 bool cs_members_await_newest(const cs_members *members) {
     CS_EACH_MEMBER(member, members) {
-        if (!member->is_lossless && cs_member_is_reading(member) &&
+        if (!member->is_lossless && !members->ring->is_queue && cs_member_is_reading(member) &&
             cs_member_cursor(member) <= members->ring->head) {
             return true;
         }

@@ -75,6 +75,10 @@ uint32_t cs_member_count_held(const cs_member *member);
 uint64_t cs_member_cursor(const cs_member *member);
 cs_progress cs_member_has_left_slot(const cs_member *member, uint32_t slot);
 
+cs_progress cs_member_has_finished(const cs_member *member, uint64_t number, uint32_t slot);
+/* For a ring with one lossless reader: its cursor, also after it has gone. */
+uint64_t cs_members_only_cursor(const cs_members *members);
+
 /* After cs_bell_prepare(). */
 void cs_members_ring_doorbells(cs_members *members);
 uint32_t cs_members_count_reading(const cs_members *members);

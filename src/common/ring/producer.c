@@ -22,10 +22,12 @@ typedef struct producer_state {
     uint32_t references;
     producer_phase phase;
     cs_failure failure;
+    cs_failure refusal;
     cs_ring ring;
+    cs_armed_page armed;
+    cs_producer_observer *observer;
     cs_fences *fences;         /* NULL for a coherent buffer */
     cs_downloader *downloader; /* made with the first mirror */
-    uint64_t newest_bytes;
     uint64_t published_bytes;
     cs_ring_needs recent; /* of the frames since the trim job was posted */
     bool is_trim_posted;
@@ -100,6 +102,26 @@ bool cs_producer_ping_is_due(cs_producer *producer) {
     return cs_ping_is_due(&state_of(producer)->pinged_at);
 }
 
+void cs_producer_observe(cs_producer *producer, cs_producer_observer *observer) {
+    state_of(producer)->observer = observer;
+}
+
+void cs_producer_note_refusal(cs_producer *producer, cushare_status status) {
+    cs_failure_keep(&state_of(producer)->refusal, status);
+}
+
+cushare_status cs_producer_take_refusal(cs_producer *producer) {
+    cushare_status status = cs_failure_raise(&state_of(producer)->refusal);
+    state_of(producer)->refusal.status = CUSHARE_OK;
+    return status;
+}
+
+static void tell_of_loss(const producer_state *self, const cs_member *member) {
+    if (self->observer && cs_member_is_in_ring(member)) {
+        self->observer->losing(self->observer, member);
+    }
+}
+
 static void trim_later(producer_state *self) {
     uint64_t after = self->fixed.plan.trim_after;
     if (after && !self->is_trim_posted && self->phase != CLOSED) {
@@ -112,6 +134,7 @@ static void trim_later(producer_state *self) {
 void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still_read) {
     producer_state *self = state_of(producer);
     trim_later(self);
+    tell_of_loss(self, member);
     if (may_still_read && cs_member_is_in_ring(member) &&
         !(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
         cs_segments_demand_move(producer->segments);
@@ -125,6 +148,7 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
 }
 
 void cs_producer_evict(cs_producer *producer, cs_member *member) {
+    tell_of_loss(state_of(producer), member);
     cs_member_evict(member);
     /* A buffer cannot move, so its holder learns at its release whether it was overwritten. */
     if (!(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
@@ -287,8 +311,8 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     }
     entry->stamp = self->ring.slots[entry->slot].stamp;
     entry->segment = segment->shape.id;
-    entry->time_ns = cushare_now_ns();
-    self->newest_bytes = entry->bytes;
+    uint64_t now = cushare_now_ns();
+    entry->time_ns = entry->time_ns ? entry->time_ns : now;
     self->published_bytes += entry->bytes;
     /* A reader that has left by now is not owed this frame. */
     cs_members_count_reading(producer->members);
@@ -296,9 +320,12 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
         cs_downloader_announce(self->downloader, &download);
     }
     cs_ring_publish(&self->ring, entry);
+    if (self->observer) {
+        self->observer->published(self->observer, entry);
+    }
     cs_producer_notify(producer);
     if (cs_segments_have_old(producer->segments)) {
-        self->migrating_since = entry->time_ns;
+        self->migrating_since = now;
         migrate_later(self);
     }
     /* Readers already know of the frame, so they upload while later chunks are being queued. */
@@ -382,20 +409,27 @@ cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment) 
     return status;
 }
 
-void cs_producer_backfill(cs_producer *producer) {
+static void backfill_slot(cs_producer *producer, uint32_t slot) {
     producer_state *self = state_of(producer);
-    uint32_t slot = self->ring.newest_slot;
     const cs_segment *segment = cs_segments_of_slot(producer->segments, slot);
     if (!segment || !self->ring.slots[slot].readable) {
         return;
     }
     cs_download download = {segment, cs_segments_mirror_in_use(producer->segments, segment), slot,
-                            self->ring.head, self->newest_bytes};
+                            self->ring.slots[slot].sequence, self->ring.slots[slot].bytes};
     if (download.mirror &&
         !cs_downloader_has_announced(self->downloader, slot, download.sequence)) {
         cs_downloader_announce(self->downloader, &download);
         cs_downloader_start(self->downloader, &download, true, CUSHARE_STREAM_UNKNOWN);
         cs_producer_notify(producer);
+    }
+}
+
+void cs_producer_backfill(cs_producer *producer) {
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        if (producer->ring->is_tagged || slot == producer->ring->newest_slot) {
+            backfill_slot(producer, slot);
+        }
     }
 }
 
@@ -522,6 +556,7 @@ static cushare_status introduce(cs_producer *producer) {
     info->process_id = context->settings.process_id;
     info->cuda_context = cs_device_address(context->device.cuda_context);
     info->capabilities = CS_OWN_CAPABILITIES;
+    info->required = producer->plan.required;
     info->policy = producer->plan.policy;
     info->uuid = context->device.uuid;
     if (info->policy.traits & CS_TRAIT_BUFFER) {
@@ -541,7 +576,9 @@ static cushare_status set_up(producer_state *self) {
         cs_os_memory_map(producer->info.page, sizeof(cs_owner_page), CS_MEMORY_POPULATE, &address));
     cs_owner_page *page = address;
     self->ring.page = page;
-    cs_monitor_arm_in(producer->monitor, &page->signals);
+    self->ring.is_tagged = producer->plan.required != 0;
+    self->ring.is_queue = producer->plan.required & CS_CAPABILITY_QUEUE;
+    cs_monitor_arm_in(producer->monitor, &self->armed, &page->signals);
     if (!(traits & CS_TRAIT_COHERENT)) {
         CS_TRY(cs_fences_open(producer->context, page->fences, sizeof page->fences, &self->fences));
     }

@@ -19,7 +19,20 @@ typedef struct cs_producer {
     cs_segment_table *segments;
 } cs_producer;
 
+/* For a pattern that decides by itself who gets a frame. Both run with the lock held. */
+typedef struct cs_producer_observer {
+    void (*published)(struct cs_producer_observer *observer, const cs_entry *entry);
+    /* Its claims are about to stop counting. It may be told twice. */
+    void (*losing)(struct cs_producer_observer *observer, const cs_member *member);
+} cs_producer_observer;
+
 /* == Its life == */
+
+/* NULL ends that. */
+void cs_producer_observe(cs_producer *producer, cs_producer_observer *observer);
+/* Keeps why a reader could not read, with the thread's message, until it is taken. */
+void cs_producer_note_refusal(cs_producer *producer, cushare_status status);
+cushare_status cs_producer_take_refusal(cs_producer *producer);
 
 /* Without the lock, with the CUDA context current. `registry` is 0 for a channel. */
 cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *plan,
@@ -71,8 +84,8 @@ void cs_producer_unwant_soon(cs_producer *producer);
 bool cs_producer_resume_want(cs_producer *producer);
 /* Marks a slot, which the ring has given up, as lent. */
 void cs_producer_lend(cs_producer *producer, uint32_t slot);
-/* `entry` has its slot, bytes and description_bytes; the rest is filled in. With
- * CUSHARE_STREAM_UNKNOWN the caller vouches that the frame is complete. */
+/* `entry` has its slot, bytes, description_bytes, tag and mark, and perhaps a time; the rest is
+ * filled in. With CUSHARE_STREAM_UNKNOWN the caller vouches that the frame is complete. */
 cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void *stream);
 /* Takes back a lent slot, now or later, whatever it returns. */
 cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot, const cs_release *release);
@@ -87,7 +100,7 @@ cushare_status cs_producer_trim(cs_producer *producer);
 /* Gives a segment a mirror, unless it has one or is gone. It lets go of the lock meanwhile, and
  * needs the CUDA context to be current. */
 cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment);
-/* Mirrors the newest frame, for a reader that came after it. */
+/* Mirrors the newest frame, for a reader that came after it; in a tagged ring, every frame. */
 void cs_producer_backfill(cs_producer *producer);
 
 #endif

@@ -2,6 +2,10 @@
 
 enum { HELD = 1 };
 
+/* In a mailbox, in place of the frame's tag. */
+#define RECALLED 0
+#define RECALLING UINT64_MAX
+
 void cs_bell_arm(cs_signals *own, uint32_t *armings) {
     *armings = *armings == UINT32_MAX ? 1 : *armings + 1;
     cs_store32(&own->armed, *armings);
@@ -201,17 +205,8 @@ cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot) {
     return progress;
 }
 
-void cs_ring_publish(cs_ring *ring, cs_entry *entry) {
-    entry->sequence = ++ring->head;
-    cs_ring_slot *slot = &ring->slots[entry->slot];
-    slot->sequence = entry->sequence;
-    slot->readable = true;
-    slot->lent = false;
-    slot->passed = false;
-    ring->newest_slot = entry->slot;
-    set_phase(ring, entry->slot, CS_PHASE_READY);
-
-    cs_entry *shared = &ring->page->entries[entry->sequence % CUSHARE_MAX_SLOTS];
+static void show_entry(cs_ring *ring, uint64_t sequence, const cs_entry *entry) {
+    cs_entry *shared = &ring->page->entries[sequence % CUSHARE_MAX_SLOTS];
     cs_store64(&shared->sequence, 0);
     cs_store64(&shared->bytes, entry->bytes);
     cs_store64(&shared->time_ns, entry->time_ns);
@@ -220,8 +215,92 @@ void cs_ring_publish(cs_ring *ring, cs_entry *entry) {
     cs_store32(&shared->fenced, entry->fenced);
     cs_store32(&shared->stamp, entry->stamp);
     cs_store32(&shared->description_bytes, entry->description_bytes);
-    cs_store64(&shared->sequence, entry->sequence);
+    if (ring->is_tagged) {
+        cs_store32(&shared->mark, entry->mark);
+        cs_store64(&shared->tag, entry->tag);
+    }
+    cs_store64(&shared->sequence, sequence);
+}
+
+void cs_ring_publish(cs_ring *ring, cs_entry *entry) {
+    entry->sequence = ++ring->head;
+    cs_ring_slot *slot = &ring->slots[entry->slot];
+    slot->sequence = entry->sequence;
+    slot->bytes = entry->bytes;
+    slot->tag = entry->tag;
+    slot->readable = true;
+    slot->lent = false;
+    slot->passed = false;
+    ring->newest_slot = entry->slot;
+    set_phase(ring, entry->slot, CS_PHASE_READY);
+    if (!ring->is_queue) {
+        show_entry(ring, entry->sequence, entry);
+    }
     cs_store64(&ring->page->head, entry->sequence);
+}
+
+void cs_ring_withdraw(cs_ring *ring, uint32_t slot) {
+    cs_ring_want(ring, slot);
+}
+
+bool cs_ring_is_withdrawn(const cs_owner_page *owner, const cs_entry *entry) {
+    cs_memory_barrier();
+    return !cs_ring_is_offered(owner, entry, false);
+}
+
+bool cs_ring_has_asked(const cs_reader_page *page, uint64_t number) {
+    return cs_load64(&page->cursor) >= number;
+}
+
+void cs_ring_assign(cs_ring *ring, uint32_t index, uint64_t number, const cs_entry *entry) {
+    show_entry(ring, cs_mail_number(index, number), entry);
+}
+
+/* Each side stores its intent, fences, and reads the other's. If both see it, the owner decides. */
+bool cs_ring_recall(cs_ring *ring, uint32_t index, const cs_reader_page *page, uint64_t number,
+                    uint64_t tag) {
+    uint64_t *shown = &ring->page->entries[index].tag;
+    cs_store64(shown, RECALLING);
+    cs_memory_barrier();
+    bool is_taken = cs_ring_has_taken(page, number);
+    cs_store64(shown, is_taken ? tag : RECALLED);
+    return !is_taken;
+}
+
+cs_mail cs_ring_read_mail(const cs_owner_page *owner, uint64_t mail_number, uint64_t *tag) {
+    const cs_entry *shared = &owner->entries[mail_number % CUSHARE_MAX_SLOTS];
+    if (cs_load64(&shared->sequence) != mail_number) {
+        return CS_MAIL_NONE;
+    }
+    *tag = cs_load64(&shared->tag);
+    return *tag == RECALLING ? CS_MAIL_NONE : *tag == RECALLED ? CS_MAIL_RECALLED : CS_MAIL_FRAME;
+}
+
+void cs_ring_clear_mailbox(cs_ring *ring, uint32_t index) {
+    cs_store64(&ring->page->entries[index].sequence, 0);
+    cs_memory_barrier();
+}
+
+bool cs_ring_has_taken(const cs_reader_page *page, uint64_t number) {
+    return cs_load64(&page->taken) >= number;
+}
+
+cs_progress cs_ring_has_finished(const cs_ring *ring, const cs_ring_peer *peer, uint64_t number,
+                                 uint32_t slot) {
+    /* The reader claims before it counts, so the count must be read before the claim. */
+    return cs_ring_has_taken(peer->page, number) ? cs_ring_left_by(ring, peer, slot) : CS_IDLE;
+}
+
+void cs_ring_take_assigned(cs_ring_reader *reader, uint32_t slot, uint64_t number) {
+    cs_ring_hold(reader, slot);
+    cs_store64(&reader->page->taken, number);
+    cs_memory_barrier();
+}
+
+void cs_ring_read_tag(const cs_owner_page *owner, cs_entry *entry) {
+    const cs_entry *shared = &owner->entries[entry->sequence % CUSHARE_MAX_SLOTS];
+    entry->mark = cs_load32(&shared->mark);
+    entry->tag = cs_load64(&shared->tag);
 }
 
 uint32_t cs_ring_announce_mirror(cs_ring *ring, uint32_t slot, uint64_t sequence, uint64_t bytes,

@@ -44,6 +44,8 @@ typedef struct cs_ring_peer {
 
 typedef struct cs_ring_slot {
     uint64_t sequence;      /* of the last frame published here */
+    uint64_t bytes;         /* of that frame */
+    uint64_t tag;           /* likewise */
     uint32_t stamp;         /* what `filled` will reach */
     uint32_t mirror_target; /* what `mirrored` will reach */
     bool readable;          /* that frame is intact */
@@ -58,6 +60,8 @@ typedef struct cs_ring {
     uint32_t next_slot;
     uint32_t newest_slot;
     uint32_t peer_count;
+    bool is_tagged;          /* its entries have a tag and a mark */
+    bool is_queue;           /* an entry is shown only when it is assigned */
     uint32_t claiming_peers; /* those that are not lossless */
     cs_ring_peer *peers[CUSHARE_MAX_READERS];
     cs_ring_slot slots[CUSHARE_MAX_SLOTS];
@@ -91,6 +95,28 @@ void cs_ring_begin(cs_ring *ring, uint32_t slot);
 
 /* Gives the entry its sequence number, and shows it to the readers. */
 void cs_ring_publish(cs_ring *ring, cs_entry *entry);
+/* For a lossless reader that checks with cs_ring_is_withdrawn(): takes a published frame back.
+ * The caller then reads that reader's cursor, and if it has not passed the frame, it is safe. */
+void cs_ring_withdraw(cs_ring *ring, uint32_t slot);
+
+/* == A queue ==
+ * The entry at a reader's index is its mailbox. The reader asks for frame number n, counting from
+ * 1, and the owner puts one there under this sequence number. */
+static inline uint64_t cs_mail_number(uint32_t index, uint64_t number) {
+    return number * CUSHARE_MAX_SLOTS + index;
+}
+bool cs_ring_has_asked(const cs_reader_page *page, uint64_t number);
+void cs_ring_assign(cs_ring *ring, uint32_t index, uint64_t number, const cs_entry *entry);
+/* Takes the frame back, unless the reader has taken it. */
+bool cs_ring_recall(cs_ring *ring, uint32_t index, const cs_reader_page *page, uint64_t number,
+                    uint64_t tag);
+/* For a reader that is cut off but may still run. */
+void cs_ring_clear_mailbox(cs_ring *ring, uint32_t index);
+bool cs_ring_has_taken(const cs_reader_page *page, uint64_t number);
+/* Whether the reader has taken and released its frame of that number. */
+cs_progress cs_ring_has_finished(const cs_ring *ring, const cs_ring_peer *peer, uint64_t number,
+                                 uint32_t slot);
+
 /* Announces that a frame is being mirrored. Chunk k (from 1) sets `mirrored` to the result + k. */
 uint32_t cs_ring_announce_mirror(cs_ring *ring, uint32_t slot, uint64_t sequence, uint64_t bytes,
                                  uint32_t chunk_bytes);
@@ -111,6 +137,8 @@ typedef struct cs_ring_reader {
 /* False if the frame is not published yet, or its entry has been reused. The slot number is in
  * range; the caller checks the rest. */
 bool cs_ring_read_entry(const cs_owner_page *owner, uint64_t sequence, cs_entry *entry);
+/* Adds the tag and the mark to an entry that is protected from reuse. */
+void cs_ring_read_tag(const cs_owner_page *owner, cs_entry *entry);
 bool cs_ring_is_filled(const cs_owner_page *owner, const cs_entry *entry);
 /* How many of the frame's bytes are in the mirror. READY when all are; IDLE if it is not being
  * mirrored. */
@@ -125,6 +153,13 @@ bool cs_ring_claim(cs_ring_reader *reader, const cs_entry *entry, bool ended);
 /* For a lossless reader, whose cursor already protects the slot. */
 void cs_ring_hold(cs_ring_reader *reader, uint32_t slot);
 void cs_ring_advance(cs_ring_reader *reader, uint64_t cursor);
+/* After advancing past the frame. */
+bool cs_ring_is_withdrawn(const cs_owner_page *owner, const cs_entry *entry);
+typedef enum cs_mail { CS_MAIL_NONE, CS_MAIL_RECALLED, CS_MAIL_FRAME } cs_mail;
+/* While a recall is undecided, there is none. */
+cs_mail cs_ring_read_mail(const cs_owner_page *owner, uint64_t mail_number, uint64_t *tag);
+/* The frame is this reader's only if cs_ring_read_mail() still finds it afterwards. */
+void cs_ring_take_assigned(cs_ring_reader *reader, uint32_t slot, uint64_t number);
 /* If GPU work may still use the slot, first submit a fence and count it in `fences`. */
 void cs_ring_let_go(cs_ring_reader *reader, uint32_t slot);
 bool cs_ring_is_draining(const cs_ring_reader *reader, uint32_t slot);

@@ -442,8 +442,12 @@ bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_mem
     return is_unanswered(table->current, member);
 }
 
+bool cs_segments_is_imported_by(const cs_segment *segment, const cs_member *member) {
+    return entry_of(segment)->imports[member->index].state == IMPORTED;
+}
+
 bool cs_segments_await_lossless(const cs_segment_table *table) {
-    if (table->pending_count == 0) {
+    if (table->pending_count == 0 || table->plan->skips_imports) {
         return false;
     }
     CS_EACH_MEMBER(member, table->members) {

@@ -66,6 +66,7 @@ void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool m
 /* Whether it has an offer to answer: of any segment, or of the current one. */
 bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member);
 bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member);
+bool cs_segments_is_imported_by(const cs_segment *segment, const cs_member *member);
 /* Whether some lossless reader has one, for which the writer waits. */
 bool cs_segments_await_lossless(const cs_segment_table *table);
 /* Whether a mapping of the member's would die with ours. */

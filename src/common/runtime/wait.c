@@ -22,8 +22,8 @@ typedef struct cs_pace {
 struct cs_monitor {
     uint32_t references;
     cs_handle doorbell;
-    uv_mutex_t lock;     /* for the rest */
-    cs_signals *signals; /* may be NULL */
+    uv_mutex_t lock; /* for the rest */
+    cs_list pages;
     uint32_t armings;
     uint32_t sleepers;
     bool ringing; /* it has rung, and the last sleeper to wake will clear it */
@@ -43,6 +43,7 @@ cushare_status cs_monitor_create(cs_monitor **monitor) {
         return status;
     }
     made->references = 1;
+    cs_list_init(&made->pages);
     *monitor = made;
     return CUSHARE_OK;
 }
@@ -73,14 +74,13 @@ void cs_monitor_unlock(cs_monitor *monitor) {
     uv_mutex_unlock(&monitor->lock);
 }
 
-void cs_monitor_arm_in(cs_monitor *monitor, cs_signals *signals) {
-    monitor->signals = signals;
+void cs_monitor_arm_in(cs_monitor *monitor, cs_armed_page *page, cs_signals *signals) {
+    page->signals = signals;
+    cs_list_append(&monitor->pages, &page->node);
 }
 
-void cs_monitor_forget(cs_monitor *monitor, const cs_signals *signals) {
-    if (monitor->signals == signals) {
-        monitor->signals = NULL;
-    }
+void cs_monitor_forget(cs_armed_page *page) {
+    cs_list_remove(&page->node);
 }
 
 void cs_monitor_wake(cs_monitor *monitor) {
@@ -152,8 +152,8 @@ static bool join_sleepers(cs_monitor *monitor) {
         return false;
     }
     monitor->sleepers++;
-    if (monitor->signals) {
-        cs_bell_arm(monitor->signals, &monitor->armings);
+    CS_LIST_EACH(node, &monitor->pages) {
+        cs_bell_arm(CS_CONTAINER(node, cs_armed_page, node)->signals, &monitor->armings);
     }
     return true;
 }
@@ -163,8 +163,8 @@ static void leave_sleepers(cs_monitor *monitor, bool rung) {
     if (--monitor->sleepers > 0) {
         return;
     }
-    if (monitor->signals) {
-        cs_bell_disarm(monitor->signals);
+    CS_LIST_EACH(node, &monitor->pages) {
+        cs_bell_disarm(CS_CONTAINER(node, cs_armed_page, node)->signals);
     }
     if (monitor->ringing) {
         cs_os_doorbell_clear(monitor->doorbell);

@@ -16,9 +16,15 @@ cs_handle cs_monitor_doorbell(const cs_monitor *monitor);
 void cs_monitor_lock(cs_monitor *monitor);
 void cs_monitor_unlock(cs_monitor *monitor);
 
-/* These three need the lock. Peers see in `signals` that the doorbell is armed. */
-void cs_monitor_arm_in(cs_monitor *monitor, cs_signals *signals);
-void cs_monitor_forget(cs_monitor *monitor, const cs_signals *signals);
+/* A page in which a peer sees that the doorbell is armed. */
+typedef struct cs_armed_page {
+    cs_list node;
+    cs_signals *signals;
+} cs_armed_page;
+
+/* These three need the lock. */
+void cs_monitor_arm_in(cs_monitor *monitor, cs_armed_page *page, cs_signals *signals);
+void cs_monitor_forget(cs_armed_page *page);
 /* After changing anything that a check reads. */
 void cs_monitor_wake(cs_monitor *monitor);
 

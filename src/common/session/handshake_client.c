@@ -27,6 +27,10 @@ cs_peer *cs_peer_of_consumer(const cs_consumer *consumer) {
     return ((const session *)consumer->session)->peer;
 }
 
+uint32_t cs_handshake_index(const cs_consumer *consumer) {
+    return ((const session *)consumer->session)->cell;
+}
+
 static bool is_buffer(const session *self) {
     return self->consumer->options.buffer_id != 0;
 }
@@ -324,6 +328,7 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
     static const cs_link_handler handler = {on_message, on_end, true};
     cs_attach attach = {.name = name,
                         .buffer_id = options->buffer_id,
+                        .client = options->client,
                         .max_held = options->max_held,
                         .capabilities = CS_OWN_CAPABILITIES,
                         .is_lossless = options->is_lossless,
@@ -333,7 +338,11 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
     cushare_status status = create(context, monitor, link, options, &attach.page, consumer);
     if (status == CUSHARE_OK) {
         cs_consumer_ref(*consumer);
-        cs_link_start(link, &handler, (*consumer)->session);
+        if (cs_link_is_started(link)) {
+            cs_link_hand_over(link, &handler, (*consumer)->session, NULL);
+        } else {
+            cs_link_start(link, &handler, (*consumer)->session);
+        }
         cs_message message;
         cs_message_begin(&message, "attach");
         cs_attach_put(&message, &attach);

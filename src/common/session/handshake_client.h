@@ -5,8 +5,8 @@
 #include "ring/consumer.h"
 #include "session/peer.h"
 
-/* Starts the handshake on a link, whose reference it takes over, also when it fails. `name` is a
- * channel's, or NULL. */
+/* Starts the handshake on a new link, or from its handler on one that a writer made, whose
+ * reference it takes over, also when it fails. `name` is a channel's, or NULL. */
 cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor, cs_link *link,
                                    const char *name, const cs_attach_options *options,
                                    cs_consumer **consumer);
@@ -17,6 +17,8 @@ cushare_status cs_handshake_await(cs_consumer *consumer, uint64_t deadline);
 cushare_status cs_handshake_adopt(cushare_context *context, cs_monitor *monitor, cs_message *export,
                                   const cs_attach_options *options, cs_consumer **consumer);
 
+/* Its index among the owner's members. */
+uint32_t cs_handshake_index(const cs_consumer *consumer);
 cs_peer *cs_peer_of_consumer(const cs_consumer *consumer);
 
 /* Asks a buffer's owner to keep its mirror current for good. */

@@ -217,6 +217,7 @@ static cushare_status on_refused(session *self, cs_message *message) {
     take_failed_import(self, message, &report);
     cs_log(self->producer->context, CUSHARE_LOG_WARNING, "process %" PRId64 " cannot read: %s",
            cs_peer_pid(self->peer), cs_message_text(message, "text"));
+    cs_producer_note_refusal(self->producer, cs_message_raise(message));
     cs_member_depart(self->member, false);
     return CUSHARE_OK;
 }

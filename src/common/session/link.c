@@ -273,6 +273,18 @@ void cs_link_send_error(cs_link *link, cushare_status status) {
     cs_failure_raise(&cause);
 }
 
+bool cs_link_is_started(cs_link *link) {
+    return link->handler != NULL;
+}
+
+cushare_status cs_link_check(cs_link *link) {
+    uv_mutex_lock(&link->lock);
+    cushare_status status =
+        link->os || link->is_delivering ? CUSHARE_OK : cs_failure_raise(&link->end);
+    uv_mutex_unlock(&link->lock);
+    return status;
+}
+
 int64_t cs_link_peer_pid(cs_link *link) {
     uv_mutex_lock(&link->lock);
     int64_t pid = link->peer_pid;

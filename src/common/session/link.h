@@ -46,6 +46,9 @@ void cs_link_send_error(cs_link *link, cushare_status status);
  */
 void cs_link_close(cs_link *link, cushare_status why);
 
+bool cs_link_is_started(cs_link *link);
+/* CUSHARE_OK until it has ended, and then why. */
+cushare_status cs_link_check(cs_link *link);
 int64_t cs_link_peer_pid(cs_link *link);
 cs_link *cs_link_ref(cs_link *link);
 void cs_link_unref(cs_link *link);

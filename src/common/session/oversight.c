@@ -24,8 +24,8 @@ void cs_ping_owner(cs_consumer *consumer, cs_progress progress) {
 }
 
 static bool can_hold_up(const cs_producer *producer, const cs_member *member) {
-    return cs_member_is_in_ring(member) &&
-           (member->is_lossless || (producer->plan.policy.traits & CS_TRAIT_BUFFER));
+    return cs_member_is_in_ring(member) && (member->is_lossless || producer->ring->is_queue ||
+                                            (producer->plan.policy.traits & CS_TRAIT_BUFFER));
 }
 
 cushare_status cs_check_readers(const cs_producer *producer) {
@@ -44,7 +44,8 @@ cushare_status cs_check_readers(const cs_producer *producer) {
 }
 
 static bool is_holding_up(const cs_producer *producer, const cs_member *member) {
-    uint64_t awaited = member->is_lossless ? 0 : cs_load64(&member->page->cursor);
+    uint64_t awaited =
+        member->is_lossless || producer->ring->is_queue ? 0 : cs_load64(&member->page->cursor);
     bool has_turn = awaited != 0 && awaited <= producer->ring->head;
     return can_hold_up(producer, member) &&
            (has_turn || cs_segments_current_is_awaiting(producer->segments, member) ||

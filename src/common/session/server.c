@@ -197,7 +197,8 @@ cushare_status cs_server_open_name(cushare_context *context, const char *name,
 cushare_status cs_server_check_request(cs_message *message, const char *type, const char *name,
                                        const char *kind) {
     const char *wanted = cs_message_text(message, "name");
-    if (!cs_message_is(message, "attach") && !cs_message_is(message, "look_up")) {
+    if (!cs_message_is(message, "attach") && !cs_message_is(message, "look_up") &&
+        !cs_message_is(message, "join")) {
         cs_message_require(message, false, "type");
         return cs_message_check(message);
     }

@@ -24,7 +24,7 @@ cushare_status cs_server_open_name(cushare_context *context, const char *name,
                                    const cs_server_handler *handler, void *owner,
                                    cs_server **server);
 
-/* Checks that a request to a name is of the type that `kind` ("channel" or "buffer") serves. */
+/* Checks that a request to a name is of the type that `kind`, such as "channel", serves. */
 cushare_status cs_server_check_request(cs_message *message, const char *type, const char *name,
                                        const char *kind);
 

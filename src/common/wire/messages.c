@@ -9,7 +9,7 @@
     ((uint32_t)(CS_TRAIT_BUFFER | CS_TRAIT_COHERENT | CS_TRAIT_ALLOW_MAPPED | CS_TRAIT_ALIAS))
 
 /* By bit number. */
-static const char *const capability_names[] = {"any_kind", "ranges"};
+static const char *const capability_names[] = {"any_kind", "ranges", "queue", "requests"};
 
 static void put_capabilities(cs_message *message, const char *key, uint32_t set) {
     char list[256] = "";
@@ -80,6 +80,9 @@ void cs_attach_put(cs_message *message, const cs_attach *attach) {
     } else {
         cs_message_put_number(message, "id", attach->buffer_id);
     }
+    if (attach->client) {
+        cs_message_put_number(message, "client", attach->client);
+    }
     cs_message_put_number(message, "lossless", attach->is_lossless);
     cs_message_put_number(message, "max_held", attach->max_held);
     cs_message_put_number(message, "bystander", attach->is_passive);
@@ -92,6 +95,7 @@ void cs_attach_put(cs_message *message, const cs_attach *attach) {
 void cs_attach_take(cs_message *message, cs_attach *attach) {
     attach->name = cs_message_text(message, "name");
     attach->buffer_id = cs_message_number(message, "id", UINT64_MAX);
+    attach->client = cs_message_number(message, "client", UINT64_MAX);
     attach->is_lossless = cs_message_number(message, "lossless", 1);
     attach->max_held = (uint32_t)cs_message_number(message, "max_held", CUSHARE_MAX_SLOTS);
     attach->is_passive = cs_message_number(message, "bystander", 1);

@@ -27,10 +27,14 @@ typedef struct cs_policy {
 /* What a peer can do beyond protocol 1. They travel as names, in keys that release 1.0 ignores. */
 typedef enum cs_capability {
     CS_CAPABILITY_ANY_KIND = 1, /* it stages memory of a kind that it does not know */
-    CS_CAPABILITY_RANGES = 2    /* it opens ranges of pools */
+    CS_CAPABILITY_RANGES = 2,   /* it opens ranges of pools */
+    CS_CAPABILITY_QUEUE = 4,    /* it takes the frames that are assigned to it */
+    CS_CAPABILITY_REQUESTS = 8  /* it reads the tags of requests and replies */
 } cs_capability;
 
-#define CS_OWN_CAPABILITIES ((uint32_t)(CS_CAPABILITY_ANY_KIND | CS_CAPABILITY_RANGES))
+#define CS_OWN_CAPABILITIES                                                                        \
+    ((uint32_t)(CS_CAPABILITY_ANY_KIND | CS_CAPABILITY_RANGES | CS_CAPABILITY_QUEUE |              \
+                CS_CAPABILITY_REQUESTS))
 
 /* Fails with CUSHARE_PROTOCOL, naming the first of `needed` that the peer lacks. */
 cushare_status cs_capabilities_check(uint32_t needed, uint32_t of_peer);
@@ -43,6 +47,7 @@ uint32_t cs_capabilities_take(cs_message *message);
 typedef struct cs_attach {
     const char *name;   /* of a channel */
     uint64_t buffer_id; /* otherwise */
+    uint64_t client;    /* for a client's replies: the epoch of its requests */
     uint32_t max_held;
     uint32_t capabilities;
     bool is_lossless;

@@ -21,7 +21,10 @@ typedef struct cs_entry {
     uint32_t fenced; /* 0: complete already. 1: complete when the slot's `filled` equals `stamp` */
     uint32_t stamp;
     uint32_t description_bytes;
-    uint32_t unused[5];
+    /* Only in the rings of queues and requests. */
+    uint32_t mark; /* a queue's redeliveries, or 1 in a rejection */
+    uint64_t tag;  /* a queue's own sequence number, or a request's number */
+    uint32_t unused[2];
 } cs_entry;
 
 typedef struct cs_owner_fences {
@@ -68,9 +71,11 @@ typedef struct cs_reader_fences {
 typedef struct cs_reader_page {
     cs_reader_fences fences[CUSHARE_MAX_SLOTS];
     cs_signals signals;
-    uint64_t cursor;  /* channel: the next frame to take. Buffer: the one waited for, or 0 */
+    uint64_t cursor;  /* channel: the next frame to take. Buffer: the one waited for, or 0. Queue:
+                         how many it has asked for */
     uint64_t dropped; /* only for reports */
-    uint64_t unused[6];
+    uint64_t taken;   /* from a queue */
+    uint64_t unused[5];
     uint32_t claims[CUSHARE_MAX_SLOTS]; /* fences submitted, shifted left by one, plus "held" */
 } cs_reader_page;
 
