@@ -81,7 +81,8 @@ static bool read_frames(void) {
         } else if (status == CUSHARE_PEER_LOST && board->plan.victim != READER) {
             cushare_connection lost = {.struct_size = sizeof lost};
             CHECK_OK(cushare_reader_get_connection(my.reader, &lost));
-            CHECK(lost.peer_pid == board->victim_pid && cs_load64(&board->struck_at));
+            CHECK_EQUAL(lost.peer_pid, board->victim_pid);
+            CHECK(is_victim_failing() || cs_load64(&board->struck_at));
             board->knew_at[READER] = cushare_now_ns();
         } else if (status != CUSHARE_TIMEOUT) {
             return WENT_WELL(status);

@@ -308,7 +308,8 @@ static cushare_status report_rejection(cushare_client *client, const cs_loan *re
     cs_description_free(&description);
     cs_consumer_abandon(client->consumer, reply);
     cs_text_printable(printable, sizeof printable, text);
-    return cs_fail(CUSHARE_REJECTED, "%s", printable);
+    return cs_fail(CUSHARE_REJECTED, "%s",
+                   printable[0] ? printable : "the server rejected the request");
 }
 
 static cushare_status report_no_reply(const cushare_client *client, uint64_t number) {
