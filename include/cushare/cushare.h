@@ -542,7 +542,8 @@ typedef struct cushare_reader_options {
                                       receives and in waits on the reader's waitables. */
     uint32_t serves_requests; /**< For cushare_reader_create(). 1: its writers are clients, and its
                                  frames are requests. */
-    uint32_t reserved;        /**< Must be 0. */
+    uint32_t acknowledges;    /**< 1: a queue's frame is done only by cushare_frame_acknowledge().
+                                 Releasing it without that counts as dying with it. */
 } cushare_reader_options;
 
 /** Waits for a writer of this name (else CUSHARE_NOT_FOUND), and tries transports with it. Once
@@ -590,7 +591,7 @@ typedef struct cushare_frame_info {
     uint64_t request;  /**< In a request or a reply: the client's number for it. */
     int64_t peer_pid;  /**< In a received frame: the writer's process, as in cushare_connection. */
     uint32_t redeliveries; /**< In a queue: readers that have died with this frame before. */
-    uint32_t reserved;
+    uint32_t is_queued;    /**< 1: it was received from a queue. */
 } cushare_frame_info;
 
 /** Gives the stamps of the next frame that a queue has lost, with the process that died holding it,
@@ -629,6 +630,10 @@ CUSHARE_API cushare_status cushare_frame_publish(cushare_frame *frame, cushare_s
 /** Ends the loan: the slot is reused once the work now queued on `stream` is done. An acquired
  * frame is discarded. Only after CUSHARE_CAPTURING does the caller still have the frame. */
 CUSHARE_API cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream);
+
+/** Tells a queue that this frame's job is done, as its release otherwise would. The caller still
+ * has the frame. For any other received frame it does nothing. */
+CUSHARE_API cushare_status cushare_frame_acknowledge(cushare_frame *frame);
 
 /* == Requests and replies == */
 

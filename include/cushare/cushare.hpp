@@ -349,6 +349,9 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
         check(cushare_frame_publish(get(), raw_.get_deleter().stream));
         (void)raw_.release();
     }
+    void acknowledge() {
+        check(cushare_frame_acknowledge(get()));
+    }
     /** These three answer a request, once. */
     Frame acquire_reply(uint64_t bytes, cushare_description description = {}) {
         cushare_stream stream = raw_.get_deleter().stream;

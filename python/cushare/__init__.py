@@ -4,25 +4,38 @@ Importing this does not initialise CUDA. For torch.multiprocessing, see cushare.
 """
 
 from cushare._buffer import Buffer, BufferInfo, TicketInfo, revoke_ticket, ticket_info
-from cushare._channel import Frame, Reader, WritableFrame, Writer, WriterInfo
+from cushare._channel import Reader, Writer, WriterInfo
+from cushare._client import Call, Client
 from cushare._context import Context, list_names, probe
 from cushare._endpoint import Connection, wait_any
 from cushare._errors import *  # noqa: F403
 from cushare._errors import __all__ as _error_names
+from cushare._frame import Frame, LostFrame, WritableFrame
 from cushare._native import VERSION, Array
 from cushare._pool import Pool, PoolInfo
+from cushare._queue import Queue
+from cushare._server import Request, Server
+from cushare._structure import OnHost, Spec
 
 __version__ = VERSION
 __all__ = [
     "Array",
     "Buffer",
     "BufferInfo",
+    "Call",
+    "Client",
     "Connection",
     "Context",
     "Frame",
+    "LostFrame",
+    "OnHost",
     "Pool",
     "PoolInfo",
+    "Queue",
     "Reader",
+    "Request",
+    "Server",
+    "Spec",
     "TicketInfo",
     "WritableFrame",
     "Writer",

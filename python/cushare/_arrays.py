@@ -166,10 +166,13 @@ def converter(arrays: Arrays, ordinal: int) -> Convert:
         return lambda array: from_capsule(array._capsule(stream_handle(None, ordinal)))
     if arrays == "numpy":
         return functools.partial(_to_numpy, importlib.import_module("numpy"))
-    if arrays in ("cupy", "jax"):
-        convert: Convert = importlib.import_module(
-            "jax.numpy" if arrays == "jax" else "cupy"
-        ).from_dlpack
+    if arrays == "cupy":
+        cupy, numpy = importlib.import_module("cupy"), importlib.import_module("numpy")
+        return lambda array: (
+            _to_numpy(numpy, array) if array.device == "host" else cupy.from_dlpack(array)
+        )
+    if arrays == "jax":
+        convert: Convert = importlib.import_module("jax.numpy").from_dlpack
         return convert
     raise InvalidArgumentError(
         f"arrays={arrays!r} is unknown; use 'torch', 'numpy', 'cupy', 'jax' or a function"

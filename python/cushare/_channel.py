@@ -1,4 +1,4 @@
-"""Channels: a stream of frames from one writer to many readers."""
+"""Writers and readers: of a channel, of a work queue, or many writers of one reader."""
 
 import contextlib
 import threading
@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cushare import _native
-from cushare._arrays import Arrays, Convert, Shape, await_jax, blank
+from cushare._arrays import Arrays, await_jax
 from cushare._context import Device, Stream, Transports, milliseconds, stream_handle, transport_set
-from cushare._endpoint import DRAINED, PEER, Connection, Endpoint, Memory
+from cushare._endpoint import DRAINED, PEER, Connection, Endpoint
 from cushare._errors import (
     EndOfStreamError,
     Error,
     InvalidArgumentError,
     LimitError,
     NotFoundError,
+    PeerLostError,
     TimedOutError,
-    raise_closed,
-    raising_failed_releases,
 )
+from cushare._frame import Frame, LostFrame, WritableFrame
 from cushare._native import Loan
-from cushare._structure import escape, own_metadata, pack, unpack
+from cushare._structure import pack, pack_blanks, unpack
 from cushare._typing import Self
 from cushare._unclosed import Watch, is_failure
 
@@ -29,66 +29,27 @@ from cushare._unclosed import Watch, is_failure
 _JAX_MAX_HELD = 4
 
 
-class _Frame(Memory):
-    def __init__(self, loan: Loan, convert: Convert) -> None:
-        self._held: Loan | None = loan
-        self._convert = convert
-        self.nbytes = loan.as_bytes().nbytes
-
-    def _loan(self) -> Loan:
-        return self._held or raise_closed("frame")
-
-    @property
-    def value(self) -> Any:
-        """The frame's array, or its structure of arrays."""
-        return unpack(self._loan(), self._convert)
-
-    def __enter__(self) -> Self:
-        return self
+# A reader's roles, as in reader.c.
+_OPENS, _OPENS_IN_BACKGROUND, _OWNS_NAME, SERVES_REQUESTS = range(4)
 
 
-class Frame(_Frame):
-    """A received frame, read-only. Its slot is free once it and all its arrays are gone."""
-
-    def __init__(self, loan: Loan, convert: Convert) -> None:
-        super().__init__(loan, convert)
-        self.sequence, self.time_ns, self.epoch, self.dropped = loan.stamps()
-        self.metadata = own_metadata(loan)
-
-    def release(self) -> None:
-        """Gives up this object's hold. Arrays keep theirs.
-
-        If it was the last, this raises when what was read cannot be trusted.
-        """
-        with raising_failed_releases():
-            self._held = None
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
-
-
-class WritableFrame(_Frame):
-    """A frame to fill in place. A `with` block publishes it, or discards it on an exception."""
-
-    def __init__(self, loan: Loan, convert: Convert, stream: int, ordinal: int) -> None:
-        super().__init__(loan, convert)
-        self._stream = stream
-        self._ordinal = ordinal
-
-    def publish(self, *, stream: Stream = None) -> None:
-        """Sends it, after the work queued on it. Its arrays must not be used afterwards."""
-        self._end(True, stream)
-
-    def discard(self) -> None:
-        self._end(False, None)
-
-    def _end(self, publish: bool, stream: Stream) -> None:
-        self._loan().end_write(publish, stream_handle(stream, self._ordinal))
-        self._held = None
-
-    def __exit__(self, kind: object, *rest: object) -> None:
-        if self._held:
-            self._end(kind is None, self._stream or None)
+def send_copy(
+    sender: Endpoint, value: Any, metadata: bytes, stream: Stream, timeout: float | None
+) -> int:
+    """Through a writer or a client. Gives a request's number."""
+    context = sender.context
+    on = stream_handle(stream, context._ordinal)
+    arrays, metadata, stable = pack(value, metadata, context, on)
+    if len(arrays) == 1:
+        request = _native.send_one(sender._handle, arrays, metadata, on, timeout)
+    else:
+        loan = _native.acquire(sender._handle, arrays, metadata, on, timeout)
+        request = loan.stamps()[4]
+        loan.fill(arrays)
+        loan.end_write(True, on)
+    if not stable:
+        context._handle.synchronize(on)
+    return request
 
 
 @dataclass(frozen=True)
@@ -105,7 +66,14 @@ class WriterInfo:
 
 
 class Writer(Endpoint):
-    """The end of a channel that sends. Options left at 0 take the C library's defaults."""
+    """The end of a channel that sends. Options left at 0 take the C library's defaults.
+
+    With `queue`, each frame goes to one reader, whichever is free. It is sent again up to
+    `redeliveries` times if that reader dies or fails with it.
+    """
+
+    _opens = False
+    _open_timeout: float | None = None
 
     def __init__(
         self,
@@ -119,6 +87,8 @@ class Writer(Endpoint):
         max_description_bytes: int = 0,
         max_slots: int = 0,
         trim_after: float | None = None,
+        queue: bool = False,
+        redeliveries: int = 0,
         transports: Transports = None,
     ) -> None:
         super().__init__(device, arrays)
@@ -133,8 +103,21 @@ class Writer(Endpoint):
             max_description_bytes,
             max_slots,
             0 if trim_after is None else max(milliseconds(trim_after, "trim_after"), 1),
+            bool(queue),
+            redeliveries,
+            self._opens,
+            self._open_timeout,
         )
+        self._is_queue = queue
         self._watch = Watch(self._handle, name)
+
+    @classmethod
+    def open(cls, name: str, timeout: float | None = None, **options: Any) -> Self:
+        """Waits for the reader that Reader.create() gave this name, and joins its writers."""
+        self = cls.__new__(cls)
+        self._opens, self._open_timeout = True, timeout
+        cls.__init__(self, name, **options)
+        return self
 
     def wait_readers(self, count: int = 1, timeout: float | None = None) -> None:
         """Frames sent before a reader connects do not reach it."""
@@ -153,17 +136,14 @@ class Writer(Endpoint):
         stream: Stream = None,
     ) -> None:
         """Copies an array, or a dict, list or tuple of arrays, into a frame and publishes it."""
-        context = self.context
-        on = stream_handle(stream, context._ordinal)
-        arrays, metadata, stable = pack(value, metadata, context, on)
-        if len(arrays) == 1:
-            _native.send_one(self._handle, arrays, metadata, on, timeout)
-        else:
-            loan = _native.acquire(self._handle, arrays, metadata, on, timeout)
-            loan.fill(arrays)
-            loan.end_write(True, on)
-        if not stable:
-            context._handle.synchronize(on)
+        send_copy(self, value, metadata, stream, timeout)
+
+    def relay(self, frame: Frame, timeout: float | None = None, *, stream: Stream = None) -> None:
+        """Sends a copy of a received frame, with its metadata and its time stamp."""
+        if not isinstance(frame, Frame):
+            raise TypeError("relay() takes a Frame, from receive_frame(); send() takes a value")
+        on = stream_handle(stream, self.context._ordinal)
+        _native.relay(self._handle, frame._loan(), on, timeout)
 
     async def send_async(
         self,
@@ -180,17 +160,22 @@ class Writer(Endpoint):
 
     def acquire(
         self,
-        shape: Shape,
+        shape: Any,
         dtype: Any = "uint8",
         timeout: float | None = None,
         *,
         metadata: bytes = b"",
         stream: Stream = None,
     ) -> WritableFrame:
-        """Lends a frame of one array, whose contents are unspecified, to be filled in place."""
+        """Lends a frame to be filled in place, whose contents are unspecified.
+
+        In place of a shape it takes any value for send(), with a Spec for each array.
+        """
         ordinal = self.context._ordinal
         on = stream_handle(stream, ordinal)
-        loan = _native.acquire(self._handle, (blank(shape, dtype),), escape(metadata), on, timeout)
+        loan = _native.acquire(
+            self._handle, *pack_blanks(shape, dtype, metadata, self.context), on, timeout
+        )
         return WritableFrame(loan, self._convert, 0 if stream is None else on, ordinal)
 
     def flush(self, timeout: float | None = None) -> None:
@@ -204,6 +189,38 @@ class Writer(Endpoint):
     async def drain_async(self, timeout: float | None = None) -> None:
         """Like drain(), but lets other tasks run while it waits."""
         await self._when_ready(lambda: self.drain(0), timeout, DRAINED)
+
+    def take_lost(self) -> list[LostFrame]:
+        """The frames that a queue has lost since the last call."""
+        lost = []
+        with contextlib.suppress(NotFoundError):
+            while True:
+                sequence, time_ns, _, _, _, pid, redeliveries = _native.take_lost(self._handle)
+                lost.append(LostFrame(sequence, time_ns, pid, redeliveries))
+        return lost
+
+    def close(self) -> None:
+        """A queue first waits for its jobs, while it has readers, and reports any that it lost."""
+        lost = self._await_jobs() if self._is_queue and not self._handle.closed else []
+        super().close()
+        if lost:
+            numbers = ", ".join(str(frame.sequence) for frame in lost[:20])
+            raise PeerLostError(
+                f"readers of {self.name!r} died or failed with {len(lost)} frames ({numbers}); "
+                "set `redeliveries`, or collect such frames with take_lost()"
+            )
+
+    def _await_jobs(self) -> list[LostFrame]:
+        has_readers = True
+        while has_readers:
+            try:
+                self.drain(0.1)
+                break
+            except PeerLostError:
+                break
+            except TimedOutError:
+                has_readers = self.info.readers > 0
+        return self.take_lost()
 
     def trim(self) -> None:
         """Takes the ring back to its first size."""
@@ -239,14 +256,69 @@ class Writer(Endpoint):
         return self._connections()
 
 
-class Reader(Endpoint):
+class Receiver(Endpoint):
+    """What readers and servers share."""
+
+    def _open(
+        self,
+        name: str,
+        role: int,
+        timeout: float | None,
+        *,
+        device: Device,
+        arrays: Arrays,
+        read_only: bool,
+        stream: Stream,
+        transports: Transports,
+        latest: bool = False,
+        max_held: int = 0,
+        follow: bool = False,
+    ) -> None:
+        Endpoint.__init__(self, device, arrays)
+        self.name = name
+        self._stream = stream
+        self._gives_jax_arrays = arrays == "jax"
+        self._handle = _native.reader_open(
+            self.context._handle,
+            name,
+            role,
+            latest,
+            max_held or (_JAX_MAX_HELD if self._gives_jax_arrays else 0),
+            transport_set(transports),
+            follow,
+            bool(read_only),
+            timeout,
+        )
+
+    def _receive(self, most: int, timeout: float | None, stream: Stream) -> list[Loan]:
+        stream = self._stream if stream is None else stream
+        on = stream_handle(stream, self.context._ordinal)
+        try:
+            return _native.receive(self._handle, most, on, stream is not None, timeout)
+        except LimitError:
+            if not self._gives_jax_arrays:
+                raise
+        held = self.connection.held
+        await_jax(lambda: self.connection.held < held, timeout)
+        return _native.receive(self._handle, most, on, stream is not None, timeout)
+
+    @property
+    def connection(self) -> Connection:
+        """With many peers, the one that the last receive was about."""
+        return Connection(**self._handle.connection())
+
+
+class Reader(Receiver):
     """An end of a channel that receives. It waits up to `timeout` for the writer to appear.
 
     With `read_only`, its writes cannot reach other readers. `stream` is the default for each
     receive, and so for iterating.
+
+    A queue's job that came as a value is done when its thread receives again, or the reader closes
+    with no exception. One that came as a Frame is done when that is released.
     """
 
-    _opens_in_background = False
+    _role = _OPENS
 
     def __init__(
         self,
@@ -264,34 +336,44 @@ class Reader(Endpoint):
     ) -> None:
         if delivery not in ("all", "latest"):
             raise InvalidArgumentError(f"delivery is 'all' or 'latest', not {delivery!r}")
-        super().__init__(device, arrays)
-        self.name = name
-        self._stream = stream
-        self._gives_jax_arrays = arrays == "jax"
-        self._handle = _native.reader_open(
-            self.context._handle,
+        self._jobs: dict[int, Loan] = {}
+        self._open(
             name,
-            delivery == "latest",
-            max_held or (_JAX_MAX_HELD if self._gives_jax_arrays else 0),
-            transport_set(transports),
-            follow,
-            bool(read_only),
-            self._opens_in_background,
+            self._role,
             timeout,
+            device=device,
+            arrays=arrays,
+            read_only=read_only,
+            stream=stream,
+            transports=transports,
+            latest=delivery == "latest",
+            max_held=max_held,
+            follow=follow,
         )
+
+    @classmethod
+    def create(cls, name: str, **options: Any) -> Self:
+        """Takes the name, for any number of writers that join with Writer.open().
+
+        When one dies, one receive raises PeerLostError, and the reader can go on.
+        """
+        self = cls.__new__(cls)
+        self._role = _OWNS_NAME
+        cls.__init__(self, name, **options)
+        return self
 
     @classmethod
     async def open_async(cls, name: str, timeout: float | None = None, **options: Any) -> Self:
         """Like Reader(), but lets other tasks run while it waits for the writer."""
         self = cls.__new__(cls)
-        self._opens_in_background = True
+        self._role = _OPENS_IN_BACKGROUND
         cls.__init__(self, name, **options)
         try:
             await self._when_ready(
                 lambda: _native.wait_any((self._handle,), 0, PEER), timeout, PEER
             )
             if self.connection.transport == "none":
-                self._receive(0, None)  # Raises the refusal.
+                self._receive(1, 0, None)  # Raises the refusal.
         except BaseException as error:
             self.close()
             if isinstance(error, TimedOutError):
@@ -299,28 +381,33 @@ class Reader(Endpoint):
             raise
         return self
 
-    def _receive(self, timeout: float | None, stream: Stream) -> Loan:
-        stream = self._stream if stream is None else stream
-        on = stream_handle(stream, self.context._ordinal)
-        try:
-            return _native.receive(self._handle, on, stream is not None, timeout)
-        except LimitError:
-            if not self._gives_jax_arrays:
-                raise
-        held = self.connection.held
-        await_jax(lambda: self.connection.held < held, timeout)
-        return _native.receive(self._handle, on, stream is not None, timeout)
+    def _finish_job(self, thread: int) -> None:
+        if thread in self._jobs:
+            self._jobs.pop(thread).acknowledge()
 
     def receive(self, timeout: float | None = None, *, stream: Stream = None) -> Any:
         """The next value, as read-only arrays on the frame's own memory.
 
         Naming a stream promises that all work on the arrays is on it. That frees the frame sooner.
         """
-        return unpack(self._receive(timeout, stream), self._convert)
+        if self._jobs:
+            self._finish_job(threading.get_ident())
+        (loan,) = self._receive(1, timeout, stream)
+        if loan.is_queued:
+            self._jobs[threading.get_ident()] = loan
+        return unpack(loan, self._convert)
 
     def receive_frame(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
         """Like receive(), with the frame's stamps and metadata."""
-        return Frame(self._receive(timeout, stream), self._convert)
+        return self.receive_batch(1, timeout, stream=stream)[0]
+
+    def receive_batch(
+        self, most: int, timeout: float | None = None, *, stream: Stream = None
+    ) -> list[Frame]:
+        """Waits for one frame, and adds those that are ready."""
+        if self._jobs:
+            self._finish_job(threading.get_ident())
+        return [Frame(loan, self._convert) for loan in self._receive(most, timeout, stream)]
 
     async def receive_async(self, timeout: float | None = None, *, stream: Stream = None) -> Any:
         """Like receive(), but lets other tasks run while it waits."""
@@ -330,7 +417,12 @@ class Reader(Endpoint):
         """Iterates over frames, as the reader itself does over values, until the writer closes."""
         with contextlib.suppress(EndOfStreamError):
             while True:
-                yield self.receive_frame()
+                yield self._as_job(self.receive_frame())
+
+    def _as_job(self, frame: Frame) -> Frame:
+        if frame._loan().is_queued:
+            self._jobs[threading.get_ident()] = frame._loan()
+        return frame
 
     def __iter__(self) -> Iterator[Any]:
         with contextlib.suppress(EndOfStreamError):
@@ -342,6 +434,13 @@ class Reader(Endpoint):
             while True:
                 yield await self.receive_async()
 
-    @property
-    def connection(self) -> Connection:
-        return Connection(**self._handle.connection())
+    def close(self) -> None:
+        """Arrays that came from it stay valid."""
+        self._finish_job(threading.get_ident())
+        self._jobs.clear()
+        super().close()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if is_failure(error):
+            self._jobs.clear()
+        self.close()

@@ -48,18 +48,21 @@ class Connection:
         return self.summary
 
 
-class _Deadline:
+class Deadline:
     def __init__(self, timeout: float | None) -> None:
         self._end = math.inf
         if timeout is not None and timeout != math.inf:
             self._end = time.monotonic() + milliseconds(timeout, "timeout") / 1000
+
+    def left(self) -> float | None:
+        return None if self._end == math.inf else max(self._end - time.monotonic(), 0)
 
     def next_slice(self) -> float:
         return min(max(self._end - time.monotonic(), 0), _SLICE_SECONDS)
 
 
 class Endpoint:
-    """A writer, reader or buffer."""
+    """A writer, reader, buffer, server or client."""
 
     _handle: _native.Handle
 
@@ -94,7 +97,7 @@ class Endpoint:
         self, attempt: Callable[[], _Result], timeout: float | None, event: int = FRAME
     ) -> _Result:
         """Only the waiting is asynchronous, so a cancellation loses nothing."""
-        deadline = _Deadline(timeout)
+        deadline = Deadline(timeout)
         # Lets other tasks run even when the peer is always ready.
         await asyncio.sleep(0)
         while True:
@@ -132,7 +135,7 @@ def wait_any(endpoints: Iterable[_Waited], timeout: float | None = None) -> _Wai
     """
     waited = tuple(endpoints)
     handles = tuple(endpoint._handle for endpoint in waited)
-    deadline = _Deadline(timeout)
+    deadline = Deadline(timeout)
     while True:
         try:
             return waited[_native.wait_any(handles, math.ceil(deadline.next_slice() * 1000))]

@@ -25,11 +25,13 @@ __all__ = [
     "NoTransportError",
     "NotFoundError",
     "NotShareableError",
+    "NotTakenError",
     "OutOfMemoryError",
     "PeerError",
     "PeerFaultError",
     "PeerLostError",
     "ProtocolError",
+    "RejectedError",
     "SystemCallError",
     "TicketError",
     "TicketExpiredError",
@@ -123,6 +125,14 @@ class PeerError(Error):
 
 class PeerLostError(PeerError, status="PEER_LOST"):
     """The peer died or left."""
+
+
+class NotTakenError(PeerError, status="NOT_TAKEN"):
+    """The server went without taking the request, which is safe to send again."""
+
+
+class RejectedError(PeerError, status="REJECTED"):
+    """The server answered the request with an error."""
 
 
 class PeerFaultError(PeerError, status="PEER_FAULT"):

@@ -3,7 +3,7 @@
 
 PyTypeObject *handle_type;
 
-static const char *const kind_names[] = {"context", "writer", "reader", "buffer", "pool"};
+static const char *const kind_names[] = {"context", "writer", "reader", "buffer", "pool", "client"};
 
 static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborted, bool can_raise) {
     cushare_status status = CUSHARE_OK;
@@ -27,6 +27,9 @@ static cushare_status close_pointer(handle_kind kind, void *pointer, bool aborte
         break;
     case KIND_POOL:
         cushare_pool_close(pointer);
+        break;
+    case KIND_CLIENT:
+        cushare_client_close(pointer);
         break;
     }
     end_blocking(&thread);
@@ -196,7 +199,7 @@ static PyObject *connection_to_dict(const cushare_connection *link) {
         PyUnicode_DecodeUTF8(link->summary, (Py_ssize_t)strlen(link->summary), "replace"));
 }
 
-/* Raises unless it is an open writer, reader or buffer. */
+/* Raises unless it is an open writer, reader, buffer or client. */
 static bool check_endpoint(Handle *handle) {
     bool is_endpoint = handle->kind != KIND_CONTEXT && handle->kind != KIND_POOL;
     return handle_check(handle, is_endpoint ? handle->kind : KIND_READER);
@@ -214,6 +217,8 @@ static PyObject *connection(PyObject *self, PyObject *args) {
         status = cushare_writer_get_connection(handle->pointer, index, &link);
     } else if (handle->kind == KIND_READER) {
         status = cushare_reader_get_connection(handle->pointer, &link);
+    } else if (handle->kind == KIND_CLIENT) {
+        status = cushare_client_get_connection(handle->pointer, &link);
     } else if (PyTuple_Size(args) > 0) {
         status = cushare_buffer_get_holder(handle->pointer, index, &link);
     } else {
@@ -238,6 +243,7 @@ static cushare_waitable *waitable_of(Handle *handle, int event) {
     }
     return handle->kind == KIND_WRITER   ? cushare_writer_waitable(handle->pointer)
            : handle->kind == KIND_READER ? cushare_reader_waitable(handle->pointer)
+           : handle->kind == KIND_CLIENT ? cushare_client_waitable(handle->pointer)
                                          : cushare_buffer_waitable(handle->pointer);
 }
 
@@ -261,6 +267,11 @@ static PyObject *get_closed(PyObject *self, void *unused) {
     return PyBool_FromLong(((Handle *)self)->closed);
 }
 
+static PyObject *get_loans(PyObject *self, void *unused) {
+    (void)unused;
+    return PyLong_FromSsize_t(((Handle *)self)->loans);
+}
+
 static PyMethodDef handle_methods[] = {
     {"close", handle_close, METH_NOARGS, NULL},
     {"abort", handle_abort, METH_NOARGS, NULL},
@@ -271,8 +282,10 @@ static PyMethodDef handle_methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyGetSetDef handle_properties[] = {
-    {"device", get_device, NULL, NULL, NULL}, {"closed", get_closed, NULL, NULL, NULL}, {NULL}};
+static PyGetSetDef handle_properties[] = {{"device", get_device, NULL, NULL, NULL},
+                                          {"closed", get_closed, NULL, NULL, NULL},
+                                          {"loans", get_loans, NULL, NULL, NULL},
+                                          {NULL}};
 
 static PyType_Slot handle_slots[] = {
     SLOT(Py_tp_dealloc, handle_free),

@@ -16,6 +16,23 @@ Loan *loan_new(Handle *handle, PyObject *owner, int device) {
     return loan;
 }
 
+void loan_set_frame(Loan *loan, cushare_frame *frame, cushare_stream stream, bool is_received) {
+    loan->frame = frame;
+    loan->data = cushare_frame_data(frame);
+    loan->bytes = cushare_frame_bytes(frame);
+    loan->stream = stream;
+    loan->read_only = is_received;
+}
+
+PyObject *loan_set_draft(Loan *loan, cushare_frame *frame, cushare_stream stream) {
+    loan_set_frame(loan, frame, stream, false);
+    if (!succeeded(cushare_frame_keep_mapped(frame, &loan->kept))) {
+        loan->stream_named = true;
+        Py_CLEAR(loan);
+    }
+    return (PyObject *)loan;
+}
+
 bool loan_check(const Loan *loan) {
     cushare_context_info info = {sizeof info};
     return !loan->handle ||
@@ -117,7 +134,7 @@ bool loan_join(Loan *loan, cushare_stream stream) {
     return good;
 }
 
-static bool check_frame(const Loan *loan) {
+bool loan_check_frame(const Loan *loan) {
     if (!loan->frame) {
         PyErr_SetString(PyExc_ValueError, "the frame has been published");
     }
@@ -129,7 +146,8 @@ static bool describe(Loan *loan, cushare_description *description) {
         return handle_check(loan->handle, KIND_BUFFER) &&
                succeeded(cushare_buffer_get_description(loan->handle->pointer, description));
     }
-    return check_frame(loan) && succeeded(cushare_frame_get_description(loan->frame, description));
+    return loan_check_frame(loan) &&
+           succeeded(cushare_frame_get_description(loan->frame, description));
 }
 
 static PyObject *view(Loan *loan, const cushare_tensor *tensor) {
@@ -172,16 +190,40 @@ static PyObject *fill(PyObject *self, PyObject *arrays) {
     return layout_fill((Loan *)self, arrays) ? Py_NewRef(Py_None) : NULL;
 }
 
+PyObject *stamps_to_tuple(const cushare_frame_info *info) {
+    return Py_BuildValue("KKKKKLI", (unsigned long long)info->sequence,
+                         (unsigned long long)info->time_ns, (unsigned long long)info->epoch,
+                         (unsigned long long)info->dropped, (unsigned long long)info->request,
+                         (long long)info->peer_pid, info->redeliveries);
+}
+
 static PyObject *stamps(PyObject *self, PyObject *unused) {
     (void)unused;
     Loan *loan = (Loan *)self;
     cushare_frame_info info = {sizeof info};
-    if (!check_frame(loan) || !succeeded(cushare_frame_get_info(loan->frame, &info))) {
-        return NULL;
-    }
-    return Py_BuildValue("KKKK", (unsigned long long)info.sequence,
-                         (unsigned long long)info.time_ns, (unsigned long long)info.epoch,
-                         (unsigned long long)info.dropped);
+    return loan_check_frame(loan) && succeeded(cushare_frame_get_info(loan->frame, &info))
+               ? stamps_to_tuple(&info)
+               : NULL;
+}
+
+static PyObject *acknowledge(PyObject *self, PyObject *unused) {
+    (void)unused;
+    Loan *loan = (Loan *)self;
+    return loan_check_frame(loan) && succeeded(cushare_frame_acknowledge(loan->frame))
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+static PyObject *get_is_queued(PyObject *self, void *unused) {
+    (void)unused;
+    cushare_frame_info info = {sizeof info};
+    return PyBool_FromLong(cushare_frame_get_info(((Loan *)self)->frame, &info) == CUSHARE_OK &&
+                           info.is_queued);
+}
+
+static PyObject *get_nbytes(PyObject *self, void *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(((Loan *)self)->bytes);
 }
 
 /* Publishes or discards an acquired frame, after the work of every stream that was given it. */
@@ -189,7 +231,7 @@ static PyObject *end_write(PyObject *self, PyObject *args) {
     Loan *loan = (Loan *)self;
     int publish;
     cushare_stream stream;
-    if (!PyArg_ParseTuple(args, "pO&", &publish, to_stream, &stream) || !check_frame(loan) ||
+    if (!PyArg_ParseTuple(args, "pO&", &publish, to_stream, &stream) || !loan_check_frame(loan) ||
         !loan_join(loan, stream)) {
         return NULL;
     }
@@ -206,11 +248,17 @@ static PyMethodDef loan_methods[] = {
     {"as_bytes", as_bytes, METH_NOARGS, NULL},
     {"fill", fill, METH_O, NULL},
     {"stamps", stamps, METH_NOARGS, NULL},
+    {"acknowledge", acknowledge, METH_NOARGS, NULL},
     {"end_write", end_write, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
+static PyGetSetDef loan_properties[] = {{"is_queued", get_is_queued, NULL, NULL, NULL},
+                                        {"nbytes", get_nbytes, NULL, NULL, NULL},
+                                        {NULL}};
+
 static PyType_Slot loan_slots[] = {
+    {Py_tp_getset, loan_properties},
     SLOT(Py_tp_dealloc, loan_free),
     {Py_tp_methods, loan_methods},
     {0, NULL},

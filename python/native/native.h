@@ -54,11 +54,12 @@ typedef enum handle_kind {
     KIND_WRITER,
     KIND_READER,
     KIND_BUFFER,
-    KIND_POOL
+    KIND_POOL,
+    KIND_CLIENT
 } handle_kind;
 
-/* A context, writer, reader, buffer or pool. A closed one is freed when its last user leaves, so
- * that no thread can hand the library a pointer that another thread has just freed. */
+/* A context, writer, reader, buffer, pool or client. A closed one is freed when its last user
+ * leaves, so that no thread can hand the library a pointer that another thread has just freed. */
 struct Handle {
     PyObject base;
     handle_kind kind;
@@ -70,7 +71,7 @@ struct Handle {
     bool aborted; /* A writer that closes as cushare_writer_abort() does. */
     Py_ssize_t loans;
     cushare_mapping *kept; /* A closed buffer's memory, while it has loans. */
-    PyObject *interrupted; /* A reader's loan that came with a signal, for its next receive. */
+    PyObject *interrupted; /* A list of a reader's loans that came with a signal, or NULL. */
 };
 
 extern PyTypeObject *handle_type;
@@ -101,7 +102,7 @@ extern PyMethodDef exit_functions[];
 typedef struct Loan {
     PyObject base;
     PyObject *owner; /* Keeps foreign memory valid. */
-    Handle *handle;  /* The buffer, else the context, else NULL. */
+    Handle *handle;  /* The buffer or a reply's client, else the context, else NULL. */
     cushare_frame *frame;
     cushare_mapping *kept; /* An acquired frame's memory, for arrays that outlive its publishing. */
     char *data;
@@ -119,6 +120,13 @@ extern PyTypeObject *loan_type;
 extern PyType_Spec loan_spec;
 
 Loan *loan_new(Handle *handle, PyObject *owner, int device);
+/* Gives the loan a frame, which it will release. */
+void loan_set_frame(Loan *loan, cushare_frame *frame, cushare_stream stream, bool is_received);
+/* The same for an acquired one, whose memory it keeps mapped. Takes over the reference. */
+PyObject *loan_set_draft(Loan *loan, cushare_frame *frame, cushare_stream stream);
+/* Raises unless it has a frame. */
+bool loan_check_frame(const Loan *loan);
+PyObject *stamps_to_tuple(const cushare_frame_info *info);
 /* Raises in a forked child, which does not inherit shared memory. */
 bool loan_check(const Loan *loan);
 /* Makes the memory ready on a consumer's stream. */
@@ -196,9 +204,11 @@ bool layout_plan(layout *plan, PyObject *arrays, PyObject *metadata);
 void layout_free(layout *plan);
 bool layout_fill(Loan *loan, PyObject *arrays);
 
-/* == channel.c, buffer.c, pool.c, storage.c, allocator.c == */
+/* == writer.c, reader.c, request.c, buffer.c, pool.c, storage.c, allocator.c == */
 
-extern PyMethodDef channel_functions[];
+extern PyMethodDef writer_functions[];
+extern PyMethodDef reader_functions[];
+extern PyMethodDef request_functions[];
 extern PyMethodDef buffer_functions[];
 extern PyMethodDef pool_functions[];
 extern PyMethodDef storage_functions[];

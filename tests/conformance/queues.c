@@ -185,6 +185,32 @@ static void an_evicted_readers_frame_goes_to_another(void) {
     DISMISS(worker);
 }
 
+static void a_job_can_need_an_acknowledgement(void) {
+    become(OWNER);
+    create_queue(1);
+    cushare_reader_options options = SIZED(cushare_reader_options, .acknowledges = 1);
+    CHECK_OK(cushare_reader_open(me.context, test_name(), &options, PATIENT_MS, &me.reader));
+    put(1);
+    hold_number(1);
+    let_go(0);
+    CHECK_FAILS(cushare_writer_drain(me.writer, BRIEF_MS), CUSHARE_TIMEOUT, "");
+    EVENTUALLY(cushare_writer_drain(me.writer, 0) == CUSHARE_TIMEOUT &&
+               is_ready(cushare_reader_waitable(me.reader), 0));
+    hold_number(1);
+    check_redeliveries(1);
+    CHECK_OK(cushare_frame_acknowledge(me.held[0]));
+    check_nothing_lost();
+    /* Its slot is still the reader's. */
+    for (int i = 0; i < 2 * SLOTS; i++) {
+        put(1);
+        me.held[1] = receive();
+        CHECK_OK(cushare_frame_acknowledge(me.held[1]));
+        let_go(1);
+    }
+    let_go(0);
+    check_nothing_lost();
+}
+
 static void a_killed_writer_is_no_clean_end(void) {
     test_peer *writer = start(OWNER);
     become(GUEST);
@@ -219,6 +245,7 @@ const test_case queue_cases[] = {
     {"queue/only-asked", a_frame_that_was_only_asked_for_is_not_lost, ON_TRANSPORTS},
     {"queue/gave-up", a_reader_that_gave_up_keeps_no_frame_waiting, ON_TRANSPORTS},
     {"queue/evicted", an_evicted_readers_frame_goes_to_another, ON_TRANSPORTS},
+    {"queue/acknowledged", a_job_can_need_an_acknowledgement, ON_TRANSPORTS},
     {"queue/writer-killed", a_killed_writer_is_no_clean_end, ON_TRANSPORTS},
     {"queue/options", wrong_options_are_refused, ON_HOST},
     {NULL},

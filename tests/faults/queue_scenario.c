@@ -68,6 +68,7 @@ static bool dispatch(void) {
     if (send_jobs()) {
         return true;
     }
+    cs_store32(&board->has_failed[DISPATCHER], 1);
     cushare_writer *writer = my.writer;
     my.writer = NULL;
     (void)CALL(cushare_writer_abort(writer));

@@ -62,10 +62,12 @@ static bool check_frame(uint64_t received[ROLES]) {
            release_frame();
 }
 
-/* What was flushed must arrive, even from one that was killed. Other faults may cut a link. */
+/* What was flushed must arrive, even from one that was killed. Other faults may cut a link, as
+ * does a death while the ring grows if `ipc` has nothing to fall back on. */
 static bool is_complete(const uint64_t received[ROLES], uint32_t writer) {
     return received[writer] >= cs_load64(&board->sent[writer]) ||
-           (is_victim_failing() && (board->plan.victim == writer || board->plan.victim == READER));
+           ((is_victim_failing() || test_on(ON_IPC)) &&
+            (board->plan.victim == writer || board->plan.victim == READER));
 }
 
 static bool read_frames(void) {

@@ -269,6 +269,22 @@ uint64_t cushare_frame_bytes(const cushare_frame *frame) {
     return check_on_loan(frame) == CUSHARE_OK ? frame->loan.entry.bytes : 0;
 }
 
+static bool is_queued(const cushare_frame *frame) {
+    return (frame->consumer->owner.required & CS_CAPABILITY_QUEUE) != 0;
+}
+
+cushare_status cushare_frame_acknowledge(cushare_frame *frame) {
+    CS_TRY(cs_frame_check_received(frame));
+    if (is_queued(frame)) {
+        const cs_entry *entry = &frame->loan.entry;
+        cs_monitor_lock(frame->consumer->monitor);
+        cs_store64(&frame->consumer->ring->page->fences[entry->slot].acknowledged, entry->sequence);
+        cs_consumer_notify(frame->consumer);
+        cs_monitor_unlock(frame->consumer->monitor);
+    }
+    return CUSHARE_OK;
+}
+
 cushare_status cushare_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
     CS_TRY(check_on_loan(frame));
     const cs_loan *loan = &frame->loan;
@@ -276,8 +292,8 @@ cushare_status cushare_frame_get_info(const cushare_frame *frame, cushare_frame_
         0, loan->entry.sequence, loan->entry.time_ns, frame->epoch, loan->dropped, loan->entry.tag};
     if (frame->consumer) {
         whole.peer_pid = cs_peer_pid(cs_peer_of_consumer(frame->consumer));
-        whole.redeliveries =
-            frame->consumer->owner.required & CS_CAPABILITY_QUEUE ? loan->entry.mark : 0;
+        whole.is_queued = is_queued(frame);
+        whole.redeliveries = whole.is_queued ? loan->entry.mark : 0;
     }
     return cs_info_write(info, &whole, sizeof whole, "cushare_frame_info");
 }

@@ -174,9 +174,7 @@ static cushare_status read_options(const cushare_context *context,
         return cs_fail(CUSHARE_LIMIT, "max_held is %u, and a ring has at most %d slots; lower it",
                        (unsigned)options.max_held, CUSHARE_MAX_SLOTS);
     }
-    if (options.reserved != 0) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "cushare_reader_options.reserved must be 0");
-    }
+    reader->options.acknowledges = options.acknowledges != 0;
     reader->serves_requests = options.serves_requests != 0;
     reader->follows = options.follow != 0;
     reader->opens_in_background = options.background != 0;
@@ -291,10 +289,10 @@ cushare_status cushare_reader_create(cushare_context *context, const char *name,
     CS_TRY(create_reader(context, name, options, reader));
     cushare_reader *made = *reader;
     if (!made->options.is_lossless || made->follows || made->opens_in_background) {
-        return keep_if_made(
-            cs_fail(CUSHARE_INVALID_ARGUMENT, "a reader that owns its name gets every frame, and "
-                                              "has no `follow` or `background`"),
-            reader);
+        return keep_if_made(cs_fail(CUSHARE_INVALID_ARGUMENT,
+                                    "a reader that owns its name gets every frame, and "
+                                    "has no `follow` or `background`"),
+                            reader);
     }
     return keep_if_made(
         cs_inbox_create(made->endpoint, &made->options, made->serves_requests, &made->inbox),

@@ -143,22 +143,6 @@ static uint64_t next_due(const cs_queue *queue, uint64_t now) {
     return next;
 }
 
-cs_progress cs_queue_advance(cs_queue *queue) {
-    assign_waiting(queue);
-    cs_progress nearest = CS_IDLE;
-    CS_LIST_EACH(node, &queue->assigned) {
-        queued_frame *frame = FRAME_AT(node);
-        cs_progress progress =
-            cs_member_has_finished(frame->reader, frame->number, frame->entry.slot);
-        if (progress == CS_READY) {
-            finish(queue, frame);
-        } else {
-            nearest = cs_progress_either(nearest, progress);
-        }
-    }
-    return queue->waiting_count == 0 && cs_list_is_empty(&queue->assigned) ? CS_READY : nearest;
-}
-
 static cs_progress check_dispatched(cs_waiter *waiter) {
     cs_queue *queue = waiter->subject;
     uint64_t now = cushare_now_ns();
@@ -191,18 +175,6 @@ static void dispatch_later(cs_queue *queue) {
     }
 }
 
-static void on_published(cs_producer_observer *observer, const cs_entry *entry) {
-    cs_queue *queue = CS_CONTAINER(observer, cs_queue, observer);
-    queued_frame *frame = &queue->frames[entry->slot];
-    frame->entry = *entry;
-    frame->entry.tag = entry->sequence;
-    frame->patience = FIRST_PATIENCE;
-    queue->producer->ring->slots[entry->slot].lent = true;
-    add_waiting(queue, frame);
-    assign_waiting(queue);
-    dispatch_later(queue);
-}
-
 static void note_loss(cs_queue *queue, const queued_frame *frame) {
     const cs_entry *entry = &frame->entry;
     int64_t pid = cs_peer_pid(cs_peer_of_member(frame->reader));
@@ -221,6 +193,59 @@ static void note_loss(cs_queue *queue, const queued_frame *frame) {
     }
 }
 
+static bool is_acknowledged(const queued_frame *frame) {
+    return cs_load64(&frame->reader->page->fences[frame->entry.slot].acknowledged) ==
+           frame->entry.tag;
+}
+
+/* For a frame that was taken, and whose reader has released it or gone. */
+static void end_job(cs_queue *queue, queued_frame *frame, bool is_released) {
+    if (is_acknowledged(frame) || (is_released && !cs_load64(&frame->reader->page->acknowledges))) {
+        finish(queue, frame);
+    } else if (frame->entry.mark == queue->redeliveries) {
+        note_loss(queue, frame);
+        finish(queue, frame);
+    } else {
+        frame->entry.mark++;
+        cs_list_remove(&frame->node);
+        add_waiting(queue, frame);
+    }
+}
+
+static cs_progress progress_of(const queued_frame *frame) {
+    return cs_member_has_finished(frame->reader, frame->number, frame->entry.slot);
+}
+
+cs_progress cs_queue_advance(cs_queue *queue) {
+    cs_progress nearest = CS_IDLE;
+    CS_LIST_EACH(node, &queue->assigned) {
+        queued_frame *frame = FRAME_AT(node);
+        cs_progress progress = progress_of(frame);
+        if (progress == CS_READY || is_acknowledged(frame)) {
+            end_job(queue, frame, progress == CS_READY);
+        } else {
+            nearest = cs_progress_either(nearest, progress);
+        }
+    }
+    assign_waiting(queue);
+    if (!queue->is_dispatching) {
+        dispatch_later(queue);
+    }
+    return queue->waiting_count == 0 && cs_list_is_empty(&queue->assigned) ? CS_READY : nearest;
+}
+
+static void on_published(cs_producer_observer *observer, const cs_entry *entry) {
+    cs_queue *queue = CS_CONTAINER(observer, cs_queue, observer);
+    queued_frame *frame = &queue->frames[entry->slot];
+    frame->entry = *entry;
+    frame->entry.tag = entry->sequence;
+    frame->patience = FIRST_PATIENCE;
+    queue->producer->ring->slots[entry->slot].lent = true;
+    add_waiting(queue, frame);
+    assign_waiting(queue);
+    dispatch_later(queue);
+}
+
 static void on_losing(cs_producer_observer *observer, const cs_member *member) {
     cs_queue *queue = CS_CONTAINER(observer, cs_queue, observer);
     /* One that is evicted or cut off still runs. It counts a frame and then looks at its mailbox
@@ -232,14 +257,9 @@ static void on_losing(cs_producer_observer *observer, const cs_member *member) {
         if (frame->reader != member) {
             continue;
         }
-        bool was_taken = is_taken(frame);
-        if (was_taken && cs_member_has_left_slot(member, frame->entry.slot) == CS_READY) {
-            finish(queue, frame);
-        } else if (was_taken && frame->entry.mark == queue->redeliveries) {
-            note_loss(queue, frame);
-            finish(queue, frame);
+        if (is_taken(frame)) {
+            end_job(queue, frame, progress_of(frame) == CS_READY);
         } else {
-            frame->entry.mark += was_taken;
             cs_list_remove(node);
             add_waiting(queue, frame);
         }

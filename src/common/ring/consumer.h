@@ -16,6 +16,7 @@ typedef struct cs_attach_options {
     bool is_lossless;
     bool is_hold_only;
     bool is_read_only;
+    bool acknowledges;
     bool is_probe; /* only to learn the transport */
     bool is_own;   /* the creating context's own way of reading its buffer */
 } cs_attach_options;

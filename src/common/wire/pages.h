@@ -65,7 +65,8 @@ typedef struct cs_owner_page {
 typedef struct cs_reader_fences {
     uint32_t released;
     uint32_t uploaded;
-    uint32_t unused[14];
+    uint64_t acknowledged; /* by the CPU: the last of a queue's frames here whose job is done */
+    uint32_t unused[12];
 } cs_reader_fences;
 
 typedef struct cs_reader_page {
@@ -75,7 +76,8 @@ typedef struct cs_reader_page {
                          how many it has asked for */
     uint64_t dropped; /* only for reports */
     uint64_t taken;   /* from a queue */
-    uint64_t unused[5];
+    uint64_t acknowledges; /* not 0: a release alone does not finish a queue's frame */
+    uint64_t unused[4];
     uint32_t claims[CUSHARE_MAX_SLOTS]; /* fences submitted, shifted left by one, plus "held" */
 } cs_reader_page;
 

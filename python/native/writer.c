@@ -1,4 +1,4 @@
-/* Writers and readers. */
+/* Writers, and the sending side of clients. */
 #include "native.h"
 
 /* The arguments and the result of a call that lends or sends a frame. */
@@ -7,44 +7,53 @@ typedef struct frame_call {
     const void *source;
     cushare_stream stream;
     cushare_frame *frame;
+    uint64_t request;
 } frame_call;
 
-/* The loan comes first, so that nothing can fail once the library has lent the frame. */
-static PyObject *borrow(Handle *endpoint, PyObject *stream, PyObject *timeout, wait_attempt attempt,
-                        frame_call *call) {
-    Loan *loan = to_stream(stream, &call->stream)
-                     ? loan_new(endpoint->context, NULL, endpoint->device)
-                     : NULL;
-    if (!loan || !wait_on(endpoint, timeout, CUSHARE_TIMEOUT, attempt, call)) {
-        Py_XDECREF((PyObject *)loan);
-        return NULL;
-    }
-    loan->frame = call->frame;
-    loan->data = cushare_frame_data(call->frame);
-    loan->bytes = cushare_frame_bytes(call->frame);
-    loan->stream = call->stream;
-    loan->read_only = endpoint->kind == KIND_READER;
-    return (PyObject *)loan;
+typedef struct open_call {
+    const char *name;
+    cushare_writer_options options;
+    cushare_writer *writer;
+} open_call;
+
+static cushare_status try_create(void *context, void *arguments, int64_t timeout_ms) {
+    open_call *call = arguments;
+    (void)timeout_ms;
+    return cushare_writer_create(context, call->name, &call->options, &call->writer);
+}
+
+static cushare_status try_open(void *context, void *arguments, int64_t timeout_ms) {
+    open_call *call = arguments;
+    return cushare_writer_open(context, call->name, &call->options, timeout_ms, &call->writer);
 }
 
 static PyObject *writer_create(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
-    const char *name;
-    cushare_writer_options options = {sizeof options};
-    if (!PyArg_ParseTuple(args, "O!sO&O&O&O&O&O&O&", handle_type, &context, &name, to_uint64,
-                          &options.frame_bytes, to_uint64, &options.max_frame_bytes, to_uint32,
-                          &options.slots, to_uint32, &options.transports, to_uint64,
-                          &options.max_description_bytes, to_uint32, &options.max_slots, to_uint32,
-                          &options.trim_after_ms) ||
-        !handle_check(context, KIND_CONTEXT)) {
-        return NULL;
-    }
-    cushare_writer *writer;
-    PyThreadState *thread = PyEval_SaveThread();
-    cushare_status status = cushare_writer_create(context->pointer, name, &options, &writer);
-    PyEval_RestoreThread(thread);
-    return succeeded(status) ? handle_new(KIND_WRITER, writer, context) : NULL;
+    int opens;
+    PyObject *timeout;
+    open_call call = {NULL, {sizeof call.options}};
+    cushare_writer_options *options = &call.options;
+    return PyArg_ParseTuple(args, "O&sO&O&O&O&O&O&O&O&O&pO", to_context, &context, &call.name,
+                            to_uint64, &options->frame_bytes, to_uint64, &options->max_frame_bytes,
+                            to_uint32, &options->slots, to_uint32, &options->transports, to_uint64,
+                            &options->max_description_bytes, to_uint32, &options->max_slots,
+                            to_uint32, &options->trim_after_ms, to_uint32, &options->queue,
+                            to_uint32, &options->redeliveries, &opens, &timeout) &&
+                   wait_on(context, timeout, CUSHARE_NOT_FOUND, opens ? try_open : try_create,
+                           &call)
+               ? handle_new(KIND_WRITER, call.writer, context)
+               : NULL;
+}
+
+static bool check_sender(Handle *handle) {
+    return handle_check(handle, handle->kind == KIND_CLIENT ? KIND_CLIENT : KIND_WRITER);
+}
+
+static cushare_status try_acquire_request(void *client, void *arguments, int64_t timeout_ms) {
+    frame_call *call = arguments;
+    return cushare_client_acquire(client, call->plan.bytes, &call->plan.description, call->stream,
+                                  timeout_ms, &call->frame);
 }
 
 static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout_ms) {
@@ -68,27 +77,28 @@ static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout
     return status;
 }
 
-/* acquire(writer, arrays, metadata, stream, timeout): a frame with room for such arrays. */
+/* acquire(writer or client, arrays, metadata, stream, timeout): a frame with room for such arrays.
+ */
 static PyObject *acquire(PyObject *module, PyObject *args) {
     (void)module;
-    Handle *writer;
+    Handle *sender;
     PyObject *arrays;
     PyObject *metadata;
-    PyObject *stream;
     PyObject *timeout;
     frame_call call;
-    if (!PyArg_ParseTuple(args, "O!OOOO", handle_type, &writer, &arrays, &metadata, &stream,
-                          &timeout) ||
-        !handle_check(writer, KIND_WRITER) || !layout_plan(&call.plan, arrays, metadata)) {
+    if (!PyArg_ParseTuple(args, "O!OOO&O", handle_type, &sender, &arrays, &metadata, to_stream,
+                          &call.stream, &timeout) ||
+        !check_sender(sender) || !layout_plan(&call.plan, arrays, metadata)) {
         return NULL;
     }
-    PyObject *loan = borrow(writer, stream, timeout, try_acquire, &call);
-    if (loan && !succeeded(cushare_frame_keep_mapped(call.frame, &((Loan *)loan)->kept))) {
-        ((Loan *)loan)->stream_named = true;
+    /* The loan comes first, so that nothing can fail once the library has lent the frame. */
+    Loan *loan = loan_new(sender->context, NULL, sender->device);
+    if (loan && !wait_on(sender, timeout, CUSHARE_TIMEOUT,
+                         sender->kind == KIND_CLIENT ? try_acquire_request : try_acquire, &call)) {
         Py_CLEAR(loan);
     }
     layout_free(&call.plan);
-    return loan;
+    return loan ? loan_set_draft(loan, call.frame, call.stream) : NULL;
 }
 
 static cushare_status try_send(void *writer, void *arguments, int64_t timeout_ms) {
@@ -97,7 +107,13 @@ static cushare_status try_send(void *writer, void *arguments, int64_t timeout_ms
                                call->stream, timeout_ms);
 }
 
-/* send(writer, (array,), metadata, stream, timeout) */
+static cushare_status try_send_request(void *client, void *arguments, int64_t timeout_ms) {
+    frame_call *call = arguments;
+    return cushare_client_send(client, call->source, call->plan.bytes, &call->plan.description,
+                               call->stream, timeout_ms, &call->request);
+}
+
+/* send_one(writer or client, (array,), metadata, stream, timeout): gives a request's number. */
 static PyObject *send_one(PyObject *module, PyObject *args) {
     (void)module;
     Handle *writer;
@@ -108,14 +124,56 @@ static PyObject *send_one(PyObject *module, PyObject *args) {
     frame_call call;
     if (!PyArg_ParseTuple(args, "O!OOO&O", handle_type, &writer, &arrays, &metadata, to_stream,
                           &call.stream, &timeout) ||
-        !PyArg_Parse(arrays, "(O!)", array_type, &array) || !handle_check(writer, KIND_WRITER) ||
+        !PyArg_Parse(arrays, "(O!)", array_type, &array) || !check_sender(writer) ||
         !layout_plan(&call.plan, arrays, metadata)) {
         return NULL;
     }
     call.source = array->data;
-    bool good = wait_on(writer, timeout, CUSHARE_TIMEOUT, try_send, &call);
+    call.request = 0;
+    bool good = wait_on(writer, timeout, CUSHARE_TIMEOUT,
+                        writer->kind == KIND_CLIENT ? try_send_request : try_send, &call);
     layout_free(&call.plan);
-    return good ? Py_NewRef(Py_None) : NULL;
+    return good ? PyLong_FromUnsignedLongLong(call.request) : NULL;
+}
+
+static cushare_status try_relay(void *writer, void *arguments, int64_t timeout_ms) {
+    frame_call *call = arguments;
+    return cushare_writer_relay(writer, call->frame, call->stream, timeout_ms);
+}
+
+/* relay(writer, loan, stream, timeout) */
+static PyObject *relay(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *writer;
+    Loan *loan;
+    PyObject *timeout;
+    frame_call call;
+    if (!PyArg_ParseTuple(args, "O!O!O&O", handle_type, &writer, loan_type, &loan, to_stream,
+                          &call.stream, &timeout) ||
+        !handle_check(writer, KIND_WRITER) || !loan_check_frame(loan) ||
+        (loan->device == writer->device && !loan_lend_to(loan, call.stream))) {
+        return NULL;
+    }
+    if (loan->device != ON_HOST && writer->device == ON_HOST) {
+        PyErr_Format(PyExc_ValueError,
+                     "the frame is on GPU %d and this writer is not; make it with device=%d",
+                     loan->device, loan->device);
+        return NULL;
+    }
+    call.frame = loan->frame;
+    return wait_on(writer, timeout, CUSHARE_TIMEOUT, try_relay, &call) ? Py_NewRef(Py_None) : NULL;
+}
+
+/* take_lost(writer): a frame's stamps. */
+static PyObject *take_lost(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *writer;
+    cushare_frame_info info = {sizeof info};
+    return PyArg_ParseTuple(args, "O!", handle_type, &writer) &&
+                   handle_check(writer, KIND_WRITER) &&
+                   succeeded(cushare_writer_take_lost(writer->pointer, &info))
+               ? stamps_to_tuple(&info)
+               : NULL;
 }
 
 static cushare_status try_wait_readers(void *writer, void *count, int64_t timeout_ms) {
@@ -198,78 +256,7 @@ static PyObject *writer_info(PyObject *module, PyObject *args) {
                          (unsigned long long)info.memory_bytes);
 }
 
-typedef struct open_call {
-    const char *name;
-    cushare_reader_options options;
-    cushare_reader *reader;
-} open_call;
-
-static cushare_status try_open(void *context, void *arguments, int64_t timeout_ms) {
-    open_call *call = arguments;
-    return cushare_reader_open(context, call->name, &call->options, timeout_ms, &call->reader);
-}
-
-static PyObject *reader_open(PyObject *module, PyObject *args) {
-    (void)module;
-    Handle *context;
-    int latest;
-    int follow;
-    PyObject *timeout;
-    open_call call = {NULL, {sizeof call.options}};
-    if (!PyArg_ParseTuple(args, "O!spO&O&pO&O&O", handle_type, &context, &call.name, &latest,
-                          to_uint32, &call.options.max_held, to_uint32, &call.options.transports,
-                          &follow, to_uint32, &call.options.read_only, to_uint32,
-                          &call.options.background, &timeout) ||
-        !handle_check(context, KIND_CONTEXT)) {
-        return NULL;
-    }
-    call.options.delivery = latest ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL;
-    call.options.follow = (uint32_t)follow;
-    return wait_on(context, timeout, CUSHARE_NOT_FOUND, try_open, &call)
-               ? handle_new(KIND_READER, call.reader, context)
-               : NULL;
-}
-
-static cushare_status try_receive(void *reader, void *arguments, int64_t timeout_ms) {
-    frame_call *call = arguments;
-    return cushare_reader_receive(reader, call->stream, timeout_ms, &call->frame);
-}
-
-/* receive(reader, stream, stream_named, timeout) */
-static PyObject *receive(PyObject *module, PyObject *args) {
-    (void)module;
-    Handle *reader;
-    PyObject *stream;
-    int stream_named;
-    PyObject *timeout;
-    if (!PyArg_ParseTuple(args, "O!OpO", handle_type, &reader, &stream, &stream_named, &timeout) ||
-        !handle_check(reader, KIND_READER)) {
-        return NULL;
-    }
-    frame_call call;
-    PyObject *loan = reader->interrupted;
-    if (!loan) {
-        loan = borrow(reader, stream, timeout, try_receive, &call);
-    } else if (to_stream(stream, &((Loan *)loan)->stream)) {
-        reader->interrupted = NULL;
-    } else {
-        return NULL;
-    }
-    if (!loan) {
-        return NULL;
-    }
-    ((Loan *)loan)->stream_named = stream_named;
-    /* A signal from the wait would be raised before the caller had the frame. Handlers run only on
-     * the main thread, so at most one frame waits here. */
-    if (PyErr_CheckSignals() < 0) {
-        Py_XDECREF(reader->interrupted);
-        reader->interrupted = loan;
-        return NULL;
-    }
-    return loan;
-}
-
-PyMethodDef channel_functions[] = {
+PyMethodDef writer_functions[] = {
     {"writer_create", writer_create, METH_VARARGS, NULL},
     {"acquire", acquire, METH_VARARGS, NULL},
     {"send_one", send_one, METH_VARARGS, NULL},
@@ -279,7 +266,7 @@ PyMethodDef channel_functions[] = {
     {"evict", evict, METH_VARARGS, NULL},
     {"trim", trim, METH_VARARGS, NULL},
     {"writer_info", writer_info, METH_VARARGS, NULL},
-    {"reader_open", reader_open, METH_VARARGS, NULL},
-    {"receive", receive, METH_VARARGS, NULL},
+    {"relay", relay, METH_VARARGS, NULL},
+    {"take_lost", take_lost, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,0 +1,190 @@
+"""cushare.Queue: multiprocessing.Queue's interface, with arrays sent through shared memory."""
+
+import collections
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import multiprocessing.context
+import multiprocessing.util
+import os
+import queue
+import secrets
+import threading
+import types
+from typing import Any
+
+from cushare._context import Context
+from cushare._endpoint import Deadline
+from cushare._queue import items
+from cushare._queue.pipe import Pipe
+from cushare._queue.slabs import Slabs
+
+# As multiprocessing's own queues are flushed.
+_EXIT_PRIORITY = -5
+_NO_LIMIT = 2**31 - 1
+
+
+def _keep(context: Context, lifeline: Any) -> None:
+    """Holds the keeper until every process has let go of its end of the lifeline."""
+    with lifeline, contextlib.suppress(EOFError, OSError):
+        lifeline.recv_bytes()
+
+
+class _Local:
+    """What one process has of a queue. Messages that the pipe has no room for wait here."""
+
+    def __init__(self, pipe: Pipe, keeper: str, lifeline: Any) -> None:
+        self.pid = os.getpid()
+        self.slabs = Slabs(keeper)
+        self.joins = True
+        self._pipe = pipe
+        self._lifeline = lifeline
+        self._backlog = collections.deque[bytes]()
+        self._changed = threading.Condition()
+        self._has_feeder = False
+        self._leave = multiprocessing.util.Finalize(None, self._exit, exitpriority=_EXIT_PRIORITY)
+
+    def send(self, message: bytes) -> None:
+        with self._changed:
+            if not self._backlog and self._pipe.try_send(message):
+                return
+            if not self._has_feeder:
+                threading.Thread(target=self._feed, name="cushare.Queue", daemon=True).start()
+                self._has_feeder = True
+            self._backlog.append(message)
+            self._changed.notify_all()
+
+    def _feed(self) -> None:
+        while True:
+            with self._changed:
+                if not self._changed.wait_for(lambda: self._backlog, 1):
+                    self._has_feeder = False
+                    return
+            self._pipe.send(self._backlog[0])
+            with self._changed:
+                self._backlog.popleft()
+                self._changed.notify_all()
+
+    def join(self) -> None:
+        with self._changed:
+            while self.joins and self._backlog:
+                self._changed.wait(0.05)
+
+    def _exit(self) -> None:
+        self.join()
+        self.slabs.leave()
+
+    def end(self) -> None:
+        """The Queue has gone. Its backlog must still be sent, and the lifeline held until then."""
+        if self.pid == os.getpid():
+            # This may be the collector, under any lock.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=self._exit_early, name="cushare.Queue", daemon=True).start()
+
+    def _exit_early(self) -> None:
+        self._exit()
+        self._leave.cancel()
+
+
+class Queue:
+    """For many producers and consumers. Pass it to a Process, with any start method.
+
+    put() copies the item, and get() gives one that is the caller's own. An item outlives its
+    producer, for as long as the process that made the queue lives.
+    """
+
+    __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
+
+    def __init__(self, maxsize: int = 0) -> None:
+        self._maxsize = maxsize if maxsize > 0 else _NO_LIMIT
+        # Only these can pass to a child of any kind.
+        self._room = multiprocessing.get_context("spawn").Semaphore(self._maxsize)
+        self._pipe = Pipe()
+        self._keeper = f"queue-{secrets.token_hex(12)}"
+        context = Context("host")
+        context.start_keeper(self._keeper)
+        watched, self._lifeline = multiprocessing.connection.Pipe(duplex=False)
+        threading.Thread(
+            target=_keep, args=(context, watched), name="cushare.Queue", daemon=True
+        ).start()
+
+    _closed = False
+    _own: _Local | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        multiprocessing.context.assert_spawning(self)
+        shared = ("_maxsize", "_room", "_pipe", "_keeper", "_lifeline")
+        return {name: getattr(self, name) for name in shared}
+
+    def __del__(self) -> None:
+        if self._own:
+            self._own.end()
+
+    def _local(self) -> _Local:
+        if self._closed:
+            raise ValueError(f"Queue {self!r} is closed")
+        own = self._own
+        if own is None or own.pid != os.getpid():
+            made = _Local(self._pipe, self._keeper, self._lifeline)
+            # Of threads that race here, all keep the first.
+            own = self._own = vars(self).setdefault(f"_own_{made.pid}", made)
+            if own is not made:
+                made.end()
+        return own
+
+    def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
+        """Raises here, and not in a thread, if `obj` cannot be pickled."""
+        own = self._local()
+        if not block and self.full():
+            raise queue.Full
+        # Room is taken last, so that a producer that is killed while it copies takes none away.
+        message, cells = items.pack(obj, own.slabs)
+        try:
+            if not self._room.acquire(block, timeout):
+                raise queue.Full
+        except BaseException:
+            for cell in cells:
+                cell.free()
+            raise
+        own.send(message)
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        own = self._local()
+        seconds = 0 if not block else None if timeout is None else max(timeout, 0)
+        message = self._pipe.receive(Deadline(seconds))
+        if message is None:
+            raise queue.Empty
+        self._room.release()
+        return items.unpack(message, own.slabs)
+
+    def put_nowait(self, obj: Any) -> None:
+        self.put(obj, False)
+
+    def get_nowait(self) -> Any:
+        return self.get(False)
+
+    def qsize(self) -> int:
+        return self._maxsize - self._room.get_value()
+
+    def empty(self) -> bool:
+        return not self._pipe.has_message()
+
+    def full(self) -> bool:
+        return self._room.get_value() == 0
+
+    def close(self) -> None:
+        """This process will put and get no more. What it has put is still delivered."""
+        self._closed = True
+
+    def join_thread(self) -> None:
+        """After close(), waits until what this process has put is in the pipe."""
+        if not self._closed:
+            raise ValueError(f"Queue {self!r} is not closed")
+        if self._own and self._own.pid == os.getpid():
+            self._own.join()
+
+    def cancel_join_thread(self) -> None:
+        """Lets this process exit without waiting for room in the pipe, and lose those items."""
+        closed, self._closed = self._closed, False
+        self._local().joins = False
+        self._closed = closed

@@ -1,0 +1,90 @@
+"""A pipe of short messages that any number of processes send to and receive from.
+
+Each message moves in one system call, so there is no lock for a killed process to leave held.
+"""
+
+import contextlib
+import sys
+
+from cushare._endpoint import Deadline
+
+MOST_BYTES = 16 << 10
+
+if sys.platform == "win32":
+    import _winapi
+    import multiprocessing.connection
+
+    class Pipe:
+        def __init__(self) -> None:
+            self._reader, self._writer = multiprocessing.connection.Pipe(duplex=False)
+
+        def try_send(self, message: bytes) -> bool:
+            """A named pipe cannot say that a write would wait."""
+            return False
+
+        def send(self, message: bytes) -> None:
+            self._writer.send_bytes(message)
+
+        def has_message(self) -> bool:
+            return bool(_winapi.PeekNamedPipe(self._reader.fileno())[0])
+
+        def receive(self, deadline: Deadline) -> bytes | None:
+            read, _ = _winapi.ReadFile(self._reader.fileno(), MOST_BYTES, overlapped=True)
+            try:
+                while (
+                    _winapi.WaitForSingleObject(read.event, int(deadline.next_slice() * 1000))
+                    == _winapi.WAIT_TIMEOUT
+                    and deadline.left() != 0
+                ):
+                    pass
+            finally:
+                read.cancel()
+            return None if read.GetOverlappedResult(True)[1] else read.getbuffer()
+
+else:
+    import select
+    import socket
+
+    class Pipe:
+        def __init__(self) -> None:
+            self._reader, self._writer = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            # Whatever socket.setdefaulttimeout() says.
+            self._reader.setblocking(False)
+            self._writer.setblocking(False)
+
+        def __setstate__(self, state: dict[str, socket.socket]) -> None:
+            vars(self).update(state)
+            for end in state.values():
+                end.setblocking(False)
+
+        def __del__(self) -> None:
+            for end in vars(self).values():
+                end.close()
+
+        @staticmethod
+        def _wait(end: socket.socket, event: int, seconds: float | None) -> bool:
+            poll = select.poll()
+            poll.register(end, event)
+            return bool(poll.poll(None if seconds is None else min(seconds, 1e6) * 1000))
+
+        def try_send(self, message: bytes) -> bool:
+            try:
+                self._writer.send(message)
+            except BlockingIOError:
+                return False
+            return True
+
+        def send(self, message: bytes) -> None:
+            while not self.try_send(message):
+                self._wait(self._writer, select.POLLOUT, None)
+
+        def has_message(self) -> bool:
+            return self._wait(self._reader, select.POLLIN, 0)
+
+        def receive(self, deadline: Deadline) -> bytes | None:
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    return self._reader.recv(MOST_BYTES)
+                if deadline.left() == 0:
+                    return None
+                self._wait(self._reader, select.POLLIN, deadline.left())

@@ -1,0 +1,176 @@
+import gc
+import multiprocessing
+import os
+import pickle
+import queue
+import sys
+import time
+
+import cushare
+import numpy as np
+import pytest
+from support import PATIENCE, eventually, on_host, shared_host_bytes
+
+METHODS = [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()]
+spawn = multiprocessing.get_context("spawn")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+def run(context, target, *arguments):
+    process = context.Process(target=target, args=arguments)
+    process.start()
+    return process
+
+
+def produce(items, producer, count):
+    for step in range(count):
+        items.put((producer, step, np.full(1 + step * 50, step)))
+
+
+def consume(items, results):
+    for producer, step, array in iter(items.get, None):
+        results.put((producer, step, bool((array == step).all())))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_many_producers_and_consumers(method):
+    context = multiprocessing.get_context(method)
+    items, results = cushare.Queue(8), cushare.Queue()
+    producers = [run(context, produce, items, number, 300) for number in range(2)]
+    consumers = [run(context, consume, items, results) for _ in range(2)]
+    got = [results.get(timeout=PATIENCE) for _ in range(600)]
+    assert sorted(got) == [(number, step, True) for number in range(2) for step in range(300)]
+    for _ in consumers:
+        items.put(None)
+    for process in producers + consumers:
+        process.join(PATIENCE)
+        assert process.exitcode == 0
+
+
+def put_and_go(items, device, is_killed):
+    for step in range(5):
+        buffer = cushare.Buffer.from_value(np.full(100_000, step), device=device, coherent=True)
+        items.put({"array": buffer.value, "host": np.full(100_000, step)})
+    if is_killed:
+        items.close()
+        items.join_thread()
+        os._exit(1)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_an_item_outlives_its_producer_and_is_the_callers_own(device, is_killed):
+    items = cushare.Queue()
+    producer = run(spawn, put_and_go, items, device, is_killed)
+    # A named pipe holds only a few messages, and the producer waits to send the rest.
+    got = [items.get(timeout=PATIENCE) for _ in range(3 * (sys.platform == "win32"))]
+    producer.join(PATIENCE)
+    assert producer.exitcode == is_killed
+    got += [items.get(timeout=PATIENCE) for _ in range(5 - len(got))]
+    del items
+    for step, item in enumerate(got):
+        assert item["array"].device == device
+        assert (on_host(item["array"]) == step).all()
+        item["host"] += 1
+        assert (item["host"] == step + 1).all()
+
+
+def test_the_interface_of_multiprocessing():
+    items = cushare.Queue(2)
+    assert (items.empty(), items.full(), items.qsize()) == (True, False, 0)
+    for attempt in (items.get_nowait, lambda: items.get(timeout=0.01)):
+        with pytest.raises(queue.Empty):
+            attempt()
+    array = np.arange(1000)
+    items.put(array)
+    array[:] = 0
+    items.put_nowait("x" * 100_000)
+    eventually(lambda: not items.empty())
+    assert (items.full(), items.qsize()) == (True, 2)
+    for attempt in (lambda: items.put_nowait(1), lambda: items.put(array, timeout=0.01)):
+        with pytest.raises(queue.Full):
+            attempt()
+    assert items.get(timeout=PATIENCE).tolist() == list(range(1000))
+    assert items.get(timeout=PATIENCE) == "x" * 100_000
+    with pytest.raises((AttributeError, pickle.PicklingError)):
+        items.put(lambda: None)
+    assert items.qsize() == 0
+    with pytest.raises(RuntimeError, match="inheritance"):
+        pickle.dumps(items)
+    items.close()
+    items.join_thread()
+    with pytest.raises(ValueError, match="closed"):
+        items.put(1)
+
+
+def test_an_unbounded_queue_never_blocks_and_keeps_its_order():
+    items = cushare.Queue()
+    for step in range(3000):
+        items.put(np.full(200, step))
+    assert [items.get(timeout=PATIENCE)[0] for _ in range(3000)] == list(range(3000))
+
+
+def wait_for_an_item(items, ready):
+    ready.put(None)
+    items.get()
+
+
+def test_a_consumer_that_is_killed_while_it_waits_blocks_nobody():
+    items, ready = cushare.Queue(), cushare.Queue()
+    consumer = run(spawn, wait_for_an_item, items, ready)
+    ready.get(timeout=PATIENCE)
+    time.sleep(0.1)
+    consumer.kill()
+    consumer.join()
+    items.put("next")
+    assert items.get(timeout=PATIENCE) == "next"
+
+
+def put_large(items):
+    items.put(np.ones(32 << 20, np.uint8))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("is_received", [False, True])
+def test_memory_goes_with_the_items_or_with_the_queue(is_received):
+    def held_bytes():
+        gc.collect()
+        total = shared_host_bytes()
+        for entry in os.scandir("/proc/self/fd"):
+            try:
+                if "memfd:cushare" in os.readlink(entry.path):
+                    total += os.stat(entry.path).st_size
+            except OSError:
+                continue
+        return total
+
+    before = held_bytes() + (16 << 20)
+    items = cushare.Queue()
+    run(spawn, put_large, items).join()
+    assert held_bytes() > before
+    if is_received:
+        assert items.get(timeout=PATIENCE).all()
+    else:
+        del items
+    eventually(lambda: held_bytes() < before)
+
+
+def test_tensors_arrive_equal():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    items = cushare.Queue()
+    for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
+        grid = torch.arange(6000.0, device=device).reshape(20, 300)
+        sent = [
+            grid.T,
+            grid[:0],
+            grid[3, 4],
+            grid.bfloat16(),
+            grid > 9,
+            torch.complex(grid, grid).conj(),
+            torch.nn.Parameter(grid),
+            grid.to_sparse(),
+            grid.clone().requires_grad_(),
+        ]
+        items.put(sent)
+        for got, tensor in zip(items.get(timeout=PATIENCE), sent, strict=True):
+            assert (type(got), got.requires_grad) == (type(tensor), tensor.requires_grad)
+            torch.testing.assert_close(got, tensor, rtol=0, atol=0)
