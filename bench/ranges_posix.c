@@ -1,9 +1,7 @@
 /* Times issuing, opening and closing a range of a known segment against a bare round trip on a
  * socket between the same two processes, in turns. Passing the ticket's text is not timed. */
-#include <cushare/cushare.h>
+#include "measure.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,13 +9,6 @@
 enum { TURNS = 21, BATCH = 500, RANGE_BYTES = 1024 };
 
 static char tickets[BATCH][CUSHARE_TICKET_BYTES];
-
-static void check(cushare_status status) {
-    if (status != CUSHARE_OK) {
-        fprintf(stderr, "ranges: %s\n", cushare_last_error());
-        _exit(1);
-    }
-}
 
 static void put(int peer, const void *bytes, size_t size) {
     if (write(peer, bytes, size) != (ssize_t)size) {
@@ -79,16 +70,6 @@ static double time_round_trips(int peer) {
     return microseconds_each(start);
 }
 
-static int compare(const void *one, const void *other) {
-    return (*(const double *)one > *(const double *)other) -
-           (*(const double *)one < *(const double *)other);
-}
-
-static double median(double *samples) {
-    qsort(samples, TURNS, sizeof *samples, compare);
-    return samples[TURNS / 2];
-}
-
 static void lend(cushare_context *context, int peer) {
     cushare_pool *pool;
     cushare_connection connection = {sizeof connection};
@@ -100,12 +81,10 @@ static void lend(cushare_context *context, int peer) {
         round_trips[turn] = time_round_trips(peer);
     }
     cushare_pool_close(pool);
-    double ratio = median(ranges) / median(round_trips);
-    printf("{\"results\": [{\"name\": \"range\", \"transport\": \"%s\", \"bytes\": %d, \"unit\": "
-           "\"us\", \"value\": %.2f, \"baseline\": %.2f, \"baseline_name\": \"a round trip on a "
-           "socket\", \"ratio\": %.3f, \"goal\": \"at most 3x\", \"met\": %s}]}\n",
-           cushare_transport_name(connection.transport), RANGE_BYTES, median(ranges),
-           median(round_trips), ratio, ratio <= 3 ? "true" : "false");
+    print_report(&(row){"range", cushare_transport_name(connection.transport), RANGE_BYTES, "us",
+                        median(ranges, TURNS), median(round_trips, TURNS),
+                        "a round trip on a socket", .at_most = 3},
+                 1);
 }
 
 int main(void) {

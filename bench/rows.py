@@ -12,6 +12,29 @@ def empty_report() -> Report:
     return {"results": [], "skipped": [], "failed": []}
 
 
+def make_row(
+    name: str,
+    transport: str,
+    nbytes: int,
+    unit: str,
+    figures: tuple[float, float],
+    baseline_name: str,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Row:
+    """`figures` are cushare's and the baseline's, and the goal is for their ratio."""
+    value, baseline = figures
+    row: Row = {"name": name, "transport": transport, "bytes": nbytes, "unit": unit}
+    row |= {"value": round(value, 3), "baseline": round(baseline, 3)}
+    row |= {"baseline_name": baseline_name, "ratio": round(value / baseline, 4)}
+    if at_least is not None:
+        row |= {"goal": f"at least {at_least:g}x", "met": row["ratio"] >= at_least}
+    elif at_most is not None:
+        row |= {"goal": f"at most {at_most:g}x", "met": row["ratio"] <= at_most}
+    return row
+
+
 def select(report: Report, name: str, transport: str | None = None) -> list[Row]:
     return [
         row
@@ -55,7 +78,8 @@ def cells(row: Row) -> list[str]:
         frame,
         *(figure_text(row.get(key)) for key in ("value", "p99", "baseline")),
         row["unit"],
-        figure_text(row.get("ratio")),
+        figure_text(row.get("ratio"))
+        + (" ({} to {})".format(*map(figure_text, row["spread"])) if "spread" in row else ""),
         row.get("goal") or "-",
         "-" if met is None else "yes" if met else "NO",
     ]

@@ -1,6 +1,7 @@
 """Runs `cushare bench`, then the comparisons with UCX and PyTorch, and merges their reports."""
 
 import argparse
+import importlib.util
 import json
 import os
 import shutil
@@ -43,25 +44,25 @@ def run_program(name: str, command: list[str], environment: dict[str, str] | Non
         return gap("failed", name, f"it printed no report, and exited with {process.returncode}")
 
 
-def run_python(build: Path, script: str, *options: str) -> Report:
+def run_python(build: Path, script: str, *options: str, needs: str = "") -> Report:
+    if needs and not importlib.util.find_spec(needs):
+        return gap("skipped", script, f"it needs {needs}")
     paths = [str(build / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-    return run_program(
-        "python", [sys.executable, str(HERE / script), "--json", *options], environment
-    )
+    return run_program(script, [sys.executable, "-B", str(HERE / script), *options], environment)
 
 
 def run_torch_queues(build: Path) -> Report:
     simulator = (build / "tests" / "libcuda_sim.so").resolve()
     options = ["--simulator", str(simulator)] if simulator.exists() else []
-    return run_python(build, "torch_queues.py", *options)
+    return run_python(build, "torch_queues.py", "--json", *options)
 
 
-def run_ranges(build: Path) -> Report:
-    program = build / "bin" / "bench_ranges"
+def run_built(build: Path, name: str) -> Report:
+    program = build / "bin" / f"bench_{name}"
     if not program.exists():
-        return gap("skipped", "range", "it is built with the tests, on Linux")
-    return run_program("range", [str(program)], None)
+        return gap("skipped", name, "it is built with the tests, on Linux")
+    return run_program(name, [str(program)], None)
 
 
 def driver_version() -> str | None:
@@ -130,11 +131,15 @@ def main() -> int:
 
     path = out / "bench.json"
     path.write_text(json.dumps(report, indent=1) + "\n")
+    no_python, is_partial = arguments.no_python, bool(arguments.only)
     parts: tuple[tuple[str, bool, Callable[[], Report]], ...] = (
         ("beside UCX", arguments.no_ucx, lambda: ucx_peer.run(report)),
-        ("beside PyTorch", arguments.no_python, lambda: run_python(build, "python_peers.py")),
-        ("beside PyTorch's queues", arguments.no_python, lambda: run_torch_queues(build)),
-        ("ranges", bool(arguments.only), lambda: run_ranges(build)),
+        ("beside PyTorch", no_python, lambda: run_python(build, "python_peers.py", "--json")),
+        ("beside PyTorch's queues", no_python, lambda: run_torch_queues(build)),
+        ("ranges", is_partial, lambda: run_built(build, "ranges")),
+        ("requests", is_partial, lambda: run_built(build, "requests")),
+        ("round trips", no_python, lambda: run_python(build, "round_trips.py", needs="numpy")),
+        ("serving", no_python, lambda: run_python(build, "serving.py", needs="torch")),
     )
     for title, left_out, run in parts:
         if not left_out:

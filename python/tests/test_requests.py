@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, finish, on_host, posix_only, program, started
+from support import EXAMPLES, PATIENCE, finish, on_host, posix_only, program, started
 
 
 @contextlib.contextmanager
@@ -166,3 +167,10 @@ def test_ctrl_c_cancels_a_call(name):
         first.reply("stale")
         second.reply("fresh")
         assert finish(process)[0] == "fresh\n"
+
+
+def test_example_batching_server():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    host = {} if torch.cuda.is_available() else {"CUSHARE_DRIVER": "none"}
+    with started(EXAMPLES / "batching_server.py", env=os.environ | host) as process:
+        assert finish(process)[0] == "[(10,), (10,), (10,), (10,)]\n"

@@ -124,7 +124,11 @@ static void a_batch_takes_what_is_ready(void) {
     size_t count = 0;
     CHECK_OK(
         cushare_reader_receive_batch(me.reader, me.stream, PATIENT_MS, me.held, MAX_HELD, &count));
-    CHECK_EQUAL(count, 3);
+    /* The reader may not yet have heard that the second writer is ready. */
+    CHECK(count == 2 || count == 3);
+    if (count == 2) {
+        CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &me.held[2]));
+    }
     expect_receive(CUSHARE_LIMIT);
     for (int i = 0; i < 3; i++) {
         let_go(i);

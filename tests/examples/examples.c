@@ -73,17 +73,18 @@ static void weights(void) {
 }
 
 static void requests(void) {
-    cs_os_process *clients[] = {START("client", "shout", "2", "two", "again"),
-                                START("client", "shout", "0", "zero", "again"),
-                                START("client", "shout", "1", "one", "again")};
+    cs_os_process *clients[] = {START("client", "shout", "two", "again"),
+                                START("client", "shout", "zero", "again"),
+                                START("client", "shout", "one", "again")};
     static const char *const responses[] = {"TWO", "ZERO", "ONE"};
-    cs_os_process *server = START("server", "shout", "3");
+    cs_os_process *server = START("server", "shout");
     for (size_t i = 0; i < CS_COUNT(clients); i++) {
         CHECK(strcmp(expect_line(clients[i], ""), responses[i]) == 0);
         CHECK(strcmp(expect_line(clients[i], ""), "AGAIN") == 0);
         expect_exit(clients[i], 0);
     }
-    expect_exit(server, 0);
+    cs_os_process_kill(server);
+    cs_os_process_close(server);
 }
 
 static void ticket(void) {

@@ -9,6 +9,7 @@ import multiprocessing.util
 import os
 import queue
 import secrets
+import sys
 import threading
 import types
 from typing import Any
@@ -76,7 +77,8 @@ class _Local:
 
     def end(self) -> None:
         """The Queue has gone. Its backlog must still be sent, and the lifeline held until then."""
-        if self.pid == os.getpid():
+        # A thread that is started while Python shuts down never runs.
+        if self.pid == os.getpid() and not sys.is_finalizing():
             # This may be the collector, under any lock.
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._exit_early, name="cushare.Queue", daemon=True).start()

@@ -65,7 +65,8 @@ class _Pickler(pickle.Pickler):
     def _add(self, kind: str, source: Any, ordinal: int, *facts: Any) -> Any:
         context = context_for(ordinal)
         stream = _stream_of(context, kind)
-        array, _ = adopter_for(type(source))(source, context, stream)
+        source_type: type = type(source)
+        array, _ = adopter_for(source_type)(source, context, stream)
         arrays = self.on_gpus.setdefault(ordinal, [])
         offset = -(-_end_of(arrays) // _ALIGNMENT) * _ALIGNMENT
         arrays.append((offset, array, stream))

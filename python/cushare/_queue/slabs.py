@@ -6,6 +6,7 @@ slab's tickets; after it has gone, the last consumer does.
 """
 
 import contextlib
+import sys
 import threading
 import time
 from typing import NamedTuple
@@ -153,14 +154,14 @@ class Slabs:
             memoryview(flags)[place[2]] = 0
 
     def _tidy_later(self) -> None:
-        if not self._is_tidying:
+        if not self._is_tidying and not sys.is_finalizing():
             # No thread starts while Python shuts down, and leave() tidies then.
             with contextlib.suppress(RuntimeError):
                 threading.Thread(target=self._keep_tidy, name="cushare.Queue", daemon=True).start()
                 self._is_tidying = True
 
     def _keep_tidy(self) -> None:
-        while self._is_tidying:
+        while True:
             time.sleep(_IDLE_SECONDS / 2)
             if not self._tidy(time.monotonic() - _IDLE_SECONDS):
                 return
