@@ -1,0 +1,28 @@
+"""What release 1.0.0's command meets at names of later kinds. scripts/test compat runs this."""
+
+import os
+import subprocess
+
+import cushare
+import pytest
+
+
+def release(*arguments):
+    command = [os.environ["CUSHARE_RELEASE_TOOL"], *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda name: cushare.Writer(name, device="host", queue=True), "queue"),
+        (lambda name: cushare.Reader.create(name, device="host"), "reader"),
+        (lambda name: cushare.Server(name, device="host"), "server"),
+    ],
+)
+def test_a_reader_is_told_what_has_the_name(make, words):
+    with make("newer"):
+        refused = release("recv", "newer", "--device", "host")
+        assert refused.returncode != 0
+        assert words in refused.stderr
+        assert "newer" in release("ls").stdout
