@@ -43,6 +43,8 @@ extern "C" {
 #define CUSHARE_MAX_WRITERS 1024
 /** Slots in one channel's ring. */
 #define CUSHARE_MAX_SLOTS 256
+/** Copies of one buffer. */
+#define CUSHARE_MAX_COPIES 64
 /** Bytes in one frame, ring or buffer. */
 #define CUSHARE_MAX_BYTES (UINT64_C(1) << 40)
 /** Bytes of tensor descriptions and metadata on one frame or buffer. */
@@ -270,8 +272,8 @@ CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushar
  * "queue", "inbox" or "server", "name", "pid", "bytes", "readers", "transport", "dropped",
  * "published", "published_bytes", "lag", "memory_bytes"}], "keepers": [{"name", "pid", "bytes",
  * "buffers", "held": [{"id", "bytes", "tickets", "expires_unix_ms"}]}], "unanswered": count}. An
- * entry whose newest frame or buffer holds a picture also has "image", such as "1920x1080:nv12". It
- * gets at least 250 ms. */
+ * entry whose newest frame or buffer holds a picture also has "image", such as "1920x1080:nv12",
+ * and a durable name has "durable": true. It gets at least 250 ms. */
 CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json);
 
 /* == Images == */
@@ -708,7 +710,12 @@ CUSHARE_API cushare_status cushare_client_get_connection(cushare_client *client,
 
 /* == Buffers == */
 
-/** A hold on a long-lived allocation, or on a byte range of one. */
+/** A hold on a long-lived allocation, or on a byte range of one.
+ *
+ * A buffer that is made with `max_copies` has several copies. Its writer fills one that nobody is
+ * reading, so a write that is cut short leaves the last version. Each handle has an address of its
+ * own, at which an acquire puts the newest version: by mapping it on `vmm` and on Linux's `host`,
+ * and elsewhere by copying it. Such a buffer has one name, and no tickets. */
 typedef struct cushare_buffer cushare_buffer;
 
 /** Flags for making and opening buffers. */
@@ -720,7 +727,11 @@ typedef enum cushare_buffer_flag {
                                            reaches over the bus. The maker's consent covers openers. */
     CUSHARE_BUFFER_HOLD_ONLY = 4,     /**< Opening: keep it alive to share onward; map nothing. */
     CUSHARE_BUFFER_UNINITIALIZED = 8, /**< From a pool: leave its old contents, not zeros. */
-    CUSHARE_BUFFER_READ_ONLY = 16     /**< Opening: as a reader's `read_only`. Not for a range. */
+    CUSHARE_BUFFER_READ_ONLY = 16,    /**< Opening: as a reader's `read_only`. Not for a range. */
+    CUSHARE_BUFFER_DURABLE = 32,  /**< Making, with `max_copies`: a keeper holds the name and the
+                                     copies until cushare_buffer_remove(). */
+    CUSHARE_BUFFER_TAKE_OVER = 64 /**< Opening a durable name: wait until it has no writer (else
+                                     CUSHARE_NAME_IN_USE), and become that. */
 } cushare_buffer_flag;
 
 /** Options of cushare_buffer_create() and cushare_buffer_export(). */
@@ -729,12 +740,16 @@ typedef struct cushare_buffer_options {
     uint32_t flags;                         /**< cushare_buffer_flag bits. */
     uint32_t transports;                    /**< Narrows the context's set. */
     const cushare_description *description; /**< Fixed for the buffer's life. Default: none. */
+    const char *keeper;                     /**< For DURABLE; as in cushare_ticket_options. */
+    uint32_t max_copies; /**< From 2 to CUSHARE_MAX_COPIES. They are made as needed, and the writer
+                            never waits if this is 2 more than the readers. Default: just one. */
+    uint32_t reserved;   /**< Must be 0. */
 } cushare_buffer_options;
 
 /** Options of cushare_buffer_open() and cushare_buffer_open_ticket(). */
 typedef struct cushare_open_options {
     size_t struct_size;
-    uint32_t flags;      /**< ALLOW_MAPPED, HOLD_ONLY and READ_ONLY. */
+    uint32_t flags;      /**< ALLOW_MAPPED, HOLD_ONLY, READ_ONLY and TAKE_OVER. */
     uint32_t transports; /**< Narrows the context's set. */
 } cushare_open_options;
 
@@ -747,19 +762,23 @@ typedef enum cushare_export_mode {
 
 /** What an acquire of a buffer is for. */
 typedef enum cushare_access {
-    CUSHARE_ACCESS_READ = 0, /**< Shared with other readers. */
-    CUSHARE_ACCESS_WRITE = 1 /**< Exclusive, and only through the handle that made the buffer. */
+    CUSHARE_ACCESS_READ = 0,  /**< Shared with other readers. */
+    CUSHARE_ACCESS_WRITE = 1, /**< Starts from the last version. Only for the handle that made the
+                                  buffer, or took it over. */
+    CUSHARE_ACCESS_OVERWRITE = 2 /**< As WRITE, from unspecified contents, which can save a copy. */
 } cushare_access;
 
 /** A buffer's state. */
 typedef struct cushare_buffer_info {
     size_t struct_size;
-    uint64_t id;      /**< The allocation's random number, the same in every process. */
-    uint64_t offset;  /**< Where this handle's range starts in the allocation. */
-    uint64_t version; /**< The version acquired through this handle now, else the newest. */
-    uint32_t flags;   /**< COHERENT, HOLD_ONLY and READ_ONLY. */
-    uint32_t holders; /**< In the creating context: other contexts that hold it. Else 0. */
-    uint64_t tickets; /**< For a range: this handle's tickets that can still be opened. */
+    uint64_t id;         /**< The allocation's random number, the same in every process. */
+    uint64_t offset;     /**< Where this handle's range starts in the allocation. */
+    uint64_t version;    /**< The version acquired through this handle now, else the newest. */
+    uint32_t flags;      /**< COHERENT, HOLD_ONLY, READ_ONLY and DURABLE. */
+    uint32_t holders;    /**< In the creating context: other contexts that hold it. Else 0. */
+    uint64_t tickets;    /**< For a range: this handle's tickets that can still be opened. */
+    uint32_t copies;     /**< Those made so far. */
+    uint32_t max_copies; /**< The cap on them. */
 } cushare_buffer_info;
 
 /** Allocates a buffer of zeros, at version 0. The caller closes it. */
@@ -789,7 +808,8 @@ CUSHARE_API cushare_status cushare_buffer_open_ticket(cushare_context *context, 
 
 /** Closes the handle and frees its names; its tickets live on. The memory goes when nobody holds
  * it and queued GPU work is done. Closing in the middle of a write leaves CUSHARE_INCOMPLETE.
- * A coherent or acquired buffer is let go as CUSHARE_STREAM_UNKNOWN describes. */
+ * A coherent or acquired buffer is let go as CUSHARE_STREAM_UNKNOWN describes. The writer of
+ * several copies waits up to 10 s for its last version to be complete. */
 CUSHARE_API void cushare_buffer_close(cushare_buffer *buffer);
 
 /** As cushare_buffer_close(), when all the caller's work on the buffer is on `stream`. For a range,
@@ -806,8 +826,10 @@ CUSHARE_API void *cushare_buffer_data(const cushare_buffer *buffer);
 CUSHARE_API uint64_t cushare_buffer_bytes(const cushare_buffer *buffer);
 
 /** Waits for access, for use on `stream`. READ waits for a complete version of at least
- * `min_version`, and returns CUSHARE_END or CUSHARE_PEER_LOST if none can come. WRITE waits for
- * all readers, holds off new ones, and ignores `min_version`. One acquire a handle at a time. */
+ * `min_version`, and returns CUSHARE_END or CUSHARE_PEER_LOST if none can come. WRITE ignores
+ * `min_version`, waits for all readers and holds off new ones. With several copies it waits only if
+ * they are all in use, and a handle changes version only after its own released work is done. One
+ * acquire a handle at a time. */
 CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushare_access access,
                                                   uint64_t min_version, cushare_stream stream,
                                                   int64_t timeout_ms);
@@ -938,6 +960,11 @@ typedef struct cushare_ticket_details {
 /** Lets others open the handle's range by name, until the handle closes. Any holder may share.
  * Channels and buffers draw on the same names. */
 CUSHARE_API cushare_status cushare_buffer_share(cushare_buffer *buffer, const char *name);
+
+/** Ends a durable name, from any process. Its writer's calls then fail, and its readers keep the
+ * last version until they close. It gets at least 5 s, whatever the timeout. */
+CUSHARE_API cushare_status cushare_buffer_remove(cushare_context *context, const char *name,
+                                                 int64_t timeout_ms);
 
 /** Writes a ticket: printable text that opens a range of the buffer, and keeps the buffer alive
  * until it is used, revoked or expired, or this context ends. Any holder may share. A durable

@@ -55,6 +55,11 @@ cushare_status cs_os_memory_create(uint64_t bytes, unsigned flags, cs_handle *me
 /* The handle may come from a peer: CUSHARE_PROTOCOL unless it is shared memory of at least
  * `bytes` that cannot shrink. The mapping outlives the handle. */
 cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags, void **address);
+/* Replaces the mapping at `address`, so that no other thread can take that place meanwhile. Only
+ * where the OS can. */
+extern const bool cs_os_memory_can_map_over;
+cushare_status cs_os_memory_map_over(cs_handle memory, uint64_t bytes, unsigned flags,
+                                     void *address);
 void cs_os_memory_unmap(void *address, uint64_t bytes);
 
 /* == doorbell.c: wake-ups within and between processes ==

@@ -119,12 +119,13 @@ __attribute__((no_sanitize("thread"))) static void populate(void *address, uint6
     }
 }
 
-cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags, void **address) {
-    *address = NULL;
+/* Over *address, unless that is NULL. */
+static cushare_status map(cs_handle memory, uint64_t bytes, unsigned flags, void **address) {
     CS_TRY(check_memory((int)memory, bytes));
     int protection = flags & CS_MEMORY_READ_ONLY ? PROT_READ : PROT_READ | PROT_WRITE;
     cs_fork_hold();
-    void *mapping = mmap(NULL, bytes, protection, MAP_SHARED, (int)memory, 0);
+    void *mapping =
+        mmap(*address, bytes, protection, MAP_SHARED | (*address ? MAP_FIXED : 0), (int)memory, 0);
     if (mapping != MAP_FAILED && !(flags & CS_MEMORY_INHERIT)) {
         madvise(mapping, bytes, MADV_DONTFORK);
     }
@@ -138,6 +139,18 @@ cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags
     }
     *address = mapping;
     return CUSHARE_OK;
+}
+
+cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags, void **address) {
+    *address = NULL;
+    return map(memory, bytes, flags, address);
+}
+
+const bool cs_os_memory_can_map_over = true;
+
+cushare_status cs_os_memory_map_over(cs_handle memory, uint64_t bytes, unsigned flags,
+                                     void *address) {
+    return map(memory, bytes, flags, &address);
 }
 
 void cs_os_memory_unmap(void *address, uint64_t bytes) {

@@ -61,6 +61,18 @@ cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags
     return CUSHARE_OK;
 }
 
+/* Between unmapping a view and mapping another, any thread could take its addresses. */
+const bool cs_os_memory_can_map_over = false;
+
+cushare_status cs_os_memory_map_over(cs_handle memory, uint64_t bytes, unsigned flags,
+                                     void *address) {
+    (void)memory;
+    (void)bytes;
+    (void)flags;
+    (void)address;
+    return cs_fail(CUSHARE_SYSTEM, "a view cannot be replaced in place on Windows");
+}
+
 void cs_os_memory_unmap(void *address, uint64_t bytes) {
     (void)bytes;
     if (address) {

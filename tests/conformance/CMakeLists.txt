@@ -4,8 +4,8 @@ target_link_libraries(test_actor PUBLIC test_harness)
 cushare_warnings(test_actor)
 
 cushare_test_program(conformance driver_calls.c main.c samples.c
-    arguments.c buffers.c channels.c contexts.c endurance.c events.c exports.c guards.c keepers.c
-    many_writers.c ordering.c peers.c pools.c progress.c protection.c queues.c requests.c
+    arguments.c buffers.c channels.c contexts.c copies.c endurance.c events.c exports.c guards.c
+    keepers.c many_writers.c ordering.c peers.c pools.c progress.c protection.c queues.c requests.c
     selection.c sizing.c stream_pairs.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
 target_link_libraries(conformance PRIVATE cuda_sim_headers test_actor)
 if(TARGET cushare_cli)
@@ -14,7 +14,7 @@ endif()
 
 set(channels context/ argument/ selection/ channel/ waiting/ ordering/ sizing/ protection/)
 set(lifetimes peer/ buffer/ export/ ticket/ keeper/ os/ flat/ guard/ pool/ progress/
-    writers/ queue/ request/)
+    writers/ queue/ request/ copies/)
 
 foreach(setups IN ITEMS
         vmm ipc mapped staged host host-to-device,device-to-host linux,no-stream-writes

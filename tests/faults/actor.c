@@ -5,8 +5,8 @@
 #define GIVE_UP_AFTER (5 * CS_MILLISECOND)
 
 const scenario *const scenarios[SCENARIOS] = {
-    &channel_scenario, &buffer_scenario, &writers_scenario, &queue_scenario,
-    &request_scenario, &keeper_scenario, &export_scenario,  &progress_scenario};
+    &channel_scenario, &buffer_scenario, &writers_scenario, &queue_scenario,   &request_scenario,
+    &copies_scenario,  &keeper_scenario, &export_scenario,  &progress_scenario};
 role_handles my;
 scoreboard *board;
 
@@ -210,9 +210,11 @@ void act(void) {
     board_open();
     directory = chosen->meets_in_directory ? test_directory() : NULL;
     const test_setup *setup = test_current_setup();
-    device = part->is_keeper ? TEST_HOST : my.role ? setup->guest_device : setup->owner_device;
+    /* That scenario's reader becomes its writer. */
+    bool is_guest = my.role > 0 && chosen != &copies_scenario;
+    device = part->is_keeper ? TEST_HOST : is_guest ? setup->guest_device : setup->owner_device;
 
-    if (chosen == &keeper_scenario && test_on(ON_IPC)) {
+    if ((chosen == &keeper_scenario || chosen == &copies_scenario) && test_on(ON_IPC)) {
         /* What outlives an ipc owner is a host copy. */
         CHECK_EQUAL(uv_os_setenv("CUSHARE_TRANSPORT", "ipc,staged"), 0);
     }

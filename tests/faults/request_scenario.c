@@ -3,7 +3,7 @@
 #include "scenario.h"
 
 enum { SERVER, STEADY_CLIENT, VISITING_CLIENT };
-enum { OUT = 2, ROUNDS = 2 };
+enum { IN_FLIGHT = 2, ROUNDS = 2 };
 
 static uint64_t seed_of(uint64_t client, uint64_t count) {
     return count * ROLES + client;
@@ -47,7 +47,7 @@ static bool answer(uint64_t seed) {
 }
 
 static bool answer_batch(cushare_frame **batch, size_t count) {
-    uint64_t seeds[2 * OUT];
+    uint64_t seeds[2 * IN_FLIGHT];
     for (size_t i = 0; i < count; i++) {
         seeds[i] = admit(batch[i]);
     }
@@ -70,7 +70,7 @@ static bool serve(void) {
     cs_store32(&board->has_joined[SERVER], 1);
     for (uint64_t deadline = cs_deadline(PATIENT_MS);
          !is_done(STEADY_CLIENT) || !is_done(VISITING_CLIENT);) {
-        cushare_frame *batch[2 * OUT];
+        cushare_frame *batch[2 * IN_FLIGHT];
         size_t count = 0;
         cushare_status status = CALL(
             cushare_reader_receive_batch(my.reader, my.stream, 2, batch, CS_COUNT(batch), &count));
@@ -113,7 +113,7 @@ static bool end_request(uint64_t count, uint64_t request) {
 }
 
 static bool call(void) {
-    cushare_client_options options = {sizeof options, .max_held = OUT};
+    cushare_client_options options = {sizeof options, .max_held = IN_FLIGHT};
     WAIT_UNTIL(cs_load32(&board->is_served) || is_done(SERVER));
     for (uint64_t round = 0; round == 0 || !is_last(round, ROUNDS); round++) {
         cushare_status status = CUSHARE_OK;
@@ -121,13 +121,13 @@ static bool call(void) {
                                                my.context, test_name(), &options, 0, &my.client)),
                                            SERVER));
         NEED(WENT_WELL(status));
-        uint64_t requests[OUT];
-        for (uint64_t i = 0; i < OUT; i++) {
-            NEED(send_request(round * OUT + i + 1, &requests[i]));
+        uint64_t requests[IN_FLIGHT];
+        for (uint64_t i = 0; i < IN_FLIGHT; i++) {
+            NEED(send_request(round * IN_FLIGHT + i + 1, &requests[i]));
         }
         cs_store32(&board->has_joined[my.role], 1);
-        for (uint64_t i = 0; i < OUT; i++) {
-            NEED(end_request(round * OUT + i + 1, requests[i]));
+        for (uint64_t i = 0; i < IN_FLIGHT; i++) {
+            NEED(end_request(round * IN_FLIGHT + i + 1, requests[i]));
         }
         if (my.role == VISITING_CLIENT && round % ROUNDS == ROUNDS - 1) {
             DO(cushare_client_close(my.client));

@@ -77,11 +77,11 @@ typedef struct scenario {
 } scenario;
 
 extern const scenario channel_scenario, buffer_scenario, keeper_scenario, export_scenario,
-    progress_scenario, writers_scenario, queue_scenario, request_scenario;
+    progress_scenario, writers_scenario, queue_scenario, request_scenario, copies_scenario;
 /* The last, progress_scenario, is only for FATE_PAUSED. */
-#define SCENARIOS 8
+#define SCENARIOS 9
 /* The first ones can go on for as long as a load is wanted. The last of them is the keeper's. */
-#define ENDLESS_SCENARIOS 6
+#define ENDLESS_SCENARIOS 7
 extern const scenario *const scenarios[SCENARIOS];
 
 /* == actor.c == */

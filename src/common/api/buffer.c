@@ -1,5 +1,6 @@
-/* A handle owns its access, names and waitable, holds its allocation or range, and is a user
- * of its context. It has no lock of its own. It is counted: by itself, and by each call under way.
+/* A handle owns its access, names and waitable, holds its allocation, range or copies, and is a
+ * user of its context. It has no lock of its own. It is counted: by itself, and by each call under
+ * way.
  */
 #include "api/buffer.h"
 #include "base/options.h"
@@ -42,6 +43,8 @@ static void unref(cushare_buffer *buffer, void *stream) {
     cs_names_destroy(buffer->names);
     if (buffer->hold) {
         cs_hold_close(buffer->hold, stream);
+    } else if (buffer->holder) {
+        cs_versions_unref(buffer->versions);
     } else {
         cs_allocation_unref(buffer->allocation);
     }
@@ -66,6 +69,30 @@ cushare_status cs_buffer_create_on_range(cs_range *range, uint64_t offset, uint6
     cs_context_add_user(context);
     made->fixed = (cushare_buffer){context, NULL, hold, range->segment, offset, bytes, role};
     made->references = 1;
+    *buffer = &made->fixed;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_buffer_create_on_copies(cs_holder *holder, cushare_buffer **buffer) {
+    buffer_state *made = calloc(1, sizeof *made);
+    if (!made || cs_waitable_create(&made->waitable) != CUSHARE_OK) {
+        free(made);
+        cs_holder_close(holder);
+        cs_holder_unref(holder);
+        return cs_fail_memory();
+    }
+    cs_context_add_user(holder->context);
+    made->fixed = (cushare_buffer){.context = holder->context,
+                                   .owner = &holder->info.owner,
+                                   .bytes = holder->info.owner.bytes,
+                                   .role = holder->is_writer ? CS_BUFFER_CREATOR : CS_BUFFER_HOLDER,
+                                   .holder = holder};
+    made->references = 1;
+    cushare_status status = cs_versions_create(holder, made->waitable, &made->fixed.versions);
+    if (status != CUSHARE_OK) {
+        cs_buffer_unref(&made->fixed);
+        return status;
+    }
     *buffer = &made->fixed;
     return CUSHARE_OK;
 }
@@ -143,10 +170,15 @@ static cs_monitor *owners_monitor(const cushare_buffer *buffer) {
     return buffer->allocation->producer ? buffer->allocation->monitor : NULL;
 }
 
-static void end_use(cushare_buffer *buffer) {
+static void end_use(cushare_buffer *buffer, void *stream) {
     buffer_state *self = state_of(buffer);
     cs_allocation *allocation = buffer->allocation;
     cs_store32(&self->is_closed, 1);
+    if (buffer->versions) {
+        cs_waitable_close(self->waitable);
+        cs_versions_close(buffer->versions, stream);
+        return;
+    }
     if (buffer->hold) {
         if (owners_monitor(buffer)) {
             cs_monitor_wake_unlocked(owners_monitor(buffer));
@@ -168,7 +200,7 @@ static void end_use(cushare_buffer *buffer) {
 
 void cushare_buffer_close(cushare_buffer *buffer) {
     if (buffer && !cs_context_is_inherited(buffer->context)) {
-        end_use(buffer);
+        end_use(buffer, CUSHARE_STREAM_UNKNOWN);
         cs_buffer_unref(buffer);
     }
 }
@@ -187,7 +219,7 @@ cushare_status cushare_buffer_close_after(cushare_buffer *buffer, cushare_stream
     }
     /* The CUDA context must outlast the guard. */
     cs_context_ref(context);
-    end_use(buffer);
+    end_use(buffer, release.stream);
     unref(buffer, release.stream);
     cs_release_end(&release);
     cs_context_unref(context);
@@ -202,7 +234,8 @@ void *cushare_buffer_data(const cushare_buffer *buffer) {
         const cs_range *range = cs_hold_range(buffer->hold);
         return range->data + (buffer->offset - range->offset);
     }
-    return buffer->allocation->data + buffer->offset;
+    return buffer->holder ? cs_copy_set_window(buffer->holder->copies)
+                          : buffer->allocation->data + buffer->offset;
 }
 
 uint64_t cushare_buffer_bytes(const cushare_buffer *buffer) {
@@ -214,7 +247,7 @@ static cushare_status check_has_versions(const cushare_buffer *buffer) {
         return cs_fail(CUSHARE_INVALID_STATE,
                        "the handle is hold-only; open the buffer without that flag");
     }
-    if (!state_of(buffer)->access) {
+    if (!state_of(buffer)->access && !buffer->versions) {
         return cs_fail(CUSHARE_INVALID_STATE,
                        "a coherent buffer has no acquire or release; use its memory directly");
     }
@@ -246,16 +279,17 @@ static cushare_status acquire_to_read(cushare_buffer *buffer, uint64_t min_versi
 
 static cushare_status acquire(cushare_buffer *buffer, cushare_access access, uint64_t min_version,
                               void *stream, int64_t timeout_ms) {
-    if (access != CUSHARE_ACCESS_READ && access != CUSHARE_ACCESS_WRITE) {
+    if ((unsigned)access > CUSHARE_ACCESS_OVERWRITE) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "access is %d; use a CUSHARE_ACCESS_ constant",
                        (int)access);
     }
     CS_TRY(check_has_versions(buffer));
     cs_device_guard guard;
     CS_TRY(cs_context_enter(buffer->context, stream, &guard));
-    cushare_status status = access == CUSHARE_ACCESS_WRITE
-                                ? cs_access_write(state_of(buffer)->access, timeout_ms)
-                                : acquire_to_read(buffer, min_version, timeout_ms);
+    cushare_status status =
+        buffer->versions ? cs_versions_acquire(buffer->versions, access, min_version, timeout_ms)
+        : access != CUSHARE_ACCESS_READ ? cs_access_write(state_of(buffer)->access, timeout_ms)
+                                        : acquire_to_read(buffer, min_version, timeout_ms);
     cs_device_leave(&guard);
     return status;
 }
@@ -271,7 +305,8 @@ cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream str
     CS_TRY(check_handle(buffer));
     CS_TRY(check_has_versions(buffer));
     CS_TRY(cs_buffer_begin_call(buffer));
-    return end_call(buffer, cs_access_release(state_of(buffer)->access, stream));
+    return end_call(buffer, buffer->versions ? cs_versions_release(buffer->versions, stream)
+                                             : cs_access_release(state_of(buffer)->access, stream));
 }
 
 /* These two need the owner's lock. */
@@ -337,13 +372,20 @@ static cushare_status wait_until_unreachable(cushare_buffer *buffer, int64_t tim
 
 cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t timeout_ms) {
     CS_TRY(cs_buffer_begin_call(buffer));
-    return end_call(buffer, wait_until_unreachable(buffer, timeout_ms));
+    return end_call(buffer, buffer->versions
+                                ? cs_versions_wait_unshared(buffer->versions, timeout_ms)
+                                : wait_until_unreachable(buffer, timeout_ms));
 }
 
 cushare_status cushare_buffer_get_info(cushare_buffer *buffer, cushare_buffer_info *info) {
     CS_TRY(check_handle(buffer));
     const cs_allocation *allocation = buffer->allocation;
-    cushare_buffer_info whole = {.id = buffer->owner->id, .offset = buffer->offset};
+    cushare_buffer_info whole = {
+        .id = buffer->owner->id, .offset = buffer->offset, .copies = 1, .max_copies = 1};
+    if (buffer->versions) {
+        cs_versions_get_info(buffer->versions, &whole);
+        return cs_info_write(info, &whole, sizeof whole, "cushare_buffer_info");
+    }
     if (buffer->hold) {
         /* Before the holders, so that a ticket that is being opened counts in one of the two. */
         whole.tickets = cs_hold_count_tickets(buffer->hold);
@@ -369,7 +411,9 @@ cushare_status cushare_buffer_get_description(cushare_buffer *buffer,
     CS_TRY(check_handle(buffer));
     cushare_description none = {0};
     const cs_range *range = buffer->hold ? cs_hold_range(buffer->hold) : NULL;
-    const cs_description *whole = range ? &range->description : &buffer->allocation->description;
+    const cs_description *whole = range            ? &range->description
+                                  : buffer->holder ? &buffer->holder->description
+                                                   : &buffer->allocation->description;
     bool is_whole = buffer->bytes == (range ? range->bytes : buffer->owner->bytes);
     return cs_info_write(description, is_whole ? &whole->description : &none, sizeof none,
                          "cushare_description");
@@ -397,6 +441,8 @@ cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
     if (buffer->hold) {
         cs_range *range = cs_hold_range(buffer->hold);
         range->kind->describe(range, &whole);
+    } else if (buffer->versions) {
+        cs_versions_describe(buffer->versions, &whole);
     } else {
         describe_allocation(buffer->allocation, &whole);
     }
@@ -407,7 +453,6 @@ cushare_status cushare_buffer_get_connection(cushare_buffer *buffer,
 }
 
 static cushare_status find_writer(const cushare_buffer *buffer, cs_producer **producer) {
-    CS_TRY(check_handle(buffer));
     CS_TRY(check_has_versions(buffer));
     *producer = buffer->allocation->producer;
     return *producer ? CUSHARE_OK
@@ -415,19 +460,30 @@ static cushare_status find_writer(const cushare_buffer *buffer, cs_producer **pr
                                "only the creating context knows who holds a buffer");
 }
 
-cushare_status cushare_buffer_get_holder(cushare_buffer *buffer, uint32_t index,
-                                         cushare_connection *connection) {
+static cushare_status describe_holder(cushare_buffer *buffer, uint32_t index,
+                                      cushare_connection *connection) {
     cs_producer *producer = NULL;
     CS_TRY(find_writer(buffer, &producer));
-    cushare_connection whole = {0};
     cs_monitor_lock(producer->monitor);
-    cushare_status status = cs_describe_reader(producer, index, &whole);
+    cushare_status status = cs_describe_reader(producer, index, connection);
     cs_monitor_unlock(producer->monitor);
-    CS_TRY(status);
+    return status;
+}
+
+cushare_status cushare_buffer_get_holder(cushare_buffer *buffer, uint32_t index,
+                                         cushare_connection *connection) {
+    CS_TRY(check_handle(buffer));
+    cushare_connection whole = {0};
+    CS_TRY(buffer->versions ? cs_versions_describe_holder(buffer->versions, index, &whole)
+                            : describe_holder(buffer, index, &whole));
     return cs_info_write(connection, &whole, sizeof whole, "cushare_connection");
 }
 
 cushare_status cushare_buffer_evict(cushare_buffer *buffer, uint64_t holder_id) {
+    CS_TRY(check_handle(buffer));
+    if (buffer->versions) {
+        return cs_versions_evict(buffer->versions, holder_id);
+    }
     cs_producer *producer = NULL;
     CS_TRY(find_writer(buffer, &producer));
     cs_monitor_lock(producer->monitor);

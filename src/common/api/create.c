@@ -1,5 +1,6 @@
 /* New buffers: allocated, copied or aliased. */
 #include "api/buffer.h"
+#include "base/name.h"
 #include "base/options.h"
 
 #include <inttypes.h>
@@ -12,31 +13,51 @@ typedef struct create_args {
     void *stream;
 } create_args;
 
-static cushare_status plan_buffer(const cushare_context *context, const create_args *args,
-                                  const cushare_buffer_options *given, cs_ring_plan *plan,
-                                  cs_description *description) {
-    cushare_buffer_options options;
-    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_buffer_options"));
-    if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_ALLOW_MAPPED)) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "flags is %#x; making a buffer takes only COHERENT and ALLOW_MAPPED",
-                       (unsigned)options.flags);
+static cushare_status check_options(const create_args *args,
+                                    const cushare_buffer_options *options) {
+    if (options->flags & ~(uint32_t)(CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_ALLOW_MAPPED |
+                                     CUSHARE_BUFFER_DURABLE)) {
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "flags is %#x; making a buffer takes only COHERENT, ALLOW_MAPPED and DURABLE",
+            (unsigned)options->flags);
     }
     if (args->bytes > CUSHARE_MAX_BYTES) {
         return cs_fail(CUSHARE_TOO_LARGE,
                        "a buffer of %" PRIu64 " bytes is over the limit of 1 TiB", args->bytes);
     }
+    if (options->max_copies > CUSHARE_MAX_COPIES || options->reserved) {
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT, "max_copies is %u and reserved %u; use at most %d, and 0",
+            (unsigned)options->max_copies, (unsigned)options->reserved, CUSHARE_MAX_COPIES);
+    }
+    bool is_durable = options->flags & CUSHARE_BUFFER_DURABLE;
+    if ((is_durable && options->max_copies < 2) || (options->keeper && !is_durable)) {
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "a keeper needs CUSHARE_BUFFER_DURABLE, and that needs a max_copies of 2 or more");
+    }
+    if (options->max_copies > 1 && (args->is_alias || (options->flags & CUSHARE_BUFFER_COHERENT))) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "a coherent buffer or an alias has one copy; leave max_copies 0");
+    }
+    return options->keeper ? cs_name_check(options->keeper) : CUSHARE_OK;
+}
+
+static cushare_status plan_buffer(const cushare_context *context, const create_args *args,
+                                  const cushare_buffer_options *options, cs_ring_plan *plan,
+                                  cs_description *description) {
     uint32_t traits = CS_TRAIT_BUFFER | (args->is_alias ? CS_TRAIT_ALIAS : 0U) |
-                      (options.flags & CUSHARE_BUFFER_COHERENT ? CS_TRAIT_COHERENT : 0U) |
-                      (options.flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U);
+                      (options->flags & CUSHARE_BUFFER_COHERENT ? CS_TRAIT_COHERENT : 0U) |
+                      (options->flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U);
     *plan = (cs_ring_plan){.policy = {context->settings.transports, traits},
                            .slots = 1,
                            .max_slots = 1,
                            .stride = args->bytes,
                            .max_stride = args->bytes,
                            .alias = args->is_alias ? args->data : NULL};
-    CS_TRY(cs_transports_narrow(&plan->policy.transports, options.transports));
-    CS_TRY(cs_description_set(description, options.description, args->bytes,
+    CS_TRY(cs_transports_narrow(&plan->policy.transports, options->transports));
+    CS_TRY(cs_description_set(description, options->description, args->bytes,
                               CUSHARE_MAX_DESCRIPTION_BYTES));
     plan->description_stride = cs_description_packed_bytes(description);
     return CUSHARE_OK;
@@ -109,21 +130,60 @@ free_description:
     return status;
 }
 
-static cushare_status create(cushare_context *context, const create_args *args,
-                             const cushare_buffer_options *options, cushare_buffer **buffer) {
+static cushare_status create_one_copy(cushare_context *context, const create_args *args,
+                                      const cushare_buffer_options *options,
+                                      cushare_buffer **buffer) {
     cs_registry *registry = NULL;
-    cs_device_guard guard;
+    cs_allocation *allocation = NULL;
     CS_TRY(cs_registry_get(context, &registry));
+    CS_TRY(allocate(context, cs_registry_id(registry), args, options, &allocation));
+    cushare_status status =
+        cs_buffer_create(allocation, 0, args->bytes, CS_BUFFER_CREATOR, 0, buffer);
+    cs_allocation_unref(allocation);
+    return status;
+}
+
+static cushare_status write_first_version(cushare_buffer *buffer, const create_args *args) {
+    CS_TRY(cs_versions_acquire(buffer->versions, CUSHARE_ACCESS_OVERWRITE, 0, 0));
+    CS_TRY(cs_copy(buffer->context, cushare_buffer_data(buffer), args->data, args->bytes,
+                   args->stream));
+    return cs_versions_release(buffer->versions, args->stream);
+}
+
+static cushare_status create_copies(cushare_context *context, const create_args *args,
+                                    const cushare_buffer_options *options,
+                                    cushare_buffer **buffer) {
+    cs_holder_plan plan = {args->bytes,
+                           options->max_copies,
+                           options->flags & CUSHARE_BUFFER_DURABLE,
+                           options->keeper,
+                           {context->settings.transports, CS_TRAIT_BUFFER},
+                           options->description};
+    cs_holder *holder = NULL;
+    CS_TRY(cs_transports_narrow(&plan.policy.transports, options->transports));
+    CS_TRY(cs_holder_create(context, &plan, &holder));
+    CS_TRY(cs_buffer_create_on_copies(holder, buffer));
+    cushare_status status = args->is_export ? write_first_version(*buffer, args) : CUSHARE_OK;
+    if (status != CUSHARE_OK) {
+        cushare_buffer_close(*buffer);
+        *buffer = NULL;
+    }
+    return status;
+}
+
+static cushare_status create(cushare_context *context, const create_args *args,
+                             const cushare_buffer_options *given, cushare_buffer **buffer) {
+    cushare_buffer_options options;
+    cs_device_guard guard;
+    CS_TRY(cs_context_check(context));
+    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_buffer_options"));
+    CS_TRY(check_options(args, &options));
     CS_TRY(args->is_export ? cs_context_enter(context, args->stream, &guard)
                            : cs_device_enter(&context->device, &guard));
     cs_context_add_user(context);
-    cs_allocation *allocation = NULL;
-    cushare_status status = allocate(context, cs_registry_id(registry), args, options, &allocation);
+    cushare_status status =
+        (options.max_copies > 1 ? create_copies : create_one_copy)(context, args, &options, buffer);
     cs_device_leave(&guard);
-    if (status == CUSHARE_OK) {
-        status = cs_buffer_create(allocation, 0, args->bytes, CS_BUFFER_CREATOR, 0, buffer);
-        cs_allocation_unref(allocation);
-    }
     cs_context_remove_user(context);
     return status;
 }

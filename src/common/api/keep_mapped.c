@@ -10,12 +10,16 @@ struct cushare_mapping {
     cs_region *region;         /* a frame's */
     cs_allocation *allocation; /* a buffer's */
     cs_hold *hold;             /* a range's */
+    cs_holder *holder;         /* that of a buffer with several copies */
 };
 
 static void drop_memory(cushare_mapping *mapping) {
     cs_region_unref(&mapping->region);
     if (mapping->hold) {
         cs_hold_close(mapping->hold, CUSHARE_STREAM_UNKNOWN);
+    }
+    if (mapping->holder) {
+        cs_holder_unref(mapping->holder);
     }
     if (mapping->allocation) {
         cs_allocation_unref(mapping->allocation);
@@ -54,6 +58,8 @@ cushare_status cushare_buffer_keep_mapped(cushare_buffer *buffer, cushare_mappin
         cs_range *range = cs_hold_range(buffer->hold);
         range->kind->ref(range);
         CS_TRY(cs_hold_create(range, &kept.hold));
+    } else if (buffer->holder) {
+        kept.holder = cs_holder_ref(buffer->holder);
     } else {
         kept.allocation = cs_allocation_ref(buffer->allocation);
     }

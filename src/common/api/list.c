@@ -44,7 +44,8 @@ static bool describe_name(cJSON *entry, cs_message *reply) {
     static const char *const counts[] = {"bytes",           "readers", "dropped",     "published",
                                          "published_bytes", "lag",     "memory_bytes"};
     bool is_whole = add_text(entry, reply, "kind") && add_text(entry, reply, "transport") &&
-                    (!cs_message_has(reply, "image") || add_text(entry, reply, "image"));
+                    (!cs_message_has(reply, "image") || add_text(entry, reply, "image")) &&
+                    (!cs_message_has(reply, "durable") || cJSON_AddTrueToObject(entry, "durable"));
     for (size_t i = 0; is_whole && i < CS_COUNT(counts); i++) {
         is_whole =
             add_count(entry, counts[i], cs_message_number(reply, counts[i], CS_LARGEST_COUNT));

@@ -11,6 +11,7 @@ typedef struct opening {
     uint64_t deadline;
     uint64_t offset;
     uint64_t bytes;
+    bool takes_over;
 } opening;
 
 static cushare_status begin(opening *self, const cushare_open_options *given) {
@@ -18,12 +19,14 @@ static cushare_status begin(opening *self, const cushare_open_options *given) {
     CS_TRY(cs_context_check(self->context));
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_open_options"));
     if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_ALLOW_MAPPED | CUSHARE_BUFFER_HOLD_ONLY |
-                                    CUSHARE_BUFFER_READ_ONLY)) {
-        return cs_fail(
-            CUSHARE_INVALID_ARGUMENT,
-            "flags is %#x; opening a buffer takes only ALLOW_MAPPED, HOLD_ONLY and READ_ONLY",
-            (unsigned)options.flags);
+                                    CUSHARE_BUFFER_READ_ONLY) &&
+        options.flags != CUSHARE_BUFFER_TAKE_OVER) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "flags is %#x; opening a buffer takes only ALLOW_MAPPED, HOLD_ONLY and "
+                       "READ_ONLY, or TAKE_OVER alone",
+                       (unsigned)options.flags);
     }
+    self->takes_over = options.flags == CUSHARE_BUFFER_TAKE_OVER;
     self->options.is_hold_only = options.flags & CUSHARE_BUFFER_HOLD_ONLY;
     self->options.is_read_only = options.flags & CUSHARE_BUFFER_READ_ONLY;
     self->options.policy.traits =
@@ -59,6 +62,26 @@ static cushare_status open_export(opening *self, cs_message *export, cushare_buf
     return make_handle(self, allocation, buffer);
 }
 
+static cushare_status fail_take_over(void) {
+    return cs_fail(CUSHARE_INVALID_STATE,
+                   "only a name that was made with CUSHARE_BUFFER_DURABLE can be taken over");
+}
+
+static cushare_status open_copies(const opening *self, const char *name, cushare_buffer **buffer) {
+    if (self->options.is_hold_only) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE, "a buffer with several copies is not passed on; drop "
+                                              "HOLD_ONLY, or make it durable");
+    }
+    cs_holder *holder = NULL;
+    cs_device_guard guard;
+    CS_TRY(cs_device_enter(&self->context->device, &guard));
+    cushare_status status = cs_holder_open(self->context, name, &self->options, self->takes_over,
+                                           self->deadline, &holder);
+    cs_device_leave(&guard);
+    CS_TRY(status);
+    return cs_buffer_create_on_copies(holder, buffer);
+}
+
 static cushare_status open_name(opening *self, const char *name, uint64_t deadline,
                                 cushare_buffer **buffer) {
     cushare_context *context = self->context;
@@ -69,16 +92,20 @@ static cushare_status open_name(opening *self, const char *name, uint64_t deadli
         cushare_status status =
             cs_name_look_up(context, name, self->deadline, &export, &self->offset, &self->bytes);
         bool is_missing = status == CUSHARE_NOT_FOUND || status == CUSHARE_PEER_LOST;
-        if (status == CUSHARE_OK) {
+        if (status == CUSHARE_OK && cs_message_has(&export, "max_copies")) {
+            status = open_copies(self, name, buffer);
+            is_missing = status == CUSHARE_NOT_FOUND || status == CUSHARE_PEER_LOST ||
+                         (status == CUSHARE_NAME_IN_USE && cushare_now_ns() < deadline);
+        } else if (status == CUSHARE_OK) {
             self->options.buffer_id = cs_message_number(&export, "id", UINT64_MAX);
-            status = open_export(self, &export, buffer);
+            status = self->takes_over ? fail_take_over() : open_export(self, &export, buffer);
         }
         cs_message_free(&export);
         if (!is_missing) {
             return status;
         }
         CS_TRY(cs_context_check_open(context));
-        if (cushare_now_ns() >= deadline) {
+        if (cushare_now_ns() >= deadline && status != CUSHARE_NAME_IN_USE) {
             return cs_fail_name_not_found(context, "buffer", name);
         }
         CS_TRY(cs_sleep_until(context, cs_min(deadline, cs_search_again_at(began))));
@@ -163,6 +190,7 @@ cushare_status cushare_buffer_open_ticket(cushare_context *context, const char *
                     .offset = ticket.offset,
                     .bytes = ticket.bytes};
     CS_TRY(begin(&self, options));
+    CS_TRY(self.takes_over ? fail_take_over() : CUSHARE_OK);
     cs_context_add_user(context);
     cushare_status status = ticket.flags & CS_TICKET_OF_RANGE ? open_range(&self, &ticket, buffer)
                                                               : redeem(&self, &ticket, buffer);

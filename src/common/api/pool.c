@@ -95,6 +95,10 @@ static cushare_status make_buffer(const range_args *args, const cushare_buffer_o
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "a range takes no flag but UNINITIALIZED, and a "
                                                  "pool's no transports; give those to the pool");
     }
+    if (options.max_copies > 1 || options.keeper || options.reserved) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "a range has one copy and no keeper; use cushare_buffer_create");
+    }
     if (args->bytes > CUSHARE_MAX_BYTES) {
         return cs_fail(CUSHARE_TOO_LARGE, "a range of %" PRIu64 " bytes is over the limit of 1 TiB",
                        args->bytes);

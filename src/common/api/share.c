@@ -38,6 +38,9 @@ static cushare_status make_reachable(cs_allocation *allocation, uint32_t flags, 
 
 static cushare_status share_name(cushare_buffer *buffer, const char *name) {
     CS_TRY(cs_name_check(name));
+    if (buffer->versions) {
+        return cs_versions_share(buffer->versions, name);
+    }
     if (buffer->hold) {
         return cs_fail(CUSHARE_NOT_SHAREABLE,
                        "a range has no name; give it a ticket, or use cushare_buffer_create");
@@ -53,6 +56,30 @@ cushare_status cushare_buffer_share(cushare_buffer *buffer, const char *name) {
     return status;
 }
 
+cushare_status cushare_buffer_remove(cushare_context *context, const char *name,
+                                     int64_t timeout_ms) {
+    CS_TRY(cs_context_check(context));
+    CS_TRY(cs_name_check(name));
+    char address[CS_ADDRESS_BYTES];
+    cs_address_of_name(name, address);
+    uint64_t deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
+    cs_client *client = NULL;
+    cs_context_add_user(context);
+    cushare_status status = cs_client_open(context, address, deadline, &client);
+    if (status == CUSHARE_OK) {
+        cs_message request;
+        cs_message reply;
+        cs_message_begin(&request, "remove");
+        cs_message_put_text(&request, "name", name);
+        status = cs_client_call(client, &request, "done", deadline, &reply);
+        cs_message_free(&reply);
+        cs_client_close(&client);
+    }
+    status = status == CUSHARE_NOT_FOUND ? cs_fail_name_not_found(context, "buffer", name) : status;
+    cs_context_remove_user(context);
+    return status;
+}
+
 static cushare_status check_ticket_options(const cushare_buffer *buffer,
                                            const cushare_ticket_options *options) {
     const cs_allocation *allocation = buffer->allocation;
@@ -62,6 +89,10 @@ static cushare_status check_ticket_options(const cushare_buffer *buffer,
             CUSHARE_INVALID_ARGUMENT,
             "flags is %#x and reserved %u; use CUSHARE_TICKET_ flags, and leave reserved 0",
             (unsigned)options->flags, (unsigned)options->reserved);
+    }
+    if (buffer->versions) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE,
+                       "a buffer with several copies has no tickets; give it a name");
     }
     if (!cs_range_fits(options->offset, options->bytes, buffer->bytes)) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,

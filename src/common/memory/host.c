@@ -19,6 +19,17 @@ static cushare_status allocate(cs_memory *memory, const cs_device *device, unsig
     return import(memory, device, memory->handle.handle, flags);
 }
 
+static bool can_map_over(void) {
+    return cs_os_memory_can_map_over;
+}
+
+static cushare_status map_over(cs_memory *memory, const cs_device *device, const cs_memory *source,
+                               cs_handle handle, unsigned flags) {
+    (void)source;
+    return memory->host ? cs_os_memory_map_over(handle, memory->handle.size, flags, memory->host)
+                        : import(memory, device, handle, flags);
+}
+
 static void destroy(cs_memory *memory) {
     if (memory->host) {
         cs_os_memory_unmap(memory->host, memory->handle.size);
@@ -34,5 +45,7 @@ const cs_memory_kind cs_host_memory = {
     .crosses_gpus = true,
     .allocate = allocate,
     .import = import,
+    .can_map_over = can_map_over,
+    .map_over = map_over,
     .destroy = destroy,
 };

@@ -57,6 +57,11 @@ struct cs_memory_kind {
      * joined. */
     cushare_status (*import_piece)(cs_memory *memory, const cs_device *device, cs_handle handle,
                                    uint64_t bytes, unsigned flags);
+    /* Maps `source`, whose OS handle is `handle`, in place of what is mapped, or anywhere if
+     * nothing is yet. `can_map_over` is NULL if the kind never can. */
+    bool (*can_map_over)(void);
+    cushare_status (*map_over)(cs_memory *memory, const cs_device *device, const cs_memory *source,
+                               cs_handle handle, unsigned flags);
     void (*destroy)(cs_memory *memory);
     /* Whether the caller's device pointer is of this kind. NULL takes whatever is left. */
     bool (*recognises)(const void *pointer);

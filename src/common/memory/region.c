@@ -250,6 +250,19 @@ cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle
     return keep_if_made(verify(made), region);
 }
 
+cushare_status cs_region_map_over(cs_region **window, const cs_region *source, cs_handle handle,
+                                  unsigned flags) {
+    const cs_memory_handle *shape = &source->memory.handle;
+    if (!*window) {
+        CS_TRY(new_import(source->context, shape, window));
+    }
+    cs_memory *memory = &(*window)->memory;
+    if (memory->handle.size != shape->size || memory->handle.offset != shape->offset) {
+        return cs_fail(CUSHARE_PROTOCOL, "the copies of the buffer differ in size");
+    }
+    return shape->kind->map_over(memory, &source->context->device, &source->memory, handle, flags);
+}
+
 cushare_status cs_region_pin(cs_region *region) {
     uint64_t size = region->memory.handle.size;
     CS_TRY(cs_context_reserve_pinned(region->context, size));

@@ -26,6 +26,12 @@ cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_
 cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle *memory,
                                 cs_region **region);
 
+/* Makes *window, which is NULL at first, show the memory of `source`, whose OS handle is `handle`.
+ * Its address stays the same. After a failure it may show nothing, and the caller still frees it.
+ */
+cushare_status cs_region_map_over(cs_region **window, const cs_region *source, cs_handle handle,
+                                  unsigned flags);
+
 /* Pins a host region, within the context's budget. */
 cushare_status cs_region_pin(cs_region *region);
 /* Also gives it an address on the GPU. */

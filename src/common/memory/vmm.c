@@ -113,6 +113,25 @@ static cushare_status import(cs_memory *memory, const cs_device *device, cs_hand
     return import_piece(memory, device, handle, memory->handle.size, flags);
 }
 
+static bool can_map_over(void) {
+    return cs_cu.cuMemRetainAllocationHandle != NULL;
+}
+
+static cushare_status map_over(cs_memory *memory, const cs_device *device, const cs_memory *source,
+                               cs_handle handle, unsigned flags) {
+    (void)handle;
+    if (memory->mapped_bytes) {
+        CS_TRY(CS_CU(cuMemUnmap, cs_device_address(memory->device), memory->mapped_bytes));
+        memory->mapped_bytes = 0;
+    }
+    cs_cu_allocation allocation = 0;
+    CS_TRY(CS_CU(cuMemRetainAllocationHandle, &allocation, source->device));
+    memory->allocation = allocation;
+    cushare_status status = map(memory, device, memory->handle.size, flags);
+    release_allocation(memory);
+    return status;
+}
+
 static void destroy(cs_memory *memory) {
     cs_cu_pointer address = cs_device_address(memory->device);
     release_allocation(memory);
@@ -146,6 +165,8 @@ const cs_memory_kind cs_vmm_memory = {
     .export_handle = export_handle,
     .import = import,
     .import_piece = import_piece,
+    .can_map_over = can_map_over,
+    .map_over = map_over,
     .destroy = destroy,
     .recognises = recognises,
 };

@@ -17,7 +17,7 @@ cushare_status cs_keeper_find_id(const char *name, uint64_t *id) {
 static cushare_status start_default_keeper(cushare_context *context) {
     char path[CS_PATH_BYTES];
     if (cs_tool_find("cushare", context->settings.tools_dir, path, sizeof path) != CUSHARE_OK) {
-        return cs_fail(CUSHARE_NOT_FOUND, "a durable ticket needs a keeper: %s",
+        return cs_fail(CUSHARE_NOT_FOUND, "what is durable needs a keeper: %s",
                        cushare_last_error());
     }
     const char *argv[8] = {path, "keeper", "--detach"};
@@ -57,21 +57,22 @@ static cushare_status deposit_once(cs_allocation *allocation, const cs_ticket *t
     return status;
 }
 
-cushare_status cs_keeper_deposit(cs_allocation *allocation, cs_ticket *ticket, const char *keeper,
-                                 uint64_t group, uint64_t deadline) {
-    cushare_context *context = allocation->context;
-    CS_TRY(cs_keeper_find_id(keeper, &ticket->registry));
+cushare_status cs_keeper_ask(cushare_context *context, const char *keeper, uint64_t deadline,
+                             cushare_status (*ask)(void *argument, uint64_t registry),
+                             void *argument) {
+    uint64_t registry;
+    CS_TRY(cs_keeper_find_id(keeper, &registry));
     uint64_t began = cushare_now_ns();
     uint64_t start_at = 0;
     for (;;) {
-        cushare_status status = deposit_once(allocation, ticket, group, deadline);
+        cushare_status status = ask(argument, registry);
         if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST) {
             return status;
         }
         if (cushare_now_ns() >= deadline) {
             return keeper
                        ? cs_fail(CUSHARE_NOT_FOUND,
-                                 "no keeper named \"%s\" took the ticket; call "
+                                 "no keeper named \"%s\" answered; call "
                                  "cushare_keeper_start in a process that will stay",
                                  keeper)
                        : cs_fail(CUSHARE_NOT_FOUND, "the keeper did not start, or is out of "
@@ -82,7 +83,26 @@ cushare_status cs_keeper_deposit(cs_allocation *allocation, cs_ticket *ticket, c
             start_at = cushare_now_ns() + START_AGAIN_AFTER;
         }
         CS_TRY(cs_sleep_until(context, cs_search_again_at(began)));
-        /* A keeper that went may have had the deposit, but not for anyone to redeem. */
-        CS_TRY(cs_random(ticket->secret, sizeof ticket->secret));
     }
+}
+
+typedef struct depositing {
+    cs_allocation *allocation;
+    cs_ticket *ticket;
+    uint64_t group;
+    uint64_t deadline;
+} depositing;
+
+static cushare_status deposit(void *argument, uint64_t registry) {
+    depositing *self = argument;
+    self->ticket->registry = registry;
+    /* A keeper that went may have had an earlier deposit, but not for anyone to redeem. */
+    CS_TRY(cs_random(self->ticket->secret, sizeof self->ticket->secret));
+    return deposit_once(self->allocation, self->ticket, self->group, self->deadline);
+}
+
+cushare_status cs_keeper_deposit(cs_allocation *allocation, cs_ticket *ticket, const char *keeper,
+                                 uint64_t group, uint64_t deadline) {
+    depositing self = {allocation, ticket, group, deadline};
+    return cs_keeper_ask(allocation->context, keeper, deadline, deposit, &self);
 }

@@ -11,4 +11,10 @@ cushare_status cs_keeper_find_id(const char *name, uint64_t *id);
 cushare_status cs_keeper_deposit(cs_allocation *allocation, cs_ticket *ticket, const char *keeper,
                                  uint64_t group, uint64_t deadline);
 
+/* Calls `ask` with the keeper's registry until that is there to answer, starting the default one if
+ * need be. */
+cushare_status cs_keeper_ask(cushare_context *context, const char *keeper, uint64_t deadline,
+                             cushare_status (*ask)(void *argument, uint64_t registry),
+                             void *argument);
+
 #endif

@@ -135,6 +135,7 @@ cushare_status cs_name_look_up(cushare_context *context, const char *name, uint6
     cs_message request;
     cs_message_begin(&request, "look_up");
     cs_message_put_text(&request, "name", name);
+    cs_capabilities_put(&request);
     cushare_status status = cs_client_call(client, &request, "grant", deadline, export);
     cs_client_close(&client);
     CS_TRY(status);

@@ -4,6 +4,8 @@
 #include "registry/registry.h"
 #include "base/text.h"
 #include "registry/keeper_mark.h"
+#include "registry/store.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +26,7 @@ struct cs_registry {
     cs_ticket_table *tickets;
     cs_job expiry_job;
     uint64_t keeping_since;
+    cs_list kept;
     char keeper_name[CUSHARE_MAX_NAME_BYTES + 1];
     bool is_stopped;
     const cs_server_handler *ranges; /* called without the lock */
@@ -100,6 +103,9 @@ static cushare_status answer(cs_registry *registry, cs_link *link, cs_message *m
     }
     if (cs_message_is(message, "attach")) {
         return cs_allocation_serve_attach(registry->context, link, message);
+    }
+    if (cs_message_is(message, "store")) {
+        return cs_store_accept(registry->context, registry, link, message);
     }
     if (cs_message_is(message, "opened")) {
         cs_tickets_settle(registry->tickets, link, true);
@@ -234,6 +240,25 @@ cushare_status cs_registry_start_keeping(cs_registry *registry, const char *name
     return status;
 }
 
+cushare_status cs_registry_keep(cs_registry *registry, cs_kept *kept) {
+    cs_monitor_lock(registry->monitor);
+    bool is_keeping = registry->keeping_since && !registry->is_stopped;
+    if (is_keeping) {
+        cs_list_append(&registry->kept, &kept->node);
+    }
+    cs_monitor_unlock(registry->monitor);
+    return is_keeping ? CUSHARE_OK : cs_fail(CUSHARE_NOT_FOUND, "the keeper has stopped");
+}
+
+void cs_registry_unkeep(cs_registry *registry, cs_kept *kept) {
+    cs_monitor_lock(registry->monitor);
+    cs_list_remove(&kept->node);
+    cs_worker_cancel(registry->context->setup, &kept->end_job);
+    registry->keeping_since = cushare_now_ns();
+    cs_monitor_wake(registry->monitor);
+    cs_monitor_unlock(registry->monitor);
+}
+
 typedef struct idling {
     cs_registry *registry;
     uint64_t idle_ns;
@@ -251,7 +276,8 @@ static cs_progress check_idle(cs_waiter *waiter) {
                             "the context is not a keeper; call cushare_keeper_start first"));
     }
     uint64_t idle_since = cs_max(cs_tickets_idle_since(registry->tickets), registry->keeping_since);
-    waiter->recheck_at = idle_since == CS_NEVER ? CS_NEVER : idle_since + wait->idle_ns;
+    bool is_busy = idle_since == CS_NEVER || !cs_list_is_empty(&registry->kept);
+    waiter->recheck_at = is_busy ? CS_NEVER : idle_since + wait->idle_ns;
     if (cushare_now_ns() < waiter->recheck_at) {
         return CS_IDLE;
     }
@@ -289,6 +315,9 @@ static void stop(cs_service *service) {
     registry->is_stopped = true;
     cs_worker_cancel(registry->context->setup, &registry->expiry_job);
     cs_tickets_clear(registry->tickets);
+    CS_LIST_EACH(node, &registry->kept) {
+        cs_worker_post(registry->context->setup, &CS_CONTAINER(node, cs_kept, node)->end_job);
+    }
     cs_monitor_unlock(registry->monitor);
 }
 
@@ -319,6 +348,7 @@ static cushare_status create(cushare_context *context, cs_service **service) {
     registry->service = (cs_service){stop, destroy, wake};
     registry->context = context;
     cs_job_init(&registry->expiry_job, expire);
+    cs_list_init(&registry->kept);
     cushare_status status = set_up(registry);
     if (status != CUSHARE_OK) {
         destroy(&registry->service);

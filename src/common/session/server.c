@@ -198,13 +198,18 @@ cushare_status cs_server_check_request(cs_message *message, const char *type, co
                                        const char *kind) {
     const char *wanted = cs_message_text(message, "name");
     if (!cs_message_is(message, "attach") && !cs_message_is(message, "look_up") &&
-        !cs_message_is(message, "join")) {
+        !cs_message_is(message, "join") && !cs_message_is(message, "hold") &&
+        !cs_message_is(message, "remove")) {
         cs_message_require(message, false, "type");
         return cs_message_check(message);
     }
     if (strcmp(wanted, name) != 0) {
         return cs_fail(CUSHARE_NAME_IN_USE,
                        "another name has the address of \"%s\"; choose another", wanted);
+    }
+    if (!cs_message_is(message, type) && cs_message_is(message, "remove")) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "\"%s\" is not durable; it ends with the process that has it", name);
     }
     if (!cs_message_is(message, type)) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "\"%s\" is a %s; open it as one", name, kind);

@@ -9,7 +9,7 @@
     ((uint32_t)(CS_TRAIT_BUFFER | CS_TRAIT_COHERENT | CS_TRAIT_ALLOW_MAPPED | CS_TRAIT_ALIAS))
 
 /* By bit number. */
-static const char *const capability_names[] = {"any_kind", "ranges", "queue", "requests"};
+static const char *const capability_names[] = {"any_kind", "ranges", "queue", "requests", "copies"};
 
 static void put_capabilities(cs_message *message, const char *key, uint32_t set) {
     char list[256] = "";
@@ -147,6 +147,21 @@ cushare_status cs_owner_info_take(cs_message *message, cs_owner_info *owner) {
     return CUSHARE_OK;
 }
 
+void cs_store_info_put(cs_message *message, const cs_store_info *info) {
+    cs_owner_info_put(message, &info->owner);
+    cs_message_put_number(message, "max_copies", info->max_copies);
+    cs_message_put_number(message, "durable", info->is_durable);
+    cs_reasons_put(message, &info->reasons);
+}
+
+cushare_status cs_store_info_take(cs_message *message, cs_store_info *info) {
+    info->max_copies = (uint32_t)cs_message_number(message, "max_copies", CUSHARE_MAX_COPIES);
+    info->is_durable = cs_message_number(message, "durable", 1);
+    cs_reasons_take(message, &info->reasons);
+    cs_message_require(message, info->max_copies >= 2, "max_copies");
+    return cs_owner_info_take(message, &info->owner);
+}
+
 void cs_welcome_put(cs_message *message, const cs_welcome *welcome) {
     cs_message_put_number(message, "reader", welcome->reader_id);
     cs_message_put_number(message, "cell", welcome->cell);
@@ -250,6 +265,9 @@ void cs_listing_begin(cs_message *message, const cs_listing *listing) {
     cs_message_put_number(message, "published_bytes", listing->published_bytes % CS_LARGEST_COUNT);
     cs_message_put_number(message, "lag", cs_min(listing->lag, CS_LARGEST_COUNT));
     cs_message_put_number(message, "memory_bytes", listing->memory_bytes);
+    if (listing->is_durable) {
+        cs_message_put_number(message, "durable", 1);
+    }
     if (listing->image) {
         char label[CS_IMAGE_LABEL_BYTES];
         cs_image_label(listing->image, label);

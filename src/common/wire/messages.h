@@ -29,12 +29,13 @@ typedef enum cs_capability {
     CS_CAPABILITY_ANY_KIND = 1, /* it stages memory of a kind that it does not know */
     CS_CAPABILITY_RANGES = 2,   /* it opens ranges of pools */
     CS_CAPABILITY_QUEUE = 4,    /* it takes the frames that are assigned to it */
-    CS_CAPABILITY_REQUESTS = 8  /* it reads the tags of requests and replies */
+    CS_CAPABILITY_REQUESTS = 8, /* it reads the tags of requests and replies */
+    CS_CAPABILITY_COPIES = 16   /* it holds buffers that have several copies */
 } cs_capability;
 
 #define CS_OWN_CAPABILITIES                                                                        \
     ((uint32_t)(CS_CAPABILITY_ANY_KIND | CS_CAPABILITY_RANGES | CS_CAPABILITY_QUEUE |              \
-                CS_CAPABILITY_REQUESTS))
+                CS_CAPABILITY_REQUESTS | CS_CAPABILITY_COPIES))
 
 /* Fails with CUSHARE_PROTOCOL, naming the first of `needed` that the peer lacks. */
 cushare_status cs_capabilities_check(uint32_t needed, uint32_t of_peer);
@@ -78,6 +79,17 @@ typedef struct cs_owner_info {
 void cs_owner_info_put(cs_message *message, const cs_owner_info *owner);
 /* Also checks the message, and that this version has the required capabilities. */
 cushare_status cs_owner_info_take(cs_message *message, cs_owner_info *owner);
+
+/* "store" and "held": what never changes about a buffer with several copies. */
+typedef struct cs_store_info {
+    cs_owner_info owner; /* its first writer */
+    uint32_t max_copies;
+    bool is_durable;
+    cs_reasons reasons;
+} cs_store_info;
+
+void cs_store_info_put(cs_message *message, const cs_store_info *info);
+cushare_status cs_store_info_take(cs_message *message, cs_store_info *info);
 
 /* The rest of a "welcome". */
 typedef struct cs_welcome {
@@ -136,6 +148,7 @@ typedef struct cs_listing {
     uint64_t lag; /* of the reader that is furthest behind */
     uint64_t memory_bytes;
     uint32_t transports; /* those in use, or else the one on offer */
+    bool is_durable;
 } cs_listing;
 
 /* The largest count in a listing, which JSON's numbers hold exactly. */

@@ -81,6 +81,42 @@ typedef struct cs_reader_page {
     uint32_t claims[CUSHARE_MAX_SLOTS]; /* fences submitted, shifted left by one, plus "held" */
 } cs_reader_page;
 
+/* The page of a buffer with several copies, which its description follows. All its holders map it,
+ * since the writer can change. */
+typedef enum cs_store_state {
+    CS_STORE_HAS_WRITER,
+    CS_STORE_VACANT, /* durable, and open to a new writer */
+    CS_STORE_CLOSED,
+    CS_STORE_LOST,
+    CS_STORE_REMOVED
+} cs_store_state;
+
+#define CS_NEWEST(version, copy) ((uint64_t)(version) << 8 | (copy))
+#define CS_NEWEST_VERSION(newest) ((newest) >> 8)
+#define CS_NEWEST_COPY(newest) ((uint32_t)((newest) % CUSHARE_MAX_COPIES))
+
+/* A claim is its holder's number, shifted left, plus these. The holder changes it only by compare
+ * and swap, so it cannot undo the 0 that ends it. */
+enum { CS_CLAIM_COPY_PLUS_ONE = 127, CS_CLAIM_NEEDS_MIRROR = 128, CS_CLAIM_SHIFT = 8 };
+enum { CS_STORE_CELLS = CUSHARE_MAX_READERS + 1 };
+
+typedef struct cs_store_cell {
+    uint32_t claim;
+    uint32_t transport; /* these two are only for reports */
+    uint64_t pid;
+} cs_store_cell;
+
+typedef struct cs_store_page {
+    uint32_t state; /* the store's; the next four are the writer's */
+    uint32_t fault;
+    uint32_t mirror_failed;
+    uint32_t unused[11];
+    uint64_t newest;
+    uint64_t mirrored[CUSHARE_MAX_COPIES]; /* the version in each copy's mirror, plus one */
+    cs_store_cell cells[CS_STORE_CELLS];
+} cs_store_page;
+
+_Static_assert(sizeof(cs_store_page) == 4688, "protocol 1 fixes the store's page");
 _Static_assert(sizeof(cs_entry) == 64, "an entry is one cache line");
 _Static_assert(sizeof(cs_owner_page) == 49280, "protocol 1 fixes the owner's page");
 _Static_assert(sizeof(cs_reader_page) == 17536, "protocol 1 fixes the reader's page");
