@@ -309,6 +309,9 @@ class Context : public detail::Handle<cushare_context> {
     void revoke_ticket(const std::string &ticket, Timeout timeout = forever) const {
         check(cushare_ticket_revoke(get(), ticket.c_str(), detail::ms(timeout)));
     }
+    void remove_buffer(const std::string &name, Timeout timeout = forever) const {
+        check(cushare_buffer_remove(get(), name.c_str(), detail::ms(timeout)));
+    }
     /** For a keeper's name, nullptr is the one that is started on demand. */
     void start_keeper(const char *name) const {
         check(cushare_keeper_start(get(), name));

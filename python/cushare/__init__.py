@@ -3,7 +3,14 @@
 Importing this does not initialise CUDA. For torch.multiprocessing, see cushare.torch.
 """
 
-from cushare._buffer import Buffer, BufferInfo, TicketInfo, revoke_ticket, ticket_info
+from cushare._buffer import (
+    Buffer,
+    BufferInfo,
+    TicketInfo,
+    remove_buffer,
+    revoke_ticket,
+    ticket_info,
+)
 from cushare._channel import Reader, Writer, WriterInfo
 from cushare._client import Call, Client
 from cushare._context import Context, list_names, probe
@@ -11,6 +18,7 @@ from cushare._endpoint import Connection, wait_any
 from cushare._errors import *  # noqa: F403
 from cushare._errors import __all__ as _error_names
 from cushare._frame import Frame, LostFrame, WritableFrame
+from cushare._image import Color, Image, Plane
 from cushare._native import VERSION, Array
 from cushare._pool import Pool, PoolInfo
 from cushare._queue import Queue
@@ -24,11 +32,14 @@ __all__ = [
     "BufferInfo",
     "Call",
     "Client",
+    "Color",
     "Connection",
     "Context",
     "Frame",
+    "Image",
     "LostFrame",
     "OnHost",
+    "Plane",
     "Pool",
     "PoolInfo",
     "Queue",
@@ -42,6 +53,7 @@ __all__ = [
     "WriterInfo",
     "list_names",
     "probe",
+    "remove_buffer",
     "revoke_ticket",
     "ticket_info",
     "wait_any",

@@ -24,7 +24,10 @@ from cushare._typing import Self, Unpack
 
 # cushare_buffer_flag and cushare_ticket_flag.
 _COHERENT, _ALLOW_MAPPED, _HOLD_ONLY, _READ_ONLY = 1, 2, 4, 16
+_DURABLE_NAME, _TAKE_OVER = 32, 64
 _MULTIPLE_USE, _DURABLE, _HOST_COPY = 1, 2, 4
+# cushare_access.
+READ, WRITE, OVERWRITE = range(3)
 
 # A ticket's issuer or keeper answers at once unless it is stuck.
 _TICKET_TIMEOUT = 30.0
@@ -41,6 +44,9 @@ class BufferInfo:
     coherent: bool
     hold_only: bool
     holders: int
+    copies: int = 1
+    max_copies: int = 1
+    durable: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,9 @@ class Buffer(Endpoint, Memory):
 
     Its creator changes it inside write(), and others see whole versions inside read(). A coherent
     buffer needs neither: every holder reads and writes the same bytes at any time.
+
+    With `max_copies`, writes go to a copy that nobody is reading. If it is also `durable`, its name
+    lasts until remove_buffer().
     """
 
     def __init__(
@@ -81,12 +90,14 @@ class Buffer(Endpoint, Memory):
         dtype: Any = "uint8",
         *,
         coherent: bool = False,
+        max_copies: int = 0,
+        durable: bool = False,
         metadata: bytes = b"",
         **options: Unpack[Options],
     ) -> None:
         """Allocates an array of zeros, at version 0."""
         self._configure(**options)
-        self._create((blank(shape, dtype),), escape(metadata), coherent)
+        self._create((blank(shape, dtype),), escape(metadata), coherent, max_copies, durable)
 
     @classmethod
     def from_value(
@@ -94,20 +105,25 @@ class Buffer(Endpoint, Memory):
         value: Any,
         *,
         coherent: bool = False,
+        max_copies: int = 0,
+        durable: bool = False,
         metadata: bytes = b"",
         stream: Stream = None,
         **options: Unpack[Options],
     ) -> Self:
-        """Copies anything that Writer.send() takes into a new buffer, at version 1."""
+        """Copies anything that Writer.send() takes into a new buffer, at version 1.
+
+        An array that appears twice is stored once, and so stays tied.
+        """
         self = cls.__new__(cls)
         self._configure(**options)
         on = stream_handle(stream, self.context._ordinal)
-        arrays, metadata, stable = pack(value, metadata, self.context, on)
-        self._create(arrays, metadata, coherent)
+        arrays, metadata, stable = pack(value, metadata, self.context, on, keeps_ties=True)
+        self._create(arrays, metadata, coherent, max_copies, durable)
         if coherent:
             _native.buffer_memory(self._handle, on).fill(arrays)
         else:
-            loan = _native.buffer_acquire(self._handle, True, 0, on, True, None)
+            loan = _native.buffer_acquire(self._handle, WRITE, 0, on, True, None)
             loan.fill(arrays)
             _native.buffer_release(self._handle, loan, on)
         if coherent or not stable:
@@ -122,16 +138,17 @@ class Buffer(Endpoint, Memory):
         *,
         hold_only: bool = False,
         read_only: bool = False,
+        take_over: bool = False,
         **options: Unpack[Options],
     ) -> Self:
         """Waits for a buffer of this name.
 
         `hold_only` keeps it alive without mapping it. With `read_only`, this process's writes
-        cannot reach other holders.
+        cannot reach other holders. `take_over` waits until a durable one has no writer, and becomes
+        that.
         """
-        return cls._open(
-            name, False, timeout, _HOLD_ONLY * hold_only | _READ_ONLY * read_only, options
-        )
+        flags = _HOLD_ONLY * hold_only | _READ_ONLY * read_only | _TAKE_OVER * take_over
+        return cls._open(name, False, timeout, flags, options)
 
     @classmethod
     def open_ticket(
@@ -160,10 +177,24 @@ class Buffer(Endpoint, Memory):
         self._flags = _ALLOW_MAPPED * allow_mapped
         self._access: Loan | None = None
 
-    def _create(self, arrays: tuple[Array, ...], metadata: bytes, coherent: bool) -> None:
-        flags = self._flags | _COHERENT * coherent
+    def _create(
+        self,
+        arrays: tuple[Array, ...],
+        metadata: bytes,
+        coherent: bool,
+        max_copies: int,
+        durable: bool,
+        placed_bytes: int = 0,
+    ) -> None:
+        flags = self._flags | _COHERENT * coherent | _DURABLE_NAME * durable
         self._handle = _native.buffer_create(
-            self.context._handle, arrays, metadata, flags, self._transports
+            self.context._handle,
+            arrays,
+            metadata,
+            flags,
+            self._transports,
+            max_copies,
+            placed_bytes,
         )
 
     @classmethod
@@ -208,32 +239,40 @@ class Buffer(Endpoint, Memory):
         self, min_version: int = 0, timeout: float | None = None, *, stream: Stream = None
     ) -> contextlib.AbstractContextManager[Any]:
         """Gives the value, at `min_version` or later, and keeps the writer out for the block."""
-        return self._acquire(False, min_version, timeout, stream)
+        return self._acquire(READ, min_version, timeout, stream)
 
     def write(
-        self, timeout: float | None = None, *, stream: Stream = None
+        self, timeout: float | None = None, *, overwrite: bool = False, stream: Stream = None
     ) -> contextlib.AbstractContextManager[Any]:
         """Gives the value to change; the block's end makes the next version.
 
-        An exception closes the buffer instead, so that no reader sees half a write.
+        With `overwrite` its contents are unspecified, which can save a copy. An exception closes
+        the buffer instead, so that no reader sees half a write.
         """
-        return self._acquire(True, 0, timeout, stream)
+        return self._acquire(OVERWRITE if overwrite else WRITE, 0, timeout, stream)
 
     @contextlib.contextmanager
     def _acquire(
-        self, write: bool, min_version: int, timeout: float | None, stream: Stream
+        self, access: int, min_version: int, timeout: float | None, stream: Stream
     ) -> Iterator[Any]:
+        with self._hold(access, min_version, timeout, stream):
+            yield self.value
+
+    @contextlib.contextmanager
+    def _hold(
+        self, access: int, min_version: int, timeout: float | None, stream: Stream
+    ) -> Iterator[None]:
         ordinal = self.context._ordinal
         on = stream_handle(stream, ordinal)
         self._access = _native.buffer_acquire(
-            self._handle, write, min_version, on, stream is not None, timeout
+            self._handle, access, min_version, on, stream is not None, timeout
         )
         finished = False
         try:
-            yield self.value
+            yield
             finished = True
         finally:
-            if write and not finished:
+            if access != READ and not finished:
                 self.close()
             elif self._access:
                 loan, self._access = self._access, None
@@ -283,6 +322,11 @@ class Buffer(Endpoint, Memory):
     @property
     def connection(self) -> Connection:
         return Connection(**self._handle.connection())
+
+
+def remove_buffer(name: str, timeout: float | None = _TICKET_TIMEOUT) -> None:
+    """Ends a durable name. Its memory goes with its last holder."""
+    _native.remove_buffer(context_for("host")._handle, name, timeout)
 
 
 def ticket_info(ticket: str) -> TicketInfo:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cushare import _native
-from cushare._arrays import Arrays, await_jax
+from cushare._arrays import Arrays, await_jax, blank
 from cushare._context import Device, Stream, Transports, milliseconds, stream_handle, transport_set
 from cushare._endpoint import DRAINED, PEER, Connection, Endpoint
 from cushare._errors import (
@@ -20,13 +20,16 @@ from cushare._errors import (
     TimedOutError,
 )
 from cushare._frame import Frame, LostFrame, WritableFrame
-from cushare._native import Loan
-from cushare._structure import pack, pack_blanks, unpack
+from cushare._image import Image, bytes_of, placed, placed_over
+from cushare._native import Array, Loan
+from cushare._structure import escape_for_image, pack, pack_blanks, unpack
 from cushare._typing import Self
 from cushare._unclosed import Watch, is_failure
 
 # JAX runs ahead of the GPU, and keeps each step's input until that step is done.
 _JAX_MAX_HELD = 4
+# Stands in for an image and its planes while a frame is acquired, so that they will fit.
+_IMAGE_ROOM = bytes(512)
 
 
 # A reader's roles, as in reader.c.
@@ -134,9 +137,39 @@ class Writer(Endpoint):
         *,
         metadata: bytes = b"",
         stream: Stream = None,
+        image: Image | None = None,
     ) -> None:
-        """Copies an array, or a dict, list or tuple of arrays, into a frame and publishes it."""
-        send_copy(self, value, metadata, stream, timeout)
+        """Copies an array, or a dict, list or tuple of arrays, into a frame and publishes it.
+
+        With `image`, the value is that picture: one array, or a list of its planes.
+        """
+        if image is None:
+            send_copy(self, value, metadata, stream, timeout)
+            return
+        on = stream_handle(stream, self.context._ordinal)
+        arrays, _, stable = pack(value, b"", self.context, on)
+        loan = self._acquire_image(placed_over(image, arrays), arrays, metadata, on, timeout)
+        loan.fill(arrays)
+        loan.end_write(True, on)
+        if not stable:
+            self.context._handle.synchronize(on)
+
+    def _acquire_image(
+        self,
+        image: Image,
+        arrays: tuple[Array, ...],
+        metadata: bytes,
+        on: int,
+        timeout: float | None,
+    ) -> Loan:
+        described, metadata = bytes_of(image), escape_for_image(metadata)
+        loan = _native.acquire(self._handle, arrays, metadata + _IMAGE_ROOM, on, timeout)
+        try:
+            _native.describe_image(loan, described, metadata)
+        except BaseException:
+            loan.end_write(False, on)
+            raise
+        return loan
 
     def relay(self, frame: Frame, timeout: float | None = None, *, stream: Stream = None) -> None:
         """Sends a copy of a received frame, with its metadata and its time stamp."""
@@ -152,10 +185,11 @@ class Writer(Endpoint):
         *,
         metadata: bytes = b"",
         stream: Stream = None,
+        image: Image | None = None,
     ) -> None:
         """Like send(), but lets other tasks run while the ring is full."""
         await self._when_ready(
-            lambda: self.send(value, 0, metadata=metadata, stream=stream), timeout
+            lambda: self.send(value, 0, metadata=metadata, stream=stream, image=image), timeout
         )
 
     def acquire(
@@ -169,13 +203,16 @@ class Writer(Endpoint):
     ) -> WritableFrame:
         """Lends a frame to be filled in place, whose contents are unspecified.
 
-        In place of a shape it takes any value for send(), with a Spec for each array.
+        In place of a shape it takes an Image, or any value for send() with a Spec for each array.
         """
         ordinal = self.context._ordinal
         on = stream_handle(stream, ordinal)
-        loan = _native.acquire(
-            self._handle, *pack_blanks(shape, dtype, metadata, self.context), on, timeout
-        )
+        if isinstance(shape, Image):
+            room = (blank(shape.nbytes, "uint8"),)
+            loan = self._acquire_image(placed(shape), room, metadata, on, timeout)
+        else:
+            blanks = pack_blanks(shape, dtype, metadata, self.context)
+            loan = _native.acquire(self._handle, *blanks, on, timeout)
         return WritableFrame(loan, self._convert, 0 if stream is None else on, ordinal)
 
     def flush(self, timeout: float | None = None) -> None:

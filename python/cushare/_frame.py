@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from cushare import _native
 from cushare._arrays import Convert
 from cushare._context import Stream, stream_handle
 from cushare._endpoint import Memory
 from cushare._errors import raise_closed, raising_failed_releases
+from cushare._image import Image, image_from
 from cushare._native import Loan
 from cushare._structure import own_metadata, unpack
 from cushare._typing import Self
@@ -25,6 +27,12 @@ class _Frame(Memory):
     def value(self) -> Any:
         """The frame's array, or its structure of arrays."""
         return unpack(self._loan(), self._convert)
+
+    @property
+    def image(self) -> Image | None:
+        """The picture that it holds, whose planes are its value."""
+        data = _native.frame_image(self._loan())
+        return image_from(data) if data else None
 
     def __enter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ from typing import Any
 from cushare import _native
 from cushare._arrays import Convert, Shape, adopter_for, blank
 from cushare._context import HOST, Context, context_for, stream_handle
-from cushare._errors import ProtocolError
+from cushare._errors import InvalidArgumentError, ProtocolError
 from cushare._native import Array, Loan
 
 _MARK = b"cushare.outline\0"
@@ -101,8 +101,19 @@ def escape(metadata: bytes) -> bytes:
     return _MARK + b"0\0" + metadata if metadata.startswith(_MARK) else metadata
 
 
+def escape_for_image(metadata: bytes) -> bytes:
+    if escape(metadata) != metadata:
+        raise InvalidArgumentError(f"an image's metadata cannot start with {_MARK!r}")
+    return metadata
+
+
+def named(indices: Mapping[str, int], metadata: bytes) -> bytes:
+    """The metadata for a dict of these arrays."""
+    return _with_outline(["dict", list(indices.items())], metadata)
+
+
 def pack(
-    value: Any, metadata: bytes, context: Context, stream: int
+    value: Any, metadata: bytes, context: Context, stream: int, keeps_ties: bool = False
 ) -> tuple[tuple[Array, ...], bytes, bool]:
     """Also says whether the arrays stay as they are until the stream has copied them."""
     if not isinstance(value, _NOT_ARRAYS) and not hasattr(value, "keys"):
@@ -110,9 +121,18 @@ def pack(
         return (array,), metadata if metadata == b"" else escape(metadata), stable
     adopted: list[tuple[Array, bool]] = []
 
+    seen: dict[Any, tuple[int, Any]] = {}
+
     def add_array(source: Any) -> int:
-        adopted.append(adopter_for(source.__class__)(source, context, stream))
-        return len(adopted) - 1
+        array, stable = adopter_for(source.__class__)(source, context, stream)
+        index = len(adopted)
+        if keeps_ties and array.nbytes:
+            # One that is not compact was copied just now, and is known only by its object.
+            index, _ = seen.setdefault((array.address, array.shape, array.dtype), (index, array))
+            index, _ = seen.setdefault(id(source), (index, source))
+        if index == len(adopted):
+            adopted.append((array, stable))
+        return index
 
     metadata = _with_outline(_outline(value, add_array, context), metadata)
     return tuple(array for array, _ in adopted), metadata, all(stable for _, stable in adopted)

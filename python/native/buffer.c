@@ -1,18 +1,36 @@
 /* Buffers and tickets. */
 #include "native.h"
 
-/* buffer_create(context, arrays, metadata, flags, transports): zeros, with room for such arrays. */
+/* Takes each array's address as its offset, and keeps its strides. */
+static void place_as_given(layout *plan, PyObject *arrays, uint64_t bytes) {
+    for (size_t i = 0; i < plan->description.tensor_count; i++) {
+        const Array *array = (const Array *)PyTuple_GetItem(arrays, (Py_ssize_t)i);
+        plan->tensors[i].offset = (uintptr_t)array->data;
+        for (int axis = 0; axis < array->rank; axis++) {
+            plan->tensors[i].strides[axis] = array->strides[axis] / dtype_bytes(array->dtype);
+        }
+    }
+    plan->bytes = bytes;
+}
+
+/* buffer_create(context, arrays, metadata, flags, transports, max_copies, placed_bytes): zeros,
+ * with room for such arrays. With `placed_bytes`, they say where they go. */
 static PyObject *buffer_create(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
     PyObject *arrays;
     PyObject *metadata;
     layout plan;
+    uint64_t placed_bytes;
     cushare_buffer_options options = {sizeof options, .description = &plan.description};
-    if (!PyArg_ParseTuple(args, "O!OOO&O&", handle_type, &context, &arrays, &metadata, to_uint32,
-                          &options.flags, to_uint32, &options.transports) ||
+    if (!PyArg_ParseTuple(args, "O!OOO&O&O&O&", handle_type, &context, &arrays, &metadata,
+                          to_uint32, &options.flags, to_uint32, &options.transports, to_uint32,
+                          &options.max_copies, to_uint64, &placed_bytes) ||
         !handle_check(context, KIND_CONTEXT) || !layout_plan(&plan, arrays, metadata)) {
         return NULL;
+    }
+    if (placed_bytes) {
+        place_as_given(&plan, arrays, placed_bytes);
     }
     cushare_buffer *buffer;
     PyThreadState *thread = PyEval_SaveThread();
@@ -94,34 +112,34 @@ static PyObject *buffer_memory(PyObject *module, PyObject *args) {
                : NULL;
 }
 
-/* buffer_acquire(buffer, write, min_version, stream, stream_named, timeout) */
+/* buffer_acquire(buffer, access, min_version, stream, stream_named, timeout) */
 static PyObject *buffer_acquire(PyObject *module, PyObject *args) {
     (void)module;
     Handle *buffer;
-    int write;
+    int access;
     int stream_named;
     PyObject *timeout;
     acquire_call call;
-    if (!PyArg_ParseTuple(args, "O&pO&O&pO", to_buffer, &buffer, &write, to_uint64,
+    if (!PyArg_ParseTuple(args, "O&iO&O&pO", to_buffer, &buffer, &access, to_uint64,
                           &call.min_version, to_stream, &call.stream, &stream_named, &timeout)) {
         return NULL;
     }
-    call.access = write ? CUSHARE_ACCESS_WRITE : CUSHARE_ACCESS_READ;
+    call.access = (cushare_access)access;
     Loan *loan = whole(buffer, call.stream);
     if (!loan || !wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_acquire, &call)) {
         Py_XDECREF((PyObject *)loan);
         return NULL;
     }
     /* A signal from the wait would be raised before the caller could release. A write that ends
-     * here makes a version like the last. */
-    if (PyErr_CheckSignals() < 0) {
+     * here makes a version like the last, which an overwrite would not. */
+    if (access != CUSHARE_ACCESS_OVERWRITE && PyErr_CheckSignals() < 0) {
         if (buffer->pointer) {
             (void)cushare_buffer_release(buffer->pointer, call.stream);
         }
         Py_DECREF((PyObject *)loan);
         return NULL;
     }
-    loan->read_only = !write;
+    loan->read_only = access == CUSHARE_ACCESS_READ;
     loan->stream_named = stream_named;
     return (PyObject *)loan;
 }
@@ -153,10 +171,11 @@ static PyObject *buffer_info(PyObject *module, PyObject *object) {
         return NULL;
     }
     return Py_BuildValue(
-        "KKKKNNI", (unsigned long long)info.id, (unsigned long long)info.offset,
+        "KKKKNNIIIN", (unsigned long long)info.id, (unsigned long long)info.offset,
         (unsigned long long)cushare_buffer_bytes(buffer->pointer), (unsigned long long)info.version,
         PyBool_FromLong((info.flags & CUSHARE_BUFFER_COHERENT) != 0),
-        PyBool_FromLong((info.flags & CUSHARE_BUFFER_HOLD_ONLY) != 0), info.holders);
+        PyBool_FromLong((info.flags & CUSHARE_BUFFER_HOLD_ONLY) != 0), info.holders, info.copies,
+        info.max_copies, PyBool_FromLong((info.flags & CUSHARE_BUFFER_DURABLE) != 0));
 }
 
 static cushare_status try_wait_unshared(void *buffer, void *unused, int64_t timeout_ms) {
@@ -174,12 +193,33 @@ static PyObject *wait_unshared(PyObject *module, PyObject *args) {
                : NULL;
 }
 
+static cushare_status try_share_name(void *buffer, void *name, int64_t timeout_ms) {
+    (void)timeout_ms;
+    return cushare_buffer_share(buffer, name);
+}
+
 static PyObject *share_name(PyObject *module, PyObject *args) {
     (void)module;
     Handle *buffer;
-    const char *name;
+    char *name;
+    /* It has a time limit of its own, so no status means "again". */
     return PyArg_ParseTuple(args, "O&s", to_buffer, &buffer, &name) &&
-                   succeeded(cushare_buffer_share(buffer->pointer, name))
+                   wait_on(buffer, Py_None, CUSHARE_END, try_share_name, name)
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+static cushare_status try_remove(void *context, void *name, int64_t timeout_ms) {
+    return cushare_buffer_remove(context, name, timeout_ms);
+}
+
+static PyObject *remove_buffer(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *context;
+    char *name;
+    PyObject *timeout;
+    return PyArg_ParseTuple(args, "O&sO", to_context, &context, &name, &timeout) &&
+                   wait_on(context, timeout, CUSHARE_TIMEOUT, try_remove, name)
                ? Py_NewRef(Py_None)
                : NULL;
 }
@@ -289,6 +329,7 @@ PyMethodDef buffer_functions[] = {
     {"buffer_info", buffer_info, METH_O, NULL},
     {"wait_unshared", wait_unshared, METH_VARARGS, NULL},
     {"share_name", share_name, METH_VARARGS, NULL},
+    {"remove_buffer", remove_buffer, METH_VARARGS, NULL},
     {"share_ticket", share_ticket, METH_VARARGS, NULL},
     {"ticket_info", ticket_info, METH_VARARGS, NULL},
     {"revoke_ticket", revoke_ticket, METH_VARARGS, NULL},

@@ -204,12 +204,13 @@ bool layout_plan(layout *plan, PyObject *arrays, PyObject *metadata);
 void layout_free(layout *plan);
 bool layout_fill(Loan *loan, PyObject *arrays);
 
-/* == writer.c, reader.c, request.c, buffer.c, pool.c, storage.c, allocator.c == */
+/* == writer.c, reader.c, request.c, buffer.c, image.c, pool.c, storage.c, allocator.c == */
 
 extern PyMethodDef writer_functions[];
 extern PyMethodDef reader_functions[];
 extern PyMethodDef request_functions[];
 extern PyMethodDef buffer_functions[];
+extern PyMethodDef image_functions[];
 extern PyMethodDef pool_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef allocator_functions[];

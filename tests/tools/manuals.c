@@ -50,7 +50,7 @@ static void options_are_documented(void) {
                       strcmp(command, "bench") != 0);
         commands++;
     }
-    CHECK_EQUAL(commands, 10);
+    CHECK_EQUAL(commands, 12);
     check_options("cushare-probe", RUN(0, "cushare-probe", "--help")->out, true);
 }
 

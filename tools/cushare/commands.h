@@ -7,6 +7,8 @@ int recv_main(int argc, char **argv);
 int demo_main(int argc, char **argv);
 int put_main(int argc, char **argv);
 int get_main(int argc, char **argv);
+int load_main(int argc, char **argv);
+int save_main(int argc, char **argv);
 int rm_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
 int top_main(int argc, char **argv);

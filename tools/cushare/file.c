@@ -2,6 +2,7 @@
 #include "shared/print.h"
 #include "shared/progress.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* The longest that bytes from a trickling pipe wait for more to share their frame. */
@@ -79,6 +80,27 @@ cushare_status tool_file_open_output(tool_file *file, const char *path) {
     cushare_status status = inspect(file, "write");
     file->size = 0;
     return status;
+}
+
+cushare_status tool_file_open_replacement(tool_file *file, const char *path) {
+    uv_fs_t request;
+    bool exists = uv_fs_stat(NULL, &request, path, NULL) == 0;
+    uint64_t mode = request.statbuf.st_mode;
+    uv_fs_req_cleanup(&request);
+    *file = (tool_file){.path = path, .descriptor = -1};
+    if (exists && (mode & S_IFMT) != S_IFREG) {
+        return tool_fail(CUSHARE_SYSTEM, "cannot replace \"%s\": it is not a regular file", path);
+    }
+    char temporary[CS_PATH_BYTES];
+    cs_format(temporary, sizeof temporary, "%s.%llx.part", path,
+              (unsigned long long)cushare_now_ns());
+    file->descriptor =
+        settle(uv_fs_open(NULL, &request, temporary, UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_EXCL,
+                          exists ? (int)(mode & 0777) : 0666, NULL),
+               &request);
+    TOOL_TRY(inspect(file, "write"));
+    file->temporary = cs_text_duplicate(temporary);
+    return file->temporary ? CUSHARE_OK : tool_fail_memory();
 }
 
 static void count(tool_file *file, size_t length) {
@@ -164,8 +186,21 @@ static int close_path(tool_file *file) {
     return settle(uv_fs_close(NULL, &request, descriptor, NULL), &request);
 }
 
+static cushare_status replace(tool_file *file) {
+    uv_fs_t request;
+    int error = settle(uv_fs_fsync(NULL, &request, file->descriptor, NULL), &request);
+    error = error ? error : close_path(file);
+    error = error
+                ? error
+                : settle(uv_fs_rename(NULL, &request, file->temporary, file->path, NULL), &request);
+    return error ? fail(file, "write", error) : CUSHARE_OK;
+}
+
 cushare_status tool_file_finish(tool_file *file) {
     TOOL_TRY(start_output(file));
+    if (file->temporary) {
+        return replace(file);
+    }
     /* A network file system reports a full disk only now. */
     int error = close_path(file);
     return error ? fail(file, "write", error) : CUSHARE_OK;
@@ -173,8 +208,12 @@ cushare_status tool_file_finish(tool_file *file) {
 
 void tool_file_close(tool_file *file) {
     (void)close_path(file);
-    if (file->created && file->regular && !file->started) {
+    if (file->temporary || (file->created && file->regular && !file->started)) {
         uv_fs_t request;
-        (void)settle(uv_fs_unlink(NULL, &request, file->path, NULL), &request);
+        (void)settle(
+            uv_fs_unlink(NULL, &request, file->temporary ? file->temporary : file->path, NULL),
+            &request);
     }
+    free(file->temporary);
+    file->temporary = NULL;
 }

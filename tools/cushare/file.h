@@ -14,12 +14,16 @@ typedef struct tool_file {
     uint64_t size;      /* of an input that is a regular file; else 0 */
     uint64_t done;      /* bytes read or written */
     uint64_t opened_ns; /* when the first byte passed */
+    char *temporary;    /* where a replacement is written, until it is finished */
 } tool_file;
 
 /* A path of "-" is the standard stream. */
 cushare_status tool_file_open_input(tool_file *file, const char *path);
 /* An existing file keeps its contents until the first write, or a close that succeeds. */
 cushare_status tool_file_open_output(tool_file *file, const char *path);
+
+/* The output goes to a new file beside `path`, which tool_file_finish() renames over it. */
+cushare_status tool_file_open_replacement(tool_file *file, const char *path);
 
 /* Sources and a sink for a tool_file, which show progress. The first source returns what a slow
  * pipe has so far, and the second waits until `size` bytes have come or the input ends. */

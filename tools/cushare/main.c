@@ -13,10 +13,12 @@ static const struct {
     {"recv", recv_main, "receive a channel into a file or pipe"},
     {"put", put_main, "load a file into a buffer and print a ticket for it"},
     {"get", get_main, "write a ticket's or a named buffer's bytes to a file or pipe"},
-    {"rm", rm_main, "end a ticket without opening it"},
+    {"load", load_main, "make a .safetensors or .npy file resident under a name"},
+    {"save", save_main, "write a named buffer's tensors to such a file"},
+    {"rm", rm_main, "end a ticket, or free what was loaded under a name"},
     {"ls", ls_main, "list live channels, named buffers and what keepers hold"},
     {"top", top_main, "show each channel's rate, lag, drops and memory, live"},
-    {"keeper", keeper_main, "hold durable tickets for other processes"},
+    {"keeper", keeper_main, "hold durable tickets and names for other processes"},
     {"bench", bench_main, "measure latency and bandwidth"},
 };
 

@@ -1,5 +1,5 @@
 #include "commands.h"
-#include "file.h"
+#include "frame_output.h"
 #include "shared/progress.h"
 #include "shared/units.h"
 #include "transfer.h"
@@ -10,7 +10,11 @@
 typedef struct receiver {
     transfer run;
     const char *path;
+    uint64_t most_frames;
+    bool is_latest;
+    bool follows;
     tool_file output;
+    frame_output frames;
     cushare_reader *reader;
     uint64_t missed;      /* frames published before this reader came */
     bool is_whole_stream; /* the writer meant its readers to have those too */
@@ -24,28 +28,27 @@ static void note_first_frame(receiver *self, const cushare_frame *frame) {
         cushare_frame_get_description(frame, &description) == CUSHARE_OK) {
         self->missed = info.sequence - 1;
         self->is_whole_stream =
-            description.metadata_bytes == strlen(TRANSFER_WHOLE_STREAM) &&
+            !self->is_latest && description.metadata_bytes == strlen(TRANSFER_WHOLE_STREAM) &&
             memcmp(description.metadata, TRANSFER_WHOLE_STREAM, description.metadata_bytes) == 0;
     }
 }
 
 static cushare_status receive_frames(receiver *self) {
     transfer *run = &self->run;
-    for (;;) {
+    while (run->frames < self->most_frames) {
         cushare_frame *frame;
         TOOL_TRY(cushare_reader_receive(self->reader, NULL, run->timeout_ms, &frame));
         if (run->frames == 0) {
             note_first_frame(self, frame);
         }
-        cushare_status status =
-            tool_endpoint_drain(&run->endpoint, cushare_frame_data(frame),
-                                cushare_frame_bytes(frame), tool_file_write, &self->output);
+        cushare_status status = frame_output_write(&self->frames, frame);
         run->bytes = self->output.done;
         self->frame_unwritten = status != CUSHARE_OK;
         TOOL_TRY(status);
         TOOL_TRY(cushare_frame_release(frame, NULL));
         run->frames++;
     }
+    return CUSHARE_END;
 }
 
 static cushare_status explain_end(receiver *self, cushare_status status) {
@@ -65,7 +68,7 @@ static cushare_status explain_end(receiver *self, cushare_status status) {
                          "send` --readers N, so that it waits for all its readers",
                          self->missed, tool_plural(self->missed));
     }
-    return tool_file_finish(&self->output);
+    return frame_output_finish(&self->frames);
 }
 
 static cushare_status receive_output(receiver *self) {
@@ -74,15 +77,30 @@ static cushare_status receive_output(receiver *self) {
     TOOL_TRY(tool_file_open_output(&self->output, self->path));
     tool_os_catch_interrupts(run->endpoint.context);
     tool_progress("Waiting for a writer of \"%s\"", run->name);
-    cushare_reader_options options = {.struct_size = sizeof options, .max_held = 1};
+    cushare_reader_options options = {.struct_size = sizeof options,
+                                      .delivery = self->is_latest ? CUSHARE_DELIVERY_LATEST
+                                                                  : CUSHARE_DELIVERY_ALL,
+                                      .max_held = 1,
+                                      .follow = self->follows};
     TOOL_TRY(cushare_reader_open(run->endpoint.context, run->name, &options, run->timeout_ms,
                                  &self->reader));
     transfer_start(run);
     return explain_end(self, receive_frames(self));
 }
 
+static cushare_status choose_format(const char *video, const char *name, frame_format *format) {
+    if (video && strcmp(video, "raw") != 0 && strcmp(video, "y4m") != 0) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--video takes raw or y4m, not \"%s\"", video);
+    }
+    *format = !video ? FORMAT_BYTES : video[0] == 'r' ? FORMAT_RAW_VIDEO : FORMAT_Y4M;
+    return transfer_choose_format(name, format);
+}
+
 int recv_main(int argc, char **argv) {
-    receiver self = {.run = transfer_defaults(), .path = "-"};
+    receiver self = {.run = transfer_defaults(), .path = "-", .most_frames = UINT64_MAX};
+    const char *video = NULL;
+    const char *format = NULL;
+    self.frames = (frame_output){.file = &self.output, .endpoint = &self.run.endpoint};
     const tool_option options[] = {
         {.name = "NAME", .kind = TOOL_NAME, .target = &self.run.name, .help = "the channel"},
         {.name = "[FILE|-]",
@@ -93,6 +111,22 @@ int recv_main(int argc, char **argv) {
         tool_device_option(&self.run.device),
         transfer_timeout_option(&self.run.timeout_ms, "the longest wait for a writer or for a "
                                                       "frame (default: no limit)"),
+        {.name = "--video raw|y4m",
+         .kind = TOOL_TEXT,
+         .target = &video,
+         .help = "write each frame's picture, without its padding"},
+        {.name = "--format NAME",
+         .kind = TOOL_TEXT,
+         .target = &format,
+         .help = "frames: a recording that `cushare send` can play (default: bytes)"},
+        {.name = "--frames N",
+         .kind = TOOL_COUNT,
+         .target = &self.most_frames,
+         .help = "stop after this many (default: at the end)",
+         .least = 1},
+        tool_flag_option("--latest", &self.is_latest,
+                         "take only the newest frame, and never hold the writer up"),
+        tool_flag_option("--follow", &self.follows, "when the writer goes, wait for the next one"),
         tool_flag_option("--json", &self.run.json, "print the summary as one line of JSON"),
     };
     const tool_command command = {"cushare recv",
@@ -103,7 +137,11 @@ int recv_main(int argc, char **argv) {
     if (!tool_parse(&command, argc, argv, &exit_code)) {
         return exit_code;
     }
+    if (choose_format(video, format, &self.frames.format) != CUSHARE_OK) {
+        return tool_usage_error("%s", cushare_last_error());
+    }
     transfer_stop(&self.run, receive_output(&self));
+    frame_output_close(&self.frames);
     if (self.reader) {
         (void)cushare_reader_get_connection(self.reader, &self.run.connection);
     }

@@ -1,17 +1,25 @@
 #include "commands.h"
-#include "file.h"
+#include "frame_input.h"
 #include "shared/progress.h"
 #include "shared/units.h"
 #include "transfer.h"
 
 #include <inttypes.h>
 
+/* More would only let a slow reader fall further behind. */
+enum { VIDEO_SLOTS = 4, NAP_MS = 20 };
+
 typedef struct sender {
     transfer run;
     const char *path;
     uint64_t frame_bytes;
     uint64_t wanted_readers;
+    uint64_t slots;
+    bool is_paced;
     tool_file input;
+    frame_input frames;
+    uint64_t last_time_ns; /* of the last frame, on the input's clock */
+    uint64_t due_ns;       /* the same on this machine's */
     cushare_writer *writer;
     uint64_t first_readers[CUSHARE_MAX_READERS]; /* ids of those there before the first frame */
     uint32_t first_count;
@@ -64,16 +72,20 @@ static cushare_status fail_lost(const sender *self) {
 
 /* Looks at the readers after the read, which may have waited long, and just before publishing:
  * one that leaves with nothing unread is no loss to the channel, but it is to this stream. */
-static cushare_status read_for_readers(void *argument, void *bytes, size_t size, size_t *length) {
-    sender *self = argument;
-    TOOL_TRY(tool_file_read_some(&self->input, bytes, size, length));
+static cushare_status check_readers(sender *self, bool has_data) {
     cushare_writer_info info = {.struct_size = sizeof info};
     TOOL_TRY(cushare_writer_get_info(self->writer, &info));
-    if (*length > 0 &&
+    if (has_data &&
         (self->run.frames == 0 || info.readers != self->first_count - self->lost + self->late)) {
         count_readers(self);
     }
     return self->wanted_readers && self->lost == self->first_count ? fail_lost(self) : CUSHARE_OK;
+}
+
+static cushare_status read_for_readers(void *argument, void *bytes, size_t size, size_t *length) {
+    sender *self = argument;
+    TOOL_TRY(tool_file_read_some(&self->input, bytes, size, length));
+    return check_readers(self, *length > 0);
 }
 
 static cushare_status wait_for_readers(sender *self) {
@@ -98,7 +110,77 @@ static cushare_status wait_for_readers(sender *self) {
     return status;
 }
 
+static cushare_status pace(sender *self) {
+    uint64_t time_ns = self->frames.time_ns;
+    self->due_ns =
+        self->run.frames == 0
+            ? cushare_now_ns()
+            : self->due_ns + cs_min(time_ns - cs_min(time_ns, self->last_time_ns), INT64_MAX / 2);
+    self->last_time_ns = time_ns;
+    for (uint64_t now; self->is_paced && (now = cushare_now_ns()) < self->due_ns;) {
+        if (tool_os_interrupted()) {
+            return tool_fail(CUSHARE_INTERRUPTED, "interrupted");
+        }
+        uv_sleep((unsigned)cs_min((self->due_ns - now) / CS_MILLISECOND + 1, NAP_MS));
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status acquire_described(sender *self, cushare_frame **frame) {
+    for (bool is_first_try = true;; is_first_try = false) {
+        TOOL_TRY(cushare_writer_acquire(self->writer, self->frames.bytes, NULL,
+                                        self->run.timeout_ms, frame));
+        cushare_status status = cushare_frame_describe(*frame, &self->frames.description);
+        if (status == CUSHARE_OK) {
+            return status;
+        }
+        /* The next frame has room for the description. */
+        status = tool_release_after(status, *frame);
+        TOOL_TRY(status == CUSHARE_TOO_LARGE && is_first_try ? CUSHARE_OK : status);
+    }
+}
+
+static cushare_status fill_and_publish(sender *self, cushare_frame *frame) {
+    frame_input *input = &self->frames;
+    uint64_t filled;
+    TOOL_TRY(tool_endpoint_fill(&self->run.endpoint, cushare_frame_data(frame), input->bytes,
+                                tool_file_read_fully, &self->input, &filled));
+    TOOL_TRY(filled < input->bytes ? frame_input_fail_short(input, filled) : CUSHARE_OK);
+    TOOL_TRY(pace(self));
+    TOOL_TRY(check_readers(self, true));
+    frame_input_stamp(input);
+    TOOL_TRY(cushare_frame_describe(frame, &input->description));
+    return cushare_frame_publish(frame, NULL);
+}
+
+/* CUSHARE_END after the last. */
+static cushare_status send_next_frame(sender *self) {
+    cushare_frame *frame;
+    TOOL_TRY(frame_input_next(&self->frames));
+    if (self->is_paced && self->frames.format != FORMAT_RECORDING &&
+        !self->frames.image.rate_numerator) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--pace needs the video's rate, such as @30");
+    }
+    TOOL_TRY(acquire_described(self, &frame));
+    cushare_status status = fill_and_publish(self, frame);
+    if (status != CUSHARE_OK) {
+        return tool_release_after(status, frame);
+    }
+    self->run.frames = ++self->frames.count;
+    self->run.bytes += self->frames.bytes;
+    return CUSHARE_OK;
+}
+
 static cushare_status send_frames(sender *self) {
+    cushare_status status;
+    do {
+        status = send_next_frame(self);
+    } while (status == CUSHARE_OK);
+    self->complete = status == CUSHARE_END;
+    return self->complete ? CUSHARE_OK : status;
+}
+
+static cushare_status send_bytes(sender *self) {
     transfer *run = &self->run;
     while (!self->input.ended) {
         uint64_t filled;
@@ -146,7 +228,7 @@ static cushare_status finish(sender *self) {
     if (!self->wanted_readers) {
         return CUSHARE_OK;
     }
-    if (self->late > 0) {
+    if (self->late > 0 && self->frames.format == FORMAT_BYTES) {
         /* A reader that came after the last frame would take the end for an empty stream. */
         cushare_frame *frame;
         TOOL_TRY(cushare_writer_acquire(self->writer, 0, NULL, self->run.timeout_ms, &frame));
@@ -163,13 +245,17 @@ static cushare_status send_input(sender *self) {
     TOOL_TRY(tool_file_open_input(&self->input, self->path));
     TOOL_TRY(tool_endpoint_open(&run->endpoint, run->device));
     tool_os_catch_interrupts(run->endpoint.context);
-    cushare_writer_options options = {.struct_size = sizeof options,
-                                      .frame_bytes = self->frame_bytes,
-                                      .max_frame_bytes = self->frame_bytes};
+    frame_format format = self->frames.format;
+    bool is_video = format == FORMAT_RAW_VIDEO || format == FORMAT_Y4M;
+    cushare_writer_options options = {
+        .struct_size = sizeof options,
+        .frame_bytes = format == FORMAT_RAW_VIDEO ? self->frames.bytes : self->frame_bytes,
+        .max_frame_bytes = format == FORMAT_BYTES ? self->frame_bytes : 0,
+        .slots = self->slots || !is_video ? (uint32_t)self->slots : VIDEO_SLOTS};
     TOOL_TRY(cushare_writer_create(run->endpoint.context, run->name, &options, &self->writer));
     TOOL_TRY(wait_for_readers(self));
     transfer_start(run);
-    cushare_status status = send_frames(self);
+    cushare_status status = format == FORMAT_BYTES ? send_bytes(self) : send_frames(self);
     if (status == CUSHARE_OK) {
         status = finish(self);
     }
@@ -180,9 +266,21 @@ static cushare_status send_input(sender *self) {
     return status;
 }
 
+static cushare_status choose_format(sender *self, const char *video, const char *format) {
+    TOOL_TRY(video ? frame_input_set_video(&self->frames, video) : CUSHARE_OK);
+    TOOL_TRY(transfer_choose_format(format, &self->frames.format));
+    if (self->is_paced && self->frames.format == FORMAT_BYTES) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--pace needs --video or --format frames");
+    }
+    return CUSHARE_OK;
+}
+
 int send_main(int argc, char **argv) {
     sender self = {
         .run = transfer_defaults(), .path = "-", .frame_bytes = CS_MIB, .wanted_readers = 1};
+    const char *video = NULL;
+    const char *format = NULL;
+    self.frames.file = &self.input;
     const tool_option options[] = {
         {.name = "NAME", .kind = TOOL_NAME, .target = &self.run.name, .help = "the channel"},
         {.name = "[FILE|-]",
@@ -193,7 +291,24 @@ int send_main(int argc, char **argv) {
         transfer_timeout_option(&self.run.timeout_ms,
                                 "the longest wait for readers to come or to take a frame "
                                 "(default: no limit)"),
-        transfer_frame_bytes_option(&self.frame_bytes, "the largest frame (default: 1M)"),
+        transfer_frame_bytes_option(&self.frame_bytes,
+                                    "the largest frame of plain bytes (default: 1M)"),
+        {.name = "--video SPEC",
+         .kind = TOOL_TEXT,
+         .target = &video,
+         .help = "send a picture in each frame: y4m, or such as 1920x1080:nv12[@30]"},
+        {.name = "--format NAME",
+         .kind = TOOL_TEXT,
+         .target = &format,
+         .help = "frames: play a recording of `cushare recv` (default: bytes)"},
+        tool_flag_option("--pace", &self.is_paced,
+                         "keep the video's rate, or the recording's times"),
+        {.name = "--slots N",
+         .kind = TOOL_COUNT,
+         .target = &self.slots,
+         .help = "frames in flight (default: 4 for video, else by their size)",
+         .least = 1,
+         .most = CUSHARE_MAX_SLOTS},
         {.name = "--readers N",
          .kind = TOOL_COUNT,
          .target = &self.wanted_readers,
@@ -209,7 +324,11 @@ int send_main(int argc, char **argv) {
     if (!tool_parse(&command, argc, argv, &exit_code)) {
         return exit_code;
     }
+    if (choose_format(&self, video, format) != CUSHARE_OK) {
+        return tool_usage_error("%s", cushare_last_error());
+    }
     transfer_stop(&self.run, send_input(&self));
+    frame_input_close(&self.frames);
     tool_file_close(&self.input);
     exit_code = transfer_report(&self.run, "Sent", "readers", self.first_count);
     (void)(self.complete ? cushare_writer_close(self.writer) : cushare_writer_abort(self.writer));

@@ -4,6 +4,7 @@
 #include "shared/units.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { LEAST_CONNECTED_TIMEOUT_MS = 1000 };
 
@@ -24,6 +25,21 @@ tool_option transfer_frame_bytes_option(uint64_t *frame_bytes, const char *help)
 tool_option transfer_timeout_option(int64_t *timeout_ms, const char *help) {
     return (tool_option){
         .name = "--timeout SECONDS", .kind = TOOL_TIME, .target = timeout_ms, .help = help};
+}
+
+cushare_status transfer_choose_format(const char *name, frame_format *format) {
+    if (!name) {
+        return CUSHARE_OK;
+    }
+    if (*format != FORMAT_BYTES) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "give --video or --format, not both");
+    }
+    if (strcmp(name, "frames") != 0 && strcmp(name, "bytes") != 0) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--format takes bytes or frames, not \"%s\"",
+                         name);
+    }
+    *format = name[0] == 'f' ? FORMAT_RECORDING : FORMAT_BYTES;
+    return CUSHARE_OK;
 }
 
 void transfer_start(transfer *run) {

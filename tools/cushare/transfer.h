@@ -2,6 +2,7 @@
 #ifndef TOOL_TRANSFER_H
 #define TOOL_TRANSFER_H
 
+#include "frame_input.h"
 #include "shared/endpoint.h"
 
 /* The metadata of every frame of a `cushare send` that waited for its readers. It tells a
@@ -25,6 +26,9 @@ typedef struct transfer {
 transfer transfer_defaults(void);
 tool_option transfer_frame_bytes_option(uint64_t *frame_bytes, const char *help);
 tool_option transfer_timeout_option(int64_t *timeout_ms, const char *help);
+
+/* Takes the value of --format, or NULL. `format` is what --video has chosen, if anything. */
+cushare_status transfer_choose_format(const char *name, frame_format *format);
 
 /* Starts the clock. From here on, a wait gets at least a second. */
 void transfer_start(transfer *run);

@@ -77,3 +77,7 @@ bool tool_os_enable_colour(uv_file terminal) {
     return isatty(terminal) && cs_os_environment("TERM", kind, sizeof kind) &&
            strcmp(kind, "dumb") != 0;
 }
+
+bool tool_os_is_separator(char character) {
+    return character == '/';
+}

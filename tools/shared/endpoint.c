@@ -33,7 +33,8 @@ void tool_endpoint_close(tool_endpoint *endpoint) {
     endpoint->bounce = NULL;
 }
 
-static cushare_status copy_now(tool_endpoint *endpoint, void *to, const void *from, size_t bytes) {
+cushare_status tool_endpoint_copy(tool_endpoint *endpoint, void *to, const void *from,
+                                  size_t bytes) {
     TOOL_TRY(cushare_copy(endpoint->context, to, from, bytes, NULL));
     return cushare_stream_synchronize(endpoint->context, NULL, CUSHARE_FOREVER);
 }
@@ -46,7 +47,7 @@ cushare_status tool_endpoint_fill(tool_endpoint *endpoint, void *memory, uint64_
         size_t length = 0;
         TOOL_TRY(source(argument, endpoint->bounce ? endpoint->bounce : place, wanted, &length));
         if (endpoint->bounce && length > 0) {
-            TOOL_TRY(copy_now(endpoint, place, endpoint->bounce, length));
+            TOOL_TRY(tool_endpoint_copy(endpoint, place, endpoint->bounce, length));
         }
         *filled += length;
         if (length < wanted) {
@@ -62,7 +63,7 @@ cushare_status tool_endpoint_drain(tool_endpoint *endpoint, const void *memory, 
         const char *place = (const char *)memory + done;
         size_t length = (size_t)cs_min(size - done, PIECE_BYTES);
         if (endpoint->bounce) {
-            TOOL_TRY(copy_now(endpoint, endpoint->bounce, place, length));
+            TOOL_TRY(tool_endpoint_copy(endpoint, endpoint->bounce, place, length));
         }
         TOOL_TRY(sink(argument, endpoint->bounce ? endpoint->bounce : place, length));
     }

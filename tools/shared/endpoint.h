@@ -15,6 +15,10 @@ cushare_status tool_endpoint_open(tool_endpoint *endpoint, int device);
 /* Stops catching interrupts too. Also for a zeroed endpoint, or after a failed open. */
 void tool_endpoint_close(tool_endpoint *endpoint);
 
+/* Between any two places, and done on return. */
+cushare_status tool_endpoint_copy(tool_endpoint *endpoint, void *to, const void *from,
+                                  size_t bytes);
+
 /* Fills `bytes` with up to `size` bytes. Fewer means that there are no more for now. */
 typedef cushare_status (*tool_source)(void *argument, void *bytes, size_t size, size_t *length);
 typedef cushare_status (*tool_sink)(void *argument, const void *bytes, size_t size);

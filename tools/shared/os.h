@@ -40,6 +40,8 @@ bool tool_os_has_input(uv_file file);
 /* For an output that is a pipe: waits, for a while, until its reader has taken all that was
  * written. UV_EPIPE if it goes without. */
 int tool_os_await_pipe_read(uv_file file, uint64_t deadline);
+/* Whether it divides the parts of a path. */
+bool tool_os_is_separator(char character);
 /* Whether this terminal understands colour codes, turning them on if it must. */
 bool tool_os_enable_colour(uv_file terminal);
 

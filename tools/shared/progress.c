@@ -6,6 +6,7 @@
 
 /* A terminal echoes Ctrl-C after the line, as ^C. */
 enum { ECHO_COLUMNS = 2 };
+enum { BAR_COLUMNS = 20 };
 
 static bool disabled;
 static int shown_bytes;
@@ -33,12 +34,16 @@ void tool_progress_bytes(uint64_t bytes, uint64_t total, uint64_t started_ns) {
         return;
     }
     next_update_ns = now + 100 * CS_MILLISECOND;
+    char bar[BAR_COLUMNS + 4] = "";
     char share[64] = "";
     if (total >= bytes && total > 0) {
+        double part = (double)bytes / (double)total;
+        cs_format(bar, sizeof bar, "[%-*.*s] ", BAR_COLUMNS, (int)(part * BAR_COLUMNS),
+                  "####################");
         cs_format(share, sizeof share, " of %s (%d%%)", tool_size_text(total).text,
-                  (int)(100.0 * (double)bytes / (double)total));
+                  (int)(100 * part));
     }
-    tool_progress("%s%s, %s", tool_size_text(bytes).text, share,
+    tool_progress("%s%s%s, %s", bar, tool_size_text(bytes).text, share,
                   tool_rate_text(bytes, now - started_ns).text);
 }
 

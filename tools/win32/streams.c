@@ -149,3 +149,7 @@ bool tool_os_enable_colour(uv_file terminal) {
     return GetConsoleMode(handle, &mode) &&
            SetConsoleMode(handle, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
 }
+
+bool tool_os_is_separator(char character) {
+    return character == '/' || character == '\\';
+}

@@ -1,0 +1,234 @@
+"""Puts a model's weights under a name, and makes new versions of them."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from cushare import _native
+from cushare._buffer import OVERWRITE, READ, WRITE, Buffer
+from cushare._context import HOST, Device, Transports
+from cushare._errors import InvalidArgumentError, NotFoundError
+from cushare._native import Array
+from cushare._structure import named
+from cushare._typing import Self
+from cushare.torch._weights import (
+    STAMP_KEY,
+    compare,
+    compare_stamps,
+    is_legacy,
+    is_state,
+    refuse,
+    slots_of,
+    tensors_in,
+)
+
+_ALIGNMENT = 256
+_WIDEST_ELEMENT = 16
+_MOST_COPIES = 64
+
+# A name lasts until close(), even if the caller drops its Publisher.
+_serving: set[Buffer] = set()
+
+
+def _tensors_of(source: Any) -> dict[str, Any]:
+    if isinstance(source, torch.nn.Module):
+        source = {key: getattr(*slot) for key, slot in slots_of(source).items()}
+    if not isinstance(source, Mapping):
+        raise TypeError(f"weights are a module or a state dict, not a {type(source).__name__}")
+    for key, tensor in source.items():
+        if not isinstance(key, str) or not _is_plain(tensor):
+            raise TypeError(
+                f"{key!r} is a {type(tensor).__name__}; publish plain tensors, under strings"
+            )
+        if (
+            tensor.layout is not torch.strided
+            or tensor.is_quantized
+            or tensor.is_nested
+            or tensor.is_meta
+        ):
+            raise InvalidArgumentError(
+                f"{key!r} has no dense data to publish; materialise it first"
+            )
+    return dict(source)
+
+
+def _is_plain(tensor: Any) -> bool:
+    """A subclass that only adds attributes. A wrapper, such as a DTensor, has no data of its own."""
+    return torch.is_tensor(tensor) and not hasattr(tensor, "__tensor_flatten__")
+
+
+def _identity(tensor: Any) -> tuple[Any, ...]:
+    if tensor.numel() == 0 or tensor.is_conj() or tensor.is_neg():
+        return (id(tensor),)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int], int]:
+    """Tensors that overlap in memory do so in the buffer too. Gives each one's place, each key's
+    index among those, and the bytes in all."""
+    unique: dict[Any, tuple[int, Any]] = {}
+    indices = {
+        key: unique.setdefault(_identity(t), (len(unique), t))[0] for key, t in tensors.items()
+    }
+    places: dict[int, Array] = {}
+    total, device, run_end, shift = 0, None, 0, 0
+    for identity, (index, tensor) in sorted(
+        unique.items(), key=lambda item: (str(item[1][1].device), item[1][1].data_ptr())
+    ):
+        shape, strides, start = tuple(tensor.shape), tensor.stride(), tensor.data_ptr()
+        # A description cannot say that every stride is 0.
+        if len(identity) == 1 or (shape and not any(strides)):
+            offset = -(-total // _ALIGNMENT) * _ALIGNMENT
+            strides = torch.empty(shape, device="meta").stride()
+            total, device = offset + tensor.numel() * tensor.element_size(), None
+        else:
+            last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+            end = start + (last + 1) * tensor.element_size()
+            if tensor.device != device or start >= run_end:
+                device, run_end = tensor.device, end
+                shift = -(-total // _ALIGNMENT) * _ALIGNMENT - (start - start % _WIDEST_ELEMENT)
+            run_end = max(run_end, end)
+            offset, total = start + shift, run_end + shift
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        places[index] = _native.wrap(None, offset, HOST, dtype, shape, strides)
+    return tuple(places[index] for index in range(len(places))), indices, max(total, 1)
+
+
+def _copy(to: Any, source: Any) -> None:
+    for axis, stride in enumerate(to.stride()):
+        if stride == 0 and to.shape[axis] > 1:
+            to, source = to.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
+    to.copy_(source)
+
+
+def _have_same_bytes(one: Any, other: Any) -> bool:
+    if _identity(one) == _identity(other):
+        return True
+    first, second = (t.detach().contiguous().view(-1).view(torch.uint8) for t in (one, other))
+    return bool(torch.equal(first, second.to(first.device)))
+
+
+class Publisher:
+    """The one writer of a name's weights. See publish()."""
+
+    def __init__(self, buffer: Buffer, name: str, source: Any) -> None:
+        self.buffer = buffer
+        """For its `info`, `connection`, `holders` and `evict()`."""
+        self.name = name
+        self._source = source
+        slots = slots_of(source) if isinstance(source, torch.nn.Module) else {}
+        self._optional = {key for key, slot in slots.items() if not is_state(*slot)}
+        # So that update() works outside inference mode too.
+        with torch.inference_mode(False):
+            self._published = tensors_in(buffer, name)
+
+    @property
+    def version(self) -> int:
+        return self.buffer.info.version
+
+    def update(
+        self, source: Any = None, timeout: float | None = None, *, partial: bool = False
+    ) -> int:
+        """Copies the weights into the next version, and gives its number once readers can have it.
+
+        `source` defaults to what was published. With `partial`, the keys that it lacks keep their
+        values. It waits for readers only when all `max_copies` are in use.
+        """
+        source = self._source if source is None else source
+        tensors = _tensors_of(source)
+        # A file has none of the buffers that state_dict() leaves out, nor does a state dict.
+        for key, slot in slots_of(source).items() if isinstance(source, torch.nn.Module) else ():
+            if not is_state(*slot) and key not in self._published:
+                del tensors[key]
+        differences = [*compare(tensors, self._published)]
+        differences += [
+            f"{key!r} was not published" for key in tensors if key not in self._published
+        ]
+        sources: dict[int, tuple[str, Any]] = {}
+        for key, tensor in tensors.items() if not differences else ():
+            first, other = sources.setdefault(id(self._published[key]), (key, tensor))
+            if first != key and not _have_same_bytes(tensor, other):
+                differences.append(f"{first!r} and {key!r} were published tied, and now differ")
+        missing = [key for key, to in self._published.items() if id(to) not in sources]
+        if not partial and not differences:
+            required = (
+                key
+                for key in missing
+                if key not in self._optional and not is_legacy(self._source, key)
+            )
+            differences += [f"{key!r} is missing (partial=True would keep it)" for key in required]
+        refuse(self.name, differences)
+
+        with torch.no_grad(), self.buffer._hold(WRITE if missing else OVERWRITE, 0, timeout, None):
+            for key, tensor in sources.values():
+                _copy(self._published[key], tensor)
+        version = self.version
+        with self.buffer._hold(READ, version, None, self._stream()):
+            return version
+
+    def _stream(self) -> Any:
+        ordinal = self.buffer.context._ordinal
+        return None if ordinal == HOST else torch.cuda.current_stream(ordinal)
+
+    def close(self) -> None:
+        """Attached modules keep the last version. A durable name stays, for the next publisher."""
+        self._published = {}
+        _serving.discard(self.buffer)
+        self.buffer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def publish(
+    source: Any,
+    name: str,
+    *,
+    durable: bool = False,
+    stamp: str | None = None,
+    max_copies: int = _MOST_COPIES,
+    device: Device | None = None,
+    transports: Transports = None,
+) -> Publisher:
+    """Copies a module's parameters and buffers, or a state dict, into shared memory under `name`.
+
+    A `durable` name outlives this process. If it is there already with no writer, this takes it
+    over and makes its next version. `stamp` is any text, such as a quantisation's settings, which
+    attach() must match. `device` defaults to the tensors' own.
+    """
+    tensors = _tensors_of(source)
+    if max_copies < 2:
+        raise InvalidArgumentError("max_copies must be at least 2: one to read, and one to write")
+    if device is None:
+        device = next((t.get_device() for t in tensors.values() if t.is_cuda), "host")
+    buffer = None
+    if durable:
+        with contextlib.suppress(NotFoundError):
+            buffer = Buffer.open(name, 0, take_over=True, device=device, transports=transports)
+    is_new = buffer is None
+    if buffer is None:
+        places, indices, nbytes = _lay_out(tensors)
+        facts = {"format": "pt"} | ({} if stamp is None else {STAMP_KEY: stamp})
+        buffer = Buffer.__new__(Buffer)
+        buffer._configure(device=device, transports=transports)
+        buffer._create(
+            places, named(indices, json.dumps(facts).encode()), False, max_copies, durable, nbytes
+        )
+    try:
+        refuse(name, [*compare_stamps(stamp, buffer)])
+        publisher = Publisher(buffer, name, source)
+        publisher.update()
+        if is_new:
+            buffer.share(name)
+    except BaseException:
+        buffer.close()
+        raise
+    if not durable:
+        _serving.add(buffer)
+    return publisher

@@ -1,0 +1,88 @@
+"""What publishing and attaching share: a buffer's named tensors, and how two sets of them differ.
+
+The buffer holds a dict of tensors, and its metadata is a JSON object of strings, as in safetensors.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from cushare import _native
+from cushare._arrays import converter
+from cushare._buffer import Buffer
+from cushare._errors import InvalidArgumentError
+from cushare._structure import unpack
+
+STAMP_KEY = "cushare.stamp"
+_MOST_SHOWN = 20
+
+
+class MismatchError(InvalidArgumentError):
+    """The weights do not fit. `differences` has a line for each."""
+
+    differences: list[str]
+
+
+def refuse(name: str, differences: list[str]) -> None:
+    if differences:
+        left = len(differences) - _MOST_SHOWN
+        lines = differences[:_MOST_SHOWN] + [f"and {left} more, in .differences"] * (left > 0)
+        error = MismatchError("\n  ".join([f"the weights named {name!r} do not match:", *lines]))
+        error.differences = differences
+        raise error
+
+
+def slots_of(module: Any) -> dict[str, tuple[Any, str]]:
+    """Each parameter's and buffer's module and attribute, by its key."""
+    return {
+        f"{prefix}.{attribute}" if prefix else attribute: (owner, attribute)
+        for prefix, owner in module.named_modules(remove_duplicate=False)
+        for attribute, tensor in (*owner._parameters.items(), *owner._buffers.items())
+        if tensor is not None
+    }
+
+
+def is_state(owner: Any, attribute: str) -> bool:
+    """Whether state_dict() has it."""
+    return attribute not in owner._non_persistent_buffers_set
+
+
+def is_legacy(module: Any, key: str) -> bool:
+    """Whether the module says, as Transformers' do, that checkpoints may have this key to spare."""
+    patterns = getattr(module, "_keys_to_ignore_on_load_unexpected", None) or ()
+    return any(re.search(pattern, key) for pattern in patterns)
+
+
+def tensors_in(buffer: Buffer, name: str) -> dict[str, Any]:
+    """On the handle's fixed address, and so good for every version."""
+    convert = converter("torch", buffer.context._ordinal)
+    value = unpack(_native.buffer_memory(buffer._handle, None), convert)
+    if not isinstance(value, dict) or not all(map(torch.is_tensor, value.values())):
+        raise InvalidArgumentError(
+            f"{name!r} holds no dict of tensors; make it with publish() or `cushare load`"
+        )
+    return value
+
+
+def _describe(tensor: Any) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+
+def compare(ours: Mapping[str, Any], published: Mapping[str, Any]) -> Iterable[str]:
+    """The keys in both whose shape or type differs."""
+    for key, tensor in ours.items():
+        other = published.get(key, tensor)
+        if other.shape != tensor.shape or other.dtype != tensor.dtype:
+            yield f"{key!r} is {_describe(tensor)} here, and {_describe(other)} as published"
+
+
+def compare_stamps(stamp: str | None, buffer: Buffer) -> Iterable[str]:
+    published = None
+    with contextlib.suppress(ValueError, AttributeError):
+        published = json.loads(buffer.metadata).get(STAMP_KEY)
+    if stamp != published:
+        yield f"the stamp is {stamp!r} here, and {published!r} as published"

@@ -1,0 +1,178 @@
+#include "commands.h"
+#include "listing.h"
+#include "shared/progress.h"
+#include "transfer.h"
+#include "upload.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT = 256 };
+
+typedef struct loader {
+    const char *path;
+    const char *name;
+    const char *stamp;
+    const char *keeper;
+    int device;
+    model_files model;
+    cushare_tensor *places;
+    uint64_t bytes;
+    char *metadata;
+    size_t metadata_bytes;
+    tool_endpoint endpoint;
+    cushare_buffer *buffer;
+} loader;
+
+static cushare_status place_tensors(loader *self) {
+    const tensor_list *list = &self->model.tensors;
+    self->places = calloc(list->count + 1, sizeof *self->places);
+    if (!self->places) {
+        return tool_fail_memory();
+    }
+    for (size_t i = 0; i < list->count && self->bytes <= CUSHARE_MAX_BYTES; i++) {
+        self->places[i] = list->items[i].tensor;
+        self->places[i].offset = cs_round_up(self->bytes, ALIGNMENT);
+        self->bytes = self->places[i].offset + list->items[i].bytes;
+    }
+    return CUSHARE_OK;
+}
+
+static char *print_outline(const tensor_list *list) {
+    cJSON *outline = cJSON_CreateArray();
+    bool is_whole = cJSON_AddItemToArray(outline, cJSON_CreateString("dict")) &&
+                    cJSON_AddItemToArray(outline, cJSON_CreateArray());
+    cJSON *pairs = cJSON_GetArrayItem(outline, 1);
+    for (size_t i = 0; is_whole && i < list->count; i++) {
+        cJSON *pair = cJSON_CreateArray();
+        is_whole = cJSON_AddItemToArray(pairs, pair) &&
+                   cJSON_AddItemToArray(pair, cJSON_CreateString(list->items[i].name)) &&
+                   cJSON_AddItemToArray(pair, cJSON_CreateNumber((double)i));
+    }
+    char *text = is_whole ? cJSON_PrintUnformatted(outline) : NULL;
+    cJSON_Delete(outline);
+    return text;
+}
+
+static cushare_status write_metadata(loader *self) {
+    tensor_list *list = &self->model.tensors;
+    if (self->model.is_lone_array) {
+        return self->stamp ? fail_format("a .npy file has no room for a stamp; drop --stamp")
+                           : CUSHARE_OK;
+    }
+    if (self->stamp) {
+        list->metadata = list->metadata ? list->metadata : cJSON_CreateObject();
+        tool_json_set_text(list->metadata, "cushare.stamp", self->stamp);
+    }
+    char *outline = print_outline(list);
+    char *facts = list->metadata ? cJSON_PrintUnformatted(list->metadata) : NULL;
+    if (outline && (facts || !list->metadata)) {
+        size_t outline_bytes = strlen(outline) + 1;
+        size_t facts_bytes = facts ? strlen(facts) : 0;
+        self->metadata_bytes = sizeof OUTLINE_MARK + outline_bytes + facts_bytes;
+        self->metadata = malloc(self->metadata_bytes);
+        if (self->metadata) {
+            memcpy(self->metadata, OUTLINE_MARK, sizeof OUTLINE_MARK);
+            memcpy(self->metadata + sizeof OUTLINE_MARK, outline, outline_bytes);
+            memcpy(self->metadata + sizeof OUTLINE_MARK + outline_bytes, facts ? facts : "",
+                   facts_bytes);
+        }
+    }
+    cJSON_free(outline);
+    cJSON_free(facts);
+    return self->metadata ? CUSHARE_OK : tool_fail_memory();
+}
+
+/* Taking the name would say so too, but only after the whole load. */
+static cushare_status check_name_is_free(const loader *self) {
+    cJSON *listing;
+    TOOL_TRY(listing_fetch(self->endpoint.context, 0, &listing));
+    bool is_taken = tool_json_find(tool_json_get(listing, "entries"), "name", self->name) != NULL;
+    cJSON_Delete(listing);
+    return is_taken ? tool_fail(
+                          CUSHARE_NAME_IN_USE,
+                          "the name \"%s\" is in use; free it with `cushare rm`, or choose another",
+                          self->name)
+                    : CUSHARE_OK;
+}
+
+/* The name comes last, so a failure or a kill leaves nothing. */
+static cushare_status load(loader *self) {
+    tool_os_raise_file_limit();
+    TOOL_TRY(model_files_open(&self->model, self->path));
+    TOOL_TRY(place_tensors(self));
+    TOOL_TRY(write_metadata(self));
+    TOOL_TRY(tool_endpoint_open(&self->endpoint, self->device));
+    tool_os_catch_interrupts(self->endpoint.context);
+    TOOL_TRY(check_name_is_free(self));
+    const cushare_description description = {sizeof description, self->places,
+                                             self->model.tensors.count, self->metadata,
+                                             self->metadata_bytes};
+    const cushare_buffer_options options = {.struct_size = sizeof options,
+                                            .flags = CUSHARE_BUFFER_DURABLE,
+                                            .description = &description,
+                                            .keeper = self->keeper,
+                                            .max_copies = CUSHARE_MAX_COPIES};
+    TOOL_TRY(cushare_buffer_create(self->endpoint.context, cs_max(self->bytes, 1), &options,
+                                   &self->buffer));
+    TOOL_TRY(
+        cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_OVERWRITE, 0, NULL, CUSHARE_FOREVER));
+    TOOL_TRY(upload_model(&self->endpoint, &self->model, self->places,
+                          cushare_buffer_data(self->buffer)));
+    TOOL_TRY(cushare_buffer_release(self->buffer, NULL));
+    return cushare_buffer_share(self->buffer, self->name);
+}
+
+static void print_summary(const loader *self, uint64_t started_ns) {
+    cushare_connection connection = {.struct_size = sizeof connection};
+    char place[160];
+    size_t count = self->model.tensors.count;
+    tool_endpoint_describe(&self->endpoint, place, sizeof place);
+    (void)cushare_buffer_get_connection(self->buffer, &connection);
+    tool_print(TOOL_STDERR, "Loaded %zu tensor%s, %s, for %s in %.2f s\n", count,
+               tool_plural(count), tool_size_text(self->bytes).text, place,
+               (double)(cushare_now_ns() - started_ns) / 1e9);
+    if (connection.transport != CUSHARE_TRANSPORT_VMM && self->device != TOOL_DEVICE_HOST) {
+        tool_print_wrapped(TOOL_STDERR, "  ", 2, connection.summary);
+    }
+}
+
+int load_main(int argc, char **argv) {
+    loader self = {.device = TOOL_DEVICE_AUTO};
+    const tool_option options[] = {
+        {.name = "FILE",
+         .kind = TOOL_TEXT,
+         .target = &self.path,
+         .help = "a .safetensors or .npy file, or a sharded model's index or folder"},
+        {.name = "NAME", .kind = TOOL_NAME, .target = &self.name, .help = "the name to give it"},
+        tool_device_option(&self.device),
+        {.name = "--stamp TEXT",
+         .kind = TOOL_TEXT,
+         .target = &self.stamp,
+         .help = "a configuration that cushare.torch.attach() must match (default: the file's)"},
+        {.name = "--keeper NAME",
+         .kind = TOOL_NAME,
+         .target = &self.keeper,
+         .help = "a running `cushare keeper --name NAME` (default: one started on demand)"},
+    };
+    const tool_command command = {
+        "cushare load",
+        "Makes a file's tensors resident under a name, and exits. A keeper "
+        "process holds them until `cushare rm NAME`.",
+        options, CS_COUNT(options)};
+    int exit_code;
+    if (!tool_parse(&command, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    uint64_t started_ns = cushare_now_ns();
+    exit_code = transfer_exit_code(load(&self));
+    if (exit_code == TOOL_SUCCESS) {
+        print_summary(&self, started_ns);
+    }
+    cushare_buffer_close(self.buffer);
+    tool_endpoint_close(&self.endpoint);
+    model_files_close(&self.model);
+    free(self.places);
+    free(self.metadata);
+    return transfer_exit(exit_code);
+}

@@ -1,0 +1,196 @@
+#include "commands.h"
+#include "file.h"
+#include "formats/npy.h"
+#include "formats/safetensors.h"
+#include "named_tensors.h"
+#include "transfer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_TIMEOUT_MS = 60000, GATHERED_BYTES = 1 << 20 };
+
+typedef struct saver {
+    const char *name;
+    const char *path;
+    int device;
+    int64_t timeout_ms;
+    tool_endpoint endpoint;
+    cushare_buffer *buffer;
+    tensor_list tensors;
+    tool_file output;
+} saver;
+
+static cushare_status open_on(saver *self, int device, uint32_t transports) {
+    const cushare_open_options options = {sizeof options, CUSHARE_BUFFER_ALLOW_MAPPED, transports};
+    tool_endpoint_close(&self->endpoint);
+    TOOL_TRY(tool_endpoint_open(&self->endpoint, device));
+    tool_os_catch_interrupts(self->endpoint.context);
+    return cushare_buffer_open(self->endpoint.context, self->name, &options, 0, &self->buffer);
+}
+
+/* What is on the host already needs no trip to a GPU. */
+static cushare_status open_buffer(saver *self) {
+    cushare_status status = self->device == TOOL_DEVICE_AUTO
+                                ? open_on(self, TOOL_DEVICE_HOST, CUSHARE_TRANSPORT_HOST)
+                                : CUSHARE_NO_TRANSPORT;
+    return status == CUSHARE_OK || status == CUSHARE_NOT_FOUND ? status
+                                                               : open_on(self, self->device, 0);
+}
+
+static bool is_compact(const cushare_tensor *tensor, bool is_fortran) {
+    int64_t stride = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++) {
+        uint32_t axis = is_fortran ? i : tensor->rank - 1 - i;
+        if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride) {
+            return false;
+        }
+        stride *= tensor->shape[axis];
+    }
+    return true;
+}
+
+/* Writes the elements in row-major order. `origin` is the one at index 0. */
+static cushare_status gather(saver *self, const listed_tensor *item, const char *origin,
+                             char *piece) {
+    const cushare_tensor *tensor = &item->tensor;
+    size_t width = tensor->dtype.bits / 8;
+    int64_t index[CUSHARE_MAX_RANK] = {0};
+    int64_t at = 0;
+    size_t used = 0;
+    for (uint64_t done = width; done <= item->bytes; done += width) {
+        memcpy(piece + used, origin + at * (int64_t)width, width);
+        used += width;
+        if (used == GATHERED_BYTES || done == item->bytes) {
+            TOOL_TRY(tool_file_write(&self->output, piece, used));
+            used = 0;
+        }
+        for (uint32_t axis = tensor->rank; axis-- > 0;) {
+            at += tensor->strides[axis];
+            if (++index[axis] < tensor->shape[axis]) {
+                break;
+            }
+            at -= tensor->strides[axis] * tensor->shape[axis];
+            index[axis] = 0;
+        }
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status write_strided(saver *self, const listed_tensor *item, const char *origin) {
+    int64_t width = item->tensor.dtype.bits / 8;
+    int64_t lowest = 0;
+    int64_t end = width;
+    for (uint32_t i = 0; i < item->tensor.rank; i++) {
+        int64_t span = item->tensor.strides[i] * (item->tensor.shape[i] - 1) * width;
+        *(span < 0 ? &lowest : &end) += span;
+    }
+    char *piece = malloc(GATHERED_BYTES + (size_t)(end - lowest));
+    if (!piece) {
+        return tool_fail_memory();
+    }
+    char *copy = piece + GATHERED_BYTES;
+    cushare_status status =
+        tool_endpoint_copy(&self->endpoint, copy, origin + lowest, (size_t)(end - lowest));
+    status = status == CUSHARE_OK ? gather(self, item, copy - lowest, piece) : status;
+    free(piece);
+    return status;
+}
+
+static cushare_status write_tensor(saver *self, const listed_tensor *item, bool is_fortran) {
+    const char *origin = (const char *)cushare_buffer_data(self->buffer) + item->tensor.offset;
+    if (item->bytes == 0 || is_compact(&item->tensor, is_fortran)) {
+        return tool_endpoint_drain(&self->endpoint, origin, item->bytes, tool_file_write,
+                                   &self->output);
+    }
+    return write_strided(self, item, origin);
+}
+
+static cushare_status write_npy(saver *self) {
+    if (self->tensors.count != 1) {
+        return fail_format(
+            "a .npy file holds one array, and \"%s\" has %zu; save it as .safetensors", self->name,
+            self->tensors.count);
+    }
+    const listed_tensor *item = self->tensors.items;
+    bool is_fortran =
+        item->bytes > 0 && is_compact(&item->tensor, true) && !is_compact(&item->tensor, false);
+    char start[NPY_WRITTEN_START_BYTES];
+    size_t bytes;
+    TOOL_TRY(npy_begin(&item->tensor, is_fortran, start, &bytes));
+    TOOL_TRY(tool_file_write(&self->output, start, bytes));
+    return write_tensor(self, item, is_fortran);
+}
+
+static cushare_status write_safetensors(saver *self) {
+    char *start;
+    size_t bytes;
+    TOOL_TRY(safetensors_begin(&self->tensors, &start, &bytes));
+    cushare_status status = tool_file_write(&self->output, start, bytes);
+    free(start);
+    for (size_t i = 0; status == CUSHARE_OK && i < self->tensors.count; i++) {
+        status = write_tensor(self, &self->tensors.items[i], false);
+    }
+    return status;
+}
+
+static bool has_suffix(const char *path, const char *suffix) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcmp(dot, suffix) == 0;
+}
+
+static cushare_status save(saver *self) {
+    cushare_description description = {.struct_size = sizeof description};
+    cushare_buffer_info info = {.struct_size = sizeof info};
+    bool drops_metadata;
+    TOOL_TRY(open_buffer(self));
+    TOOL_TRY(cushare_buffer_get_description(self->buffer, &description));
+    TOOL_TRY(cushare_buffer_get_info(self->buffer, &info));
+    TOOL_TRY(named_tensors_list(&description, &self->tensors, &drops_metadata));
+    TOOL_TRY(tool_file_open_replacement(&self->output, self->path));
+    for (size_t i = 0; i < self->tensors.count; i++) {
+        self->output.size += self->tensors.items[i].bytes;
+    }
+    bool has_versions = !(info.flags & CUSHARE_BUFFER_COHERENT);
+    bool is_npy = has_suffix(self->path, ".npy");
+    TOOL_TRY(has_versions ? cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_READ, 0, NULL,
+                                                   self->timeout_ms)
+                          : CUSHARE_OK);
+    TOOL_TRY(is_npy ? write_npy(self) : write_safetensors(self));
+    TOOL_TRY(has_versions ? cushare_buffer_release(self->buffer, NULL) : CUSHARE_OK);
+    TOOL_TRY(tool_file_finish(&self->output));
+    if (drops_metadata || (is_npy && self->tensors.metadata)) {
+        tool_error("warning: the file has no room for the buffer's metadata");
+    }
+    return CUSHARE_OK;
+}
+
+int save_main(int argc, char **argv) {
+    saver self = {.device = TOOL_DEVICE_AUTO, .timeout_ms = DEFAULT_TIMEOUT_MS};
+    const tool_option options[] = {
+        {.name = "NAME", .kind = TOOL_NAME, .target = &self.name, .help = "a named buffer"},
+        {.name = "FILE",
+         .kind = TOOL_TEXT,
+         .target = &self.path,
+         .help = "a .safetensors or .npy file"},
+        tool_device_option(&self.device),
+        transfer_timeout_option(&self.timeout_ms, "the longest wait for a version (default: 60)"),
+    };
+    const tool_command command = {"cushare save",
+                                  "Writes the newest version of a buffer's tensors. The file is "
+                                  "replaced whole, or not at all.",
+                                  options, CS_COUNT(options)};
+    int exit_code;
+    if (!tool_parse(&command, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    if (!has_suffix(self.path, ".npy") && !has_suffix(self.path, ".safetensors")) {
+        return tool_usage_error("\"%s\" must end in .safetensors or .npy", self.path);
+    }
+    exit_code = transfer_exit_code(save(&self));
+    tool_file_close(&self.output);
+    cushare_buffer_close(self.buffer);
+    tool_endpoint_close(&self.endpoint);
+    tensor_list_free(&self.tensors);
+    return transfer_exit(exit_code);
+}

@@ -1,0 +1,114 @@
+/* Several threads each read a piece and upload it, so that the disk and the bus both stay busy, in
+ * a few pieces' worth of host memory. */
+#include "upload.h"
+#include "shared/progress.h"
+
+#include <stdlib.h>
+
+enum { THREADS = 4, PIECE_BYTES = 8 << 20 };
+
+typedef struct uploading {
+    const tool_endpoint *endpoint;
+    const model_files *model;
+    const cushare_tensor *places;
+    char *memory;
+    uint64_t total;
+    uint64_t started_ns;
+    uv_mutex_t lock; /* for the rest */
+    size_t tensor;
+    uint64_t offset;
+    uint64_t done;
+    tool_failure failure;
+} uploading;
+
+typedef struct piece {
+    const listed_tensor *tensor;
+    uint64_t offset;
+    size_t bytes;
+    char *to;
+} piece;
+
+/* `status` is how this thread's last piece went. */
+static bool take_piece(uploading *self, cushare_status status, piece *next) {
+    const tensor_list *list = &self->model->tensors;
+    uv_mutex_lock(&self->lock);
+    if (status != CUSHARE_OK) {
+        tool_failure_keep(&self->failure, status);
+    }
+    self->done += next->bytes;
+    tool_progress_bytes(self->done, self->total, self->started_ns);
+    while (self->tensor < list->count && self->offset == list->items[self->tensor].bytes) {
+        self->tensor++;
+        self->offset = 0;
+    }
+    bool has_more = self->tensor < list->count && self->failure.status == CUSHARE_OK;
+    if (has_more) {
+        const listed_tensor *tensor = &list->items[self->tensor];
+        *next =
+            (piece){tensor, self->offset, (size_t)cs_min(tensor->bytes - self->offset, PIECE_BYTES),
+                    self->memory + self->places[self->tensor].offset + self->offset};
+        self->offset += next->bytes;
+    }
+    uv_mutex_unlock(&self->lock);
+    return has_more;
+}
+
+static void swap_numbers(char *bytes, size_t count, size_t width) {
+    for (char *number = bytes; width > 1 && number < bytes + count; number += width) {
+        for (size_t i = 0; i < width / 2; i++) {
+            char low = number[i];
+            number[i] = number[width - 1 - i];
+            number[width - 1 - i] = low;
+        }
+    }
+}
+
+static cushare_status move_piece(const uploading *self, const piece *next, char *bounce) {
+    char *host = bounce ? bounce : next->to;
+    if (tool_os_interrupted()) {
+        return tool_fail(CUSHARE_INTERRUPTED, "interrupted");
+    }
+    TOOL_TRY(model_file_read(&self->model->files[next->tensor->file],
+                             next->tensor->tensor.offset + next->offset, host, next->bytes));
+    swap_numbers(host, next->bytes, next->tensor->swap_bytes);
+    if (!bounce) {
+        return CUSHARE_OK;
+    }
+    TOOL_TRY(cushare_copy(self->endpoint->context, next->to, bounce, next->bytes, NULL));
+    return cushare_stream_synchronize(self->endpoint->context, NULL, CUSHARE_FOREVER);
+}
+
+static void move_pieces(void *argument) {
+    uploading *self = argument;
+    bool is_on_device = self->endpoint->info.location == CUSHARE_LOCATION_DEVICE;
+    char *bounce = is_on_device ? malloc(PIECE_BYTES) : NULL;
+    cushare_status status = is_on_device && !bounce ? tool_fail_memory() : CUSHARE_OK;
+    for (piece next = {0}; take_piece(self, status, &next);) {
+        status = move_piece(self, &next, bounce);
+    }
+    free(bounce);
+}
+
+cushare_status upload_model(const tool_endpoint *endpoint, const model_files *model,
+                            const cushare_tensor *places, char *memory) {
+    uploading self = {endpoint, model, places, .started_ns = cushare_now_ns()};
+    self.memory = memory;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        self.total += model->tensors.items[i].bytes;
+    }
+    if (uv_mutex_init(&self.lock) != 0) {
+        return tool_fail_memory();
+    }
+    uv_thread_t helpers[THREADS - 1];
+    size_t count = 0;
+    while (count < CS_COUNT(helpers) &&
+           cs_os_thread_start(&helpers[count], move_pieces, &self) == CUSHARE_OK) {
+        count++;
+    }
+    move_pieces(&self);
+    while (count > 0) {
+        uv_thread_join(&helpers[--count]);
+    }
+    uv_mutex_destroy(&self.lock);
+    return self.failure.status == CUSHARE_OK ? CUSHARE_OK : tool_failure_raise(&self.failure);
+}

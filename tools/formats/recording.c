@@ -1,0 +1,48 @@
+#include "formats/recording.h"
+#include "formats/little_endian.h"
+
+#include <string.h>
+
+enum { KIND_FRAME = 1, KIND_END = 2, CHECKED_BYTES = 24, NAME_BYTES = 14 };
+/* A packed description has two counts before what the limit covers. */
+#define MOST_DESCRIPTION_BYTES (CUSHARE_MAX_DESCRIPTION_BYTES + 8)
+
+/* FNV-1a. */
+static uint64_t checksum(const unsigned char *bytes) {
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (size_t i = 0; i < CHECKED_BYTES; i++) {
+        hash = (hash ^ bytes[i]) * UINT64_C(0x100000001b3);
+    }
+    return hash;
+}
+
+cushare_status recording_check_start(const char start[RECORDING_START_BYTES]) {
+    if (memcmp(start, RECORDING_START, NAME_BYTES) != 0) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT,
+                         "the input is no recording; make one with `cushare recv --format frames`");
+    }
+    if (memcmp(start, RECORDING_START, RECORDING_START_BYTES) != 0) {
+        return tool_fail(CUSHARE_PROTOCOL, "the recording is of a later version; upgrade cushare");
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status record_parse(const unsigned char bytes[RECORD_BYTES], record *parsed) {
+    uint64_t kind = get_little_endian(bytes, 4);
+    *parsed = (record){kind == KIND_END, (uint32_t)get_little_endian(bytes + 4, 4),
+                       get_little_endian(bytes + 8, 8), get_little_endian(bytes + 16, 8)};
+    if (get_little_endian(bytes + CHECKED_BYTES, 8) != checksum(bytes) ||
+        (kind != KIND_FRAME && kind != KIND_END) || parsed->data_bytes > CUSHARE_MAX_BYTES ||
+        parsed->description_bytes > MOST_DESCRIPTION_BYTES) {
+        return tool_fail(CUSHARE_PROTOCOL, "the recording is damaged");
+    }
+    return CUSHARE_OK;
+}
+
+void record_print(const record *given, unsigned char bytes[RECORD_BYTES]) {
+    put_little_endian(bytes, 4, given->is_end ? KIND_END : KIND_FRAME);
+    put_little_endian(bytes + 4, 4, given->description_bytes);
+    put_little_endian(bytes + 8, 8, given->data_bytes);
+    put_little_endian(bytes + 16, 8, given->time_ns);
+    put_little_endian(bytes + CHECKED_BYTES, 8, checksum(bytes));
+}

@@ -1,0 +1,23 @@
+/* The stream format of `--format frames`. docs/protocol.md describes it. */
+#ifndef TOOL_RECORDING_H
+#define TOOL_RECORDING_H
+
+#include "shared/support.h"
+
+#define RECORDING_START "cushare-frames1\n"
+enum { RECORDING_START_BYTES = 16, RECORD_BYTES = 32 };
+
+/* A record is followed by its packed description, and then its data. */
+typedef struct record {
+    bool is_end;
+    uint32_t description_bytes;
+    uint64_t data_bytes;
+    uint64_t time_ns;
+} record;
+
+/* Neither trusts its bytes. */
+cushare_status recording_check_start(const char start[RECORDING_START_BYTES]);
+cushare_status record_parse(const unsigned char bytes[RECORD_BYTES], record *parsed);
+void record_print(const record *given, unsigned char bytes[RECORD_BYTES]);
+
+#endif

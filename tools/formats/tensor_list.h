@@ -1,0 +1,37 @@
+/* The tensors of one or more files: what the parsers give, and `cushare load` takes. */
+#ifndef TOOL_TENSOR_LIST_H
+#define TOOL_TENSOR_LIST_H
+
+#include "shared/json.h"
+
+/* How the Python package finds a dict of tensors: this, JSON, a NUL, and then other metadata. */
+#define OUTLINE_MARK "cushare.outline"
+
+typedef struct listed_tensor {
+    char *name;
+    cushare_tensor tensor; /* its offset is in its file */
+    uint64_t bytes;
+    uint32_t swap_bytes; /* if it is big-endian, the length of each number; else 0 */
+    uint32_t file;
+} listed_tensor;
+
+typedef struct tensor_list {
+    listed_tensor *items;
+    size_t count;
+    size_t room;
+    cJSON *metadata; /* an object of strings, or NULL */
+} tensor_list;
+
+/* Copies the name, and works out `bytes` from the shape. */
+cushare_status tensor_list_add(tensor_list *list, const char *name, const listed_tensor *tensor);
+/* Sorts by name, and refuses one that appears twice. */
+cushare_status tensor_list_sort_names(tensor_list *list);
+/* In a list that is sorted so. */
+const listed_tensor *tensor_list_find(const tensor_list *list, const char *name);
+void tensor_list_sort_places(tensor_list *list);
+void tensor_list_free(tensor_list *list);
+
+/* A file that is not what it should be. */
+#define fail_format(...) tool_fail(CUSHARE_INVALID_ARGUMENT, __VA_ARGS__)
+
+#endif
