@@ -50,6 +50,7 @@ if(CUSHARE_BUILD_TESTS)
     add_subdirectory(bench)
 endif()
 # Each integration has an option of its own, and is built where its dependencies are found.
+include(cmake/Integration.cmake)
 file(GLOB integrations CONFIGURE_DEPENDS integrations/*/CMakeLists.txt)
 foreach(integration IN LISTS integrations)
     get_filename_component(folder "${integration}" DIRECTORY)

@@ -109,6 +109,24 @@ need_build_tools() {
     pkg-config --exists libuv libcjson || need_packages libuv1-dev libcjson-dev
 }
 
+# need_integration_headers: what the optional parts are built against.
+need_integration_headers() {
+    need_packages libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev libucx-dev libsodium-dev
+}
+
+# For builds that have no use for them.
+# shellcheck disable=SC2034
+NO_INTEGRATIONS=(-DCUSHARE_BUILD_{GSTREAMER,BRIDGE}=OFF)
+
+# configure_cuda_gstreamer DIR: with a GStreamer that has CUDA memory, which Debian 12's lacks.
+configure_cuda_gstreamer() {
+    local prefix=$DEPS/gstreamer-cuda
+    need_conda gstreamer-cuda 'gst-plugins-bad=1.28' 'cuda-cudart-dev_linux-64=12.*' pkg-config zlib expat
+    PKG_CONFIG_PATH=$prefix/lib/pkgconfig configure "$1" "${NO_INTEGRATIONS[@]}" \
+        -DCUSHARE_BUILD_GSTREAMER=ON -DCMAKE_BUILD_TYPE=Debug \
+        "-DCUSHARE_CUDA_INCLUDE=$prefix/targets/x86_64-linux/include"
+}
+
 # configure DIR [CMAKE_OPTION...]
 configure() {
     local dir=$1

@@ -765,7 +765,7 @@ typedef enum cushare_access {
     CUSHARE_ACCESS_READ = 0,  /**< Shared with other readers. */
     CUSHARE_ACCESS_WRITE = 1, /**< Starts from the last version. Only for the handle that made the
                                   buffer, or took it over. */
-    CUSHARE_ACCESS_OVERWRITE = 2 /**< As WRITE, from unspecified contents, which can save a copy. */
+    CUSHARE_ACCESS_OVERWRITE = 3 /**< As WRITE, from unspecified contents, which can save a copy. */
 } cushare_access;
 
 /** A buffer's state. */

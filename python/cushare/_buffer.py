@@ -27,7 +27,7 @@ _COHERENT, _ALLOW_MAPPED, _HOLD_ONLY, _READ_ONLY = 1, 2, 4, 16
 _DURABLE_NAME, _TAKE_OVER = 32, 64
 _MULTIPLE_USE, _DURABLE, _HOST_COPY = 1, 2, 4
 # cushare_access.
-READ, WRITE, OVERWRITE = range(3)
+READ, WRITE, OVERWRITE = 0, 1, 3
 
 # A ticket's issuer or keeper answers at once unless it is stuck.
 _TICKET_TIMEOUT = 30.0

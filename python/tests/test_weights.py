@@ -6,7 +6,7 @@ import time
 
 import cushare
 import pytest
-from support import PATIENCE, finish, program, started
+from support import EXAMPLES, PATIENCE, finish, program, run, started
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 from cushare.torch import MismatchError, attach, publish  # noqa: E402
@@ -214,3 +214,7 @@ def test_a_captured_graph_reads_each_new_version(name):
             with weights.current():
                 graph.replay()
             assert torch.equal(scores, source(tokens))
+
+
+def test_example_attach():
+    assert run(EXAMPLES / "attach.py") == "version 2 bias [0.5, 0.5]\n"

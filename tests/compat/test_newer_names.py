@@ -12,6 +12,15 @@ def release(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
+def test_a_buffer_with_several_copies_is_refused_by_name():
+    with cushare.Buffer(8, "uint8", device="host", max_copies=2) as buffer:
+        buffer.share("newer")
+        refused = release("get", "newer", "--device", "host")
+        assert refused.returncode != 0
+        assert "copies" in refused.stderr
+        assert "newer" in release("ls").stdout
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [

@@ -20,3 +20,7 @@ foreach(name streams weights)
     cushare_fuzz_target(${name} ${formats}
         ${PROJECT_SOURCE_DIR}/tools/shared/failure.c ${PROJECT_SOURCE_DIR}/tools/shared/json.c)
 endforeach()
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    set(bridge ${PROJECT_SOURCE_DIR}/integrations/ucx)
+    cushare_fuzz_target(bridge ${bridge}/control.c ${bridge}/failure.c ${bridge}/messages.c)
+endif()

@@ -127,6 +127,21 @@ void a_write_cut_short_makes_no_version(const cushare::Context &context, const s
     REQUIRE(thrown_by([&] { (void)opened.acquire(CUSHARE_ACCESS_READ); }) == CUSHARE_INCOMPLETE);
 }
 
+void several_copies_never_block(const cushare::Context &context, const std::string &name) {
+    cushare_buffer_options options{};
+    options.max_copies = 3;
+    cushare::Buffer made(context, sizeof(int), options);
+    made.share(name);
+    *made.acquire(CUSHARE_ACCESS_OVERWRITE).data<int>() = 7;
+    cushare::Buffer opened = cushare::Buffer::open(context, name);
+    cushare::Access first = opened.acquire(CUSHARE_ACCESS_READ, 1);
+    *made.acquire(CUSHARE_ACCESS_WRITE).data<int>() += 1;
+    REQUIRE(*first.data<int>() == 7);
+    first.release();
+    REQUIRE(*opened.acquire(CUSHARE_ACCESS_READ, 2).data<int>() == 8);
+    REQUIRE(thrown_by([&] { context.remove_buffer(name + "-none"); }) == CUSHARE_NOT_FOUND);
+}
+
 void tickets_open_exports(const cushare::Context &context) {
     char text[] = "weights";
     cushare::Buffer made =
@@ -222,6 +237,7 @@ int main() try {
     frames_carry_descriptions(context, name + "-described");
     a_stream_cut_short_has_no_end(context, name + "-cut");
     a_write_cut_short_makes_no_version(context, name + "-buffer");
+    several_copies_never_block(context, name + "-copies");
     tickets_open_exports(context);
     a_failed_release_throws(context, name + "-evicted");
     pools_give_ranges(context);

@@ -10,14 +10,21 @@ _cushare() {
     fi
 
     if ((COMP_CWORD == 1)); then
-        choices="demo send recv put get rm ls top keeper bench --help --version"
+        choices="demo send recv put get load save rm ls top keeper bench --help --version"
     elif [[ $before == --device ]]; then
         choices="auto host 0 1"
+    elif [[ $before == --format ]]; then
+        choices="bytes frames"
+    elif [[ $before == --video ]]; then
+        choices=y4m
+        [[ ${COMP_WORDS[1]} == send ]] || choices+=" raw"
     elif [[ $word == -* ]]; then
         case ${COMP_WORDS[1]} in
         demo) choices="--device --frames --frame-bytes --timeout --json" ;;
-        send) choices="--device --timeout --frame-bytes --readers --json" ;;
-        recv) choices="--device --timeout --json" ;;
+        send) choices="--device --timeout --frame-bytes --video --format --pace --slots --readers --json" ;;
+        recv) choices="--device --timeout --video --format --frames --latest --follow --json" ;;
+        load) choices="--device --stamp --keeper" ;;
+        save) choices="--device --timeout" ;;
         put) choices="--device --ttl --keeper" ;;
         get) choices="--device --timeout" ;;
         rm) choices="--timeout" ;;

@@ -1,0 +1,43 @@
+cushare_integration(CUSHARE_BUILD_GSTREAMER "the GStreamer elements")
+if(NOT is_wanted)
+    return()
+endif()
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
+    pkg_check_modules(GST QUIET IMPORTED_TARGET gstreamer-video-1.0>=1.18 gstreamer-base-1.0)
+    pkg_check_modules(GST_CUDA QUIET IMPORTED_TARGET gstreamer-cuda-1.0>=1.24)
+    pkg_check_modules(GST_CHECK QUIET IMPORTED_TARGET gstreamer-check-1.0)
+endif()
+if(NOT GST_FOUND)
+    cushare_integration_lacks(CUSHARE_BUILD_GSTREAMER "GStreamer 1.18 and its video library")
+endif()
+
+add_library(gstcushare MODULE clock.c picture.c plugin.c pool.c sink.c source.c)
+set_target_properties(gstcushare PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/lib/gstreamer-1.0>"
+    C_VISIBILITY_PRESET hidden)
+target_compile_definitions(gstcushare PRIVATE "VERSION=\"${PROJECT_VERSION}\"")
+target_link_libraries(gstcushare PRIVATE cushare::cushare PkgConfig::GST)
+cushare_warnings(gstcushare)
+
+# GStreamer's CUDA headers include the toolkit's.
+find_path(CUSHARE_CUDA_INCLUDE cuda.h PATHS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(GST_CUDA_FOUND AND CUSHARE_CUDA_INCLUDE)
+    target_include_directories(PkgConfig::GST_CUDA SYSTEM INTERFACE "${CUSHARE_CUDA_INCLUDE}")
+    target_compile_definitions(PkgConfig::GST_CUDA INTERFACE GST_USE_UNSTABLE_API WITH_CUDA)
+    target_sources(gstcushare PRIVATE cuda.c)
+    target_link_libraries(gstcushare PRIVATE PkgConfig::GST_CUDA)
+    set(has_cuda ON)
+else()
+    target_sources(gstcushare PRIVATE cuda_none.c)
+    message(STATUS "The GStreamer elements take system memory only: CUDA memory needs "
+        "gstreamer-cuda-1.0 1.24 and cuda.h")
+endif()
+
+if(CUSHARE_INSTALL)
+    cushare_link_relative(gstcushare "${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0")
+    install(TARGETS gstcushare LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0")
+endif()
+if(CUSHARE_BUILD_TESTS AND GST_CHECK_FOUND)
+    add_subdirectory(tests)
+endif()

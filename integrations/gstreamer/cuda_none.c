@@ -1,0 +1,50 @@
+/* For a GStreamer without CUDA memory. No caps have the feature, so only the first three are
+ * called. */
+#include "elements.h"
+
+const gboolean has_cuda = FALSE;
+
+void cuda_set_context(GstElement *element G_GNUC_UNUSED, GstContext *context G_GNUC_UNUSED,
+                      int device G_GNUC_UNUSED, GstObject **cuda G_GNUC_UNUSED) {}
+
+gboolean cuda_answer_query(GstElement *element G_GNUC_UNUSED, GstQuery *query G_GNUC_UNUSED,
+                           GstObject *cuda G_GNUC_UNUSED) {
+    return FALSE;
+}
+
+gboolean cuda_find_context(GstElement *element G_GNUC_UNUSED, int device G_GNUC_UNUSED,
+                           GstObject **cuda G_GNUC_UNUSED) {
+    return FALSE;
+}
+
+void *cuda_context_handle(GstObject *cuda G_GNUC_UNUSED) {
+    g_return_val_if_reached(NULL);
+}
+
+GType cuda_pool_type(void) {
+    g_return_val_if_reached(G_TYPE_INVALID);
+}
+
+void cuda_pool_set_context(GstBufferPool *pool G_GNUC_UNUSED, GstObject *cuda G_GNUC_UNUSED) {
+    g_return_if_reached();
+}
+
+gboolean cuda_await_buffer(GstBuffer *buffer G_GNUC_UNUSED, GstObject *cuda G_GNUC_UNUSED) {
+    g_return_val_if_reached(FALSE);
+}
+
+void cuda_lay_out(GstVideoInfo *info G_GNUC_UNUSED) {
+    g_return_if_reached();
+}
+
+GstMemory *cuda_wrap(GstObject *cuda G_GNUC_UNUSED, const GstVideoInfo *info G_GNUC_UNUSED,
+                     void *data G_GNUC_UNUSED, void *owner G_GNUC_UNUSED,
+                     GDestroyNotify notify G_GNUC_UNUSED) {
+    g_return_val_if_reached(NULL);
+}
+
+GstBuffer *cuda_copy_picture(GstObject *cuda G_GNUC_UNUSED, const GstVideoInfo *info G_GNUC_UNUSED,
+                             const cushare_image *image G_GNUC_UNUSED,
+                             const char *data G_GNUC_UNUSED) {
+    g_return_val_if_reached(NULL);
+}

@@ -1,0 +1,99 @@
+/* What the two elements share. */
+#ifndef CUSHARE_GST_ELEMENTS_H
+#define CUSHARE_GST_ELEMENTS_H
+
+#include <cushare/cushare.h>
+#include <gst/video/video.h>
+
+/* How long a wait can leave a flush or a change of state unnoticed. */
+enum { SLICE_MS = 20, ON_HOST = -1 };
+
+/* Past this many, a source gives downstream copies, so that a queue there can never stall it. A
+ * sink's pools leave this many slots alone, and one more, so that the two sides never hold them
+ * all. */
+enum { MOST_LENT = 3 };
+
+#define READ_WRITE (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
+
+GType cushare_gst_sink_get_type(void);
+GType cushare_gst_source_get_type(void);
+
+/* == plugin.c == */
+
+void add_pad_template(GstElementClass *element_class, const char *name, GstPadDirection direction);
+/* On the host, or that GPU; `cuda_context` comes first if it is not NULL. */
+cushare_status create_context(int device, void *cuda_context, cushare_context **context);
+/* Puts cushare_last_error() on the bus. */
+GstFlowReturn post_failure(void *element, GstResourceError code, cushare_status status);
+
+/* == picture.c: caps and images == */
+
+GstCaps *picture_caps(void);
+/* All but the planes and the times. */
+void picture_from_info(cushare_image *image, const GstVideoInfo *info);
+/* With GStreamer's own layout. */
+gboolean picture_to_info(const cushare_image *image, GstVideoInfo *info);
+/* Gives the info the image's layout. False if that cannot say it. */
+gboolean picture_take_layout(const cushare_image *image, uint64_t bytes, GstVideoInfo *info);
+
+/* == clock.c: a pipeline's running time and cushare's clock == */
+
+/* What to add to a running time. `last` is what it gave before, which it keeps unless the clocks
+ * have really moved, so that time stamps keep their spacing. False without a clock. */
+gboolean clock_offset(GstElement *element, int64_t *last);
+
+/* == pool.c: buffers that are the writer's slots == */
+
+/* A writer, shared by the sink and its pools. */
+typedef struct slot_source slot_source;
+
+slot_source *slot_source_new(cushare_writer *writer, guint slots);
+void slot_source_unlock(slot_source *source, gboolean is_unlocked);
+/* Takes the writer away, and drops the sink's reference. */
+void slot_source_end(slot_source *source);
+/* `cuda` is a GstCudaContext, or NULL for system memory. */
+GstBufferPool *slot_pool_new(slot_source *source, GstObject *cuda);
+/* If the buffer is a slot of this source that nobody else can see, gives its frame to the caller.
+ */
+cushare_frame *slot_take(const slot_source *source, GstBuffer *buffer);
+
+/* == cuda.c, or cuda_none.c: memory:CUDAMemory == */
+
+#define CUDA_FEATURE "memory:CUDAMemory"
+/* Added to a map's flags, it gives the device pointer. */
+#define MAP_ON_DEVICE (GST_MAP_FLAG_LAST << 1)
+
+extern const gboolean has_cuda;
+/* These three are GStreamer's way for a pipeline to share one CUDA context. */
+gboolean cuda_find_context(GstElement *element, int device, GstObject **cuda);
+void cuda_set_context(GstElement *element, GstContext *context, int device, GstObject **cuda);
+gboolean cuda_answer_query(GstElement *element, GstQuery *query, GstObject *cuda);
+void *cuda_context_handle(GstObject *cuda);
+
+GType cuda_pool_type(void);
+void cuda_pool_set_context(GstBufferPool *pool, GstObject *cuda);
+/* Waits for the work on the buffer. False unless it is one CUDA memory of this context. */
+gboolean cuda_await_buffer(GstBuffer *buffer, GstObject *cuda);
+/* The layout that GStreamer's CUDA memory has: one pitch, and each plane at the start of a row. */
+void cuda_lay_out(GstVideoInfo *info);
+/* NULL if the info has another layout. `notify` runs when the memory goes. */
+GstMemory *cuda_wrap(GstObject *cuda, const GstVideoInfo *info, void *data, void *owner,
+                     GDestroyNotify notify);
+/* A new buffer with the picture, complete on return. */
+GstBuffer *cuda_copy_picture(GstObject *cuda, const GstVideoInfo *info, const cushare_image *image,
+                             const char *data);
+
+static inline gboolean has_cuda_feature(const GstCaps *caps) {
+    const GstCapsFeatures *features =
+        gst_caps_get_size(caps) > 0 ? gst_caps_get_features(caps, 0) : NULL;
+    return features && !gst_caps_features_is_any(features) &&
+           gst_caps_features_contains(features, CUDA_FEATURE);
+}
+
+static inline void add_video_meta(GstBuffer *buffer, GstVideoInfo *info) {
+    gst_buffer_add_video_meta_full(buffer, GST_VIDEO_FRAME_FLAG_NONE, GST_VIDEO_INFO_FORMAT(info),
+                                   (guint)info->width, (guint)info->height,
+                                   GST_VIDEO_INFO_N_PLANES(info), info->offset, info->stride);
+}
+
+#endif

@@ -1,0 +1,331 @@
+/* The two elements under gst-check. With an argument, the cases for CUDA memory. */
+#include <cushare/cushare.h>
+#include <gst/check/gstcheck.h>
+#include <gst/check/gstharness.h>
+#include <gst/video/video.h>
+
+#ifdef WITH_CUDA
+#include <gst/cuda/gstcuda.h>
+#endif
+
+#define PATIENCE (60 * GST_SECOND)
+#define SMALL "video/x-raw,format=NV12,width=64,height=48,framerate=25/1"
+
+static char name[64];
+
+static void choose_name(void) {
+    g_snprintf(name, sizeof name, "gst-%" G_GUINT64_FORMAT, cushare_now_ns());
+}
+
+static GstHarness *harness(const char *element, const char *options) {
+    gchar *line = g_strdup_printf("%s channel=%s %s", element, name, options);
+    GstElement *made = gst_parse_launch(line, NULL);
+    gboolean is_sink = g_str_has_suffix(element, "sink");
+    g_free(line);
+    fail_unless(made != NULL);
+    GstHarness *self =
+        gst_harness_new_with_element(made, is_sink ? "sink" : NULL, is_sink ? NULL : "src");
+    gst_object_unref(made);
+    gst_harness_use_systemclock(self);
+    gst_element_set_base_time(self->element, gst_clock_get_time(GST_ELEMENT_CLOCK(self->element)));
+    return self;
+}
+
+static GstHarness *start_sink(const char *options, const char *caps) {
+    GstHarness *sink = harness("cusharesink", options);
+    g_object_set(sink->element, "sync", FALSE, NULL);
+    gst_harness_set_src_caps_str(sink, caps);
+    return sink;
+}
+
+static GstHarness *start_source(const char *options) {
+    GstHarness *source = harness("cusharesrc", options);
+    gst_harness_play(source);
+    return source;
+}
+
+static guint count_copied(const GstHarness *of) {
+    guint copied = 0;
+    g_object_get(of->element, "copied", &copied, NULL);
+    return copied;
+}
+
+static GstVideoInfo info_at(GstPad *pad) {
+    GstVideoInfo info;
+    GstCaps *caps = gst_pad_get_current_caps(pad);
+    fail_unless(caps && gst_video_info_from_caps(&info, caps));
+    gst_caps_unref(caps);
+    return info;
+}
+
+/* Writes, or checks, a pattern that depends on the number and on each byte's place. */
+static void visit(GstBuffer *buffer, GstVideoInfo info, int number, GstMapFlags access) {
+    GstVideoFrame frame;
+    fail_unless(gst_video_frame_map(&frame, &info, buffer, access));
+    for (int plane = 0; plane < (int)GST_VIDEO_INFO_N_PLANES(&info); plane++) {
+        int row_bytes =
+            GST_VIDEO_INFO_COMP_WIDTH(&info, plane) * GST_VIDEO_INFO_COMP_PSTRIDE(&info, plane);
+        for (int y = 0; y < GST_VIDEO_INFO_COMP_HEIGHT(&info, plane); y++) {
+            guint8 *row = (guint8 *)GST_VIDEO_FRAME_PLANE_DATA(&frame, plane) +
+                          (ptrdiff_t)y * GST_VIDEO_FRAME_PLANE_STRIDE(&frame, plane);
+            gboolean is_right = TRUE;
+            for (int x = 0; x < row_bytes; x++) {
+                guint8 expected = (guint8)(number * 31 + plane * 77 + y * 5 + x);
+                is_right = is_right &&
+                           (access == GST_MAP_WRITE ? (row[x] = expected) : row[x]) == expected;
+            }
+            fail_unless(is_right, "picture %d is wrong in row %d of plane %d", number, y, plane);
+        }
+    }
+    gst_video_frame_unmap(&frame);
+}
+
+static GstBuffer *draw(GstHarness *sink, int number, GstBufferPool *pool) {
+    GstVideoInfo info = info_at(sink->srcpad);
+    GstBuffer *buffer = pool ? NULL : gst_buffer_new_allocate(NULL, info.size, NULL);
+    fail_unless(buffer || gst_buffer_pool_acquire_buffer(pool, &buffer, NULL) == GST_FLOW_OK);
+    visit(buffer, info, number, GST_MAP_WRITE);
+    GST_BUFFER_PTS(buffer) = (GstClockTime)number * 40 * GST_MSECOND;
+    GST_BUFFER_DURATION(buffer) = 40 * GST_MSECOND;
+    return buffer;
+}
+
+static void push(GstHarness *sink, int number, GstBufferPool *pool) {
+    fail_unless_equals_int(gst_harness_push(sink, draw(sink, number, pool)), GST_FLOW_OK);
+}
+
+static GstBuffer *pull(GstHarness *source, int number) {
+    GstBuffer *buffer = gst_harness_pull(source);
+    fail_unless(buffer != NULL);
+    visit(buffer, info_at(source->sinkpad), number, GST_MAP_READ);
+    return buffer;
+}
+
+static void await_eos(GstHarness *source) {
+    for (GstEventType type = GST_EVENT_UNKNOWN; type != GST_EVENT_EOS;) {
+        GstEvent *event = gst_harness_pull_event(source);
+        fail_unless(event != NULL);
+        type = GST_EVENT_TYPE(event);
+        gst_event_unref(event);
+    }
+}
+
+static GstBufferPool *take_pool(GstHarness *sink) {
+    GstCaps *caps = gst_pad_get_current_caps(sink->srcpad);
+    GstQuery *query = gst_query_new_allocation(caps, TRUE);
+    GstBufferPool *pool = NULL;
+    fail_unless(gst_pad_peer_query(sink->srcpad, query) &&
+                gst_query_get_n_allocation_pools(query) == 1);
+    gst_query_parse_nth_allocation_pool(query, 0, &pool, NULL, NULL, NULL);
+    gst_query_unref(query);
+    gst_caps_unref(caps);
+    fail_unless(gst_buffer_pool_set_active(pool, TRUE));
+    return pool;
+}
+
+static void drop_pool(GstBufferPool *pool) {
+    gst_buffer_pool_set_active(pool, FALSE);
+    gst_object_unref(pool);
+}
+
+GST_START_TEST(caps_times_and_the_end_arrive) {
+    static const char *const second =
+        "video/x-raw,format=I420,width=33,height=17,framerate=30000/1001,"
+        "pixel-aspect-ratio=4/3,colorimetry=bt2100-pq,chroma-site=mpeg2,"
+        "interlace-mode=interleaved,field-order=top-field-first";
+    GstHarness *source = start_source("");
+    GstHarness *sink = start_sink("", SMALL);
+    GstClockTime origin = 0;
+    gst_harness_add_propose_allocation_meta(source, GST_VIDEO_META_API_TYPE, NULL);
+    for (int i = 0; i < 6; i++) {
+        if (i == 3) {
+            gst_harness_set_src_caps_str(sink, second);
+        }
+        push(sink, i, NULL);
+        GstBuffer *buffer = pull(source, i);
+        origin = i ? origin : GST_BUFFER_PTS(buffer);
+        fail_unless_equals_uint64(GST_BUFFER_PTS(buffer) - origin,
+                                  (GstClockTime)i * 40 * GST_MSECOND);
+        fail_unless_equals_uint64(GST_BUFFER_DURATION(buffer), 40 * GST_MSECOND);
+        gst_buffer_unref(buffer);
+        GstVideoInfo sent = info_at(sink->srcpad);
+        GstVideoInfo got = info_at(source->sinkpad);
+        fail_unless(gst_video_colorimetry_is_equal(&sent.colorimetry, &got.colorimetry) &&
+                    got.width == sent.width && got.fps_d == sent.fps_d && got.par_n == sent.par_n &&
+                    got.interlace_mode == sent.interlace_mode);
+    }
+    fail_unless_equals_uint64(gst_harness_query_latency(source),
+                              gst_util_uint64_scale(GST_SECOND, 1001, 30000));
+    fail_unless_equals_int(count_copied(source), 0);
+    fail_unless(gst_harness_push_event(sink, gst_event_new_eos()));
+    await_eos(source);
+    gst_harness_teardown(sink);
+    gst_harness_teardown(source);
+}
+GST_END_TEST
+
+static void check_copies(GstHarness *sink, GstHarness *source) {
+    enum { MANY = 20 };
+    GstBufferPool *pool = take_pool(sink);
+    for (int i = 0; i < MANY; i++) {
+        push(sink, i, pool);
+        gst_buffer_unref(pull(source, i));
+    }
+    fail_unless_equals_int(count_copied(sink) + count_copied(source), 0);
+
+    /* As a decoder keeps its reference pictures, and a queue its backlog. */
+    GstBuffer *kept[MANY][2];
+    for (int i = 0; i < MANY; i++) {
+        kept[i][0] = draw(sink, i, pool);
+        fail_unless_equals_int(gst_harness_push(sink, gst_buffer_ref(kept[i][0])), GST_FLOW_OK);
+        kept[i][1] = pull(source, i);
+        if (i < MANY / 2) {
+            gst_clear_buffer(&kept[i][1]);
+        }
+    }
+    for (int i = 0; i < MANY * 2; i++) {
+        if (kept[i / 2][i % 2]) {
+            visit(kept[i / 2][i % 2], info_at(sink->srcpad), i / 2, GST_MAP_READ);
+            gst_buffer_unref(kept[i / 2][i % 2]);
+        }
+    }
+    fail_unless_equals_int(count_copied(sink), MANY);
+    drop_pool(pool);
+    gst_harness_teardown(source);
+    gst_harness_teardown(sink);
+}
+
+GST_START_TEST(nothing_is_copied_unless_it_is_kept) {
+    check_copies(start_sink("", SMALL), start_source(""));
+}
+GST_END_TEST
+
+GST_START_TEST(a_source_follows_or_reports_a_writer_that_gives_up) {
+    GstHarness *follower = start_source("follow=true");
+    GstHarness *plain = start_source("");
+    GstBus *bus = gst_bus_new();
+    gst_element_set_bus(plain->element, bus);
+    GstClockTime last = 0;
+    for (int round = 0; round < 2; round++) {
+        GstHarness *sink = start_sink(round ? "" : "readers=2", SMALL);
+        push(sink, round, NULL);
+        GstBuffer *buffer = pull(follower, round);
+        fail_unless(GST_BUFFER_IS_DISCONT(buffer) && GST_BUFFER_PTS(buffer) >= last);
+        last = GST_BUFFER_PTS(buffer);
+        gst_buffer_unref(buffer);
+        gst_harness_teardown(sink);
+    }
+    GstMessage *error = gst_bus_timed_pop_filtered(bus, PATIENCE, GST_MESSAGE_ERROR);
+    fail_unless(error != NULL);
+    gst_message_unref(error);
+    gst_harness_teardown(follower);
+    gst_harness_teardown(plain);
+    gst_bus_set_flushing(bus, TRUE);
+    gst_object_unref(bus);
+}
+GST_END_TEST
+
+static gpointer push_until_refused(gpointer sink) {
+    GstFlowReturn flow;
+    do {
+        flow = gst_harness_push(sink, draw(sink, 0, NULL));
+    } while (flow == GST_FLOW_OK);
+    return flow == GST_FLOW_FLUSHING ? sink : NULL;
+}
+
+GST_START_TEST(only_an_all_reader_holds_the_sink_up_and_a_flush_frees_it) {
+    cushare_context *context;
+    cushare_reader *readers[2];
+    cushare_frame *frame;
+    cushare_reader_options latest = {sizeof latest, CUSHARE_DELIVERY_LATEST};
+    GstHarness *sink = start_sink("", SMALL);
+    fail_if(cushare_context_create(
+        &(cushare_context_options){sizeof(cushare_context_options), CUSHARE_LOCATION_HOST},
+        &context));
+    fail_if(cushare_reader_open(context, name, &latest, 60000, &readers[0]));
+    push(sink, 0, NULL);
+    fail_if(cushare_reader_receive(readers[0], NULL, 60000, &frame));
+    for (int i = 0; i < 100; i++) {
+        push(sink, i, NULL);
+    }
+    fail_if(cushare_frame_release(frame, NULL));
+
+    fail_if(cushare_reader_open(context, name, NULL, 60000, &readers[1]));
+    GThread *pusher = g_thread_new("pusher", push_until_refused, sink);
+    g_usleep(100000);
+    gst_harness_push_event(sink, gst_event_new_flush_start());
+    fail_unless(g_thread_join(pusher) != NULL);
+    cushare_reader_close(readers[1]);
+    GstSegment segment;
+    gst_segment_init(&segment, GST_FORMAT_TIME);
+    gst_harness_push_event(sink, gst_event_new_flush_stop(TRUE));
+    gst_harness_push_event(sink, gst_event_new_segment(&segment));
+    push(sink, 1, NULL);
+    cushare_reader_close(readers[0]);
+    cushare_context_close(context);
+    gst_harness_teardown(sink);
+}
+GST_END_TEST
+
+#ifdef WITH_CUDA
+#define IN_CUDA "video/x-raw(memory:CUDAMemory)"
+
+static GstHarness *start_cuda_source(void) {
+    GstHarness *source = harness("cusharesrc", "");
+    gst_harness_set_sink_caps_str(source, IN_CUDA);
+    gst_harness_play(source);
+    return source;
+}
+
+GST_START_TEST(cuda_memory_is_not_copied_unless_it_is_kept) {
+    check_copies(start_sink("", IN_CUDA ",format=NV12,width=64,height=48,framerate=25/1"),
+                 start_cuda_source());
+}
+GST_END_TEST
+
+GST_START_TEST(either_kind_of_memory_reaches_the_other) {
+    for (int is_from_cuda = 0; is_from_cuda < 2; is_from_cuda++) {
+        GstHarness *sink = start_sink(
+            "", is_from_cuda ? IN_CUDA ",format=RGBA,width=33,height=17,framerate=25/1"
+                             : "video/x-raw,format=I420,width=34,height=18,framerate=25/1");
+        GstHarness *source = is_from_cuda ? start_source("") : start_cuda_source();
+        GstBufferPool *pool = take_pool(sink);
+        push(sink, 7, pool);
+        GstBuffer *buffer = pull(source, 7);
+        fail_unless(gst_is_cuda_memory(gst_buffer_peek_memory(buffer, 0)) != is_from_cuda);
+        gst_buffer_unref(buffer);
+        drop_pool(pool);
+        gst_harness_teardown(source);
+        gst_harness_teardown(sink);
+    }
+}
+GST_END_TEST
+#endif
+
+int main(int argc, char **argv) {
+    enum { SKIPPED = 77 };
+    /* CUDA does not survive a fork. */
+    g_setenv("CK_FORK", argc == 1 ? "yes" : "no", TRUE);
+    gst_check_init(&argc, &argv);
+    Suite *suite = suite_create("cushare");
+    TCase *cases = tcase_create("elements");
+    suite_add_tcase(suite, cases);
+    tcase_set_timeout(cases, 90);
+    tcase_add_checked_fixture(cases, choose_name, NULL);
+    if (argc == 1) {
+        tcase_add_test(cases, caps_times_and_the_end_arrive);
+        tcase_add_test(cases, nothing_is_copied_unless_it_is_kept);
+        tcase_add_test(cases, a_source_follows_or_reports_a_writer_that_gives_up);
+        tcase_add_test(cases, only_an_all_reader_holds_the_sink_up_and_a_flush_frees_it);
+        return gst_check_run_suite(suite, "cushare", __FILE__);
+    }
+#ifdef WITH_CUDA
+    if (gst_cuda_load_library() && CuInit(0) == CUDA_SUCCESS) {
+        tcase_add_test(cases, cuda_memory_is_not_copied_unless_it_is_kept);
+        tcase_add_test(cases, either_kind_of_memory_reaches_the_other);
+        return gst_check_run_suite(suite, "cushare", __FILE__);
+    }
+#endif
+    g_printerr("skipped: GStreamer finds no CUDA driver\n");
+    return SKIPPED;
+}
