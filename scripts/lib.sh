@@ -111,12 +111,13 @@ need_build_tools() {
 
 # need_integration_headers: what the optional parts are built against.
 need_integration_headers() {
-    need_packages libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev libucx-dev libsodium-dev
+    need_packages libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev libucx-dev libsodium-dev \
+        libvulkan-dev libgl-dev libegl-dev libglfw3-dev
 }
 
 # For builds that have no use for them.
 # shellcheck disable=SC2034
-NO_INTEGRATIONS=(-DCUSHARE_BUILD_{GSTREAMER,BRIDGE}=OFF)
+NO_INTEGRATIONS=(-DCUSHARE_BUILD_{GSTREAMER,BRIDGE,VULKAN,OPENGL}"=OFF")
 
 # configure_cuda_gstreamer DIR: with a GStreamer that has CUDA memory, which Debian 12's lacks.
 configure_cuda_gstreamer() {

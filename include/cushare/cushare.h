@@ -202,6 +202,39 @@ typedef enum cushare_log_level {
 /** Receives each log line, on any thread. It must return soon and must not call cushare. */
 typedef void (*cushare_log_callback)(void *user, cushare_log_level level, const char *line);
 
+/** An allocation that frames lie in, as an importer gets it. */
+typedef struct cushare_segment {
+    size_t struct_size;
+    uint64_t bytes;          /**< The size to import. */
+    void *host;              /**< Host memory: its address, aligned to a page. Else NULL. */
+    intptr_t handle;         /**< Device memory: its file descriptor or NT handle, which stays the
+                                  library's and lasts for the call. Else -1. */
+    uint8_t device_uuid[16]; /**< The GPU that device memory is on. */
+} cushare_segment;
+
+/** Lets another API, such as Vulkan, reach the frames of a context's channels.
+ *
+ * A host context's reader then takes `vmm` memory unmapped: the library calls `import` on a thread
+ * of its own, checks with `read` and `write` that bytes cross, and otherwise falls back to
+ * `staged`, with the last error as the reason. Other segments are imported by
+ * cushare_frame_get_import(). Of the library, the functions may call only cushare_set_last_error()
+ * and cushare_interrupt(). Once the context's last handle has closed, all is retired and none of
+ * them is called again. */
+typedef struct cushare_importer {
+    size_t struct_size;
+    void *user;              /**< Passed to each function. */
+    uint8_t device_uuid[16]; /**< LOCATION_AUTO takes this GPU if CUDA can, and else the host. */
+    /** Makes the API's own object for the segment. */
+    cushare_status (*import)(void *user, const cushare_segment *segment, void **imported);
+    /** Reads a few bytes through the API, and waits for them. */
+    cushare_status (*read)(void *user, void *imported, uint64_t offset, void *bytes, size_t count);
+    /** Writes a few likewise. */
+    cushare_status (*write)(void *user, void *imported, uint64_t offset, const void *bytes,
+                            size_t count);
+    /** No frame is left in the segment, so its object can go. On any thread. */
+    void (*retire)(void *user, void *imported);
+} cushare_importer;
+
 /** Options of cushare_context_create(). */
 typedef struct cushare_context_options {
     size_t struct_size;
@@ -218,6 +251,7 @@ typedef struct cushare_context_options {
                                     CUSHARE_TOOLS_DIR, then the install path, then PATH. */
     cushare_log_callback log;  /**< Default: stderr if CUSHARE_LOG is set, else silence. */
     void *log_user;            /**< Passed to `log` until the context's last handle closes. */
+    const cushare_importer *importer; /**< Default: none. */
 } cushare_context_options;
 
 /** Where a context ended up. */
@@ -602,8 +636,15 @@ CUSHARE_API cushare_status cushare_writer_take_lost(cushare_writer *writer,
                                                     cushare_frame_info *info);
 
 /** The frame's memory: a device pointer in a device context, else a host pointer. Slots keep
- * their addresses until the ring grows. One frame is for one thread at a time. */
+ * their addresses until the ring grows. NULL if only an importer reaches it. One frame is for one
+ * thread at a time. */
 CUSHARE_API void *cushare_frame_data(const cushare_frame *frame);
+
+/** Gives the importer's object for the frame's segment, and where the frame starts in it. The first
+ * call for a segment imports and checks it, on this thread. After a failure, which later calls
+ * repeat, copy through cushare_frame_data() instead. */
+CUSHARE_API cushare_status cushare_frame_get_import(cushare_frame *frame, void **imported,
+                                                    uint64_t *offset);
 
 /** The frame's length. */
 CUSHARE_API uint64_t cushare_frame_bytes(const cushare_frame *frame);
@@ -740,10 +781,10 @@ typedef struct cushare_buffer_options {
     uint32_t flags;                         /**< cushare_buffer_flag bits. */
     uint32_t transports;                    /**< Narrows the context's set. */
     const cushare_description *description; /**< Fixed for the buffer's life. Default: none. */
-    const char *keeper;                     /**< For DURABLE; as in cushare_ticket_options. */
+    uint32_t reserved;                      /**< Must be 0. */
     uint32_t max_copies; /**< From 2 to CUSHARE_MAX_COPIES. They are made as needed, and the writer
                             never waits if this is 2 more than the readers. Default: just one. */
-    uint32_t reserved;   /**< Must be 0. */
+    const char *keeper;  /**< For DURABLE; as in cushare_ticket_options. */
 } cushare_buffer_options;
 
 /** Options of cushare_buffer_open() and cushare_buffer_open_ticket(). */

@@ -345,6 +345,12 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     void describe(cushare_description description) {
         check(cushare_frame_describe(get(), detail::sized(description)));
     }
+    /** The importer's object for its segment, and where it starts there. */
+    std::pair<void *, uint64_t> imported() {
+        std::pair<void *, uint64_t> place{};
+        check(cushare_frame_get_import(get(), &place.first, &place.second));
+        return place;
+    }
     void truncate(uint64_t bytes) {
         check(cushare_frame_truncate(get(), bytes));
     }

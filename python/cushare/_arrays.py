@@ -131,6 +131,22 @@ def _to_numpy(numpy: Any, array: Array) -> Any:
     return numpy.asarray(array)
 
 
+def _torch_converter(torch: Any, ordinal: int) -> Convert:
+    # torch.from_dlpack() does the same, several times more slowly.
+    from_capsule = torch._C._from_dlpack
+
+    def convert(array: Array) -> Any:
+        try:
+            return from_capsule(array._capsule(stream_handle(None, ordinal)))
+        except RuntimeError:
+            # PyTorch had float8 for years before its DLPack did.
+            if not (array.dtype.startswith("float8_") and hasattr(torch, array.dtype)):
+                raise
+            return convert(array.view("uint8")).view(getattr(torch, array.dtype))
+
+    return convert
+
+
 def await_jax(has_let_go: Callable[[], bool], timeout: float | None) -> None:
     """Waits while JAX's queued work may be what holds a frame."""
     jax = sys.modules["jax"]
@@ -161,9 +177,7 @@ def converter(arrays: Arrays, ordinal: int) -> Convert:
     if callable(arrays):
         return arrays
     if arrays == "torch":
-        # torch.from_dlpack() does the same, several times more slowly.
-        from_capsule = importlib.import_module("torch")._C._from_dlpack
-        return lambda array: from_capsule(array._capsule(stream_handle(None, ordinal)))
+        return _torch_converter(importlib.import_module("torch"), ordinal)
     if arrays == "numpy":
         return functools.partial(_to_numpy, importlib.import_module("numpy"))
     if arrays == "cupy":

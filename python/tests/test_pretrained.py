@@ -1,9 +1,10 @@
 """A real model, from the Hugging Face hub or its cache."""
 
+import subprocess
+
 import cushare
 import pytest
 from support import built, finish, program, started
-import subprocess
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 transformers = pytest.importorskip("transformers", reason="needs Transformers")
@@ -41,6 +42,6 @@ def test_a_loaded_model_gives_the_logits_of_from_pretrained(name, tmp_path):
     try:
         server = (*program(SERVER), folder, name, tmp_path / "expected")
         with started(*server) as first, started(*server) as second:
-            assert finish(first) == finish(second) == "True\n"
+            assert finish(first)[0] == finish(second)[0] == "True\n"
     finally:
         cushare.remove_buffer(name)

@@ -15,7 +15,7 @@ def release(*arguments):
 def test_a_buffer_with_several_copies_is_refused_by_name():
     with cushare.Buffer(8, "uint8", device="host", max_copies=2) as buffer:
         buffer.share("newer")
-        refused = release("get", "newer", "--device", "host")
+        refused = release("recv", "newer", "--device", "host")
         assert refused.returncode != 0
         assert "copies" in refused.stderr
         assert "newer" in release("ls").stdout

@@ -128,6 +128,22 @@ static void at_the_cap_the_writer_waits(void) {
     write_versions(2);
 }
 
+static void expect_no_more_versions(int64_t unused) {
+    (void)unused;
+    CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 2, me.stream, PATIENT_MS),
+                CUSHARE_EVICTED, "evicted");
+}
+
+static void an_evicted_holder_does_not_wait(void) {
+    become(OWNER);
+    create_copies(2);
+    test_peer *holder = start_holder();
+    ASK(holder, read_version, 1);
+    CHECK_OK(cushare_buffer_evict(me.buffer, holder_connection(0).id));
+    ASK(holder, expect_no_more_versions, 0);
+    DISMISS(holder);
+}
+
 static void a_release_waits_for_the_gpu(void) {
     test_peer *writer = start(OWNER);
     become(GUEST);
@@ -315,6 +331,7 @@ const test_case copy_cases[] = {
     {"copies/two", two_copies_serve_readers_that_keep_up, ON_COPIES},
     {"copies/held", each_reader_keeps_its_version, ON_PAIRS | ON_IMPORT_FAILS},
     {"copies/cap", at_the_cap_the_writer_waits, ON_VMM | ON_HOST | ON_DEVICE_TO_HOST},
+    {"copies/evicted", an_evicted_holder_does_not_wait, ON_VMM | ON_HOST | ON_DEVICE_TO_HOST},
     {"copies/release-order", a_release_waits_for_the_gpu, ON_GUEST_STREAMS},
     {"copies/publish-order", a_version_appears_when_it_is_complete, ON_OWNER_STREAMS},
     {"copies/writer-killed", a_killed_writer_leaves_the_last_version, ON_COPIES},

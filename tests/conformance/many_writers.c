@@ -127,6 +127,7 @@ static void a_batch_takes_what_is_ready(void) {
     /* The reader may not yet have heard that the second writer is ready. */
     CHECK(count == 2 || count == 3);
     if (count == 2) {
+        CHECK(is_ready(cushare_reader_waitable(me.reader), PATIENT_MS));
         CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &me.held[2]));
     }
     expect_receive(CUSHARE_LIMIT);

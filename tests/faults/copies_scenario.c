@@ -37,6 +37,9 @@ static bool read_version(uint64_t least, uint64_t *version) {
 static bool load(void) {
     cushare_buffer_options options = {sizeof options, CUSHARE_BUFFER_DURABLE, .keeper = test_name(),
                                       .max_copies = 3};
+    if (test_on(ON_IMPORT_FAILS)) { /* or the reader could not take over */
+        options.transports = CUSHARE_TRANSPORT_STAGED;
+    }
     WAIT_UNTIL(has_joined_or_left(KEEPER));
     TRY(cushare_buffer_create(my.context, buffer_bytes(), &options, &my.buffer));
     NEED(write_version());

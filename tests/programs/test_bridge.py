@@ -60,7 +60,7 @@ def net(sh):
         ip netns add {far}; ip netns add {near}
         ip link add wire netns {far} type veth peer name wire netns {near}
         ip -n {far} addr add 10.77.0.1/24 dev wire; ip -n {near} addr add 10.77.0.2/24 dev wire
-        for space in {far} {near}; do ip -n $space link set lo up; ip -n $space link set wire up; done
+        for s in {far} {near}; do ip -n $s link set lo up; ip -n $s link set wire up; done
     """
     works = subprocess.run(["bash", "-ec", steps], capture_output=True).returncode == 0
     # UCX passes over a link until the kernel has noticed its carrier.

@@ -11,8 +11,9 @@ GST = "gst-launch-1.0 -q"
 # FFmpeg's name, and GStreamer's.
 FORMATS = {
     "nv12": "NV12", "nv21": "NV21", "p010le": "P010_10LE", "p016le": "P016_LE", "yuv420p": "I420",
-    "yuv420p10le": "I420_10LE", "yuv422p": "Y42B", "yuv444p": "Y444", "yuyv422": "YUY2", "uyvy422": "UYVY",
-    "gray": "GRAY8", "gray16le": "GRAY16_LE", "rgb24": "RGB", "bgr24": "BGR", "rgba": "RGBA", "bgra": "BGRA",
+    "yuv420p10le": "I420_10LE", "yuv422p": "Y42B", "yuv444p": "Y444", "yuyv422": "YUY2",
+    "uyvy422": "UYVY", "gray": "GRAY8", "gray16le": "GRAY16_LE", "rgb24": "RGB", "bgr24": "BGR",
+    "rgba": "RGBA", "bgra": "BGRA",
     "rgb0": "RGBx", "bgr0": "BGRx",
 }  # fmt: skip
 
@@ -31,7 +32,8 @@ def through(sh, sender, receiver):
 def test_every_format_passes_both_tools_at_an_odd_size(sh, pixels):
     sh(f"{source('67x45', pixels)} -f rawvideo in.raw")
     relay = sh.start(
-        f"{GST} cusharesrc channel=a ! video/x-raw,format={FORMATS[pixels]},width=67,framerate=30/1 "
+        f"{GST} cusharesrc channel=a "
+        f"! video/x-raw,format={FORMATS[pixels]},width=67,framerate=30/1 "
         "! queue ! cusharesink channel=b sync=false"
     )
     got = through(
@@ -101,7 +103,8 @@ def test_fifty_late_viewers_get_whole_pictures_and_a_stalled_one_delays_nobody(s
         hashlib.md5(data[n * picture_bytes :][:picture_bytes]).digest(): n for n in range(100)
     }
     sender = (
-        f"{GST} fdsrc blocksize=100000 ! rawvideoparse format=nv12 width=320 height=180 framerate=200/1 ! cusharesink channel=live readers=0"
+        f"{GST} fdsrc blocksize=100000 ! rawvideoparse format=nv12 width=320 height=180 "
+        "framerate=200/1 ! cusharesink channel=live readers=0"
         if is_element
         else "cushare send live --video 320x180:nv12@200 --pace --readers 0"
     )
@@ -154,7 +157,8 @@ def test_a_killed_writer_is_an_error_on_the_bus_unless_it_is_followed(sh):
     first = sh.start(f"{writer} readers=3")
     plain = sh.start(f"{GST} cusharesrc channel=a ! fakesink")
     followers = {
-        "one": f"{GST} cusharesrc channel=a follow=true ! filesink location=one buffer-mode=unbuffered",
+        "one": f"{GST} cusharesrc channel=a follow=true "
+        "! filesink location=one buffer-mode=unbuffered",
         "two": "cushare recv a two --follow --video raw",
     }
     for line in followers.values():

@@ -51,7 +51,10 @@ static cushare_status add_numbered(naming *self) {
         return fail_format("the buffer describes no tensors; `cushare get` writes its bytes");
     }
     for (size_t i = 0; i < count; i++) {
-        cs_format(self->name, sizeof self->name, count > 1 ? "%zu" : "", i);
+        self->name[0] = '\0';
+        if (count > 1) {
+            cs_format(self->name, sizeof self->name, "%zu", i);
+        }
         TOOL_TRY(add_tensor(self, i));
     }
     return CUSHARE_OK;

@@ -56,7 +56,7 @@ def _tensors_of(source: Any) -> dict[str, Any]:
 
 
 def _is_plain(tensor: Any) -> bool:
-    """A subclass that only adds attributes. A wrapper, such as a DTensor, has no data of its own."""
+    """A subclass that only adds attributes. A wrapper, such as a DTensor, has no data."""
     return torch.is_tensor(tensor) and not hasattr(tensor, "__tensor_flatten__")
 
 

@@ -279,7 +279,8 @@ static cushare_status acquire_to_read(cushare_buffer *buffer, uint64_t min_versi
 
 static cushare_status acquire(cushare_buffer *buffer, cushare_access access, uint64_t min_version,
                               void *stream, int64_t timeout_ms) {
-    if (access != CUSHARE_ACCESS_READ && access != CUSHARE_ACCESS_WRITE && access != CUSHARE_ACCESS_OVERWRITE) {
+    if (access != CUSHARE_ACCESS_READ && access != CUSHARE_ACCESS_WRITE &&
+        access != CUSHARE_ACCESS_OVERWRITE) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "access is %d; use a CUSHARE_ACCESS_ constant",
                        (int)access);
     }

@@ -26,10 +26,13 @@ static cushare_status check_options(const create_args *args,
         return cs_fail(CUSHARE_TOO_LARGE,
                        "a buffer of %" PRIu64 " bytes is over the limit of 1 TiB", args->bytes);
     }
-    if (options->max_copies > CUSHARE_MAX_COPIES || options->reserved) {
-        return cs_fail(
-            CUSHARE_INVALID_ARGUMENT, "max_copies is %u and reserved %u; use at most %d, and 0",
-            (unsigned)options->max_copies, (unsigned)options->reserved, CUSHARE_MAX_COPIES);
+    if (options->reserved) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "cushare_buffer_options.reserved is set; zero it, or upgrade the library");
+    }
+    if (options->max_copies > CUSHARE_MAX_COPIES) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "max_copies is %u; use at most %d",
+                       (unsigned)options->max_copies, CUSHARE_MAX_COPIES);
     }
     bool is_durable = options->flags & CUSHARE_BUFFER_DURABLE;
     if ((is_durable && options->max_copies < 2) || (options->keeper && !is_durable)) {

@@ -247,22 +247,53 @@ cs_frame_duty *cs_frame_get_duty(cushare_frame *frame) {
     return &frame->duty;
 }
 
+/* The loan keeps the region. */
+static cs_region *find_region(const cushare_frame *frame) {
+    if (frame->consumer) {
+        return cs_mapping_region(frame->loan.mapping);
+    }
+    const cs_producer *producer = frame->endpoint->fixed.producer;
+    cs_monitor_lock(producer->monitor);
+    cs_region *region = cs_segments_of_slot(producer->segments, frame->loan.entry.slot)->data;
+    cs_monitor_unlock(producer->monitor);
+    return region;
+}
+
 cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **context,
                                    cs_region **region) {
     CS_TRY(check_on_loan(frame));
     if (frame->consumer) {
         return cs_fail(CUSHARE_INVALID_STATE, "this frame was received; release it later instead");
     }
-    const cs_producer *producer = frame->endpoint->fixed.producer;
-    cs_monitor_lock(producer->monitor);
-    *region = cs_region_ref(cs_segments_of_slot(producer->segments, frame->loan.entry.slot)->data);
-    cs_monitor_unlock(producer->monitor);
-    *context = producer->context;
+    *region = cs_region_ref(find_region(frame));
+    *context = cs_frame_context(frame);
     return CUSHARE_OK;
 }
 
 void *cushare_frame_data(const cushare_frame *frame) {
     return check_on_loan(frame) == CUSHARE_OK ? frame->data : NULL;
+}
+
+cushare_status cushare_frame_get_import(cushare_frame *frame, void **imported, uint64_t *offset) {
+    CS_TRY(check_on_loan(frame));
+    if (!imported || !offset) {
+        return cs_fail_null(imported ? "offset" : "imported");
+    }
+    cushare_context *context = cs_frame_context(frame);
+    *imported = NULL;
+    if (!cs_context_has_importer(context)) {
+        return cs_fail(CUSHARE_INVALID_STATE, "the context has no importer; set that option");
+    }
+    cs_region *region = find_region(frame);
+    *offset = frame->consumer
+                  ? cs_shape_offset(&frame->loan.mapping->offer.shape, frame->loan.entry.slot)
+                  : (uint64_t)(frame->data - cs_region_data(region));
+    *offset += cs_region_handle(region)->offset;
+    cs_device_guard guard;
+    CS_TRY(cs_device_enter(&context->device, &guard));
+    cushare_status status = cs_region_get_foreign(region, imported);
+    cs_device_leave(&guard);
+    return status;
 }
 
 uint64_t cushare_frame_bytes(const cushare_frame *frame) {

@@ -44,6 +44,10 @@ cushare_status cushare_writer_relay(cushare_writer *writer, const cushare_frame 
                                     cushare_stream stream, int64_t timeout_ms) {
     cushare_description description = {sizeof description};
     CS_TRY(cs_frame_check_received(frame));
+    if (!cushare_frame_data(frame)) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "only the importer reaches this frame; copy it with that API");
+    }
     CS_TRY(cushare_frame_get_description(frame, &description));
     cushare_frame *copy = NULL;
     CS_TRY(cs_writer_acquire(writer, cushare_frame_bytes(frame), &description, stream,

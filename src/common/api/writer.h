@@ -14,7 +14,7 @@ typedef enum cs_writer_role {
 
 /* It has its ring, and no peer yet. Dropping its endpoint's reference closes it without a flush. */
 cushare_status cs_writer_create(cushare_context *context, const char *name,
-                                const cushare_writer_options *options, cs_writer_role role,
+                                const cushare_writer_options *given, cs_writer_role role,
                                 cushare_writer **writer);
 cs_endpoint *cs_writer_endpoint(const cushare_writer *writer);
 /* cushare_writer_acquire() with a deadline, in a slot that has room for the description. */

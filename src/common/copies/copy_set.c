@@ -165,7 +165,7 @@ static cushare_status choose(cs_copy_set *set, const cs_memory_handle *memory, c
         !(is_shared && cs_uuid_equals(&owner->uuid, &importer->context->device.uuid))) {
         cs_region_unref(region);
         cs_reasons_add(reasons, CS_ALL_TRANSPORTS,
-                       "a new writer needs the GPU that has the copies");
+                       "a new writer must map the copies, unless the buffer was made as staged");
         return cs_reasons_fail(reasons);
     }
     if (is_shared) {

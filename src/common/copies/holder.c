@@ -246,6 +246,10 @@ static cushare_status change_claim(holder_state *self, uint32_t claim) {
     return CUSHARE_OK;
 }
 
+cushare_status cs_holder_check_seat(cs_holder *holder) {
+    return change_claim(state_of(holder), state_of(holder)->claim);
+}
+
 cushare_status cs_holder_claim(cs_holder *holder, const uint32_t *copy) {
     holder_state *self = state_of(holder);
     return change_claim(self,

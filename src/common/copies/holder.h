@@ -60,6 +60,8 @@ cs_progress cs_holder_reach(const cs_holder *holder, uint64_t newest, cushare_st
 
 /* Protects one copy, with a full fence, or with NULL none. Fails if the holder has been put out. */
 cushare_status cs_holder_claim(cs_holder *holder, const uint32_t *copy);
+/* Fails if the holder has been evicted. */
+cushare_status cs_holder_check_seat(cs_holder *holder);
 
 /* For a writer. The copies that it has made, and of those the ones that every holder knows of. */
 uint32_t cs_holder_count_copies(const cs_holder *holder);

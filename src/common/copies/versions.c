@@ -69,6 +69,10 @@ static cs_progress check_readable(cs_waiter *waiter) {
     cs_versions *self = wait->versions;
     cs_holder *holder = self->holder;
     cushare_status status = cs_holder_check(holder);
+    /* Nobody mirrors a version for a holder that was evicted. */
+    if (status == CUSHARE_OK) {
+        status = cs_holder_check_seat(holder);
+    }
     if (status != CUSHARE_OK || self->is_publishing) {
         return status == CUSHARE_OK ? CS_IDLE : cs_waiter_end(waiter, status);
     }

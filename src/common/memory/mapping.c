@@ -75,7 +75,12 @@ static bool can_reach_owners_gpu(const cs_importer *importer) {
 static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
     const cs_memory_kind *kind = mapping->offer.data.kind;
     cs_reasons *reasons = &mapping->choice.reasons;
-    if (!cs_context_on_device(importer->context)) {
+    if (importer->is_foreign) {
+        if (importer->is_read_only) {
+            cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE,
+                           "another API cannot import it read-only");
+        }
+    } else if (!cs_context_on_device(importer->context)) {
         cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE, "the reader is on the host");
     } else if (kind->import && !kind->outlives_owner && importer->owner_place == CS_OWNER_GONE) {
         cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE,
@@ -100,6 +105,10 @@ cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_h
 }
 
 static cushare_status import_device_memory(cs_mapping *mapping, const cs_importer *importer) {
+    if (importer->is_foreign) {
+        return cs_region_import_foreign(importer->context, &mapping->offer.data,
+                                        &importer->owner->uuid, &mapping->shared);
+    }
     if (mapping->offer.witness.kind && !importer->is_read_only) {
         CS_TRY(cs_importer_import(importer, &mapping->offer.witness, &mapping->witness));
     }

@@ -28,6 +28,7 @@ typedef struct cs_importer {
     const cs_owner_info *owner;
     cs_owner_place owner_place;
     bool is_read_only; /* the application's writes must not reach the owner's memory */
+    bool is_foreign;   /* device memory goes to the application's cushare_importer */
 } cs_importer;
 
 /* Fills a zeroed mapping with the offer in a message. Free it also after a failure. */
@@ -52,9 +53,15 @@ void cs_mapping_reject(cs_mapping *mapping, const char *reason);
 /* Closes the handles, which only a buffer needs for sharing onward. */
 void cs_mapping_drop_handles(cs_mapping *mapping);
 
+/* The region that frames are lent from. */
+static inline cs_region *cs_mapping_region(const cs_mapping *mapping) {
+    return mapping->copy ? mapping->copy : mapping->shared;
+}
+
+/* NULL if the region is not mapped. */
 static inline char *cs_mapping_slot(const cs_mapping *mapping, uint32_t slot) {
-    return cs_region_data(mapping->copy ? mapping->copy : mapping->shared) +
-           cs_shape_offset(&mapping->offer.shape, slot);
+    char *data = cs_region_data(cs_mapping_region(mapping));
+    return data ? data + cs_shape_offset(&mapping->offer.shape, slot) : NULL;
 }
 
 /* NULL if the segment has no room for descriptions. */

@@ -1,10 +1,14 @@
 /* A region owns its mapping, its pinning and its OS handle, and holds a reference on its context.
- * It has no lock: only its maker changes it, before anyone else can see it. */
+ * It has no lock: only its maker changes it, before anyone else can see it. A later import by
+ * another API is under foreign.c's lock. */
 #include "memory/region.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Cell 0 is the canary's, and then each reader has one. */
+enum { OWNERS_CELL = CUSHARE_MAX_READERS + 1 };
 
 struct cs_region {
     cushare_context *context;
@@ -13,12 +17,16 @@ struct cs_region {
     cs_memory memory;
     bool is_borrowed; /* someone else in this process frees it */
     bool is_pinned;
+    cs_foreign *foreign;
+    cs_failure *no_foreign; /* why not, if that has been tried */
 };
 
 static void destroy(cs_job *job) {
     cs_region *region = CS_CONTAINER(job, cs_region, destroy_job);
     cushare_context *context = region->context;
     cs_memory *memory = &region->memory;
+    cs_foreign_retire(&region->foreign);
+    free(region->no_foreign);
     if (region->is_pinned) {
         cs_cu.cuMemHostUnregister(memory->host);
         cs_context_return_pinned(context, memory->handle.size);
@@ -73,7 +81,8 @@ const cs_memory_handle *cs_region_handle(const cs_region *region) {
 
 char *cs_region_data(const cs_region *region) {
     const cs_memory *memory = &region->memory;
-    return (memory->device ? memory->device : memory->host) + memory->handle.offset;
+    char *base = memory->device ? memory->device : memory->host;
+    return base ? base + memory->handle.offset : NULL;
 }
 
 char *cs_region_host(const cs_region *region) {
@@ -84,12 +93,15 @@ bool cs_region_is_pinned(const cs_region *region) {
     return region->is_pinned;
 }
 
-/* Cell 0 is the canary's. Through the GPU where it can see the region, since that is in doubt. */
+static uint64_t cell_offset(const cs_region *region, size_t cell) {
+    CS_ASSERT(cs_memory_handle_has_tail(&region->memory.handle) && cell <= OWNERS_CELL);
+    return region->memory.handle.tail + cell * CS_CANARY_BYTES;
+}
+
+/* Through the GPU where it can see the region, since that is in doubt. */
 static char *cell_address(const cs_region *region, size_t cell) {
     const cs_memory *memory = &region->memory;
-    CS_ASSERT(cs_memory_handle_has_tail(&memory->handle) && cell <= CUSHARE_MAX_READERS);
-    return (memory->device ? memory->device : memory->host) + memory->handle.tail +
-           cell * CS_CANARY_BYTES;
+    return (memory->device ? memory->device : memory->host) + cell_offset(region, cell);
 }
 
 static cushare_status copy_cell(const cs_region *region, void *to, const void *from) {
@@ -100,17 +112,22 @@ static cushare_status copy_cell(const cs_region *region, void *to, const void *f
     return CUSHARE_OK;
 }
 
-static cushare_status check_cell(const cs_region *region, size_t cell,
-                                 const unsigned char *expected, const char *complaint) {
+static cushare_status compare_cell(const unsigned char *found, const unsigned char *expected,
+                                   const char *complaint) {
     static const unsigned char zeros[CS_CANARY_BYTES] = {0};
-    unsigned char found[CS_CANARY_BYTES] = {0};
-    CS_TRY(copy_cell(region, found, cell_address(region, cell)));
-    if (memcmp(found, expected, sizeof found) != 0) {
+    if (memcmp(found, expected, CS_CANARY_BYTES) != 0) {
         return cs_fail(CUSHARE_NOT_SHAREABLE, "every call succeeded, but %s: it read as %s",
                        complaint,
-                       memcmp(found, zeros, sizeof found) == 0 ? "zeros" : "other bytes");
+                       memcmp(found, zeros, sizeof zeros) == 0 ? "zeros" : "other bytes");
     }
     return CUSHARE_OK;
+}
+
+static cushare_status check_cell(const cs_region *region, size_t cell,
+                                 const unsigned char *expected, const char *complaint) {
+    unsigned char found[CS_CANARY_BYTES] = {0};
+    CS_TRY(copy_cell(region, found, cell_address(region, cell)));
+    return compare_cell(found, expected, complaint);
 }
 
 static cushare_status verify(const cs_region *region) {
@@ -122,7 +139,9 @@ static cushare_status verify(const cs_region *region) {
 }
 
 cushare_status cs_region_echo(const cs_region *region, uint32_t cell, const unsigned char *echo) {
-    return copy_cell(region, cell_address(region, 1 + (size_t)cell), echo);
+    return cs_region_data(region)
+               ? copy_cell(region, cell_address(region, 1 + (size_t)cell), echo)
+               : cs_foreign_write(region->foreign, cell_offset(region, 1 + (size_t)cell), echo);
 }
 
 cushare_status cs_region_check_echo(const cs_region *region, uint32_t cell,
@@ -226,6 +245,57 @@ cushare_status cs_region_import(cushare_context *context, const cs_memory_handle
     CS_TRY(keep_if_made(
         memory->kind->import(&(*region)->memory, &context->device, memory->handle, flags), region));
     return keep_if_made(verify(*region), region);
+}
+
+static cushare_status try_foreign(cs_region *region, const cs_memory_handle *memory,
+                                  const cs_uuid *uuid) {
+    unsigned char bytes[CS_CANARY_BYTES] = {0};
+    CS_TRY(cs_foreign_import(region->context, memory, region->memory.host, uuid, &region->foreign));
+    CS_TRY(cs_foreign_read(region->foreign, cell_offset(region, 0), bytes));
+    CS_TRY(compare_cell(bytes, memory->canary, "the trial pattern did not arrive"));
+    if (region->memory.is_imported) {
+        return CUSHARE_OK;
+    }
+    /* An owner is going to write through it. */
+    CS_TRY(cs_random(bytes, sizeof bytes));
+    CS_TRY(cs_foreign_write(region->foreign, cell_offset(region, OWNERS_CELL), bytes));
+    return check_cell(region, OWNERS_CELL, bytes, "the trial pattern did not come back");
+}
+
+cushare_status cs_region_import_foreign(cushare_context *context, const cs_memory_handle *memory,
+                                        const cs_uuid *uuid, cs_region **region) {
+    CS_TRY(new_import(context, memory, region));
+    (*region)->is_borrowed = true;
+    return keep_if_made(try_foreign(*region, memory, uuid), region);
+}
+
+static cushare_status try_foreign_once(cs_region *region) {
+    if (region->foreign || region->no_foreign) {
+        return region->foreign ? CUSHARE_OK : cs_failure_raise(region->no_foreign);
+    }
+    cs_failure *failure = calloc(1, sizeof *failure);
+    if (!failure) {
+        return cs_fail_memory();
+    }
+    cs_failure_keep(failure,
+                    try_foreign(region, &region->memory.handle, &region->context->device.uuid));
+    if (failure->status == CUSHARE_OK) {
+        free(failure);
+        return CUSHARE_OK;
+    }
+    cs_foreign_retire(&region->foreign);
+    region->no_foreign = failure;
+    return cs_failure_raise(failure);
+}
+
+cushare_status cs_region_get_foreign(cs_region *region, void **object) {
+    uv_mutex_t *lock = NULL;
+    CS_TRY(cs_foreign_get_lock(region->context, &lock));
+    uv_mutex_lock(lock);
+    cushare_status status = try_foreign_once(region);
+    *object = status == CUSHARE_OK ? cs_foreign_object(region->foreign) : NULL;
+    uv_mutex_unlock(lock);
+    return status;
 }
 
 cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_handle *piece,

@@ -4,8 +4,7 @@
 #ifndef CS_REGION_H
 #define CS_REGION_H
 
-#include "memory/offer.h"
-#include "runtime/context.h"
+#include "memory/foreign.h"
 
 typedef struct cs_region cs_region;
 
@@ -18,6 +17,11 @@ cushare_status cs_region_alias(cushare_context *context, const cs_memory_kind *k
 /* Maps and verifies a peer's memory. The caller keeps the handle. */
 cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *memory,
                                 unsigned flags, cs_region **region);
+/* As that, for device memory on the GPU `uuid` that only the context's importer is to reach. */
+cushare_status cs_region_import_foreign(cushare_context *context, const cs_memory_handle *memory,
+                                        const cs_uuid *uuid, cs_region **region);
+/* On the application's thread: the importer's object for any region, verified on first use. */
+cushare_status cs_region_get_foreign(cs_region *region, void **object);
 /* Maps one of several allocations that lie end to end and make up `total_bytes`. *region is NULL
  * for the first, and after a failure. */
 cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_handle *piece,
@@ -43,7 +47,7 @@ cs_region *cs_region_ref(cs_region *region);
 void cs_region_unref(cs_region **region);
 
 const cs_memory_handle *cs_region_handle(const cs_region *region);
-/* The caller's bytes: on the GPU if the region has an address there. */
+/* The caller's bytes: on the GPU if the region has an address there. NULL if it is not mapped. */
 char *cs_region_data(const cs_region *region);
 /* The same as the CPU sees them, or NULL. */
 char *cs_region_host(const cs_region *region);

@@ -27,7 +27,7 @@ cushare_status cs_collector_admit(cs_collector *collector, cs_link *link);
 cs_source *cs_collector_next(const cs_collector *collector, const cs_source *after);
 /* As a picker's pick, which also says whose frame it took. */
 cs_progress cs_collector_pick(cs_collector *collector, cs_waiter *waiter, cs_loan *loan,
-                              const cs_source **source);
+                              const cs_source **chosen);
 void cs_collector_ping(cs_collector *collector, cs_progress progress);
 /* The writer that the last frame or loss was of. */
 void cs_collector_describe_last(const cs_collector *collector, cushare_connection *connection);

@@ -97,6 +97,27 @@ static cushare_status describe(cs_registry *registry, cs_link *link) {
     return CUSHARE_OK;
 }
 
+static cushare_status keep(void *owner, cs_kept *kept) {
+    cs_registry *registry = owner;
+    cs_monitor_lock(registry->monitor);
+    bool is_keeping = registry->keeping_since && !registry->is_stopped;
+    if (is_keeping) {
+        cs_list_append(&registry->kept, &kept->node);
+    }
+    cs_monitor_unlock(registry->monitor);
+    return is_keeping ? CUSHARE_OK : cs_fail(CUSHARE_NOT_FOUND, "the keeper has stopped");
+}
+
+static void unkeep(void *owner, cs_kept *kept) {
+    cs_registry *registry = owner;
+    cs_monitor_lock(registry->monitor);
+    cs_list_remove(&kept->node);
+    cs_worker_cancel(registry->context->setup, &kept->end_job);
+    registry->keeping_since = cushare_now_ns();
+    cs_monitor_wake(registry->monitor);
+    cs_monitor_unlock(registry->monitor);
+}
+
 static cushare_status answer(cs_registry *registry, cs_link *link, cs_message *message) {
     if (cs_message_is(message, "describe")) {
         return describe(registry, link);
@@ -105,7 +126,8 @@ static cushare_status answer(cs_registry *registry, cs_link *link, cs_message *m
         return cs_allocation_serve_attach(registry->context, link, message);
     }
     if (cs_message_is(message, "store")) {
-        return cs_store_accept(registry->context, registry, link, message);
+        return cs_store_accept(registry->context, (cs_keeping){keep, unkeep, registry}, link,
+                               message);
     }
     if (cs_message_is(message, "opened")) {
         cs_tickets_settle(registry->tickets, link, true);
@@ -238,25 +260,6 @@ cushare_status cs_registry_start_keeping(cs_registry *registry, const char *name
     }
     uv_mutex_unlock(&registry->opening);
     return status;
-}
-
-cushare_status cs_registry_keep(cs_registry *registry, cs_kept *kept) {
-    cs_monitor_lock(registry->monitor);
-    bool is_keeping = registry->keeping_since && !registry->is_stopped;
-    if (is_keeping) {
-        cs_list_append(&registry->kept, &kept->node);
-    }
-    cs_monitor_unlock(registry->monitor);
-    return is_keeping ? CUSHARE_OK : cs_fail(CUSHARE_NOT_FOUND, "the keeper has stopped");
-}
-
-void cs_registry_unkeep(cs_registry *registry, cs_kept *kept) {
-    cs_monitor_lock(registry->monitor);
-    cs_list_remove(&kept->node);
-    cs_worker_cancel(registry->context->setup, &kept->end_job);
-    registry->keeping_since = cushare_now_ns();
-    cs_monitor_wake(registry->monitor);
-    cs_monitor_unlock(registry->monitor);
 }
 
 typedef struct idling {

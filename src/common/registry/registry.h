@@ -24,15 +24,6 @@ void cs_registry_serve_ranges(cs_registry *registry, const cs_server_handler *ha
 
 /* Takes other processes' durable tickets, at a keeper's address. */
 cushare_status cs_registry_start_keeping(cs_registry *registry, const char *name);
-/* Something besides tickets that keeps a keeper from being idle. */
-typedef struct cs_kept {
-    cs_list node;
-    cs_job end_job; /* posted to the setup worker when the context closes */
-} cs_kept;
-
-/* On the setup worker. The first fails unless it is a keeper. */
-cushare_status cs_registry_keep(cs_registry *registry, cs_kept *kept);
-void cs_registry_unkeep(cs_registry *registry, cs_kept *kept);
 /* Waits until it has kept nothing for that long, and then stops keeping. */
 cushare_status cs_registry_await_idle(cs_registry *registry, uint64_t idle_ns, int64_t timeout_ms);
 

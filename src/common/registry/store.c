@@ -4,7 +4,10 @@
 #include "registry/store.h"
 #include "base/name.h"
 #include "base/text.h"
+#include "memory/offer.h"
 #include "session/notice.h"
+#include "wire/messages.h"
+#include "wire/pages.h"
 
 #include <stdlib.h>
 
@@ -13,7 +16,7 @@ typedef struct guest guest;
 typedef struct store {
     cushare_context *context;
     uint32_t references;
-    cs_registry *keeper; /* while that keeps it */
+    cs_keeping keeper; /* its registry is set while that keeps it */
     cs_kept kept;
     cs_server *server;
     char name[CUSHARE_MAX_NAME_BYTES + 1];
@@ -29,7 +32,7 @@ typedef struct store {
 
 struct guest {
     cushare_context *context;
-    cs_registry *registry; /* of one that has come to make a store */
+    cs_keeping keeping; /* of one that has come to make a store */
     store *store;
     cs_link *link;
     cs_job left_job;
@@ -96,9 +99,9 @@ static void end_name(store *self, cs_store_state state, const guest *answered) {
     if (answered) {
         cs_link_say(answered->link, "done");
     }
-    if (self->keeper) {
-        cs_registry_unkeep(self->keeper, &self->kept);
-        self->keeper = NULL;
+    if (self->keeper.registry) {
+        self->keeper.unkeep(self->keeper.registry, &self->kept);
+        self->keeper.registry = NULL;
     }
     dismiss_holders(self);
     if (had_name) {
@@ -211,7 +214,7 @@ static void unseat(store *self, guest *holder) {
         return;
     }
     self->writer = NULL;
-    if (self->keeper) {
+    if (self->keeper.registry) {
         cs_store32(&self->page->state, CS_STORE_VACANT);
         notify(self, NULL);
     } else {
@@ -220,7 +223,7 @@ static void unseat(store *self, guest *holder) {
 }
 
 static void let_writer_leave(store *self, guest *writer) {
-    if (!self->keeper) {
+    if (!self->keeper.registry) {
         end_name(self, CS_STORE_CLOSED, writer);
         return;
     }
@@ -297,12 +300,12 @@ static cushare_status serve_caller(store *self, guest *caller, cs_message *messa
     return CUSHARE_OK;
 }
 
-static cushare_status receive_guest(cushare_context *context, cs_registry *registry, store *at,
+static cushare_status receive_guest(cushare_context *context, cs_keeping keeping, store *at,
                                     cs_link *link, cs_message *message);
 
 static cushare_status on_request(void *owner, cs_link *link, cs_message *message) {
     store *self = owner;
-    return receive_guest(self->context, NULL, self, link, message);
+    return receive_guest(self->context, (cs_keeping){0}, self, link, message);
 }
 
 static cushare_status open_name(store *self, guest *writer, cs_message *message) {
@@ -316,16 +319,16 @@ static cushare_status open_name(store *self, guest *writer, cs_message *message)
     CS_TRY(cs_os_memory_map(self->info.owner.page, sizeof *self->page, 0, &page));
     self->page = page;
     if (self->info.is_durable) {
-        CS_TRY(cs_registry_keep(writer->registry, &self->kept));
-        self->keeper = writer->registry;
+        CS_TRY(writer->keeping.keep(writer->keeping.registry, &self->kept));
+        self->keeper = writer->keeping;
     } else if (self->info.owner.process_id != self->context->settings.process_id) {
         return cs_fail(CUSHARE_PROTOCOL, "only a durable buffer is kept for another process");
     }
     cushare_status status =
         cs_server_open_name(self->context, self->name, &handler, self, &self->server);
-    if (status != CUSHARE_OK && self->keeper) {
-        cs_registry_unkeep(self->keeper, &self->kept);
-        self->keeper = NULL;
+    if (status != CUSHARE_OK && self->keeper.registry) {
+        self->keeper.unkeep(self->keeper.registry, &self->kept);
+        self->keeper.registry = NULL;
     }
     return status;
 }
@@ -388,7 +391,7 @@ static void on_end(void *owner, cs_link *link, cushare_status why) {
     cs_worker_post(gone->context->setup, &gone->left_job);
 }
 
-static cushare_status receive_guest(cushare_context *context, cs_registry *registry, store *at,
+static cushare_status receive_guest(cushare_context *context, cs_keeping keeping, store *at,
                                     cs_link *link, cs_message *message) {
     static const cs_link_handler handler = {on_message, on_end, true, NULL};
     guest *made = calloc(1, sizeof *made);
@@ -398,13 +401,13 @@ static cushare_status receive_guest(cushare_context *context, cs_registry *regis
     if (at) {
         cs_add32(&at->references, 1);
     }
-    *made = (guest){context, registry, at, cs_link_ref(link)};
+    *made = (guest){context, keeping, at, cs_link_ref(link)};
     cs_job_init(&made->left_job, forget_guest);
     cs_link_hand_over(link, &handler, made, message);
     return CUSHARE_OK;
 }
 
-cushare_status cs_store_accept(cushare_context *context, cs_registry *registry, cs_link *link,
+cushare_status cs_store_accept(cushare_context *context, cs_keeping keeping, cs_link *link,
                                cs_message *message) {
-    return receive_guest(context, registry, NULL, link, message);
+    return receive_guest(context, keeping, NULL, link, message);
 }

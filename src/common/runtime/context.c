@@ -159,6 +159,10 @@ bool cs_context_try_add_user(cushare_context *context) {
     return false;
 }
 
+bool cs_context_has_users(const cushare_context *context) {
+    return cs_load32(&state_of(context)->users) > 0;
+}
+
 void cs_context_count_lingering(cushare_context *context, int change) {
     cs_add32(&state_of(context)->lingering, change);
 }

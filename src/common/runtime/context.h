@@ -44,6 +44,7 @@ void cs_context_add_user(cushare_context *context);
 /* For a caller that is no user itself. False if the last one has gone. */
 bool cs_context_try_add_user(cushare_context *context);
 void cs_context_remove_user(cushare_context *context);
+bool cs_context_has_users(const cushare_context *context);
 void cs_context_ref(cushare_context *context);
 void cs_context_unref(cushare_context *context);
 /* Counts closed owners whose memory waits for importers to let go. A close does not wait for them.
@@ -68,6 +69,7 @@ typedef enum cs_service_kind {
     CS_SERVICE_WITNESSES,
     CS_SERVICE_WATCHER,
     CS_SERVICE_COMPLETER,
+    CS_SERVICE_FOREIGN,
     CS_SERVICE_COUNT
 } cs_service_kind;
 

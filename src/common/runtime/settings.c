@@ -89,12 +89,31 @@ static cushare_status choose_transports(cs_settings *settings, uint32_t option) 
     return cs_transports_narrow(&settings->transports, option);
 }
 
+static cushare_status choose_importer(cushare_importer *importer, const cushare_importer *given) {
+    CS_TRY(cs_options_read(importer, sizeof *importer, given, "cushare_importer"));
+    if (given && !(importer->import && importer->read && importer->write && importer->retire)) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "an importer needs all four of its functions");
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status open_importers_gpu(const cushare_importer *importer, cs_device *device) {
+    cs_uuid uuid;
+    memcpy(uuid.bytes, importer->device_uuid, sizeof uuid.bytes);
+    CS_TRY(cs_driver_start());
+    int ordinal = cs_device_find(&uuid);
+    return ordinal < 0 ? cs_fail(CUSHARE_NO_DEVICE, "CUDA does not see the GPU that was asked for")
+                       : cs_device_open(device, NULL, ordinal);
+}
+
 static cushare_status choose_best_location(cs_settings *settings, cs_device *device) {
     const uint32_t on_host = CUSHARE_TRANSPORT_HOST | CUSHARE_TRANSPORT_STAGED;
     if (settings->transports == CUSHARE_TRANSPORT_HOST) {
         cs_set_error("only the transport `host` is allowed");
     } else {
-        cushare_status status = cs_device_open_best(device);
+        cushare_status status = settings->importer.import
+                                    ? open_importers_gpu(&settings->importer, device)
+                                    : cs_device_open_best(device);
         if (status == CUSHARE_OK || !(settings->transports & on_host)) {
             return status;
         }
@@ -140,6 +159,7 @@ cushare_status cs_settings_read(const cushare_context_options *given, cs_setting
     CS_TRY(choose_transports(settings, options.transports));
     CS_TRY(choose_namespace(settings, &options));
     CS_TRY(copy_setting(options.tools_dir, "CUSHARE_TOOLS_DIR", &settings->tools_dir));
+    CS_TRY(choose_importer(&settings->importer, options.importer));
     CS_TRY(choose_location(settings, device, &options));
     settings->max_pinned_bytes = options.max_pinned_bytes;
     if (settings->max_pinned_bytes == 0 && device->cuda_context) {

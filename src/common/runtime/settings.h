@@ -15,6 +15,7 @@ typedef struct cs_settings {
     cushare_log_callback log;
     void *log_user;
     cushare_log_level log_level;
+    cushare_importer importer; /* its functions are NULL if there is none */
 } cs_settings;
 
 /* Fills zeroed settings, and opens the device that they choose. Free both, also after a failure. */

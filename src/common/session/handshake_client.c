@@ -61,8 +61,10 @@ static cs_owner_place owner_place(const session *self) {
 
 static cs_importer importer_for(const session *self) {
     const cs_consumer *consumer = self->consumer;
-    return (cs_importer){consumer->context, consumer->options.policy, &consumer->owner,
-                         owner_place(self), consumer->options.is_read_only};
+    bool is_foreign = !is_buffer(self) && cs_context_has_importer(consumer->context) &&
+                      !cs_context_on_device(consumer->context);
+    return (cs_importer){consumer->context, consumer->options.policy,       &consumer->owner,
+                         owner_place(self), consumer->options.is_read_only, is_foreign};
 }
 
 /* Without the lock. Tries each transport that has no reason against it yet. */
