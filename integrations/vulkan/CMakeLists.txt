@@ -1,0 +1,13 @@
+cushare_integration(CUSHARE_BUILD_VULKAN "cushare::vulkan")
+if(NOT is_wanted)
+    return()
+endif()
+find_path(CUSHARE_VULKAN_INCLUDE vulkan/vulkan_core.h PATHS ENV VULKAN_SDK PATH_SUFFIXES include)
+if(NOT CUSHARE_VULKAN_INCLUDE)
+    cushare_integration_lacks(CUSHARE_BUILD_VULKAN "Vulkan's headers")
+endif()
+
+include(../graphics/Graphics.cmake)
+cushare_add_graphics_library(vulkan backend.c buffer.c channel.c device.c functions.c image.c)
+target_include_directories(cushare_vulkan SYSTEM PUBLIC "$<BUILD_INTERFACE:${CUSHARE_VULKAN_INCLUDE}>")
+cushare_add_graphics_probe(vulkan)
