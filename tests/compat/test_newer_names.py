@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import cushare
 import pytest
@@ -12,12 +14,24 @@ def release(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
+# The release's command opens no buffer by name, so this calls its library.
+OPEN_BUFFER = """
+import ctypes as c, sys
+library = c.CDLL(sys.argv[1])
+library.cushare_last_error.restype = c.c_char_p
+context, buffer = c.c_void_p(), c.c_void_p()
+assert library.cushare_context_create(None, c.byref(context)) == 0
+assert library.cushare_buffer_open(context, b"newer", None, c.c_int64(10000), c.byref(buffer))
+print(library.cushare_last_error().decode())
+"""
+
+
 def test_a_buffer_with_several_copies_is_refused_by_name():
     with cushare.Buffer(8, "uint8", device="host", max_copies=2) as buffer:
         buffer.share("newer")
-        refused = release("recv", "newer", "--device", "host")
-        assert refused.returncode != 0
-        assert "copies" in refused.stderr
+        library = next(Path(os.environ["CUSHARE_RELEASE_TOOL"]).parents[1].rglob("libcushare.so"))
+        command = [sys.executable, "-c", OPEN_BUFFER, library]
+        assert "copies" in subprocess.check_output(command, text=True, timeout=60)
         assert "newer" in release("ls").stdout
 
 

@@ -55,7 +55,16 @@ static void each_writer_keeps_its_order(void) {
 static void writers_take_turns(void) {
     become(GUEST);
     create_reader(0);
-    test_peer *writers[] = {start_writer(3), start_writer(3), start_writer(3)};
+    test_peer *writers[3];
+    /* A writer's open can return before the reader counts it in. Its first frame proves that. */
+    for (int i = 0; i < 3; i++) {
+        writers[i] = start_writer(1);
+        CHECK_EQUAL(take().peer_pid, test_pid(writers[i]));
+    }
+    for (int i = 0; i < 3; i++) {
+        ASK(writers[i], put, 3);
+        ASK(writers[i], flush, 0);
+    }
     for (int i = 0; i < 9; i++) {
         CHECK_EQUAL(take().peer_pid, test_pid(writers[i % 3]));
     }

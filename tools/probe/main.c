@@ -66,6 +66,10 @@ static cJSON *make_report(const request *asked, probe_workers *workers) {
     if (asked->connect) {
         probe_connect(report, workers, asked->connect, asked->device);
     }
+    if (!asked->connect) {
+        tool_progress("Trying Vulkan and OpenGL");
+        probe_try_graphics(report, asked->timeout_ms);
+    }
     probe_diagnose(report);
     if (asked->bench) {
         probe_workers_dismiss(workers);

@@ -13,6 +13,9 @@ void probe_try_transports(cJSON *report, probe_workers *workers);
 /* "connect": what a reader on `device` gets from the live writer `name`. */
 void probe_connect(cJSON *report, probe_workers *workers, const char *name, int device);
 
+/* graphics.c: "graphics". */
+void probe_try_graphics(cJSON *report, int64_t timeout_ms);
+
 /* findings.c: "findings" and "verdict". */
 void probe_diagnose(cJSON *report);
 /* The library's messages end in a remedy for programmers. This is how much comes before it. */

@@ -144,6 +144,17 @@ static void print_devices(const cJSON *report) {
     }
 }
 
+static void print_graphics(const cJSON *report) {
+    const cJSON *entry;
+    cJSON_ArrayForEach(entry, tool_json_get(report, "graphics")) {
+        char text[TEXT_BYTES];
+        bool works = tool_json_flag(entry, "device_memory");
+        cs_format(text, sizeof text, works ? "device memory, on %s" : "through the host: %s",
+                  tool_json_text(entry, works ? "device" : "reason"));
+        print_labelled(PLAIN, tool_json_is(entry, "api", "vulkan") ? "Vulkan" : "OpenGL", text);
+    }
+}
+
 /* For the best transport that fails on the way to the selected one, unless a finding says it. */
 static void print_remedy(const cJSON *report) {
     const cJSON *entry;
@@ -234,6 +245,7 @@ void probe_print(const cJSON *report) {
         tool_print(TOOL_STDOUT, "\n");
         print_machine(report);
         print_devices(report);
+        print_graphics(report);
         print_remedy(report);
     }
     print_findings(report, "problem", RED, "Problem");

@@ -2,8 +2,8 @@
  * GStreamer loads many that these tests never make. */
 #include <cuda.h>
 
-CUresult cuGetErrorString(CUresult error, const char **text) {
-    return cuGetErrorName(error, text);
+CUresult cuGetErrorString(CUresult error, const char **pStr) {
+    return cuGetErrorName(error, pStr);
 }
 
 CUresult cuMemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
