@@ -3,9 +3,8 @@
 import sys
 
 import cushare
-import numpy as np
 
-with cushare.Reader(sys.argv[1], device="host") as reader:
-    for frame in reader:
+with cushare.Reader(sys.argv[1], arrays="numpy") as reader:
+    for frame in reader.frames():
         with frame:
-            print(frame.sequence, np.from_dlpack(frame.value)[0, 0].tolist())
+            print(frame.sequence, frame.value[0, 0].tolist())

@@ -47,7 +47,7 @@ def test_the_viewer_shows_each_writers_picture(machine, simulated, tmp_path):
         picture = tmp_path / "picture.rgb"
         picture.write_bytes(quarters(colors, width, height))
         machine.start(
-            "cushare", "send", "camera", picture, "--image", f"{width}x{height}:rgb"
+            "cushare", "send", "camera", picture, "--video", f"{width}x{height}:rgb"
         ).output()
         deadline = time.monotonic() + 60
         while screenshot(tmp_path / "Xvfb_screen0") != quarters(colors, 640, 480):
