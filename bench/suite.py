@@ -45,7 +45,7 @@ def run_program(name: str, command: list[str], environment: dict[str, str] | Non
 
 
 def run_python(build: Path, script: str, *options: str, needs: str = "") -> Report:
-    if needs and not importlib.util.find_spec(needs):
+    if not all(map(importlib.util.find_spec, needs.split())):
         return gap("skipped", script, f"it needs {needs}")
     paths = [str(build / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
@@ -140,6 +140,18 @@ def main() -> int:
         ("requests", is_partial, lambda: run_built(build, "requests")),
         ("round trips", no_python, lambda: run_python(build, "round_trips.py", needs="numpy")),
         ("serving", no_python, lambda: run_python(build, "serving.py", needs="torch")),
+        (
+            "weights",
+            no_python,
+            lambda: run_python(build, "weights.py", str(build), needs="torch safetensors"),
+        ),
+        ("video", is_partial, lambda: run_python(build, "video.py", str(build))),
+        ("graphics", is_partial, lambda: run_python(build, "graphics.py", str(build))),
+        (
+            "the bridge",
+            no_python or arguments.no_ucx,
+            lambda: run_python(build, "bridge.py", str(build)),
+        ),
     )
     for title, left_out, run in parts:
         if not left_out:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the files that derive from the public header: docs/api.md and the vcpkg port's version."""
+"""Writes the files that derive from the public headers: the references, and vcpkg's version."""
 
 import argparse
 import re
@@ -8,6 +8,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 HEADER = "include/cushare/cushare.h"
+# Each page of reference, with its title and its header.
+PAGES = {
+    "api.md": ("C API reference", HEADER),
+    "api-vulkan.md": ("Vulkan API reference", "integrations/vulkan/include/cushare/vulkan.h"),
+    "api-opengl.md": ("OpenGL API reference", "integrations/opengl/include/cushare/opengl.h"),
+}
 PORT = ROOT / "packaging/vcpkg/cushare/vcpkg.json"
 
 SECTION = re.compile(r"^/\* == (.+) == \*/$", re.M)
@@ -34,19 +40,20 @@ def prose(comment: str, linked: set[str]) -> str:
     return IDENTIFIER.sub(mark_up, text.replace("*", r"\*"))
 
 
-def reference(header: str) -> str:
+def reference(heading: str, path: str) -> str:
+    header = (ROOT / path).read_text("utf-8")
     opening, *parts = SECTION.split(header)
     sections = {
         title: [(name_of(entry["code"]), entry) for entry in ENTRY.finditer(body)]
         for title, body in zip(parts[::2], parts[1::2], strict=True)
     }
     names = {name for entries in sections.values() for name, _ in entries}
-    declared = set(re.findall(r"^CUSHARE_API [^(]*?(\w+)\(", header, re.M))
+    declared = set(re.findall(r"^CUSHARE_\w*API [^(]*?(\w+)\(", header, re.M))
     if missing := declared - names:
-        sys.exit(f"{HEADER}: no /** comment */ on {', '.join(sorted(missing))}")
+        sys.exit(f"{path}: no /** comment */ on {', '.join(sorted(missing))}")
 
     blocks = [
-        f"<!-- Generated from {HEADER} by scripts/generate.py. -->\n# C API reference",
+        f"<!-- Generated from {path} by scripts/generate.py. -->\n# {heading}",
         prose(opening[len("/* ") : opening.index("\n */")], names),
         "## Contents",
         "\n".join(f"- [{title}](#{title.lower().replace(' ', '-')})" for title in sections),
@@ -55,7 +62,7 @@ def reference(header: str) -> str:
         blocks.append(f"## {title}")
         for name, entry in entries:
             blocks.append(f"### {name}")
-            blocks.append(f"<!-- quote: {HEADER} -->\n```c\n{entry['code']}\n```")
+            blocks.append(f"<!-- quote: {path} -->\n```c\n{entry['code']}\n```")
             blocks.append(prose(entry["comment"], names - {name}))
     return "\n\n".join(blocks) + "\n"
 
@@ -69,8 +76,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if a file is out of date")
     check = parser.parse_args().check
-    header = (ROOT / HEADER).read_text("utf-8")
-    for path, text in {ROOT / "docs/api.md": reference(header), PORT: port(header)}.items():
+    files = {ROOT / "docs" / name: reference(*page) for name, page in PAGES.items()}
+    files[PORT] = port((ROOT / HEADER).read_text("utf-8"))
+    for path, text in files.items():
         if not check:
             path.write_text(text, "utf-8", newline="\n")
         elif not path.exists() or path.read_text("utf-8") != text:

@@ -7,6 +7,9 @@ from conan.errors import ConanInvalidConfiguration
 from conan.tools.cmake import CMake, CMakeDeps, CMakeToolchain, cmake_layout
 from conan.tools.files import copy, rmdir
 
+# The optional libraries, and the packages that have their APIs' headers.
+GRAPHICS = {"vulkan": "vulkan-headers/[>=1.2]", "opengl": "opengl-registry/[*]"}
+
 
 class Cushare(ConanFile):
     name = "cushare"
@@ -16,9 +19,12 @@ class Cushare(ConanFile):
     package_type = "library"
     languages = "C"
     settings = "os", "arch", "compiler", "build_type"
-    options: ClassVar = {"shared": [True, False], "tools": [True, False]}
-    default_options: ClassVar = {"shared": False, "tools": True}
-    requires = "libuv/[>=1.44 <2]", "cjson/[>=1.7.15 <2]"
+    options: ClassVar = {name: [True, False] for name in ("shared", "tools", *GRAPHICS)}
+    default_options: ClassVar = {"shared": False, "tools": True, "vulkan": False, "opengl": False}
+
+    @property
+    def _apis(self) -> list[str]:
+        return [api for api in GRAPHICS if self.options.get_safe(api)]
 
     @property
     def _checkout(self) -> Path:
@@ -30,8 +36,15 @@ class Cushare(ConanFile):
 
     def export_sources(self) -> None:
         folders = ("cmake/*", "include/*", "src/*", "tools/*")
+        folders += tuple(f"integrations/{part}/*" for part in ("graphics", *GRAPHICS))
         for pattern in ("CMakeLists.txt", "LICENSE", "packaging/CPack.cmake", *folders):
             copy(self, pattern, self._checkout, self.export_sources_folder)
+
+    def requirements(self) -> None:
+        self.requires("libuv/[>=1.44 <2]")
+        self.requires("cjson/[>=1.7.15 <2]")
+        for api in self._apis:
+            self.requires(GRAPHICS[api], transitive_headers=api == "vulkan")
 
     def validate(self) -> None:
         if self.settings.os not in ("Linux", "Windows"):
@@ -46,6 +59,8 @@ class Cushare(ConanFile):
         toolchain.cache_variables["CUSHARE_BUILD_TESTS"] = False
         toolchain.cache_variables["CUSHARE_INSTALL_STANDALONE"] = False
         toolchain.cache_variables["CUSHARE_BUILD_TOOLS"] = bool(self.options.tools)
+        for api in GRAPHICS:
+            toolchain.cache_variables[f"CUSHARE_BUILD_{api.upper()}"] = api in self._apis
         toolchain.generate()
         CMakeDeps(self).generate()
 
@@ -62,8 +77,17 @@ class Cushare(ConanFile):
             rmdir(self, package / folder)
 
     def package_info(self) -> None:
-        self.cpp_info.libs = ["cushare"]
+        core = self.cpp_info
+        if self._apis:
+            self.cpp_info.set_property("cmake_target_name", "cushare::all")
+            core = self.cpp_info.components["cushare"]
+            core.requires = ["libuv::libuv", "cjson::cjson"]
+        for api in self._apis:
+            headers = GRAPHICS[api].partition("/")[0]
+            self.cpp_info.components[api].libs = [f"cushare_{api}"]
+            self.cpp_info.components[api].requires = ["cushare", f"{headers}::{headers}"]
+        core.libs = ["cushare"]
         windows = self.settings.os == "Windows"
-        self.cpp_info.system_libs = ["advapi32"] if windows else ["dl", "pthread"]
+        core.system_libs = ["advapi32"] if windows else ["dl", "pthread"]
         if self.options.tools:
             self.runenv_info.define_path("CUSHARE_TOOLS_DIR", f"{self.package_folder}/bin")

@@ -22,3 +22,10 @@ add_test(NAME frames COMMAND "${CMAKE_COMMAND}"
     "-DPROGRAM=${CMAKE_CROSSCOMPILING_EMULATOR};$<TARGET_FILE:consumer>"
     -P "${PROJECT_SOURCE_DIR}/pair.cmake")
 add_test(NAME tools COMMAND consumer $<IF:$<BOOL:${EXPECT_TOOLS}>,tools,no-tools>)
+
+option(EXPECT_GRAPHICS "The package has cushare::vulkan and cushare::opengl" OFF)
+if(EXPECT_GRAPHICS)
+    add_executable(graphics graphics.c)
+    target_link_libraries(graphics PRIVATE cushare::vulkan cushare::opengl)
+    add_test(NAME graphics COMMAND graphics)
+endif()

@@ -1,4 +1,4 @@
-"""Stands in for Conan's libuv and cjson with installed copies, so that tests need no remote.
+"""Stands in for Conan's packages with installed copies, so that tests need no remote.
 
 Export it once for each, with --name and --version.
 """
@@ -13,6 +13,9 @@ class Installed(ConanFile):
 
     def package_info(self) -> None:
         info, is_libuv = self.cpp_info, self.name == "libuv"
+        if self.name not in ("libuv", "cjson"):  # Only headers, which the system has.
+            info.includedirs, info.libdirs, info.bindirs = [], [], []
+            return
         info.set_property("cmake_file_name", "libuv" if is_libuv else "cJSON")
         info.set_property("cmake_target_name", "libuv::uv_a" if is_libuv else "cjson")
         info.bindirs = []

@@ -34,7 +34,7 @@ def is_quoted(code, source):
 
 def is_used(path):
     """Whether a build file or a test names the file, or a source beside it includes it."""
-    if path.name.startswith("test_") or path.is_relative_to(ROOT / "include"):
+    if path.name.startswith("test_") or "include" in path.relative_to(ROOT).parts:
         return True
     users = [*path.parent.glob("CMakeLists.txt"), *path.parent.glob("*.c")]
     for folder in ("python/tests", "scripts", "tests"):

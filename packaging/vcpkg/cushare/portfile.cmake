@@ -1,7 +1,9 @@
 # An overlay port: it builds the checkout that it lies in.
 get_filename_component(SOURCE_PATH "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
-vcpkg_check_features(OUT_FEATURE_OPTIONS feature_options FEATURES tools CUSHARE_BUILD_TOOLS)
+vcpkg_check_features(OUT_FEATURE_OPTIONS tool_options FEATURES tools CUSHARE_BUILD_TOOLS)
+vcpkg_check_features(OUT_FEATURE_OPTIONS graphics_options
+    FEATURES opengl CUSHARE_BUILD_OPENGL vulkan CUSHARE_BUILD_VULKAN)
 vcpkg_cmake_configure(
     SOURCE_PATH "${SOURCE_PATH}"
     OPTIONS
@@ -9,14 +11,21 @@ vcpkg_cmake_configure(
         -DCUSHARE_BUILD_TESTS=OFF
         -DCUSHARE_INSTALL_STANDALONE=OFF
         "-DCUSHARE_INSTALL_BINDIR=${CURRENT_INSTALLED_DIR}/tools/${PORT}"
-    OPTIONS_RELEASE ${feature_options}
+        ${graphics_options}
+    OPTIONS_RELEASE ${tool_options}
     OPTIONS_DEBUG -DCUSHARE_BUILD_TOOLS=OFF)
 vcpkg_cmake_install()
 vcpkg_cmake_config_fixup(CONFIG_PATH lib/cmake/cushare)
 vcpkg_fixup_pkgconfig()
 vcpkg_copy_pdbs()
 if("tools" IN_LIST FEATURES)
-    vcpkg_copy_tools(TOOL_NAMES cushare cushare-bench cushare-probe AUTO_CLEAN)
+    set(tools cushare cushare-bench cushare-probe)
+    foreach(tool cushare-probe-opengl cushare-probe-vulkan)
+        if(EXISTS "${CURRENT_PACKAGES_DIR}/bin/${tool}${VCPKG_TARGET_EXECUTABLE_SUFFIX}")
+            list(APPEND tools ${tool})
+        endif()
+    endforeach()
+    vcpkg_copy_tools(TOOL_NAMES ${tools} AUTO_CLEAN)
 endif()
 
 file(REMOVE_RECURSE

@@ -22,7 +22,7 @@
 extern "C" {
 #endif
 
-/* == OpenGL: the device == */
+/* == The device == */
 
 /** Any OpenGL function. */
 typedef void (*cushare_opengl_function)(void);
@@ -36,7 +36,7 @@ typedef struct cushare_opengl_device {
                                                  makes for itself. Default: all defaults. */
 } cushare_opengl_device;
 
-/* == OpenGL: channels == */
+/* == Channels == */
 
 /** A reader whose frames are buffer objects. It does not load CUDA. */
 typedef struct cushare_opengl_reader cushare_opengl_reader;
@@ -91,7 +91,7 @@ CUSHARE_GRAPHICS_API cushare_status cushare_opengl_writer_flush(cushare_opengl_w
 /** The writer underneath, to wait for readers, drain, evict or read counters. Do not close it. */
 CUSHARE_GRAPHICS_API cushare_writer *cushare_opengl_writer_core(cushare_opengl_writer *writer);
 
-/* == OpenGL: frames == */
+/* == Frames == */
 
 /** Where a frame is. All of it lasts as long as the loan. */
 typedef struct cushare_opengl_frame_info {

@@ -21,7 +21,7 @@
 extern "C" {
 #endif
 
-/* == Vulkan: the device == */
+/* == The device == */
 
 /** Room for the names that cushare_vulkan_get_extensions() gives. */
 #define CUSHARE_VULKAN_MAX_EXTENSIONS 8
@@ -53,7 +53,7 @@ CUSHARE_GRAPHICS_API cushare_status
 cushare_vulkan_get_extensions(const cushare_vulkan_device *device,
                               const char *names[CUSHARE_VULKAN_MAX_EXTENSIONS], uint32_t *count);
 
-/* == Vulkan: channels == */
+/* == Channels == */
 
 /** A reader whose frames are Vulkan buffers. It does not load CUDA. */
 typedef struct cushare_vulkan_reader cushare_vulkan_reader;
@@ -107,7 +107,7 @@ CUSHARE_GRAPHICS_API cushare_status cushare_vulkan_writer_flush(cushare_vulkan_w
 /** The writer underneath, to wait for readers, drain, evict or read counters. Do not close it. */
 CUSHARE_GRAPHICS_API cushare_writer *cushare_vulkan_writer_core(cushare_vulkan_writer *writer);
 
-/* == Vulkan: frames == */
+/* == Frames == */
 
 /** Where a frame is. All of it lasts as long as the loan. */
 typedef struct cushare_vulkan_frame_info {
