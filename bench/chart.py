@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from xml.sax.saxutils import escape
 
-from rows import Report, figure_text, machine_text, microseconds, select, size_text
+from rows import Report, figure_text, machine_text, select, size_text
 
 OURS, RAW, PEER = "#0b6fc2", "#9aa3ad", "#d9822b"
 WIDTH, COLUMN_WIDTH, MARGIN = 940, 460, 20
@@ -29,16 +29,16 @@ def ucx_times(report: Report, name: str) -> dict[int, float]:
 
 
 def handoff_panel(report: Report) -> Panel:
-    transport = next((t for t in ("vmm", "ipc") if select(report, "handoff", t)), "host")
-    rows = select(report, "handoff", transport)
-    ucx = ucx_times(report, "ucx_host" if transport == "host" else "ucx_ipc")
-    groups = []
-    for row in rows:
-        bars = [Bar("cushare", row["value"], OURS), Bar("raw calls", row["baseline"], RAW)]
-        if row["bytes"] in ucx:
-            bars.append(Bar("UCX (it copies)", ucx[row["bytes"]], PEER))
-        groups.append((size_text(row["bytes"]), bars))
-    return Panel(f"Hand-off on {transport}", "microseconds, idle stream; shorter is better", groups)
+    copies = select(report, "handoff_copy")
+    groups = [
+        (
+            row["transport"],
+            [Bar("cushare", row["value"], OURS), Bar("raw calls", row["baseline"], RAW)],
+        )
+        for row in copies or select(report, "handoff", "host")
+    ]
+    title = "Copy 4 KiB in, and hand it over" if copies else "Hand-off on host"
+    return Panel(title, "microseconds; shorter is better", groups)
 
 
 def staged_panel(report: Report) -> Panel:
@@ -61,10 +61,6 @@ def stream_panel(report: Report) -> Panel:
         )
         for row in rows
     ]
-    groups += [
-        ("", [Bar("synchronising", row["baseline"], PEER)])
-        for row in select(report, "stream_default")
-    ]
     frames = size_text(rows[0]["bytes"]) if rows else ""
     return Panel(
         f"{frames} frames, a kernel on each side", "frames a second; longer is better", groups
@@ -76,13 +72,13 @@ def python_panel(report: Report) -> Panel:
         (
             size_text(row["bytes"]),
             [
-                Bar("cushare", microseconds(row), OURS),
-                Bar("PyTorch queue", microseconds(row, "baseline"), PEER),
+                Bar("with install()", row["value"], OURS),
+                Bar("stock PyTorch", row["baseline"], PEER),
             ],
         )
-        for row in select(report, "python_handoff")
+        for row in select(report, "torch_queue")
     ]
-    return Panel("Python, tensor in to tensor out", "microseconds; shorter is better", groups)
+    return Panel("New tensors through mp.Queue", "tensors a second; longer is better", groups)
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:

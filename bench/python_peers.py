@@ -173,7 +173,8 @@ def run_row(row: Row, ours: Pair, stock: Pair, version: str) -> dict[str, Any]:
         "p99": round(p99(values), 2),
         "baseline": round(statistics.median(baselines), 2),
         "baseline_p99": round(p99(baselines), 2),
-        "baseline_name": f"PyTorch {version} {BASELINE_NAMES[row.baseline_way]}",
+        "baseline_name": f"PyTorch {version} {BASELINE_NAMES[row.baseline_way]}"
+        + ("" if row.way == "install" else "; ours is a channel"),
         "ratio": round(ratio, 4),
         "goal": row.goal and f"at most {row.goal:g}x",
         "met": row.goal and ratio <= row.goal,

@@ -23,15 +23,10 @@ class Comparison:
     memory: str
     ucx_transports: str
     label: str
-    has_goal: bool
 
 
-# Only the staged pair does the same work: on the other two UCX copies, and cushare does not.
-COMPARISONS = (
-    Comparison("ucx_host", "handoff", "host", "host", "sm", "shared memory", False),
-    Comparison("ucx_ipc", "handoff", "vmm", "cuda", "sm,cuda_copy,cuda_ipc", "CUDA IPC", False),
-    Comparison("ucx_staged", "staged", "staged", "cuda", "sm,cuda_copy", "staged", True),
-)
+# UCX always copies, so only beside `staged` does it do the same work.
+COMPARISONS = (Comparison("ucx_staged", "staged", "staged", "cuda", "sm,cuda_copy", "staged"),)
 
 
 def find_program() -> str | None:
@@ -107,7 +102,7 @@ def measure(
 
 def compare(comparison: Comparison, ours: Row, theirs: float, peer: str) -> Row:
     value = microseconds(ours)
-    judged = comparison.has_goal and ours["met"] is not None
+    judged = ours["met"] is not None
     return {
         "name": comparison.name,
         "transport": comparison.transport,
@@ -118,7 +113,7 @@ def compare(comparison: Comparison, ours: Row, theirs: float, peer: str) -> Row:
         "baseline": theirs,
         "baseline_name": f"{peer}, {comparison.label}",
         "ratio": round(value / theirs, 5),
-        "goal": "below 1x" if comparison.has_goal else None,
+        "goal": "below 1x",
         "met": value < theirs if judged else None,
     }
 

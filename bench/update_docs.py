@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the results in docs/performance.md, and its chart, from the bench.json of bench/run."""
+"""Rewrites a page's results and chart from the bench.json of one or, better, three runs."""
 
 import argparse
 import json
@@ -7,16 +7,25 @@ import sys
 from pathlib import Path
 
 import chart
+import medians
 from rows import COLUMNS, Report, Row, baseline_text, cells, machine_text, size_text
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 START, END = "<!-- results: written by bench/update_docs.py -->", "<!-- end of results -->"
 
+# These cannot miss their goals: one compares the library with itself, and the other's baseline
+# synchronises where the library does not.
+UNPUBLISHED = ("handoff_flat", "stream_default")
+
 # A row goes under the first heading that has a prefix of its name; the rest go under the last.
 SECTIONS = (
     ("Hand-off", ("handoff", "publish", "release")),
     ("Streams and staging", ("stream", "staged", "fanout")),
-    ("Beside UCX and PyTorch", ("ucx", "python", "torch")),
+    ("Beside other libraries", ("ucx", "python", "torch")),
+    (
+        "Serving, weights, video and the network",
+        ("request", "weights", "video", "vulkan", "opengl", "bridge"),
+    ),
     ("Opening, and cost at rest", ("",)),
 )
 
@@ -39,14 +48,15 @@ def table(rows: list[Row]) -> list[str]:
     return lines
 
 
-def results_text(report: Report) -> str:
+def results_text(report: Report, stem: str) -> str:
+    runs = f"The median of {report['runs']} runs" if "runs" in report else "One run"
     judged = [row["met"] for row in report["results"] if row.get("met") is not None]
     lines = [
-        f"One run of cushare {report['version']} on {machine_text(report['machine'])}.",
+        f"{runs} on {machine_text(report['machine'])}.",
         f"It met {sum(judged)} of {len(judged)} goals."
-        " [performance.json](performance.json) is the whole report.",
+        f" [{stem}.json]({stem}.json) is the whole report.",
         "",
-        "![Bar charts of the main rows below](performance.svg)",
+        f"![Bar charts of the main rows below]({stem}.svg)",
     ]
     left = report["results"]
     for heading, prefixes in SECTIONS:
@@ -72,28 +82,41 @@ def objection(report: Report) -> str | None:
     return None
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", metavar="BENCH_JSON", type=Path)
-    parser.add_argument("--docs", type=Path, default=DOCS, help="the folder of performance.md")
-    arguments = parser.parse_args()
-    page = arguments.docs / "performance.md"
+def read_report(path: Path) -> Report:
     try:
-        report = json.loads(arguments.report.read_text(encoding="utf-8"))
+        report: Report = json.loads(path.read_text(encoding="utf-8"))
         reason = objection(report)
-        before, start, rest = page.read_text(encoding="utf-8").partition(START)
     except OSError as error:
         sys.exit(f"error: {error}")
     except (ValueError, KeyError, TypeError):
-        sys.exit(f"error: {arguments.report} is not a report of bench/run")
+        sys.exit(f"error: {path} is not a report of bench/run")
     if reason:
-        sys.exit(f"error: {arguments.report} cannot be published: {reason}")
+        sys.exit(f"error: {path} cannot be published: {reason}")
+    return report | {
+        "results": [row for row in report["results"] if row["name"] not in UNPUBLISHED]
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reports", metavar="BENCH_JSON", type=Path, nargs="+")
+    parser.add_argument("--page", type=Path, default=DOCS / "performance.md")
+    arguments = parser.parse_args()
+    page = arguments.page
+    reports = list(map(read_report, arguments.reports))
+    if len({machine_text(report["machine"]) for report in reports}) > 1:
+        sys.exit("error: these runs are of different machines")
+    report = medians.merge(reports)
+    try:
+        before, start, rest = page.read_text(encoding="utf-8").partition(START)
+    except OSError as error:
+        sys.exit(f"error: {error}")
     _, end, after = rest.partition(END)
     if not start or not end:
         sys.exit(f"error: {page} needs the lines {START} and {END}")
 
     files = {
-        page: f"{before}{START}\n{results_text(report)}\n\n{END}{after}",
+        page: f"{before}{START}\n{results_text(report, page.stem)}\n\n{END}{after}",
         page.with_suffix(".svg"): chart.draw(report),
         page.with_suffix(".json"): json.dumps(report, indent=1) + "\n",
     }

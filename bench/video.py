@@ -25,7 +25,7 @@ SIZES = (1920, 1080), (3840, 2160)
 
 def has_element(name: str) -> bool:
     program = shutil.which("gst-inspect-1.0")
-    return bool(program and subprocess.run([program, "--exists", name]).returncode == 0)
+    return bool(program and subprocess.run([program, name], capture_output=True).returncode == 0)
 
 
 def stamp(process: subprocess.Popen[str], times: list[float]) -> None:

@@ -1,4 +1,4 @@
-set(sources client.c server.c ticket.c trainer.c worker.c)
+set(sources client.c numbers.c server.c ticket.c trainer.c worker.c)
 if(CUSHARE_HAVE_CUDA)
     list(APPEND sources alias.cu reader.cu writer.cu)
 endif()

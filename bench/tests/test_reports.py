@@ -120,8 +120,8 @@ class Docs(unittest.TestCase):
         self.addCleanup(shutil.rmtree, self.folder)
         self.page = Path(shutil.copy(BENCH.parent / "docs" / "performance.md", self.folder))
 
-    def update(self, report):
-        return run(sys.executable, "-B", BENCH / "update_docs.py", report, "--docs", self.folder)
+    def update(self, *reports):
+        return run(sys.executable, "-B", BENCH / "update_docs.py", *reports, "--page", self.page)
 
     def measure(self, *arguments, environment=None):
         arguments = (BUILD, self.folder, "--no-ucx", "--no-python", *arguments)
@@ -137,6 +137,16 @@ class Docs(unittest.TestCase):
         chart = ElementTree.parse(self.page.with_suffix(".svg")).getroot()
         self.assertIn("Hand-off on host", "".join(chart.itertext()))
 
+    def test_three_runs_give_the_median_and_the_spread(self):
+        report = json.loads(self.measure("--device", "host", "--only", "handoff").read_text())
+        paths = [self.folder / f"{run}.json" for run in range(3)]
+        for path, ratio in zip(paths, (3, 1, 1.5), strict=True):
+            report["results"][0] |= {"ratio": ratio, "met": ratio < 2}
+            path.write_text(json.dumps(report))
+        self.assertEqual(self.update(*paths).returncode, 0)
+        self.assertIn("The median of 3 runs", self.page.read_text())
+        self.assertIn("| 1.50 (1.00 to 3.00) | at most 2x | yes |", self.page.read_text())
+
     def test_simulated_and_quick_runs_are_refused(self):
         before = self.page.read_text()
         for device, words in (("0", "not a GPU's"), ("host", "too few samples")):
@@ -148,13 +158,12 @@ class Docs(unittest.TestCase):
         self.assertEqual(self.page.read_text(), before)
 
     def test_the_published_page_and_chart_match_the_published_report(self):
-        published = BENCH.parent / "docs" / "performance.json"
-        if not published.exists():
-            self.skipTest("no run has been published")
-        self.assertEqual(self.update(published).returncode, 0)
-        for name in ("performance.md", "performance.svg"):
-            self.assertEqual(
-                (self.folder / name).read_text(), (published.parent / name).read_text(), name
+        for stem in ("performance", "performance-host"):
+            published = BENCH.parent / "docs" / f"{stem}.json"
+            self.page = Path(shutil.copy(published.with_suffix(".md"), self.folder))
+            self.assertEqual(self.update(published).returncode, 0)
+            for name in (f"{stem}.md", f"{stem}.svg"):
+                self.assertEqual((self.folder / name).read_text(), (published.parent / name).read_text(), name).read_text(), (published.parent / name).read_text(), name
             )
 
 

@@ -510,7 +510,7 @@ CUSHARE_API cushare_status cushare_writer_close(cushare_writer *writer);
 CUSHARE_API cushare_status cushare_writer_abort(cushare_writer *writer);
 
 /** Waits until `count` readers are connected. Frames published before a reader connects do not
- * reach it. */
+ * reach it, except that a `latest` reader gets the last one. */
 CUSHARE_API cushare_status cushare_writer_wait_readers(cushare_writer *writer, uint32_t count,
                                                        int64_t timeout_ms);
 

@@ -3,7 +3,7 @@ if(NOT CUSHARE_BUILD_EXAMPLES)
 endif()
 cushare_test_program(example_tests examples.c)
 add_dependencies(example_tests
-    example-client example-server example-ticket example-trainer example-worker)
+    example-client example-numbers example-server example-ticket example-trainer example-worker)
 cushare_test(examples/c COMMAND example_tests c/)
 cushare_test(examples/gpu/c LABELS gpu COMMAND example_tests --gpu --setup linux c/)
 if(CUSHARE_HAVE_CUDA)

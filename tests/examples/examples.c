@@ -53,6 +53,16 @@ static void expect_exit(cs_os_process *example, int expected) {
     CHECK_EQUAL(code, expected);
 }
 
+static void numbers(void) {
+    cs_os_process *writer = START("numbers", "write");
+    cs_os_process *reader = START("numbers", "read");
+    expect_line(reader, "number 1");
+    expect_line(reader, "number 2");
+    expect_line(reader, "number 3");
+    expect_exit(reader, 0);
+    expect_exit(writer, 0);
+}
+
 static void weights(void) {
     cs_os_process *trainer = START("trainer", "3");
     cs_os_process *workers[3];
@@ -123,6 +133,7 @@ static void alias(void) {
 int main(int argc, char **argv) {
     enum { ON_MACHINES = ON_LINUX | ON_ERROR_801 | ON_MISMATCH };
     static const test_case cases[] = {
+        {"c/numbers", numbers, ON_MACHINES},
         {"c/weights", weights, ON_MACHINES},
         {"c/requests", requests, ON_MACHINES},
         {"c/ticket", ticket, ON_MACHINES},

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define PAGE_BYTES (4 * CS_KIB)
+#define UNASKED_AFTER_BUSY 15
 
 /* Offsets of the counters in the shared page. */
 enum {
@@ -24,7 +25,8 @@ typedef struct raw_path {
     cs_cu_pointer private_slots;
     char *slots;
     uint64_t slot_offset;
-    uint32_t chunks; /* that this side has copied */
+    uint32_t chunks;  /* that this side has copied */
+    uint32_t unasked; /* frames until the stream is next asked whether it is idle */
     bench_signal signal;
     bool stream_writes;
     bool needs_flush;
@@ -37,6 +39,17 @@ static raw_path *of(bench_path *path) {
 
 static uint32_t *counter(const raw_path *self, size_t offset) {
     return (uint32_t *)(void *)(self->page.host + offset);
+}
+
+/* The library's own shortcut: an idle stream needs no write, and a busy one is seldom asked. */
+static bool is_stream_idle(raw_path *self) {
+    if (self->unasked > 0) {
+        self->unasked--;
+        return false;
+    }
+    bool is_idle = cs_cu.cuStreamQuery(self->path.place->stream) == 0;
+    self->unasked = is_idle ? 0 : UNASKED_AFTER_BUSY;
+    return is_idle;
 }
 
 /* Sets a counter once the work queued on this side is done. */
@@ -54,6 +67,14 @@ static void set_counter(const raw_path *self, size_t offset, uint32_t value) {
         bench_synchronize(place);
     }
     cs_store32(counter(self, offset), value);
+}
+
+static void count_frame(raw_path *self, size_t offset) {
+    if (self->stream_writes && is_stream_idle(self)) {
+        cs_store32(counter(self, offset), self->path.frames + 1);
+    } else {
+        set_counter(self, offset, self->path.frames + 1);
+    }
 }
 
 static void next_slot(raw_path *self) {
@@ -74,7 +95,7 @@ static void *acquire(bench_path *path) {
 }
 
 static void publish(bench_path *path) {
-    set_counter(of(path), READY, path->frames + 1);
+    count_frame(of(path), READY);
     next_slot(of(path));
 }
 
@@ -84,7 +105,7 @@ static void *receive(bench_path *path) {
 }
 
 static void release(bench_path *path) {
-    set_counter(of(path), RELEASED, path->frames + 1);
+    count_frame(of(path), RELEASED);
     next_slot(of(path));
 }
 

@@ -15,7 +15,9 @@ class Consumer(ConanFile):
 
     def build(self) -> None:
         cmake = CMake(self)
-        cmake.configure({"EXPECT_TOOLS": self._has_tools})
+        options = self.dependencies["cushare"].options
+        has_graphics = bool(options.vulkan and options.opengl)
+        cmake.configure({"EXPECT_TOOLS": self._has_tools, "EXPECT_GRAPHICS": has_graphics})
         cmake.build()
 
     @property
