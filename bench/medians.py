@@ -6,7 +6,7 @@ from rows import Report, Row
 
 
 def identity(row: Row) -> tuple[object, ...]:
-    return tuple(row.get(key) for key in ("name", "transport", "bytes", "slots"))
+    return tuple(row.get(key) for key in ("name", "transport", "bytes", "slots", "baseline_name"))
 
 
 def median_row(runs: list[Row]) -> Row:

@@ -132,21 +132,27 @@ def main() -> int:
     path = out / "bench.json"
     path.write_text(json.dumps(report, indent=1) + "\n")
     no_python, is_partial = arguments.no_python, bool(arguments.only)
+    no_gpu = not machine["gpu"]
+    no_torch = no_python or no_gpu
     parts: tuple[tuple[str, bool, Callable[[], Report]], ...] = (
-        ("beside UCX", arguments.no_ucx, lambda: ucx_peer.run(report)),
-        ("beside PyTorch", no_python, lambda: run_python(build, "python_peers.py", "--json")),
-        ("beside PyTorch's queues", no_python, lambda: run_torch_queues(build)),
+        ("beside UCX", arguments.no_ucx or no_gpu, lambda: ucx_peer.run(report)),
+        ("beside PyTorch", no_torch, lambda: run_python(build, "python_peers.py", "--json")),
+        ("beside PyTorch's queues", no_torch, lambda: run_torch_queues(build)),
         ("ranges", is_partial, lambda: run_built(build, "ranges")),
         ("requests", is_partial, lambda: run_built(build, "requests")),
         ("round trips", no_python, lambda: run_python(build, "round_trips.py", needs="numpy")),
         ("serving", no_python, lambda: run_python(build, "serving.py", needs="torch")),
         (
             "weights",
-            no_python,
+            no_torch,
             lambda: run_python(build, "weights.py", str(build), needs="torch safetensors"),
         ),
         ("video", is_partial, lambda: run_python(build, "video.py", str(build))),
-        ("graphics", is_partial, lambda: run_python(build, "graphics.py", str(build))),
+        (
+            "graphics",
+            is_partial or no_gpu,
+            lambda: run_python(build, "graphics.py", str(build)),
+        ),
         (
             "the bridge",
             no_python or arguments.no_ucx,

@@ -5,6 +5,7 @@ host. Pictures are stamped here as gst-launch-1.0 logs them, which adds the same
 """
 
 import bisect
+import contextlib
 import json
 import os
 import shutil
@@ -29,9 +30,10 @@ def has_element(name: str) -> bool:
 
 
 def stamp(process: subprocess.Popen[str], times: list[float]) -> None:
-    for line in process.stdout or ():
-        if "last-message = chain" in line:
-            times.append(time.perf_counter())
+    with contextlib.suppress(ValueError):  # The pipe is closed when the pipeline is ended.
+        for line in process.stdout or ():
+            if "last-message = chain" in line:
+                times.append(time.perf_counter())
 
 
 def wait_for_more(times: list[float], seconds: float) -> None:
@@ -52,12 +54,15 @@ def stream(source: str, sink: str, far_source: str) -> tuple[list[float], list[f
             threading.Thread(target=stamp, args=(far, received), daemon=True).start()
             wait_for_more(received, 10)
             time.sleep(1 + SECONDS)
-    return sent, [each for each in received if each > received[0] + 1]
+    steady = [each for each in received if each > received[0] + 1]
+    if len(steady) < 2:
+        raise TimeoutError(f"the stream from {sink.split()[0]} stalled")
+    return sent, steady
 
 
 def measure(caps: str, upload: str, sink: str, source: str) -> tuple[float, float]:
     """Pictures a second at full speed, and the microseconds that one takes at 30 a second."""
-    picture = f"videotestsrc num-buffers=1 ! {caps} ! imagefreeze"
+    picture = "videotestsrc pattern=black"
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         _, received = stream(
             f"{picture} ! {caps}{upload}", sink.format(first), source.format(first)
@@ -94,7 +99,11 @@ def main() -> None:
                 f"shmsink socket-path={{}}/socket shm-size={6 * nbytes}",
                 "shmsrc socket-path={}/socket",
             )
-        theirs = measure(caps, upload, *pair)
+        try:
+            theirs = measure(caps, upload, *pair)
+        except TimeoutError as error:
+            report["skipped"].append({"name": "video", "bytes": nbytes, "reason": str(error)})
+            continue
         where, peer = ("cuda", "cudaipcsink") if on_gpu else ("host", "shmsink")
         goal = 1 if on_gpu else None
         report["results"] += [
