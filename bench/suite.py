@@ -145,7 +145,7 @@ def main() -> int:
         (
             "weights",
             no_torch,
-            lambda: run_python(build, "weights.py", str(build), needs="torch safetensors"),
+            lambda: run_python(build, "model_weights.py", str(build), needs="torch safetensors"),
         ),
         ("video", is_partial, lambda: run_python(build, "video.py", str(build))),
         (

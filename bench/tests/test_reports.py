@@ -163,8 +163,9 @@ class Docs(unittest.TestCase):
             self.page = Path(shutil.copy(published.with_suffix(".md"), self.folder))
             self.assertEqual(self.update(published).returncode, 0)
             for name in (f"{stem}.md", f"{stem}.svg"):
-                self.assertEqual((self.folder / name).read_text(), (published.parent / name).read_text(), name).read_text(), (published.parent / name).read_text(), name
-            )
+                self.assertEqual(
+                    (self.folder / name).read_text(), (published.parent / name).read_text(), name
+                )
 
 
 if __name__ == "__main__":

@@ -192,16 +192,17 @@ static cushare_status copy_and_wait(cs_gfx_backend *backend, const cs_gfx_span *
     return status;
 }
 
-/* One of `into` and `from` is NULL. */
-static cushare_status copy_trial(cs_gfx_backend *backend, const cs_gfx_span *span, void *into,
-                                 const void *from) {
+/* Moves `bytes` to or from the span, through memory that the host reaches. */
+static cushare_status copy_trial(cs_gfx_backend *backend, const cs_gfx_span *span,
+                                 const void *bytes, void *read_into) {
     cs_gfx_span own = {NULL, 0, span->bytes};
     void *host = NULL;
     CS_GFX_TRY(create_staging(backend, span->bytes, &own.buffer, &host));
-    memcpy(host, from ? from : into, span->bytes);
-    cushare_status status = copy_and_wait(backend, from ? span : &own, from ? &own : span);
-    if (status == CUSHARE_OK && into) {
-        memcpy(into, host, span->bytes);
+    memcpy(host, bytes, span->bytes);
+    cushare_status status =
+        copy_and_wait(backend, read_into ? &own : span, read_into ? span : &own);
+    if (status == CUSHARE_OK && read_into) {
+        memcpy(read_into, host, span->bytes);
     }
     destroy_buffer(backend, own.buffer);
     return status;
@@ -209,12 +210,12 @@ static cushare_status copy_trial(cs_gfx_backend *backend, const cs_gfx_span *spa
 
 static cushare_status read_trial(cs_gfx_backend *backend, const cs_gfx_span *span, void *bytes) {
     memset(bytes, 0, span->bytes);
-    return copy_trial(backend, span, bytes, NULL);
+    return copy_trial(backend, span, bytes, bytes);
 }
 
 static cushare_status write_trial(cs_gfx_backend *backend, const cs_gfx_span *span,
                                   const void *bytes) {
-    return copy_trial(backend, span, NULL, bytes);
+    return copy_trial(backend, span, bytes, NULL);
 }
 
 static void destroy(cs_gfx_backend *backend) {

@@ -28,6 +28,7 @@ typedef GLint cs_gl_handle;
     X(FLUSH, Flush) X(GETERROR, GetError) X(GETGRAPHICSRESETSTATUS, GetGraphicsResetStatus)        \
     X(GETINTEGERV, GetIntegerv) X(GETSTRING, GetString) X(GETSTRINGI, GetStringi)                  \
     X(GETTEXTURELEVELPARAMETERIV, GetTextureLevelParameteriv)                                      \
+    X(GETTEXTUREPARAMETERIV, GetTextureParameteriv)                                                \
     X(GETTEXTURESUBIMAGE, GetTextureSubImage) X(ISTEXTURE, IsTexture)                              \
     X(MAPNAMEDBUFFERRANGE, MapNamedBufferRange) X(MEMORYBARRIER, Barrier)                          \
     X(NAMEDBUFFERSTORAGE, NamedBufferStorage) X(PIXELSTOREI, PixelStorei)                          \

@@ -77,8 +77,12 @@ static GLint ask(const cs_gl *gl, GLuint texture, GLenum parameter) {
 
 static cushare_status check_texture(const cs_gl *gl, const cs_gfx_plane *plane, GLuint texture,
                                     bool is_into_frame) {
-    if (!gl->IsTexture(texture)) {
-        return cs_gfx_fail(CUSHARE_INVALID_ARGUMENT, "%u is no texture of the current context",
+    GLint target = 0;
+    if (gl->IsTexture(texture)) {
+        gl->GetTextureParameteriv(texture, GL_TEXTURE_TARGET, &target);
+    }
+    if (target != GL_TEXTURE_2D && target != GL_TEXTURE_RECTANGLE) {
+        return cs_gfx_fail(CUSHARE_INVALID_ARGUMENT, "%u is no 2D texture of the current context",
                            texture);
     }
     CS_GFX_TRY(cs_gfx_plane_check_copy(plane, is_into_frame,
@@ -86,11 +90,11 @@ static cushare_status check_texture(const cs_gl *gl, const cs_gfx_plane *plane, 
                                        (uint32_t)ask(gl, texture, GL_TEXTURE_HEIGHT)));
     GLint type = ask(gl, texture, GL_TEXTURE_RED_TYPE);
     if ((type != GL_UNSIGNED_NORMALIZED && type != GL_FLOAT) ||
-        ask(gl, texture, GL_TEXTURE_SAMPLES) > 0 || ask(gl, texture, GL_TEXTURE_DEPTH) > 1 ||
+
         ask(gl, texture, GL_TEXTURE_COMPRESSED)) {
         return cs_gfx_fail(CUSHARE_INVALID_ARGUMENT,
-                           "texture %u has integers, depth, layers, samples or compression; use a "
-                           "2D one of the format that cushare_opengl_frame_get_plane() gives",
+                           "texture %u has integers, depth or compression; use one "
+                           "of the format that cushare_opengl_frame_get_plane() gives",
                            texture);
     }
     return CUSHARE_OK;

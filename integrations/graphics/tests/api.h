@@ -24,7 +24,7 @@ typedef struct api_frame {
 } api_frame;
 
 /* `channel` is one to find the GPU of, or NULL. */
-void api_start(const cushare_context_options *context, const char *channel);
+void api_start(const cushare_context_options *options, const char *channel);
 void api_stop(void);
 
 cushare_status api_open_reader(const char *name, const cushare_reader_options *options);

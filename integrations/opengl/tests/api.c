@@ -42,14 +42,14 @@ static void check_state(void) {
     REQUIRE(!state(GL_PIXEL_PACK_BUFFER_BINDING) && !state(GL_PIXEL_UNPACK_BUFFER_BINDING));
 }
 
-void api_start(const cushare_context_options *context, const char *channel) {
+void api_start(const cushare_context_options *options, const char *channel) {
     const char *name = NULL;
     (void)channel;
     REQUIRE(cs_gl_open_headless(&device, &name) == CUSHARE_OK);
     printf("device %s\n", name);
     loader = device.get_proc_address;
     device.get_proc_address = pretend_in_front_of(loader);
-    device.context = context;
+    device.context = options;
     GL(PIXELSTOREI, PixelStorei)(GL_PACK_ALIGNMENT, 1);
     GL(PIXELSTOREI, PixelStorei)(GL_UNPACK_ALIGNMENT, 1);
     skip_rows(STRAY_ROWS);

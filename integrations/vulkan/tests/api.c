@@ -25,11 +25,11 @@ static VkCommandPool pool;
 static VkCommandBuffer command_buffers[COMMAND_BUFFERS];
 static int in_flight;
 
-void api_start(const cushare_context_options *context, const char *channel) {
+void api_start(const cushare_context_options *options, const char *channel) {
     char name[VK_MAX_PHYSICAL_DEVICE_NAME_SIZE];
     MUST(cs_vk_open_loader(&loader));
     device.get_proc_address = pretend_in_front_of(loader);
-    device.context = context;
+    device.context = options;
     MUST(cs_vk_open_headless(&device, channel, name));
     printf("device %s\n", name);
     VkCommandPoolCreateInfo info = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,

@@ -1,4 +1,4 @@
-"""Times shared weights beside safetensors and a bare copy: weights.py BUILD_DIR. It prints a report.
+"""Times shared weights beside safetensors and a copy, as a report: model_weights.py BUILD_DIR.
 
 The model has 8 GiB on a GPU. Without one it has 256 MiB, and the rows have no goals, since
 safetensors then only maps its file. Every process has its CUDA context before the clock starts,
