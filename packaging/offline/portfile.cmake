@@ -7,11 +7,3 @@ function(vcpkg_from_github)
     set(${arg_OUT_SOURCE_PATH} "${source}" PARENT_SCOPE)
 endfunction()
 include("${VCPKG_ROOT_DIR}/ports/${PORT}/portfile.cmake")
-
-# Later ports install a static libuv's pkg-config file as libuv-static.pc alone. One triplet gets
-# that layout, and the others keep this port's.
-if(PORT STREQUAL "libuv" AND VCPKG_TARGET_IS_MINGW)
-    foreach(folder "${CURRENT_PACKAGES_DIR}/lib/pkgconfig" "${CURRENT_PACKAGES_DIR}/debug/lib/pkgconfig")
-        file(RENAME "${folder}/libuv.pc" "${folder}/libuv-static.pc")
-    endforeach()
-endif()
