@@ -28,3 +28,11 @@ function(cushare_warnings target)
         "$<$<COMPILE_LANGUAGE:C,CXX>:${shared}>"
         "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 endfunction()
+
+# For a large target that uses libuv. Its header brings in windows.h, which takes most of
+# mingw-w64's time on each file.
+function(cushare_precompile_libuv target)
+    if(MINGW)
+        target_precompile_headers(${target} PRIVATE <uv.h>)
+    endif()
+endfunction()

@@ -30,6 +30,7 @@ set_target_properties(cushare_objects PROPERTIES
 target_include_directories(cushare_objects PRIVATE ${include_dirs})
 target_link_libraries(cushare_objects PRIVATE ${dependencies})
 cushare_warnings(cushare_objects)
+cushare_precompile_libuv(cushare_objects)
 
 add_library(cushare_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:cushare_objects>)
 target_include_directories(cushare_internal PUBLIC ${include_dirs})

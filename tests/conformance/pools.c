@@ -303,7 +303,13 @@ static void a_broken_driver_is_named(void) {
     DISMISS(holder);
 }
 
-enum { MANY = TEST_MANY_RANGES, BATCH = 1000 };
+/* Sanitizers pad each block and hold freed ones back, so a range's size means nothing there. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { MANY = 10000, MEASURES_BYTES = false };
+#else
+enum { MANY = TEST_MANY_RANGES, MEASURES_BYTES = true };
+#endif
+enum { BATCH = 1000 };
 
 static cushare_buffer **many;
 
@@ -313,10 +319,7 @@ static void check_cheap(test_resources before) {
     test_note("%d more handles, and %d bytes a range", (int)(after.handles - before.handles),
               (int)bytes);
     CHECK(after.handles - before.handles < 64);
-/* Sanitizers pad each block, and hold freed ones back. */
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    CHECK(bytes < 1024);
-#endif
+    CHECK(!MEASURES_BYTES || bytes < 1024);
 }
 
 static void close_many(void) {

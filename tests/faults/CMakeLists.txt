@@ -11,6 +11,7 @@ target_link_libraries(faults_scenarios PUBLIC cuda_sim_headers test_harness)
 target_link_options(faults_scenarios PUBLIC
     LINKER:--wrap=cs_os_memory_map LINKER:--wrap=cs_os_memory_unmap)
 cushare_warnings(faults_scenarios)
+cushare_precompile_libuv(faults_scenarios)
 
 cushare_test_program(faults bystanders.c corners.c hostile.c limits.c main.c payload_copies.c
     sweeps.c threads.c places_${platform}.c seams_${platform}.c)

@@ -15,6 +15,7 @@ target_include_directories(tool_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_compile_definitions(tool_tests PRIVATE
     "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"" "FAKE_NVML=\"$<TARGET_FILE:fake_nvml>\"")
 add_dependencies(tool_tests cushare_cli cushare_probe_cli fake_nvml)
+cushare_precompile_libuv(tool_tests)
 
 cushare_test(tools/layers COMMAND ${CMAKE_COMMAND} -DTOOLS=${PROJECT_SOURCE_DIR}/tools
     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake)
