@@ -38,13 +38,17 @@ cushare_find_dependency(libuv PACKAGE libuv HEADER uv.h DEBIAN libuv1-dev
 cushare_find_dependency(cjson PACKAGE cJSON HEADER cjson/cJSON.h DEBIAN libcjson-dev
     TARGETS cjson cjson::cjson LIBRARIES cjson)
 
-# The compiler is asked, since not every way of finding a library gives its version.
+# The compiler is asked, since not every way of finding a library gives its version. Conan gives
+# include folders for one build type only, so a trial that fails for another reason proves nothing.
 function(cushare_require_version name header test wanted)
     set(source "${CMAKE_CURRENT_BINARY_DIR}/cushare_${name}_version.c")
-    file(WRITE "${source}" "#include <${header}>\ntypedef char is_recent[(${test}) ? 1 : -1];\n")
+    file(WRITE "${source}" "#include <${header}>\n#if !(${test})\n#error CUSHARE_TOO_OLD\n#endif\n"
+        "typedef int is_recent;\n")
     set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
-    try_compile(is_recent SOURCES "${source}" LINK_LIBRARIES cushare::${name} NO_CACHE)
-    if(NOT is_recent)
+    set(CMAKE_TRY_COMPILE_CONFIGURATION "${CMAKE_BUILD_TYPE}")
+    try_compile(is_recent SOURCES "${source}" LINK_LIBRARIES cushare::${name} NO_CACHE
+        OUTPUT_VARIABLE output)
+    if(output MATCHES CUSHARE_TOO_OLD)
         message(FATAL_ERROR "cushare needs ${wanted} or later, and found an older one. Put the "
             "prefix of a newer one in CMAKE_PREFIX_PATH.")
     endif()
