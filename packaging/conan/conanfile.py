@@ -57,6 +57,9 @@ class Cushare(ConanFile):
         toolchain = CMakeToolchain(self)
         toolchain.cache_variables["CUSHARE_BUILD_EXAMPLES"] = False
         toolchain.cache_variables["CUSHARE_BUILD_TESTS"] = False
+        # These would link whatever the building machine happens to have.
+        toolchain.cache_variables["CUSHARE_BUILD_BRIDGE"] = False
+        toolchain.cache_variables["CUSHARE_BUILD_GSTREAMER"] = False
         toolchain.cache_variables["CUSHARE_INSTALL_STANDALONE"] = False
         toolchain.cache_variables["CUSHARE_BUILD_TOOLS"] = bool(self.options.tools)
         for api in GRAPHICS:
