@@ -85,6 +85,26 @@ static void namespaces_are_separate(void) {
     }
 }
 
+static void a_list_leaves_other_listeners_alone(void) {
+    rig *self = rig_open(true);
+    rig_listen(self);
+    cushare_context_options options = {.struct_size = sizeof options,
+                                       .location = CUSHARE_LOCATION_HOST,
+                                       .directory = test_directory()};
+    cushare_context *context;
+    char *json;
+    CHECK_OK(cushare_context_create(&options, &context));
+    CHECK_OK(cushare_list(context, 0, &json));
+    cushare_free(json);
+    cushare_context_close(context);
+
+    rig_connect(self);
+    CHECK_OK(cs_os_link_send(self->client.link, "x", 1, NULL, 0));
+    TURN_UNTIL(self, self->accepted[0].messages == 1);
+    CHECK_EQUAL(self->accepted[0].last_length, 1);
+    rig_close(self);
+}
+
 static void bad_namespaces_are_refused(void) {
     static const char *const bad_lists[] = {"somebody", "1000,", ",", "*,1000", "-1"};
     for (size_t i = 0; i < CS_COUNT(bad_lists); i++) {
@@ -134,6 +154,7 @@ const test_case listener_cases[] = {
     {"listener/one-owner-in-a-directory", an_address_in_a_directory_has_one_owner, ON_HOST},
     {"listener/sweep", a_dead_owner_is_swept_away, ON_HOST},
     {"listener/namespaces", namespaces_are_separate, ON_HOST},
+    {"listener/not-listed", a_list_leaves_other_listeners_alone, ON_HOST},
     {"listener/bad-namespaces", bad_namespaces_are_refused, ON_HOST},
     {"listener/rivals", rivals_never_share_an_address, ON_HOST},
     {NULL}};

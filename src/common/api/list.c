@@ -127,7 +127,9 @@ static void collect(survey *self, uint64_t until, bool is_last) {
 
 static void ask(void *argument, const char *address) {
     survey *self = argument;
-    if (self->failure.status != CUSHARE_OK) {
+    /* Any other listener, such as the benchmark's, would take the question for its peer. */
+    bool can_answer = cs_address_is_of_name(address) || cs_address_is_of_registry(address);
+    if (self->failure.status != CUSHARE_OK || !can_answer) {
         return;
     }
     question *asked = calloc(1, sizeof *asked);

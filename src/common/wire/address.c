@@ -16,6 +16,10 @@ bool cs_address_is_of_name(const char *address) {
     return address[0] == 'n';
 }
 
+bool cs_address_is_of_registry(const char *address) {
+    return address[0] == 'd';
+}
+
 uint64_t cs_keeper_id(const char *name) {
     return cs_hash(name, strlen(name));
 }
