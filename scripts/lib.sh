@@ -36,6 +36,12 @@ as_root() {
     fi
 }
 
+# one_at_a_time COMMAND...: for package managers, since .ci/run has two stages going at once.
+one_at_a_time() {
+    mkdir -p "$DEPS"
+    (flock 9 && "$@" 9>&-) 9>"$DEPS/install.lock"
+}
+
 # need_packages PACKAGE...: installs the Debian packages that are missing.
 # Other systems are only told the names, since theirs differ.
 need_packages() {
@@ -51,8 +57,8 @@ need_packages() {
     ((${#missing[@]})) || return 0
     say "installing ${missing[*]}"
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300)
-    quietly as_root "${apt[@]}" update || say "going on with the package lists at hand"
-    quietly as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+    one_at_a_time quietly as_root "${apt[@]}" update || say "going on with the package lists at hand"
+    one_at_a_time quietly as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
 }
 
 # need_python_tools NAME REQUIREMENT...: puts a virtual environment, $DEPS/NAME, first on PATH.
@@ -76,7 +82,7 @@ need_conda() {
     if [[ $(cat "$prefix/requirements" 2>/dev/null) != "$*" ]]; then
         say "installing $* into $prefix"
         rm -rf "$prefix"
-        quietly micromamba create --yes --prefix "$prefix" --channel conda-forge "$@"
+        one_at_a_time quietly micromamba create --yes --prefix "$prefix" --channel conda-forge "$@"
         echo "$*" >"$prefix/requirements"
     fi
 }

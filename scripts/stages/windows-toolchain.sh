@@ -63,6 +63,11 @@ build_windows_library() {
         rm -rf "$build"
 }
 
+install_windows_licences() {
+    install -D -m 644 "$DEBIAN_SOURCES"/libuv1-*/LICENSE "$WINDOWS_PREFIX/share/doc/libuv/LICENSE" &&
+        install -D -m 644 "$DEBIAN_SOURCES"/cjson-*/LICENSE "$WINDOWS_PREFIX/share/doc/cjson/LICENSE"
+}
+
 windows_toolchain() {
     need_compilers
     need_packages gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32 wine wine64
@@ -72,8 +77,7 @@ windows_toolchain() {
     windows_once cjson build_windows_library cjson -DENABLE_CJSON_TEST=OFF \
         -DBUILD_SHARED_LIBS=OFF -DENABLE_CUSTOM_COMPILER_FLAGS=OFF -DENABLE_PUBLIC_SYMBOLS=OFF \
         -DENABLE_HIDDEN_SYMBOLS=ON
-    install -D -m 644 "$DEBIAN_SOURCES"/libuv1-*/LICENSE "$WINDOWS_PREFIX/share/doc/libuv/LICENSE"
-    install -D -m 644 "$DEBIAN_SOURCES"/cjson-*/LICENSE "$WINDOWS_PREFIX/share/doc/cjson/LICENSE"
+    windows_once licences install_windows_licences
 }
 
 create_wine_prefix() {
