@@ -1,5 +1,5 @@
 /* A doorbell is a manual-reset event. */
-#include "system.h"
+#include "pool.h"
 
 /* CREATE_WAITABLE_TIMER_HIGH_RESOLUTION, which older headers lack. */
 #define HIGH_RESOLUTION 2
@@ -96,9 +96,7 @@ static size_t wait_directly(const cs_handle *doorbells, size_t count, uint64_t t
     return index < count ? index : count;
 }
 
-static void CALLBACK relay(PTP_CALLBACK_INSTANCE instance, void *any, PTP_WAIT wait,
-                           TP_WAIT_RESULT result) {
-    (void)instance, (void)wait, (void)result;
+static void relay(void *any) {
     SetEvent(any);
 }
 
@@ -108,13 +106,12 @@ static void wait_through_pool(const cs_handle *doorbells, size_t count, uint64_t
     size_t kept = DIRECT_DOORBELLS - 1;
     size_t made = 0;
     HANDLE any = CreateEventW(NULL, TRUE, FALSE, NULL);
-    PTP_WAIT *waits = calloc(count, sizeof(PTP_WAIT));
+    cs_win_wait **waits = (cs_win_wait **)calloc(count, sizeof(cs_win_wait *));
     for (; any && waits && kept + made < count; made++) {
-        waits[made] = CreateThreadpoolWait(relay, any, cs_win_pool());
-        if (!waits[made]) {
+        if (cs_win_wait_open(relay, any, &waits[made]) != CUSHARE_OK) {
             break;
         }
-        SetThreadpoolWait(waits[made], (HANDLE)doorbells[kept + made], NULL);
+        cs_win_wait_arm(waits[made], (HANDLE)doorbells[kept + made], INFINITE);
     }
     if (kept + made == count) {
         memcpy(direct, doorbells, kept * sizeof *direct);
@@ -124,9 +121,7 @@ static void wait_through_pool(const cs_handle *doorbells, size_t count, uint64_t
         nap(timeout_ns);
     }
     for (size_t i = 0; i < made; i++) {
-        SetThreadpoolWait(waits[i], NULL, NULL);
-        WaitForThreadpoolWaitCallbacks(waits[i], TRUE);
-        CloseThreadpoolWait(waits[i]);
+        cs_win_wait_close(waits[i]);
     }
     free(waits);
     cs_win_close(&any);

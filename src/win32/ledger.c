@@ -1,5 +1,7 @@
 #include "ledger.h"
 
+#include "pool.h"
+
 #define SLOTS (CS_MAX_UNREAD * CS_MAX_MESSAGE_HANDLES)
 #define LINGER_STEP_MS 20
 #define LINGER_STEPS 3000

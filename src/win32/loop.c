@@ -24,27 +24,22 @@ void cs_watch_queue(cs_watch *watch) {
     WakeConditionVariable(&loop->changed);
 }
 
-static void CALLBACK on_signal(PTP_CALLBACK_INSTANCE instance, void *watch, PTP_WAIT wait,
-                               TP_WAIT_RESULT result) {
-    (void)instance, (void)wait, (void)result;
+static void on_signal(void *watch) {
     cs_watch_queue(watch);
 }
 
 static void close_waits(cs_watch *watch, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        SetThreadpoolWait(watch->waits[i], NULL, NULL);
-        WaitForThreadpoolWaitCallbacks(watch->waits[i], TRUE);
-        CloseThreadpoolWait(watch->waits[i]);
+        cs_win_wait_close(watch->waits[i]);
     }
 }
 
 cushare_status cs_watch_open(cs_watch *watch, cs_os_loop *loop, void (*ready)(cs_watch *watch)) {
     for (size_t i = 0; i < CS_COUNT(watch->waits); i++) {
-        watch->waits[i] = CreateThreadpoolWait(on_signal, watch, cs_win_pool());
-        if (!watch->waits[i]) {
-            DWORD error = GetLastError();
+        cushare_status status = cs_win_wait_open(on_signal, watch, &watch->waits[i]);
+        if (status != CUSHARE_OK) {
             close_waits(watch, i);
-            return cs_win_fail("CreateThreadpoolWait", error);
+            return status;
         }
     }
     watch->loop = loop;
@@ -54,8 +49,7 @@ cushare_status cs_watch_open(cs_watch *watch, cs_os_loop *loop, void (*ready)(cs
 }
 
 void cs_watch_arm(cs_watch *watch, size_t index, HANDLE object, DWORD timeout_ms) {
-    FILETIME timeout = cs_win_from_now(timeout_ms);
-    SetThreadpoolWait(watch->waits[index], object, timeout_ms == INFINITE ? NULL : &timeout);
+    cs_win_wait_arm(watch->waits[index], object, timeout_ms);
 }
 
 void cs_watch_stop(cs_watch *watch) {

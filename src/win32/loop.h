@@ -3,12 +3,12 @@
 #define CS_WIN32_LOOP_H
 
 #include "base/list.h"
-#include "system.h"
+#include "pool.h"
 
 typedef struct cs_watch {
     cs_os_loop *loop; /* NULL until it is opened */
     void (*ready)(struct cs_watch *watch);
-    PTP_WAIT waits[2];
+    cs_win_wait *waits[2];
     cs_list queued;
 } cs_watch;
 

@@ -36,9 +36,6 @@ FILETIME cs_win_from_now(DWORD milliseconds);
 
 /* Runs libuv's one-time set-up, and undoes what that does to the process. */
 void cs_win_prepare_libuv(void);
-/* Where waits and timers call back: one thread of the library's own, which an application that
- * fills the process's pool cannot hold up. It ends when idle. Callbacks must not block. */
-PTP_CALLBACK_ENVIRON cs_win_pool(void);
 cushare_status cs_win_random(void *bytes, size_t count);
 
 /* One overlapped operation on a pipe. */

@@ -33,25 +33,6 @@ void cs_win_prepare_libuv(void) {
     InitOnceExecuteOnce(&libuv_once, prepare_libuv, NULL, NULL);
 }
 
-/* If no pool can be made, the process's own serves. */
-static BOOL CALLBACK create_pool(INIT_ONCE *once, void *environment, void **result) {
-    (void)once, (void)result;
-    InitializeThreadpoolEnvironment(environment);
-    PTP_POOL pool = CreateThreadpool(NULL);
-    if (pool) {
-        SetThreadpoolThreadMaximum(pool, 1);
-        SetThreadpoolCallbackPool(environment, pool);
-    }
-    return TRUE;
-}
-
-PTP_CALLBACK_ENVIRON cs_win_pool(void) {
-    static INIT_ONCE once = INIT_ONCE_STATIC_INIT;
-    static TP_CALLBACK_ENVIRON environment;
-    InitOnceExecuteOnce(&once, create_pool, &environment, NULL);
-    return &environment;
-}
-
 cushare_status cs_os_thread_start(uv_thread_t *thread, uv_thread_cb run, void *argument) {
     cs_win_prepare_libuv();
     int error = uv_thread_create(thread, run, argument);

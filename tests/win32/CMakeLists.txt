@@ -2,7 +2,8 @@ if(NOT WIN32)
     return()
 endif()
 
-cushare_test_program(win32_tests main.c handles.c hosting.c security.c system.c ../platform/rig.c)
+cushare_test_program(win32_tests main.c handles.c hosting.c security.c system.c waits.c
+    ../platform/rig.c)
 target_include_directories(win32_tests PRIVATE ../platform "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(win32_tests PRIVATE shell32)
 add_library(win32_plugin SHARED plugin.c)
@@ -10,7 +11,7 @@ set_target_properties(win32_plugin PROPERTIES PREFIX "")
 target_link_libraries(win32_plugin PRIVATE cushare::cushare)
 cushare_warnings(win32_plugin)
 add_dependencies(win32_tests win32_plugin)
-foreach(area handles hosting security system)
+foreach(area handles hosting security system waits)
     cushare_test(win32/${area} COMMAND win32_tests --setup host ${area}/)
 endforeach()
 

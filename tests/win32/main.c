@@ -11,6 +11,6 @@ HANDLE open_raw_pipe(const cs_os_namespace *name_space, DWORD access) {
 
 int main(int argc, char **argv) {
     static const test_case *const groups[] = {handle_cases, hosting_cases, security_cases,
-                                              system_cases, NULL};
+                                              system_cases, wait_cases,    NULL};
     return test_main(argc, argv, groups);
 }
