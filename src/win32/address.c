@@ -1,6 +1,7 @@
 #include "address.h"
 
 #include "identity.h"
+#include "native.h"
 
 #include <winternl.h>
 
@@ -126,7 +127,7 @@ static cushare_status make_names(const cs_os_namespace *name_space, const char *
 
 static cushare_status read_advert(HANDLE advert, const names *name, char *pipe_name) {
     semaphore_facts facts = {0};
-    query_semaphore query = (query_semaphore)cs_win_native("NtQuerySemaphore");
+    query_semaphore query = (query_semaphore)cs_win_native()->query_semaphore;
     if (query(advert, 0, &facts, sizeof facts, NULL) < 0) {
         return cs_win_fail("NtQuerySemaphore", ERROR_INVALID_HANDLE);
     }
@@ -262,7 +263,7 @@ static cushare_status scan_adverts(HANDLE directory, const char *prefix, address
     if (!entries) {
         return cs_fail_memory();
     }
-    query_directory query = (query_directory)cs_win_native("NtQueryDirectoryObject");
+    query_directory query = (query_directory)cs_win_native()->query_directory;
     cushare_status status = CUSHARE_OK;
     ULONG position = 0;
     ULONG length = 0;
@@ -289,7 +290,7 @@ cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
     UNICODE_STRING name = {sizeof path - sizeof *path, sizeof path, path};
     OBJECT_ATTRIBUTES attributes = {.Length = sizeof attributes, .ObjectName = &name};
     HANDLE directory = NULL;
-    open_directory open = (open_directory)cs_win_native("NtOpenDirectoryObject");
+    open_directory open = (open_directory)cs_win_native()->open_directory;
     if (open(&directory, DIRECTORY_LIST, &attributes) < 0) {
         return cs_win_fail("listing the global object namespace", ERROR_ACCESS_DENIED);
     }

@@ -1,4 +1,5 @@
 /* A doorbell is a manual-reset event. */
+#include "native.h"
 #include "pool.h"
 
 /* CREATE_WAITABLE_TIMER_HIGH_RESOLUTION, which older headers lack. */
@@ -22,7 +23,7 @@ cushare_status cs_os_doorbell_create(cs_handle *doorbell) {
 
 cushare_status cs_os_doorbell_check(cs_handle doorbell) {
     event_facts facts = {0};
-    query_event query = (query_event)cs_win_native("NtQueryEvent");
+    query_event query = (query_event)cs_win_native()->query_event;
     if (query((HANDLE)doorbell, 0, &facts, sizeof facts, NULL) < 0 || facts.resets_itself) {
         return cs_fail(CUSHARE_PROTOCOL, "the peer's doorbell is not a manual-reset event");
     }

@@ -1,6 +1,6 @@
 /* Windows has no fork. A process that is exiting is like a forked child, though: the library's
  * threads have gone, perhaps with locks held. */
-#include "system.h"
+#include "native.h"
 
 static SRWLOCK global_lock = SRWLOCK_INIT;
 
@@ -16,7 +16,7 @@ uint32_t cs_os_fork_epoch(void) {
 
 static BOOL CALLBACK find_shutdown_flag(INIT_ONCE *once, void *argument, void **result) {
     (void)once, (void)argument, (void)result;
-    is_shutting_down = (BOOLEAN(NTAPI *)(void))cs_win_native("RtlDllShutdownInProgress");
+    is_shutting_down = (BOOLEAN(NTAPI *)(void))cs_win_native()->is_shutting_down;
     return TRUE;
 }
 

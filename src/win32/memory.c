@@ -1,5 +1,5 @@
 /* Unnamed sections backed by the paging file. A section cannot be resized or decommitted. */
-#include "system.h"
+#include "native.h"
 
 /* SECTION_BASIC_INFORMATION */
 typedef struct section_facts {
@@ -32,7 +32,7 @@ cushare_status cs_os_memory_create(uint64_t bytes, unsigned flags, cs_handle *me
 
 static bool is_committed_memory(HANDLE section, uint64_t bytes) {
     section_facts facts = {0};
-    query_section query = (query_section)cs_win_native("NtQuerySection");
+    query_section query = (query_section)cs_win_native()->query_section;
     return query(section, 0, &facts, sizeof facts, NULL) >= 0 &&
            !(facts.attributes & (SEC_FILE | SEC_IMAGE | SEC_RESERVE)) &&
            (uint64_t)facts.bytes.QuadPart >= bytes;

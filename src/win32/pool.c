@@ -1,5 +1,7 @@
 #include "pool.h"
 
+#include "native.h"
+
 #define FLUSH_STEP_MS 10
 /* The pool's thread cannot start while another thread is inside DllMain. */
 #define FLUSH_LIMIT_MS 1000
@@ -95,7 +97,7 @@ static void flush_wine(cs_win_wait *wait) {
 
 void cs_win_wait_close(cs_win_wait *wait) {
     cancel(wait);
-    if (wait->was_armed && cs_win_native("wine_get_version")) {
+    if (wait->was_armed && cs_win_native()->is_wine) {
         flush_wine(wait);
     }
     CloseThreadpoolWait(wait->native);

@@ -68,10 +68,6 @@ void cs_win_module_path(HMODULE module, char *path, size_t size) {
     cs_win_narrow(length > 0 && length < CS_PATH_BYTES ? wide : L"", path, size);
 }
 
-cs_os_function cs_win_native(const char *name) {
-    return cs_os_library_symbol(GetModuleHandleW(L"ntdll.dll"), name);
-}
-
 void cs_win_close(HANDLE *handle) {
     if (*handle && *handle != INVALID_HANDLE_VALUE) {
         CloseHandle(*handle);

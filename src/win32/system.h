@@ -23,9 +23,6 @@ bool cs_win_full_path(const char *path, wchar_t *wide);
 /* Empty if unknown. A NULL module is the program. */
 void cs_win_module_path(HMODULE module, char *path, size_t size);
 
-/* A function of ntdll.dll, which is looked up so that users need not link its import library. */
-cs_os_function cs_win_native(const char *name);
-
 /* Closes *handle, unless it is NULL or INVALID_HANDLE_VALUE, and sets it to NULL. */
 void cs_win_close(HANDLE *handle);
 bool cs_win_is_signalled(HANDLE handle);
