@@ -70,7 +70,8 @@ install_windows_licences() {
 
 windows_toolchain() {
     need_compilers
-    need_packages gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32 wine wine64
+    # Without the preloader, one start in thousands fails: the heap lands where Wine needs to map.
+    need_packages gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32 wine wine64 wine64-preloader
     debian_sources
     windows_once libuv build_windows_library libuv1 -DBUILD_TESTING=OFF -DLIBUV_BUILD_TESTS=OFF
     # Hidden symbols keep cJSON's functions out of the exports of the DLL that it is linked into.
