@@ -1,6 +1,10 @@
 /* Paths that neither the scenarios nor the conformance suite take. */
 #include "bystanders.h"
+#include "cuda_sim.h"
+#include "scenario.h"
 #include "suite.h"
+
+#include <string.h>
 
 /* A host context has no CUDA context, so it borrows the thread's, or else the pointer's. */
 static void device_pointer_in_a_host_context(void) {
@@ -53,7 +57,57 @@ static void waitables_of_creators_and_managers(void) {
     cushare_buffer_close(opened);
 }
 
+static void hold_a_frame_until_told(void) {
+    test_end *guest = test_guest();
+    cushare_reader *reader = NULL;
+    cushare_frame *frame = NULL;
+    CHECK_OK(cushare_reader_open(guest->context, test_name(), NULL, PATIENT_MS, &reader));
+    CHECK_OK(cushare_reader_receive(reader, guest->stream, PATIENT_MS, &frame));
+    CHECK_PATTERN(guest, cushare_frame_data(frame), BYSTANDER_BYTES, 1);
+    test_tell(PARENT, "held");
+    CHECK_TEXT(HEAR(PARENT), "freed");
+    CHECK_FAILS(cushare_frame_release(frame, guest->stream), CUSHARE_PEER_LOST, "distrust");
+    cushare_reader_close(reader);
+}
+
+static uint64_t count_device_bytes(void) {
+    cuda_sim_counts counts;
+    CHECK(((cuda_sim_count_fn)test_driver_function("cuda_sim_count"))(&counts));
+    return counts.device_bytes;
+}
+
+/* A message that cannot be made ends the link, and with it the reader's hold on `ipc` memory. */
+static void memory_freed_under_a_dropped_reader(void) {
+    seams_prepare();
+    test_end *owner = test_owner();
+    cushare_writer *writer = NULL;
+    cushare_frame *frame = NULL;
+    uint64_t before = count_device_bytes();
+    CHECK_OK(cushare_writer_create(owner->context, test_name(), NULL, &writer));
+    test_peer *reader = test_start(hold_a_frame_until_told, 0);
+    CHECK_OK(cushare_writer_wait_readers(writer, 1, PATIENT_MS));
+    CHECK_OK(send_pattern(owner, writer, 1, PATIENT_MS));
+    CHECK_TEXT(HEAR(reader), "held");
+
+    board_open();
+    board->plan = (fault_plan){.fate = FATE_FAIL_ONWARD};
+    while (strcmp(call_name(board->plan.call), "cJSON") != 0) {
+        board->plan.call++;
+    }
+    seams_arm();
+    seams_enter();
+    CHECK_OK(cushare_writer_acquire(writer, 8 << 20, owner->stream, PATIENT_MS, &frame));
+    seams_leave();
+    seams_disarm();
+    CHECK_OK(cushare_frame_publish(frame, owner->stream));
+    CHECK_OK(cushare_writer_close(writer));
+    EVENTUALLY(count_device_bytes() <= before);
+    test_tell(reader, "freed");
+    FINISH(reader);
+}
+
 const test_case corner_cases[] = {
+    {"corner/memory-freed-under-a-dropped-reader", memory_freed_under_a_dropped_reader, ON_IPC},
     {"corner/device-pointer-in-a-host-context", device_pointer_in_a_host_context, ON_LINUX},
     {"corner/waitables", waitables_of_creators_and_managers, ON_HOST | ON_VMM},
     {NULL},

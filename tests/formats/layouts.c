@@ -20,6 +20,7 @@ static void owner_page(void) {
     CHECK_FIELD(cs_owner_page, signals.fault, 16392, 4);
     CHECK_FIELD(cs_owner_page, head, 16448, 8);
     CHECK_FIELD(cs_owner_page, is_settled, 16456, 4);
+    CHECK_FIELD(cs_owner_page, withdrawn_segments, 16464, 12 * 4);
     CHECK_FIELD(cs_owner_page, entries, 16512, 256 * 64);
     CHECK_FIELD(cs_owner_page, slots, 32896, 256 * 64);
 

@@ -248,6 +248,20 @@ bool cs_ring_is_withdrawn(const cs_owner_page *owner, const cs_entry *entry) {
     return !cs_ring_is_offered(owner, entry, false);
 }
 
+void cs_ring_withdraw_segment(cs_ring *ring, uint32_t segment) {
+    cs_owner_page *page = ring->page;
+    if (!cs_ring_is_segment_withdrawn(page, segment)) {
+        cs_store32(&page->withdrawn_segments[segment % CS_COUNT(page->withdrawn_segments)],
+                   segment);
+    }
+}
+
+bool cs_ring_is_segment_withdrawn(const cs_owner_page *owner, uint32_t segment) {
+    uint32_t last =
+        cs_load32(&owner->withdrawn_segments[segment % CS_COUNT(owner->withdrawn_segments)]);
+    return last != 0 && last >= segment;
+}
+
 bool cs_ring_has_asked(const cs_reader_page *page, uint64_t number) {
     return cs_load64(&page->cursor) >= number;
 }

@@ -95,6 +95,9 @@ void cs_ring_begin(cs_ring *ring, uint32_t slot);
 
 /* Gives the entry its sequence number, and shows it to the readers. */
 void cs_ring_publish(cs_ring *ring, cs_entry *entry);
+/* Before memory that dies with its owner is freed under a reader that was cut off. That reader may
+ * not have seen its link end, so it checks with cs_ring_is_segment_withdrawn() after reading. */
+void cs_ring_withdraw_segment(cs_ring *ring, uint32_t segment);
 /* For a lossless reader that checks with cs_ring_is_withdrawn(): takes a published frame back.
  * The caller then reads that reader's cursor, and if it has not passed the frame, it is safe. */
 void cs_ring_withdraw(cs_ring *ring, uint32_t slot);
@@ -147,6 +150,8 @@ cs_progress cs_ring_mirrored(const cs_owner_page *owner, const cs_entry *entry, 
 /* Whether the slot still holds the frame, and takes new readers. Once the owner has `ended`, a
  * wish to write that it never acted on does not count. */
 bool cs_ring_is_offered(const cs_owner_page *owner, const cs_entry *entry, bool ended);
+/* It can also be true of a segment that is 12 or more older than the withdrawn one. */
+bool cs_ring_is_segment_withdrawn(const cs_owner_page *owner, uint32_t segment);
 /* For a reader that is not lossless. After a failure, wake the owner: it may have seen the claim.
  */
 bool cs_ring_claim(cs_ring_reader *reader, const cs_entry *entry, bool ended);

@@ -24,6 +24,7 @@ typedef struct table_entry {
     cs_mirror mirror;
     uint32_t slots_in_use;
     bool is_retired;
+    bool has_lost_pin; /* a reader that pinned it was cut off, and may still read it */
 import imports[CUSHARE_MAX_READERS]; /* by member index */
 } table_entry;
 
@@ -117,6 +118,9 @@ static void remove_entry(cs_segment_table *table, table_entry *entry) {
     }
     if (entry == table->current) {
         table->current = NULL;
+    }
+    if (entry->has_lost_pin) {
+        cs_ring_withdraw_segment(table->ring, entry->segment.shape.id);
     }
     cs_list_remove(&entry->node);
     free_entry(entry);
@@ -424,7 +428,9 @@ void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool m
         table->must_move = table->must_move || may_still_read;
     }
     CS_LIST_EACH(node, &table->entries) {
-        clear_import(table, ENTRY_AT(node), member);
+        table_entry *entry = ENTRY_AT(node);
+        entry->has_lost_pin |= may_still_read && entry->imports[member->index].pins;
+        clear_import(table, entry, member);
     }
     sweep(table);
 }

@@ -57,7 +57,9 @@ typedef struct cs_owner_page {
     cs_signals signals;
     uint64_t head;       /* the newest sequence number */
     uint32_t is_settled; /* the owner has closed, and its last fence has landed */
-    uint32_t unused[13];
+    uint32_t unused;
+    /* By segment id, modulo their count: the last one freed under a reader that was cut off. */
+    uint32_t withdrawn_segments[12];
     cs_entry entries[CUSHARE_MAX_SLOTS]; /* by sequence number, modulo their count */
     cs_owner_slot slots[CUSHARE_MAX_SLOTS];
 } cs_owner_page;
