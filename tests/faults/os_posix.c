@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -66,6 +67,10 @@ void os_fork_and_check(void) {
     int status = 0;
     CHECK_EQUAL(waitpid(child, &status, 0), child);
     CHECK_EQUAL(status, 0);
+}
+
+void os_die(void) {
+    kill(getpid(), SIGKILL);
 }
 
 void os_limit_descriptors(uint64_t spare) {

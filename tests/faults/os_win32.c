@@ -21,6 +21,11 @@ void os_fork_and_check(void) {
     test_skip("Windows has no fork");
 }
 
+/* Wine can deadlock on one of its own locks in a process that terminates itself. */
+void os_die(void) {
+    Sleep(INFINITE);
+}
+
 void os_limit_descriptors(uint64_t spare) {
     (void)spare;
 }

@@ -85,7 +85,7 @@ static void strike(worker_group *workers, const char *round) {
     uint32_t victim = board->plan.victim;
     test_peer *actor = workers->actors[victim];
     if (board->plan.fate == FATE_DIE) {
-        CHECK(test_wait_exit(actor) != 0);
+        test_kill(actor);
         mark_dead(workers, victim);
         return;
     }

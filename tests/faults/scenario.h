@@ -16,7 +16,7 @@ typedef enum fate {
     FATE_FAIL_ONWARD, /* and so do all later ones */
     FATE_CRAMPED,     /* it has room for `at` more descriptors */
     FATE_STICKY,      /* at step `at`, its CUDA context fails for good */
-    FATE_DIE,         /* it kills itself at step `at` */
+    FATE_DIE,         /* it dies at step `at` */
     FATE_PAUSED,  /* it is stopped at step `at`, until those that need not wait for it are done */
     FATE_KILLED,  /* under load, the runner kills it some time after library call `at` */
     FATE_STOPPED, /* likewise, but it is stopped and resumed */
@@ -208,5 +208,7 @@ void *os_map_file(const char *path, size_t bytes);
 void os_fork_and_check(void);
 /* Leaves the process room for just this many more. Windows has no such limit. */
 void os_limit_descriptors(uint64_t spare);
+/* The calling thread takes no further step. The runner kills the process as well. */
+void os_die(void);
 
 #endif

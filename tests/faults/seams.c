@@ -8,7 +8,6 @@
 
 #include <cjson/cJSON.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 
 enum { DISARMED, ARMED, STRUCK };
@@ -88,7 +87,7 @@ static void take_step(void) {
     }
     if (board->plan.fate == FATE_DIE && strike()) {
         test_tell(PARENT, "now");
-        uv_kill(uv_os_getpid(), SIGKILL);
+        os_die();
     } else if (board->plan.fate == FATE_PAUSED && strike()) {
         test_tell(PARENT, "now");
         await_stop();
