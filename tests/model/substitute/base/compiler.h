@@ -4,6 +4,8 @@
 
 #include "machine.h"
 
+#define CS_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
 #define cs_memory_barrier() model_fence(__func__)
 #define cs_load32(word) ((uint32_t)model_load(word, __func__))
 #define cs_load64(word) model_load(word, __func__)
