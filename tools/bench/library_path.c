@@ -145,7 +145,8 @@ bench_path *bench_library_try(bench_pair *pair, const bench_path_options *option
                          .transport = options->transport,
                          .bytes = options->bytes,
                          .slots = options->slots,
-                         .delivers = true};
+                         .delivers = true,
+                         .awaits_upload = true};
     self->stream = options->place->stream;
 
     char name[CUSHARE_MAX_NAME_BYTES];

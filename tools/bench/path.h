@@ -48,6 +48,7 @@ struct bench_path {
     uint64_t chunk_bytes; /* a staged baseline's; it may change while the path is drained */
     uint64_t open_ns;     /* what opening cost the reader */
     bool delivers;        /* false for BENCH_SIGNAL_NONE, whose bytes cannot be checked */
+    bool awaits_upload;   /* its receive gives a staged frame that is complete */
     char name[96];        /* of a baseline */
 };
 

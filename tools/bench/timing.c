@@ -64,7 +64,7 @@ static bench_note write_frame(bench_path *path, bench_span span) {
 
 static bench_note read_frame(bench_path *path, bench_span span) {
     void *data = path->calls->receive(path);
-    if (span == BENCH_SPAN_STAGED) {
+    if (span == BENCH_SPAN_STAGED && !path->awaits_upload) {
         bench_synchronize(path->place);
     }
     uint64_t end = cushare_now_ns();
