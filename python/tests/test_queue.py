@@ -49,7 +49,9 @@ def test_many_producers_and_consumers(method):
 
 def put_and_go(items, device, is_killed):
     for step in range(5):
-        buffer = cushare.Buffer.from_value(np.full(100_000, step), device=device, coherent=True)
+        buffer = cushare.Buffer.from_value(
+            np.full(100_000, step), device=device, coherent=True, allow_mapped=True
+        )
         items.put({"array": buffer.value, "host": np.full(100_000, step)})
     if is_killed:
         items.close()

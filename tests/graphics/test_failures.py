@@ -79,7 +79,8 @@ def test_kills(machine, api, lasting, victim, graphics):
     """25 for each case, which makes 100 for each API."""
     apis = (api, "plain") if graphics == "lasting" else ("plain", api)
     flags = (*machine.same_gpu, "follow", f"frames={ENDLESS}", "readers=0")
-    survivor = machine.peer(apis[0], lasting, *flags)
+    # On a busy GPU, one writer after another is killed before its first frame is received.
+    survivor = machine.peer(apis[0], lasting, *flags, timeout=10**7)
     counts = []
     for kill in range(25):
         with machine.peer(apis[1], victim, *flags) as killed:
@@ -90,5 +91,8 @@ def test_kills(machine, api, lasting, victim, graphics):
             counts.append(descriptors(survivor))
             assert killed.poll() is None
             killed.kill()
-        assert survivor.poll() is None, survivor.stderr.read()
+        assert survivor.poll() is None, survivor.communicate()
     assert min(counts[-10:]) <= max(counts[:10])
+    report = machine.peer(apis[1], victim, *machine.same_gpu, frames=20).report()
+    assert (report["frames"], report["closed"]) == ("20", "CUSHARE_OK")
+    assert survivor.poll() is None, survivor.communicate()
