@@ -119,6 +119,12 @@ bool went_well(const char *where, const char *call, cushare_status status) {
     if (status == CUSHARE_OK) {
         return true;
     }
+    my.has_lost_a_loan = my.role == 0 && !is_victim() && is_victim_failing() &&
+                         status == CUSHARE_PEER_LOST &&
+                         strstr(cushare_last_error(), "freed the memory during the loan");
+    if (my.has_lost_a_loan) {
+        return false;
+    }
     if (!is_excused(status) || !cushare_last_error()[0]) {
         test_fail(where, "the %s: %s\n    gave %s: \"%s\"", part->name, call,
                   cushare_status_name(status), cushare_last_error());
@@ -127,6 +133,11 @@ bool went_well(const char *where, const char *call, cushare_status status) {
         board->knew_at[my.role] = cushare_now_ns();
     }
     return false;
+}
+
+bool was_loan_withdrawn_by(uint64_t guest) {
+    CHECK(!my.has_lost_a_loan || guest == board->plan.victim);
+    return my.has_lost_a_loan;
 }
 
 bool keep_waiting(const char *where, const char *condition, uint64_t deadline) {

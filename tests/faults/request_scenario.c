@@ -55,7 +55,7 @@ static bool answer_batch(cushare_frame **batch, size_t count) {
     while (count-- > 0) {
         if (is_well) {
             my.frame = batch[count];
-            is_well = answer(seeds[count]);
+            is_well = answer(seeds[count]) || was_loan_withdrawn_by(seeds[count] % ROLES);
         } else {
             (void)CALL(cushare_frame_release(batch[count], my.stream));
         }

@@ -97,6 +97,7 @@ typedef struct role_handles {
     cushare_client *client;
     cushare_frame *frame;
     cushare_buffer *buffer, *second_buffer;
+    bool has_lost_a_loan; /* that was its last error */
 } role_handles;
 
 extern role_handles my;
@@ -120,6 +121,9 @@ void begin_call(void);
 cushare_status end_call(cushare_status status);
 /* Fails the case on an error that nothing excuses. */
 bool went_well(const char *where, const char *call, cushare_status status);
+/* After an error of the first role, whether it can go on: a failing guest freed its `ipc` memory
+ * under a frame, and the release said so. */
+bool was_loan_withdrawn_by(uint64_t guest);
 
 cushare_status open_context(cushare_context **context);
 /* Waits for something on the board. A victim whose calls all fail soon gives up, with false. */

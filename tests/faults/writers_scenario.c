@@ -57,9 +57,10 @@ static bool check_frame(uint64_t received[ROLES]) {
     memcpy(stamp, description.metadata, sizeof stamp);
     CHECK_EQUAL(stamp[1], ++received[stamp[0]]);
     CHECK((info.peer_pid == board->victim_pid) == (stamp[0] == board->plan.victim));
-    return payload_check(my.context, cushare_frame_data(my.frame), bytes_of(info.sequence),
-                         stamp[1] + stamp[0]) &&
-           release_frame();
+    bool is_whole = payload_check(my.context, cushare_frame_data(my.frame), bytes_of(info.sequence),
+                                  stamp[1] + stamp[0]) &&
+                    release_frame();
+    return is_whole || was_loan_withdrawn_by(stamp[0]);
 }
 
 /* What was flushed must arrive, even from one that was killed. Other faults may cut a link, as
