@@ -28,7 +28,7 @@ def round_trip(sh, source, target, options=""):
     assert json.loads(sh("cushare ls --json"))["entries"] == []
 
 
-@pytest.mark.parametrize("where", ["host", "linux", "error-71"])
+@pytest.mark.parametrize("where", ["host", "linux", "error-71", "no-pin"])
 def test_safetensors_come_back_equal(sh, where):
     sh.environment["CUSHARE_SIM"] = "linux" if where == "host" else where
     tensors = {f"of {dtype}": sample(dtype, 3, 5) for dtype in NUMBERS} | {

@@ -1,11 +1,10 @@
 /* Several threads each read a piece and upload it, so that the disk and the bus both stay busy, in
  * a few pieces' worth of host memory. */
 #include "upload.h"
+#include "pinned.h"
 #include "shared/progress.h"
 
-#include <stdlib.h>
-
-enum { THREADS = 4, PIECE_BYTES = 8 << 20 };
+enum { THREADS = 8, PIECE_BYTES = 4 << 20 };
 
 typedef struct uploading {
     const tool_endpoint *endpoint;
@@ -14,7 +13,9 @@ typedef struct uploading {
     char *memory;
     uint64_t total;
     uint64_t started_ns;
-    uv_mutex_t lock; /* for the rest */
+    pinned_memory bounce; /* a piece for each thread, if the memory is on a device */
+    uv_mutex_t lock;      /* for the rest */
+    size_t threads;
     size_t tensor;
     uint64_t offset;
     uint64_t done;
@@ -63,30 +64,50 @@ static void swap_numbers(char *bytes, size_t count, size_t width) {
     }
 }
 
-static cushare_status move_piece(const uploading *self, const piece *next, char *bounce) {
-    char *host = bounce ? bounce : next->to;
+static cushare_status move_piece(const uploading *self, const piece *next, size_t thread) {
+    const pinned_memory *bounce = &self->bounce;
+    char *host = bounce->on_host ? bounce->on_host + thread * PIECE_BYTES : next->to;
     if (tool_os_interrupted()) {
         return tool_fail(CUSHARE_INTERRUPTED, "interrupted");
     }
     TOOL_TRY(model_file_read(&self->model->files[next->tensor->file],
                              next->tensor->tensor.offset + next->offset, host, next->bytes));
     swap_numbers(host, next->bytes, next->tensor->swap_bytes);
-    if (!bounce) {
+    if (!bounce->on_host) {
         return CUSHARE_OK;
     }
-    TOOL_TRY(cushare_copy(self->endpoint->context, next->to, bounce, next->bytes, NULL));
+    TOOL_TRY(cushare_copy(self->endpoint->context, next->to,
+                          bounce->on_device + thread * PIECE_BYTES, next->bytes, NULL));
     return cushare_stream_synchronize(self->endpoint->context, NULL, CUSHARE_FOREVER);
 }
 
 static void move_pieces(void *argument) {
     uploading *self = argument;
-    bool is_on_device = self->endpoint->info.location == CUSHARE_LOCATION_DEVICE;
-    char *bounce = is_on_device ? malloc(PIECE_BYTES) : NULL;
-    cushare_status status = is_on_device && !bounce ? tool_fail_memory() : CUSHARE_OK;
+    uv_mutex_lock(&self->lock);
+    size_t thread = self->threads++;
+    uv_mutex_unlock(&self->lock);
+    cushare_status status = CUSHARE_OK;
     for (piece next = {0}; take_piece(self, status, &next);) {
-        status = move_piece(self, &next, bounce);
+        status = move_piece(self, &next, thread);
     }
-    free(bounce);
+}
+
+static cushare_status run_threads(uploading *self) {
+    if (uv_mutex_init(&self->lock) != 0) {
+        return tool_fail_memory();
+    }
+    uv_thread_t helpers[THREADS - 1];
+    size_t count = 0;
+    while (count < CS_COUNT(helpers) &&
+           cs_os_thread_start(&helpers[count], move_pieces, self) == CUSHARE_OK) {
+        count++;
+    }
+    move_pieces(self);
+    while (count > 0) {
+        uv_thread_join(&helpers[--count]);
+    }
+    uv_mutex_destroy(&self->lock);
+    return self->failure.status == CUSHARE_OK ? CUSHARE_OK : tool_failure_raise(&self->failure);
 }
 
 cushare_status upload_model(const tool_endpoint *endpoint, const model_files *model,
@@ -96,19 +117,10 @@ cushare_status upload_model(const tool_endpoint *endpoint, const model_files *mo
     for (size_t i = 0; i < model->tensors.count; i++) {
         self.total += model->tensors.items[i].bytes;
     }
-    if (uv_mutex_init(&self.lock) != 0) {
-        return tool_fail_memory();
+    if (endpoint->info.location == CUSHARE_LOCATION_DEVICE) {
+        TOOL_TRY(pinned_allocate(&self.bounce, endpoint->context, (size_t)THREADS * PIECE_BYTES));
     }
-    uv_thread_t helpers[THREADS - 1];
-    size_t count = 0;
-    while (count < CS_COUNT(helpers) &&
-           cs_os_thread_start(&helpers[count], move_pieces, &self) == CUSHARE_OK) {
-        count++;
-    }
-    move_pieces(&self);
-    while (count > 0) {
-        uv_thread_join(&helpers[--count]);
-    }
-    uv_mutex_destroy(&self.lock);
-    return self.failure.status == CUSHARE_OK ? CUSHARE_OK : tool_failure_raise(&self.failure);
+    cushare_status status = run_threads(&self);
+    pinned_free(&self.bounce);
+    return status;
 }
