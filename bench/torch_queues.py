@@ -1,4 +1,4 @@
-"""Times multiprocessing under cushare.torch.install() against stock PyTorch, in turns.
+"""Times multiprocessing under cushare.torch.install() against stock PyTorch.
 
 A child makes new tensors and puts them in a queue; its parent takes each and drops it. Neither runs
 a kernel for them, so the figure is the hand-off's alone, and a last tensor's bytes are checked.
@@ -17,7 +17,7 @@ from typing import Any
 
 from python_peers import torch_version
 
-TURNS = 2
+TURNS = 1
 STRETCHES = 5
 SECONDS = 0.4
 KIB, MIB = 1 << 10, 1 << 20
