@@ -14,7 +14,7 @@ typedef struct pinned_memory {
 } pinned_memory;
 
 /* It is ordinary memory where none can be pinned. */
-cushare_status pinned_allocate(pinned_memory *memory, cushare_context *context, size_t bytes);
-void pinned_free(pinned_memory *memory);
+cushare_status pinned_allocate(pinned_memory *self, cushare_context *context, size_t bytes);
+void pinned_free(pinned_memory *self);
 
 #endif
