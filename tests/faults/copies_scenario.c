@@ -45,6 +45,7 @@ static bool load(void) {
     NEED(write_version());
     TRY(cushare_buffer_share(my.buffer, test_name()));
     cs_store32(&board->is_served, 1);
+    cs_store32(&board->has_joined[LOADER], 1);
     WAIT_UNTIL(has_joined_or_left(READER));
     for (uint64_t version = 1; !is_last(version, VERSIONS);) {
         NEED(write_version() && read_version(version + 1, &version));
