@@ -1,12 +1,14 @@
 """Merges several runs' reports into one."""
 
 import statistics
+from collections import Counter
 
 from rows import Report, Row
 
 
 def identity(row: Row) -> tuple[object, ...]:
-    return tuple(row.get(key) for key in ("name", "transport", "bytes", "slots", "baseline_name"))
+    """Without the baseline, since some rows take whichever was faster in that run."""
+    return tuple(row.get(key) for key in ("name", "transport", "bytes", "slots"))
 
 
 def median_row(runs: list[Row]) -> Row:
@@ -24,6 +26,9 @@ def merge(reports: list[Report]) -> Report:
         return reports[0]
     runs: dict[tuple[object, ...], list[Row]] = {}
     for report in reports:
+        # A measure can have several rows, each beside another library.
+        seen: Counter[tuple[object, ...]] = Counter()
         for row in report["results"]:
-            runs.setdefault(identity(row), []).append(row)
+            seen[identity(row)] += 1
+            runs.setdefault((*identity(row), seen[identity(row)]), []).append(row)
     return reports[0] | {"runs": len(reports), "results": list(map(median_row, runs.values()))}

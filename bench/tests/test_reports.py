@@ -141,7 +141,7 @@ class Docs(unittest.TestCase):
         report = json.loads(self.measure("--device", "host", "--only", "handoff").read_text())
         paths = [self.folder / f"{run}.json" for run in range(3)]
         for path, ratio in zip(paths, (3, 1, 1.5), strict=True):
-            report["results"][0] |= {"ratio": ratio, "met": ratio < 2}
+            report["results"][0] |= {"ratio": ratio, "met": ratio < 2, "baseline_name": path.stem}
             path.write_text(json.dumps(report))
         self.assertEqual(self.update(*paths).returncode, 0)
         self.assertIn("The median of 3 runs", self.page.read_text())
