@@ -51,7 +51,7 @@ def microseconds(row: Row, key: str = "value") -> float:
 def size_text(count: int) -> str:
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >= 1 << shift:
-            return f"{count / (1 << shift):g} {unit}"
+            return f"{round(count / (1 << shift), 1):g} {unit}"
     return f"{count} B"
 
 

@@ -13,9 +13,9 @@ from rows import COLUMNS, Report, Row, baseline_text, cells, machine_text, size_
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 START, END = "<!-- results: written by bench/update_docs.py -->", "<!-- end of results -->"
 
-# These cannot miss their goals: one compares the library with itself, and the other's baseline
-# synchronises where the library does not.
-UNPUBLISHED = ("handoff_flat", "stream_default")
+# These cannot miss their goals. The first compares the library with itself, the second's baseline
+# synchronises where the library does not, and the third sets no copy against a copy.
+UNPUBLISHED = ("handoff_flat", "stream_default", "weights_attach")
 
 # A row goes under the first heading that has a prefix of its name; the rest go under the last.
 SECTIONS = (
