@@ -24,10 +24,6 @@ class Panel:
     groups: list[tuple[str, list[Bar]]]
 
 
-def ucx_times(report: Report, name: str) -> dict[int, float]:
-    return {row["bytes"]: row["baseline"] for row in select(report, name)}
-
-
 def handoff_panel(report: Report) -> Panel:
     copies = select(report, "handoff_copy")
     groups = [
@@ -42,14 +38,29 @@ def handoff_panel(report: Report) -> Panel:
 
 
 def staged_panel(report: Report) -> Panel:
-    ucx = ucx_times(report, "ucx_staged")
-    groups = []
-    for row in select(report, "staged"):
-        bars = [Bar("cushare", row["value"], OURS), Bar("raw chunks", row["baseline"], RAW)]
-        if row["bytes"] in ucx:
-            bars.append(Bar("UCX", row["bytes"] / ucx[row["bytes"]] / 1000, PEER))
-        groups.append((size_text(row["bytes"]), bars))
+    groups = [
+        (
+            size_text(row["bytes"]),
+            [Bar("cushare", row["value"], OURS), Bar("raw chunks", row["baseline"], RAW)],
+        )
+        for row in select(report, "staged")
+    ]
     return Panel("One staged frame", "GB/s, GPU to host to GPU; longer is better", groups)
+
+
+def ucx_panel(report: Report) -> Panel:
+    """The rows of `staged` may be of other runs, so these cannot share its panel."""
+    groups = [
+        (
+            size_text(row["bytes"]),
+            [
+                Bar("cushare", row["bytes"] / row["value"] / 1000, OURS),
+                Bar("UCX", row["bytes"] / row["baseline"] / 1000, PEER),
+            ],
+        )
+        for row in select(report, "ucx_staged")
+    ]
+    return Panel("One staged frame, beside UCX", "GB/s; longer is better", groups)
 
 
 def stream_panel(report: Report) -> Panel:
@@ -109,7 +120,7 @@ def draw_panel(panel: Panel, x: int, y: int, shapes: list[str]) -> int:
 def draw(report: Report) -> str:
     shapes: list[str] = []
     bottoms = [MARGIN, MARGIN]
-    for make in (handoff_panel, staged_panel, stream_panel, python_panel):
+    for make in (handoff_panel, staged_panel, stream_panel, ucx_panel, python_panel):
         panel = make(report)
         if panel.groups:
             column = bottoms.index(min(bottoms))
