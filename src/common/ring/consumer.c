@@ -402,8 +402,8 @@ static cushare_status check_intact(const consumer_state *self, const cs_loan *lo
                        "the connection broke during the loan, so distrust what was read: %s",
                        self->failure.message);
     }
-    if (cs_ring_is_segment_withdrawn(self->ring.owner, loan->mapping->offer.shape.id) &&
-        loan->mapping->choice.transport == CUSHARE_TRANSPORT_IPC) {
+    if (loan->mapping->choice.transport == CUSHARE_TRANSPORT_IPC &&
+        cs_ring_is_segment_withdrawn(self->ring.owner, loan->mapping->offer.shape.id)) {
         return cs_fail(CUSHARE_PEER_LOST,
                        "the owner dropped this connection and freed the memory during the loan, so "
                        "distrust what was read; the owner's log says why");
