@@ -76,9 +76,8 @@ static cushare_status move_piece(const uploading *self, const piece *next, size_
     if (!bounce->on_host) {
         return CUSHARE_OK;
     }
-    TOOL_TRY(cushare_copy(self->endpoint->context, next->to,
-                          bounce->on_device + thread * PIECE_BYTES, next->bytes, NULL));
-    return cushare_stream_synchronize(self->endpoint->context, NULL, CUSHARE_FOREVER);
+    return tool_endpoint_copy(self->endpoint, next->to, bounce->on_device + thread * PIECE_BYTES,
+                              next->bytes);
 }
 
 static void move_pieces(void *argument) {

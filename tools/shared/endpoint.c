@@ -33,7 +33,7 @@ void tool_endpoint_close(tool_endpoint *endpoint) {
     endpoint->bounce = NULL;
 }
 
-cushare_status tool_endpoint_copy(tool_endpoint *endpoint, void *to, const void *from,
+cushare_status tool_endpoint_copy(const tool_endpoint *endpoint, void *to, const void *from,
                                   size_t bytes) {
     TOOL_TRY(cushare_copy(endpoint->context, to, from, bytes, NULL));
     return cushare_stream_synchronize(endpoint->context, NULL, CUSHARE_FOREVER);

@@ -16,7 +16,7 @@ cushare_status tool_endpoint_open(tool_endpoint *endpoint, int device);
 void tool_endpoint_close(tool_endpoint *endpoint);
 
 /* Between any two places, and done on return. */
-cushare_status tool_endpoint_copy(tool_endpoint *endpoint, void *to, const void *from,
+cushare_status tool_endpoint_copy(const tool_endpoint *endpoint, void *to, const void *from,
                                   size_t bytes);
 
 /* Fills `bytes` with up to `size` bytes. Fewer means that there are no more for now. */
