@@ -142,6 +142,7 @@ def main() -> None:
         (queue_rate(cushare.Queue(8)), queue_rate(spawn.Queue(8))),
         has_goals * 4 or None,
     )
+    peer += ", which copy nothing; ours copies twice"
     report["results"].append(
         make_row("torch_own_queue", transport, ITEM_BYTES, "items/s", figures, peer, at_least=least)
     )
