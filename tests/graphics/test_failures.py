@@ -79,7 +79,7 @@ def test_kills(machine, api, lasting, victim, graphics):
     """25 for each case, which makes 100 for each API."""
     apis = (api, "plain") if graphics == "lasting" else ("plain", api)
     flags = (*machine.same_gpu, "follow", f"frames={ENDLESS}", "readers=0")
-    # On a busy GPU, one writer after another is killed before its first frame is received.
+    # On a busy GPU, one writer after another can be killed before its first frame is received.
     survivor = machine.peer(apis[0], lasting, *flags, timeout=10**7)
     counts = []
     for kill in range(25):
