@@ -20,7 +20,7 @@
 #include <stdint.h>
 
 #define CUSHARE_VERSION_MAJOR 1
-#define CUSHARE_VERSION_MINOR 1
+#define CUSHARE_VERSION_MINOR 2
 #define CUSHARE_VERSION_PATCH 0
 
 #if defined(__GNUC__) && !defined(_WIN32)
