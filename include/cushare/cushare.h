@@ -121,8 +121,8 @@ CUSHARE_API void cushare_free(char *text);
 typedef void *cushare_stream;
 
 /** For a release by code that cannot know the stream, such as a garbage collector. The release
- * takes effect once all work now queued in the CUDA context is done. Marking that point would
- * invalidate a graph capture under way, so name the stream where you can. */
+ * takes effect once all work now queued in the CUDA context is done. Like a cudaFree, that ends no
+ * graph capture, but holds up this process's launches meanwhile, so name the stream if you can. */
 #define CUSHARE_STREAM_UNKNOWN ((cushare_stream)(intptr_t)-1)
 
 /** A timeout with no limit. */
@@ -297,7 +297,7 @@ CUSHARE_API cushare_status cushare_stream_synchronize(cushare_context *context,
                                                       cushare_stream stream, int64_t timeout_ms);
 
 /** Makes later work on `stream` wait for the work now queued on `earlier`, or with
- * CUSHARE_STREAM_UNKNOWN on any stream. For that, a driver before CUDA 12.5 blocks the call. */
+ * CUSHARE_STREAM_UNKNOWN on any stream. For that, the call waits until the work is done. */
 CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushare_stream stream,
                                                 cushare_stream earlier);
 
@@ -767,6 +767,8 @@ typedef enum cushare_buffer_flag {
         2,                            /**< A coherent buffer may be host memory that a discrete GPU
                                            reaches over the bus. The maker's consent covers openers. */
     CUSHARE_BUFFER_HOLD_ONLY = 4,     /**< Opening: keep it alive to share onward; map nothing. */
+    CUSHARE_BUFFER_PRIVATE = 256,     /**< For a pool: its ranges are for this process alone, and so
+                                           need no transport. They have no tickets. */
     CUSHARE_BUFFER_UNINITIALIZED = 8, /**< From a pool: leave its old contents, not zeros. */
     CUSHARE_BUFFER_READ_ONLY = 16,    /**< Opening: as a reader's `read_only`. Not for a range. */
     CUSHARE_BUFFER_DURABLE = 32,  /**< Making, with `max_copies`: a keeper holds the name and the
@@ -922,7 +924,7 @@ typedef struct cushare_pool cushare_pool;
 typedef struct cushare_pool_options {
     size_t struct_size;
     uint64_t max_bytes;  /**< The cap on its segments' total. Default: none. */
-    uint32_t flags;      /**< ALLOW_MAPPED. */
+    uint32_t flags;      /**< ALLOW_MAPPED or PRIVATE. */
     uint32_t transports; /**< Narrows the context's set. */
 } cushare_pool_options;
 
@@ -1086,6 +1088,11 @@ typedef int (*cushare_interrupt_check)(void *user);
 /** Makes this thread's calls ask `check` about every 50 ms while they wait, even within their
  * minimum time, and return CUSHARE_INTERRUPTED from its first yes on. NULL ends that. */
 CUSHARE_API void cushare_set_interrupt_check(cushare_interrupt_check check, void *user);
+
+/** Sets this thread's CUstreamCaptureMode, and gives the one that it had. In the relaxed mode, 2,
+ * an array library can allocate without ending another thread's graph capture. In a host context it
+ * only gives `mode` back. */
+CUSHARE_API int cushare_exchange_capture_mode(cushare_context *context, int mode);
 
 /** Keeps memory mapped, so that an array that outlives its frame or buffer is never a dangling
  * pointer. It gives no access: what the memory holds is unspecified, unless the buffer is coherent.

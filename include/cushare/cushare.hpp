@@ -296,6 +296,9 @@ class Context : public detail::Handle<cushare_context> {
     void order(cushare_stream stream, cushare_stream earlier) const {
         check(cushare_stream_order(get(), stream, earlier));
     }
+    int exchange_capture_mode(int mode) const noexcept {
+        return cushare_exchange_capture_mode(get(), mode);
+    }
     /** The live names and keepers, as JSON. */
     std::string list(Timeout timeout = std::chrono::seconds(1)) const {
         return detail::text_from(cushare_list, get(), detail::ms(timeout));

@@ -1,7 +1,9 @@
-from typing import Any, Literal, final
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, final
 
 VERSION: str
 
+_Result = TypeVar("_Result")
 _Stream = int | None
 _Timeout = float | None
 _Arrays = tuple[Array, ...]
@@ -46,6 +48,13 @@ class Array:
 class Exporter:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+class Block:
+    """A context manager that no signal can part from its cleanup. A subclass has _enter(), which
+    gives the block's value, and _leave(error), which must be safe to call again, or too early."""
+
+    def __enter__(self) -> Any: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
 @final
 class Handle:
     @property
@@ -58,6 +67,8 @@ class Handle:
     def abort(self) -> None: ...
     def synchronize(self, stream: _Stream, /) -> None: ...
     def order(self, stream: _Stream, earlier: _Stream, /) -> None: ...
+    def relaxed(self, function: Callable[..., _Result], /, *arguments: Any) -> _Result: ...
+    def is_ready(self) -> bool: ...
     def connection(self, index: int = 0, /) -> dict[str, Any]: ...
     def pollable(self, event: int = 0, /) -> int: ...
 

@@ -167,15 +167,40 @@ static PyObject *synchronize(PyObject *self, PyObject *stream_object) {
                : NULL;
 }
 
+cushare_status handle_order(Handle *handle, cushare_stream stream, cushare_stream earlier) {
+    PyThreadState *thread = earlier == CUSHARE_STREAM_UNKNOWN ? PyEval_SaveThread() : NULL;
+    cushare_status status = cushare_stream_order(handle->context->pointer, stream, earlier);
+    if (thread) {
+        PyEval_RestoreThread(thread);
+    }
+    return status;
+}
+
 static PyObject *order(PyObject *self, PyObject *args) {
     Handle *handle = (Handle *)self;
     cushare_stream stream;
     cushare_stream earlier;
     return PyArg_ParseTuple(args, "O&O&", to_stream, &stream, to_stream, &earlier) &&
                    handle_check(handle, handle->kind) &&
-                   succeeded(cushare_stream_order(handle->context->pointer, stream, earlier))
+                   succeeded(handle_order(handle, stream, earlier))
                ? Py_NewRef(Py_None)
                : NULL;
+}
+
+/* relaxed(function, *arguments): calls it where an allocation cannot end a graph capture. */
+static PyObject *relaxed(PyObject *self, PyObject *args) {
+    enum { CAPTURE_MODE_RELAXED = 2 };
+    cushare_context *context = ((Handle *)self)->context->pointer;
+    PyObject *function = PyTuple_GetItem(args, 0);
+    PyObject *arguments = function ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
+    if (!arguments) {
+        return NULL;
+    }
+    int mode = cushare_exchange_capture_mode(context, CAPTURE_MODE_RELAXED);
+    PyObject *result = PyObject_Call(function, arguments, NULL);
+    cushare_exchange_capture_mode(context, mode);
+    Py_DECREF(arguments);
+    return result;
 }
 
 static PyObject *connection_to_dict(const cushare_connection *link) {
@@ -257,6 +282,19 @@ static PyObject *pollable(PyObject *self, PyObject *args) {
                : NULL;
 }
 
+/* is_ready(): whether a wait on the endpoint would end at once. */
+static PyObject *is_ready(PyObject *self, PyObject *unused) {
+    (void)unused;
+    cushare_waitable *waitable = waitable_of((Handle *)self, EVENT_FRAME);
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
+    size_t index;
+    cushare_status status = cushare_wait_any(&waitable, 1, 0, &index);
+    return status == CUSHARE_TIMEOUT || succeeded(status) ? PyBool_FromLong(status == CUSHARE_OK)
+                                                          : NULL;
+}
+
 static PyObject *get_device(PyObject *self, void *unused) {
     (void)unused;
     return PyLong_FromLong(((Handle *)self)->device);
@@ -277,6 +315,8 @@ static PyMethodDef handle_methods[] = {
     {"abort", handle_abort, METH_NOARGS, NULL},
     {"synchronize", synchronize, METH_O, NULL},
     {"order", order, METH_VARARGS, NULL},
+    {"relaxed", relaxed, METH_VARARGS, NULL},
+    {"is_ready", is_ready, METH_NOARGS, NULL},
     {"connection", connection, METH_VARARGS, NULL},
     {"pollable", pollable, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -85,8 +85,7 @@ static void loan_free(PyObject *self) {
 }
 
 static bool order(Loan *loan, cushare_stream stream, cushare_stream earlier) {
-    return stream == earlier ||
-           succeeded(cushare_stream_order(loan->handle->context->pointer, stream, earlier));
+    return stream == earlier || succeeded(handle_order(loan->handle, stream, earlier));
 }
 
 /* A write ends behind its consumers' streams, which must still exist then. */

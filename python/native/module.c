@@ -178,7 +178,7 @@ static bool add_types(PyObject *module) {
     handle_type = add_type(module, &handle_spec);
     loan_type = handle_type ? add_type(module, &loan_spec) : NULL;
     array_type = loan_type ? add_type(module, &array_spec) : NULL;
-    return array_type && add_type(module, &exporter_spec);
+    return array_type && add_type(module, &exporter_spec) && add_type(module, &block_spec);
 }
 
 static bool add_functions(PyObject *module) {

@@ -91,6 +91,12 @@ void handle_leave(Handle *handle);
 Handle *handle_add_loan(Handle *handle);
 void handle_remove_loan(Handle *handle);
 bool handle_synchronize(Handle *handle, cushare_stream stream);
+/* cushare_stream_order(), without the GIL where that waits. */
+cushare_status handle_order(Handle *handle, cushare_stream stream, cushare_stream earlier);
+
+/* == block.c == */
+
+extern PyType_Spec block_spec;
 
 /* == exit.c == */
 

@@ -16,13 +16,14 @@ cushare_status cushare_pool_create(cushare_context *context, const cushare_pool_
     cushare_pool_options options;
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_pool_options"));
-    if (options.flags & ~(uint32_t)CUSHARE_BUFFER_ALLOW_MAPPED) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "flags is %#x; a pool takes only ALLOW_MAPPED",
+    if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_ALLOW_MAPPED | CUSHARE_BUFFER_PRIVATE)) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "flags is %#x; a pool takes only ALLOW_MAPPED or PRIVATE",
                        (unsigned)options.flags);
     }
-    cs_policy policy = {context->settings.transports,
-                        CS_TRAIT_BUFFER | CS_TRAIT_COHERENT |
-                            (options.flags ? CS_TRAIT_ALLOW_MAPPED : 0U)};
+    cs_policy policy = {context->settings.transports, CS_TRAIT_BUFFER | CS_TRAIT_COHERENT};
+    policy.traits |= options.flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U;
+    policy.traits |= options.flags & CUSHARE_BUFFER_PRIVATE ? CS_TRAIT_PRIVATE : 0U;
     CS_TRY(cs_transports_narrow(&policy.transports, options.transports));
     CS_TRY(
         cs_pool_create(context, &policy, options.max_bytes ? options.max_bytes : UINT64_MAX, pool));

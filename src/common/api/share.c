@@ -105,6 +105,10 @@ static cushare_status check_ticket_options(const cushare_buffer *buffer,
                        "a keeper or a group is named; add CUSHARE_TICKET_DURABLE to use it");
     }
     if (buffer->hold) {
+        if (cs_range_is_private(cs_hold_range(buffer->hold))) {
+            return cs_fail(CUSHARE_NOT_SHAREABLE,
+                           "the range is of a private pool; use a pool without that flag");
+        }
         if (options->flags & ~(uint32_t)CUSHARE_TICKET_MULTIPLE_USE) {
             return cs_fail(
                 CUSHARE_NOT_SHAREABLE,

@@ -21,15 +21,15 @@ cushare_status cushare_stream_synchronize(cushare_context *context, cushare_stre
     return status;
 }
 
-static cushare_status order(const cushare_context *context, void *stream, void *earlier) {
-    if (earlier != CUSHARE_STREAM_UNKNOWN) {
-        CS_TRY(cs_device_check_stream(earlier));
-    } else if (!cs_can_mark_all_streams(context)) {
-        return cs_cu_check("cuCtxSynchronize", cs_cu.cuCtxSynchronize());
+static cushare_status order(cushare_context *context, void *stream, void *earlier) {
+    if (earlier == CUSHARE_STREAM_UNKNOWN) {
+        cs_await_all_streams(context);
+        return cs_device_check_health(&context->device);
     }
+    CS_TRY(cs_device_check_stream(earlier));
     void *event = NULL;
     CS_TRY(CS_CU(cuEventCreate, &event, CS_CU_EVENT_DISABLE_TIMING));
-    cushare_status status = cs_record_event(context, event, earlier);
+    cushare_status status = cs_record_event(event, earlier);
     if (status == CUSHARE_OK) {
         status = CS_CU(cuStreamWaitEvent, stream, event, 0);
     }
@@ -45,4 +45,11 @@ cushare_status cushare_stream_order(cushare_context *context, cushare_stream str
     cushare_status status = is_needed ? order(context, stream, earlier) : CUSHARE_OK;
     cs_device_leave(&guard);
     return status;
+}
+
+int cushare_exchange_capture_mode(cushare_context *context, int mode) {
+    if (context && !cs_context_is_inherited(context) && cs_context_on_device(context)) {
+        cs_cu.cuThreadExchangeStreamCaptureMode(&mode);
+    }
+    return mode;
 }

@@ -310,15 +310,15 @@ static void await_gpu(cs_job *job) {
     cs_versions_unref(self);
 }
 
-static void *record_event(const cushare_context *context, const cs_release *release) {
+static void *record_event(const cs_release *release) {
     void *event = NULL;
-    if (release->stream == CUSHARE_STREAM_UNKNOWN && !release->marks_all_streams) {
+    if (release->stream == CUSHARE_STREAM_UNKNOWN) {
         return NULL;
     }
     if (cs_cu.cuEventCreate(&event, CS_CU_EVENT_DISABLE_TIMING) != CS_CUDA_SUCCESS) {
         return NULL;
     }
-    if (cs_record_event(context, event, release->stream) != CUSHARE_OK) {
+    if (cs_record_event(event, release->stream) != CUSHARE_OK) {
         cs_cu.cuEventDestroy(event);
         return NULL;
     }
@@ -338,7 +338,7 @@ static void end_access(cs_versions *self, const cs_release *release, bool publis
         land(next, CUSHARE_OK);
         return;
     }
-    next->event = record_event(holder->context, release);
+    next->event = record_event(release);
     cs_add32(&self->references, 1);
     cs_job_init(&next->job, await_gpu);
     cs_worker_post(holder->worker, &next->job);

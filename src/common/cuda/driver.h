@@ -147,7 +147,6 @@ enum {
     X(cuIpcCloseMemHandle, "cuIpcCloseMemHandle", "", (cs_cu_pointer))
 
 #define CS_CU_OPTIONAL(X)                                                                          \
-    X(cuCtxRecordEvent, "cuCtxRecordEvent", "", (void *, void *))                                  \
     X(cuMemRetainAllocationHandle, "cuMemRetainAllocationHandle", "",                              \
       (cs_cu_allocation *, void *))                                                                \
     X(cuStreamWriteValue32, "cuStreamWriteValue32_v2", "",                                         \

@@ -93,6 +93,11 @@ static cushare_status choose_on_device(const choosing *choice) {
 
 cushare_status cs_choose_region(cushare_context *context, const cs_policy *policy, uint64_t bytes,
                                 cs_region **region, cs_reasons *reasons) {
+    if (policy->traits & CS_TRAIT_PRIVATE) {
+        const cs_memory_kind *kind =
+            cs_context_on_device(context) ? &cs_private_memory : &cs_host_memory;
+        return cs_region_create(context, kind, bytes, 0, region);
+    }
     if (cs_context_on_device(context)) {
         choosing choice = {context, policy, bytes, region, reasons};
         return choose_on_device(&choice);

@@ -10,12 +10,19 @@
 /* The description's header and an image's planes come on top of what the caller gave. */
 enum { LONGEST_PACKED = CS_RANGE_DESCRIPTION_BYTES + 512 };
 
+/* A wait for all streams holds up launches. Nobody else needs a private range back, so such ranges
+ * share one wait, until they have been closed for this long or add up to this much. */
+#define PRIVATE_DELAY CS_SECOND
+#define MOST_DELAYED_BYTES (64 * CS_MIB)
+
 typedef struct closer {
     cs_service service;
     cushare_context *context;
     uv_mutex_t lock;
     cs_list fenced;   /* each behind its event */
     cs_list unfenced; /* they wait for the whole context */
+    uint64_t unfenced_bytes;
+    uint64_t unfenced_due;
     uint64_t last_close;
     cs_job job;
 } closer;
@@ -126,9 +133,13 @@ static void finish_closes(cs_job *job) {
     cs_list holds;
     cs_list_init(&holds);
     uv_mutex_lock(&self->lock);
-    bool must_synchronise = !cs_list_is_empty(&self->unfenced);
+    bool must_synchronise = self->unfenced_due <= cushare_now_ns();
     move_all(&holds, &self->fenced);
-    move_all(&holds, &self->unfenced);
+    if (must_synchronise) {
+        move_all(&holds, &self->unfenced);
+        self->unfenced_bytes = 0;
+        self->unfenced_due = CS_NEVER;
+    }
     uv_mutex_unlock(&self->lock);
     if (must_synchronise) {
         cs_await_all_streams(self->context);
@@ -147,9 +158,21 @@ static void finish_closes(cs_job *job) {
     if (!cs_list_is_empty(&holds)) {
         move_all(&self->fenced, &holds);
         post_closer(self, cs_poll_again_at(self->last_close));
+    } else if (!cs_list_is_empty(&self->unfenced)) {
+        post_closer(self, self->unfenced_due);
     }
     uv_mutex_unlock(&self->lock);
     cs_context_unref(self->context);
+}
+
+static void stop_delaying(cs_service *service) {
+    closer *self = CS_CONTAINER(service, closer, service);
+    uv_mutex_lock(&self->lock);
+    if (!cs_list_is_empty(&self->unfenced)) {
+        self->unfenced_due = 0;
+        post_closer(self, 0);
+    }
+    uv_mutex_unlock(&self->lock);
 }
 
 static void destroy_closer(cs_service *service) {
@@ -165,7 +188,9 @@ static cushare_status create_closer(cushare_context *context, cs_service **servi
         free(self);
         return cs_fail_memory();
     }
+    self->service.stop = stop_delaying;
     self->service.destroy = destroy_closer;
+    self->unfenced_due = CS_NEVER;
     self->context = context;
     cs_list_init(&self->fenced);
     cs_list_init(&self->unfenced);
@@ -201,7 +226,15 @@ void cs_hold_close(cs_hold *hold, void *stream) {
     cs_list_append(hold->event ? &self->fenced : &self->unfenced, &hold->node);
     self->last_close = cushare_now_ns();
     /* A short pause lets one wake-up serve a run of closes. */
-    post_closer(self, cs_poll_again_at(self->last_close));
+    uint64_t due = cs_poll_again_at(self->last_close);
+    if (!hold->event) {
+        self->unfenced_bytes += hold->range->bytes;
+        if (cs_range_is_private(hold->range) && self->unfenced_bytes < MOST_DELAYED_BYTES) {
+            due += PRIVATE_DELAY;
+        }
+        self->unfenced_due = cs_min(self->unfenced_due, due);
+    }
+    post_closer(self, due);
     uv_mutex_unlock(&self->lock);
 }
 

@@ -35,6 +35,10 @@ struct cs_range {
     cs_description description;
 };
 
+static inline bool cs_range_is_private(const cs_range *range) {
+    return range->segment->policy.traits & CS_TRAIT_PRIVATE;
+}
+
 /* Its id and description, in a "grant" or a "range.held". */
 void cs_range_put(cs_message *message, const cs_range *range);
 cushare_status cs_range_take(cs_message *message, cs_range *range);

@@ -416,13 +416,6 @@ static cushare_status check_intact(const consumer_state *self, const cs_loan *lo
     return CUSHARE_OK;
 }
 
-/* If this fails, the reaper waits for the whole CUDA context. */
-static bool fence_behind_all_streams(consumer_state *self, uint32_t slot) {
-    return cs_fences_make_side_stream(self->fences) == CUSHARE_OK &&
-           cs_fences_follow(self->fences, CUSHARE_STREAM_UNKNOWN) == CUSHARE_OK &&
-           fence_release(self, slot, cs_fences_side_stream(self->fences)) == CUSHARE_OK;
-}
-
 cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
                                    const cs_release *release) {
     consumer_state *self = state_of(consumer);
@@ -432,8 +425,6 @@ cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
     if (is_fenced && !cs_fences_can_skip(self->fences, release->stream, false)) {
         status = fence_release(self, slot, release->stream);
         is_fenced = status == CUSHARE_OK;
-    } else if (release->marks_all_streams) {
-        is_fenced = fence_behind_all_streams(self, slot);
     }
     if (status == CUSHARE_OK) {
         status = check_intact(self, loan);

@@ -168,6 +168,6 @@ cushare_status cs_fences_make_side_stream(cs_fences *fences) {
 }
 
 cushare_status cs_fences_follow(cs_fences *fences, void *stream) {
-    CS_TRY(cs_record_event(fences->context, fences->event, stream));
+    CS_TRY(cs_record_event(fences->event, stream));
     return CS_CU(cuStreamWaitEvent, fences->side_stream, fences->event, 0);
 }

@@ -1,6 +1,7 @@
 #include "runtime/streams.h"
 #include "runtime/wait.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* The application may load the driver at any time, and then pass its pointers. */
@@ -109,12 +110,6 @@ cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t 
 cushare_status cs_release_begin(const cushare_context *context, void *stream, cs_release *release) {
     *release = (cs_release){.stream = cs_context_on_device(context) ? stream : NULL};
     if (release->stream == CUSHARE_STREAM_UNKNOWN) {
-        release->marks_all_streams =
-            cs_can_mark_all_streams(context) &&
-            cs_device_enter(&context->device, &release->guard) == CUSHARE_OK;
-        if (!release->marks_all_streams) {
-            release->guard = (cs_device_guard){0};
-        }
         return CUSHARE_OK;
     }
     release->status = cs_context_enter(context, stream, &release->guard);
@@ -129,15 +124,7 @@ void cs_release_end(cs_release *release) {
     cs_device_leave(&release->guard);
 }
 
-bool cs_can_mark_all_streams(const cushare_context *context) {
-    /* Nothing would flush the other streams' batches. */
-    return cs_context_on_device(context) && cs_cu.cuCtxRecordEvent && !cs_driver_batches();
-}
-
-cushare_status cs_record_event(const cushare_context *context, void *event, void *stream) {
-    if (stream == CUSHARE_STREAM_UNKNOWN) {
-        return CS_CU(cuCtxRecordEvent, context->device.cuda_context, event);
-    }
+cushare_status cs_record_event(void *event, void *stream) {
     CS_TRY(CS_CU(cuEventRecord, event, stream));
     if (cs_driver_batches()) {
         cs_cu.cuStreamQuery(stream);
@@ -145,10 +132,27 @@ cushare_status cs_record_event(const cushare_context *context, void *event, void
     return CUSHARE_OK;
 }
 
+static bool free_a_byte(void) {
+    cs_cu_pointer byte = 0;
+    return cs_cu.cuMemAlloc(&byte, 1) == CS_CUDA_SUCCESS &&
+           cs_cu.cuMemFree(byte) == CS_CUDA_SUCCESS;
+}
+
+/* This is slower than a free, but works on a GPU that is full. */
+static bool unpin_a_byte(void) {
+    char *byte = malloc(1);
+    bool has_waited = byte && cs_cu.cuMemHostRegister(byte, 1, 0) == CS_CUDA_SUCCESS &&
+                      cs_cu.cuMemHostUnregister(byte) == CS_CUDA_SUCCESS;
+    free(byte);
+    return has_waited;
+}
+
 void cs_await_all_streams(cushare_context *context) {
-    /* It is refused while a graph is being captured, and must then be tried again. A failed
-     * context runs nothing more, which serves as well. */
-    while (cs_context_on_device(context) && cs_cu.cuCtxSynchronize() != CS_CUDA_SUCCESS &&
+    /* The driver waits for every stream before it frees or unpins memory. cuCtxSynchronize() and
+     * cuCtxRecordEvent() would end every graph capture that is under way, and so the first is only
+     * the last resort. A failed context runs nothing more, which serves as well. */
+    while (cs_context_on_device(context) && !free_a_byte() && !unpin_a_byte() &&
+           cs_cu.cuCtxSynchronize() != CS_CUDA_SUCCESS &&
            cs_device_check_health(&context->device) == CUSHARE_OK) {
         uv_sleep(10);
     }

@@ -16,7 +16,8 @@ typedef enum cs_trait {
     CS_TRAIT_BUFFER = 1,
     CS_TRAIT_COHERENT = 2,
     CS_TRAIT_ALLOW_MAPPED = 4,
-    CS_TRAIT_ALIAS = 8
+    CS_TRAIT_ALIAS = 8,
+    CS_TRAIT_PRIVATE = 16 /* never offered to a peer */
 } cs_trait;
 
 typedef struct cs_policy {

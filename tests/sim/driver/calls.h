@@ -143,7 +143,6 @@ enum {
     X(cuEventCreate, , SIM_CURRENT, (void **event, unsigned flags), (event, flags)) \
     X(cuEventDestroy, _v2, SIM_CURRENT | SIM_GIVES_BACK, (void *event), (event)) \
     X(cuEventRecord, , SIM_CURRENT, (void *event, void *stream), (event, stream)) \
-    X(cuCtxRecordEvent, , SIM_CURRENT, (void *context, void *event), (context, event)) \
     X(cuEventQuery, , SIM_UNSAFE, (void *event), (event)) \
     X(cuEventSynchronize, , SIM_UNSAFE, (void *event), (event)) \
     X(cuMemGetAllocationGranularity, , SIM_VMM, \

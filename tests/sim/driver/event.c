@@ -72,22 +72,6 @@ int sim_cuEventRecord(void *event, void *stream) {
     return SIM_OK;
 }
 
-int sim_cuCtxRecordEvent(void *context, void *event) {
-    sim_event *found = *link_to(event);
-    if (found == NULL || found->context != context) {
-        return SIM_INVALID_HANDLE;
-    }
-    SIM_EACH_STREAM(stream) {
-        if (stream->context == context) {
-            SIM_TRY(sim_capture_check_wait(stream));
-        }
-    }
-    found->mark = sim_mark_now(NULL);
-    found->mark.context = context;
-    found->captured = false;
-    return SIM_OK;
-}
-
 /* `if_captured` is the error for an event that was last recorded into a graph. */
 static int find_mark(sim_mark *mark, const void *handle, int if_captured) {
     const sim_event *found = *link_to(handle);

@@ -69,13 +69,6 @@ static bool has_passed(const sim_stream *stream, uint64_t sequence) {
 }
 
 bool sim_mark_is_reached(sim_mark mark) {
-    if (mark.context != NULL) {
-        SIM_EACH_STREAM(stream) {
-            if (stream->context == mark.context && !has_passed(stream, mark.sequence)) {
-                return false;
-            }
-        }
-    }
     return has_passed(mark.stream, mark.sequence);
 }
 

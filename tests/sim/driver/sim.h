@@ -175,7 +175,6 @@ typedef struct sim_stream sim_stream;
 typedef struct sim_mark {
     sim_stream *stream;
     uint64_t sequence;
-    const sim_context *context; /* if set, the mark is on all of its streams */
 } sim_mark;
 
 typedef struct sim_work {

@@ -1,0 +1,1 @@
+"""Keeps programs from changing borrowed memory, and from using it once it is given back."""

@@ -1,0 +1,49 @@
+/* Block, the base of context managers that hold something.
+ *
+ * A signal handler can raise on entering any Python function, even an __exit__(), whose cleanup
+ * would then never run. None runs between a `with` statement and these two functions. */
+#include "native.h"
+
+/* Runs the cleanup for the exception that is being raised, which stays the one raised. */
+static PyObject *leave_after_failure(PyObject *self, PyObject *block_error) {
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    Py_XDECREF(PyObject_CallMethod(self, "_leave", "(O)", block_error ? block_error : error));
+    PyErr_Restore(type, error, traceback);
+    return NULL;
+}
+
+static PyObject *enter(PyObject *self, PyObject *unused) {
+    (void)unused;
+    PyObject *value = PyObject_CallMethod(self, "_enter", NULL);
+    return value ? value : leave_after_failure(self, NULL);
+}
+
+static PyObject *leave(PyObject *self, PyObject *args) {
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    if (!PyArg_UnpackTuple(args, "__exit__", 3, 3, &type, &error, &traceback)) {
+        return NULL;
+    }
+    PyObject *result = PyObject_CallMethod(self, "_leave", "(O)", error);
+    if (!result) {
+        return leave_after_failure(self, error);
+    }
+    Py_DECREF(result);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"__enter__", enter, METH_NOARGS, NULL},
+    {"__exit__", leave, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0, NULL}};
+
+PyType_Spec block_spec = {"cushare._native.Block", sizeof(PyObject), 0,
+                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
