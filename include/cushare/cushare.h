@@ -87,7 +87,7 @@ typedef enum cushare_status {
     CUSHARE_FORKED = 20,          /**< The handle, or CUDA, belongs to the parent of a fork. */
     CUSHARE_DENIED = 21,          /**< The peer is another user, and is not allowed. */
     CUSHARE_PROTOCOL = 22,        /**< The peer sent nonsense, or speaks another version. */
-    CUSHARE_INCOMPLETE = 23,      /**< The buffer's creator went in the middle of a write. */
+    CUSHARE_INCOMPLETE = 23,      /**< A write of the buffer was cut short. */
     CUSHARE_TICKET_INVALID = 24,  /**< The text is truncated, altered or no ticket at all. */
     CUSHARE_TICKET_EXPIRED = 25,  /**< The ticket's time to live has passed. */
     CUSHARE_TICKET_USED = 26,     /**< The single-use ticket has been opened. */
@@ -572,14 +572,19 @@ typedef struct cushare_reader_options {
     uint32_t transports;       /**< Narrows the context's set. */
     uint32_t follow;           /**< 1: when the writer goes, wait for the next one of this name,
                                     in place of returning END or PEER_LOST. */
-    uint32_t read_only;  /**< 1: its writes cannot reach other readers. On `vmm` and `host` they
-                                       fault; `ipc` and `mapped` are passed over. */
+    uint32_t read_only;  /**< 1: its writes never reach other readers, even if that takes a slower
+                            transport: `ipc` and `mapped` are passed over. Default: they fault
+                            wherever the best transport can be mapped read-only. */
     uint32_t background; /**< 1: the open returns at once. The search for a writer goes on in
                                       receives and in waits on the reader's waitables. */
     uint32_t serves_requests; /**< For cushare_reader_create(). 1: its writers are clients, and its
                                  frames are requests. */
     uint32_t acknowledges;    /**< 1: a queue's frame is done only by cushare_frame_acknowledge().
                                  Releasing it without that counts as dying with it. */
+    uint32_t writable;        /**< 1: frames are mapped writable, and a write changes them for other
+                                 readers and for a retry. That is the default for
+                                 cushare_reader_create(), whose frames nobody else sees. */
+    uint32_t reserved;        /**< Must be 0. */
 } cushare_reader_options;
 
 /** Waits for a writer of this name (else CUSHARE_NOT_FOUND), and tries transports with it. Once
@@ -767,14 +772,16 @@ typedef enum cushare_buffer_flag {
         2,                            /**< A coherent buffer may be host memory that a discrete GPU
                                            reaches over the bus. The maker's consent covers openers. */
     CUSHARE_BUFFER_HOLD_ONLY = 4,     /**< Opening: keep it alive to share onward; map nothing. */
-    CUSHARE_BUFFER_PRIVATE = 256,     /**< For a pool: its ranges are for this process alone, and so
-                                           need no transport. They have no tickets. */
     CUSHARE_BUFFER_UNINITIALIZED = 8, /**< From a pool: leave its old contents, not zeros. */
     CUSHARE_BUFFER_READ_ONLY = 16,    /**< Opening: as a reader's `read_only`. Not for a range. */
-    CUSHARE_BUFFER_DURABLE = 32,  /**< Making, with `max_copies`: a keeper holds the name and the
-                                     copies until cushare_buffer_remove(). */
-    CUSHARE_BUFFER_TAKE_OVER = 64 /**< Opening a durable name: wait until it has no writer (else
+    CUSHARE_BUFFER_DURABLE = 32,   /**< Making, with `max_copies`: a keeper holds the name and the
+                                      copies until cushare_buffer_remove(). */
+    CUSHARE_BUFFER_TAKE_OVER = 64, /**< Opening a durable name: wait until it has no writer (else
                                      CUSHARE_NAME_IN_USE), and become that. */
+    CUSHARE_BUFFER_WRITABLE = 128, /**< Opening: as a reader's `writable`. A coherent buffer or a
+                                      range is writable without it. */
+    CUSHARE_BUFFER_PRIVATE = 256   /**< For a pool: its ranges are for this process alone, and so
+                                             need no transport. They have no tickets. */
 } cushare_buffer_flag;
 
 /** Options of cushare_buffer_create() and cushare_buffer_export(). */
@@ -792,7 +799,7 @@ typedef struct cushare_buffer_options {
 /** Options of cushare_buffer_open() and cushare_buffer_open_ticket(). */
 typedef struct cushare_open_options {
     size_t struct_size;
-    uint32_t flags;      /**< ALLOW_MAPPED, HOLD_ONLY, READ_ONLY and TAKE_OVER. */
+    uint32_t flags;      /**< ALLOW_MAPPED, HOLD_ONLY, READ_ONLY, WRITABLE and TAKE_OVER. */
     uint32_t transports; /**< Narrows the context's set. */
 } cushare_open_options;
 
@@ -838,7 +845,9 @@ CUSHARE_API cushare_status cushare_buffer_export(cushare_context *context, void 
                                                  cushare_stream stream, cushare_buffer **buffer);
 
 /** Waits for a buffer of this name, and opens it; the timeout is as for cushare_reader_open().
- * All handles on one buffer in one context share one mapping. The caller closes the buffer. */
+ * Versions are mapped read-only, as a reader's frames are. The handles on a buffer of one copy that
+ * a context opens alike share one mapping; in the creating context it is the creator's, which is
+ * writable. The caller closes the buffer. */
 CUSHARE_API cushare_status cushare_buffer_open(cushare_context *context, const char *name,
                                                const cushare_open_options *options,
                                                int64_t timeout_ms, cushare_buffer **buffer);
@@ -881,6 +890,12 @@ CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushar
  * next version; the stream must be known, and after a failure the access continues. After READ it
  * continues only on CUSHARE_CAPTURING. */
 CUSHARE_API cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream stream);
+
+/** Ends a write, whose work is on `stream`, without making a version. With several copies and a
+ * name, the last version stays the newest. Otherwise it is lost: until the next write is released,
+ * a READ of it returns CUSHARE_INCOMPLETE, and that write starts from what this one left. Only
+ * after CUSHARE_CAPTURING does the access continue. */
+CUSHARE_API cushare_status cushare_buffer_discard(cushare_buffer *buffer, cushare_stream stream);
 
 /** In the creating context, waits until no other handle, process or ordinary ticket holds the
  * buffer. An alias then gives up this handle's names, since its memory may now be freed. */

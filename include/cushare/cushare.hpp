@@ -138,8 +138,11 @@ struct AccessReleaser {
     cushare_access access;
     int exceptions;
     void operator()(cushare_buffer *buffer) const noexcept {
-        if (access == CUSHARE_ACCESS_READ || std::uncaught_exceptions() <= exceptions) {
+        if (access == CUSHARE_ACCESS_READ) {
             end_loan(cushare_buffer_release, buffer, stream);
+        } else if (std::uncaught_exceptions() > exceptions ||
+                   cushare_buffer_release(buffer, stream) != CUSHARE_OK) {
+            end_loan(cushare_buffer_discard, buffer, stream);
         }
     }
 };
@@ -605,8 +608,8 @@ class Client : public detail::Handle<cushare_client> {
     }
 };
 
-/** An acquire of a buffer, which must outlive it. A write that an exception cuts short is not
- * released, so no reader sees half of it; closing the buffer then leaves CUSHARE_INCOMPLETE. */
+/** An acquire of a buffer, which must outlive it. A write that an exception cuts short is
+ * discarded, so no reader sees half of it, and the buffer can be written again. */
 class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
   public:
     Access(cushare_buffer *buffer, cushare_access access, cushare_stream stream) noexcept
@@ -621,6 +624,14 @@ class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
         cushare_status status = cushare_buffer_release(get(), how.stream);
         if (status == CUSHARE_OK ||
             (how.access == CUSHARE_ACCESS_READ && status != CUSHARE_CAPTURING)) {
+            (void)raw_.release();
+        }
+        check(status);
+    }
+    /** Ends a write without making a version. */
+    void discard() {
+        cushare_status status = cushare_buffer_discard(get(), raw_.get_deleter().stream);
+        if (status != CUSHARE_CAPTURING && status != CUSHARE_INVALID_STATE) {
             (void)raw_.release();
         }
         check(status);

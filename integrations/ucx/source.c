@@ -42,15 +42,16 @@ static cushare_status take_request(source *self) {
                : fail(CUSHARE_DENIED, "\"%s\" is not among the names that are served", ask.body);
 }
 
+/* These two map the memory writable, since UCX registers it so with an RDMA card, even to send. */
 static cushare_status open_buffer(source *self, uint32_t transports) {
-    const cushare_open_options options = {sizeof options, 0, transports};
+    const cushare_open_options options = {sizeof options, CUSHARE_BUFFER_WRITABLE, transports};
     return cushare_buffer_open(self->context, self->name, &options, SEARCH_MS, &self->buffer);
 }
 
 static cushare_status open_reader(source *self, uint32_t transports) {
     const cushare_reader_options options = {
         sizeof options, self->is_latest ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL,
-        self->is_latest ? 1 : WINDOW, transports};
+        self->is_latest ? 1 : WINDOW, transports, .writable = 1};
     return cushare_reader_open(self->context, self->name, &options, SEARCH_MS, &self->reader);
 }
 

@@ -69,7 +69,14 @@ bool is_ready(cushare_waitable *waitable, int64_t timeout_ms);
 
 /* == Channels. A frame's pattern is its sequence plus its length. == */
 
-enum { READ_ALL = 0, READ_LATEST = 1, READ_FOLLOW = 2, READ_HOLD_FOUR = 4, READ_ONLY = 8 };
+enum {
+    READ_ALL = 0,
+    READ_LATEST = 1,
+    READ_FOLLOW = 2,
+    READ_HOLD_FOUR = 4,
+    READ_ONLY = 8,
+    READ_WRITABLE = 16
+};
 
 void create_writer(int64_t slots);
 void close_writer(int64_t unused);
@@ -117,6 +124,8 @@ void expect_open_ticket(int64_t status);
 void begin_write(int64_t unused);
 void begin_read(int64_t version);
 void end_access(int64_t unused);
+/* Acquires, fills with a pattern that is no version's, and discards. */
+void discard_write(int64_t unused);
 void write_versions(int64_t count);
 void read_version(int64_t version);
 void open_read_close(int64_t version);

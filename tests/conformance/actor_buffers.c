@@ -89,6 +89,13 @@ void end_access(int64_t unused) {
     CHECK_OK(cushare_buffer_release(me.buffer, me.stream));
 }
 
+void discard_write(int64_t unused) {
+    (void)unused;
+    CHECK_OK(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_WRITE, 0, me.stream, PATIENT_MS));
+    fill(999);
+    CHECK_OK(cushare_buffer_discard(me.buffer, me.stream));
+}
+
 void write_versions(int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         begin_write(0);

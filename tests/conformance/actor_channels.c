@@ -68,11 +68,12 @@ int64_t fill_ring(void) {
 }
 
 void open_reader(int64_t read_flags) {
-    cushare_reader_options options = SIZED(
-        cushare_reader_options,
-        .delivery = read_flags & READ_LATEST ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL,
-        .max_held = read_flags & READ_HOLD_FOUR ? 4 : 0, .transports = me.transports,
-        .follow = (read_flags & READ_FOLLOW) != 0, .read_only = (read_flags & READ_ONLY) != 0);
+    cushare_reader_options options =
+        SIZED(cushare_reader_options,
+              .delivery = read_flags & READ_LATEST ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL,
+              .max_held = read_flags & READ_HOLD_FOUR ? 4 : 0, .transports = me.transports,
+              .follow = (read_flags & READ_FOLLOW) != 0, .read_only = (read_flags & READ_ONLY) != 0,
+              .writable = (read_flags & READ_WRITABLE) != 0);
     CHECK_OK(cushare_reader_open(me.context, test_name(), &options, PATIENT_MS, &me.reader));
 }
 

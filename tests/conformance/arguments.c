@@ -52,6 +52,7 @@ static void nulls(void) {
     NULL_REFUSED(cushare_buffer_open_ticket(me.context, NULL, NULL, 0, &buffer));
     NULL_REFUSED(cushare_buffer_acquire(NULL, CUSHARE_ACCESS_READ, 0, NULL, 0));
     NULL_REFUSED(cushare_buffer_release(NULL, NULL));
+    NULL_REFUSED(cushare_buffer_discard(NULL, NULL));
     NULL_REFUSED(cushare_buffer_wait_unshared(NULL, 0));
     NULL_REFUSED(cushare_buffer_get_info(me.buffer, NULL));
     NULL_REFUSED(cushare_buffer_get_description(me.buffer, NULL));

@@ -243,7 +243,56 @@ static void coherent_is_never_a_private_copy(void) {
     DISMISS(holder);
 }
 
+static void expect_discarded(int64_t unused) {
+    (void)unused;
+    CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 0, me.stream, PATIENT_MS),
+                CUSHARE_INCOMPLETE, "gave up");
+}
+
+static void expect_nothing_to_read(int64_t unused) {
+    expect_discarded(unused);
+    expect_newer(CUSHARE_TIMEOUT);
+    CHECK(!is_ready(cushare_buffer_waitable(me.buffer), 0));
+}
+
+static void a_discarded_write_is_never_read(void) {
+    test_peer *holder = share_with_peer(0);
+    write_versions(1);
+    begin_write(0);
+    begin(holder, expect_nothing_to_read, 0);
+    CHECK_OK(cushare_buffer_discard(me.buffer, me.stream));
+    COMPLETE(holder);
+    CHECK_FAILS(cushare_buffer_discard(me.buffer, me.stream), CUSHARE_INVALID_STATE, "written");
+    expect_discarded(0);
+    discard_write(0);
+    write_versions(1);
+    ASK(holder, read_version, 2);
+    discard_write(0);
+    close_buffer(0);
+    ASK(holder, expect_newer, CUSHARE_INCOMPLETE);
+    DISMISS(holder);
+}
+
+static void the_next_write_waits_for_a_discarded_one(void) {
+    test_peer *holder = share_with_peer(0);
+    const cushare_stream streams[] = {me.stream, CUSHARE_STREAM_UNKNOWN};
+    for (int64_t i = 0; i < 2; i++) {
+        begin_write(0);
+        gate(1);
+        CHECK_OK(cushare_buffer_discard(me.buffer, streams[i]));
+        CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_WRITE, 0, me.stream, 0),
+                    CUSHARE_TIMEOUT, "own GPU work");
+        ASK(holder, expect_discarded, 0);
+        gate(0);
+        write_versions(1);
+        ASK(holder, read_version, i + 1);
+    }
+    DISMISS(holder);
+}
+
 const test_case buffer_cases[] = {
+    {"buffer/discard", a_discarded_write_is_never_read, ON_PAIRS},
+    {"buffer/discard-order", the_next_write_waits_for_a_discarded_one, ON_DEVICES},
     {"buffer/versions", versions, ON_ALL},
     {"buffer/partial-writes", writes_start_from_the_last_version, ON_PAIRS},
     {"buffer/writer-and-readers-exclude", writer_and_readers_exclude, ON_FENCES},

@@ -217,6 +217,37 @@ static void a_killed_writer_leaves_the_last_version(void) {
     check_halves(0, 1, 77);
 }
 
+static void a_discarded_write_leaves_the_last_version(void) {
+    become(OWNER);
+    create_copies(2);
+    test_peer *holder = start_holder();
+    discard_write(0);
+    CHECK_EQUAL(buffer_info().version, 1);
+    read_version(1);
+    ASK(holder, read_version, 1);
+    discard_write(0);
+    write_second_half(77);
+    check_halves(2, 1, 77);
+    write_versions(1);
+    ASK(holder, read_version, 3);
+    DISMISS(holder);
+}
+
+static void before_its_name_a_discard_loses_the_only_copy(void) {
+    become(OWNER);
+    create_with(2, 0);
+    write_versions(1);
+    discard_write(0);
+    CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 0, me.stream, PATIENT_MS),
+                CUSHARE_INCOMPLETE, "discarded");
+    CHECK_FAILS(cushare_buffer_share(me.buffer, test_name()), CUSHARE_INCOMPLETE, "discarded");
+    write_versions(1);
+    share_name(0);
+    begin_read(2);
+    CHECK_FAILS(cushare_buffer_discard(me.buffer, me.stream), CUSHARE_INVALID_STATE, "release");
+    end_access(0);
+}
+
 static void expect_take_over(int64_t status) {
     cushare_open_options options = SIZED(cushare_open_options, .flags = CUSHARE_BUFFER_TAKE_OVER);
     cushare_buffer *none = NULL;
@@ -335,6 +366,8 @@ const test_case copy_cases[] = {
     {"copies/release-order", a_release_waits_for_the_gpu, ON_GUEST_STREAMS},
     {"copies/publish-order", a_version_appears_when_it_is_complete, ON_OWNER_STREAMS},
     {"copies/writer-killed", a_killed_writer_leaves_the_last_version, ON_COPIES},
+    {"copies/discard", a_discarded_write_leaves_the_last_version, ON_COPIES},
+    {"copies/discard-unnamed", before_its_name_a_discard_loses_the_only_copy, ON_TRANSPORTS},
     {"copies/durable", a_durable_name_outlives_its_writers, ON_DURABLE},
     {"copies/keeper-busy", a_name_keeps_its_keeper_busy, ON_VMM | ON_HOST},
     {"copies/keeper-killed", a_writer_learns_that_its_keeper_has_died, ON_DURABLE},

@@ -123,6 +123,11 @@ void a_write_cut_short_makes_no_version(const cushare::Context &context, const s
         made->share("");
     });
     REQUIRE(status == CUSHARE_INVALID_ARGUMENT);
+    REQUIRE(thrown_by([&] { (void)opened.acquire(CUSHARE_ACCESS_READ); }) == CUSHARE_INCOMPLETE);
+    *made->acquire(CUSHARE_ACCESS_WRITE).data<int>() = 9;
+    REQUIRE(*opened.acquire(CUSHARE_ACCESS_READ, 2).data<int>() == 9);
+
+    made->acquire(CUSHARE_ACCESS_WRITE).discard();
     made.reset();
     REQUIRE(thrown_by([&] { (void)opened.acquire(CUSHARE_ACCESS_READ); }) == CUSHARE_INCOMPLETE);
 }

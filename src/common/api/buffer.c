@@ -310,6 +310,14 @@ cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream str
                                              : cs_access_release(state_of(buffer)->access, stream));
 }
 
+cushare_status cushare_buffer_discard(cushare_buffer *buffer, cushare_stream stream) {
+    CS_TRY(check_handle(buffer));
+    CS_TRY(check_has_versions(buffer));
+    CS_TRY(cs_buffer_begin_call(buffer));
+    return end_call(buffer, buffer->versions ? cs_versions_discard(buffer->versions, stream)
+                                             : cs_access_discard(state_of(buffer)->access, stream));
+}
+
 /* These two need the owner's lock. */
 static uint32_t count_holders(const cushare_buffer *buffer) {
     return buffer->hold ? cs_lender_count_holders(cs_hold_range(buffer->hold))
@@ -397,7 +405,9 @@ cushare_status cushare_buffer_get_info(cushare_buffer *buffer, cushare_buffer_in
     whole.flags =
         (buffer->owner->policy.traits & CS_TRAIT_COHERENT ? CUSHARE_BUFFER_COHERENT : 0U) |
         (buffer->role == CS_BUFFER_HOLD_ONLY ? CUSHARE_BUFFER_HOLD_ONLY : 0U) |
-        (!buffer->hold && cs_allocation_is_read_only(allocation) ? CUSHARE_BUFFER_READ_ONLY : 0U);
+        (!buffer->hold && cs_allocation_protection(allocation) == CS_READ_ONLY_REQUIRED
+             ? CUSHARE_BUFFER_READ_ONLY
+             : 0U);
     cs_monitor *monitor = owners_monitor(buffer);
     if (monitor) {
         cs_monitor_lock(monitor);

@@ -19,16 +19,22 @@ static cushare_status begin(opening *self, const cushare_open_options *given) {
     CS_TRY(cs_context_check(self->context));
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_open_options"));
     if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_ALLOW_MAPPED | CUSHARE_BUFFER_HOLD_ONLY |
-                                    CUSHARE_BUFFER_READ_ONLY) &&
+                                    CUSHARE_BUFFER_READ_ONLY | CUSHARE_BUFFER_WRITABLE) &&
         options.flags != CUSHARE_BUFFER_TAKE_OVER) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "flags is %#x; opening a buffer takes only ALLOW_MAPPED, HOLD_ONLY and "
-                       "READ_ONLY, or TAKE_OVER alone",
+                       "flags is %#x; opening a buffer takes only ALLOW_MAPPED, HOLD_ONLY, "
+                       "READ_ONLY and WRITABLE, or TAKE_OVER alone",
                        (unsigned)options.flags);
+    }
+    if ((options.flags & CUSHARE_BUFFER_READ_ONLY) && (options.flags & CUSHARE_BUFFER_WRITABLE)) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "flags has both READ_ONLY and WRITABLE; drop one");
     }
     self->takes_over = options.flags == CUSHARE_BUFFER_TAKE_OVER;
     self->options.is_hold_only = options.flags & CUSHARE_BUFFER_HOLD_ONLY;
-    self->options.is_read_only = options.flags & CUSHARE_BUFFER_READ_ONLY;
+    self->options.protection = options.flags & CUSHARE_BUFFER_READ_ONLY ? CS_READ_ONLY_REQUIRED
+                               : options.flags & CUSHARE_BUFFER_WRITABLE || self->takes_over
+                                   ? CS_WRITABLE
+                                   : CS_READ_ONLY_PREFERRED;
     self->options.policy.traits =
         options.flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U;
     self->options.policy.transports = self->context->settings.transports;
@@ -130,7 +136,7 @@ cushare_status cushare_buffer_open(cushare_context *context, const char *name,
 
 static cushare_status open_range(const opening *self, const cs_ticket *ticket,
                                  cushare_buffer **buffer) {
-    if (self->options.is_read_only) {
+    if (self->options.protection == CS_READ_ONLY_REQUIRED) {
         return cs_fail(CUSHARE_NOT_SHAREABLE,
                        "a range shares its segment's mapping, and cannot be read-only; drop that "
                        "flag, or share a buffer from cushare_buffer_create");

@@ -174,11 +174,20 @@ static cushare_status read_options(const cushare_context *context,
         return cs_fail(CUSHARE_LIMIT, "max_held is %u, and a ring has at most %d slots; lower it",
                        (unsigned)options.max_held, CUSHARE_MAX_SLOTS);
     }
+    if (options.read_only && options.writable) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "both read_only and writable are set; drop one");
+    }
+    if (options.reserved) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "reserved is %u; leave it 0",
+                       (unsigned)options.reserved);
+    }
     reader->options.acknowledges = options.acknowledges != 0;
     reader->serves_requests = options.serves_requests != 0;
     reader->follows = options.follow != 0;
     reader->opens_in_background = options.background != 0;
-    reader->options.is_read_only = options.read_only != 0;
+    reader->options.protection = options.read_only  ? CS_READ_ONLY_REQUIRED
+                                 : options.writable ? CS_WRITABLE
+                                                    : CS_READ_ONLY_PREFERRED;
     reader->options.is_lossless = options.delivery == CUSHARE_DELIVERY_ALL;
     reader->options.max_held = options.max_held ? options.max_held : DEFAULT_MAX_HELD;
     reader->options.policy.transports = context->settings.transports;
@@ -293,6 +302,10 @@ cushare_status cushare_reader_create(cushare_context *context, const char *name,
                                     "a reader that owns its name gets every frame, and "
                                     "has no `follow` or `background`"),
                             reader);
+    }
+    /* Each of its writers has no other reader, and sends no frame twice. */
+    if (made->options.protection == CS_READ_ONLY_PREFERRED) {
+        made->options.protection = CS_WRITABLE;
     }
     return keep_if_made(
         cs_inbox_create(made->endpoint, &made->options, made->serves_requests, &made->inbox),

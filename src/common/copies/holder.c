@@ -591,7 +591,7 @@ cushare_status cs_holder_share(cs_holder *holder, const char *name, uint64_t dea
 /* == Its beginning == */
 
 static cushare_status new_holder(cushare_context *context, bool is_writer, const cs_policy *policy,
-                                 bool is_read_only, holder_state **made) {
+                                 cs_protection protection, holder_state **made) {
     holder_state *self = calloc(1, sizeof *self);
     if (!self) {
         return cs_fail_memory();
@@ -600,7 +600,7 @@ static cushare_status new_holder(cushare_context *context, bool is_writer, const
     cs_context_ref(context);
     holder->context = context;
     holder->is_writer = is_writer;
-    holder->is_read_only = is_read_only;
+    holder->protection = protection;
     holder->info.owner.page = CS_NO_HANDLE;
     self->references = 1;
     cs_job_init(&self->mirror_job, catch_up_mirror);
@@ -612,8 +612,8 @@ static cushare_status new_holder(cushare_context *context, bool is_writer, const
         status = cs_worker_create(&context->device, &holder->worker);
     }
     if (status == CUSHARE_OK) {
-        status = cs_copy_set_create(context, &holder->info, is_writer, policy, is_read_only,
-                                    &holder->copies);
+        status = cs_copy_set_create(context, &holder->info, is_writer, policy,
+                                    protection != CS_WRITABLE, &holder->copies);
     }
     if (status != CUSHARE_OK) {
         cs_holder_unref(holder);
@@ -672,7 +672,7 @@ static cushare_status allocate(holder_state *self, const cs_holder_plan *plan) {
 cushare_status cs_holder_create(cushare_context *context, const cs_holder_plan *plan,
                                 cs_holder **holder) {
     holder_state *self = NULL;
-    CS_TRY(new_holder(context, true, &plan->policy, false, &self));
+    CS_TRY(new_holder(context, true, &plan->policy, CS_WRITABLE, &self));
     return finish_opening(self, allocate(self, plan), holder);
 }
 
@@ -713,7 +713,7 @@ cushare_status cs_holder_open(cushare_context *context, const char *name,
                               cs_holder **holder) {
     holder_state *self = NULL;
     uint32_t index = 0;
-    CS_TRY(new_holder(context, takes_over, &options->policy, options->is_read_only, &self));
+    CS_TRY(new_holder(context, takes_over, &options->policy, options->protection, &self));
     cs_monitor_lock(self->fixed.monitor);
     cushare_status status = join(self, name, deadline, &index);
     cs_monitor_unlock(self->fixed.monitor);

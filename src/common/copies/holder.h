@@ -16,8 +16,8 @@ typedef struct cs_holder {
     cs_store_page *page;
     cs_copy_set *copies;
     cs_worker *worker; /* waits for the GPU, and downloads; started on demand */
+    cs_protection protection;
     bool is_writer;
-    bool is_read_only;
 } cs_holder;
 
 typedef struct cs_holder_plan {

@@ -33,8 +33,9 @@ struct cs_versions {
     uint64_t acquired; /* the last version read, plus one */
     uint32_t landings;
     bool is_publishing;
-    bool is_reading; /* from the claim until the release */
-    landing *spare;  /* made at the acquire, so that a release cannot fail for want of it */
+    bool is_incomplete; /* a write over its only copy was discarded */
+    bool is_reading;    /* from the claim until the release */
+    landing *spare;     /* made at the acquire, so that a release cannot fail for want of it */
 };
 
 static uint32_t claim_in(const cs_holder *holder, size_t cell) {
@@ -53,6 +54,13 @@ static cushare_status wait_for(cs_versions *self, cs_progress (*check)(cs_waiter
                                uint64_t deadline) {
     cs_waiter waiter = {self->holder->context, self->holder->monitor, check, NULL, subject};
     return cs_wait(&waiter, deadline);
+}
+
+static cushare_status check_complete(const cs_versions *self) {
+    return self->is_incomplete
+               ? cs_fail(CUSHARE_INCOMPLETE, "a write was discarded while the buffer had no name, "
+                                             "and so only one copy; write it again")
+               : CUSHARE_OK;
 }
 
 /* == Reading == */
@@ -109,6 +117,7 @@ static cs_progress check_readable(cs_waiter *waiter) {
 
 static cushare_status begin_read(cs_versions *self, uint64_t min_version, uint64_t deadline) {
     cs_holder *holder = self->holder;
+    CS_TRY(check_complete(self));
     reading wait = {self, min_version, true};
     cushare_status status = wait_for(self, check_readable, &wait, deadline);
     if (status == CUSHARE_TIMEOUT) {
@@ -354,6 +363,7 @@ static cushare_status release_locked(cs_versions *self, const cs_release *releas
                                  "a write is released on the stream that did it");
         }
         CS_TRY(cs_holder_writer_status(holder));
+        self->is_incomplete = false;
         end_access(self, release, true);
         return CUSHARE_OK;
     }
@@ -370,16 +380,35 @@ static cushare_status release_locked(cs_versions *self, const cs_release *releas
                                              "a write may have overlapped; open the buffer again");
 }
 
-cushare_status cs_versions_release(cs_versions *versions, void *stream) {
+static cushare_status discard_locked(cs_versions *self, const cs_release *release) {
+    if (self->state != WRITING) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "the handle is not being written; end a read with cushare_buffer_release");
+    }
+    self->is_incomplete = !cs_holder_is_shared(self->holder);
+    end_access(self, release, false);
+    return release->status;
+}
+
+static cushare_status end_on_stream(cs_versions *versions, void *stream,
+                                    cushare_status (*end)(cs_versions *, const cs_release *)) {
     cs_holder *holder = versions->holder;
     cs_release release;
     CS_TRY(cs_release_begin(holder->context, stream, &release));
     cs_monitor_lock(holder->monitor);
-    cushare_status status = release_locked(versions, &release);
+    cushare_status status = end(versions, &release);
     cs_waitable_refresh(versions->waitable);
     cs_monitor_unlock(holder->monitor);
     cs_release_end(&release);
     return status;
+}
+
+cushare_status cs_versions_release(cs_versions *versions, void *stream) {
+    return end_on_stream(versions, stream, release_locked);
+}
+
+cushare_status cs_versions_discard(cs_versions *versions, void *stream) {
+    return end_on_stream(versions, stream, discard_locked);
 }
 
 /* == The rest == */
@@ -445,6 +474,7 @@ static cushare_status share_locked(cs_versions *self, const char *name) {
         return cs_fail(CUSHARE_NOT_SHAREABLE, "a buffer with several copies has one name, and this "
                                               "one has it already; open it by that");
     }
+    CS_TRY(check_complete(self));
     CS_TRY(begin_change(self));
     cushare_status status = wait_for(self, check_published, self, CS_NEVER);
     if (status == CUSHARE_OK) {
@@ -501,7 +531,7 @@ void cs_versions_get_info(cs_versions *versions, cushare_buffer_info *info) {
     cs_monitor_unlock(holder->monitor);
     info->max_copies = holder->info.max_copies;
     info->holders = holder->is_writer ? count_readers(holder) : 0;
-    info->flags = (holder->is_read_only ? CUSHARE_BUFFER_READ_ONLY : 0U) |
+    info->flags = (holder->protection == CS_READ_ONLY_REQUIRED ? CUSHARE_BUFFER_READ_ONLY : 0U) |
                   (holder->info.is_durable ? CUSHARE_BUFFER_DURABLE : 0U);
 }
 

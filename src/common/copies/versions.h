@@ -19,6 +19,7 @@ void cs_versions_unref(cs_versions *versions);
 cushare_status cs_versions_acquire(cs_versions *versions, cushare_access access,
                                    uint64_t min_version, int64_t timeout_ms);
 cushare_status cs_versions_release(cs_versions *versions, void *stream);
+cushare_status cs_versions_discard(cs_versions *versions, void *stream);
 cushare_status cs_versions_share(cs_versions *versions, const char *name);
 cushare_status cs_versions_wait_unshared(cs_versions *versions, int64_t timeout_ms);
 

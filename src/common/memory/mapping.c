@@ -76,7 +76,7 @@ static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
     const cs_memory_kind *kind = mapping->offer.data.kind;
     cs_reasons *reasons = &mapping->choice.reasons;
     if (importer->is_foreign) {
-        if (importer->is_read_only) {
+        if (importer->protection == CS_READ_ONLY_REQUIRED) {
             cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE,
                            "another API cannot import it read-only");
         }
@@ -89,7 +89,8 @@ static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
     } else if (!is_same_gpu(importer) && !(kind->crosses_gpus && can_reach_owners_gpu(importer))) {
         cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE,
                        "the two sides are on different GPUs, which cannot reach each other");
-    } else if (importer->is_read_only && kind->import && !kind->can_be_read_only) {
+    } else if (importer->protection == CS_READ_ONLY_REQUIRED && kind->import &&
+               !kind->can_be_read_only) {
         cs_reasons_add(reasons, kind->transport, "it cannot be mapped read-only");
     }
 }
@@ -99,9 +100,10 @@ cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_h
     cushare_context *context = importer->context;
     bool is_own = !memory->kind->outlives_owner && importer->owner_place == CS_OWNER_IN_PROCESS &&
                   importer->owner->cuda_context == cs_device_address(context->device.cuda_context);
-    return is_own ? cs_region_borrow(context, memory, region)
-                  : cs_region_import(context, memory,
-                                     importer->is_read_only ? CS_MEMORY_READ_ONLY : 0, region);
+    bool is_read_only = importer->protection != CS_WRITABLE && memory->kind->can_be_read_only;
+    return is_own
+               ? cs_region_borrow(context, memory, region)
+               : cs_region_import(context, memory, is_read_only ? CS_MEMORY_READ_ONLY : 0, region);
 }
 
 static cushare_status import_device_memory(cs_mapping *mapping, const cs_importer *importer) {
@@ -109,8 +111,10 @@ static cushare_status import_device_memory(cs_mapping *mapping, const cs_importe
         return cs_region_import_foreign(importer->context, &mapping->offer.data,
                                         &importer->owner->uuid, &mapping->shared);
     }
-    if (mapping->offer.witness.kind && !importer->is_read_only) {
-        CS_TRY(cs_importer_import(importer, &mapping->offer.witness, &mapping->witness));
+    if (mapping->offer.witness.kind) {
+        cs_importer for_echo = *importer;
+        for_echo.protection = CS_WRITABLE;
+        CS_TRY(cs_importer_import(&for_echo, &mapping->offer.witness, &mapping->witness));
     }
     return cs_importer_import(importer, &mapping->offer.data, &mapping->shared);
 }
@@ -139,19 +143,51 @@ static bool try_device_memory(cs_mapping *mapping, const cs_importer *importer) 
     return false;
 }
 
+static bool protects_host_memory(const cs_importer *importer) {
+    /* Vulkan pins the pages of a frame for writing, and would have to copy read-only ones. */
+    bool is_for_other_api = cs_context_has_importer(importer->context) &&
+                            !(importer->owner->policy.traits & CS_TRAIT_BUFFER);
+    return importer->protection == CS_READ_ONLY_REQUIRED ||
+           (importer->protection == CS_READ_ONLY_PREFERRED && !is_for_other_api);
+}
+
+static cushare_status map_on_host(cs_mapping *mapping, const cs_importer *importer,
+                                  const cs_memory_handle *memory, bool is_read_only) {
+    unsigned flags = cs_policy_memory_flags(&importer->owner->policy, importer->context);
+    return cs_region_import(importer->context, memory,
+                            flags | (is_read_only ? CS_MEMORY_READ_ONLY : 0U), &mapping->shared);
+}
+
 cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *importer,
                                       const cs_memory_handle *memory) {
-    unsigned flags = cs_policy_memory_flags(&importer->owner->policy, importer->context);
-    if (importer->is_read_only && !cs_context_on_device(importer->context)) {
-        flags |= CS_MEMORY_READ_ONLY;
-    }
-    return cs_region_import(importer->context, memory, flags, &mapping->shared);
+    return map_on_host(mapping, importer, memory,
+                       !cs_context_on_device(importer->context) && protects_host_memory(importer));
+}
+
+static cushare_status map_on_device(cs_mapping *mapping, const cs_importer *importer,
+                                    bool is_read_only) {
+    CS_TRY(map_on_host(mapping, importer, &mapping->offer.data, is_read_only));
+    return cs_region_map_on_device(mapping->shared);
 }
 
 static cushare_status import_host_memory(cs_mapping *mapping, const cs_importer *importer) {
-    CS_TRY(cs_mapping_import_host(mapping, importer, &mapping->offer.data));
-    return cs_context_on_device(importer->context) ? cs_region_map_on_device(mapping->shared)
-                                                   : CUSHARE_OK;
+    cushare_context *context = importer->context;
+    if (!cs_context_on_device(context)) {
+        return cs_mapping_import_host(mapping, importer, &mapping->offer.data);
+    }
+    if (protects_host_memory(importer) &&
+        cs_device_attribute(context->device.ordinal,
+                            CS_CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED)) {
+        cushare_status status = map_on_device(mapping, importer, true);
+        if (status != CUSHARE_CUDA) {
+            return status;
+        }
+        /* A driver that claims more than it can do must not cost the reader its transport. */
+        cs_log(context, CUSHARE_LOG_WARNING, "cannot map host memory read-only: %s",
+               cushare_last_error());
+        cs_region_unref(&mapping->shared);
+    }
+    return map_on_device(mapping, importer, false);
 }
 
 static bool try_host_memory(cs_mapping *mapping, const cs_importer *importer) {
@@ -165,8 +201,8 @@ static bool try_host_memory(cs_mapping *mapping, const cs_importer *importer) {
                conclude(mapping, CUSHARE_TRANSPORT_HOST, import_host_memory(mapping, importer));
     }
     cs_reasons_add(reasons, CUSHARE_TRANSPORT_HOST, "one side uses a GPU");
-    if (importer->is_read_only && cs_context_on_device(importer->context)) {
-        cs_reasons_add(reasons, CUSHARE_TRANSPORT_MAPPED, "it cannot be mapped read-only");
+    if (importer->protection == CS_READ_ONLY_REQUIRED && cs_context_on_device(importer->context)) {
+        cs_reasons_add(reasons, CUSHARE_TRANSPORT_MAPPED, "not every GPU can map it read-only");
     }
     cs_policy both = {importer->policy.transports & owner->policy.transports,
                       importer->policy.traits | owner->policy.traits};
@@ -185,8 +221,7 @@ bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer) 
 static cushare_status echo_read_only(const cs_offer *offer, cushare_context *context, uint32_t cell,
                                      const unsigned char *echo) {
     cs_region *writable = NULL;
-    CS_TRY(cs_region_import(context, offer->witness.kind ? &offer->witness : &offer->data, 0,
-                            &writable));
+    CS_TRY(cs_region_import(context, &offer->data, 0, &writable));
     cushare_status status = cs_region_echo(writable, cell, echo);
     cs_region_unref(&writable);
     return status;
@@ -199,7 +234,7 @@ cushare_status cs_mapping_echo(const cs_mapping *mapping, const cs_importer *imp
     }
     CS_TRY(cs_random(report->echo, sizeof report->echo));
     const cs_region *region = mapping->witness ? mapping->witness : mapping->shared;
-    CS_TRY(importer->is_read_only
+    CS_TRY(cs_region_is_read_only(region)
                ? echo_read_only(&mapping->offer, importer->context, cell, report->echo)
                : cs_region_echo(region, cell, report->echo));
     report->has_echo = true;

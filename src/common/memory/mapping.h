@@ -21,14 +21,28 @@ typedef enum cs_owner_place {
     CS_OWNER_GONE
 } cs_owner_place;
 
+/* How the owner's memory is kept from the application's writes. */
+typedef enum cs_protection {
+    CS_WRITABLE,
+    CS_READ_ONLY_PREFERRED, /* where the best transport can be mapped so */
+    CS_READ_ONLY_REQUIRED   /* a transport that cannot be is passed over */
+} cs_protection;
+
+/* Every holder of a coherent buffer writes it, unless it asks not to. */
+static inline cs_protection cs_protection_for(cs_protection asked, const cs_owner_info *owner) {
+    return asked == CS_READ_ONLY_PREFERRED && (owner->policy.traits & CS_TRAIT_COHERENT)
+               ? CS_WRITABLE
+               : asked;
+}
+
 /* Who is importing from whom. */
 typedef struct cs_importer {
     cushare_context *context;
     cs_policy policy;
     const cs_owner_info *owner;
     cs_owner_place owner_place;
-    bool is_read_only; /* the application's writes must not reach the owner's memory */
-    bool is_foreign;   /* device memory goes to the application's cushare_importer */
+    cs_protection protection;
+    bool is_foreign; /* device memory goes to the application's cushare_importer */
 } cs_importer;
 
 /* Fills a zeroed mapping with the offer in a message. Free it also after a failure. */
@@ -42,7 +56,7 @@ bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer);
 /* Imports device memory, or borrows it where this process cannot import its own. */
 cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_handle *memory,
                                   cs_region **region);
-/* Makes `memory`, which is on the host, the mapping's shared region. */
+/* Makes `memory`, which is on the host, the mapping's shared region, for the CPU or for uploads. */
 cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *importer,
                                       const cs_memory_handle *memory);
 /* Writes an echo for the owner to find, if the memory is shared directly. */

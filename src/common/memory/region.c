@@ -17,6 +17,7 @@ struct cs_region {
     cs_memory memory;
     bool is_borrowed; /* someone else in this process frees it */
     bool is_pinned;
+    bool is_read_only;
     cs_foreign *foreign;
     cs_failure *no_foreign; /* why not, if that has been tried */
 };
@@ -91,6 +92,10 @@ char *cs_region_host(const cs_region *region) {
 
 bool cs_region_is_pinned(const cs_region *region) {
     return region->is_pinned;
+}
+
+bool cs_region_is_read_only(const cs_region *region) {
+    return region->is_read_only;
 }
 
 static uint64_t cell_offset(const cs_region *region, size_t cell) {
@@ -242,6 +247,7 @@ static cushare_status new_import(cushare_context *context, const cs_memory_handl
 cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *memory,
                                 unsigned flags, cs_region **region) {
     CS_TRY(new_import(context, memory, region));
+    (*region)->is_read_only = flags & CS_MEMORY_READ_ONLY;
     CS_TRY(keep_if_made(
         memory->kind->import(&(*region)->memory, &context->device, memory->handle, flags), region));
     return keep_if_made(verify(*region), region);
@@ -336,8 +342,9 @@ cushare_status cs_region_map_over(cs_region **window, const cs_region *source, c
 cushare_status cs_region_pin(cs_region *region) {
     uint64_t size = region->memory.handle.size;
     CS_TRY(cs_context_reserve_pinned(region->context, size));
-    cushare_status status = CS_CU(cuMemHostRegister, region->memory.host, size,
-                                  CS_CU_MEMHOSTREGISTER_PORTABLE | CS_CU_MEMHOSTREGISTER_DEVICEMAP);
+    unsigned flags = CS_CU_MEMHOSTREGISTER_PORTABLE | CS_CU_MEMHOSTREGISTER_DEVICEMAP;
+    flags |= region->is_read_only ? CS_CU_MEMHOSTREGISTER_READ_ONLY : 0U;
+    cushare_status status = CS_CU(cuMemHostRegister, region->memory.host, size, flags);
     region->is_pinned = status == CUSHARE_OK;
     if (!region->is_pinned) {
         cs_context_return_pinned(region->context, size);

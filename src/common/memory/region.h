@@ -52,6 +52,7 @@ char *cs_region_data(const cs_region *region);
 /* The same as the CPU sees them, or NULL. */
 char *cs_region_host(const cs_region *region);
 bool cs_region_is_pinned(const cs_region *region);
+bool cs_region_is_read_only(const cs_region *region);
 
 static inline const cs_memory_kind *cs_region_kind(const cs_region *region) {
     return cs_region_handle(region)->kind;

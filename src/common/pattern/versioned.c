@@ -99,6 +99,12 @@ static cs_progress find_version(cs_waiter *waiter, reading *wait, cushare_status
     if (has_ended) {
         return end_without_version(waiter, wait, owner, is_offered);
     }
+    if (wait->takes && head >= wait->oldest && cs_ring_is_discarded(page, 0, head)) {
+        return cs_waiter_end(waiter, cs_fail(CUSHARE_INCOMPLETE,
+                                             "the creator gave up a write over version %" PRIu64
+                                             "; wait for the next, or make it with max_copies",
+                                             cs_version_of(head)));
+    }
     if (wait->takes) {
         queue_for(reader, cs_max(wait->oldest, head + 1));
     }
@@ -205,6 +211,10 @@ static cushare_status check_can_write(const cs_access *access) {
 }
 
 static cs_progress is_unused(const cs_ring *ring) {
+    /* A write that was discarded on an unknown stream may still be running. */
+    if (ring->slots[0].lent && cs_ring_is_discarded(ring->page, 0, ring->head)) {
+        return CS_IDLE;
+    }
     return cs_progress_both(cs_ring_unclaimed(ring, 0), cs_ring_settled(ring, 0));
 }
 
@@ -318,6 +328,29 @@ cushare_status cs_access_release(cs_access *access, void *stream) {
     return cs_fail(CUSHARE_INVALID_STATE, "the handle is not acquired; acquire it first");
 }
 
+cushare_status cs_access_discard(cs_access *access, void *stream) {
+    if (!cs_replace32(&access->state, WRITING, CHANGING)) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "the handle is not being written; end a read with cushare_buffer_release");
+    }
+    cs_producer *writer = access->writer;
+    cs_release release;
+    cushare_status status = cs_release_begin(writer->context, stream, &release);
+    if (status != CUSHARE_OK) {
+        cs_store32(&access->state, WRITING);
+        return status;
+    }
+    cs_monitor_lock(writer->monitor);
+    cs_ring_discard(writer->ring, 0);
+    status = cs_producer_discard(writer, 0, &release);
+    cs_producer_notify(writer);
+    cs_waitable_refresh(access->waitable);
+    cs_monitor_unlock(writer->monitor);
+    cs_release_end(&release);
+    cs_store32(&access->state, UNACQUIRED);
+    return status;
+}
+
 bool cs_access_is_acquired(const cs_access *access) {
     return access && cs_load32(&access->state) >= READING;
 }
@@ -333,7 +366,9 @@ static cs_progress check_has_news(cs_waiter *waiter) {
         return CS_READY;
     }
     /* Behind a creator that writes without a pause, only an acquire queues for a turn. */
-    bool has_news = cs_load64(&access->reader->ring->owner->head) >= wait.oldest;
+    const cs_owner_page *page = access->reader->ring->owner;
+    uint64_t head = cs_load64(&page->head);
+    bool has_news = head >= wait.oldest && !cs_ring_is_discarded(page, 0, head);
     cs_progress progress = read_version(waiter, &wait);
     return progress == CS_IDLE && has_news ? CS_READY : progress;
 }

@@ -28,6 +28,7 @@ cushare_status cs_access_read(cs_access *access, cs_consumer *reader, uint64_t m
                               int64_t timeout_ms);
 cushare_status cs_access_write(cs_access *access, int64_t timeout_ms);
 cushare_status cs_access_release(cs_access *access, void *stream);
+cushare_status cs_access_discard(cs_access *access, void *stream);
 
 /* These two take NULL. The sequence number is 0 unless it is reading. */
 bool cs_access_is_acquired(const cs_access *access);

@@ -191,8 +191,12 @@ static cushare_status new_allocation(cushare_context *context, allocation_state 
 }
 
 static bool suits(const cs_allocation *allocation, const cs_attach_options *options) {
-    bool is_mapped_as_asked = (allocation->transport & options->policy.transports) &&
-                              cs_allocation_is_read_only(allocation) == options->is_read_only;
+    cs_protection asked = cs_protection_for(options->protection, allocation->owner);
+    bool is_protected_as_asked = allocation->producer
+                                     ? asked != CS_READ_ONLY_REQUIRED
+                                     : asked == cs_allocation_protection(allocation);
+    bool is_mapped_as_asked =
+        (allocation->transport & options->policy.transports) && is_protected_as_asked;
     if (allocation->owner->id != options->buffer_id ||
         !(options->is_hold_only || is_mapped_as_asked)) {
         return false;

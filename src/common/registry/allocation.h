@@ -26,8 +26,10 @@ static inline bool cs_allocation_has(const cs_allocation *allocation, cs_trait t
     return (allocation->owner->policy.traits & trait) != 0;
 }
 
-static inline bool cs_allocation_is_read_only(const cs_allocation *allocation) {
-    return allocation->consumer && allocation->consumer->options.is_read_only;
+static inline cs_protection cs_allocation_protection(const cs_allocation *allocation) {
+    return allocation->consumer
+               ? cs_protection_for(allocation->consumer->options.protection, allocation->owner)
+               : CS_WRITABLE;
 }
 
 /* Takes over the producer and the description, also when it fails. */

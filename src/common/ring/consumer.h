@@ -12,10 +12,10 @@ typedef struct cs_attach_options {
     uint64_t buffer_id; /* 0 for a channel */
     uint64_t client;    /* for a client's replies */
     cs_policy policy;
+    cs_protection protection;
     uint32_t max_held;
     bool is_lossless;
     bool is_hold_only;
-    bool is_read_only;
     bool acknowledges;
     bool is_probe; /* only to learn the transport */
     bool is_own;   /* the creating context's own way of reading its buffer */

@@ -177,17 +177,25 @@ void cs_ring_end_turns(cs_ring *ring) {
 /* The owner's half of the race with a claim: each side stores its intent, fences, and then reads
  * the other's. Acquire and release order would let both go ahead. */
 void cs_ring_want(cs_ring *ring, uint32_t slot) {
-    set_phase(ring, slot, CS_PHASE_WANTED);
+    if (ring->slots[slot].readable) {
+        set_phase(ring, slot, CS_PHASE_WANTED);
+    }
     cs_memory_barrier();
 }
 
 void cs_ring_unwant(cs_ring *ring, uint32_t slot) {
-    set_phase(ring, slot, CS_PHASE_READY);
+    if (ring->slots[slot].readable) {
+        set_phase(ring, slot, CS_PHASE_READY);
+    }
 }
 
 void cs_ring_begin(cs_ring *ring, uint32_t slot) {
     set_phase(ring, slot, CS_PHASE_WRITING);
     ring->slots[slot].readable = false;
+}
+
+void cs_ring_discard(cs_ring *ring, uint32_t slot) {
+    set_phase(ring, slot, CS_PHASE_DISCARDED);
 }
 
 cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot) {
@@ -371,6 +379,10 @@ bool cs_ring_is_offered(const cs_owner_page *owner, const cs_entry *entry, bool 
     uint64_t state = cs_load64(&owner->slots[entry->slot].state);
     return state == CS_SLOT_STATE(entry->sequence, CS_PHASE_READY) ||
            (ended && state == CS_SLOT_STATE(entry->sequence, CS_PHASE_WANTED));
+}
+
+bool cs_ring_is_discarded(const cs_owner_page *owner, uint32_t slot, uint64_t sequence) {
+    return cs_load64(&owner->slots[slot].state) == CS_SLOT_STATE(sequence, CS_PHASE_DISCARDED);
 }
 
 void cs_ring_hold(cs_ring_reader *reader, uint32_t slot) {

@@ -92,6 +92,8 @@ void cs_ring_want(cs_ring *ring, uint32_t slot);
 cs_progress cs_ring_unclaimed(const cs_ring *ring, uint32_t slot);
 void cs_ring_unwant(cs_ring *ring, uint32_t slot);
 void cs_ring_begin(cs_ring *ring, uint32_t slot);
+/* After the begin: tells the readers that no frame is coming, and that the last one is lost. */
+void cs_ring_discard(cs_ring *ring, uint32_t slot);
 
 /* Gives the entry its sequence number, and shows it to the readers. */
 void cs_ring_publish(cs_ring *ring, cs_entry *entry);
@@ -150,6 +152,7 @@ cs_progress cs_ring_mirrored(const cs_owner_page *owner, const cs_entry *entry, 
 /* Whether the slot still holds the frame, and takes new readers. Once the owner has `ended`, a
  * wish to write that it never acted on does not count. */
 bool cs_ring_is_offered(const cs_owner_page *owner, const cs_entry *entry, bool ended);
+bool cs_ring_is_discarded(const cs_owner_page *owner, uint32_t slot, uint64_t sequence);
 /* It can also be true of a segment that is 12 or more older than the withdrawn one. */
 bool cs_ring_is_segment_withdrawn(const cs_owner_page *owner, uint32_t segment);
 /* For a reader that is not lossless. After a failure, wake the owner: it may have seen the claim.

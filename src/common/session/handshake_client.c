@@ -63,8 +63,12 @@ static cs_importer importer_for(const session *self) {
     const cs_consumer *consumer = self->consumer;
     bool is_foreign = !is_buffer(self) && cs_context_has_importer(consumer->context) &&
                       !cs_context_on_device(consumer->context);
-    return (cs_importer){consumer->context, consumer->options.policy,       &consumer->owner,
-                         owner_place(self), consumer->options.is_read_only, is_foreign};
+    return (cs_importer){consumer->context,
+                         consumer->options.policy,
+                         &consumer->owner,
+                         owner_place(self),
+                         cs_protection_for(consumer->options.protection, &consumer->owner),
+                         is_foreign};
 }
 
 /* Without the lock. Tries each transport that has no reason against it yet. */

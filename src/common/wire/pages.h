@@ -8,7 +8,7 @@
 #include <cushare/cushare.h>
 
 /* A slot's state is its frame's sequence number, shifted left by two, plus a phase. */
-enum { CS_PHASE_READY = 0, CS_PHASE_WANTED = 1, CS_PHASE_WRITING = 2 };
+enum { CS_PHASE_READY = 0, CS_PHASE_WANTED = 1, CS_PHASE_WRITING = 2, CS_PHASE_DISCARDED = 3 };
 #define CS_SLOT_STATE(sequence, phase) ((uint64_t)(sequence) << 2 | (phase))
 
 /* One published frame. `sequence` is 0 while the rest changes. */

@@ -155,7 +155,6 @@ int sim_cuDeviceGetAttribute(int *value, int attribute, int device) {
         COMPUTE_CAPABILITY_MAJOR = 75,
         MANAGED_MEMORY = 83,
         HOST_REGISTER_SUPPORTED = 99,
-        READ_ONLY_HOST_REGISTER_SUPPORTED = 113,
         MEMORY_POOLS_SUPPORTED = 115,
         IPC_EVENT_SUPPORTED = 125,
         ATTRIBUTE_END = 148
@@ -168,7 +167,7 @@ int sim_cuDeviceGetAttribute(int *value, int attribute, int device) {
     case MANAGED_MEMORY:
     case HOST_REGISTER_SUPPORTED:
     case CS_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
-    case READ_ONLY_HOST_REGISTER_SUPPORTED:
+    case CS_CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
     case MEMORY_POOLS_SUPPORTED:
     case IPC_EVENT_SUPPORTED:
         *value = 1;

@@ -126,10 +126,11 @@ int sim_cuMemFreeHost(void *host) {
 
 /* As on WSL2, the device's address for registered memory is not the host's. */
 int sim_cuMemHostRegister(void *host, size_t bytes, unsigned flags) {
-    enum { READ_ONLY = 8, ALL_FLAGS = 15, PAGE = 4096 };
+    enum { ALL_FLAGS = 15, PAGE = 4096 };
     uintptr_t start = (uintptr_t)host;
     SIM_REQUIRE(host != NULL && bytes > 0 && flags <= ALL_FLAGS && !sim_is_device_address(start));
-    SIM_REQUIRE((flags & READ_ONLY) != 0 || os_is_writable(host));
+    bool is_read_only = (flags & CS_CU_MEMHOSTREGISTER_READ_ONLY) != 0;
+    SIM_REQUIRE(is_read_only || os_is_writable(host));
     for (const sim_region *region = sim_regions; region != NULL; region = region->next) {
         uintptr_t other = (uintptr_t)region->data;
         if (start < other + region->bytes && other < start + bytes) {
@@ -140,7 +141,7 @@ int sim_cuMemHostRegister(void *host, size_t bytes, unsigned flags) {
     if (limit != 0 && sim.counts.registered_bytes + bytes > limit) {
         return SIM_OUT_OF_MEMORY;
     }
-    int access = (flags & READ_ONLY) != 0 ? SIM_READ : SIM_READ_WRITE;
+    int access = is_read_only ? SIM_READ : SIM_READ_WRITE;
     return sim_region_add(
         (sim_region){.kind = SIM_REGISTERED,
                      .address = sim_address_take(bytes + PAGE, PAGE) + start % PAGE,
