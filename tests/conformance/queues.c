@@ -16,6 +16,12 @@ static test_peer *start_worker(void) {
     return worker;
 }
 
+static void open_acknowledging(int64_t unused) {
+    (void)unused;
+    cushare_reader_options options = SIZED(cushare_reader_options, .acknowledges = 1);
+    CHECK_OK(cushare_reader_open(me.context, test_name(), &options, PATIENT_MS, &me.reader));
+}
+
 static void hold_number(int64_t sequence) {
     me.held[0] = receive();
     CHECK_EQUAL(me.received, sequence);
@@ -188,14 +194,11 @@ static void an_evicted_readers_frame_goes_to_another(void) {
 static void a_job_can_need_an_acknowledgement(void) {
     become(OWNER);
     create_queue(1);
-    cushare_reader_options options = SIZED(cushare_reader_options, .acknowledges = 1);
-    CHECK_OK(cushare_reader_open(me.context, test_name(), &options, PATIENT_MS, &me.reader));
+    open_acknowledging(0);
     put(1);
     hold_number(1);
     let_go(0);
     CHECK_FAILS(cushare_writer_drain(me.writer, BRIEF_MS), CUSHARE_TIMEOUT, "");
-    EVENTUALLY(cushare_writer_drain(me.writer, 0) == CUSHARE_TIMEOUT &&
-               is_ready(cushare_reader_waitable(me.reader), 0));
     hold_number(1);
     check_redeliveries(1);
     CHECK_OK(cushare_frame_acknowledge(me.held[0]));
@@ -209,6 +212,82 @@ static void a_job_can_need_an_acknowledgement(void) {
     }
     let_go(0);
     check_nothing_lost();
+}
+
+/* The writer makes no call after its publish. */
+static void a_failed_job_comes_back_by_itself(void) {
+    test_peer *writer = start(OWNER);
+    become(GUEST);
+    ASK(writer, create_queue, 3);
+    open_acknowledging(0);
+    ASK(writer, put, 1);
+    hold_number(1);
+    let_go(0);
+
+    hold_number(1);
+    check_redeliveries(1);
+    if (GUEST != TEST_HOST) {
+        /* The end of GPU work rings no doorbell. */
+        gate(1);
+        CHECK_OK(cushare_frame_release(me.held[0], me.stream));
+        gate(0);
+    } else {
+        let_go(0);
+    }
+
+    hold_number(1);
+    check_redeliveries(2);
+    close_reader(0);
+    let_go(0);
+
+    open_acknowledging(0);
+    hold_number(1);
+    check_redeliveries(3);
+    let_go(0);
+    DISMISS(writer);
+}
+
+static void a_job_that_fails_for_good_is_named_at_once(void) {
+    become(OWNER);
+    create_queue(0);
+    open_acknowledging(0);
+    put(1);
+    hold_number(1);
+    let_go(0);
+    cushare_frame_info lost = EMPTY(cushare_frame_info);
+    EVENTUALLY(cushare_writer_take_lost(me.writer, &lost) == CUSHARE_OK);
+    CHECK_EQUAL(lost.sequence, 1);
+}
+
+static void closing_finishes_no_job(void) {
+    become(OWNER);
+    create_queue(1);
+    test_peer *quitter = start_worker();
+    put(1);
+    ASK(quitter, hold_number, 1);
+    ASK(quitter, expect_receive, CUSHARE_TIMEOUT);
+    ASK(quitter, close_reader, 0);
+    CHECK_FAILS(cushare_writer_drain(me.writer, BRIEF_MS), CUSHARE_TIMEOUT, "");
+    test_kill(quitter);
+    open_reader(READ_ALL);
+    hold_number(1);
+    check_redeliveries(1);
+    let_go(0);
+    check_nothing_lost();
+}
+
+static void a_staged_retry_is_uploaded_again(void) {
+    test_peer *writer = start(OWNER);
+    become(GUEST);
+    ASK(writer, create_queue, 1);
+    open_acknowledging(0);
+    ASK(writer, put, 1);
+    hold_number(1);
+    test_fill(me.end, cushare_frame_data(me.held[0]), FRAME_BYTES, 77, me.stream);
+    CHECK_OK(cushare_frame_release(me.held[0], me.stream));
+    hold_number(1);
+    let_go(0);
+    DISMISS(writer);
 }
 
 static void a_killed_writer_is_no_clean_end(void) {
@@ -246,6 +325,10 @@ const test_case queue_cases[] = {
     {"queue/gave-up", a_reader_that_gave_up_keeps_no_frame_waiting, ON_TRANSPORTS},
     {"queue/evicted", an_evicted_readers_frame_goes_to_another, ON_TRANSPORTS},
     {"queue/acknowledged", a_job_can_need_an_acknowledgement, ON_TRANSPORTS},
+    {"queue/failed", a_failed_job_comes_back_by_itself, ON_PAIRS | ON_NO_STREAM_WRITES},
+    {"queue/failed-for-good", a_job_that_fails_for_good_is_named_at_once, ON_TRANSPORTS},
+    {"queue/closed-with-job", closing_finishes_no_job, ON_TRANSPORTS},
+    {"queue/staged-retry", a_staged_retry_is_uploaded_again, ON_STAGED | ON_HOST_TO_DEVICE},
     {"queue/writer-killed", a_killed_writer_is_no_clean_end, ON_TRANSPORTS},
     {"queue/options", wrong_options_are_refused, ON_HOST},
     {NULL},

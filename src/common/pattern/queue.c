@@ -1,7 +1,7 @@
 /* A queue owns the frames from their publishing until a reader has finished them, and keeps their
  * slots marked as lent meanwhile. It is under the producer's lock. Each job is in `waiting` or in
- * `assigned`, or is free. Until every job has been taken, a thread of its own goes on assigning and
- * recalling, so that readers are served when the application is elsewhere. */
+ * `assigned`, or is free. While any job is untaken or could fail and come back, a thread of its own
+ * goes on dispatching, so that readers are served when the application is elsewhere. */
 #include "pattern/queue.h"
 #include "session/handshake_server.h"
 
@@ -143,38 +143,6 @@ static uint64_t next_due(const cs_queue *queue, uint64_t now) {
     return next;
 }
 
-static cs_progress check_dispatched(cs_waiter *waiter) {
-    cs_queue *queue = waiter->subject;
-    uint64_t now = cushare_now_ns();
-    assign_waiting(queue);
-    recall_overdue(queue, now);
-    assign_waiting(queue);
-    waiter->recheck_at = next_due(queue, now);
-    return cs_queue_count_untaken(queue) == 0 || queue->is_stopped ? CS_READY : CS_IDLE;
-}
-
-static void dispatch(cs_job *job) {
-    cs_queue *queue = CS_CONTAINER(job, cs_queue, dispatch_job);
-    cs_waiter waiter = {.context = queue->producer->context,
-                        .monitor = queue->producer->monitor,
-                        .check = check_dispatched,
-                        .subject = queue,
-                        .ignores_interrupt = true};
-    cs_monitor_lock(waiter.monitor);
-    cs_wait(&waiter, CS_NEVER);
-    queue->is_dispatching = false;
-    cs_monitor_unlock(waiter.monitor);
-}
-
-static void dispatch_later(cs_queue *queue) {
-    if (queue->is_dispatching) {
-        cs_monitor_wake(queue->producer->monitor);
-    } else if (!queue->is_stopped && cs_queue_count_untaken(queue) > 0) {
-        queue->is_dispatching = true;
-        cs_worker_post(queue->dispatcher, &queue->dispatch_job);
-    }
-}
-
 static void note_loss(cs_queue *queue, const queued_frame *frame) {
     const cs_entry *entry = &frame->entry;
     int64_t pid = cs_peer_pid(cs_peer_of_member(frame->reader));
@@ -216,7 +184,8 @@ static cs_progress progress_of(const queued_frame *frame) {
     return cs_member_has_finished(frame->reader, frame->number, frame->entry.slot);
 }
 
-cs_progress cs_queue_advance(cs_queue *queue) {
+/* Says how the nearest of the others will end. */
+static cs_progress end_finished_jobs(cs_queue *queue) {
     cs_progress nearest = CS_IDLE;
     CS_LIST_EACH(node, &queue->assigned) {
         queued_frame *frame = FRAME_AT(node);
@@ -227,6 +196,58 @@ cs_progress cs_queue_advance(cs_queue *queue) {
             nearest = cs_progress_either(nearest, progress);
         }
     }
+    return nearest;
+}
+
+/* A reader's death needs no watching, since the end of its link tells of that. */
+static bool may_come_back(const cs_queue *queue, const queued_frame *frame) {
+    return frame->entry.mark < queue->redeliveries && cs_load64(&frame->reader->page->acknowledges);
+}
+
+static bool needs_dispatcher(const cs_queue *queue) {
+    bool is_needed = queue->waiting_count > 0;
+    for (cs_list *node = queue->assigned.next; !is_needed && node != &queue->assigned;
+         node = node->next) {
+        is_needed = !is_taken(FRAME_AT(node)) || may_come_back(queue, FRAME_AT(node));
+    }
+    return is_needed && !queue->is_stopped;
+}
+
+static cs_progress check_dispatched(cs_waiter *waiter) {
+    cs_queue *queue = waiter->subject;
+    uint64_t now = cushare_now_ns();
+    cs_progress nearest = queue->redeliveries ? end_finished_jobs(queue) : CS_IDLE;
+    assign_waiting(queue);
+    recall_overdue(queue, now);
+    assign_waiting(queue);
+    waiter->recheck_at = next_due(queue, now);
+    return needs_dispatcher(queue) ? nearest : CS_READY;
+}
+
+static void dispatch(cs_job *job) {
+    cs_queue *queue = CS_CONTAINER(job, cs_queue, dispatch_job);
+    cs_waiter waiter = {.context = queue->producer->context,
+                        .monitor = queue->producer->monitor,
+                        .check = check_dispatched,
+                        .subject = queue,
+                        .ignores_interrupt = true};
+    cs_monitor_lock(waiter.monitor);
+    cs_wait(&waiter, CS_NEVER);
+    queue->is_dispatching = false;
+    cs_monitor_unlock(waiter.monitor);
+}
+
+static void dispatch_later(cs_queue *queue) {
+    if (queue->is_dispatching) {
+        cs_monitor_wake(queue->producer->monitor);
+    } else if (needs_dispatcher(queue)) {
+        queue->is_dispatching = true;
+        cs_worker_post(queue->dispatcher, &queue->dispatch_job);
+    }
+}
+
+cs_progress cs_queue_advance(cs_queue *queue) {
+    cs_progress nearest = end_finished_jobs(queue);
     assign_waiting(queue);
     if (!queue->is_dispatching) {
         dispatch_later(queue);
@@ -282,6 +303,7 @@ uint64_t cs_queue_take_first_loss(cs_queue *queue) {
 }
 
 bool cs_queue_take_lost(cs_queue *queue, cushare_frame_info *info) {
+    cs_queue_advance(queue);
     cs_list *node = cs_list_pop(&queue->losses);
     if (node) {
         *info = CS_CONTAINER(node, loss, node)->info;
@@ -331,7 +353,8 @@ void cs_queue_stop(cs_queue *queue) {
 
 void cs_queue_destroy(cs_queue *queue) {
     if (queue) {
-        for (cushare_frame_info unused; cs_queue_take_lost(queue, &unused);) {
+        CS_LIST_EACH(node, &queue->losses) {
+            free(CS_CONTAINER(node, loss, node));
         }
         cs_worker_destroy(queue->dispatcher);
         free(queue);

@@ -11,6 +11,7 @@
 
 typedef struct slot_upload {
     uint64_t sequence; /* the frame that the rest is about */
+    uint32_t mark;     /* its delivery, since a failed job may have written to this side's copy */
     uint64_t queued_bytes;
     uint32_t target; /* what `uploaded` will reach */
     bool is_queued;
@@ -37,9 +38,13 @@ void cs_uploader_destroy(cs_uploader *self) {
     free(self);
 }
 
+static bool is_about(const slot_upload *upload, const cs_entry *entry) {
+    return upload->sequence == entry->sequence && upload->mark == entry->mark;
+}
+
 cs_upload_state cs_uploader_state(const cs_uploader *self, const cs_entry *entry) {
     const slot_upload *upload = self ? &self->slots[entry->slot] : NULL;
-    if (!upload || upload->sequence != entry->sequence || upload->queued_bytes == 0) {
+    if (!upload || !is_about(upload, entry) || upload->queued_bytes == 0) {
         return CS_UPLOAD_NOT_BEGUN;
     }
     if (!upload->is_queued) {
@@ -78,8 +83,9 @@ cushare_status cs_uploader_advance(cs_uploader *self, const cs_mapping *mapping,
                                    const cs_owner_page *page, const cs_entry *entry,
                                    cs_waiter *waiter) {
     slot_upload *upload = &self->slots[entry->slot];
-    if (upload->sequence != entry->sequence) {
-        *upload = (slot_upload){.sequence = entry->sequence, .target = upload->target};
+    if (!is_about(upload, entry)) {
+        *upload = (slot_upload){
+            .sequence = entry->sequence, .mark = entry->mark, .target = upload->target};
     }
     uint64_t arrived;
     cs_progress progress = cs_staging_arrival(mapping, page, entry, &arrived);
