@@ -1,6 +1,10 @@
 /* Buffers with several copies, and durable names. */
 #include "suite.h"
 
+#include "cuda_sim.h"
+
+#include <inttypes.h>
+
 enum {
     ON_COPIES = ON_PAIRS | ON_NO_PIN | ON_IMPORT_FAILS | ON_SILENT_ZEROS | ON_ERROR_71 | ON_JETSON |
                 ON_TWO_GPUS | ON_PEER_GPUS | ON_WDDM | ON_EXPORT_ZEROES | ON_OLD_DRIVER,
@@ -126,6 +130,62 @@ static void at_the_cap_the_writer_waits(void) {
     test_kill(holder);
     CHECK(is_ready(cushare_buffer_waitable(me.buffer), PATIENT_MS));
     write_versions(2);
+}
+
+static void check_named(const test_peer *holder, unsigned id, unsigned version) {
+    char words[128];
+    cs_format(words, sizeof words, "process %" PRId64 " (holder %u) has version %u",
+              test_pid(holder), id, version);
+    CHECK_TEXT(cushare_last_error(), words);
+}
+
+static void idle_readers_cost_a_copy_each(void) {
+    enum { READERS = 3 };
+    become(OWNER);
+    create_copies(READERS + 2);
+    test_peer *holders[READERS + 1];
+    unsigned ids[READERS + 1];
+    for (unsigned i = 0; i <= READERS; i++) {
+        holders[i] = start_holder();
+        ASK(holders[i], begin_read, 1 + 2 * i);
+        need_mapping_reader();
+        ids[i] = (unsigned)holder_connection(i).id;
+        write_versions(i < READERS ? 2 : 1);
+        CHECK_EQUAL(buffer_info().copies, i < READERS ? i + 3 : READERS + 2);
+        read_version(i < READERS ? 3 + 2 * i : 2 + 2 * i);
+    }
+    expect_write(CUSHARE_TIMEOUT, "version 8 is the newest");
+    for (unsigned i = 0; i <= READERS; i++) {
+        check_named(holders[i], ids[i], 1 + 2 * i);
+    }
+    for (unsigned i = 0; i <= READERS; i++) {
+        ASK(holders[i], peek, 1 + 2 * i);
+        DISMISS(holders[i]);
+    }
+}
+
+static void run_out_of_memory(int64_t unused) {
+    enum { OUT_OF_MEMORY = 2 };
+    (void)unused;
+    ((cuda_sim_fail_fn)test_driver_function("cuda_sim_fail"))("cuMemCreate", OUT_OF_MEMORY, 0, 0);
+    CHECK_FAILS(
+        cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_WRITE, 0, me.stream, CUSHARE_FOREVER),
+        CUSHARE_OUT_OF_MEMORY, "has version 1");
+}
+
+static void a_shortage_is_reported_at_once(void) {
+    test_peer *writer = start_breakable(OWNER);
+    become(GUEST);
+    ASK(writer, create_copies, 8);
+    open_name(0);
+    begin_read(1);
+    ASK(writer, write_versions, 1);
+    ASK(writer, run_out_of_memory, 0);
+    end_access(0);
+    read_version(2);
+    ASK(writer, write_versions, 1);
+    read_version(3);
+    DISMISS(writer);
 }
 
 static void expect_no_more_versions(int64_t unused) {
@@ -362,6 +422,8 @@ const test_case copy_cases[] = {
     {"copies/two", two_copies_serve_readers_that_keep_up, ON_COPIES},
     {"copies/held", each_reader_keeps_its_version, ON_PAIRS | ON_IMPORT_FAILS},
     {"copies/cap", at_the_cap_the_writer_waits, ON_VMM | ON_HOST | ON_DEVICE_TO_HOST},
+    {"copies/idle-readers", idle_readers_cost_a_copy_each, ON_VMM | ON_HOST},
+    {"copies/out-of-memory", a_shortage_is_reported_at_once, ON_VMM},
     {"copies/evicted", an_evicted_holder_does_not_wait, ON_VMM | ON_HOST | ON_DEVICE_TO_HOST},
     {"copies/release-order", a_release_waits_for_the_gpu, ON_GUEST_STREAMS},
     {"copies/publish-order", a_version_appears_when_it_is_complete, ON_OWNER_STREAMS},

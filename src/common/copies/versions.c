@@ -5,10 +5,12 @@
  * A release takes effect on the holder's worker, once the GPU has got there. Until all have landed
  * the claim stays, and the window does not change. What changes is under the monitor's lock. */
 #include "copies/versions.h"
+#include "base/text.h"
 #include "session/link.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define NOTHING UINT64_MAX
 
@@ -31,6 +33,8 @@ struct cs_versions {
     uint64_t shown;    /* as the page's `newest`: what the window holds, or NOTHING */
     uint64_t target;   /* likewise, what the write will be */
     uint64_t acquired; /* the last version read, plus one */
+    /* For a writer's errors: the version in each copy, plus one, or 0 for an earlier writer's. */
+    uint64_t in_copy[CUSHARE_MAX_COPIES];
     uint32_t landings;
     bool is_publishing;
     bool is_incomplete; /* a write over its only copy was discarded */
@@ -150,7 +154,6 @@ static cushare_status begin_read(cs_versions *self, uint64_t min_version, uint64
 
 typedef struct writing {
     cs_versions *versions;
-    bool may_grow;
     bool must_grow;
     uint32_t copy;
 } writing;
@@ -196,44 +199,81 @@ static cs_progress check_writable(cs_waiter *waiter) {
     if (cs_holder_count_known(holder) < count) {
         return CS_IDLE;
     }
-    wait->must_grow = wait->may_grow && count < holder->info.max_copies;
+    wait->must_grow = count < holder->info.max_copies;
     /* Readers ring for nobody when they let go. */
     waiter->recheck_at = cushare_now_ns() + CS_MILLISECOND;
     return wait->must_grow ? CS_READY : CS_IDLE;
 }
 
+/* Names the readers that keep copies other than the newest from being written. */
+static void list_holders(const cs_versions *self, char *text, size_t size) {
+    enum { LONGEST_ENTRY = 128 };
+    const cs_holder *holder = self->holder;
+    uint64_t newest = cs_load64(&holder->page->newest);
+    unsigned left_out = 0;
+    cs_format(text, size, "version %" PRIu64 " is the newest", CS_NEWEST_VERSION(newest));
+    for (size_t i = 1; i < CS_STORE_CELLS; i++) {
+        uint32_t claim = claim_in(holder, i);
+        uint32_t copy = ((claim & CS_CLAIM_COPY_PLUS_ONE) - 1) % CUSHARE_MAX_COPIES;
+        if (!(claim & CS_CLAIM_COPY_PLUS_ONE) || copy == CS_NEWEST_COPY(newest)) {
+            continue;
+        }
+        if (strlen(text) + LONGEST_ENTRY > size) {
+            left_out++;
+            continue;
+        }
+        cs_append(text, size, ", process %" PRId64 " (holder %u) has ",
+                  (int64_t)cs_load64(&holder->page->cells[i].pid),
+                  (unsigned)(claim >> CS_CLAIM_SHIFT));
+        if (self->in_copy[copy]) {
+            cs_append(text, size, "version %" PRIu64, self->in_copy[copy] - 1);
+        } else {
+            cs_append(text, size, "an earlier writer's version");
+        }
+    }
+    if (left_out) {
+        cs_append(text, size, ", and %u more have old ones", left_out);
+    }
+}
+
+static cushare_status fail_all_in_use(const cs_versions *self, cushare_status status) {
+    char holders[CS_MESSAGE_BYTES / 2];
+    unsigned count = cs_holder_count_copies(self->holder);
+    list_holders(self, holders, sizeof holders);
+    return status == CUSHARE_TIMEOUT
+               ? cs_fail(status,
+                         "all %u copies are in use: %s; have the holders read again or close, "
+                         "evict one, or raise max_copies",
+                         count, holders)
+               : cs_fail(status,
+                         "all %u copies are in use, and another does not fit: %s; have the holders "
+                         "read again or close, or evict one (%s)",
+                         count, holders, cushare_last_error());
+}
+
 static cushare_status take_free_copy(cs_versions *self, uint64_t deadline, uint32_t *copy) {
     cs_holder *holder = self->holder;
-    writing wait = {self, true};
-    cs_failure shortage = {CUSHARE_OK, ""};
+    writing wait = {self};
     cushare_status status;
     while ((status = wait_for(self, check_writable, &wait, deadline)) == CUSHARE_OK &&
            wait.must_grow) {
         status = cs_holder_grow(holder);
-        if (status == CUSHARE_OK) {
-            deadline = cs_exchange_deadline(deadline);
-        } else if (status == CUSHARE_OUT_OF_MEMORY && cs_holder_count_copies(holder) > 1) {
-            cs_failure_keep(&shortage, status);
-            wait.may_grow = false;
-        } else {
-            return status;
+        /* Idle readers keep their copies for good, so waiting for one would be no remedy. */
+        if (status == CUSHARE_OUT_OF_MEMORY) {
+            return find_free_copy(holder, copy) ? CUSHARE_OK : fail_all_in_use(self, status);
         }
+        CS_TRY(status);
+        deadline = cs_exchange_deadline(deadline);
     }
     *copy = wait.copy;
-    uint32_t count = cs_holder_count_copies(holder);
     if (status != CUSHARE_TIMEOUT) {
         return status;
     }
-    if (shortage.status != CUSHARE_OK) {
-        return cs_failure_raise(&shortage);
-    }
-    if (self->landings > 0 || cs_holder_count_known(holder) < count) {
+    if (self->landings > 0 || cs_holder_count_known(holder) < cs_holder_count_copies(holder)) {
         return cs_fail(status, self->landings ? "this handle's own GPU work was not done in time"
                                               : "the buffer's keeper did not answer in time");
     }
-    return cs_fail(status,
-                   "all %u copies are in use; raise max_copies, wait longer, or evict a holder",
-                   (unsigned)count);
+    return fail_all_in_use(self, status);
 }
 
 static cushare_status begin_write(cs_versions *self, bool keeps_contents, uint64_t deadline) {
@@ -246,6 +286,7 @@ static cushare_status begin_write(cs_versions *self, bool keeps_contents, uint64
     uint32_t copy;
     CS_TRY(take_free_copy(self, deadline, &copy));
     uint64_t newest = cs_load64(&holder->page->newest);
+    self->in_copy[CS_NEWEST_COPY(newest)] = CS_NEWEST_VERSION(newest) + 1;
     uint32_t last = CS_NEWEST_COPY(newest);
     bool is_shown = self->shown == newest;
     self->shown = NOTHING;
@@ -579,7 +620,7 @@ cushare_status cs_versions_evict(cs_versions *versions, uint64_t holder_id) {
 static cs_progress check_waitable(cs_waiter *waiter) {
     cs_versions *self = waiter->subject;
     reading read = {self, self->acquired};
-    writing write = {self, true};
+    writing write = {self};
     cs_waiter inner = *waiter;
     inner.subject = self->holder->is_writer ? (void *)&write : &read;
     cs_progress progress = (self->holder->is_writer ? check_writable : check_readable)(&inner);
