@@ -536,9 +536,10 @@ CUSHARE_API cushare_status cushare_writer_relay(cushare_writer *writer, const cu
  * must also have gone to a reader; if one has not when the writer closes, the close aborts. */
 CUSHARE_API cushare_status cushare_writer_flush(cushare_writer *writer, int64_t timeout_ms);
 
-/** Waits until every `all` reader has received and released every published frame. Returns
- * CUSHARE_PEER_LOST if, since the last drain, one went without doing so. In a queue, each frame
- * needs only its own reader, and is lost only when it has no redelivery left. */
+/** Waits until every `all` reader has received every published frame, and has released them, come
+ * back for another (by a receive or cushare_wait_any()) or closed. Frames that it keeps stay valid.
+ * Returns CUSHARE_PEER_LOST if, since the last drain, one went before that. In a queue, each job
+ * must be done, and is lost only when it has no redelivery left. */
 CUSHARE_API cushare_status cushare_writer_drain(cushare_writer *writer, int64_t timeout_ms);
 
 /** Stops waiting for the reader whose connection has this id. The ring moves to new memory, so
@@ -601,8 +602,8 @@ CUSHARE_API cushare_status cushare_reader_create(cushare_context *context, const
                                                  const cushare_reader_options *options,
                                                  cushare_reader **reader);
 
-/** Closes the reader. Frames still on loan stay valid, and must be released; requests among them
- * can no longer be answered. */
+/** Closes the reader. Frames still on loan stay valid, and must be released. That alone, or an
+ * acknowledgement, finishes a job among them; requests can no longer be answered. */
 CUSHARE_API void cushare_reader_close(cushare_reader *reader);
 
 /** Waits for a frame and lends it, complete and read-only, for use on `stream`. After the backlog
@@ -880,8 +881,9 @@ CUSHARE_API uint64_t cushare_buffer_bytes(const cushare_buffer *buffer);
 /** Waits for access, for use on `stream`. READ waits for a complete version of at least
  * `min_version`, and returns CUSHARE_END or CUSHARE_PEER_LOST if none can come. WRITE ignores
  * `min_version`, waits for all readers and holds off new ones. With several copies it waits only if
- * they are all in use, and a handle changes version only after its own released work is done. One
- * acquire a handle at a time. */
+ * `max_copies` are in use, and returns CUSHARE_OUT_OF_MEMORY if one more does not fit; both errors
+ * name the holders. A handle changes version only after its own released work is done. One acquire
+ * a handle at a time. */
 CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushare_access access,
                                                   uint64_t min_version, cushare_stream stream,
                                                   int64_t timeout_ms);

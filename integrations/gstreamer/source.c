@@ -162,6 +162,8 @@ static GstBuffer *lend(CushareGstSource *self, cushare_frame *frame, const cusha
         g_free(made);
         return NULL;
     }
+    /* A sink keeps its last buffer to the end, which a queue's writer must not wait for. */
+    (void)cushare_frame_acknowledge(frame);
     *made = (loan){frame, g_atomic_rc_box_acquire(self->lent)};
     g_atomic_int_inc(self->lent);
     GST_MINI_OBJECT_FLAG_SET(memory, GST_MEMORY_FLAG_READONLY);

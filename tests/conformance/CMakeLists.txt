@@ -4,7 +4,8 @@ target_link_libraries(test_actor PUBLIC test_harness)
 cushare_warnings(test_actor)
 
 cushare_test_program(conformance driver_calls.c main.c samples.c
-    arguments.c buffers.c channels.c contexts.c copies.c endurance.c events.c exports.c guards.c
+    arguments.c buffers.c captures.c channels.c contexts.c copies.c endurance.c events.c exports.c
+    guards.c
     keepers.c many_writers.c ordering.c peers.c pools.c progress.c protection.c queues.c requests.c
     selection.c sizing.c stream_pairs.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
 target_link_libraries(conformance PRIVATE cuda_sim_headers test_actor)

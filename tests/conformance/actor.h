@@ -91,6 +91,7 @@ void put(int64_t count);
 /* Publishes a frame for each slot, and checks that the writer then waits. Gives their number. */
 int64_t fill_ring(void);
 void expect_acquire(int64_t status);
+void expect_drain(int64_t status);
 
 void open_reader(int64_t read_flags);
 void close_reader(int64_t unused);

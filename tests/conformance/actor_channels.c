@@ -60,6 +60,10 @@ void expect_acquire(int64_t status) {
     CHECK(!frame);
 }
 
+void expect_drain(int64_t status) {
+    CHECK_EQUAL(cushare_writer_drain(me.writer, time_for(status)), status);
+}
+
 int64_t fill_ring(void) {
     int64_t slots = writer_info().slots;
     put(slots);

@@ -248,6 +248,48 @@ static void writer_waits_for_all(void) {
     DISMISS(reader);
 }
 
+static void wait_on_waitable(int64_t unused) {
+    (void)unused;
+    CHECK(!is_ready(cushare_reader_waitable(me.reader), BRIEF_MS));
+}
+
+static void drain_passes_over_kept_frames(void) {
+    test_peer *writer = read_from_peer(3, READ_HOLD_FOUR);
+    ASK(writer, put, 1);
+    hold(0);
+    ASK(writer, expect_drain, CUSHARE_TIMEOUT);
+    begin(writer, expect_drain, CUSHARE_OK);
+    expect_receive(CUSHARE_TIMEOUT);
+    COMPLETE(writer);
+
+    ASK(writer, put, 1);
+    ASK(writer, expect_drain, CUSHARE_TIMEOUT);
+    hold(1);
+    ASK(writer, expect_drain, CUSHARE_TIMEOUT);
+    CHECK(!is_ready(cushare_reader_waitable(me.reader), 0));
+    ASK(writer, expect_drain, CUSHARE_OK);
+
+    ASK(writer, put, 1);
+    hold(2);
+    close_reader(0);
+    ASK(writer, expect_drain, CUSHARE_OK);
+    ASK(writer, leave, 0);
+    let_go(0);
+    test_kill(writer);
+    let_go(1);
+    let_go(2);
+}
+
+static void a_reader_that_dies_caught_up_has_lost_nothing(void) {
+    test_peer *reader = write_to_peer(3, READ_ALL);
+    put(1);
+    ASK(reader, hold, 0);
+    ASK(reader, wait_on_waitable, 0);
+    test_kill(reader);
+    EVENTUALLY(writer_info().readers == 0);
+    expect_drain(CUSHARE_OK);
+}
+
 static void reservations(void) {
     test_peer *reader = write_to_peer(2, READ_HOLD_FOUR);
     for (int i = 0; i < 4; i++) {
@@ -484,6 +526,9 @@ static void context_outlives_its_close(void) {
 }
 
 const test_case channel_cases[] = {
+    {"channel/drain-kept-frames", drain_passes_over_kept_frames, ON_PAIRS},
+    {"channel/drain-death-caught-up", a_reader_that_dies_caught_up_has_lost_nothing,
+     ON_VMM | ON_HOST},
     {"channel/stream", stream, ON_ALL},
     {"channel/reader-starts-first", reader_starts_first, ON_PAIRS},
     {"channel/late-readers", late_readers, ON_PAIRS | ON_IMPORT_FAILS},

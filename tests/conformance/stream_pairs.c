@@ -54,10 +54,6 @@ static void publish_follows_the_work(void) {
     DISMISS(reader);
 }
 
-static void expect_drain(int64_t status) {
-    CHECK_EQUAL(cushare_writer_drain(me.writer, time_for(status)), status);
-}
-
 static void release_follows_the_work(void) {
     test_peer *writer = read_from_peer(2, READ_ALL);
     for (int pair = 0; pair < KINDS * KINDS; pair++) {

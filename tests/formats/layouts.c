@@ -52,6 +52,7 @@ static void reader_page(void) {
     CHECK_FIELD(cs_reader_page, signals, 16384, 64);
     CHECK_FIELD(cs_reader_page, cursor, 16448, 8);
     CHECK_FIELD(cs_reader_page, dropped, 16456, 8);
+    CHECK_FIELD(cs_reader_page, awaited, 16480, 8);
     CHECK_FIELD(cs_reader_page, claims, 16512, 256 * 4);
 
     static cs_reader_page page;

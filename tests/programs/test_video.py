@@ -126,6 +126,27 @@ def test_fifty_late_viewers_get_whole_pictures_and_a_stalled_one_delays_nobody(s
     assert live.poll() is None
 
 
+@pytest.mark.parametrize(
+    "downstream",
+    [
+        "fakesink",
+        "videoconvert ! fakesink",
+        "queue ! fakesink sync=true",
+        "videorate ! video/x-raw,framerate=50/1 ! fakesink",
+        "queue min-threshold-buffers=8 ! fakesink async=false",
+        "tee name=t ! queue ! fakesink async=false t. ! queue ! fakesink async=false",
+    ],
+)
+@pytest.mark.parametrize("limit", ["", "--timeout 1000"])
+def test_send_ends_into_a_pipeline_that_keeps_its_last_pictures(sh, downstream, limit):
+    Path("in.raw").write_bytes(bytes(64 * 48 * 3 // 2 * 5))
+    through(
+        sh,
+        f"cushare send a in.raw --video 64x48:i420@25 --device host {limit}",
+        f"{GST} cusharesrc channel=a ! {downstream}",
+    )
+
+
 def test_a_partial_picture_fails_both_sides_after_the_whole_ones(sh):
     receiving = sh.start("cushare recv a out.raw --video raw")
     assert "partial" in sh("head -c 250 /dev/zero | cushare send a --video 10x10:gray8", 1)

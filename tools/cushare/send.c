@@ -195,22 +195,27 @@ static cushare_status send_bytes(sender *self) {
 }
 
 /* The time limit is for a stall, but the backlog of a slow reader can take many times as long to
- * drain. Each slot that comes free is progress, so all but one are taken back first. */
+ * drain. Each slot that comes free is progress, so it is taken back, and the time starts again. */
 static cushare_status drain(sender *self) {
     cushare_frame *taken[CUSHARE_MAX_SLOTS];
     uint32_t count = 0;
     cushare_writer_info info = {.struct_size = sizeof info};
     TOOL_TRY(cushare_writer_get_info(self->writer, &info));
     int64_t timeout_ms = self->run.timeout_ms;
+    cushare_waitable *const events[] = {cushare_writer_drain_waitable(self->writer),
+                                        cushare_writer_waitable(self->writer)};
     cushare_status status = cushare_writer_drain(self->writer, 0);
     while (status == CUSHARE_TIMEOUT && timeout_ms != CUSHARE_FOREVER && count + 1 < info.slots) {
-        if (cushare_writer_acquire(self->writer, 1, NULL, timeout_ms, &taken[count]) ==
-            CUSHARE_OK) {
-            count++;
-        } else {
+        size_t event = 0;
+        if (cushare_wait_any(events, CS_COUNT(events), timeout_ms, &event) != CUSHARE_OK) {
             timeout_ms = 0;
             break;
         }
+        if (event == 0 ||
+            cushare_writer_acquire(self->writer, 1, NULL, 0, &taken[count]) != CUSHARE_OK) {
+            break;
+        }
+        count++;
     }
     while (count > 0) {
         (void)cushare_frame_release(taken[--count], NULL);

@@ -200,6 +200,30 @@ GST_START_TEST(nothing_is_copied_unless_it_is_kept) {
 }
 GST_END_TEST
 
+GST_START_TEST(a_kept_buffer_can_be_changed_and_holds_up_no_queue) {
+    cushare_context_options on_host = {sizeof on_host, CUSHARE_LOCATION_HOST};
+    cushare_writer_options options = {.struct_size = sizeof options, .queue = 1};
+    cushare_image image = {.format = CUSHARE_PIXEL_GRAY8, .width = 4, .height = 1};
+    cushare_description description = {.struct_size = sizeof description, .image = &image};
+    cushare_context *context = NULL;
+    cushare_writer *writer = NULL;
+    uint64_t bytes = 0;
+    fail_if(cushare_image_layout(&image, 0, &bytes) || cushare_context_create(&on_host, &context) ||
+            cushare_writer_create(context, name, &options, &writer) ||
+            cushare_writer_send(writer, "abcd", bytes, &description, NULL, 0));
+    GstHarness *source = start_source("");
+    GstBuffer *kept = gst_harness_pull(source);
+    fail_unless_equals_int(count_copied(source), 0);
+    fail_unless_equals_int(cushare_writer_drain(writer, PATIENCE / GST_MSECOND), CUSHARE_OK);
+    fail_unless_equals_int(gst_buffer_memset(kept, 0, 'x', 1), 1);
+    fail_unless_equals_int(gst_buffer_memcmp(kept, 0, "xbcd", bytes), 0);
+    gst_buffer_unref(kept);
+    gst_harness_teardown(source);
+    fail_unless_equals_int(cushare_writer_close(writer), CUSHARE_OK);
+    cushare_context_close(context);
+}
+GST_END_TEST
+
 GST_START_TEST(a_source_follows_or_reports_a_writer_that_gives_up) {
     GstHarness *follower = start_source("follow=true");
     GstHarness *plain = start_source("");
@@ -315,6 +339,7 @@ int main(int argc, char **argv) {
     if (argc == 1) {
         tcase_add_test(cases, caps_times_and_the_end_arrive);
         tcase_add_test(cases, nothing_is_copied_unless_it_is_kept);
+        tcase_add_test(cases, a_kept_buffer_can_be_changed_and_holds_up_no_queue);
         tcase_add_test(cases, a_source_follows_or_reports_a_writer_that_gives_up);
         tcase_add_test(cases, only_an_all_reader_holds_the_sink_up_and_a_flush_frees_it);
         return gst_check_run_suite(suite, "cushare", __FILE__);

@@ -345,6 +345,12 @@ void cushare_reader_close(cushare_reader *reader) {
     cs_endpoint_unref(endpoint);
 }
 
+typedef struct receive_call {
+    void *stream;
+    uint64_t deadline;
+    bool extends_batch; /* the caller has not seen the frames that it holds yet */
+} receive_call;
+
 typedef struct receiving {
     cushare_reader *reader;
     cs_loan loan;
@@ -390,18 +396,19 @@ static const char *why_no_frame(const cushare_reader *reader, cs_progress progre
 }
 
 /* With the lock held, and the CUDA context current. */
-static cushare_status receive(cushare_reader *reader, uint64_t deadline, cushare_frame **frame,
-                              bool *is_unwanted) {
+static cushare_status receive(cushare_reader *reader, const receive_call *call,
+                              cushare_frame **frame, bool *is_unwanted) {
     cs_endpoint *endpoint = reader->endpoint;
     receiving wait = {.reader = reader};
     cs_waiter waiter = {.context = endpoint->context,
                         .monitor = endpoint->monitor,
                         .check = check_frame,
                         .ping = ping_for_frame,
-                        .subject = &wait};
+                        .subject = &wait,
+                        .is_callers = !call->extends_batch};
     cushare_frame *lent = NULL;
     CS_TRY(cs_frame_prepare(endpoint, &lent));
-    cushare_status status = cs_wait(&waiter, deadline);
+    cushare_status status = cs_wait(&waiter, call->deadline);
     if (status == CUSHARE_OK) {
         cs_consumer *consumer = wait.source ? wait.source->consumer : reader->consumer;
         status = cs_frame_lend_received(lent, consumer, &wait.loan);
@@ -427,16 +434,16 @@ static cushare_status receive(cushare_reader *reader, uint64_t deadline, cushare
 }
 
 /* `is_unwanted`: the frame is a request that its client has cancelled. */
-static cushare_status receive_next(cushare_reader *reader, void *stream, uint64_t deadline,
+static cushare_status receive_next(cushare_reader *reader, const receive_call *call,
                                    cushare_frame **frame, bool *is_unwanted) {
     cs_endpoint *endpoint = reader->endpoint;
     /* The call's reference becomes the frame's. */
     cs_endpoint_ref(endpoint);
     cs_device_guard guard;
-    cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
+    cushare_status status = cs_context_enter(endpoint->context, call->stream, &guard);
     cs_monitor_lock(endpoint->monitor);
     if (status == CUSHARE_OK) {
-        status = receive(reader, deadline, frame, is_unwanted);
+        status = receive(reader, call, frame, is_unwanted);
         cs_device_leave(&guard);
     } else if (status == CUSHARE_CUDA && reader->consumer) {
         cs_consumer_check_for_fault(reader->consumer);
@@ -449,27 +456,29 @@ static cushare_status receive_next(cushare_reader *reader, void *stream, uint64_
     return status;
 }
 
-cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
-                                      int64_t timeout_ms, cushare_frame **frame) {
-    if (!frame) {
-        return cs_fail_null("frame");
-    }
+static cushare_status receive_wanted(cushare_reader *reader, const receive_call *call,
+                                     cushare_frame **frame) {
     *frame = NULL;
     CS_TRY(cs_context_check(reader ? reader->endpoint->context : NULL));
-    uint64_t deadline = cs_deadline(timeout_ms);
     bool is_unwanted = false;
-    cushare_status status = receive_next(reader, stream, deadline, frame, &is_unwanted);
+    cushare_status status = receive_next(reader, call, frame, &is_unwanted);
     while (is_unwanted) {
         /* It keeps the reader alive, even if that is closed meanwhile. */
         cs_endpoint *endpoint = reader->endpoint;
         cs_endpoint_ref(endpoint);
-        (void)cushare_frame_release(*frame, stream);
+        (void)cushare_frame_release(*frame, call->stream);
         *frame = NULL;
         is_unwanted = false;
-        status = receive_next(reader, stream, deadline, frame, &is_unwanted);
+        status = receive_next(reader, call, frame, &is_unwanted);
         cs_endpoint_unref(endpoint);
     }
     return status;
+}
+
+cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
+                                      int64_t timeout_ms, cushare_frame **frame) {
+    receive_call call = {stream, cs_deadline(timeout_ms), false};
+    return frame ? receive_wanted(reader, &call, frame) : cs_fail_null("frame");
 }
 
 static bool has_frame(cushare_reader *reader) {
@@ -496,9 +505,10 @@ cushare_status cushare_reader_receive_batch(cushare_reader *reader, cushare_stre
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "capacity is 0; give room for a frame or more");
     }
     CS_TRY(cushare_reader_receive(reader, stream, timeout_ms, frames));
+    receive_call more = {stream, cs_deadline(0), true};
     /* An end or a loss is left for the next call to report. */
     for (*count = 1; *count < capacity && has_frame(reader) &&
-                     cushare_reader_receive(reader, stream, 0, &frames[*count]) == CUSHARE_OK;) {
+                     receive_wanted(reader, &more, &frames[*count]) == CUSHARE_OK;) {
         ++*count;
     }
     return CUSHARE_OK;

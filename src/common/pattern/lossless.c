@@ -19,6 +19,15 @@ static void upload_ahead(cs_consumer *consumer, uint64_t sequence) {
     }
 }
 
+/* The caller may keep what it holds until the stream ends, so a drain must not wait for that. */
+static void note_awaited(cs_consumer *consumer, uint64_t sequence) {
+    uint64_t *awaited = &consumer->ring->page->awaited;
+    if (cs_consumer_count_held(consumer) > 0 && cs_load64(awaited) != sequence) {
+        cs_store64(awaited, sequence);
+        cs_consumer_notify(consumer);
+    }
+}
+
 static cs_progress pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan) {
     lossless *self = CS_CONTAINER(picker, lossless, picker);
     cs_consumer *consumer = self->consumer;
@@ -26,10 +35,13 @@ static cs_progress pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan) {
     uint64_t next = cs_consumer_first(consumer) + self->taken;
     cs_loan frame;
     if (!cs_consumer_find_frame(consumer, next, &frame)) {
-        if (owner.status == CUSHARE_OK) {
-            return CS_IDLE;
+        if (owner.status != CUSHARE_OK) {
+            return cs_picker_finish(waiter, owner, next > cs_load64(&consumer->ring->owner->head));
         }
-        return cs_picker_finish(waiter, owner, next > cs_load64(&consumer->ring->owner->head));
+        if (waiter->is_callers) {
+            note_awaited(consumer, next);
+        }
+        return CS_IDLE;
     }
     bool has_arrived = false;
     cs_progress progress = CS_IDLE;
@@ -74,7 +86,7 @@ cs_progress cs_lossless_drained(cs_producer *producer) {
     CS_EACH_MEMBER(member, producer->members) {
         if (member->is_lossless) {
             /* In this order, or a reader that left in between would count as done. */
-            progress = cs_progress_both(progress, cs_producer_progress_of(producer, member));
+            progress = cs_progress_both(progress, cs_producer_drain_progress_of(producer, member));
             cs_member_is_reading(member);
         }
     }

@@ -193,10 +193,20 @@ uint64_t cs_member_finish_joining(cs_member *member) {
     return record->peer.first;
 }
 
+bool cs_member_holds_slot(const cs_member *member, uint32_t slot) {
+    return cs_load32(&member->page->claims[slot]) & 1;
+}
+
+bool cs_member_has_caught_up(const cs_member *member) {
+    uint64_t head = record_of(member)->members->ring->head;
+    return cs_load64(&member->page->awaited) > head ||
+           (cs_load32(&member->page->signals.ended) && cs_member_cursor(member) > head);
+}
+
 uint32_t cs_member_count_held(const cs_member *member) {
     uint32_t held = 0;
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        held += cs_load32(&member->page->claims[slot]) & 1;
+        held += cs_member_holds_slot(member, slot);
     }
     return held;
 }
@@ -224,7 +234,8 @@ static void account_for_unread(member_record *record, bool died) {
     cs_members *members = record->members;
     uint64_t head = members->ring->head;
     uint64_t unread = cs_ring_cursor(&record->peer);
-    if (died && cs_member_count_held(&record->fixed) > 0) {
+    if (died && cs_member_count_held(&record->fixed) > 0 &&
+        !cs_member_has_caught_up(&record->fixed)) {
         unread = cs_max(cs_min(unread, head), 1);
     }
     /* One that has read everything and leaves is owed nothing more. */

@@ -73,6 +73,9 @@ bool cs_member_is_reading(cs_member *member);
 uint32_t cs_member_count_held(const cs_member *member);
 /* For one in the ring: cs_ring_cursor() and cs_ring_left_by(). */
 uint64_t cs_member_cursor(const cs_member *member);
+bool cs_member_holds_slot(const cs_member *member, uint32_t slot);
+/* Whether a lossless member has taken every frame, and has since come for another or closed. */
+bool cs_member_has_caught_up(const cs_member *member);
 cs_progress cs_member_has_left_slot(const cs_member *member, uint32_t slot);
 
 cs_progress cs_member_has_finished(const cs_member *member, uint64_t number, uint32_t slot);

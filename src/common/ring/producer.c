@@ -157,17 +157,27 @@ void cs_producer_evict(cs_producer *producer, cs_member *member) {
     cs_monitor_wake(producer->monitor);
 }
 
-cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member) {
+static cs_progress progress_of(const cs_producer *producer, const cs_member *member,
+                               bool skips_held) {
     if (!cs_member_is_in_ring(member)) {
         return CS_READY;
     }
     cs_progress progress = CS_READY;
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && progress != CS_IDLE; slot++) {
-        if (cs_segments_of_slot(producer->segments, slot)) {
+        if (cs_segments_of_slot(producer->segments, slot) &&
+            !(skips_held && cs_member_holds_slot(member, slot))) {
             progress = cs_progress_both(progress, cs_member_has_left_slot(member, slot));
         }
     }
     return progress;
+}
+
+cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member) {
+    return progress_of(producer, member, false);
+}
+
+cs_progress cs_producer_drain_progress_of(const cs_producer *producer, const cs_member *member) {
+    return progress_of(producer, member, cs_member_has_caught_up(member));
 }
 
 cs_job *cs_producer_when_unheld(cs_producer *producer, cs_job *job) {

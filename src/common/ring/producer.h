@@ -70,6 +70,8 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
 void cs_producer_evict(cs_producer *producer, cs_member *member);
 /* Whether a member is done with every slot that holds a frame. */
 cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member);
+/* Likewise, but the frames that a lossless member keeps to the end of the stream do not count. */
+cs_progress cs_producer_drain_progress_of(const cs_producer *producer, const cs_member *member);
 /* Sets the job that goes to the setup worker when the last holder has gone, or NULL. Gives the one
  * that was still waiting for that. */
 cs_job *cs_producer_when_unheld(cs_producer *producer, cs_job *job);

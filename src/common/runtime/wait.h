@@ -43,6 +43,7 @@ typedef struct cs_waiter {
     void (*ping)(struct cs_waiter *waiter);
     void *subject;
     bool ignores_interrupt;
+    bool is_callers; /* the application is asking for more, and this is no look on its behalf */
 
     /* A check may set these. */
     cushare_status outcome;

@@ -37,6 +37,7 @@ static cs_progress peek(cushare_waitable *waitable, cs_waiter *waiter) {
                              cs_fail(CUSHARE_CLOSED, "a handle was closed during the wait"));
     }
     cs_waiter own = waitable->waiter;
+    own.is_callers = waiter->is_callers;
     own.recheck_at = CS_NEVER;
     cs_progress progress = own.check(&own);
     waiter->recheck_at = own.recheck_at;
@@ -76,7 +77,7 @@ static cs_progress signal_if_ready(cs_waiter *waiter) {
 }
 
 void cs_waitable_refresh(cushare_waitable *waitable) {
-    cs_waiter unused;
+    cs_waiter unused = {0};
     if (waitable->is_signalled && !waitable->is_closed && peek(waitable, &unused) != CS_READY) {
         waitable->is_signalled = false;
         cs_os_doorbell_clear(waitable->pollable);
@@ -260,6 +261,7 @@ static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter
     for (size_t i = 0; i < count; i++) {
         cs_add32(&waitables[i]->callers, 1);
         waiters[i] = waiter_for(waitables[i], check_waitable);
+        waiters[i].is_callers = true;
         uint64_t chosen_at = cs_load64(&waitables[i]->chosen_at);
         if (chosen_at > last_chosen_at) {
             last = i;

@@ -79,7 +79,9 @@ typedef struct cs_reader_page {
     uint64_t dropped; /* only for reports */
     uint64_t taken;   /* from a queue */
     uint64_t acknowledges; /* not 0: a release alone does not finish a queue's frame */
-    uint64_t unused[4];
+    uint64_t
+        awaited; /* the frame that an `all` reader last came for in vain, while holding others */
+    uint64_t unused[3];
     uint32_t claims[CUSHARE_MAX_SLOTS]; /* fences submitted, shifted left by one, plus "held" */
 } cs_reader_page;
 

@@ -229,7 +229,27 @@ FRESH(a_context_wait_ends_a_capture) {
     CHECK_EQUAL(cu.cuStreamEndCapture(stream, &graph), 901);
 }
 
+FRESH(a_relaxed_free_ends_no_capture) {
+    int mode = CS_CU_STREAM_CAPTURE_MODE_RELAXED;
+    void *graph = NULL;
+    use_device(0);
+    void *stream = new_stream(CS_CU_STREAM_NON_BLOCKING);
+    cs_cu_pointer first = new_memory(4);
+    cs_cu_pointer second = new_memory(4);
+    CHECK_CUDA(cu.cuStreamBeginCapture(stream, 0));
+    CHECK_CUDA(cu.cuThreadExchangeStreamCaptureMode(&mode));
+    CHECK_CUDA(cu.cuMemFree(first));
+    CHECK_CUDA(cu.cuThreadExchangeStreamCaptureMode(&mode));
+    CHECK_CUDA(cu.cuStreamEndCapture(stream, &graph));
+    CHECK_CUDA(cu.cuGraphDestroy(graph));
+
+    CHECK_CUDA(cu.cuStreamBeginCapture(stream, 0));
+    CHECK_EQUAL(cu.cuMemFree(second), 900);
+    CHECK_EQUAL(cu.cuStreamEndCapture(stream, &graph), 901);
+}
+
 const test_case stream_cases[] = {
+    {"streams/free-beside-capture", a_relaxed_free_ends_no_capture, ON_LINUX},
     {"streams/queues-fill", queues_fill, ON_LINUX},
     {"streams/frees-hold-up-launches", frees_hold_up_launches, ON_LINUX},
     {"streams/context-wait-ends-capture", a_context_wait_ends_a_capture, ON_LINUX},

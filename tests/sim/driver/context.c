@@ -166,10 +166,12 @@ int sim_cuCtxGetDevice(int *device) {
 }
 
 int sim_cuCtxSynchronize(void) {
+    int result = SIM_OK;
     SIM_EACH_STREAM(stream) {
-        if (stream->context == sim_current()) {
-            SIM_TRY(sim_capture_check_wait(stream));
+        if (stream->context == sim_current() && stream->capture != SIM_NOT_CAPTURING) {
+            result = sim_capture_check_wait(stream);
         }
     }
+    SIM_TRY(result);
     return sim_context_wait(sim_current());
 }
