@@ -606,9 +606,9 @@ CUSHARE_API cushare_status cushare_reader_create(cushare_context *context, const
  * acknowledgement, finishes a job among them; requests can no longer be answered. */
 CUSHARE_API void cushare_reader_close(cushare_reader *reader);
 
-/** Waits for a frame and lends it, complete and read-only, for use on `stream`. After the backlog
- * it returns CUSHARE_END or CUSHARE_PEER_LOST. On `staged`, the upload of a frame that has fully
- * arrived is finished even past the timeout. */
+/** Waits for a frame and lends it, complete and by default read-only, for use on `stream`. After
+ * the backlog it returns CUSHARE_END or CUSHARE_PEER_LOST. On `staged`, the upload of a frame that
+ * has fully arrived is finished even past the timeout. */
 CUSHARE_API cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
                                                   int64_t timeout_ms, cushare_frame **frame);
 
