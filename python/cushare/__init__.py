@@ -3,6 +3,9 @@
 Importing this does not initialise CUDA. For torch.multiprocessing, see cushare.torch.
 """
 
+import copyreg
+
+from cushare._array_pickling import reduce_array
 from cushare._buffer import (
     Buffer,
     BufferInfo,
@@ -11,19 +14,25 @@ from cushare._buffer import (
     revoke_ticket,
     ticket_info,
 )
-from cushare._channel import Reader, Writer, WriterInfo
 from cushare._client import Call, Client
 from cushare._context import Context, list_names, probe
 from cushare._endpoint import Connection, wait_any
 from cushare._errors import *  # noqa: F403
 from cushare._errors import __all__ as _error_names
+from cushare._fork import watch_forks
 from cushare._frame import Frame, LostFrame, WritableFrame
 from cushare._image import Color, Image, Plane
 from cushare._native import VERSION, Array
+from cushare._outline import OnHost
 from cushare._pool import Pool, PoolInfo
 from cushare._queue import Queue
+from cushare._reader import Reader
 from cushare._server import Request, Server
-from cushare._structure import OnHost, Spec
+from cushare._structure import Spec
+from cushare._writer import Writer, WriterInfo
+
+copyreg.pickle(Array, reduce_array)
+watch_forks()
 
 __version__ = VERSION
 __all__ = [

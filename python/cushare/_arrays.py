@@ -19,8 +19,8 @@ Arrays: TypeAlias = Literal["torch", "numpy", "cupy", "jax"] | Convert | None
 """The library whose arrays an endpoint gives out, or a function of a cushare.Array."""
 Shape: TypeAlias = int | Iterable[int]
 
-# Gives a compact array that is ready on the stream, and whether its library will leave the memory
-# alone until the work queued on that stream is done. If not, the sender waits for its copy.
+# Gives an array without gaps that is ready on the stream, and whether its library will leave the
+# memory alone until the work queued on that stream is done. If not, the sender waits for it.
 Adopter: TypeAlias = Callable[[Any, Context, int], tuple[Array, bool]]
 
 _DLPACK_CPU = 1
@@ -30,19 +30,41 @@ _JAX_SETTLES_SECONDS = 0.5
 _MASKED = "cannot send a masked array; send its data and its mask"
 
 
+def _without_gaps(torch: Any, tensor: Any) -> Any:
+    """A channels-last tensor stays so, since a model's speed depends on that."""
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(plain.ndim)
+    if channels_last and plain.is_contiguous(memory_format=channels_last):
+        return plain
+    return plain.contiguous()
+
+
 def _adopt_torch(tensor: Any, context: Context, stream: int) -> tuple[Array, bool]:
     torch = sys.modules["torch"]
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("cannot send a sparse or nested tensor; send its dense parts")
+    if tensor.is_quantized or tensor.is_meta:
+        raise TypeError("cannot send a quantised or meta tensor; send plain tensors of its data")
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
-    array = _native.adopt(context._handle, torch._C._to_dlpack(tensor), stream)
+        tensor = context._handle.relaxed(_without_gaps, torch, tensor)
+    array = _native.adopt(context._handle, torch._C._to_dlpack(tensor), stream, True)
     if not tensor.is_cuda:
         return array, False
     current = torch._C._cuda_getCurrentRawStream(context._ordinal)
     if current != stream:
         context._handle.order(stream, current)
     return array, current == stream
+
+
+def _adopt_borrowed(tensor: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    return _adopt_torch(tensor._unguarded(), context, stream)
+
+
+def _refuse_wrapper(tensor: Any, context: Context, stream: int) -> tuple[Array, bool]:
+    raise TypeError(
+        f"cannot send a {type(tensor).__name__}, which wraps other tensors and has no memory of "
+        "its own; send the plain tensors inside it"
+    )
 
 
 def _adopt_buffer(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
@@ -73,7 +95,9 @@ def _adopt_dlpack(source: Any, context: Context, stream: int) -> tuple[Array, bo
 
 
 def _adopt_cupy(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
-    return _adopt_dlpack(source if source.flags.c_contiguous else source.copy(), context, stream)
+    if not source.flags.c_contiguous:
+        source = context._handle.relaxed(source.copy)
+    return _adopt_dlpack(source, context, stream)
 
 
 def _adopt_cuda_interface(source: Any, context: Context, stream: int) -> tuple[Array, bool]:
@@ -104,16 +128,20 @@ def _adopt_other(source: Any, context: Context, stream: int) -> tuple[Array, boo
         source = memoryview(source)
     if not isinstance(source, memoryview):
         raise TypeError(
-            f"cannot send a {type(source).__name__}; send an array, or a dict, list or tuple of "
-            "arrays, numbers and strings"
+            f"cannot send a {type(source).__name__}; send an array, or a mapping, list, tuple or "
+            "dataclass of arrays, numbers, strings and bytes"
         )
     return _adopt_buffer(source, context, stream)
 
 
 @functools.lru_cache(maxsize=256)
-def adopter_for(kind: type) -> Adopter:
+def adopter_for(kind: Any) -> Adopter:
+    torch = sys.modules.get("torch")
+    if torch and issubclass(kind, torch.Tensor):
+        if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return _refuse_wrapper
+        return _adopt_borrowed if hasattr(kind, "_unguarded") else _adopt_torch
     for module, name, adopter in (
-        ("torch", "Tensor", _adopt_torch),
         ("numpy", "ndarray", _adopt_numpy),
         ("numpy", "datetime64", _adopt_numpy),
         ("numpy", "timedelta64", _adopt_numpy),

@@ -1,7 +1,7 @@
 """Buffers: long-lived allocations, shared by name or by ticket."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -17,14 +17,15 @@ from cushare._context import (
     transport_set,
 )
 from cushare._endpoint import Connection, Endpoint, Memory
-from cushare._errors import InvalidStateError
+from cushare._errors import Error, InvalidStateError
+from cushare._guards.lease import Lease
 from cushare._native import Array, Loan
-from cushare._structure import escape, own_metadata, pack, unpack
+from cushare._structure import escape, lone_array, own_metadata, pack, unpack
 from cushare._typing import Self, Unpack
 
 # cushare_buffer_flag and cushare_ticket_flag.
 _COHERENT, _ALLOW_MAPPED, _HOLD_ONLY, _READ_ONLY = 1, 2, 4, 16
-_DURABLE_NAME, _TAKE_OVER = 32, 64
+_DURABLE_NAME, _TAKE_OVER, _WRITABLE = 32, 64, 128
 _MULTIPLE_USE, _DURABLE, _HOST_COPY = 1, 2, 4
 # cushare_access.
 READ, WRITE, OVERWRITE = 0, 1, 3
@@ -72,6 +73,76 @@ class Options(TypedDict, total=False):
     arrays: Arrays
     transports: Transports
     allow_mapped: bool
+
+
+class _Access(_native.Block):
+    """A `with` block in which a buffer is acquired."""
+
+    def __init__(
+        self, buffer: "Buffer", access: int, min_version: int, timeout: float | None, stream: Stream
+    ) -> None:
+        self._buffer = buffer
+        self._arguments = access, min_version
+        self._timeout = timeout
+        self._stream = stream
+        self._loan: Loan | None = None
+        self._has_begun = False
+        self._lease: Lease | None = None
+
+    def lease(self) -> Lease:
+        assert self._loan
+        self._lease = self._lease or Lease(self._loan, self._stream is not None, True)
+        return self._lease
+
+    def end_lease(self) -> None:
+        if self._lease:
+            self._lease.end()
+
+    def _stream_and_keeper(self) -> tuple[int, object]:
+        on = stream_handle(self._stream, self._buffer.context._ordinal)
+        return on, self._stream is not None
+
+    def _give(self) -> Any:
+        return None
+
+    def _enter(self) -> Any:
+        buffer = self._buffer
+        self._loan = _native.buffer_memory(buffer._handle, None)
+        _native.buffer_acquire(
+            self._loan, *self._arguments, *self._stream_and_keeper(), self._timeout
+        )
+        buffer._access = self
+        given = self._give()
+        self._has_begun = True
+        return given
+
+    def _leave(self, error: BaseException | None) -> None:
+        buffer, loan, access = self._buffer, self._loan, self._arguments[0]
+        if buffer._access is self:
+            buffer._access = None
+        self.end_lease()
+        if not loan:
+            return
+        # A write that never began makes a version like the last, where a discard could lose that.
+        is_whole = error is None if self._has_begun else access == WRITE
+        try:
+            if access != READ and is_whole and loan.has_access:
+                loan.publish(stream_handle(self._stream, buffer.context._ordinal))
+        except Error:
+            loan.release()
+            raise
+        loan.release()
+        self._loan = self._lease = None
+
+
+class _ValueAccess(_Access):
+    """One that gives the buffer's value, guarded."""
+
+    def _stream_and_keeper(self) -> tuple[int, object]:
+        return self._buffer._library.stream_for(self._stream, False)
+
+    def _give(self) -> Any:
+        return self._buffer.value
 
 
 class Buffer(Endpoint, Memory):
@@ -123,9 +194,8 @@ class Buffer(Endpoint, Memory):
         if coherent:
             _native.buffer_memory(self._handle, on).fill(arrays)
         else:
-            loan = _native.buffer_acquire(self._handle, WRITE, 0, on, True, None)
-            loan.fill(arrays)
-            _native.buffer_release(self._handle, loan, on)
+            with self._hold(WRITE, 0, None, on):
+                self._lease().loan.fill(arrays)
         if coherent or not stable:
             self._handle.synchronize(on)
         return self
@@ -138,17 +208,17 @@ class Buffer(Endpoint, Memory):
         *,
         hold_only: bool = False,
         read_only: bool = False,
+        writable: bool = False,
         take_over: bool = False,
         **options: Unpack[Options],
     ) -> Self:
         """Waits for a buffer of this name.
 
-        `hold_only` keeps it alive without mapping it. With `read_only`, this process's writes
-        cannot reach other holders. `take_over` waits until a durable one has no writer, and becomes
-        that.
+        `hold_only` keeps it alive without mapping it. `read_only` and `writable` are as for a
+        reader. `take_over` waits until a durable one has no writer, and becomes that.
         """
         flags = _HOLD_ONLY * hold_only | _READ_ONLY * read_only | _TAKE_OVER * take_over
-        return cls._open(name, False, timeout, flags, options)
+        return cls._open(name, False, timeout, flags | _WRITABLE * writable, options)
 
     @classmethod
     def open_ticket(
@@ -158,12 +228,12 @@ class Buffer(Endpoint, Memory):
         *,
         hold_only: bool = False,
         read_only: bool = False,
+        writable: bool = False,
         **options: Unpack[Options],
     ) -> Self:
         """Opens a ticket's range. A failed open does not use the ticket up."""
-        return cls._open(
-            ticket, True, timeout, _HOLD_ONLY * hold_only | _READ_ONLY * read_only, options
-        )
+        flags = _HOLD_ONLY * hold_only | _READ_ONLY * read_only | _WRITABLE * writable
+        return cls._open(ticket, True, timeout, flags, options)
 
     def _configure(
         self,
@@ -175,7 +245,7 @@ class Buffer(Endpoint, Memory):
         Endpoint.__init__(self, device, arrays)
         self._transports = transport_set(transports)
         self._flags = _ALLOW_MAPPED * allow_mapped
-        self._access: Loan | None = None
+        self._access: _Access | None = None
 
     def _create(
         self,
@@ -238,65 +308,56 @@ class Buffer(Endpoint, Memory):
     def read(
         self, min_version: int = 0, timeout: float | None = None, *, stream: Stream = None
     ) -> contextlib.AbstractContextManager[Any]:
-        """Gives the value, at `min_version` or later, and keeps the writer out for the block."""
-        return self._acquire(READ, min_version, timeout, stream)
+        """Lends the value, at `min_version` or later, and keeps the writer out for the block.
+
+        Its arrays are read-only, and raise when they are used after the block.
+        """
+        return _ValueAccess(self, READ, min_version, timeout, stream)
 
     def write(
         self, timeout: float | None = None, *, overwrite: bool = False, stream: Stream = None
     ) -> contextlib.AbstractContextManager[Any]:
         """Gives the value to change; the block's end makes the next version.
 
-        With `overwrite` its contents are unspecified, which can save a copy. An exception closes
-        the buffer instead, so that no reader sees half a write.
+        With `overwrite` its contents are unspecified, which can save a copy. An exception
+        discards the write, so that no reader sees half of it.
         """
-        return self._acquire(OVERWRITE if overwrite else WRITE, 0, timeout, stream)
+        return _ValueAccess(self, OVERWRITE if overwrite else WRITE, 0, timeout, stream)
 
-    @contextlib.contextmanager
-    def _acquire(
-        self, access: int, min_version: int, timeout: float | None, stream: Stream
-    ) -> Iterator[Any]:
-        with self._hold(access, min_version, timeout, stream):
-            yield self.value
-
-    @contextlib.contextmanager
     def _hold(
         self, access: int, min_version: int, timeout: float | None, stream: Stream
-    ) -> Iterator[None]:
-        ordinal = self.context._ordinal
-        on = stream_handle(stream, ordinal)
-        self._access = _native.buffer_acquire(
-            self._handle, access, min_version, on, stream is not None, timeout
-        )
-        finished = False
-        try:
-            yield
-            finished = True
-        finally:
-            if access != READ and not finished:
-                self.close()
-            elif self._access:
-                loan, self._access = self._access, None
-                _native.buffer_release(self._handle, loan, stream_handle(stream, ordinal))
+    ) -> contextlib.AbstractContextManager[None]:
+        return _Access(self, access, min_version, timeout, stream)
 
     def close(self) -> None:
-        """Frees its names. Its tickets, and arrays that came from it, stay valid."""
-        self._access = None
+        """Frees its names. Its tickets, and a coherent one's arrays, stay valid."""
+        access, self._access = self._access, None
+        if access:
+            access.end_lease()
         super().close()
 
-    def _loan(self) -> Loan:
+    def _lease(self) -> Lease:
         if self._access:
-            return self._access
+            return self._access.lease()
         info = self.info
         if info.hold_only:
             raise InvalidStateError("a hold-only buffer is not mapped; open a ticket for it")
         if not info.coherent:
             raise InvalidStateError("use the buffer inside `with buffer.read()` or `.write()`")
-        return _native.buffer_memory(self._handle, stream_handle(None, self.context._ordinal))
+        on = stream_handle(None, self.context._ordinal)
+        return Lease(_native.buffer_memory(self._handle, on), False, False)
+
+    def _array(self) -> Array:
+        lease = self._lease()
+        lease.lose_track()
+        return lone_array(lease.loan)
 
     @property
     def value(self) -> Any:
         """The array, or structure of arrays: inside read() or write(), or always if coherent."""
-        return unpack(self._loan(), self._convert)
+        lease, library = self._lease(), self._library
+        give = library.borrow if lease.expires else library.share
+        return unpack(lease.loan, functools.partial(give, lease), library.convert)
 
     @property
     def metadata(self) -> bytes:

@@ -1,5 +1,6 @@
 """Contexts, devices and streams."""
 
+import functools
 import json
 import math
 import os
@@ -23,6 +24,8 @@ _AUTO = -2
 _LOCATIONS = {_AUTO: 0, HOST: 2}
 _LOCATION_DEVICE = 1
 _PER_THREAD_STREAM = 2
+# CUSHARE_BUFFER_PRIVATE
+_PRIVATE = 256
 
 
 class Context:
@@ -59,6 +62,11 @@ class Context:
     def start_keeper(self, name: str) -> None:
         """Keeps the durable tickets that name this keeper, for as long as the context lives."""
         _native.keeper_start(self._handle, name)
+
+    @functools.cached_property
+    def _private_pool(self) -> _native.Handle:
+        """GPU memory for copies that no array library allocates."""
+        return _native.pool_create(self._handle, 0, _PRIVATE, 0)
 
     def __repr__(self) -> str:
         return f"<cushare.Context device={self.device!r}>"

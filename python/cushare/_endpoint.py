@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from cushare import _native
-from cushare._arrays import Arrays, converter, unconverted
+from cushare._arrays import Arrays
 from cushare._context import Device, context_for, milliseconds
 from cushare._errors import NotFoundError, TimedOutError
-from cushare._native import Array, Loan
-from cushare._structure import unpack
+from cushare._libraries import library_for
+from cushare._native import Array
 from cushare._typing import Self
 
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
@@ -68,7 +68,7 @@ class Endpoint:
 
     def __init__(self, device: Device, arrays: Arrays) -> None:
         self.context = context_for("host" if arrays == "numpy" and device == "auto" else device)
-        self._convert = converter(arrays, self.context._ordinal)
+        self._library = library_for(arrays, self.context)
 
     def close(self) -> None:
         """Arrays that came from it stay valid."""
@@ -147,14 +147,8 @@ def wait_any(endpoints: Iterable[_Waited], timeout: float | None = None) -> _Wai
 class Memory(_native.Exporter):
     """Lets a frame or buffer that holds one array stand for that array."""
 
-    def _loan(self) -> Loan:
-        raise NotImplementedError
-
     def _array(self) -> Array:
-        array = unpack(self._loan(), unconverted)
-        if not isinstance(array, Array):
-            raise BufferError(f"this holds a {type(array).__name__}, not one array; use .value")
-        return array
+        raise NotImplementedError
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._array().__dlpack__(**options)

@@ -1,8 +1,5 @@
 """One exception for each status of the C library."""
 
-import contextlib
-import threading
-from collections.abc import Iterator
 from typing import NoReturn
 
 __all__ = [
@@ -68,7 +65,7 @@ class EndOfStreamError(Error, EOFError, status="END"):
 
 
 class ClosedError(Error, ValueError, status="CLOSED"):
-    """The object has been closed."""
+    """The object has been closed, or the borrowed array given back."""
 
 
 class InvalidArgumentError(Error, ValueError, status="INVALID_ARGUMENT"):
@@ -148,7 +145,7 @@ class ProtocolError(PeerError, status="PROTOCOL"):
 
 
 class IncompleteError(PeerError, status="INCOMPLETE"):
-    """The buffer's creator went in the middle of a write."""
+    """A write of the buffer was cut short."""
 
 
 class DeviceError(Error):
@@ -196,28 +193,18 @@ def raise_status(status: str, message: str) -> NoReturn:
     raise _BY_STATUS.get(status, Error)(message)
 
 
-_releasing = threading.local()
+def is_passing(kind: type[BaseException]) -> bool:
+    """Called by the extension: whether a second try could succeed where one raised this."""
+    is_interruption = not issubclass(kind, Exception) or issubclass(kind, TimeoutError)
+    # PyTorch's OutOfMemoryError is no MemoryError.
+    return is_interruption or "MemoryError" in kind.__name__
 
 
-def report_failed_release(status: str, message: str) -> None:
-    """Called by the extension, from a destructor."""
-    failures = getattr(_releasing, "failures", None)
-    if failures is None:
-        raise_status(status, message)
-    failures.append((status, message))
-
-
-@contextlib.contextmanager
-def raising_failed_releases() -> Iterator[None]:
-    """Raises at its end if a frame that was let go in the block could not be released cleanly."""
-    failures: list[tuple[str, str]] = []
-    _releasing.failures = failures
-    try:
-        yield
-    finally:
-        _releasing.failures = None
-    if failures:
-        raise_status(*failures[0])
+def raise_given_back() -> NoReturn:
+    raise ClosedError(
+        "this memory was borrowed, and its frame has been published or its block has ended; "
+        "copy the array before that, to keep it"
+    )
 
 
 def raise_closed(what: str) -> NoReturn:

@@ -1,32 +1,51 @@
 """Frames on loan, received or to be filled."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cushare import _native
-from cushare._arrays import Convert
 from cushare._context import Stream, stream_handle
 from cushare._endpoint import Memory
-from cushare._errors import raise_closed, raising_failed_releases
+from cushare._errors import Error, raise_closed
+from cushare._guards.lease import Lease
 from cushare._image import Image, image_from
-from cushare._native import Loan
-from cushare._structure import own_metadata, unpack
+from cushare._jobs import current_worker
+from cushare._libraries import Library
+from cushare._native import Array, Loan
+from cushare._structure import lone_array, own_metadata, unpack
 from cushare._typing import Self
 
 
-class _Frame(Memory):
-    def __init__(self, loan: Loan, convert: Convert) -> None:
+class _Frame(Memory, _native.Block):
+    _expires = False
+    _lease: Lease | None = None
+
+    def __init__(self, loan: Loan, library: Library, stream: Stream) -> None:
         self._held: Loan | None = loan
-        self._convert = convert
+        self._library = library
+        self._stream = stream
         self.nbytes = loan.nbytes
 
     def _loan(self) -> Loan:
         return self._held or raise_closed("frame")
 
+    def _borrow(self) -> Lease:
+        loan = self._loan()
+        if self._lease is None:
+            self._lease = Lease(loan, self._stream is not None, self._expires)
+        return self._lease
+
     @property
     def value(self) -> Any:
         """The frame's array, or its structure of arrays."""
-        return unpack(self._loan(), self._convert)
+        lease, library = self._borrow(), self._library
+        return unpack(lease.loan, functools.partial(library.borrow, lease), library.convert)
+
+    def _array(self) -> Array:
+        lease = self._borrow()
+        lease.lose_track()
+        return lone_array(lease.loan)
 
     @property
     def image(self) -> Image | None:
@@ -34,15 +53,22 @@ class _Frame(Memory):
         data = _native.frame_image(self._loan())
         return image_from(data) if data else None
 
-    def __enter__(self) -> Self:
+    def _enter(self) -> Self:
         return self
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> Self: ...
 
 
 class Frame(_Frame):
-    """A received frame, read-only. Its slot is free once it and all its arrays are gone."""
+    """A borrowed, read-only frame. Its slot is free once it and all its arrays are gone."""
 
-    def __init__(self, loan: Loan, convert: Convert) -> None:
-        super().__init__(loan, convert)
+    _taker: object = None
+    """For a job: the thread or task that has last taken its value."""
+
+    def __init__(self, loan: Loan, library: Library, stream: Stream) -> None:
+        super().__init__(loan, library, stream)
         (
             self.sequence,
             self.time_ns,
@@ -54,6 +80,12 @@ class Frame(_Frame):
         ) = loan.stamps()
         self.metadata = own_metadata(loan)
 
+    def _borrow(self) -> Lease:
+        lease = super()._borrow()
+        if lease.loan.is_queued:
+            self._taker = current_worker()
+        return lease
+
     def release(self) -> None:
         """Gives up this object's hold, and tells a queue that the job is done. Arrays keep theirs.
 
@@ -64,11 +96,11 @@ class Frame(_Frame):
         self._let_go()
 
     def _let_go(self) -> None:
-        with raising_failed_releases():
-            self._held = None
+        self._lease = None
+        _native.let_go(self, "_held")
 
-    def __exit__(self, kind: object, *rest: object) -> None:
-        if kind is None:
+    def _leave(self, error: BaseException | None) -> None:
+        if error is None:
             self.release()
         else:
             self._let_go()
@@ -77,25 +109,32 @@ class Frame(_Frame):
 class WritableFrame(_Frame):
     """A frame to fill in place. A `with` block publishes it, or discards it on an exception."""
 
-    def __init__(self, loan: Loan, convert: Convert, stream: int, ordinal: int) -> None:
-        super().__init__(loan, convert)
-        self._stream = stream
-        self._ordinal = ordinal
+    _expires = True
 
     def publish(self, *, stream: Stream = None) -> None:
-        """Sends it, after the work queued on it. Its arrays must not be used afterwards."""
-        self._end(True, stream)
+        """Sends it, after the work queued on it. From then on its arrays raise when used."""
+        self._loan().publish(stream_handle(stream, self._library.ordinal))
+        self._end()
 
     def discard(self) -> None:
-        self._end(False, None)
+        self._loan()
+        self._end()
 
-    def _end(self, publish: bool, stream: Stream) -> None:
-        self._loan().end_write(publish, stream_handle(stream, self._ordinal))
-        self._held = None
-
-    def __exit__(self, kind: object, *rest: object) -> None:
+    def _end(self) -> None:
+        if self._lease:
+            self._lease.end()
         if self._held:
-            self._end(kind is None, self._stream or None)
+            self._held.release()
+        self._held = self._lease = None
+
+    def _leave(self, error: BaseException | None) -> None:
+        try:
+            if error is None and self._held and not self._held.is_over:
+                self.publish(stream=self._stream)
+        except Error:
+            self._end()
+            raise
+        self._end()
 
 
 @dataclass(frozen=True)

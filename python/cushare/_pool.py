@@ -1,6 +1,5 @@
 """Pools: many cheap buffers in a few allocations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -8,7 +7,6 @@ from cushare import _native
 from cushare._arrays import Arrays, Shape, blank
 from cushare._buffer import _ALLOW_MAPPED, Buffer
 from cushare._context import Device, Transports, context_for, transport_set
-from cushare._native import Array
 from cushare._structure import escape
 from cushare._typing import Self
 
@@ -78,12 +76,3 @@ class Pool:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Pool belongs to one process; pass its buffers' tickets instead")
-
-
-def own_copy(array: Array, pool: Callable[[], Pool], stream: int) -> Array:
-    """A copy of a compact array that holds no frame. On a GPU it is queued on the stream."""
-    if array.device == "host":
-        return array.to_host()
-    loan = _native.buffer_memory(_native.pool_buffer(pool()._handle, (array,), b"", 0), stream)
-    loan.fill((array,))
-    return loan.contents()[0][0]

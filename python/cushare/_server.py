@@ -6,65 +6,77 @@ from typing import Any
 
 from cushare import _native
 from cushare._arrays import Arrays
-from cushare._channel import SERVES_REQUESTS, Receiver
 from cushare._context import Device, Stream, Transports, stream_handle
 from cushare._errors import ClosedError, InvalidStateError
 from cushare._frame import Frame, WritableFrame
-from cushare._native import Loan
-from cushare._structure import pack, pack_blanks
+from cushare._libraries import own_array
+from cushare._native import Array, Loan
+from cushare._receiver import SERVES_REQUESTS, Receiver, value_of
+from cushare._structure import lone_array, pack, pack_blanks
+from cushare._writer import lend
 
 
 class Request(Frame):
-    """A frame that takes one answer, and is released by that. Its arrays stay valid.
+    """A frame that takes one answer, and is released by that.
 
     One that is dropped unanswered is rejected. So is one whose `with` block raises, with the
     exception's text.
     """
 
     def __init__(self, loan: Loan, server: "Server") -> None:
-        super().__init__(loan, server._convert)
+        super().__init__(loan, server._library, server._stream)
         self._context = server.context
-        self._stream = server._stream
+        self._copies = server._copies
+        self._own: list[Any] = []
 
     def _loan(self) -> Loan:
         if not self._held:
             raise InvalidStateError("the request has been answered or released already")
         return self._held
 
-    def _on(self, stream: Stream) -> int:
-        return stream_handle(self._stream if stream is None else stream, self._context._ordinal)
+    @property
+    def value(self) -> Any:
+        """The server's own copy, which the first look makes; or borrowed, with `copy=False`."""
+        if not self._copies:
+            return super().value
+        if not self._own:
+            arguments = self._loan(), self._library, self._stream, True
+            self._own.append(self._context._handle.relaxed(value_of, *arguments))
+        return self._own[0]
+
+    def _array(self) -> Array:
+        if not self._copies:
+            return super()._array()
+        return own_array(lone_array(self._loan()), self._context, self._stream)
+
+    def _stream_or_default(self, stream: Stream) -> Stream:
+        return self._stream if stream is None else stream
 
     def reply(self, value: Any, *, metadata: bytes = b"", stream: Stream = None) -> None:
         """Sends a copy of anything that Writer.send() takes. It never waits for the client."""
-        on = self._on(stream)
+        on = stream_handle(self._stream_or_default(stream), self._context._ordinal)
         arrays, metadata, stable = pack(value, metadata, self._context, on)
-        if len(arrays) == 1:
-            _native.reply_one(self._loan(), arrays, metadata, on)
-        else:
-            loan = _native.acquire_reply(self._loan(), arrays, metadata, on)
-            loan.fill(arrays)
-            loan.end_write(True, on)
+        _native.reply(self._loan(), arrays, metadata, on)
         if not stable:
             self._context._handle.synchronize(on)
-        self._held = None
+        self._held = self._lease = None
 
     def acquire_reply(
         self, shape: Any, dtype: Any = "uint8", *, metadata: bytes = b"", stream: Stream = None
     ) -> WritableFrame:
         """Lends the reply, as Writer.acquire() does. The request stays until it is released."""
-        on = self._on(stream)
+        stream = self._stream_or_default(stream)
+        on = stream_handle(stream, self._context._ordinal)
         blanks = pack_blanks(shape, dtype, metadata, self._context)
-        loan = _native.acquire_reply(self._loan(), *blanks, on)
-        is_named = stream is not None or self._stream is not None
-        return WritableFrame(loan, self._convert, on if is_named else 0, self._context._ordinal)
+        return lend(self._library, stream, lambda: _native.acquire_reply(self._loan(), *blanks, on))
 
     def reject(self, reason: str | BaseException) -> None:
         """The client gets RejectedError, with this text."""
         text = reason if isinstance(reason, str) else f"{type(reason).__name__}: {reason}"
         _native.reject(self._loan(), text.replace("\0", " ").encode(errors="replace"))
-        self._held = None
+        self._held = self._lease = None
 
-    def __exit__(self, kind: object, error: object = None, *rest: object) -> None:
+    def _leave(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
             # It may have been answered, or its server closed.
             with contextlib.suppress(InvalidStateError, ClosedError):
@@ -84,7 +96,9 @@ class Server(Receiver):
         *,
         device: Device = "auto",
         arrays: Arrays = None,
+        copy: bool = True,
         read_only: bool = False,
+        writable: bool = False,
         stream: Stream = None,
         transports: Transports = None,
     ) -> None:
@@ -94,17 +108,24 @@ class Server(Receiver):
             None,
             device=device,
             arrays=arrays,
+            copy=copy,
             read_only=read_only,
+            writable=writable,
             stream=stream,
             transports=transports,
         )
 
     def receive(self, timeout: float | None = None) -> Request:
-        return Request(self._receive(1, timeout, None)[0], self)
+        return self._receive(
+            1, timeout, self._stream, lambda loans: Request(loans[0], self), self._copies
+        )
 
     def receive_batch(self, most: int, timeout: float | None = None) -> list[Request]:
         """Waits for one request, and adds those that are ready."""
-        return [Request(loan, self) for loan in self._receive(most, timeout, None)]
+        return self._receive(most, timeout, self._stream, self._requests, self._copies)
+
+    def _requests(self, loans: list[Loan]) -> list[Request]:
+        return [Request(loan, self) for loan in loans]
 
     async def receive_async(self, timeout: float | None = None) -> Request:
         return await self._when_ready(lambda: self.receive(0), timeout)

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dis
 import multiprocessing
 import multiprocessing.process
 import sys
@@ -13,6 +12,7 @@ from types import FrameType
 
 from cushare import _native
 from cushare._errors import Error
+from cushare._stack import has_stopped_short
 
 _THREAD_START = vars(threading.Thread)["_bootstrap_inner"].__code__
 _PROCESS_START = vars(multiprocessing.process.BaseProcess)["_bootstrap"].__code__
@@ -80,9 +80,7 @@ def _note_main_frame() -> None:
 
 def _was_exit_called() -> bool:
     """Whether the program's outermost frame stopped short of its return."""
-    if _main_frame is None:
-        return False
-    return "RETURN" not in dis.opname[_main_frame.f_code.co_code[_main_frame.f_lasti]]
+    return _main_frame is not None and has_stopped_short(_main_frame)
 
 
 def _is_dropping_a_failure(frame: FrameType) -> bool:

@@ -62,6 +62,29 @@ bool array_is_compact(const Array *array) {
     return true;
 }
 
+uint64_t array_span(const Array *array, Py_ssize_t *lowest) {
+    Py_ssize_t end = dtype_bytes(array->dtype);
+    *lowest = 0;
+    if (array_bytes(array) == 0) {
+        return 0;
+    }
+    for (int axis = 0; axis < array->rank; axis++) {
+        Py_ssize_t reach = (array->shape[axis] - 1) * array->strides[axis];
+        *(reach < 0 ? lowest : &end) += reach;
+    }
+    return (uint64_t)(end - *lowest);
+}
+
+Array *array_like(const Array *array, Loan *loan, char *data) {
+    Array *other = array_new(loan, data, array->dtype, 0, NULL, NULL);
+    if (other) {
+        other->rank = array->rank;
+        memcpy(other->shape, array->shape, sizeof other->shape);
+        memcpy(other->strides, array->strides, sizeof other->strides);
+    }
+    return other;
+}
+
 static void array_free(PyObject *self) {
     Py_DECREF((PyObject *)((Array *)self)->loan);
     free_object(self);
@@ -130,12 +153,9 @@ static PyObject *view(PyObject *self, PyObject *name) {
     if (dtype_bytes(dtype) * 8 != array->dtype.bits * array->dtype.lanes) {
         return PyErr_Format(PyExc_ValueError, "%R is not the size of this array's elements", name);
     }
-    Array *other =
-        array_new((Loan *)Py_NewRef((PyObject *)array->loan), array->data, dtype, 0, NULL, NULL);
+    Array *other = array_like(array, (Loan *)Py_NewRef((PyObject *)array->loan), array->data);
     if (other) {
-        other->rank = array->rank;
-        memcpy(other->shape, array->shape, sizeof other->shape);
-        memcpy(other->strides, array->strides, sizeof other->strides);
+        other->dtype = dtype;
     }
     return (PyObject *)other;
 }
@@ -171,7 +191,7 @@ static PyGetSetDef array_properties[] = {
 };
 
 static PyType_Slot array_slots[] = {
-    {Py_tp_doc, "Shared memory that any array library can use without a copy."},
+    {Py_tp_doc, "Memory that any array library can use without a copy."},
     SLOT(Py_tp_dealloc, array_free),
     SLOT(Py_tp_repr, array_repr),
     SLOT(Py_bf_getbuffer, array_get_buffer),

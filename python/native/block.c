@@ -1,8 +1,10 @@
-/* Block, the base of context managers that hold something.
+/* Cleanups that Python code cannot be relied on to do. */
+#include "native.h"
+
+/* == Block, the base of context managers that hold something ==
  *
  * A signal handler can raise on entering any Python function, even an __exit__(), whose cleanup
  * would then never run. None runs between a `with` statement and these two functions. */
-#include "native.h"
 
 /* Runs the cleanup for the exception that is being raised, which stays the one raised. */
 static PyObject *leave_after_failure(PyObject *self, PyObject *block_error) {
@@ -47,3 +49,43 @@ static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0, NULL}};
 
 PyType_Spec block_spec = {"cushare._native.Block", sizeof(PyObject), 0,
                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+
+/* == Unwinding(function), which calls that with the type of an exception that drops it ==
+ *
+ * An iterator with one can tell a `break` from an exception in its loop. Python hides that
+ * exception from a __del__() and from a generator. */
+
+typedef struct Unwinding {
+    PyObject base;
+    PyObject *function;
+} Unwinding;
+
+static PyObject *unwinding_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)keywords;
+    PyObject *function;
+    Unwinding *self = PyArg_ParseTuple(args, "O", &function) ? new_object(type) : NULL;
+    if (self) {
+        self->function = Py_NewRef(function);
+    }
+    return (PyObject *)self;
+}
+
+static void unwinding_free(PyObject *self) {
+    PyObject *function = ((Unwinding *)self)->function;
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    if (type) {
+        Py_XDECREF(PyObject_CallFunctionObjArgs(function, type, NULL));
+    }
+    Py_DECREF(function);
+    PyErr_Restore(type, error, traceback);
+    free_object(self);
+}
+
+static PyType_Slot unwinding_slots[] = {
+    SLOT(Py_tp_new, unwinding_new), SLOT(Py_tp_dealloc, unwinding_free), {0, NULL}};
+
+PyType_Spec unwinding_spec = {"cushare._native.Unwinding", sizeof(Unwinding), 0, Py_TPFLAGS_DEFAULT,
+                              unwinding_slots};

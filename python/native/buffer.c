@@ -74,22 +74,33 @@ static PyObject *buffer_open(PyObject *module, PyObject *args) {
     }
     bool good = is_ticket ? wait_on(context, timeout, CUSHARE_TIMEOUT, try_open_ticket, &call)
                           : wait_on(context, timeout, CUSHARE_NOT_FOUND, try_open_name, &call);
-    return good ? handle_new(KIND_BUFFER, call.buffer, context) : NULL;
+    if (!good) {
+        cushare_buffer_close(call.buffer);
+        return NULL;
+    }
+    Handle *buffer = (Handle *)handle_new(KIND_BUFFER, call.buffer, context);
+    if (buffer) {
+        buffer->is_writable = call.options.flags & CUSHARE_BUFFER_WRITABLE;
+    }
+    return (PyObject *)buffer;
 }
 
 typedef struct acquire_call {
     cushare_access access;
     uint64_t min_version;
     cushare_stream stream;
+    bool has_access;
 } acquire_call;
 
 static cushare_status try_acquire(void *buffer, void *arguments, int64_t timeout_ms) {
     acquire_call *call = arguments;
-    return cushare_buffer_acquire(buffer, call->access, call->min_version, call->stream,
-                                  timeout_ms);
+    cushare_status status =
+        cushare_buffer_acquire(buffer, call->access, call->min_version, call->stream, timeout_ms);
+    call->has_access = status == CUSHARE_OK;
+    return status;
 }
 
-static Loan *whole(Handle *buffer, cushare_stream stream) {
+Loan *buffer_loan(Handle *buffer, cushare_stream stream) {
     Loan *loan = loan_new(buffer, NULL, buffer->device);
     if (loan) {
         loan->data = cushare_buffer_data(buffer->pointer);
@@ -108,58 +119,31 @@ static PyObject *buffer_memory(PyObject *module, PyObject *args) {
     Handle *buffer;
     cushare_stream stream;
     return PyArg_ParseTuple(args, "O&O&", to_buffer, &buffer, to_stream, &stream)
-               ? (PyObject *)whole(buffer, stream)
+               ? (PyObject *)buffer_loan(buffer, stream)
                : NULL;
 }
 
-/* buffer_acquire(buffer, access, min_version, stream, stream_named, timeout) */
+/* buffer_acquire(loan, access, min_version, stream, keeper, timeout): the loan is
+ * buffer_memory()'s, and from here on has the access, even if a signal handler raises. Its
+ * release(), publish() or last reference ends that. */
 static PyObject *buffer_acquire(PyObject *module, PyObject *args) {
     (void)module;
-    Handle *buffer;
+    Loan *loan;
     int access;
-    int stream_named;
+    PyObject *keeper;
     PyObject *timeout;
-    acquire_call call;
-    if (!PyArg_ParseTuple(args, "O&iO&O&pO", to_buffer, &buffer, &access, to_uint64,
-                          &call.min_version, to_stream, &call.stream, &stream_named, &timeout)) {
+    acquire_call call = {0};
+    if (!PyArg_ParseTuple(args, "O!iO&O&OO", loan_type, &loan, &access, to_uint64,
+                          &call.min_version, to_stream, &call.stream, &keeper, &timeout) ||
+        !handle_check(loan->handle, KIND_BUFFER) || !loan_set_stream(loan, call.stream, keeper)) {
         return NULL;
     }
     call.access = (cushare_access)access;
-    Loan *loan = whole(buffer, call.stream);
-    if (!loan || !wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_acquire, &call)) {
-        Py_XDECREF((PyObject *)loan);
-        return NULL;
-    }
-    /* A signal from the wait would be raised before the caller could release. A write that ends
-     * here makes a version like the last, which an overwrite would not. */
-    if (access != CUSHARE_ACCESS_OVERWRITE && PyErr_CheckSignals() < 0) {
-        if (buffer->pointer) {
-            (void)cushare_buffer_release(buffer->pointer, call.stream);
-        }
-        Py_DECREF((PyObject *)loan);
-        return NULL;
-    }
-    loan->read_only = access == CUSHARE_ACCESS_READ;
-    loan->stream_named = stream_named;
-    return (PyObject *)loan;
-}
-
-/* buffer_release(buffer, loan, stream): the stream matters after a write. */
-static PyObject *buffer_release(PyObject *module, PyObject *args) {
-    (void)module;
-    Handle *buffer;
-    Loan *loan;
-    cushare_stream stream;
-    if (!PyArg_ParseTuple(args, "O&O!O&", to_buffer, &buffer, loan_type, &loan, to_stream,
-                          &stream)) {
-        return NULL;
-    }
-    if (loan->read_only) {
-        stream = loan_last_stream(loan);
-    } else if (!loan_join(loan, stream)) {
-        return NULL;
-    }
-    return succeeded(cushare_buffer_release(buffer->pointer, stream)) ? Py_NewRef(Py_None) : NULL;
+    loan->is_write = access != CUSHARE_ACCESS_READ;
+    loan->read_only = !loan->is_write && !loan->handle->is_writable;
+    bool good = wait_on(loan->handle, timeout, CUSHARE_TIMEOUT, try_acquire, &call);
+    loan->has_access = call.has_access;
+    return good ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *buffer_info(PyObject *module, PyObject *object) {
@@ -325,7 +309,6 @@ PyMethodDef buffer_functions[] = {
     {"buffer_open", buffer_open, METH_VARARGS, NULL},
     {"buffer_memory", buffer_memory, METH_VARARGS, NULL},
     {"buffer_acquire", buffer_acquire, METH_VARARGS, NULL},
-    {"buffer_release", buffer_release, METH_VARARGS, NULL},
     {"buffer_info", buffer_info, METH_O, NULL},
     {"wait_unshared", wait_unshared, METH_VARARGS, NULL},
     {"share_name", share_name, METH_VARARGS, NULL},

@@ -89,7 +89,7 @@ PyObject *array_capsule(PyObject *self, PyObject *stream_object) {
 static bool lend(Array *array, PyObject *stream_object) {
     if (PyLong_Check(stream_object) && PyLong_AsSsize_t(stream_object) == -1) {
         /* The consumer orders its own work, on a stream that it does not name. */
-        array->loan->stream_named = false;
+        array->loan->knows_streams = false;
         return !PyErr_Occurred();
     }
     cushare_stream stream;
@@ -152,6 +152,9 @@ PyObject *array_cuda_interface(PyObject *self, void *unused) {
     if (array->loan->device == ON_HOST || !names || !names->typestr) {
         PyErr_SetString(PyExc_AttributeError, "__cuda_array_interface__ describes only NumPy's "
                                               "element types, on a GPU; use DLPack");
+        return NULL;
+    }
+    if (!loan_check(array->loan)) {
         return NULL;
     }
     void *stream = array->loan->stream ? array->loan->stream : (void *)(uintptr_t)1;

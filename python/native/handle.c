@@ -187,19 +187,21 @@ static PyObject *order(PyObject *self, PyObject *args) {
                : NULL;
 }
 
-/* relaxed(function, *arguments): calls it where an allocation cannot end a graph capture. */
-static PyObject *relaxed(PyObject *self, PyObject *args) {
+PyObject *handle_call_relaxed(Handle *handle, PyObject *function, PyObject *arguments) {
     enum { CAPTURE_MODE_RELAXED = 2 };
-    cushare_context *context = ((Handle *)self)->context->pointer;
-    PyObject *function = PyTuple_GetItem(args, 0);
-    PyObject *arguments = function ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
-    if (!arguments) {
-        return NULL;
-    }
+    cushare_context *context = handle->context->pointer;
     int mode = cushare_exchange_capture_mode(context, CAPTURE_MODE_RELAXED);
     PyObject *result = PyObject_Call(function, arguments, NULL);
     cushare_exchange_capture_mode(context, mode);
-    Py_DECREF(arguments);
+    return result;
+}
+
+/* relaxed(function, *arguments) */
+static PyObject *relaxed(PyObject *self, PyObject *args) {
+    PyObject *function = PyTuple_GetItem(args, 0);
+    PyObject *arguments = function ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
+    PyObject *result = arguments ? handle_call_relaxed((Handle *)self, function, arguments) : NULL;
+    Py_XDECREF(arguments);
     return result;
 }
 
@@ -305,11 +307,6 @@ static PyObject *get_closed(PyObject *self, void *unused) {
     return PyBool_FromLong(((Handle *)self)->closed);
 }
 
-static PyObject *get_loans(PyObject *self, void *unused) {
-    (void)unused;
-    return PyLong_FromSsize_t(((Handle *)self)->loans);
-}
-
 static PyMethodDef handle_methods[] = {
     {"close", handle_close, METH_NOARGS, NULL},
     {"abort", handle_abort, METH_NOARGS, NULL},
@@ -322,10 +319,8 @@ static PyMethodDef handle_methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyGetSetDef handle_properties[] = {{"device", get_device, NULL, NULL, NULL},
-                                          {"closed", get_closed, NULL, NULL, NULL},
-                                          {"loans", get_loans, NULL, NULL, NULL},
-                                          {NULL}};
+static PyGetSetDef handle_properties[] = {
+    {"device", get_device, NULL, NULL, NULL}, {"closed", get_closed, NULL, NULL, NULL}, {NULL}};
 
 static PyType_Slot handle_slots[] = {
     SLOT(Py_tp_dealloc, handle_free),

@@ -1,11 +1,8 @@
-/* Packs compact arrays, one after another, into a frame or buffer. */
+/* Packs arrays that have no gaps, one after another, into a frame or buffer. */
 #include "native.h"
 
-/* What JAX needs to take an array without copying it. */
-enum { ALIGNMENT = 256 };
-
 static uint64_t aligned(uint64_t offset) {
-    return (offset + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return (offset + ARRAY_ALIGNMENT - 1) / ARRAY_ALIGNMENT * ARRAY_ALIGNMENT;
 }
 
 static Array *array_at(PyObject *arrays, Py_ssize_t index) {
@@ -38,8 +35,11 @@ bool layout_plan(layout *plan, PyObject *arrays, PyObject *metadata) {
         }
         cushare_tensor *tensor = &plan->tensors[i];
         *tensor = (cushare_tensor){aligned(plan->bytes), array->dtype, (uint32_t)array->rank};
+        bool is_compact = array_is_compact(array);
         for (int axis = 0; axis < array->rank; axis++) {
             tensor->shape[axis] = array->shape[axis];
+            tensor->strides[axis] =
+                is_compact ? 0 : array->strides[axis] / dtype_bytes(array->dtype);
         }
         /* Past the cap, where the library refuses it, the sum stops so that it cannot wrap. */
         if (plan->bytes <= CUSHARE_MAX_BYTES) {

@@ -1,10 +1,7 @@
-/* Loans: what keeps the memory behind arrays valid, and which streams use it. */
+/* Loans: what keeps the memory behind arrays valid, until it is published or given back. */
 #include "native.h"
 
 PyTypeObject *loan_type;
-
-/* CU_STREAM_PER_THREAD means another stream on the thread that happens to drop the last array. */
-#define PER_THREAD_STREAM ((cushare_stream)(uintptr_t)2)
 
 Loan *loan_new(Handle *handle, PyObject *owner, int device) {
     Loan *loan = new_object(loan_type);
@@ -16,63 +13,115 @@ Loan *loan_new(Handle *handle, PyObject *owner, int device) {
     return loan;
 }
 
-void loan_set_frame(Loan *loan, cushare_frame *frame, cushare_stream stream, bool is_received) {
+void loan_set_frame(Loan *loan, cushare_frame *frame, bool is_writable) {
     loan->frame = frame;
     loan->data = cushare_frame_data(frame);
     loan->bytes = cushare_frame_bytes(frame);
-    loan->stream = stream;
-    loan->read_only = is_received;
+    loan->read_only = !is_writable;
 }
 
 PyObject *loan_set_draft(Loan *loan, cushare_frame *frame, cushare_stream stream) {
-    loan_set_frame(loan, frame, stream, false);
+    loan_set_frame(loan, frame, true);
+    loan->stream = stream;
+    loan->is_write = true;
     if (!succeeded(cushare_frame_keep_mapped(frame, &loan->kept))) {
-        loan->stream_named = true;
+        loan->knows_streams = true;
         Py_CLEAR(loan);
     }
     return (PyObject *)loan;
 }
 
+static bool raise_over(void) {
+    PyObject *errors = PyImport_ImportModule("cushare._errors");
+    if (errors) {
+        Py_XDECREF(PyObject_CallMethod(errors, "raise_given_back", NULL));
+        Py_DECREF(errors);
+    }
+    return false;
+}
+
 bool loan_check(const Loan *loan) {
+    if (loan->is_over) {
+        return raise_over();
+    }
     cushare_context_info info = {sizeof info};
     return !loan->handle ||
            succeeded(cushare_context_get_info(loan->handle->context->pointer, &info));
 }
 
-cushare_stream loan_last_stream(const Loan *loan) {
-    bool known = loan->stream_named && !loan->consumers && loan->stream != PER_THREAD_STREAM;
-    return known ? loan->stream : CUSHARE_STREAM_UNKNOWN;
+bool loan_check_frame(const Loan *loan) {
+    return loan->frame || raise_over();
 }
 
-/* A destructor cannot raise. Frame.release() listens for this, and else it is printed. */
-static void report_failed_release(cushare_status status) {
-    PyObject *type;
-    PyObject *value;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    const char *text = cushare_last_error();
-    PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
-    PyObject *errors = message ? PyImport_ImportModule("cushare._errors") : NULL;
-    if (errors) {
-        Py_XDECREF(PyObject_CallMethod(errors, "report_failed_release", "sO",
-                                       cushare_status_name(status), message));
+static void mark_over(Loan *loan) {
+    loan->frame = NULL;
+    loan->request = 0;
+    loan->has_access = false;
+    loan->is_over = true;
+    fork_remove_loan(loan);
+}
+
+void loan_move_frame(Loan *to, Loan *from) {
+    loan_set_frame(to, from->frame, !from->read_only);
+    to->has_fleeting_stream = loan_last_stream(from) == CUSHARE_STREAM_UNKNOWN;
+    to->stream = from->stream;
+    to->stream_owners = Py_XNewRef(from->stream_owners);
+    mark_over(from);
+}
+
+static cushare_status give_back(const Loan *loan, cushare_stream stream) {
+    if (loan->frame) {
+        return cushare_frame_release(loan->frame, stream);
     }
-    if (PyErr_Occurred()) {
-        PyErr_WriteUnraisable((PyObject *)loan_type);
+    return loan->is_write ? cushare_buffer_discard(loan->handle->pointer, stream)
+                          : cushare_buffer_release(loan->handle->pointer, stream);
+}
+
+/* A client or buffer that has closed has let go of everything. */
+static bool has_open_handle(const Loan *loan) {
+    return loan->handle && loan->handle->pointer;
+}
+
+cushare_status loan_release(Loan *loan) {
+    cushare_status status = CUSHARE_OK;
+    int may_be_taken;
+    if (loan->frame || (loan->has_access && has_open_handle(loan))) {
+        status = give_back(loan, loan_last_stream(loan));
+        if (status == CUSHARE_CAPTURING) {
+            status = give_back(loan, CUSHARE_STREAM_UNKNOWN);
+        }
+    } else if (loan->request && has_open_handle(loan)) {
+        (void)cushare_client_cancel(loan->handle->pointer, loan->request, &may_be_taken);
     }
-    Py_XDECREF(errors);
-    Py_XDECREF(message);
-    PyErr_Restore(type, value, traceback);
+    mark_over(loan);
+    return status == CUSHARE_FORKED ? CUSHARE_OK : status;
+}
+
+bool loan_publish(Loan *loan, cushare_stream stream) {
+    bool is_buffer = loan->has_access;
+    /* Joining may let other threads run, and so the checks come after it. */
+    if (!loan_join(loan, stream) || !loan_check(loan) ||
+        !(is_buffer ? handle_check(loan->handle, KIND_BUFFER) : loan_check_frame(loan)) ||
+        !succeeded(is_buffer ? cushare_buffer_release(loan->handle->pointer, stream)
+                             : cushare_frame_publish(loan->frame, stream))) {
+        return false;
+    }
+    mark_over(loan);
+    return true;
 }
 
 static void loan_free(PyObject *self) {
     Loan *loan = (Loan *)self;
-    cushare_status status = cushare_frame_release(loan->frame, loan_last_stream(loan));
-    if (status == CUSHARE_CAPTURING) {
-        status = cushare_frame_release(loan->frame, CUSHARE_STREAM_UNKNOWN);
-    }
-    if (status != CUSHARE_OK && status != CUSHARE_FORKED && Py_IsInitialized()) {
-        report_failed_release(status);
+    cushare_status status = loan_release(loan);
+    /* A destructor cannot raise, so the failure is printed. */
+    if (status != CUSHARE_OK && Py_IsInitialized()) {
+        PyObject *type;
+        PyObject *value;
+        PyObject *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        (void)succeeded(status);
+        PyErr_WriteUnraisable((PyObject *)loan_type);
+        PyErr_Restore(type, value, traceback);
     }
     cushare_mapping_close(loan->kept);
     Py_XDECREF(loan->consumers);
@@ -82,62 +131,6 @@ static void loan_free(PyObject *self) {
         handle_remove_loan(loan->handle);
     }
     free_object(self);
-}
-
-static bool order(Loan *loan, cushare_stream stream, cushare_stream earlier) {
-    return stream == earlier || succeeded(handle_order(loan->handle, stream, earlier));
-}
-
-/* A write ends behind its consumers' streams, which must still exist then. */
-static bool keep_stream(Loan *loan, PyObject *number) {
-    if (!loan->stream_owners) {
-        loan->stream_owners = PyList_New(0);
-    }
-    PyObject *module = loan->stream_owners ? PyImport_ImportModule("cushare._context") : NULL;
-    PyObject *owner =
-        module ? PyObject_CallMethod(module, "stream_owner", "Oi", number, loan->device) : NULL;
-    loan->has_fleeting_stream = loan->has_fleeting_stream || owner == Py_None;
-    bool good = owner && PyList_Append(loan->stream_owners, owner) == 0;
-    Py_XDECREF(owner);
-    Py_XDECREF(module);
-    return good;
-}
-
-bool loan_lend_to(Loan *loan, cushare_stream consumer) {
-    if (loan->device == ON_HOST || !loan->handle || consumer == loan->stream) {
-        return true;
-    }
-    if (!loan->consumers) {
-        loan->consumers = PySet_New(NULL);
-    }
-    PyObject *number = loan->consumers ? PyLong_FromVoidPtr(consumer) : NULL;
-    bool good =
-        number &&
-        (loan->read_only || PySet_Contains(loan->consumers, number) || keep_stream(loan, number)) &&
-        PySet_Add(loan->consumers, number) == 0 && order(loan, consumer, loan->stream);
-    Py_XDECREF(number);
-    return good;
-}
-
-bool loan_join(Loan *loan, cushare_stream stream) {
-    bool good = loan->device == ON_HOST || order(loan, stream, loan->stream);
-    if (good && loan->has_fleeting_stream) {
-        loan->has_fleeting_stream = false;
-        return order(loan, stream, CUSHARE_STREAM_UNKNOWN) && PySet_Clear(loan->consumers) == 0;
-    }
-    while (good && loan->consumers && PySet_Size(loan->consumers) > 0) {
-        PyObject *number = PySet_Pop(loan->consumers);
-        good = number && order(loan, stream, PyLong_AsVoidPtr(number));
-        Py_XDECREF(number);
-    }
-    return good;
-}
-
-bool loan_check_frame(const Loan *loan) {
-    if (!loan->frame) {
-        PyErr_SetString(PyExc_ValueError, "the frame has been published");
-    }
-    return loan->frame != NULL;
 }
 
 static bool describe(Loan *loan, cushare_description *description) {
@@ -213,11 +206,15 @@ static PyObject *acknowledge(PyObject *self, PyObject *unused) {
                : NULL;
 }
 
+bool loan_is_job(const Loan *loan) {
+    cushare_frame_info info = {sizeof info};
+    return loan->frame && cushare_frame_get_info(loan->frame, &info) == CUSHARE_OK &&
+           info.is_queued;
+}
+
 static PyObject *get_is_queued(PyObject *self, void *unused) {
     (void)unused;
-    cushare_frame_info info = {sizeof info};
-    return PyBool_FromLong(cushare_frame_get_info(((Loan *)self)->frame, &info) == CUSHARE_OK &&
-                           info.is_queued);
+    return PyBool_FromLong(loan_is_job((Loan *)self));
 }
 
 static PyObject *get_nbytes(PyObject *self, void *unused) {
@@ -225,21 +222,51 @@ static PyObject *get_nbytes(PyObject *self, void *unused) {
     return PyLong_FromUnsignedLongLong(((Loan *)self)->bytes);
 }
 
-/* Publishes or discards an acquired frame, after the work of every stream that was given it. */
-static PyObject *end_write(PyObject *self, PyObject *args) {
+static PyObject *get_is_over(PyObject *self, void *unused) {
+    (void)unused;
+    return PyBool_FromLong(((Loan *)self)->is_over);
+}
+
+static PyObject *get_has_access(PyObject *self, void *unused) {
+    (void)unused;
     Loan *loan = (Loan *)self;
-    int publish;
+    return PyBool_FromLong(loan->has_access && !loan->handle->closed);
+}
+
+static PyObject *get_read_only(PyObject *self, void *unused) {
+    (void)unused;
+    return PyBool_FromLong(((Loan *)self)->read_only);
+}
+
+static PyObject *publish(PyObject *self, PyObject *stream_object) {
     cushare_stream stream;
-    if (!PyArg_ParseTuple(args, "pO&", &publish, to_stream, &stream) || !loan_check_frame(loan) ||
-        !loan_join(loan, stream)) {
-        return NULL;
-    }
-    cushare_status status = publish ? cushare_frame_publish(loan->frame, stream)
-                                    : cushare_frame_release(loan->frame, stream);
-    if (status == CUSHARE_OK || (!publish && status != CUSHARE_CAPTURING)) {
-        loan->frame = NULL;
-    }
-    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+    return to_stream(stream_object, &stream) && loan_publish((Loan *)self, stream)
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+static PyObject *release(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return succeeded(loan_release((Loan *)self)) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *use_on(PyObject *self, PyObject *stream_object) {
+    cushare_stream stream;
+    return to_stream(stream_object, &stream) && loan_lend_to((Loan *)self, stream)
+               ? Py_NewRef(Py_None)
+               : NULL;
+}
+
+static PyObject *forget_streams(PyObject *self, PyObject *unused) {
+    (void)unused;
+    ((Loan *)self)->knows_streams = false;
+    Py_RETURN_NONE;
+}
+
+static PyObject *keep_across_fork(PyObject *self, PyObject *unused) {
+    (void)unused;
+    fork_add_loan((Loan *)self);
+    Py_RETURN_NONE;
 }
 
 static PyMethodDef loan_methods[] = {
@@ -248,11 +275,18 @@ static PyMethodDef loan_methods[] = {
     {"fill", fill, METH_O, NULL},
     {"stamps", stamps, METH_NOARGS, NULL},
     {"acknowledge", acknowledge, METH_NOARGS, NULL},
-    {"end_write", end_write, METH_VARARGS, NULL},
+    {"publish", publish, METH_O, NULL},
+    {"release", release, METH_NOARGS, NULL},
+    {"use_on", use_on, METH_O, NULL},
+    {"forget_streams", forget_streams, METH_NOARGS, NULL},
+    {"keep_across_fork", keep_across_fork, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
 static PyGetSetDef loan_properties[] = {{"is_queued", get_is_queued, NULL, NULL, NULL},
+                                        {"is_over", get_is_over, NULL, NULL, NULL},
+                                        {"has_access", get_has_access, NULL, NULL, NULL},
+                                        {"read_only", get_read_only, NULL, NULL, NULL},
                                         {"nbytes", get_nbytes, NULL, NULL, NULL},
                                         {NULL}};
 
@@ -265,3 +299,35 @@ static PyType_Slot loan_slots[] = {
 
 PyType_Spec loan_spec = {"cushare._native.Loan", sizeof(Loan), 0,
                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, loan_slots};
+
+/* let_go(holder, name): sets the attribute that holds a loan to None. If that was the loan's last
+ * reference, a failed release is raised. */
+static PyObject *let_go(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *holder;
+    PyObject *name;
+    PyObject *loan =
+        PyArg_ParseTuple(args, "OU", &holder, &name) ? PyObject_GetAttr(holder, name) : NULL;
+    bool good = loan && PyObject_SetAttr(holder, name, Py_None) == 0;
+    if (good && Py_TYPE(loan) == loan_type && Py_REFCNT(loan) == 1) {
+        good = succeeded(loan_release((Loan *)loan));
+    }
+    Py_XDECREF(loan);
+    return good ? Py_NewRef(Py_None) : NULL;
+}
+
+/* empty_loan(handle): for a later call to fill, so that what it gets has an owner from the start.
+ */
+static PyObject *empty_loan(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *handle;
+    return PyArg_ParseTuple(args, "O!", handle_type, &handle)
+               ? (PyObject *)loan_new(handle, NULL, handle->device)
+               : NULL;
+}
+
+PyMethodDef loan_functions[] = {
+    {"let_go", let_go, METH_VARARGS, NULL},
+    {"empty_loan", empty_loan, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

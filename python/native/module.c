@@ -178,14 +178,16 @@ static bool add_types(PyObject *module) {
     handle_type = add_type(module, &handle_spec);
     loan_type = handle_type ? add_type(module, &loan_spec) : NULL;
     array_type = loan_type ? add_type(module, &array_spec) : NULL;
-    return array_type && add_type(module, &exporter_spec) && add_type(module, &block_spec);
+    return array_type && add_type(module, &exporter_spec) && add_type(module, &block_spec) &&
+           add_type(module, &unwinding_spec);
 }
 
 static bool add_functions(PyObject *module) {
     PyMethodDef *tables[] = {handle_functions,    source_functions,  writer_functions,
                              reader_functions,    request_functions, buffer_functions,
                              image_functions,     pool_functions,    storage_functions,
-                             allocator_functions, exit_functions};
+                             allocator_functions, exit_functions,    loan_functions,
+                             duplicate_functions, fork_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return false;

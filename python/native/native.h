@@ -17,6 +17,9 @@
 /* The ordinal that stands for host memory. */
 enum { ON_HOST = -1 };
 
+/* What JAX needs to take an array without copying it. */
+enum { ARRAY_ALIGNMENT = 256 };
+
 /* ISO C cannot turn a function pointer straight into the void * that a type slot holds. */
 #define SLOT(id, function)                                                                         \
     { (id), (void *)(uintptr_t)(function) }
@@ -68,7 +71,8 @@ struct Handle {
     int device;
     Py_ssize_t users;
     bool closed;
-    bool aborted; /* A writer that closes as cushare_writer_abort() does. */
+    bool aborted;     /* A writer that closes as cushare_writer_abort() does. */
+    bool is_writable; /* A reader or buffer whose borrowed arrays may be changed. */
     Py_ssize_t loans;
     cushare_mapping *kept; /* A closed buffer's memory, while it has loans. */
     PyObject *interrupted; /* A list of a reader's loans that came with a signal, or NULL. */
@@ -91,12 +95,15 @@ void handle_leave(Handle *handle);
 Handle *handle_add_loan(Handle *handle);
 void handle_remove_loan(Handle *handle);
 bool handle_synchronize(Handle *handle, cushare_stream stream);
+/* Calls the function where an allocation cannot end another thread's graph capture. */
+PyObject *handle_call_relaxed(Handle *handle, PyObject *function, PyObject *arguments);
 /* cushare_stream_order(), without the GIL where that waits. */
 cushare_status handle_order(Handle *handle, cushare_stream stream, cushare_stream earlier);
 
 /* == block.c == */
 
 extern PyType_Spec block_spec;
+extern PyType_Spec unwinding_spec;
 
 /* == exit.c == */
 
@@ -104,43 +111,71 @@ extern PyMethodDef exit_functions[];
 
 /* == loan.c == */
 
-/* Memory that arrays may point into: a frame, a buffer, or somebody else's array. */
+/* Memory that arrays may point into: a frame, a buffer, or somebody else's array. Whatever it holds
+ * of the library's goes back with release(), or else with its last reference. */
 typedef struct Loan {
     PyObject base;
     PyObject *owner; /* Keeps foreign memory valid. */
-    Handle *handle;  /* The buffer or a reply's client, else the context, else NULL. */
+    Handle *handle;  /* The buffer or a call's client, else the context, else NULL. */
     cushare_frame *frame;
+    uint64_t request;      /* A client's request whose reply has not come, or 0. */
+    bool has_access;       /* The buffer is acquired through this loan. */
     cushare_mapping *kept; /* An acquired frame's memory, for arrays that outlive its publishing. */
     char *data;
     uint64_t bytes;
     int device;
     bool read_only;
-    bool stream_named;        /* The caller promised to use `stream` alone. */
-    bool has_fleeting_stream; /* Some consumer's stream may be destroyed before the write ends. */
+    bool is_write; /* It ends by publishing. */
+    bool is_over;
+    bool knows_streams;       /* All work on it is on `stream` and `consumers`. */
+    bool has_fleeting_stream; /* Some consumer's stream may be destroyed before the loan ends. */
     cushare_stream stream;    /* On which the memory is ready. */
-    PyObject *consumers;      /* The set of other streams that DLPack consumers named, or NULL. */
-    PyObject *stream_owners;  /* A list of the objects that keep those alive, or NULL. */
+    PyObject *consumers;      /* The set of other streams that have used it, or NULL. */
+    PyObject *stream_owners;  /* A list of the objects that keep streams alive, or NULL. */
+    struct Loan *next_for_fork;
+    struct Loan **link_for_fork; /* What points to it in fork.c's list, or NULL. */
 } Loan;
 
 extern PyTypeObject *loan_type;
 extern PyType_Spec loan_spec;
+extern PyMethodDef loan_functions[];
 
 Loan *loan_new(Handle *handle, PyObject *owner, int device);
-/* Gives the loan a frame, which it will release. */
-void loan_set_frame(Loan *loan, cushare_frame *frame, cushare_stream stream, bool is_received);
+/* Gives the loan a received frame, which it will release. */
+void loan_set_frame(Loan *loan, cushare_frame *frame, bool is_writable);
 /* The same for an acquired one, whose memory it keeps mapped. Takes over the reference. */
 PyObject *loan_set_draft(Loan *loan, cushare_frame *frame, cushare_stream stream);
+/* For a received frame. The old loan is then over. */
+void loan_move_frame(Loan *to, Loan *from);
+/* Gives back what it holds, and discards a write. It does not raise. */
+cushare_status loan_release(Loan *loan);
+/* Publishes an acquired frame or a buffer's write, after the work of every stream that used it. */
+bool loan_publish(Loan *loan, cushare_stream stream);
+bool loan_is_job(const Loan *loan);
 /* Raises unless it has a frame. */
 bool loan_check_frame(const Loan *loan);
 PyObject *stamps_to_tuple(const cushare_frame_info *info);
-/* Raises in a forked child, which does not inherit shared memory. */
+/* Raises once it is over, and in a forked child. */
 bool loan_check(const Loan *loan);
+
+/* == loan_streams.c == */
+
+/* With a `keeper` that is true, the loan knows its streams, and keeps that object alive. */
+bool loan_set_stream(Loan *loan, cushare_stream stream, PyObject *keeper);
 /* Makes the memory ready on a consumer's stream. */
 bool loan_lend_to(Loan *loan, cushare_stream consumer);
 /* Orders every consumer's stream before `stream`. */
 bool loan_join(Loan *loan, cushare_stream stream);
-/* The stream on which a read ends. */
-cushare_stream loan_last_stream(const Loan *loan);
+/* A stream that is behind all the work on it, or CUSHARE_STREAM_UNKNOWN. It does not raise. */
+cushare_stream loan_last_stream(Loan *loan);
+
+/* == fork.c == */
+
+extern PyMethodDef fork_functions[];
+
+/* Lists a loan of host memory among those that a forked child must be able to use. */
+void fork_add_loan(Loan *loan);
+void fork_remove_loan(Loan *loan);
 
 /* == array.c == */
 
@@ -164,6 +199,10 @@ Array *array_new(Loan *loan, char *data, cushare_dtype dtype, Py_ssize_t rank, c
                  const int64_t *strides);
 uint64_t array_bytes(const Array *array);
 bool array_is_compact(const Array *array);
+/* The bytes from its lowest element to the end of its highest; `*lowest` is 0 or negative. */
+uint64_t array_span(const Array *array, Py_ssize_t *lowest);
+/* The same shape and strides, on other memory. Takes over the reference as array_new() does. */
+Array *array_like(const Array *array, Loan *loan, char *data);
 
 /* == dtype.c == */
 
@@ -193,12 +232,17 @@ PyObject *sizes_to_tuple(const Py_ssize_t *sizes, int count);
 
 extern PyMethodDef source_functions[];
 
+/* == duplicate.c == */
+
+extern PyMethodDef duplicate_functions[];
+
+bool array_check_whole_bytes(const Array *array);
 /* A compact, writable copy in host memory. */
 Array *array_to_host(Array *array);
 
 /* == layout.c == */
 
-/* Where a tuple of compact arrays goes in a frame or buffer. */
+/* Where a tuple of arrays without gaps goes in a frame or buffer. */
 typedef struct layout {
     cushare_description description;
     uint64_t bytes;
@@ -220,5 +264,10 @@ extern PyMethodDef image_functions[];
 extern PyMethodDef pool_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef allocator_functions[];
+
+/* Fills a draft with the arrays and publishes it, or discards it. Takes over the reference. */
+bool send_draft(PyObject *draft, PyObject *arrays);
+/* Gives a loan of an open buffer its memory. */
+Loan *buffer_loan(Handle *buffer, cushare_stream stream);
 
 #endif

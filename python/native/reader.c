@@ -18,10 +18,11 @@ static cushare_status try_create(void *context, void *arguments, int64_t timeout
     return cushare_reader_create(context, call->name, &call->options, &call->reader);
 }
 
-/* As in _channel.py. */
+/* As in _receiver.py. */
 enum { OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, SERVES_REQUESTS };
 
-/* reader_open(context, name, role, latest, max_held, transports, follow, read_only, timeout) */
+/* reader_open(context, name, role, latest, max_held, transports, follow, read_only, writable,
+ * timeout) */
 static PyObject *reader_open(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
@@ -30,19 +31,26 @@ static PyObject *reader_open(PyObject *module, PyObject *args) {
     int follow;
     PyObject *timeout;
     open_call call = {NULL, {sizeof call.options, .acknowledges = 1}};
-    if (!PyArg_ParseTuple(args, "O&sipO&O&pO&O", to_context, &context, &call.name, &role, &latest,
+    if (!PyArg_ParseTuple(args, "O&sipO&O&pO&O&O", to_context, &context, &call.name, &role, &latest,
                           to_uint32, &call.options.max_held, to_uint32, &call.options.transports,
-                          &follow, to_uint32, &call.options.read_only, &timeout)) {
+                          &follow, to_uint32, &call.options.read_only, to_uint32,
+                          &call.options.writable, &timeout)) {
         return NULL;
     }
     call.options.delivery = latest ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL;
     call.options.follow = (uint32_t)follow;
     call.options.background = role == OPENS_IN_BACKGROUND;
     call.options.serves_requests = role == SERVES_REQUESTS;
-    return wait_on(context, timeout, CUSHARE_NOT_FOUND, role >= OWNS_NAME ? try_create : try_open,
-                   &call)
-               ? handle_new(KIND_READER, call.reader, context)
-               : NULL;
+    if (!wait_on(context, timeout, CUSHARE_NOT_FOUND, role >= OWNS_NAME ? try_create : try_open,
+                 &call)) {
+        cushare_reader_close(call.reader);
+        return NULL;
+    }
+    Handle *reader = (Handle *)handle_new(KIND_READER, call.reader, context);
+    if (reader) {
+        reader->is_writable = call.options.writable;
+    }
+    return (PyObject *)reader;
 }
 
 enum { MOST_IN_A_BATCH = 1024 };
@@ -60,16 +68,16 @@ static cushare_status try_receive(void *reader, void *arguments, int64_t timeout
                                         call->capacity, &call->count);
 }
 
-/* A list of loans, of at least one. */
+/* A list of loans, of at least one. It can come with a signal handler's exception. */
 static PyObject *receive_loans(Handle *reader, PyObject *timeout, receive_call *call) {
     call->count = 0;
-    PyObject *loans = wait_on(reader, timeout, CUSHARE_TIMEOUT, try_receive, call)
-                          ? PyList_New((Py_ssize_t)call->count)
-                          : NULL;
+    (void)wait_on(reader, timeout, CUSHARE_TIMEOUT, try_receive, call);
+    PyObject *loans = call->count ? PyList_New((Py_ssize_t)call->count) : NULL;
     for (size_t i = 0; i < call->count; i++) {
         Loan *loan = loans ? loan_new(reader->context, NULL, reader->device) : NULL;
         if (loan) {
-            loan_set_frame(loan, call->frames[i], call->stream, true);
+            loan_set_frame(loan, call->frames[i], reader->is_writable);
+            loan->stream = call->stream;
             PyList_SetItem(loans, (Py_ssize_t)i, (PyObject *)loan);
         } else {
             (void)cushare_frame_release(call->frames[i], call->stream);
@@ -90,16 +98,67 @@ static PyObject *take_interrupted(Handle *reader, Py_ssize_t most) {
     return loans;
 }
 
-/* receive(reader, most, stream, stream_named, timeout): a list of loans. */
+static bool is_worth_retrying(PyObject *error_type) {
+    PyObject *errors = PyImport_ImportModule("cushare._errors");
+    PyObject *answer = errors ? PyObject_CallMethod(errors, "is_passing", "O", error_type) : NULL;
+    /* With no answer, a second signal has interrupted the question. */
+    bool is_passing = answer != Py_False;
+    PyErr_Clear();
+    Py_XDECREF(answer);
+    Py_XDECREF(errors);
+    return is_passing;
+}
+
+/* A traceback may keep the old loan for good, and so a new one takes its frame. */
+static bool move_to_new_loan(Handle *reader, PyObject *loans, Py_ssize_t index) {
+    Loan *loan = (Loan *)PyList_GetItem(loans, index);
+    Loan *moved = loan_new(reader->context, NULL, reader->device);
+    if (moved) {
+        loan_move_frame(moved, loan);
+        PyList_SetItem(loans, index, (PyObject *)moved);
+    }
+    return moved != NULL;
+}
+
+/* The caller will not get the loans. The next receive does, unless they would fail it too. */
+static void put_back(Handle *reader, PyObject *given) {
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    Py_ssize_t count = PyList_Size(given);
+    PyObject *loans =
+        is_worth_retrying(type) && !reader->closed ? PyList_GetSlice(given, 0, count) : NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!loans || !move_to_new_loan(reader, loans, i)) {
+            Py_CLEAR(loans);
+            (void)loan_release((Loan *)PyList_GetItem(given, i));
+        }
+    }
+    if (loans && reader->interrupted) {
+        (void)PyList_SetSlice(reader->interrupted, 0, 0, loans);
+    } else if (loans) {
+        reader->interrupted = Py_NewRef(loans);
+    }
+    Py_XDECREF(loans);
+    PyErr_Restore(type, error, traceback);
+}
+
+/* receive(reader, most, stream, keeper, timeout, take, releases): gives take(list of loans).
+ *
+ * With `releases`, the one frame is then released, unless it is a job. No Python code runs between
+ * the last step and the return, so a signal cannot lose a frame. */
 static PyObject *receive(PyObject *module, PyObject *args) {
     (void)module;
     Handle *reader;
     uint32_t most;
-    int stream_named;
+    PyObject *keeper;
     PyObject *timeout;
+    PyObject *take;
+    int releases;
     receive_call call;
-    if (!PyArg_ParseTuple(args, "O!O&O&pO", handle_type, &reader, to_uint32, &most, to_stream,
-                          &call.stream, &stream_named, &timeout) ||
+    if (!PyArg_ParseTuple(args, "O!O&O&OOOp", handle_type, &reader, to_uint32, &most, to_stream,
+                          &call.stream, &keeper, &timeout, &take, &releases) ||
         !handle_check(reader, KIND_READER)) {
         return NULL;
     }
@@ -107,22 +166,26 @@ static PyObject *receive(PyObject *module, PyObject *args) {
     PyObject *loans = reader->interrupted && most
                           ? take_interrupted(reader, (Py_ssize_t)call.capacity)
                           : receive_loans(reader, timeout, &call);
-    for (Py_ssize_t i = 0; loans && i < PyList_Size(loans); i++) {
-        Loan *loan = (Loan *)PyList_GetItem(loans, i);
-        loan->stream = call.stream;
-        loan->stream_named = stream_named;
-    }
-    /* A signal from the wait would be raised before the caller had the frames. */
-    if (loans && PyErr_CheckSignals() < 0) {
-        if (reader->interrupted) {
-            (void)PyList_SetSlice(reader->interrupted, 0, 0, loans);
-            Py_DECREF(loans);
-        } else {
-            reader->interrupted = loans;
-        }
+    if (!loans) {
         return NULL;
     }
-    return loans;
+    bool good = !PyErr_Occurred();
+    for (Py_ssize_t i = 0; good && i < PyList_Size(loans); i++) {
+        Loan *loan = (Loan *)PyList_GetItem(loans, i);
+        good = loan_join(loan, call.stream) && loan_set_stream(loan, call.stream, keeper);
+    }
+    PyObject *arguments = good ? PyTuple_Pack(1, loans) : NULL;
+    PyObject *result = arguments ? handle_call_relaxed(reader, take, arguments) : NULL;
+    Py_XDECREF(arguments);
+    Loan *first = (Loan *)PyList_GetItem(loans, 0);
+    if (!result || PyErr_CheckSignals() < 0) {
+        put_back(reader, loans);
+        Py_CLEAR(result);
+    } else if (releases && !loan_is_job(first) && !succeeded(loan_release(first))) {
+        Py_CLEAR(result);
+    }
+    Py_DECREF(loans);
+    return result;
 }
 
 PyMethodDef reader_functions[] = {

@@ -37,43 +37,54 @@ static cushare_status try_receive(void *client, void *arguments, int64_t timeout
     return cushare_client_receive(client, &call->request, call->stream, timeout_ms, &call->reply);
 }
 
-/* client_receive(client, request, stream, stream_named, timeout, box): puts the reply's loan in a
- * list of one, where a signal cannot lose it. */
-static PyObject *client_receive(PyObject *module, PyObject *args) {
-    (void)module;
-    Handle *client;
-    int stream_named;
-    PyObject *timeout;
-    PyObject *box;
-    reply_call call = {0};
-    if (!PyArg_ParseTuple(args, "O!O&O&pOO!", handle_type, &client, to_uint64, &call.request,
-                          to_stream, &call.stream, &stream_named, &timeout, &PyList_Type, &box) ||
-        !handle_check(client, KIND_CLIENT)) {
-        return NULL;
-    }
-    Loan *loan = wait_on(client, timeout, CUSHARE_TIMEOUT, try_receive, &call)
-                     ? loan_new(client, NULL, client->device)
-                     : NULL;
-    if (!loan) {
-        (void)cushare_frame_release(call.reply, call.stream);
-        return NULL;
-    }
-    loan_set_frame(loan, call.reply, call.stream, true);
-    loan->stream_named = stream_named;
-    return PyList_SetItem(box, 0, (PyObject *)loan) < 0 ? NULL : Py_NewRef(Py_None);
+static int to_call(PyObject *object, void *call) {
+    return PyArg_Parse(object, "O!", loan_type, call) &&
+           handle_check((*(Loan **)call)->handle, KIND_CLIENT);
 }
 
-/* client_cancel(client, request): whether the server may have taken it. */
-static PyObject *client_cancel(PyObject *module, PyObject *args) {
+/* client_receive(call, stream, keeper, timeout): gives the loan of a request its reply, unless it
+ * has that already. */
+static PyObject *client_receive(PyObject *module, PyObject *args) {
     (void)module;
-    Handle *client;
-    uint64_t request;
-    int may_be_taken;
-    return PyArg_ParseTuple(args, "O!O&", handle_type, &client, to_uint64, &request) &&
-                   handle_check(client, KIND_CLIENT) &&
-                   succeeded(cushare_client_cancel(client->pointer, request, &may_be_taken))
-               ? PyBool_FromLong(may_be_taken)
-               : NULL;
+    Loan *loan;
+    PyObject *keeper;
+    PyObject *timeout;
+    reply_call call = {0};
+    if (!PyArg_ParseTuple(args, "O&O&OO", to_call, &loan, to_stream, &call.stream, &keeper,
+                          &timeout)) {
+        return NULL;
+    }
+    if (loan->frame) {
+        return loan_join(loan, call.stream) && loan_set_stream(loan, call.stream, keeper)
+                   ? Py_NewRef(Py_None)
+                   : NULL;
+    }
+    /* The number 0 would take any other call's reply. */
+    call.request = loan->request ? loan->request : UINT64_MAX;
+    bool good = loan_set_stream(loan, call.stream, keeper) &&
+                wait_on(loan->handle, timeout, CUSHARE_TIMEOUT, try_receive, &call);
+    if (call.reply) {
+        loan->request = 0;
+        loan_set_frame(loan, call.reply, false);
+    }
+    return good ? Py_NewRef(Py_None) : NULL;
+}
+
+/* client_cancel(call): whether the server may have taken the request. */
+static PyObject *client_cancel(PyObject *module, PyObject *object) {
+    (void)module;
+    Loan *loan;
+    if (!to_call(object, &loan)) {
+        return NULL;
+    }
+    int may_be_taken = loan->frame || loan->is_over;
+    if (loan->request &&
+        cushare_client_cancel(loan->handle->pointer, loan->request, &may_be_taken) != CUSHARE_OK) {
+        may_be_taken = 1;
+    }
+    loan->request = 0;
+    (void)loan_release(loan);
+    return PyBool_FromLong(may_be_taken);
 }
 
 /* (request, arrays, metadata, stream) */
@@ -109,27 +120,25 @@ static PyObject *acquire_reply(PyObject *module, PyObject *args) {
     return loan ? loan_set_draft(loan, reply, stream) : NULL;
 }
 
-/* With a copy of one array. */
-static PyObject *reply_one(PyObject *module, PyObject *args) {
-    (void)module;
+/* reply(request, arrays, metadata, stream): with a copy. */
+static PyObject *reply(PyObject *module, PyObject *args) {
+    PyObject *arrays = PyTuple_GetItem(args, 1);
+    if (arrays && PyTuple_Size(arrays) != 1) {
+        return send_draft(acquire_reply(module, args), arrays) ? Py_NewRef(Py_None) : NULL;
+    }
     Loan *request;
-    PyObject *arrays;
     layout plan;
     cushare_stream stream;
     if (!parse_answer(args, &request, &arrays, &plan, &stream)) {
         return NULL;
     }
-    Array *array;
-    bool good = PyArg_Parse(arrays, "(O!)", array_type, &array);
-    if (good) {
-        PyThreadState *thread = PyEval_SaveThread();
-        cushare_status status =
-            cushare_frame_reply(request->frame, array->data, plan.bytes, &plan.description, stream);
-        PyEval_RestoreThread(thread);
-        good = succeeded(status);
-    }
+    const Array *array = (const Array *)PyTuple_GetItem(arrays, 0);
+    PyThreadState *thread = PyEval_SaveThread();
+    cushare_status status =
+        cushare_frame_reply(request->frame, array->data, plan.bytes, &plan.description, stream);
+    PyEval_RestoreThread(thread);
     layout_free(&plan);
-    return good ? Py_NewRef(Py_None) : NULL;
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
 /* reject(request, text) */
@@ -149,9 +158,9 @@ static PyObject *reject(PyObject *module, PyObject *args) {
 PyMethodDef request_functions[] = {
     {"client_open", client_open, METH_VARARGS, NULL},
     {"client_receive", client_receive, METH_VARARGS, NULL},
-    {"client_cancel", client_cancel, METH_VARARGS, NULL},
+    {"client_cancel", client_cancel, METH_O, NULL},
     {"acquire_reply", acquire_reply, METH_VARARGS, NULL},
-    {"reply_one", reply_one, METH_VARARGS, NULL},
+    {"reply", reply, METH_VARARGS, NULL},
     {"reject", reject, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

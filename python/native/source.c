@@ -3,104 +3,6 @@
 
 #include "dlpack.h"
 
-/* Returns the end of what it wrote. */
-static char *gather(char *to, const char *from, const Array *array, int axis) {
-    size_t item_bytes = (size_t)dtype_bytes(array->dtype);
-    Py_ssize_t count = array->shape[axis];
-    Py_ssize_t stride = array->strides[axis];
-    bool last = axis == array->rank - 1;
-    if (last && stride == (Py_ssize_t)item_bytes) {
-        return (char *)memcpy(to, from, count * item_bytes) + count * item_bytes;
-    }
-    for (Py_ssize_t i = 0; i < count; i++) {
-        to = last ? (char *)memcpy(to, from + i * stride, item_bytes) + item_bytes
-                  : gather(to, from + i * stride, array, axis + 1);
-    }
-    return to;
-}
-
-static bool download(const Loan *loan, char *to, const char *from, uint64_t bytes) {
-    PyThreadState *thread = PyEval_SaveThread();
-    cushare_context *context = loan->handle->context->pointer;
-    cushare_status status = cushare_copy(context, to, from, bytes, loan->stream);
-    /* Not interruptible: the copy must end before its destination is freed. */
-    if (status == CUSHARE_OK) {
-        status = cushare_stream_synchronize(context, loan->stream, CUSHARE_FOREVER);
-    }
-    PyEval_RestoreThread(thread);
-    return succeeded(status);
-}
-
-/* There is no kernel to gather with, so the whole span of the elements comes to the host. */
-static bool gather_from_device(char *to, const Array *array) {
-    Py_ssize_t lowest = 0;
-    Py_ssize_t end = dtype_bytes(array->dtype);
-    for (int axis = 0; axis < array->rank; axis++) {
-        Py_ssize_t reach = (array->shape[axis] - 1) * array->strides[axis];
-        *(reach < 0 ? &lowest : &end) += reach;
-    }
-    char *span = malloc((size_t)(end - lowest));
-    if (!span) {
-        PyErr_NoMemory();
-        return false;
-    }
-    bool good = download(array->loan, span, array->data + lowest, (uint64_t)(end - lowest));
-    if (good) {
-        gather(to, span - lowest, array, 0);
-    }
-    free(span);
-    return good;
-}
-
-static bool copy_compactly(char *to, const Array *array) {
-    uint64_t bytes = array_bytes(array);
-    bool compact = array_is_compact(array);
-    if (bytes == 0) {
-        return true;
-    }
-    if (array->loan->device != ON_HOST) {
-        return compact ? download(array->loan, to, array->data, bytes)
-                       : gather_from_device(to, array);
-    }
-    PyThreadState *thread = PyEval_SaveThread();
-    if (compact) {
-        memcpy(to, array->data, (size_t)bytes);
-    } else {
-        gather(to, array->data, array, 0);
-    }
-    PyEval_RestoreThread(thread);
-    return true;
-}
-
-static bool check_whole_bytes(const Array *array) {
-    int bits = array->dtype.bits * array->dtype.lanes;
-    if (bits == 0 || bits % 8 != 0) {
-        PyErr_Format(PyExc_TypeError, "cannot copy elements of %d bits; pack them as uint8", bits);
-        return false;
-    }
-    return true;
-}
-
-Array *array_to_host(Array *array) {
-    PyObject *memory = loan_check(array->loan) && check_whole_bytes(array)
-                           ? PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)array_bytes(array))
-                           : NULL;
-    if (!memory) {
-        return NULL;
-    }
-    int64_t shape[CUSHARE_MAX_RANK];
-    for (int axis = 0; axis < array->rank; axis++) {
-        shape[axis] = array->shape[axis];
-    }
-    Array *copy = array_new(loan_new(NULL, memory, ON_HOST), PyByteArray_AsString(memory),
-                            array->dtype, array->rank, shape, NULL);
-    Py_DECREF(memory);
-    if (copy && !copy_compactly(copy->data, array)) {
-        Py_CLEAR(copy);
-    }
-    return copy;
-}
-
 static const dl_tensor *tensor_in(PyObject *capsule) {
     if (PyCapsule_IsValid(capsule, DL_CAPSULE)) {
         return &((dl_legacy *)PyCapsule_GetPointer(capsule, DL_CAPSULE))->tensor;
@@ -167,14 +69,16 @@ static bool check_device(const Array *array, const Handle *context) {
     return true;
 }
 
-/* adopt(context, source, stream): a compact Array of a DLPack capsule or a Python buffer, which
- * is ready on the stream. */
+/* adopt(context, source, stream[, is_dense]): an Array of a DLPack capsule or a Python buffer,
+ * which is ready on the stream. It is made compact unless the caller knows that it has no gaps. */
 static PyObject *adopt(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
     PyObject *source;
     cushare_stream stream;
-    if (!PyArg_ParseTuple(args, "O!OO&", handle_type, &context, &source, to_stream, &stream) ||
+    int is_dense = 0;
+    if (!PyArg_ParseTuple(args, "O!OO&|p", handle_type, &context, &source, to_stream, &stream,
+                          &is_dense) ||
         !handle_check(context, KIND_CONTEXT)) {
         return NULL;
     }
@@ -185,9 +89,9 @@ static PyObject *adopt(PyObject *module, PyObject *args) {
     }
     array->loan->stream = stream;
     PyObject *result = NULL;
-    if (check_whole_bytes(array) && check_device(array, context)) {
-        result = array_is_compact(array) ? Py_NewRef((PyObject *)array)
-                                         : (PyObject *)array_to_host(array);
+    if (array_check_whole_bytes(array) && check_device(array, context)) {
+        result = is_dense || array_is_compact(array) ? Py_NewRef((PyObject *)array)
+                                                     : (PyObject *)array_to_host(array);
     }
     Py_DECREF((PyObject *)array);
     return result;

@@ -3,6 +3,10 @@
 
 /* The arguments and the result of a call that lends or sends a frame. */
 typedef struct frame_call {
+    Handle *sender;
+    PyObject *arrays;
+    PyObject *timeout;
+    Loan *caller;
     layout plan;
     const void *source;
     cushare_stream stream;
@@ -71,34 +75,56 @@ static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout
             char cause[1024];
             PyOS_snprintf(cause, sizeof cause, "%s", cushare_last_error());
             (void)cushare_frame_release(call->frame, call->stream);
+            call->frame = NULL;
             cushare_set_last_error(cause);
         }
     }
     return status;
 }
 
-/* acquire(writer or client, arrays, metadata, stream, timeout): a frame with room for such arrays.
- */
+/* (writer or client, arrays, metadata, stream, timeout[, call]), where a client's call is the empty
+ * loan that gets the request's number. */
+static bool parse_send(PyObject *args, frame_call *call) {
+    PyObject *metadata;
+    *call = (frame_call){0};
+    return PyArg_ParseTuple(args, "O!OOO&O|O!", handle_type, &call->sender, &call->arrays,
+                            &metadata, to_stream, &call->stream, &call->timeout, loan_type,
+                            &call->caller) &&
+           check_sender(call->sender) && layout_plan(&call->plan, call->arrays, metadata);
+}
+
+/* Lends a frame with room for such arrays. */
 static PyObject *acquire(PyObject *module, PyObject *args) {
     (void)module;
-    Handle *sender;
-    PyObject *arrays;
-    PyObject *metadata;
-    PyObject *timeout;
     frame_call call;
-    if (!PyArg_ParseTuple(args, "O!OOO&O", handle_type, &sender, &arrays, &metadata, to_stream,
-                          &call.stream, &timeout) ||
-        !check_sender(sender) || !layout_plan(&call.plan, arrays, metadata)) {
+    if (!parse_send(args, &call)) {
         return NULL;
     }
+    Handle *sender = call.sender;
     /* The loan comes first, so that nothing can fail once the library has lent the frame. */
     Loan *loan = loan_new(sender->context, NULL, sender->device);
-    if (loan && !wait_on(sender, timeout, CUSHARE_TIMEOUT,
+    if (loan && !wait_on(sender, call.timeout, CUSHARE_TIMEOUT,
                          sender->kind == KIND_CLIENT ? try_acquire_request : try_acquire, &call)) {
+        (void)cushare_frame_release(call.frame, call.stream);
         Py_CLEAR(loan);
     }
     layout_free(&call.plan);
+    cushare_frame_info info = {sizeof info};
+    if (loan && call.caller && cushare_frame_get_info(call.frame, &info) == CUSHARE_OK) {
+        call.caller->request = info.request;
+    }
     return loan ? loan_set_draft(loan, call.frame, call.stream) : NULL;
+}
+
+bool send_draft(PyObject *draft, PyObject *arrays) {
+    Loan *loan = (Loan *)draft;
+    if (!loan) {
+        return false;
+    }
+    loan->knows_streams = true;
+    bool good = layout_fill(loan, arrays) && loan_publish(loan, loan->stream);
+    Py_DECREF(draft);
+    return good;
 }
 
 static cushare_status try_send(void *writer, void *arguments, int64_t timeout_ms) {
@@ -113,27 +139,24 @@ static cushare_status try_send_request(void *client, void *arguments, int64_t ti
                                call->stream, timeout_ms, &call->request);
 }
 
-/* send_one(writer or client, (array,), metadata, stream, timeout): gives a request's number. */
-static PyObject *send_one(PyObject *module, PyObject *args) {
-    (void)module;
-    Handle *writer;
-    PyObject *arrays;
-    Array *array;
-    PyObject *metadata;
-    PyObject *timeout;
+/* Publishes a copy of the arrays. */
+static PyObject *send_copy(PyObject *module, PyObject *args) {
+    PyObject *arrays = PyTuple_GetItem(args, 1);
+    if (arrays && PyTuple_Size(arrays) != 1) {
+        return send_draft(acquire(module, args), arrays) ? Py_NewRef(Py_None) : NULL;
+    }
     frame_call call;
-    if (!PyArg_ParseTuple(args, "O!OOO&O", handle_type, &writer, &arrays, &metadata, to_stream,
-                          &call.stream, &timeout) ||
-        !PyArg_Parse(arrays, "(O!)", array_type, &array) || !check_sender(writer) ||
-        !layout_plan(&call.plan, arrays, metadata)) {
+    if (!parse_send(args, &call)) {
         return NULL;
     }
-    call.source = array->data;
-    call.request = 0;
-    bool good = wait_on(writer, timeout, CUSHARE_TIMEOUT,
-                        writer->kind == KIND_CLIENT ? try_send_request : try_send, &call);
+    call.source = ((const Array *)PyTuple_GetItem(call.arrays, 0))->data;
+    bool good = wait_on(call.sender, call.timeout, CUSHARE_TIMEOUT,
+                        call.sender->kind == KIND_CLIENT ? try_send_request : try_send, &call);
     layout_free(&call.plan);
-    return good ? PyLong_FromUnsignedLongLong(call.request) : NULL;
+    if (call.caller) {
+        call.caller->request = call.request;
+    }
+    return good ? Py_NewRef(Py_None) : NULL;
 }
 
 static cushare_status try_relay(void *writer, void *arguments, int64_t timeout_ms) {
@@ -259,7 +282,7 @@ static PyObject *writer_info(PyObject *module, PyObject *args) {
 PyMethodDef writer_functions[] = {
     {"writer_create", writer_create, METH_VARARGS, NULL},
     {"acquire", acquire, METH_VARARGS, NULL},
-    {"send_one", send_one, METH_VARARGS, NULL},
+    {"send", send_copy, METH_VARARGS, NULL},
     {"wait_readers", wait_readers, METH_VARARGS, NULL},
     {"flush", flush, METH_VARARGS, NULL},
     {"drain", drain, METH_VARARGS, NULL},

@@ -204,7 +204,7 @@ def test_holding_too_many_frames_names_the_option():
         for _ in range(3):
             writer.send(b"a")
         with pytest.raises(cushare.LimitError, match="max_held"):
-            [reader.receive(1) for _ in range(3)]
+            [reader.receive_frame(1) for _ in range(3)]
 
 
 def test_statuses_become_exceptions(name):
@@ -261,7 +261,7 @@ def test_a_forked_child_is_told_to_spawn_and_can_use_the_host(name):
             print("spawn" in message)
             with cushare.Writer(sys.argv[1], device="host") as writer:
                 writer.wait_readers()
-                writer.send(b"batch")
+                writer.send(memoryview(b"batch"))
             sys.exit()
         array = cushare.Reader(sys.argv[1], device=0).receive()
         print(os.wait()[1], array.device, bytes(array.to_host()), inherited.info.published)

@@ -40,7 +40,7 @@ def test_a_padded_picture_is_filled_in_place():
     with channel(arrays="numpy") as (writer, reader):
         with writer.acquire(image) as frame:
             np.asarray(frame)[:] = [1, 2, 3]
-        pixels = reader.receive(PATIENCE)
+        pixels = reader.receive_frame(PATIENCE).value
         assert (pixels.strides, pixels.tolist()) == ((64, 3, 1), [[[1, 2, 3]] * 3] * 2)
 
 

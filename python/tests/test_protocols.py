@@ -83,7 +83,7 @@ def test_an_array_keeps_its_frame(view):
 def test_arrays_outlive_everything_else(name, device):
     context = cushare.Context(device)
     with cushare.Writer(name, device=context) as writer:
-        with cushare.Reader(name, device=context) as reader:
+        with cushare.Reader(name, device=context, copy=False) as reader:
             writer.send(MATRIX)
             received = reader.receive(PATIENCE)
         with writer.acquire(1 << 20) as frame:
@@ -96,7 +96,8 @@ def test_arrays_outlive_everything_else(name, device):
         cushare.Reader(name, 0.2, device="host")
     np.testing.assert_array_equal(on_host(received), MATRIX)
     np.testing.assert_array_equal(on_host(buffered), MATRIX)
-    assert on_host(published).shape == (1 << 20,)
+    with pytest.raises(cushare.ClosedError, match="published"):
+        on_host(published)
 
 
 def test_filling_in_place():

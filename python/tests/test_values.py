@@ -113,7 +113,7 @@ def test_metadata_is_the_callers_own(metadata):
 def test_sources_of_every_protocol(device):
     with channel(device) as (writer, reader):
         for source, expected in (
-            (b"abc", np.frombuffer(b"abc", np.uint8)),
+            (memoryview(b"abc"), np.frombuffer(b"abc", np.uint8)),
             (array.array("d", [1, 2]), np.array([1.0, 2.0])),
             (OnlyDLPack(CUBE.T), CUBE.T),
             (OnlyOldDLPack(CUBE), CUBE),
@@ -180,6 +180,6 @@ def test_a_malformed_outline_is_a_protocol_error(outline):
         loan = cushare._native.acquire(
             writer._handle, (blank,), b"cushare.outline\0" + outline, None, PATIENCE
         )
-        loan.end_write(True, None)
+        loan.publish(None)
         with pytest.raises(cushare.ProtocolError, match="malformed"):
             reader.receive(PATIENCE)

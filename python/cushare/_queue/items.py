@@ -16,8 +16,8 @@ from typing import Any
 from cushare import _native
 from cushare._arrays import adopter_for
 from cushare._context import HOST, Context, context_for, stream_handle
+from cushare._libraries import own_array
 from cushare._native import Array
-from cushare._pool import Pool, own_copy
 from cushare._queue.slabs import Cell, Slabs
 
 _MOST_INLINE_BYTES = 2 << 10
@@ -158,11 +158,6 @@ def pack(item: Any, slabs: Slabs) -> tuple[bytes, list[Cell]]:
     return pickle.dumps((places, body)), list(cells.values())
 
 
-@functools.cache
-def _pool_on(context: Context) -> Pool:
-    return Pool(device=context, allow_mapped=True)
-
-
 class _Unpickler(pickle.Unpickler):
     def __init__(self, body: Any, buffers: list[bytearray], copy_out: Any) -> None:
         super().__init__(io.BytesIO(body), buffers=buffers)
@@ -197,7 +192,7 @@ class _Unpacking:
         self._streams.add((context, stream))
         if kind == "array":
             source = _native.wrap(cell.slab, address, context._ordinal, dtype, shape)
-            return own_copy(source, lambda: _pool_on(context), stream)
+            return own_array(source, context, stream)
         library = importlib.import_module(kind)
         if kind == "torch":
             made = library.empty(shape, dtype=dtype, device=context._ordinal)

@@ -1,0 +1,27 @@
+"""A cushare.Array to and from bytes, for pickles and for small arrays inside an outline."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from cushare import _native
+from cushare._context import HOST, context_for
+from cushare._libraries import own_array
+from cushare._native import Array
+
+
+def bytes_in(array: Array) -> bytes:
+    copy = array.to_host()
+    return bytes(memoryview(_native.wrap(copy, copy.address, HOST, "uint8", (copy.nbytes,))))
+
+
+def array_from(data: bytes, dtype: str, shape: Iterable[int], device: int | str = "host") -> Array:
+    source = _native.adopt(context_for("host")._handle, memoryview(data), 0)
+    array = _native.wrap(source, source.address, HOST, dtype, tuple(shape))
+    if array.nbytes != len(data):
+        raise ValueError("an array's bytes do not fit its shape")
+    # CUDA has read pageable memory by the time that it has queued a copy from it.
+    return own_array(array, context_for(device), None)
+
+
+def reduce_array(array: Array) -> tuple[Any, ...]:
+    return array_from, (bytes_in(array), array.dtype, array.shape, array.device)

@@ -1,0 +1,288 @@
+"""Readers: of a channel, of a work queue, or of many writers."""
+
+import asyncio
+import functools
+import sys
+import time
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from types import FrameType
+from typing import Any, Literal
+
+from cushare import _native
+from cushare._arrays import Arrays
+from cushare._context import Device, Stream, Transports
+from cushare._endpoint import PEER, Deadline
+from cushare._errors import (
+    EndOfStreamError,
+    InvalidArgumentError,
+    LimitError,
+    NotFoundError,
+    TimedOutError,
+)
+from cushare._frame import Frame
+from cushare._jobs import Workers, abandon_current, current_task, current_worker
+from cushare._native import Loan
+from cushare._receiver import OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, Receiver, value_of
+from cushare._stack import is_in_signal_handler, last_instruction
+from cushare._typing import Self
+
+# How often a receive looks for room, while other threads or tasks have it all.
+_ROOM_SECONDS = 0.0005
+
+
+class _Loop:
+    """An iterator that gives up its worker's job when an exception leaves the loop."""
+
+    def __init__(self, step: Callable[[], Any], workers: Workers) -> None:
+        self._step = step
+        self._unwinding = _native.Unwinding(
+            functools.partial(abandon_current, weakref.ref(workers))
+        )
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        step = self._step
+        # A job keeps this frame, and the loop must have the iterator's only reference.
+        del self
+        try:
+            return step()
+        except EndOfStreamError:
+            raise StopIteration from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[Any]:
+        step = self._step
+        del self
+        return _until_the_end(step())
+
+
+async def _until_the_end(receiving: Awaitable[Any]) -> Any:
+    try:
+        return await receiving
+    except EndOfStreamError:
+        raise StopAsyncIteration from None
+
+
+class _FrameInLoop:
+    """A job of a frames() loop. One that the loop has handed on is done only by its release."""
+
+    # This object's own, getrefcount()'s, and the loop variable's.
+    _LOOPS_REFERENCES = 3
+
+    def __init__(self, frame: Frame, loop: FrameType | None) -> None:
+        self._frame = frame
+        self._worker = current_worker()
+        self._has_variable = loop is not None and last_instruction(loop) == "FOR_ITER"
+
+    def acknowledge(self) -> None:
+        is_unshared = sys.getrefcount(self._frame) <= self._LOOPS_REFERENCES and self._has_variable
+        if self._frame._held and (is_unshared or self._frame._taker == self._worker):
+            self._frame._held.acknowledge()
+
+
+class Reader(Receiver):
+    """An end of a channel that receives. It waits up to `timeout` for the writer to appear.
+
+    Values are the caller's own copies, unless `copy` is False. Frames are always borrowed.
+    `stream` is the default for each receive, and so for iterating.
+
+    A queue's job that came as a value is done when its thread or task receives again, closes the
+    reader or ends, with no exception. One that came as a Frame is done when that is released.
+    """
+
+    _role = OPENS
+
+    def __init__(
+        self,
+        name: str,
+        timeout: float | None = None,
+        *,
+        device: Device = "auto",
+        arrays: Arrays = None,
+        delivery: Literal["all", "latest"] = "all",
+        max_held: int = 0,
+        follow: bool = False,
+        copy: bool = True,
+        read_only: bool = False,
+        writable: bool = False,
+        stream: Stream = None,
+        transports: Transports = None,
+    ) -> None:
+        if delivery not in ("all", "latest"):
+            raise InvalidArgumentError(f"delivery is 'all' or 'latest', not {delivery!r}")
+        self._workers = Workers()
+        self._lends = not copy
+        self._open(
+            name,
+            self._role,
+            timeout,
+            device=device,
+            arrays=arrays,
+            copy=copy,
+            read_only=read_only,
+            writable=writable,
+            stream=stream,
+            transports=transports,
+            latest=delivery == "latest",
+            max_held=max_held,
+            follow=follow,
+        )
+
+    @classmethod
+    def create(cls, name: str, **options: Any) -> Self:
+        """Takes the name, for any number of writers that join with Writer.open().
+
+        When one dies, one receive raises PeerLostError, and the reader can go on.
+        """
+        self = cls.__new__(cls)
+        self._role = OWNS_NAME
+        cls.__init__(self, name, **options)
+        return self
+
+    @classmethod
+    async def open_async(cls, name: str, timeout: float | None = None, **options: Any) -> Self:
+        """Like Reader(), but lets other tasks run while it waits for the writer."""
+        self = cls.__new__(cls)
+        self._role = OPENS_IN_BACKGROUND
+        cls.__init__(self, name, **options)
+        try:
+            await self._when_ready(
+                lambda: _native.wait_any((self._handle,), 0, PEER), timeout, PEER
+            )
+            if self.connection.transport == "none":
+                self.receive(0)  # Raises the refusal.
+        except BaseException as error:
+            self.close()
+            if isinstance(error, TimedOutError):
+                raise NotFoundError(f"no writer named {name!r} appeared in time") from None
+            raise
+        return self
+
+    def _finish_jobs(self) -> None:
+        if self._workers.has_seen_jobs:
+            self._workers.get(current_task()).finish()
+
+    def _receive_value(
+        self, timeout: float | None, stream: Stream, task: Any, call: FrameType | None = None
+    ) -> Any:
+        stream = self._stream if stream is None else stream
+
+        def take(loans: list[Loan]) -> Any:
+            value = value_of(loans[0], self._library, stream, self._copies)
+            if loans[0].is_queued:
+                self._workers.get(task()).add(loans[0], call or sys._getframe(1))
+            return value
+
+        return self._receive(1, timeout, stream, take, self._copies, self._copies)
+
+    def _others_have_the_room(self, task: asyncio.Task[Any] | None) -> bool:
+        """Whether what fills `max_held` is other workers' copies and jobs, which will end."""
+        if self._lends:
+            return False
+        own_jobs = len(self._workers.get(task).jobs) if self._workers.has_seen_jobs else 0
+        return own_jobs == 0 or own_jobs < self.connection.held
+
+    def _no_room(self) -> TimedOutError:
+        return TimedOutError(
+            f"other threads or tasks kept all the frames of {self.name!r} that the reader "
+            "reserved; wait longer, or open it with a larger max_held"
+        )
+
+    def receive(self, timeout: float | None = None, *, stream: Stream = None) -> Any:
+        """The next value. Its arrays are the caller's own, copied on the stream."""
+        self._finish_jobs()
+        deadline = None
+        while True:
+            try:
+                return self._receive_value(timeout, stream, current_task)
+            except LimitError:
+                if not self._others_have_the_room(current_task()):
+                    raise
+            deadline = deadline or Deadline(timeout)
+            if (timeout := deadline.left()) == 0:
+                raise self._no_room()
+            time.sleep(_ROOM_SECONDS)
+
+    def receive_async(
+        self, timeout: float | None = None, *, stream: Stream = None
+    ) -> Coroutine[Any, Any, Any]:
+        """Like receive(), but lets other tasks run while it waits."""
+        # The job is the calling task's, even if asyncio.wait_for() runs the rest in another.
+        self._finish_jobs()
+        return self._receive_for(current_task(), sys._getframe(), timeout, stream)
+
+    async def _receive_for(
+        self, task: asyncio.Task[Any] | None, call: FrameType, timeout: float | None, stream: Stream
+    ) -> Any:
+        deadline = Deadline(timeout)
+
+        def worker() -> asyncio.Task[Any] | None:
+            return current_task() if task and task.done() else task
+
+        while True:
+            try:
+                return await self._when_ready(
+                    lambda: self._receive_value(0, stream, worker, call), deadline.left()
+                )
+            except LimitError:
+                if not self._others_have_the_room(worker()):
+                    raise
+            if deadline.left() == 0:
+                raise self._no_room()
+            await asyncio.sleep(_ROOM_SECONDS)
+
+    def _receive_frames(self, most: int, timeout: float | None, stream: Stream, pick: Any) -> Any:
+        self._finish_jobs()
+        self._lends = True
+        stream = self._stream if stream is None else stream
+
+        def take(loans: list[Loan]) -> Any:
+            return pick([Frame(loan, self._library, stream) for loan in loans])
+
+        return self._receive(most, timeout, stream, take, False)
+
+    def receive_frame(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
+        """Borrows the next frame, with no copy. It has the value, its stamps and its metadata."""
+        frame: Frame = self._receive_frames(1, timeout, stream, list.pop)
+        return frame
+
+    def receive_batch(
+        self, most: int, timeout: float | None = None, *, stream: Stream = None
+    ) -> list[Frame]:
+        """Waits for one frame, and adds those that are ready."""
+        frames: list[Frame] = self._receive_frames(most, timeout, stream, list)
+        return frames
+
+    def _next_frame(self) -> Any:
+        step = sys._getframe(1)
+
+        def pick(frames: list[Frame]) -> Frame:
+            if frames[0]._loan().is_queued:
+                self._workers.get(current_task()).add(_FrameInLoop(frames[0], step.f_back), step)
+            return frames.pop()
+
+        return self._receive_frames(1, None, None, pick)
+
+    def frames(self) -> Iterator[Frame]:
+        """Iterates over frames, as the reader itself does over values, until the writer closes."""
+        return _Loop(self._next_frame, self._workers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return _Loop(self.receive, self._workers)
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return _Loop(self.receive_async, self._workers)
+
+    def close(self) -> None:
+        """Arrays that came from it stay valid."""
+        try:
+            if self._workers.has_seen_jobs and not is_in_signal_handler():
+                self._finish_jobs()
+        finally:
+            self._workers.abandon_all()
+            super().close()

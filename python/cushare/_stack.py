@@ -1,0 +1,35 @@
+"""What Python's frames say about how a piece of work has gone."""
+
+import dis
+import inspect
+import signal
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+_SUSPENDABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def callers(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frame itself, and those that called it. One that has ended still knows its caller."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def last_instruction(frame: FrameType) -> str:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+
+
+def has_stopped_short(frame: FrameType) -> bool:
+    """For a frame that is not running here: whether it neither returned nor yielded."""
+    instruction = last_instruction(frame)
+    if frame.f_code.co_flags & _SUSPENDABLE and instruction.startswith(("YIELD", "RESUME")):
+        return False
+    return "RETURN" not in instruction
+
+
+def is_in_signal_handler() -> bool:
+    handlers = map(signal.getsignal, signal.valid_signals())
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    return any(frame.f_code in codes for frame in callers(sys._getframe()))
