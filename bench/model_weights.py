@@ -5,6 +5,7 @@ safetensors then only maps its file. Every process has its CUDA context before t
 apart from `cushare load`, which is timed as a whole command.
 """
 
+import copy
 import json
 import os
 import statistics
@@ -26,6 +27,7 @@ DEVICE, WHERE = ("cuda", "cuda") if ON_GPU else ("cpu", "host")
 WIDTH, LAYERS = (4096, 128) if ON_GPU else (1024, 64)
 BYTES = LAYERS * WIDTH * WIDTH * 4
 ROUNDS = 5
+CALLS = 500
 
 
 def make_model(device: str) -> torch.nn.Sequential:
@@ -100,18 +102,46 @@ def time_loads(model: torch.nn.Module, name: str) -> tuple[float, float]:
     return ours, theirs
 
 
+def time_calls(name: str) -> tuple[str, int, tuple[float, float]]:
+    """A small policy's transport and bytes, and a call's microseconds, attached and not."""
+    own = torch.nn.Sequential(
+        torch.nn.Linear(64, 256), torch.nn.Tanh(), torch.nn.Linear(256, 8)
+    ).to(DEVICE)
+    attached, observations = copy.deepcopy(own), torch.ones(4, 64, device=DEVICE)
+    expected = "vmm" if ON_GPU else "host"
+
+    def microseconds(policy: torch.nn.Module) -> float:
+        return milliseconds(lambda: [policy(observations) for _ in range(CALLS)]) * 1000 / CALLS
+
+    with (
+        cushare.torch.publish(own, name),
+        cushare.torch.attach(attached, name) as weights,
+        torch.no_grad(),
+    ):
+        transport = weights.buffer.connection.transport
+        if transport != expected:
+            sys.exit(f"the policy was attached through {transport}, and not {expected}")
+        if not torch.equal(attached(observations), own(observations)):
+            sys.exit("the attached policy gave another result")
+        ours, theirs = zip(
+            *((microseconds(attached), microseconds(own)) for _ in range(41)), strict=True
+        )
+        nbytes = weights.buffer.info.nbytes
+    return transport, nbytes, (statistics.median(ours), statistics.median(theirs))
+
+
 def main() -> None:
     name = f"bench-weights-{os.getpid()}"
     model = make_model(DEVICE)
     source, target = (torch.zeros(BYTES, dtype=torch.uint8, device=DEVICE) for _ in range(2))
-    copy = median_milliseconds(lambda: target.copy_(source))
+    bare_copy = median_milliseconds(lambda: target.copy_(source))
     attach, update, switch = time_updates(model, name)
     load, from_file = time_loads(model, f"{name}-loaded")
     report = empty_report()
     for measure, figures, baseline, goal in (
         ("attach", (attach, from_file), "safetensors, from the page cache", 0.02),
         ("load", (load, from_file), "safetensors, from the page cache", 1),
-        ("update", (update, copy), "one bare copy", 1.2),
+        ("update", (update, bare_copy), "one bare copy", 1.2),
         ("switch", (switch, 2), "the goal", 1),
     ):
         report["results"].append(
@@ -125,6 +155,18 @@ def main() -> None:
                 at_most=goal if ON_GPU else None,
             )
         )
+    transport, nbytes, calls = time_calls(f"{name}-policy")
+    report["results"].append(
+        make_row(
+            "weights_call",
+            transport,
+            nbytes,
+            "us",
+            calls,
+            "the same module, not attached",
+            at_most=1.2 if ON_GPU else None,
+        )
+    )
     print(json.dumps(report))
 
 

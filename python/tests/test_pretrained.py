@@ -8,6 +8,7 @@ from support import built, finish, program, started
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 transformers = pytest.importorskip("transformers", reason="needs Transformers")
+from cushare.torch import attach, publish  # noqa: E402
 
 MODEL = "distilbert/distilgpt2"
 SERVER = """
@@ -45,3 +46,39 @@ def test_a_loaded_model_gives_the_logits_of_from_pretrained(name, tmp_path):
             assert finish(first)[0] == finish(second)[0] == "True\n"
     finally:
         cushare.remove_buffer(name)
+
+
+def tiny_llama(device):
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=2)
+    return transformers.LlamaForCausalLM(config).to(device).eval()
+
+
+def test_generate_has_one_version_for_all_its_tokens(name, tmp_path):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    source, served = tiny_llama(device), tiny_llama(device)
+    tokens = torch.arange(3, 8, device=device)[None]
+
+    def generate(model, *processors):
+        options = {"min_new_tokens": 6, "max_new_tokens": 6, "pad_token_id": 0}
+        return model.generate(tokens, logits_processor=list(processors), **options).tolist()
+
+    def update(tokens, scores):
+        source.load_state_dict(tiny_llama(device).state_dict())
+        publisher.update()
+        return scores
+
+    with publish(source, name) as publisher, attach(served, name):
+        expected = generate(source)
+        assert generate(served, update) == expected
+        assert generate(served) == generate(source) != expected
+
+        compiled = torch.compile(served, backend="aot_eager", fullgraph=True)
+        for _ in range(2):
+            update(None, None)
+            with torch.no_grad():
+                torch.testing.assert_close(compiled(tokens).logits, source(tokens).logits)
+
+        served.save_pretrained(tmp_path)
+        loaded = transformers.LlamaForCausalLM.from_pretrained(tmp_path).to(device)
+        assert generate(loaded) == generate(source)

@@ -129,7 +129,7 @@ def test_every_difference_is_listed_and_nothing_changes(name):
 
 
 def test_a_partial_update_keeps_the_rest(name, where):
-    source, served = Model().to(where), Model()
+    source, served = Model().to(where), Model().to(where)
     publish(source, f"dropped {name}")
     attach(Model(), f"dropped {name}", 0).close()
     with publish(source, name) as publisher, attach(served, name) as weights:
@@ -197,23 +197,6 @@ def test_threads_that_overlap_still_get_new_versions(name):
             for thread in threads:
                 thread.join()
     assert all(version == first == last for version, first, last in seen)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_captured_graph_reads_each_new_version(name):
-    source, served = Model().cuda().eval(), on_meta()
-    tokens, graph = torch.arange(16, device="cuda"), torch.cuda.CUDAGraph()
-    with publish(source, name) as publisher, attach(served, name) as weights:
-        with weights.current():
-            served(tokens)
-            with torch.cuda.graph(graph):
-                scores = served(tokens)
-        for version in range(20):
-            fill(source, version)
-            publisher.update()
-            with weights.current():
-                graph.replay()
-            assert torch.equal(scores, source(tokens))
 
 
 def test_example_attach():

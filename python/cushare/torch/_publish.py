@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from cushare.torch._weights import (
     STAMP_KEY,
     compare,
     compare_stamps,
+    copy_into,
     is_legacy,
     is_state,
     refuse,
@@ -28,6 +29,7 @@ from cushare.torch._weights import (
 _ALIGNMENT = 256
 _WIDEST_ELEMENT = 16
 _MOST_COPIES = 64
+_WAIT_SECONDS = 10.0
 
 # A name lasts until close(), even if the caller drops its Publisher.
 _serving: set[Buffer] = set()
@@ -97,13 +99,6 @@ def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int]
     return tuple(places[index] for index in range(len(places))), indices, max(total, 1)
 
 
-def _copy(to: Any, source: Any) -> None:
-    for axis, stride in enumerate(to.stride()):
-        if stride == 0 and to.shape[axis] > 1:
-            to, source = to.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
-    to.copy_(source)
-
-
 def _have_same_bytes(one: Any, other: Any) -> bool:
     if _identity(one) == _identity(other):
         return True
@@ -135,7 +130,8 @@ class Publisher:
         """Copies the weights into the next version, and gives its number once readers can have it.
 
         `source` defaults to what was published. With `partial`, the keys that it lacks keep their
-        values. It waits for readers only when all `max_copies` are in use.
+        values. It waits for readers only when all `max_copies` are in use. An idle one keeps its
+        copy for good, so after `timeout`, by default 10 seconds, an error names them.
         """
         source = self._source if source is None else source
         tensors = _tensors_of(source)
@@ -162,9 +158,17 @@ class Publisher:
             differences += [f"{key!r} is missing (partial=True would keep it)" for key in required]
         refuse(self.name, differences)
 
-        with torch.no_grad(), self.buffer._hold(WRITE if missing else OVERWRITE, 0, timeout, None):
-            for key, tensor in sources.values():
-                _copy(self._published[key], tensor)
+        access, timeout = (
+            WRITE if missing else OVERWRITE,
+            _WAIT_SECONDS if timeout is None else timeout,
+        )
+        version: int = self.buffer._handle.relaxed(self._write, sources.values(), access, timeout)
+        return version
+
+    def _write(self, sources: Iterable[tuple[str, Any]], access: int, timeout: float) -> int:
+        with torch.no_grad(), self.buffer._hold(access, 0, timeout, None):
+            for key, tensor in sources:
+                copy_into(self._published[key], tensor)
         version = self.version
         with self.buffer._hold(READ, version, None, self._stream()):
             return version

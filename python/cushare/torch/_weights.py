@@ -68,15 +68,25 @@ def tensors_in(buffer: Buffer, name: str) -> dict[str, Any]:
     return value
 
 
+def copy_into(to: Any, source: Any) -> None:
+    """As copy_(), which refuses an expanded tensor."""
+    for axis, stride in enumerate(to.stride()):
+        if stride == 0 and to.shape[axis] > 1:
+            to, source = to.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
+    to.copy_(source)
+
+
 def _describe(tensor: Any) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
-def compare(ours: Mapping[str, Any], published: Mapping[str, Any]) -> Iterable[str]:
+def compare(
+    ours: Mapping[str, Any], published: Mapping[str, Any], types_too: bool = True
+) -> Iterable[str]:
     """The keys in both whose shape or type differs."""
     for key, tensor in ours.items():
         other = published.get(key, tensor)
-        if other.shape != tensor.shape or other.dtype != tensor.dtype:
+        if other.shape != tensor.shape or (types_too and other.dtype != tensor.dtype):
             yield f"{key!r} is {_describe(tensor)} here, and {_describe(other)} as published"
 
 

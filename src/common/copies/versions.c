@@ -619,6 +619,10 @@ cushare_status cs_versions_evict(cs_versions *versions, uint64_t holder_id) {
 
 static cs_progress check_waitable(cs_waiter *waiter) {
     cs_versions *self = waiter->subject;
+    /* One that is reading asks whether to let go, so a version counts before it is imported. */
+    if (self->state == READING && cs_load64(&self->holder->page->newest) != self->shown) {
+        return CS_READY;
+    }
     reading read = {self, self->acquired};
     writing write = {self};
     cs_waiter inner = *waiter;

@@ -1,0 +1,174 @@
+"""Makes published tensors a module's own, and brings those that are no longer shared up to date."""
+
+import traceback
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from cushare._buffer import Buffer
+from cushare._context import context_for
+from cushare._errors import InvalidStateError
+from cushare.torch._read_only import attributes_of, guard, switch_of, unguarded
+from cushare.torch._weights import compare, copy_into, is_state, refuse, slots_of, tensors_in
+
+# CUSHARE_STREAM_UNKNOWN.
+_ALL_STREAMS = 2**64 - 1
+
+
+@dataclass
+class _Slot:
+    key: str
+    owner: Any
+    attribute: str
+    published_key: str
+    bound: Any
+
+    def tensor(self) -> Any:
+        """What the module has in this place now, or None."""
+        return self.owner._parameters.get(self.attribute, self.owner._buffers.get(self.attribute))
+
+
+def _is_in_functional_call() -> bool:
+    return any(
+        frame.f_code.co_name == "_functional_call" for frame, _ in traceback.walk_stack(None)
+    )
+
+
+def _form(tensor: Any) -> tuple[Any, ...]:
+    return tensor.device, tensor.dtype, tensor.stride()
+
+
+def _address(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr())
+
+
+class Binding:
+    """Which of a module's tensors follow which published ones."""
+
+    def __init__(self, name: str, published: dict[str, Any]) -> None:
+        self._name = name
+        self._published = published
+        self._addresses = {_address(tensor) for tensor in published.values()}
+        self._slots: list[_Slot] = []
+        self._views: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._switch: Any = None
+
+    def bind(self, module: Any, keys: dict[str, str], switch: Any, device: Any) -> None:
+        """`keys` gives the published key for each of the module's that has one. The whole module
+        goes to `device`, and without one each tensor stays on its own."""
+        self._switch = switch
+        made: dict[tuple[int, bool], Any] = {}
+        for key, (owner, attribute) in slots_of(module).items():
+            old = getattr(owner, attribute)
+            place = device or old.device
+            if key not in keys:
+                old.data = old.data.to(place)
+                continue
+            source = self._published[keys[key]]
+            if not is_state(owner, attribute):
+                # One that is no part of the state may be a cache, which the module writes.
+                setattr(owner, attribute, source.to(place, copy=True))
+                continue
+            is_parameter = attribute in owner._parameters
+            new = made.get((id(source), is_parameter))
+            if new is None:
+                new = made[id(source), is_parameter] = source.detach().to(place)
+                vars(new).update(attributes_of(old), _is_param=is_parameter)
+                guard(new, switch)
+            setattr(owner, attribute, new)
+            self._slots.append(_Slot(key, owner, attribute, keys[key], new))
+        for part in module.modules():
+            # cuDNN packs these into memory of its own, which should not wait for the first call.
+            if isinstance(part, torch.nn.RNNBase):
+                part._init_flat_weights()
+
+    def add_view(self, view: Any) -> None:
+        self._views[id(view)] = view
+
+    def is_in_use(self) -> bool:
+        """Whether any of its tensors has not been attached to something else since."""
+        return any(switch_of(slot.tensor()) in (None, self._switch) for slot in self._slots)
+
+    def mark_changed(self) -> None:
+        """Makes autograd refuse to go back through what was computed from the tensors so far."""
+        torch.autograd.graph.increment_version([slot.bound for slot in self._slots])
+        torch.clear_autocast_cache()
+
+    def _needed(self) -> dict[str, Any]:
+        return {slot.published_key: self._published[slot.published_key] for slot in self._slots}
+
+    def differences_from(self, buffer: Buffer) -> list[str]:
+        needed, published = self._needed(), tensors_in(buffer, self._name)
+        missing = [f"{key!r} is no longer published" for key in needed if key not in published]
+        return [*compare(needed, published), *missing]
+
+    def move_to(self, buffer: Buffer) -> None:
+        """Changes to another buffer of the same name, whose tensors lie at other addresses."""
+        with torch.inference_mode(False), unguarded():
+            published = tensors_in(buffer, self._name)
+            successors = {
+                _address(old): published[key]
+                for key, old in self._needed().items()
+                if _form(old) == _form(published[key]) and old.numel()
+            }
+            views = [reference() for reference in self._views.valuerefs()]
+            tensors = [slot.bound for slot in self._slots] + [t for t in views if t is not None]
+            for tensor, successor in [(t, successors.get(_address(t))) for t in tensors]:
+                if successor is not None:
+                    geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+                    tensor.data = tensor.new_empty(0).set_(successor.untyped_storage(), *geometry)
+            self._published, self._addresses = published, set(map(_address, published.values()))
+
+    def _follower_in(self, slot: _Slot) -> Any:
+        tensor = slot.tensor()
+        if tensor is None:
+            # Pruning and parametrisations keep the tensor under another name.
+            if any(
+                kept is slot.bound for kept in (*slot.owner.parameters(), *slot.owner.buffers())
+            ):
+                return slot.bound
+            raise InvalidStateError(
+                f"{slot.key!r} has been removed from the attached module, so it cannot follow "
+                f"{self._name!r}; make that change before attach(), in the publisher too"
+            )
+        if tensor is not slot.bound and _is_in_functional_call():
+            return slot.bound
+        return tensor if switch_of(tensor) in (None, self._switch) else None
+
+    def follow(self) -> None:
+        """Copies the version that is mapped into every tensor that does not share its memory."""
+        with unguarded():
+            copies = {}
+            for slot in self._slots:
+                tensor = self._follower_in(slot)
+                if tensor is None or tensor.is_meta or _address(tensor) in self._addresses:
+                    continue
+                source = self._published[slot.published_key]
+                refuse(self._name, [*compare({slot.key: tensor}, {slot.key: source}, False)])
+                copies[id(tensor)] = tensor, source
+            if copies:
+                _copy_all(list(copies.values()))
+
+
+def _copy_all(pairs: list[tuple[Any, Any]]) -> None:
+    """Comes after the work of every stream, and ends before any more, in no graph capture's way."""
+    gpus = {tensor.get_device() for pair in pairs for tensor in pair if tensor.is_cuda}
+    streams = [
+        (context_for(gpu)._handle, torch.cuda.current_stream(gpu).cuda_stream) for gpu in gpus
+    ]
+
+    def copy() -> None:
+        for handle, stream in streams:
+            handle.order(stream, _ALL_STREAMS)
+        for tensor, source in pairs:
+            with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+                # Such memory is not PyTorch's own, so others may see it, or it may be read-only.
+                if not tensor.untyped_storage().resizable():
+                    tensor.data = torch.empty_like(tensor)
+                copy_into(tensor, source)
+        for handle, stream in streams:
+            handle.synchronize(stream)
+
+    streams[0][0].relaxed(copy) if streams else copy()
