@@ -237,29 +237,105 @@ static void cuda_malloc_in_place(void) {
     DISMISS(holder);
 }
 
-static void mappings_end_to_end_in_place(void) {
-    enum { PIECES = 3 };
-    test_peer *holder = start(GUEST);
-    become(OWNER);
-    const size_t piece = 2 * CS_MIB;
-    cs_cu_pointer base = 0;
+enum { PIECES = 4, PIECE_BYTES = 2 << 20, PIECES_BYTES = PIECES * PIECE_BYTES };
+
+static void map_piece(cs_cu_pointer address) {
     cs_cu_allocation_properties properties = {CS_CU_MEM_ALLOCATION_TYPE_PINNED,
                                               cs_os_gpu_handle_type(),
                                               {CS_CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     cs_cu_access access = {properties.location, CS_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    cs_cu_allocation allocation = 0;
     CHECK_OK(cs_os_gpu_handle_metadata(&properties.win32_metadata));
-    CHECK_CUDA(cs_cu.cuMemAddressReserve(&base, PIECES * piece, 0, 0, 0));
+    CHECK_CUDA(cs_cu.cuMemCreate(&allocation, PIECE_BYTES, &properties, 0));
+    CHECK_CUDA(cs_cu.cuMemMap(address, PIECE_BYTES, 0, allocation, 0));
+    CHECK_CUDA(cs_cu.cuMemRelease(allocation));
+    CHECK_CUDA(cs_cu.cuMemSetAccess(address, PIECE_BYTES, &access, 1));
+}
+
+static cs_cu_pointer map_pieces(void) {
+    cs_cu_pointer base = 0;
+    CHECK_CUDA(cs_cu.cuMemAddressReserve(&base, PIECES_BYTES, 0, 0, 0));
     for (size_t i = 0; i < PIECES; i++) {
-        cs_cu_allocation allocation = 0;
-        CHECK_CUDA(cs_cu.cuMemCreate(&allocation, piece, &properties, 0));
-        CHECK_CUDA(cs_cu.cuMemMap(base + i * piece, piece, 0, allocation, 0));
-        CHECK_CUDA(cs_cu.cuMemRelease(allocation));
+        map_piece(base + i * PIECE_BYTES);
     }
-    CHECK_CUDA(cs_cu.cuMemSetAccess(base, PIECES * piece, &access, 1));
-    check_in_place(holder, cs_device_pointer(base + 2 * piece - 8192), CUSHARE_TRANSPORT_VMM);
+    return base;
+}
+
+static void replace_piece(cs_cu_pointer base, size_t index) {
+    CHECK_CUDA(cs_cu.cuMemUnmap(base + index * PIECE_BYTES, PIECE_BYTES));
+    map_piece(base + index * PIECE_BYTES);
+}
+
+static void unmap_pieces(cs_cu_pointer base) {
+    CHECK_CUDA(cs_cu.cuMemUnmap(base, PIECES_BYTES));
+    CHECK_CUDA(cs_cu.cuMemAddressFree(base, PIECES_BYTES));
+}
+
+static void export_pieces(cs_cu_pointer base, size_t first, size_t count, int64_t pattern) {
+    CHECK_OK(cushare_buffer_export_range(me.context,
+                                         cs_device_pointer(base + first * PIECE_BYTES + 256),
+                                         count * PIECE_BYTES - 512, NULL, &me.buffer));
+    poke(pattern);
+    share_ticket(CUSHARE_TICKET_MULTIPLE_USE);
+}
+
+static void mappings_end_to_end_in_place(void) {
+    test_peer *holder = start(GUEST);
+    become(OWNER);
+    cs_cu_pointer base = map_pieces();
+    check_in_place(holder, cs_device_pointer(base + PIECES_BYTES / 2 - 8192),
+                   CUSHARE_TRANSPORT_VMM);
     DISMISS(holder);
-    CHECK_CUDA(cs_cu.cuMemUnmap(base, PIECES * piece));
-    CHECK_CUDA(cs_cu.cuMemAddressFree(base, PIECES * piece));
+    unmap_pieces(base);
+}
+
+/* The holder keeps each earlier range open, so that its import is still there to be misused. */
+static void open_beside_the_last(int64_t index) {
+    static cushare_buffer *earlier[PIECES + 1];
+    earlier[index] = me.buffer;
+    me.buffer = NULL;
+    open_ticket(0);
+    for (int64_t i = 0; index == PIECES && i <= PIECES; i++) {
+        cushare_buffer_close(earlier[i]);
+    }
+}
+
+static void a_replaced_piece_is_new_memory(void) {
+    test_peer *holder = start(GUEST);
+    test_peer *newcomer = start(GUEST);
+    become(OWNER);
+    cs_cu_pointer base = map_pieces();
+    for (int64_t round = 0; round <= PIECES; round++) {
+        if (round > 0) {
+            replace_piece(base, (size_t)round - 1);
+            ASK(newcomer, expect_open_ticket, CUSHARE_NOT_FOUND);
+            close_buffer(0);
+        }
+        export_pieces(base, 0, PIECES, round + 1);
+        ASK(holder, open_beside_the_last, round);
+        ASK(holder, peek, round + 1);
+    }
+    ASK(holder, close_buffer, 0);
+    replace_piece(base, 1);
+    ASK(holder, expect_open_ticket, CUSHARE_NOT_FOUND);
+    DISMISS(holder);
+    DISMISS(newcomer);
+    unmap_pieces(base);
+}
+
+static void a_range_outlives_its_neighbours(void) {
+    test_peer *holder = start(GUEST);
+    become(OWNER);
+    cs_cu_pointer base = map_pieces();
+    export_pieces(base, 0, PIECES, 1);
+    close_buffer(0);
+    export_pieces(base, 1, 2, 2);
+    replace_piece(base, 0);
+    replace_piece(base, PIECES - 1);
+    ASK(holder, open_ticket, 0);
+    ASK(holder, peek, 2);
+    DISMISS(holder);
+    unmap_pieces(base);
 }
 
 static void a_freed_allocation_is_named(void) {
@@ -425,6 +501,8 @@ const test_case pool_cases[] = {
     {"pool/stopped-owner", a_stopped_owner_keeps_the_holds, ON_HOST},
     {"pool/in-place-malloc", cuda_malloc_in_place, ON_LINUX | ON_TCC},
     {"pool/in-place-mappings", mappings_end_to_end_in_place, ON_VMM},
+    {"pool/replaced-piece", a_replaced_piece_is_new_memory, ON_VMM},
+    {"pool/replaced-neighbours", a_range_outlives_its_neighbours, ON_VMM},
     {"pool/freed-allocation", a_freed_allocation_is_named, ON_IPC},
     {"pool/broken-driver", a_broken_driver_is_named,
      ON_ERROR_71 | ON_EXPORT_ZEROES | ON_IMPORT_FAILS | ON_SILENT_ZEROS},

@@ -53,26 +53,46 @@ static cushare_status get_witness(cushare_context *context, const cs_memory_kind
     return cs_alias_explain(status);
 }
 
+/* Appends the allocation that starts at the draft's end. */
+static cushare_status add_piece(cs_lent_segment *draft, size_t size) {
+    uint64_t id = cs_alias_allocation_id(draft->base + draft->info.bytes);
+    if (!id) {
+        return cs_fail(
+            CUSHARE_NOT_SHAREABLE,
+            "the driver has no id for the pointer's allocation; use CUSHARE_EXPORT_COPY");
+    }
+    cs_piece *pieces = realloc(draft->pieces, (draft->piece_count + 1) * sizeof *pieces);
+    if (!pieces) {
+        return cs_fail_memory();
+    }
+    pieces[draft->piece_count++] = (cs_piece){draft->info.bytes, id};
+    draft->pieces = pieces;
+    draft->info.bytes += size;
+    return CUSHARE_OK;
+}
+
 /* Widens the draft from the caller's bytes to the whole allocations that hold them. */
 static cushare_status widen(cs_lent_segment *draft, const cs_memory_kind *kind) {
-    cs_cu_pointer wanted_end = cs_device_address(draft->base) + draft->info.bytes;
+    uint64_t wanted_bytes = draft->info.bytes;
+    cs_cu_pointer wanted = cs_device_address(draft->base);
     cs_cu_pointer base = 0;
     size_t size = 0;
-    CS_TRY(CS_CU(cuMemGetAddressRange, &base, &size, cs_device_address(draft->base)));
-    cs_cu_pointer end = base + size;
-    while (end < wanted_end) {
+    CS_TRY(CS_CU(cuMemGetAddressRange, &base, &size, wanted));
+    draft->base = cs_device_pointer(base);
+    draft->info.bytes = 0;
+    CS_TRY(add_piece(draft, size));
+    while (!cs_range_fits(wanted - base, wanted_bytes, draft->info.bytes)) {
+        cs_cu_pointer end = base + draft->info.bytes;
         cs_cu_pointer next = 0;
         if (!kind->import_piece ||
             cs_cu.cuMemGetAddressRange(&next, &size, end) != CS_CUDA_SUCCESS || next != end) {
             return cs_fail(CUSHARE_INVALID_ARGUMENT,
                            "%" PRIu64
                            " bytes from the pointer run past its allocation; check the length",
-                           draft->info.bytes);
+                           wanted_bytes);
         }
-        end += size;
+        CS_TRY(add_piece(draft, size));
     }
-    draft->base = cs_device_pointer(base);
-    draft->info.bytes = end - base;
     return CUSHARE_OK;
 }
 
@@ -81,35 +101,26 @@ static cushare_status draft_segment(cushare_context *context, cs_lent_segment *d
     CS_TRY(cs_alias_classify(context, draft->base, &kind));
     CS_TRY(cs_alias_check_allowed(&draft->info.policy, kind, &draft->memory.reasons));
     CS_TRY(widen(draft, kind));
-    if (!cs_lent_segment_is_in_place(draft)) {
-        return cs_fail(
-            CUSHARE_NOT_SHAREABLE,
-            "the driver has no id for the pointer's allocation; use CUSHARE_EXPORT_COPY");
-    }
     return get_witness(context, kind, &draft->memory.data);
 }
 
 /* With the lock held, which it lets go of meanwhile. */
 static cushare_status find_segment(cushare_context *context, cs_lender *lender,
                                    cs_lent_segment *draft, cs_lent_segment **segment) {
-    *segment = cs_lender_find_memory(lender, draft);
-    if (!*segment && cs_context_on_device(context)) {
-        draft->first_id = cs_alias_allocation_id(draft->base);
-        draft->last_id = cs_alias_allocation_id(draft->base + cs_max(draft->info.bytes, 1) - 1);
-        *segment = cs_lender_find_memory(lender, draft);
-    }
+    *segment = cs_lender_find_memory(lender, draft->base, draft->info.bytes);
     if (*segment) {
         return CUSHARE_OK;
     }
     cs_monitor_unlock(cs_lender_monitor(lender));
     cushare_status status = draft_segment(context, draft);
     cs_monitor_lock(cs_lender_monitor(lender));
-    CS_TRY(status);
-    /* Another thread may have added it meanwhile, and a peer is to map it once. */
-    *segment = cs_lender_find_memory(lender, draft);
-    if (*segment) {
-        cs_segment_free(&draft->memory);
-        return CUSHARE_OK;
+    if (status == CUSHARE_OK) {
+        /* Another thread may have added it meanwhile, and a peer is to map it once. */
+        *segment = cs_lender_find_memory(lender, draft->base, draft->info.bytes);
+    }
+    if (status != CUSHARE_OK || *segment) {
+        cs_lent_segment_free(draft);
+        return status;
     }
     return cs_lender_add_segment(lender, draft, segment);
 }

@@ -89,6 +89,11 @@ static cs_lent_segment *use_segment(segment_record *record) {
     return &record->fixed;
 }
 
+void cs_lent_segment_free(cs_lent_segment *draft) {
+    cs_segment_free(&draft->memory);
+    free(draft->pieces);
+}
+
 cushare_status cs_lender_add_segment(cs_lender *lender, cs_lent_segment *draft,
                                      cs_lent_segment **segment) {
     const cushare_context *context = lender->context;
@@ -97,7 +102,7 @@ cushare_status cs_lender_add_segment(cs_lender *lender, cs_lent_segment *draft,
     cushare_status status = record ? cs_random(&info->id, sizeof info->id) : cs_fail_memory();
     if (status != CUSHARE_OK) {
         free(record);
-        cs_segment_free(&draft->memory);
+        cs_lent_segment_free(draft);
         return status;
     }
     cs_registry *registry = NULL;
@@ -116,12 +121,32 @@ cushare_status cs_lender_add_segment(cs_lender *lender, cs_lent_segment *draft,
     return CUSHARE_OK;
 }
 
-cs_lent_segment *cs_lender_find_memory(cs_lender *lender, const cs_lent_segment *draft) {
+static bool is_piece_there(const cs_lent_segment *segment, const cs_piece *piece) {
+    return cs_alias_allocation_id(segment->base + piece->offset) == piece->allocation_id;
+}
+
+static bool are_all_pieces_there(const cs_lent_segment *segment) {
+    for (size_t i = 0; i < segment->piece_count; i++) {
+        if (!is_piece_there(segment, &segment->pieces[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A range must not depend on a piece that it does not use, which the caller is free to unmap. */
+static bool uses_every_piece(const cs_lent_segment *segment, uint64_t offset, uint64_t bytes) {
+    return segment->piece_count < 2 ||
+           (offset < segment->pieces[1].offset &&
+            offset + bytes > segment->pieces[segment->piece_count - 1].offset);
+}
+
+cs_lent_segment *cs_lender_find_memory(cs_lender *lender, const char *data, uint64_t bytes) {
     CS_LIST_EACH(node, &lender->segments) {
         const cs_lent_segment *segment = &SEGMENT_AT(node)->fixed;
-        if (segment->first_id == draft->first_id && segment->last_id == draft->last_id &&
-            cs_range_fits(cs_device_address(draft->base) - cs_device_address(segment->base),
-                          draft->info.bytes, segment->info.bytes)) {
+        uint64_t offset = cs_device_address(data) - cs_device_address(segment->base);
+        if (cs_range_fits(offset, cs_max(bytes, 1), segment->info.bytes) &&
+            uses_every_piece(segment, offset, bytes) && are_all_pieces_there(segment)) {
             return use_segment(SEGMENT_AT(node));
         }
     }
@@ -141,20 +166,28 @@ void cs_lent_segment_unref(cs_lent_segment *segment) {
     segment_record *record = segment_of(segment);
     if (--record->references == 0) {
         cs_list_remove(&record->node);
-        cs_segment_free(&segment->memory);
+        cs_lent_segment_free(segment);
         free(record);
     }
 }
 
+static cushare_status fail_freed(void) {
+    return cs_fail(CUSHARE_NOT_FOUND,
+                   "the range's owner has freed the allocation that held it; it must keep that "
+                   "until cushare_buffer_wait_unshared succeeds");
+}
+
 cushare_status cs_lent_segment_check(const cs_lent_segment *segment) {
-    if (cs_lent_segment_is_in_place(segment) &&
-        (cs_alias_allocation_id(segment->base) != segment->first_id ||
-         cs_alias_allocation_id(segment->base + segment->info.bytes - 1) != segment->last_id)) {
-        return cs_fail(CUSHARE_NOT_FOUND,
-                       "the range's owner has freed the allocation that held it; it must keep that "
-                       "until cushare_buffer_wait_unshared succeeds");
+    return are_all_pieces_there(segment) ? CUSHARE_OK : fail_freed();
+}
+
+cushare_status cs_lent_segment_check_piece(const cs_lent_segment *segment, uint64_t offset) {
+    for (size_t i = 0; i < segment->piece_count; i++) {
+        if (segment->pieces[i].offset == offset && is_piece_there(segment, &segment->pieces[i])) {
+            return CUSHARE_OK;
+        }
     }
-    return CUSHARE_OK;
+    return fail_freed();
 }
 
 /* == Ranges == */

@@ -124,6 +124,8 @@ static cushare_status send_piece(slow_request *request, const cs_lent_segment *s
     uint64_t offset = cs_message_number(&request->message, "offset", segment->info.bytes - 1);
     cs_message_require(&request->message, cs_lent_segment_is_in_place(segment), "type");
     CS_TRY(cs_message_check(&request->message));
+    /* The hold that follows the import checks all pieces again. */
+    CS_TRY(cs_lent_segment_check_piece(segment, offset));
     cs_region *piece = NULL;
     CS_TRY(cs_alias_explain(cs_region_alias(request->context, cs_region_kind(segment->memory.data),
                                             segment->base + offset, &piece)));
@@ -140,12 +142,12 @@ static cushare_status answer_about(slow_request *request, const cs_lent_segment 
         return cs_fail(CUSHARE_TICKET_REVOKED,
                        "the range's segment has gone; ask for a new ticket");
     }
+    if (cs_message_is(&request->message, "range.piece")) {
+        return send_piece(request, segment);
+    }
     CS_TRY(cs_lent_segment_check(segment));
     if (cs_message_is(&request->message, "range.echo")) {
         return check_echo(request, segment);
-    }
-    if (cs_message_is(&request->message, "range.piece")) {
-        return send_piece(request, segment);
     }
     cs_message_require(&request->message, cs_message_is(&request->message, "range.segment"),
                        "type");
