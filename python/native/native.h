@@ -100,10 +100,11 @@ PyObject *handle_call_relaxed(Handle *handle, PyObject *function, PyObject *argu
 /* cushare_stream_order(), without the GIL where that waits. */
 cushare_status handle_order(Handle *handle, cushare_stream stream, cushare_stream earlier);
 
-/* == block.c == */
+/* == block.c, ticket.c == */
 
 extern PyType_Spec block_spec;
 extern PyType_Spec unwinding_spec;
+extern PyType_Spec ticket_spec;
 
 /* == exit.c == */
 

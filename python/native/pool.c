@@ -127,9 +127,9 @@ static PyObject *range_close(PyObject *module, PyObject *args) {
     if (range->users == 0 && range->loans == 0) {
         cushare_buffer *buffer = range->pointer;
         range->pointer = NULL;
-        /* Captured work has not run, so only what came before the capture counts. */
+        /* No event can mark the work that came before a capture. */
         if (cushare_buffer_close_after(buffer, stream) == CUSHARE_CAPTURING) {
-            (void)cushare_buffer_close_after(buffer, NULL);
+            cushare_buffer_close(buffer);
         }
     }
     Py_RETURN_NONE;

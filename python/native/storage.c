@@ -32,14 +32,18 @@ static storage_fields *find_fields(storage which, uint64_t bytes) {
     return NULL;
 }
 
-/* swap_storages((object, data), (object, data), bytes) */
+/* swap_storages((object, data), (object, data), bytes, kept, owner): also appends the second's
+ * owner to the list, so that no signal can come between the two and free memory that is in use. */
 static PyObject *swap_storages(PyObject *module, PyObject *args) {
     (void)module;
     storage first;
     storage second;
     uint64_t bytes;
-    if (!PyArg_ParseTuple(args, "(O&O&)(O&O&)O&", to_uint64, &first.object, to_uint64, &first.data,
-                          to_uint64, &second.object, to_uint64, &second.data, to_uint64, &bytes)) {
+    PyObject *kept;
+    PyObject *owner;
+    if (!PyArg_ParseTuple(args, "(O&O&)(O&O&)O&O!O", to_uint64, &first.object, to_uint64,
+                          &first.data, to_uint64, &second.object, to_uint64, &second.data,
+                          to_uint64, &bytes, &PyList_Type, &kept, &owner)) {
         return NULL;
     }
     storage_fields *one = find_fields(first, bytes);
@@ -49,6 +53,9 @@ static PyObject *swap_storages(PyObject *module, PyObject *args) {
         PyErr_SetString(PyExc_RuntimeError,
                         "cushare cannot share the storages of this PyTorch release; use "
                         "cushare.torch.install(copy=True)");
+        return NULL;
+    }
+    if (PyList_Append(kept, owner) < 0) {
         return NULL;
     }
     storage_fields saved = *one;

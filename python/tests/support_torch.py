@@ -4,10 +4,12 @@ Their memory cannot be shared in place, so they take the path of a machine whose
 Other processes import this with the test module whose function they run.
 """
 
+import contextlib
 import gc
 import multiprocessing
 import os
 
+import cushare
 import pytest
 from support import exports_fail
 
@@ -35,7 +37,6 @@ if not HAS_GPU:
         ordinal_with=lambda uuid: HOST,
         ordinal_in_use=lambda: HOST,
         is_capturing=lambda: False,
-        synchronize=lambda ordinal: None,
         mark_side_streams=lambda: None,
     )
 
@@ -53,10 +54,27 @@ def synchronize():
         torch.cuda.synchronize()
 
 
+def refused_if_it_moves(match):
+    return (
+        pytest.raises(cushare.NotShareableError, match=match) if MOVES else contextlib.nullcontext()
+    )
+
+
 def block_count():
     """The storages whose memory this process keeps for sharing."""
     gc.collect()
     return len(set(_blocks.tables.by_key.values()))
+
+
+def spare_count():
+    """The ledgers and annexes that this process, the keeper, holds open."""
+    gc.collect()
+    count = 0
+    for entry in os.scandir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            is_memory = "memfd:cushare" in os.readlink(entry)
+            count += is_memory and os.stat(entry).st_size >= 1 << 20
+    return count
 
 
 def descriptor_count():

@@ -2,10 +2,13 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import io
+import multiprocessing
 import os
 import pickle
+import sys
 import threading
 from multiprocessing.reduction import ForkingPickler
 
@@ -20,6 +23,7 @@ from support_torch import (
     cuda,
     filled,
     needs_gpu,
+    refused_if_it_moves,
     spawn,
     synchronize,
     torch,
@@ -252,6 +256,51 @@ def test_a_move_that_would_be_unsafe_is_refused_by_name(there):
         queue.put(torch.from_dlpack(cuda(1, 2)))
 
 
+@pytest.mark.parametrize("export", ["__dlpack__", "to_dlpack"])
+def test_a_tensor_stays_under_another_librarys_array(there, export):
+    tensor = cuda(1, 2, 3)
+    capsule = getattr(torch.Tensor if export == "__dlpack__" else torch, export)(tensor[1:])
+    theirs = torch.from_dlpack(capsule)
+    with refused_if_it_moves(r"another library.*cushare\.torch\.share"):
+        there(same, tensor)
+    overwrite(theirs, 8, 9)
+    del capsule, theirs
+    assert there(listed, tensor) == [1, 8, 9]
+
+
+@needs_gpu
+def test_a_tensor_stays_under_the_cuda_array_interface(there):
+    tensor = cuda(1, 2)
+    address = tensor.__cuda_array_interface__["data"][0]
+    with refused_if_it_moves("another library"):
+        there(same, tensor)
+    assert tensor.data_ptr() == address
+
+
+class StandInGraph:
+    def capture_begin(self): ...
+    def capture_end(self): ...
+    def capture_end_pre(self): ...
+    def reset(self): ...
+
+
+@pytest.mark.skipif(not MOVES, reason="nothing moves here")
+@pytest.mark.parametrize("end", ["capture_end", "capture_end_pre"])
+def test_nothing_moves_that_a_capture_may_have_seen(there, monkeypatch, end):
+    graphs, graph, old = cushare.torch._graphs, StandInGraph(), cuda(1)
+    monkeypatch.setattr(graphs, "_allocations", lambda: frozenset([old.data_ptr()]))
+    graphs.watch(StandInGraph)
+    graph.capture_begin()
+    with refused_if_it_moves("CUDA graph"):
+        there(same, cuda(2))
+    getattr(graph, end)()
+    assert there(listed, cuda(2)) == [2]
+    with refused_if_it_moves("CUDA graph"):
+        there(same, old)
+    graph.reset()
+    assert there(listed, old) == [1]
+
+
 def test_the_old_block_is_given_to_no_other_tensor(there):
     tensor = filled(1000, 1)
     address = tensor.data_ptr()
@@ -291,6 +340,81 @@ def test_reduce_tensor_keeps_its_shape_and_a_pickle_opens_again(there):
     eventually(is_refused)
 
 
+def rebuild_with(class_name, fields):
+    """Twice, since PyTorch calls another of the class's methods for a storage that it has."""
+    kind = getattr(torch, class_name)
+    shape = torch.Tensor, (2,), (1,), 1, kind, torch.int64
+    count = 2 if hasattr(kind, "_release_ipc_counter") else 1
+    tensors = [reductions.rebuild_cuda_tensor(*shape, *fields) for _ in range(count)]
+    overwrite(tensors[0][:1], 9)
+    return tensors[-1].tolist()
+
+
+@pytest.mark.parametrize("class_name", ["TypedStorage", "UntypedStorage"])
+def test_a_program_may_rebuild_with_its_own_storage_class(there, class_name):
+    tensor = cuda(1, 2, 3)
+    assert there(rebuild_with, class_name, reductions.reduce_tensor(tensor)[1][6:]) == [9, 3]
+    assert tensor.tolist() == [1, 9, 3]
+
+
+def test_the_handle_among_those_fields_is_never_unpickled(pool):
+    handle = cushare.torch._parcels.MARK + pickle.dumps(("", 0))
+    with pytest.raises(ValueError, match="decode"):
+        torch.UntypedStorage._new_shared_cuda(0, handle, 1, 0, b"", 0, b"", False)
+
+
+def saved_and_loaded(tensor):
+    file = io.BytesIO()
+    torch.save(tensor, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+COPIES = {
+    "pickle": lambda tensor: pickle.loads(pickle.dumps(tensor)),
+    "save": saved_and_loaded,
+    "deepcopy": copy.deepcopy,
+    "cast": torch.Tensor.double,
+    "compile": lambda tensor: torch.compile(lambda x: x * 1, backend="eager")(tensor),
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("use", COPIES)
+def test_a_copy_of_a_received_tensor_is_right_and_its_own(there, use):
+    if use == "compile" and torch.__version__ < "2.6" and sys.version_info >= (3, 13):
+        pytest.skip("this PyTorch cannot compile on this Python")
+    tensor = there(cuda, 1.0, 2.0)
+    made = COPIES[use](tensor)
+    tensor.zero_()
+    del tensor
+    eventually(lambda: block_count() == 0 and there(block_count) == 0)
+    assert made.tolist() == [1, 2]
+
+
+def use_after_fork(tensors, pipe):
+    try:
+        pipe.send(tensors[0].tolist() if HAS_GPU else "no CUDA to refuse it")
+    except RuntimeError as error:
+        pipe.send(str(error))
+    tensors.clear()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_gives_nothing_of_its_parents_back(there):
+    tensors, (near, far) = [there(cuda, 1, 2)], spawn.Pipe()
+    in_flight = bytes(ForkingPickler.dumps(cuda(3, 4)))
+    child = multiprocessing.get_context("fork").Process(target=use_after_fork, args=(tensors, far))
+    child.start()
+    child.join(PATIENCE)
+    assert child.exitcode == 0
+    assert "CUDA" in near.recv()
+    for value in range(20):
+        there(cuda, value, value)
+    assert (tensors[0].tolist(), there(block_count) > 0) == ([1, 2], True)
+    assert there(load, in_flight) == [3, 4]
+
+
 def checksums(model):
     return [parameter.detach()[-1:].tolist() for parameter in model.parameters()]
 
@@ -320,6 +444,23 @@ def test_a_message_that_fails_to_pickle_holds_nothing(pool):
         ForkingPickler.dumps([tensor, threading.Lock()])
     del tensor
     eventually(lambda: block_count() == 0)
+
+
+class Unloadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+def send_unloadable(pipe):
+    pipe.send([Unloadable(), filled(1 << 20, 0)])
+
+
+def test_a_message_that_fails_to_unpickle_holds_nothing(there):
+    near, far = spawn.Pipe()
+    there(send_unloadable, far)
+    with pytest.raises(ValueError, match="no number"):
+        near.recv()
+    eventually(lambda: there(block_count) == 0)
 
 
 def test_a_range_is_not_reused_while_the_receiver_has_it(there):

@@ -2,14 +2,22 @@
 
 import contextlib
 import gc
-import os
 import pickle
 import time
 
 import cushare
 import pytest
 from support import PATIENCE, eventually, shared_host_bytes
-from support_torch import block_count, cuda, descriptor_count, filled, spawn, synchronize, torch
+from support_torch import (
+    block_count,
+    cuda,
+    descriptor_count,
+    filled,
+    spare_count,
+    spawn,
+    synchronize,
+    torch,
+)
 
 # isort: split
 import cushare.torch
@@ -22,17 +30,6 @@ def nothing_is_left():
     cushare.torch.install()
     yield
     eventually(lambda: block_count() == 0 and spare_count() == 0)
-
-
-def spare_count():
-    """The ledgers and annexes that this process, the keeper, holds open."""
-    gc.collect()
-    count = 0
-    for entry in os.scandir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            is_memory = "memfd:cushare" in os.readlink(entry)
-            count += is_memory and os.stat(entry).st_size >= 1 << 20
-    return count
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ import itertools
 import secrets
 import threading
 import weakref
+from typing import Any
 
 import torch
 from torch import UntypedStorage
@@ -21,6 +22,7 @@ from cushare._buffer import _MULTIPLE_USE
 from cushare._context import HOST
 from cushare.torch import _gpu, _loans
 from cushare.torch._family import after_fork
+from cushare.torch._patch import replace
 from cushare.torch._trial import context_at, in_place_transports
 
 Key = tuple[int, int]
@@ -38,15 +40,34 @@ class _Tables:
 
 
 class _Range:
-    """Closes behind the current stream, as stock PyTorch does, and waits for no other."""
+    """Closes behind the streams that may have used it, and waits for no other."""
 
     def __init__(self, handle: _native.Handle) -> None:
         self.handle = handle
+        self.streams = {0, _gpu.current_stream(handle.device)}
 
     def __del__(self) -> None:
-        # At exit, even this module's names may have gone.
+        # At exit, even this module's names may have gone. A handle that is left open here waits
+        # for all streams.
         with contextlib.suppress(Exception):
-            _native.range_close(self.handle, _gpu.current_stream(self.handle.device))
+            ordinal = self.handle.device
+            current = _gpu.current_stream(ordinal)
+            for stream in self.streams - {current}:
+                _native.range_close(another_handle(self.handle), stream)
+            _native.range_close(self.handle, current)
+
+
+def another_handle(handle: _native.Handle, flags: int = 0) -> _native.Handle:
+    """A hold on the same range, whose tickets are counted apart."""
+    ticket = _native.Ticket(handle, 0)
+    another = _native.buffer_open(context_at(handle.device), ticket.text, True, flags, 0, None)
+    ticket.detach()
+    return another
+
+
+def segment_of(ticket: str) -> int:
+    """Names the ticket's memory. New memory at an old address has a new name."""
+    return _native.ticket_info(ticket)[0]
 
 
 class Block:
@@ -55,21 +76,32 @@ class Block:
         self.address = address
         self.nbytes = nbytes
         self.key = key or (tables.origin, next(tables.serials))
-        self.memory: list[object] = []
+        self.memory: list[_Range | UntypedStorage] = []
         self.borrowed: _native.Handle | None = None
+        self.segment: int | None = None
+        """What a borrowed block has mapped."""
         self._storage: StorageWeakRef | None = None
-        self._anchor: _loans.Loan | None = None
-        self.answer_to(self.key)
+        self._anchor: str | None = None
 
     @classmethod
     def on_range(cls, handle: _native.Handle, nbytes: int, key: Key | None = None) -> "Block":
-        """With a key, the range is another process's."""
         block = cls(handle.device, _native.range_address(handle), nbytes, key)
         block.memory.append(_Range(handle))
-        if key:
-            block.borrowed = handle
-            tables.by_owner.setdefault(key[0], weakref.WeakSet()).add(block)
         return block
+
+    @classmethod
+    def borrow(cls, handle: _native.Handle, nbytes: int, key: Key, segment: int) -> "Block":
+        """On another process's range."""
+        block = cls.on_range(handle, nbytes, key)
+        block.borrowed, block.segment = handle, segment
+        tables.by_owner.setdefault(key[0], weakref.WeakSet()).add(block)
+        return block
+
+    def use_on(self, stream: int) -> None:
+        """Keeps a range until the work that is on that stream at the block's end is done."""
+        for memory in self.memory:
+            if isinstance(memory, _Range):
+                memory.streams.add(stream)
 
     def answer_to(self, key: Key) -> None:
         tables.by_key[key, self.ordinal] = self
@@ -84,6 +116,8 @@ class Block:
     def _bind(self, storage: UntypedStorage) -> None:
         self._storage = StorageWeakRef(storage)
         tables.by_storage[storage._cdata] = self
+        # Only now is the block sure to keep its memory, even if a signal handler raises.
+        self.answer_to(self.key)
 
     def storage(self) -> UntypedStorage:
         """The one storage that this process has on the block."""
@@ -97,31 +131,27 @@ class Block:
 
     def take_over(self, storage: UntypedStorage) -> None:
         """Puts the storage on this block, which keeps the memory that it had."""
-        spare = self._new_storage()
-        _swap(storage, spare)
-        self.memory.append(spare)
+        _swap(storage, self._new_storage(), self.memory)
         self._bind(storage)
 
-    def lend(self, flags: int = 0) -> tuple[_native.Handle, str]:
+    def lend(self, flags: int = 0) -> tuple[_native.Handle, _native.Ticket]:
         """A new handle, whose tickets and holders are counted apart, and its ticket."""
-        context = context_at(self.ordinal)
         if self.borrowed:
-            ticket = _native.share_ticket(self.borrowed, 0, 0, 0, 0, None, 0, None)
-            handle = _native.buffer_open(context, ticket, True, 0, 0, None)
+            handle = another_handle(self.borrowed)
         else:
-            transports = in_place_transports(self.ordinal)
+            context, transports = context_at(self.ordinal), in_place_transports(self.ordinal)
             handle = _native.export_range(context, self.address, self.nbytes, transports)
-        return handle, _native.share_ticket(handle, 0, 0, 0, flags, None, 0, None)
+        return handle, _native.Ticket(handle, flags)
 
-    def anchor(self) -> str | None:
-        """A ticket that opens any number of times while the block lives."""
+    def anchor(self, segment: int) -> str:
+        """A ticket for that memory, which opens any number of times while the block lives."""
         with tables.lock:
-            if not self._anchor:
+            if not self._anchor or segment_of(self._anchor) != segment:
                 handle, ticket = self.lend(_MULTIPLE_USE)
                 source = self.source()._replace(owner=self.memory)
-                self._anchor = _loans.Loan(source, handle, ticket, is_own=not self.borrowed)
-                weakref.finalize(self, _end_anchor, self._anchor, tables.origin).atexit = False
-            return self._anchor.ticket
+                _loans.end_with(self, _loans.Loan(source, handle, ticket, is_own=not self.borrowed))
+                self._anchor = ticket.text
+            return self._anchor
 
     def source(self) -> _loans.Source:
         return _loans.Source(context_at(self.ordinal), self.address, self.nbytes, self)
@@ -131,20 +161,16 @@ tables = _Tables()
 after_fork(tables.__init__)  # type: ignore[misc]
 
 
-def _end_anchor(anchor: _loans.Loan, origin: int) -> None:
-    if origin == tables.origin:
-        _loans.end_later(anchor)
-
-
 def _storage_on(owner: object, address: int, ordinal: int, nbytes: int) -> UntypedStorage:
     array = _native.wrap(owner, address, ordinal, "uint8", (nbytes,))
     storage: UntypedStorage = torch._C._from_dlpack(array._capsule(None)).untyped_storage()
     return storage
 
 
-def _swap(one: UntypedStorage, other: UntypedStorage) -> None:
+def _swap(one: UntypedStorage, other: UntypedStorage, kept: list[Any]) -> None:
+    """Appends the other, which then has the first one's memory, to `kept`."""
     _native.swap_storages(
-        (one._cdata, one.data_ptr()), (other._cdata, other.data_ptr()), one.nbytes()
+        (one._cdata, one.data_ptr()), (other._cdata, other.data_ptr()), one.nbytes(), kept, other
     )
 
 
@@ -153,7 +179,7 @@ def check_swap() -> None:
     """Tries the one use of PyTorch's private layout, on two storages of its own."""
     tensor = torch.zeros(8, dtype=torch.uint8, device="cpu")
     other = torch.ones(8, dtype=torch.uint8, device="cpu")
-    _swap(tensor.untyped_storage(), _storage_on(other, other.data_ptr(), HOST, 8))
+    _swap(tensor.untyped_storage(), _storage_on(other, other.data_ptr(), HOST, 8), [])
     if tensor.data_ptr() != other.data_ptr() or tensor.resize_(64)[:8].tolist() != [1] * 8:
         raise RuntimeError(
             f"cushare cannot share the storages of PyTorch {torch.__version__}; use "
@@ -166,6 +192,32 @@ def block_of(storage: UntypedStorage) -> Block | None:
     block = tables.by_storage.get(storage._cdata)
     is_there = block and (block.address, block.nbytes) == (storage.data_ptr(), storage.nbytes())
     return block if is_there else None
+
+
+def known_block(key: Key, ordinal: int, segment: int) -> Block | None:
+    """An owner can put new memory under a tensor, and a block that maps the old is no use then."""
+    block = tables.by_key.get((key, ordinal))
+    return block if block and block.segment in (None, segment) else None
+
+
+def storage_of(tensor: torch.Tensor) -> UntypedStorage | None:
+    return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+
+
+def hook_record_stream() -> None:
+    """PyTorch's allocator ignores record_stream() for a storage with another's deleter."""
+    stock = torch.Tensor.record_stream
+
+    def record_stream(self: torch.Tensor, s: Any) -> None:
+        stock(self, s)
+        storage = storage_of(self)
+        if storage is not None and (block := block_of(storage)):
+            block.use_on(_gpu.handle_of(s))
+            for memory in block.memory:
+                if isinstance(memory, UntypedStorage):
+                    stock(torch.empty(0, dtype=torch.uint8, device=memory.device).set_(memory), s)
+
+    replace(torch.Tensor, "record_stream", record_stream)
 
 
 def has_orphans() -> bool:

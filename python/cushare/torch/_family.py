@@ -58,14 +58,12 @@ def only_passes_on() -> bool:
     return bool(server.registry.keys() <= standard.keys())
 
 
-def lasting_ticket(buffer: Buffer, group: int) -> str:
+def lasting_ticket(buffer: Buffer, group: int) -> _native.Ticket:
     """A ticket that opens any number of times, and after this process has gone."""
     ttl_ms = 0 if family.keeper else _STRAY_TICKET_MS
     flags = _DURABLE | _MULTIPLE_USE
     try:
-        return _native.share_ticket(
-            buffer._handle, 0, 0, ttl_ms, flags, family.keeper, group, _TICKET_TIMEOUT
-        )
+        return _native.Ticket(buffer._handle, flags, ttl_ms, family.keeper, group, _TICKET_TIMEOUT)
     except (NotFoundError, PeerLostError):
         if family.keeper is None:
             raise

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 
-from cushare import NoDeviceError
-from cushare._context import stream_handle
+from cushare import NoDeviceError, _native
+from cushare._context import _PER_THREAD_STREAM, stream_handle
+
+_UNKNOWN_STREAM = 2**64 - 1
 
 is_started = torch.cuda.is_initialized
 _raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -61,22 +63,31 @@ def is_capturing() -> bool:
     return bool(torch.cuda.is_current_stream_capturing())
 
 
-def synchronize(ordinal: int) -> None:
-    torch.cuda.synchronize(ordinal)
+def handle_of(stream: Any) -> int:
+    """A torch.Stream, unlike a torch.cuda.Stream, does not tell its handle."""
+    if not hasattr(stream, "cuda_stream"):
+        fields = ("stream_id", "device_index", "device_type")
+        stream = torch.cuda.Stream(**{name: getattr(stream, name) for name in fields})
+    return int(stream.cuda_stream)
+
+
+def await_all_streams(context: _native.Handle) -> None:
+    """Unlike torch.cuda.synchronize(), this ends no graph capture."""
+    context.order(_PER_THREAD_STREAM, _UNKNOWN_STREAM)
 
 
 def mark_side_streams() -> None:
     """Notes the caller's streams for the thread that will pickle its message."""
     for ordinal in _ordinals():
-        stream = _raw_stream(ordinal)
-        if stream and not is_capturing():
-            event = _marks.get((ordinal, stream)) or torch.cuda.Event()
-            event.record(torch.cuda.current_stream(ordinal))
-            _marks[ordinal, stream] = event
+        if stream := _raw_stream(ordinal):
+            with torch.cuda.device(ordinal):
+                if not is_capturing():
+                    event = _marks.get((ordinal, stream)) or torch.cuda.Event()
+                    event.record()
+                    _marks[ordinal, stream] = event
 
 
-def follow_side_streams(ordinal: int) -> None:
-    """Puts the default stream behind them. Waiting for an event here would end a capture."""
-    for (marked_on, _), event in list(_marks.items()):
-        if marked_on == ordinal:
-            torch.cuda.default_stream(ordinal).wait_event(event)
+def await_side_streams(context: _native.Handle) -> None:
+    for (ordinal, _), event in list(_marks.items()):
+        if ordinal == context.device:
+            context.relaxed(event.synchronize)

@@ -1,12 +1,10 @@
 """Puts cushare between multiprocessing and PyTorch."""
 
 import concurrent.futures.process
-import functools
 import multiprocessing.pool
 import multiprocessing.queues
 import multiprocessing.util
 import re
-from collections.abc import Callable
 from multiprocessing import reduction
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -14,9 +12,20 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions
 
-from cushare.torch import _gpu, _loans, _move, _parcels, _pickling, _routes
-from cushare.torch._blocks import check_swap, has_orphans, tables
+from cushare.torch import (
+    _exports,
+    _gpu,
+    _graphs,
+    _loans,
+    _move,
+    _parcels,
+    _pickling,
+    _routes,
+    _trial,
+)
+from cushare.torch._blocks import check_swap, has_orphans, hook_record_stream, tables
 from cushare.torch._family import Family, become_keeper, family
+from cushare.torch._patch import replace
 from cushare.torch._search import storages_in
 
 _OLDEST_TORCH = (2, 5)
@@ -36,50 +45,49 @@ _hooked = False
 def _prepare(sent: Any) -> None:
     """Only the caller's thread knows its streams, and can move a tensor while it is not in use."""
     _gpu.mark_side_streams()
-    if not family.copy and (_move.is_needed() or has_orphans()):
+    if not family.copy and (_trial.must_move() or has_orphans()):
         _move.make_shareable(storages_in(sent))
 
 
 def _hook_put(queue_class: Any) -> None:
     stock = queue_class.put
 
-    @functools.wraps(stock)
     def put(self: Any, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         # The first test spares a short message several calls.
-        if _move.verdict is False and not tables.by_owner:
+        if _trial.verdict is False and not tables.by_owner:
             _gpu.mark_side_streams()
         elif _gpu.is_started():
             _prepare(obj)
         stock(self, obj, block, timeout)
 
-    queue_class.put = put
+    replace(queue_class, "put", put)
 
 
-def _before_deferring(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
+def _hook_deferring(owner: type, name: str) -> None:
+    method = getattr(owner, name)
+
     def prepared(self: Any, *args: Any, **keywords: Any) -> Any:
         if _gpu.is_started() and not isinstance(self, multiprocessing.pool.ThreadPool):
             _prepare((args, keywords))
         return method(self, *args, **keywords)
 
-    return prepared
+    replace(owner, name, prepared)
 
 
 def _hook_queues() -> None:
     queue_class: Any = multiprocessing.queues.Queue
     stock_cancel = queue_class.cancel_join_thread
 
-    @functools.wraps(stock_cancel)
     def cancel_join_thread(self: Any) -> None:
         if group := _routes.group_of(self._writer):
             _loans.note_unflushed(group)
         stock_cancel(self)
 
-    queue_class.cancel_join_thread = cancel_join_thread
+    replace(queue_class, "cancel_join_thread", cancel_join_thread)
     _hook_put(queue_class)
     _hook_put(multiprocessing.queues.JoinableQueue)
     for owner, name in _DEFERRING_METHODS:
-        setattr(owner, name, _before_deferring(getattr(owner, name)))
+        _hook_deferring(owner, name)
 
 
 class _Inheritance:
@@ -104,7 +112,9 @@ def _hook_picklers() -> None:
         file.write(pickler.dumps(obj, protocol))
 
     pickler.cushare_message = None
+    pickler.dump = _parcels.dump
     pickler.dumps = classmethod(_parcels.dumps)
+    pickler.loads = staticmethod(_parcels.loads)
     vars(reduction)["dump"] = dump
     for kind in (torch.Tensor, torch.nn.Parameter):
         pickler.register(kind, _pickling.reduce_for_pickler)
@@ -114,16 +124,20 @@ def _hook_picklers() -> None:
 
 
 def _hook() -> None:
+    """Each step may be repeated, in case Ctrl-C cut an earlier call short."""
     global _hooked
     if not _hooked:
-        _hooked = True
-        _hook_picklers()
-        _hook_queues()
         _routes.hook(_loans.watch)
-        _move.watch_graphs()
+        _graphs.hook()
+        _exports.hook()
+        hook_record_stream()
+        _pickling.hook_storages()
         _loans.save_at_exit()
         # A forked child starts by forgetting its parent's finalisers.
         multiprocessing.util.register_after_fork(family, _loans.save_at_exit)
+        _hook_queues()
+        _hook_picklers()
+        _hooked = True
 
 
 def _check_release() -> None:

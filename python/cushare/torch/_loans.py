@@ -2,6 +2,9 @@
 
 Each has a range of its own, whose ticket and holders the library counts, a killed holder's too.
 Every send looks at a few recent loans, and a thread looks at all of them and makes their spares.
+
+Ctrl-C can raise after any call on the main thread. So a loan that is dropped lets go of everything,
+and one that has been entered leaves its list only after it has been settled.
 """
 
 import collections
@@ -10,10 +13,12 @@ import multiprocessing.util
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cushare import Error, _native
+from cushare._context import _PER_THREAD_STREAM
 from cushare.torch import _spares
 from cushare.torch._family import after_fork, discard_group
 from cushare.torch._routes import Route
@@ -43,7 +48,7 @@ class Loan:
         self,
         source: Source,
         handle: _native.Handle | None,
-        ticket: str | None,
+        ticket: _native.Ticket | None,
         *,
         is_own: bool,
         spare: Spare | None = None,
@@ -59,14 +64,14 @@ class Loan:
         self.made_at = time.monotonic()
 
     def revoke(self) -> None:
-        if self.source and self.ticket:
-            _native.discard_ticket(self.source.context, self.ticket)
-        self.ticket = None
+        if ticket := self.ticket:
+            ticket.revoke()
 
     def cancel(self) -> None:
-        """Nobody will open it."""
+        """Nobody will open it. This needs no lock, and settle() does the rest."""
         self.revoke()
-        self._drop_spare()
+        if spare := self.spare:
+            spare.drop()
 
     def _drop_spare(self) -> None:
         if self.spare:
@@ -76,10 +81,13 @@ class Loan:
     def settle(self) -> bool:
         """Lets go of what is no longer needed. Returns whether that was everything."""
         if self.spare and self.spare.is_taken:
-            self.cancel()
+            self.revoke()
+            self.spare = None
         if self.handle:
             if _native.range_tickets(self.handle):
                 return False
+            if self.ticket:
+                self.ticket.detach()
             if self.spare and not self.spare.is_kept:
                 self._drop_spare()
             if self.is_own and _native.range_is_shared(self.handle):
@@ -88,9 +96,10 @@ class Loan:
                 self._drop_spare()
         if self.spare:
             return False
-        if self.handle:
-            _native.range_close(self.handle, None)
-        self.source = self.handle = None
+        handle, self.handle = self.handle, None
+        if handle:
+            _native.range_close(handle, None)
+        self.source = None
         return True
 
 
@@ -101,7 +110,7 @@ def save(loans: list[Loan]) -> None:
         if loan.spare and loan.source:
             context, address, nbytes, _ = loan.source
             # A copy to memory that is not pinned is done on return.
-            _native.copy(context, loan.spare.address, address, nbytes, None, False)
+            _native.copy(context, loan.spare.address, address, nbytes, _PER_THREAD_STREAM, False)
             loan.spare.mark_saved()
 
 
@@ -114,51 +123,61 @@ class _Book:
         self.closing: list[Route] = []
         self.unflushed_groups: set[int] = set()
         self.lock = threading.Lock()
-        # Finalisers, which can run under any lock, post their work here.
-        self.inbox = queue.SimpleQueue[Callable[[], object]]()
+        self.watched: dict[int, tuple[weakref.ref[Any], Callable[[], object]]] = {}
+        # The watched references that have died; and None, which only wakes the thread.
+        self.inbox = queue.SimpleQueue[weakref.ref[Any] | None]()
         self.is_awake = False
-        self.thread: threading.Thread | None = None
+        self.running = threading.Lock()
 
 
 _book = _Book()
 after_fork(_book.__init__)  # type: ignore[misc]
 
 
-def _post(work: Callable[[], object]) -> None:
-    _book.inbox.put(work)
-    if not _book.thread:
-        _book.thread = threading.Thread(target=_run, name="cushare.torch", daemon=True)
+def _start_thread() -> None:
+    if not _book.running.locked():
         # No thread starts while Python shuts down, and none is needed then.
         with contextlib.suppress(RuntimeError):
-            _book.thread.start()
+            threading.Thread(target=_run, name="cushare.torch", daemon=True).start()
+
+
+def when_gone(watched: object, work: Callable[[], object]) -> None:
+    """Runs the work on the thread. A finaliser could run under any lock, or lose it to Ctrl-C."""
+    _start_thread()
+    reference = weakref.ref(watched, _book.inbox.put)
+    _book.watched[id(reference)] = reference, work
 
 
 def enter(loans: list[Loan]) -> None:
-    if _book.lock.acquire(blocking=False):
-        try:
+    _start_thread()
+    if not _book.lock.locked():
+        with _book.lock:
             _settle(_book.recent, 32 + len(_book.recent) // 8)
-        finally:
-            _book.lock.release()
-    _book.recent.extend(loans)
+    # No signal handler runs between these statements, since only the last makes a call.
+    _book.recent += loans
     if not _book.is_awake:
         _book.is_awake = True
-        _post(lambda: None)
+        _book.inbox.put(None)
 
 
-def end_later(loan: Loan) -> None:
-    """Revokes its ticket, and keeps it for its holders. A finaliser may call this."""
+def end_with(watched: object, loan: Loan) -> None:
+    """Revokes the loan's ticket when the object has gone, and then keeps it for its holders."""
 
     def end() -> None:
         loan.revoke()
         _book.recent.append(loan)
 
-    _post(end)
+    when_gone(watched, end)
 
 
-def watch(route: Route) -> None:
-    """Frees what is in the route once it has gone. A finaliser may call this."""
-    if route.children or route.has_tensors:
-        _post(lambda: _book.closing.append(route))
+def watch(reader: object, route: Route) -> None:
+    """Frees what is in the route once this and its other readers have gone."""
+
+    def lose_reader() -> None:
+        if route.lose_reader():
+            _book.closing.append(route)
+
+    when_gone(reader, lose_reader)
 
 
 def note_unflushed(group: int) -> None:
@@ -169,15 +188,21 @@ def note_unflushed(group: int) -> None:
 def _settle(loans: collections.deque[Loan], count: int) -> None:
     long_ago = time.monotonic() - _RECENT_SECONDS
     for _ in range(min(count, len(loans))):
-        loan = loans.popleft()
+        loan = loans[0]
         if not loan.settle():
             (_book.older if loan.made_at < long_ago else _book.recent).append(loan)
+        loans.popleft()
+
+
+def _entered() -> list[Loan]:
+    """A loan is listed twice if its turn in _settle() was interrupted."""
+    return list(dict.fromkeys((*_book.older, *_book.recent)))
 
 
 def _free_gone_routes() -> None:
     for route in [route for route in _book.closing if route.is_gone()]:
         _book.closing.remove(route)
-        for loan in (*_book.recent, *_book.older):
+        for loan in _entered():
             if loan.route is route:
                 loan.cancel()
         discard_group(route.group)
@@ -185,7 +210,7 @@ def _free_gone_routes() -> None:
 
 def _save_due() -> None:
     long_ago = time.monotonic() - _SAVE_AFTER_SECONDS
-    spared = [(loan, loan.spare) for loan in (*_book.older, *_book.recent) if loan.spare]
+    spared = [(loan, loan.spare) for loan in _entered() if loan.spare and not loan.spare.is_taken]
     room = _MOST_SAVED_BYTES - sum(spare.nbytes for _, spare in spared if spare.is_saved)
     due = []
     for loan, spare in spared:
@@ -198,10 +223,15 @@ def _save_due() -> None:
         save(due)
 
 
+def _read_inbox() -> None:
+    if (reference := _book.inbox.get()) is not None and id(reference) in _book.watched:
+        _book.watched.pop(id(reference))[1]()
+
+
 def _sweep() -> bool:
     """Returns whether there is more to look after."""
     while not _book.inbox.empty():
-        _book.inbox.get()()
+        _read_inbox()
     with _book.lock:
         _free_gone_routes()
         _settle(_book.recent, _MOST_PER_SWEEP)
@@ -214,8 +244,11 @@ def _sweep() -> bool:
 
 
 def _run() -> None:
+    # Two threads may have been started at once.
+    if not _book.running.acquire(blocking=False):
+        return
     while True:
-        _book.inbox.get()()
+        _read_inbox()
         time.sleep(_SWEEP_SECONDS)
         while _sweep():
             time.sleep(_SWEEP_SECONDS)
@@ -224,18 +257,18 @@ def _run() -> None:
 def _leave() -> None:
     """Saves, as it is now, whatever has not been received."""
     with _book.lock:
-        loans = [loan for loan in (*_book.older, *_book.recent) if not loan.settle()]
-        for loan in loans:
+        for loan in _entered():
             if loan.spare and not loan.spare.address and loan.spare.group in _book.unflushed_groups:
                 loan.cancel()
+        loans = [loan for loan in _entered() if not loan.settle()]
         with contextlib.suppress(Error):
             save([loan for loan in loans if loan.handle])
         for loan in loans:
             if loan.spare:
                 loan.spare.leave()
         for loan in loans:
-            if loan.spare and loan.spare.is_taken:
-                loan.cancel()
+            if not loan.settle() and loan.spare:
+                loan.spare.detach()
         _spares.close_ledgers(only_idle=False)
 
 

@@ -3,13 +3,9 @@
 Only the thread that sends a tensor may move it, since it alone is sure not to be using it.
 """
 
-import contextlib
 import ctypes
-import functools
-import gc
-import itertools
-import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import torch
@@ -17,9 +13,8 @@ from torch import UntypedStorage
 
 from cushare import NoTransportError, NotShareableError, OutOfMemoryError, _native
 from cushare._context import HOST, Device, context_for
-from cushare.torch import _gpu
+from cushare.torch import _exports, _gpu, _graphs
 from cushare.torch._blocks import Block, block_of, check_swap, tables
-from cushare.torch._family import after_fork
 from cushare.torch._search import storages_in
 from cushare.torch._trial import UNSHAREABLE, context_at, in_place_transports, obstacle, pool_at
 
@@ -29,58 +24,6 @@ _EARLIER = (
     "call cushare.torch.share() on it {when}, or make it inside `with cushare.torch.pool():`, "
     "or send tensor.clone()"
 )
-
-# For each CUDA graph, the allocations at the end of its capture; None if they are not known.
-_graphs = weakref.WeakKeyDictionary[Any, frozenset[int] | None]()
-
-
-def _allocations() -> frozenset[int] | None:
-    if torch.cuda.get_allocator_backend() != "native":
-        return None
-    addresses = []
-    for segment in torch.cuda.memory_snapshot():
-        sizes = (block["size"] for block in segment["blocks"])
-        starts = itertools.accumulate(sizes, initial=segment["address"])
-        for start, block in zip(starts, segment["blocks"], strict=False):
-            if block["state"] == "active_allocated":
-                addresses.append(start)
-    return frozenset(addresses)
-
-
-def watch_graphs() -> None:
-    graph_class = torch.cuda.CUDAGraph
-    stock_end = graph_class.capture_end
-
-    @functools.wraps(stock_end)
-    def capture_end(self: Any) -> None:
-        stock_end(self)
-        _graphs[self] = _allocations() if is_needed() else None
-
-    graph_class.capture_end = capture_end
-    if _gpu.is_started():
-        _graphs.update(
-            (each, None) for each in gc.get_objects() if issubclass(type(each), graph_class)
-        )
-
-
-# Whether PyTorch's own memory cannot be shared; None until that has been tried.
-verdict: bool | None = None
-
-
-def is_needed() -> bool:
-    """The trial allocates, so it waits for a GPU to be in use, and for a capture to end."""
-    global verdict
-    if verdict is None and (ordinal := _gpu.ordinal_in_use()) is not None:
-        verdict = None if _gpu.is_capturing() else bool(obstacle(ordinal))
-    return bool(verdict)
-
-
-def _forget_verdict() -> None:
-    global verdict
-    verdict = None
-
-
-after_fork(_forget_verdict)
 
 
 def _refuse(storage: UntypedStorage, why: str) -> NotShareableError:
@@ -96,11 +39,12 @@ def _check_movable(storage: UntypedStorage) -> None:
     if not (storage.resizable() or block_of(storage)):
         why = "its memory is another library's or a CUDA graph's; send tensor.clone()"
         raise _refuse(storage, why)
-    address = storage.data_ptr()
-    in_graph = any(known is None or address in known for known in list(_graphs.values()))
-    if in_graph or _gpu.is_capturing():
+    if _graphs.may_hold(storage.data_ptr()):
         cure = _EARLIER.format(when="before the capture")
         raise _refuse(storage, f"a CUDA graph may hold its address; {cure}")
+    if _exports.is_exported(storage):
+        cure = _EARLIER.format(when="before you lend it")
+        raise _refuse(storage, f"another library may have an array on it; {cure}")
 
 
 def allocate(ordinal: int, nbytes: int) -> Block:
@@ -108,7 +52,10 @@ def allocate(ordinal: int, nbytes: int) -> Block:
     try:
         return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
     except OutOfMemoryError:
-        torch.cuda.empty_cache()
+        # Some of PyTorch's allocators synchronise the device for this, which ends a capture.
+        if _graphs.may_be_capturing():
+            raise
+        context_at(ordinal).relaxed(torch.cuda.empty_cache)
         return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
 
 
@@ -124,7 +71,7 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
         ) from None
     context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
     # Work on any stream may still be writing to the old memory.
-    _gpu.synchronize(ordinal)
+    _gpu.await_all_streams(context)
     try:
         for storage, block in zip(storages, blocks, strict=True):
             _native.copy(context, block.address, storage.data_ptr(), block.nbytes, stream, True)
@@ -197,18 +144,30 @@ def _torch_pool(ordinal: int) -> Any:
     with tables.lock, torch.cuda.device(ordinal):
         if ordinal not in _torch_pools:
             allocator = torch._C._cuda_customAllocator(*_native.allocator_on(pool_at(ordinal)))
-            _torch_pools[ordinal] = allocator, torch.cuda.MemPool(allocator)
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(_torch_pools[ordinal]))
+            made = allocator, torch.cuda.MemPool(allocator)
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
+            _torch_pools[ordinal] = made
         return _torch_pools[ordinal][1]
 
 
-@contextlib.contextmanager
-def pool(device: Device = "cuda") -> Iterator[None]:
+class _PoolBlock(_native.Block):
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._steps: Generator[None, None, None] | None = None
+
+    def _enter(self) -> None:
+        torch.cuda.init()
+        ordinal = context_for(self._device)._ordinal
+        if ordinal != HOST and obstacle(ordinal):
+            # Unlike its context manager, the generator can be closed at any point, and twice.
+            self._steps = torch.cuda.use_mem_pool(_torch_pool(ordinal), ordinal).gen
+            next(self._steps)
+
+    def _leave(self, error: object) -> None:
+        if self._steps:
+            self._steps.close()
+
+
+def pool(device: Device = "cuda") -> AbstractContextManager[None]:
     """The CUDA tensors that this thread makes inside the block can be sent without a move."""
-    torch.cuda.init()
-    ordinal = context_for(device)._ordinal
-    if ordinal != HOST and obstacle(ordinal):
-        with torch.cuda.use_mem_pool(_torch_pool(ordinal), ordinal):
-            yield
-    else:
-        yield
+    return _PoolBlock(device)

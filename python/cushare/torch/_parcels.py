@@ -1,7 +1,11 @@
 """Parcels: what a message says about one CUDA storage, and how a receiver gets it from that."""
 
+import contextlib
 import io
+import json
 import multiprocessing.util
+import pickle
+import re
 import sys
 from types import FrameType
 from typing import Any, NamedTuple
@@ -19,12 +23,16 @@ from cushare import (
 from cushare._buffer import _ALLOW_MAPPED, _HOLD_ONLY, _TICKET_TIMEOUT
 from cushare._context import HOST
 from cushare.torch import _gpu, _loans, _move
-from cushare.torch._blocks import Block, Key, tables
+from cushare.torch._blocks import Block, Key, another_handle, known_block, segment_of
 from cushare.torch._family import discard_ticket, family, is_first_process
 from cushare.torch._loans import Loan, Source
 from cushare.torch._routes import Way, current_way
 from cushare.torch._spares import SMALL_BYTES, Place, Record, Spare, open_record
-from cushare.torch._trial import context_at, obstacle, pool_at
+from cushare.torch._trial import context_at, new_storage, obstacle, pool_at
+
+MARK = b"cushare.torch:"
+"""Starts an encoded parcel."""
+_ENCODED = re.compile(re.escape(MARK) + rb"\[.*\]\n")
 
 
 class Parcel(NamedTuple):
@@ -32,6 +40,8 @@ class Parcel(NamedTuple):
     nbytes: int
     key: Key | None = None
     """None for a snapshot, or an empty storage."""
+    segment: int = 0
+    """Names the memory that the block had when it was sent."""
     ticket: str | None = None
     """Keeps the memory until the first receiver has it."""
     anchor: str | None = None
@@ -41,23 +51,39 @@ class Parcel(NamedTuple):
     """From a manager, which keeps the spare until the receiver has revoked this."""
     has_warned: bool = False
 
+    def encode(self) -> bytes:
+        """Not a pickle, since some programs pass it on from a process that they do not trust."""
+        return b"%b%b\n" % (MARK, json.dumps(self).encode())
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Parcel":
+        fields: Any = json.loads(encoded[len(MARK) :].decode())
+        return cls._make(tuple(each) if isinstance(each, list) else each for each in fields)
+
 
 # == Sending ==
 
 
-def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> memoryview:
-    """ForkingPickler.dumps(). It waits once for all tensors, and holds none if pickling fails."""
-    buffer = io.BytesIO()
-    pickler = pickler_class(buffer, protocol)
+def dump(pickler: Any, obj: Any) -> None:
+    """ForkingPickler.dump(). It holds no tensor if pickling fails."""
+    pickler.cushare_message = None
     try:
-        pickler.dump(obj)
+        pickle.Pickler.dump(pickler, obj)
     except BaseException:
         if pickler.cushare_message:
-            _cancel(pickler.cushare_message.loans)
+            pickler.cushare_message.cancel()
         raise
+
+
+def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> memoryview:
+    """ForkingPickler.dumps(). It waits once for all tensors."""
+    buffer = io.BytesIO()
+    pickler = pickler_class(buffer, protocol)
+    pickler.dump(obj)
+    pickled = buffer.getbuffer()
     if pickler.cushare_message:
         pickler.cushare_message.dispatch()
-    return buffer.getbuffer()
+    return pickled
 
 
 class Message:
@@ -65,74 +91,91 @@ class Message:
 
     def __init__(self, *, is_whole: bool) -> None:
         self.way = current_way()
-        self.loans: list[Loan] = []
+        self._loans: list[Loan] = []
+        self._dispatched = 0
         self._is_whole = is_whole
 
     @classmethod
     def current(cls) -> "Message":
         """Found on the stack, so that a message with no tensor pays nothing."""
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code is not dumps.__code__:
+        while frame and frame.f_code is not dump.__code__:
             frame = frame.f_back
         if frame is None:
             return cls(is_whole=False)
-        pickler = frame.f_locals["pickler"]
+        pickler, caller = frame.f_locals["pickler"], frame.f_back
         if not pickler.cushare_message:
-            pickler.cushare_message = cls(is_whole=True)
+            is_whole = caller is not None and caller.f_code is dumps.__code__
+            pickler.cushare_message = cls(is_whole=is_whole)
         found: Message = pickler.cushare_message
         return found
 
     def add(self, loan: Loan) -> None:
         if loan.route:
             loan.route.has_tensors = True
-        self.loans.append(loan)
+        self._loans.append(loan)
         if not self._is_whole:
             self.dispatch()
 
     def dispatch(self) -> None:
-        loans, self.loans = self.loans, []
-        _dispatch(loans, self.way)
+        loans, self._dispatched = self._loans[self._dispatched :], len(self._loans)
+        try:
+            _dispatch(loans, self.way)
+        except BaseException:
+            self.cancel()
+            raise
+
+    def cancel(self) -> None:
+        for loan in self._loans:
+            loan.cancel()
+        # This wakes the thread, which closes a ledger that was opened for the message.
+        _loans.enter([])
 
 
-def pack(storage: UntypedStorage) -> Parcel:
+def pack(storage: UntypedStorage) -> bytes:
+    """An encoded parcel. Nothing that Ctrl-C could interrupt comes after its loan's entry."""
     ordinal, nbytes = _gpu.ordinal_of(storage), storage.nbytes()
     uuid = _gpu.uuid_of(ordinal)
     if not nbytes:
-        return Parcel(uuid, 0)
+        return Parcel(uuid, 0).encode()
     message = Message.current()
     way = message.way
     if family.copy:
         source = Source(context_at(ordinal), storage.data_ptr(), nbytes, storage)
         snapshot = Spare(nbytes, way.group)
-        message.add(Loan(source, None, None, is_own=True, spare=snapshot, route=way.route))
-        return Parcel(uuid, nbytes, spare=snapshot.place)
-    block = _move.block_for(storage, may_move=not way.is_deferred)
-    anchor = None if way.is_read_once else block.anchor()
-    # The first process's end is the family's, so its own tensors need no spare.
-    spare = Spare(nbytes, way.group) if block.borrowed or not is_first_process() else None
-    handle, ticket = block.lend()
-    is_own = not block.borrowed
-    message.add(Loan(block.source(), handle, ticket, is_own=is_own, spare=spare, route=way.route))
-    place = spare.place if spare else None
-    return Parcel(uuid, nbytes, block.key, ticket, anchor, place, None, family.has_warned)
+        loan = Loan(source, None, None, is_own=True, spare=snapshot, route=way.route)
+        parcel = Parcel(uuid, nbytes, spare=snapshot.place)
+    else:
+        block = _move.block_for(storage, may_move=not way.is_deferred)
+        handle, ticket = block.lend()
+        segment = segment_of(ticket.text)
+        anchor = None if way.is_read_once else block.anchor(segment)
+        # The first process's end is the family's, so its own tensors need no spare.
+        spare = Spare(nbytes, way.group) if block.borrowed or not is_first_process() else None
+        is_own, place = not block.borrowed, spare.place if spare else None
+        loan = Loan(block.source(), handle, ticket, is_own=is_own, spare=spare, route=way.route)
+        parcel = Parcel(
+            uuid, nbytes, block.key, segment, ticket.text, anchor, place, None, family.has_warned
+        )
+    encoded = parcel.encode()
+    message.add(loan)
+    return encoded
 
 
 def _dispatch(loans: list[Loan], way: Way) -> None:
     """The sender waits for its own work. A receiver that waited for it would hang if it died."""
-    try:
-        for context in {loan.source.context for loan in loans if loan.source}:
-            _await_work(context, way)
-        urgent = [
-            loan
-            for loan in loans
-            if loan.spare and (loan.spare.nbytes <= SMALL_BYTES or not loan.handle)
-        ]
-        if urgent:
-            _loans.save(urgent)
-    except BaseException:
-        _cancel(loans)
-        raise
+    for context in {loan.source.context for loan in loans if loan.source}:
+        _await_work(context, way)
+    urgent = [
+        loan
+        for loan in loans
+        if loan.spare and (loan.spare.nbytes <= SMALL_BYTES or not loan.handle)
+    ]
+    if urgent:
+        _loans.save(urgent)
     for loan in loans:
+        if loan.spare:
+            loan.spare.offer()
         if not loan.handle:
             loan.source = None
     _loans.enter(loans)
@@ -141,29 +184,45 @@ def _dispatch(loans: list[Loan], way: Way) -> None:
 def _await_work(context: _native.Handle, way: Way) -> None:
     if context.device != HOST:
         if way.is_deferred:
-            _gpu.follow_side_streams(context.device)
+            _gpu.await_side_streams(context)
         try:
             _native.finish(context, _gpu.current_stream(context.device))
         except CapturingError:
-            _native.finish(context, None)
-
-
-def _cancel(loans: list[Loan]) -> None:
-    for loan in loans:
-        loan.cancel()
-        loan.settle()
+            _gpu.await_all_streams(context)
 
 
 # == Receiving ==
 
 
+def loads(pickled: Any, /, **options: Any) -> Any:
+    """ForkingPickler.loads(). If it fails, it frees the tensors that it did not get to."""
+    try:
+        return pickle.loads(pickled, **options)
+    except BaseException:
+        with contextlib.suppress(ValueError, TypeError):
+            for encoded in _ENCODED.findall(pickled):
+                parcel = Parcel.decode(encoded)
+                # One with an anchor is in a pickle that the program keeps, and may try again.
+                if not parcel.anchor:
+                    _discard(parcel)
+        raise
+
+
+def _discard(parcel: Parcel) -> None:
+    for ticket in filter(None, (parcel.ticket, parcel.receipt)):
+        discard_ticket(ticket)
+    if not parcel.receipt and (record := open_record(parcel.spare)):
+        record.finish()
+
+
 def _open_block(parcel: Parcel, ticket: str, ordinal: int) -> Block:
     assert parcel.key
     context = context_at(ordinal)
-    block = tables.by_key.get((parcel.key, ordinal))
+    block = known_block(parcel.key, ordinal, parcel.segment)
     if block is None:
         handle = _native.buffer_open(context, ticket, True, _ALLOW_MAPPED, 0, _TICKET_TIMEOUT)
-        return Block.on_range(handle, parcel.nbytes, parcel.key)
+        return Block.borrow(handle, parcel.nbytes, parcel.key, parcel.segment)
+    block.use_on(_gpu.current_stream(ordinal))
     if ticket is parcel.ticket:
         _native.revoke_ticket(context, ticket, _TICKET_TIMEOUT)
     return block
@@ -174,7 +233,7 @@ def _restore(parcel: Parcel, record: Record, ordinal: int) -> UntypedStorage:
     if parcel.key and obstacle(ordinal):
         storage = _move.allocate(ordinal, parcel.nbytes).storage()
     else:
-        storage = UntypedStorage(parcel.nbytes, device=_gpu.device_at(ordinal))
+        storage = new_storage(ordinal, parcel.nbytes)
     context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
     _native.copy(context, storage.data_ptr(), address, parcel.nbytes, stream, False)
     _native.finish(context, stream)
@@ -202,7 +261,7 @@ def _receive(parcel: Parcel, ordinal: int) -> UntypedStorage:
             return _open_block(parcel, ticket, ordinal).storage()
         except (PeerLostError, TicketError) as error:
             failure = error.with_traceback(None)
-    known = tables.by_key.get((parcel.key, ordinal)) if parcel.key else None
+    known = known_block(parcel.key, ordinal, parcel.segment) if parcel.key else None
     record = open_record(parcel.spare)
     try:
         if known:
@@ -260,22 +319,18 @@ class HeldParcel:
             except (PeerLostError, TicketError):
                 continue
 
-    def pass_on(self) -> Parcel:
+    def pass_on(self) -> bytes:
         """Each ticket's loan keeps this object until the receiver is done with the ticket."""
-        context, message = context_at(HOST), Message.current()
-        way = message.way
+        source, message = Source(context_at(HOST), 0, 0, self), Message.current()
 
         def lend(handle: _native.Handle) -> str:
-            ticket = _native.share_ticket(handle, 0, 0, 0, 0, None, 0, None)
-            message.add(
-                Loan(Source(context, 0, 0, self), handle, ticket, is_own=False, route=way.route)
-            )
-            return ticket
+            ticket = _native.Ticket(handle, 0)
+            message.add(Loan(source, handle, ticket, is_own=False, route=message.way.route))
+            return ticket.text
 
         ticket = receipt = None
         if self._handle and not _native.range_is_orphan(self._handle):
-            own = _native.share_ticket(self._handle, 0, 0, 0, 0, None, 0, None)
-            ticket = lend(_native.buffer_open(context, own, True, _HOLD_ONLY, 0, None))
+            ticket = lend(another_handle(self._handle, _HOLD_ONLY))
         if self._parcel.spare:
             receipt = lend(_native.pool_range(pool_at(HOST), 1))
-        return self._parcel._replace(ticket=ticket, anchor=None, receipt=receipt)
+        return self._parcel._replace(ticket=ticket, anchor=None, receipt=receipt).encode()

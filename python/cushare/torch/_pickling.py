@@ -1,6 +1,5 @@
 """How CUDA tensors are pickled for another process, and rebuilt there."""
 
-import pickle
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,8 @@ from torch.multiprocessing import reductions
 from cushare import Error
 from cushare.torch import _gpu
 from cushare.torch._family import only_passes_on
-from cushare.torch._parcels import HeldParcel, Parcel, pack, unpack
+from cushare.torch._parcels import MARK, HeldParcel, Parcel, pack, unpack
+from cushare.torch._patch import replace
 from cushare.torch._routes import current_way
 
 Reduced = tuple[Any, ...]
@@ -21,7 +21,7 @@ _stock_reduce_tensor: Callable[[Any], Reduced] = reductions.reduce_tensor
 _stock_reduce_storage: Callable[[Any], Reduced] = reductions.reduce_storage
 
 when_received: list[Callable[[], None]] = []
-"""Run once, when the first tensor arrives."""
+"""Run when the first tensor arrives, and again only if that was interrupted."""
 
 
 class _ThreadState(threading.local):
@@ -32,8 +32,10 @@ _this_thread = _ThreadState()
 
 
 def _note_arrival() -> None:
-    while when_received:
-        when_received.pop()()
+    if when_received:
+        for call in when_received.copy():
+            call()
+        when_received.clear()
 
 
 class Held:
@@ -53,12 +55,12 @@ def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
     return Held(lambda: (_rebuild, (build, *parts))) if only_passes_on() else build(*parts)
 
 
-def _storage(*fields: Any) -> Any:
+def _storage(encoded: bytes) -> Any:
     _note_arrival()
     if only_passes_on():
-        held = HeldParcel(Parcel(*fields))
-        return Held(lambda: (_storage, tuple(held.pass_on())))
-    return unpack(Parcel(*fields))
+        held = HeldParcel(Parcel.decode(encoded))
+        return Held(lambda: (_storage, (held.pass_on(),)))
+    return unpack(Parcel.decode(encoded))
 
 
 def _raise(error: Error) -> None:
@@ -69,7 +71,7 @@ def reduce_storage(storage: UntypedStorage) -> Reduced:
     if not _gpu.holds(storage):
         return _stock_reduce_storage(storage)
     try:
-        return _storage, tuple(pack(storage))
+        return _storage, (pack(storage),)
     except Error as error:
         if not current_way().drops_errors:
             raise
@@ -132,16 +134,36 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
 
 
 class SharedStorage:
-    """Takes the place of the storage's class in rebuild_cuda_tensor()'s arguments."""
+    """The storage's class in rebuild_cuda_tensor()'s arguments. It needs no install()."""
 
     @staticmethod
     def _new_shared_cuda(device: int, handle: bytes, *_: Any) -> UntypedStorage:
         _note_arrival()
-        return unpack(Parcel(*pickle.loads(handle)), device)
+        return unpack(Parcel.decode(bytes(handle)), device)
 
     @staticmethod
     def _release_ipc_counter(*_: Any, **__: Any) -> None:
         """The first opening of these arguments has used their ticket."""
+
+
+def _is_marked(field: object) -> bool:
+    return isinstance(field, bytes | bytearray) and field.startswith(MARK)
+
+
+def hook_storages() -> None:
+    """For programs that name a storage class themselves. All of PyTorch's end in these two."""
+    stock_open = UntypedStorage._new_shared_cuda
+    stock_release = UntypedStorage._release_ipc_counter_cuda
+
+    def open_shared(*fields: Any) -> Any:
+        is_ours = len(fields) > 1 and _is_marked(fields[1])
+        return (SharedStorage._new_shared_cuda if is_ours else stock_open)(*fields)
+
+    def release(*fields: Any) -> Any:
+        return None if fields and _is_marked(fields[0]) else stock_release(*fields)
+
+    replace(UntypedStorage, "_new_shared_cuda", open_shared, staticmethod)
+    replace(UntypedStorage, "_release_ipc_counter_cuda", release, staticmethod)
 
 
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
@@ -152,6 +174,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         return _stock_reduce_tensor(tensor)
     torch.utils.hooks.warn_if_has_hooks(tensor)
     storage = tensor.untyped_storage()
+    nbytes = storage.nbytes()
     return reductions.rebuild_cuda_tensor, (
         type(tensor),
         tensor.size(),
@@ -160,11 +183,11 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         SharedStorage,
         tensor.dtype,
         _gpu.ordinal_of(storage),
-        pickle.dumps(tuple(pack(storage))),
-        storage.nbytes(),
+        pack(storage),
+        nbytes,
         0,
         tensor.requires_grad,
-        b"",
+        MARK,
         0,
         b"",
         False,

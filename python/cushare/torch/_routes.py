@@ -21,6 +21,8 @@ from multiprocessing import reduction
 from types import FrameType
 from typing import Any, NamedTuple
 
+from cushare.torch._patch import replace
+
 _connection: Any = multiprocessing.connection
 _Queue: Any = multiprocessing.queues.Queue
 
@@ -40,6 +42,16 @@ class Route:
         self.children: list[weakref.ref[Any]] = []
         self.has_escaped = False
         self.has_tensors = False
+
+    def lose_reader(self) -> bool:
+        """Returns whether that was the last here, and tensors may be left in the pipe."""
+        # A forked child has inherited every end.
+        for child in list(vars(multiprocessing.process)["_children"]):
+            popen = child._popen
+            if getattr(popen, "method", None) == "fork":
+                self.children.append(weakref.ref(popen))
+        self.readers -= 1
+        return not (self.readers or self.has_escaped) and bool(self.children or self.has_tensors)
 
     def is_gone(self) -> bool:
         return not self.readers and not self.has_escaped and all(map(_has_ended, self.children))
@@ -113,31 +125,20 @@ def _reduce_end(stock: Callable[[Any], Any], end: Any) -> Any:
     return (_rebuild_end, (group, rebuild, *arguments)) if group and popen else (rebuild, arguments)
 
 
-def hook(watch: Callable[[Route], None]) -> None:
-    """`watch` is given each route whose last reading end here has been collected."""
+def hook(watch: Callable[[object, Route], None]) -> None:
+    """`watch` is given each new reading end, and its route."""
     stock_pipe = _connection.Pipe
 
-    def lose_reader(route: Route) -> None:
-        if route.pid == os.getpid():
-            # A forked child has inherited every end.
-            for child in list(vars(multiprocessing.process)["_children"]):
-                if getattr(child._popen, "method", None) == "fork":
-                    route.children.append(weakref.ref(child._popen))
-            route.readers -= 1
-            if not route.readers and not route.has_escaped:
-                watch(route)
-
-    @functools.wraps(stock_pipe)
     def pipe(duplex: bool = True) -> Any:
         ends = stock_pipe(duplex)
         route = Route(sum(end.readable for end in ends))
         for end in ends:
             end._cushare = route.group, route
             if end.readable:
-                weakref.finalize(end, lose_reader, route).atexit = False
+                watch(end, route)
         return ends
 
-    _connection.Pipe = pipe
+    replace(_connection, "Pipe", pipe)
     pickler: Any = reduction.ForkingPickler
     for kind, stock in list(pickler._extra_reducers.items()):
         if issubclass(kind, _connection._ConnectionBase):

@@ -4,7 +4,8 @@ A message is written before most spares are made, so it names a record in a ledg
 that the family's keeper holds. A small tensor's bytes follow its record. A large one's go in an
 annex, another such buffer, whose ticket the record then gives.
 
-While the sender lives it ends these buffers' tickets. Afterwards their last receiver does.
+While the sender lives, these buffers' tickets end with the last spare that uses them. Afterwards
+their last receiver ends them.
 """
 
 import struct
@@ -49,24 +50,18 @@ class _Memory:
 
 
 class _Lasting(_Memory):
-    """The sender's side of a ledger or annex, counted by its spares."""
+    """The sender's side of a ledger or annex."""
 
     def __init__(self, nbytes: int, group: int) -> None:
         buffer = Buffer(nbytes, device="host", coherent=True)
-        super().__init__(buffer, lasting_ticket(buffer, group))
-        self.users = 0
+        self.owned_ticket = lasting_ticket(buffer, group)
+        super().__init__(buffer, self.owned_ticket.text)
+        self.spares = weakref.WeakSet[Spare]()
         self.end = _FIRST_RECORD
         self.made_at = self.used_at = time.monotonic()
 
-    def let_go(self) -> None:
-        with _lock:
-            self.users -= 1
-            is_unused = not self.users
-        if is_unused:
-            discard_ticket(self.ticket)
 
-
-# For each group, the ledger that takes new records. That counts as one of its users.
+# For each group, the ledger that takes new records.
 _open: dict[int, _Lasting] = {}
 _opened = weakref.WeakValueDictionary[str, _Memory]()
 _lock = threading.RLock()
@@ -93,14 +88,13 @@ class Spare:
         with _lock:
             ledger = _open.get(group)
             if ledger is None or ledger.end + self._length > _LEDGER_BYTES:
-                if ledger:
-                    _open.pop(group).let_go()
                 ledger = _open[group] = _Lasting(_LEDGER_BYTES, group)
-                ledger.users += 1
             self._ledger, self._at = ledger, ledger.end
             _RECORD.pack_into(ledger.bytes, self._at + _FIELDS, self._length, 0, b"")
+            # Until it is offered, no receiver must wait for it: its message may never be sent.
+            self.drop()
             ledger.end += self._length
-            ledger.users += 1
+            ledger.spares.add(self)
             ledger.used_at = time.monotonic()
         self.place: Place = ledger.ticket, self._at
         self.address = ledger.address + self._at + _HEADER_BYTES if nbytes <= SMALL_BYTES else 0
@@ -117,15 +111,20 @@ class Spare:
     def mark_saved(self) -> None:
         self._ledger.bytes[self._at + _IS_SAVED] = 1
 
+    def offer(self) -> None:
+        self._ledger.bytes[self._at + _IS_TAKEN] = 0
+
     def drop(self) -> None:
         self._ledger.bytes[self._at + _IS_TAKEN] = 1
-        if self._annex:
-            self._annex.let_go()
-        self._ledger.let_go()
 
     def leave(self) -> None:
-        """Hands the tidying over to the receivers."""
+        """Tells the receivers that the tidying is theirs."""
         self._ledger.bytes[_HAS_LEFT] = 1
+
+    def detach(self) -> None:
+        """Lets its buffers outlast this process."""
+        for memory in filter(None, (self._ledger, self._annex)):
+            memory.owned_ticket.detach()
 
 
 def make_room(spares: list[Spare]) -> None:
@@ -136,7 +135,7 @@ def make_room(spares: list[Spare]) -> None:
             by_ledger.setdefault(spare._ledger, []).append(spare)
     for ledger, together in by_ledger.items():
         annex = _Lasting(sum(spare.nbytes for spare in together), together[0].group)
-        annex.users, offset = len(together), 0
+        offset = 0
         for spare in together:
             fields = spare._length, offset, annex.ticket.encode()
             _RECORD.pack_into(ledger.bytes, spare._at + _FIELDS, *fields)
@@ -149,9 +148,10 @@ def close_ledgers(*, only_idle: bool) -> bool:
     now = time.monotonic()
     with _lock:
         for group, ledger in list(_open.items()):
-            is_idle = ledger.users == 1 and now - ledger.used_at > _LEDGER_IDLE_SECONDS
+            # The set's length also counts a spare whose removal was interrupted.
+            is_idle = now - ledger.used_at > _LEDGER_IDLE_SECONDS and not any(ledger.spares)
             if is_idle or not only_idle or now - ledger.made_at > _LEDGER_OPEN_SECONDS:
-                _open.pop(group).let_go()
+                del _open[group]
         return bool(_open)
 
 

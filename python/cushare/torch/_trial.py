@@ -56,10 +56,16 @@ def _usable(ordinal: int) -> tuple[str, ...]:
     return family.verified[uuid]
 
 
+def new_storage(ordinal: int, nbytes: int) -> torch.UntypedStorage:
+    """PyTorch's own memory, allocated without ending another thread's graph capture."""
+    allocate = functools.partial(torch.UntypedStorage, nbytes, device=_gpu.device_at(ordinal))
+    return context_at(ordinal).relaxed(allocate)
+
+
 @functools.cache
 def obstacle(ordinal: int) -> str:
     """Why PyTorch's own memory cannot be shared as it is; empty if it can."""
-    sample = torch.UntypedStorage(1, device=_gpu.device_at(ordinal))
+    sample = new_storage(ordinal, 1)
     try:
         transports = transport_set(_usable(ordinal))
         _native.export_range(context_at(ordinal), sample.data_ptr(), 1, transports).close()
@@ -67,6 +73,18 @@ def obstacle(ordinal: int) -> str:
         # Its remedy is for callers of the C API.
         return str(error).partition("; use CUSHARE_")[0]
     return ""
+
+
+# Whether PyTorch's own memory cannot be shared; None until that has been tried.
+verdict: bool | None = None
+
+
+def must_move() -> bool:
+    """The trial allocates, so it waits for a GPU to be in use, and for a capture to end."""
+    global verdict
+    if verdict is None and (ordinal := _gpu.ordinal_in_use()) is not None:
+        verdict = None if _gpu.is_capturing() else bool(obstacle(ordinal))
+    return bool(verdict)
 
 
 @functools.cache
@@ -115,5 +133,11 @@ def pool_at(ordinal: int) -> _native.Handle:
     return pool
 
 
-for _cached in (context_at, obstacle, in_place_transports, _pool_at):
-    after_fork(_cached.cache_clear)
+def _forget() -> None:
+    global verdict
+    verdict = None
+    for cached in (context_at, obstacle, in_place_transports, _pool_at):
+        cached.cache_clear()
+
+
+after_fork(_forget)
