@@ -24,6 +24,8 @@ class _Slot:
     attribute: str
     published_key: str
     bound: Any
+    shared_at: int | None = None
+    """Where `bound` was when it was last seen to be shared, which is quicker to compare."""
 
     def tensor(self) -> Any:
         """What the module has in this place now, or None."""
@@ -119,6 +121,8 @@ class Binding:
                 if successor is not None:
                     geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
                     tensor.data = tensor.new_empty(0).set_(successor.untyped_storage(), *geometry)
+            for slot in self._slots:
+                slot.shared_at = None
             self._published, self._addresses = published, set(map(_address, published.values()))
 
     def _follower_in(self, slot: _Slot) -> Any:
@@ -142,8 +146,13 @@ class Binding:
         with unguarded():
             copies = {}
             for slot in self._slots:
+                if slot.tensor() is slot.bound and slot.bound.data_ptr() == slot.shared_at:
+                    continue
                 tensor = self._follower_in(slot)
-                if tensor is None or tensor.is_meta or _address(tensor) in self._addresses:
+                if tensor is None or tensor.is_meta:
+                    continue
+                if _address(tensor) in self._addresses:
+                    slot.shared_at = tensor.data_ptr()
                     continue
                 source = self._published[slot.published_key]
                 refuse(self._name, [*compare({slot.key: tensor}, {slot.key: source}, False)])
