@@ -22,12 +22,11 @@ static PyObject *ticket_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     Handle *buffer;
     PyObject *timeout = Py_None;
     cushare_ticket_options options = {sizeof options};
-    Ticket *ticket =
-        PyArg_ParseTuple(args, "O&O&|O&zO&O", to_buffer, &buffer, to_uint32, &options.flags,
-                         to_uint64, &options.ttl_ms, &options.keeper, to_uint64, &options.group,
-                         &timeout)
-            ? new_object(type)
-            : NULL;
+    Ticket *ticket = PyArg_ParseTuple(args, "O&O&|O&zO&O", to_buffer, &buffer, to_uint32,
+                                      &options.flags, to_uint64, &options.ttl_ms, &options.keeper,
+                                      to_uint64, &options.group, &timeout)
+                         ? new_object(type)
+                         : NULL;
     if (!ticket) {
         return NULL;
     }

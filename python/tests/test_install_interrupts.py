@@ -38,6 +38,8 @@ def interrupted(point, function, *arguments):
         if event in ("call", "c_return") and is_inside and next(points) == point:
             raise KeyboardInterrupt
 
+    # A collection would run other objects' finalisers, and the interrupt could land in those.
+    gc.disable()
     sys.setprofile(interrupt)
     try:
         result = function(*arguments)
@@ -45,6 +47,7 @@ def interrupted(point, function, *arguments):
         result = error
     finally:
         sys.setprofile(None)
+        gc.enable()
     return result, next(points) > point
 
 
@@ -156,8 +159,10 @@ def test_receiving_and_dropping(pool, there):
 
 
 def test_putting(there):
+    queue = spawn.Queue()
+
     def attempt(point):
-        tensors, queue = pair(point), spawn.Queue()
+        tensors = pair(point)
         _, has_reached = interrupted(point, cushare.torch._hooks._prepare, tensors)
         queue.put(tensors)
         assert values(queue.get(timeout=PATIENCE) + tensors) == [[point]] * 4

@@ -205,17 +205,18 @@ def storage_of(tensor: torch.Tensor) -> UntypedStorage | None:
 
 
 def hook_record_stream() -> None:
-    """PyTorch's allocator ignores record_stream() for a storage with another's deleter."""
+    """PyTorch's allocators ignore or refuse record_stream() for a storage on a block."""
     stock = torch.Tensor.record_stream
 
     def record_stream(self: torch.Tensor, s: Any) -> None:
-        stock(self, s)
         storage = storage_of(self)
-        if storage is not None and (block := block_of(storage)):
+        block = None if storage is None else block_of(storage)
+        if block is None:
+            stock(self, s)
+        elif isinstance(memory := block.memory[0], UntypedStorage):
+            stock(torch.empty(0, dtype=torch.uint8, device=memory.device).set_(memory), s)
+        else:
             block.use_on(_gpu.handle_of(s))
-            for memory in block.memory:
-                if isinstance(memory, UntypedStorage):
-                    stock(torch.empty(0, dtype=torch.uint8, device=memory.device).set_(memory), s)
 
     replace(torch.Tensor, "record_stream", record_stream)
 

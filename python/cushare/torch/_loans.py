@@ -131,7 +131,16 @@ class _Book:
 
 
 _book = _Book()
-after_fork(_book.__init__)  # type: ignore[misc]
+# A forked child must not free its parent's tensors: some of PyTorch's allocators would abort.
+_inherited: list[dict[str, Any]] = []
+
+
+def _start_afresh() -> None:
+    _inherited.append(vars(_book).copy())
+    vars(_book).update(vars(_Book()))
+
+
+after_fork(_start_afresh)
 
 
 def _start_thread() -> None:
