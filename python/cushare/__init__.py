@@ -5,7 +5,7 @@ Importing this does not initialise CUDA. For torch.multiprocessing, see cushare.
 
 import copyreg
 
-from cushare._array_pickling import reduce_array
+from cushare._array_copies import reduce_array
 from cushare._buffer import (
     Buffer,
     BufferInfo,

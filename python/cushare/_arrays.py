@@ -30,7 +30,7 @@ _JAX_SETTLES_SECONDS = 0.5
 _MASKED = "cannot send a masked array; send its data and its mask"
 
 
-def _without_gaps(torch: Any, tensor: Any) -> Any:
+def without_gaps(torch: Any, tensor: Any) -> Any:
     """A channels-last tensor stays so, since a model's speed depends on that."""
     plain = tensor.detach().resolve_conj().resolve_neg()
     channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(plain.ndim)
@@ -46,7 +46,7 @@ def _adopt_torch(tensor: Any, context: Context, stream: int) -> tuple[Array, boo
     if tensor.is_quantized or tensor.is_meta:
         raise TypeError("cannot send a quantised or meta tensor; send plain tensors of its data")
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
-        tensor = context._handle.relaxed(_without_gaps, torch, tensor)
+        tensor = context._handle.relaxed(without_gaps, torch, tensor)
     array = _native.adopt(context._handle, torch._C._to_dlpack(tensor), stream, True)
     if not tensor.is_cuda:
         return array, False
@@ -153,10 +153,13 @@ def adopter_for(kind: Any) -> Adopter:
 
 
 def _to_numpy(numpy: Any, array: Array) -> Any:
-    if array.dtype.startswith(("bfloat16", "float8_")):
-        dtype = getattr(importlib.import_module("ml_dtypes"), array.dtype)
-        return numpy.asarray(array.view(f"uint{8 * numpy.dtype(dtype).itemsize}")).view(dtype)
-    return numpy.asarray(array)
+    try:
+        return numpy.asarray(array)
+    except BufferError:
+        if not array.dtype.startswith(("bfloat16", "float8_")):
+            raise
+    dtype = getattr(importlib.import_module("ml_dtypes"), array.dtype)
+    return numpy.asarray(array.view(f"uint{8 * numpy.dtype(dtype).itemsize}")).view(dtype)
 
 
 def _torch_converter(torch: Any, ordinal: int) -> Convert:

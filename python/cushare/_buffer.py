@@ -1,7 +1,6 @@
 """Buffers: long-lived allocations, shared by name or by ticket."""
 
 import contextlib
-import functools
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -18,7 +17,6 @@ from cushare._context import (
 )
 from cushare._endpoint import Connection, Endpoint, Memory
 from cushare._errors import Error, InvalidStateError
-from cushare._guards.lease import Lease
 from cushare._native import Array, Loan
 from cushare._structure import escape, lone_array, own_metadata, pack, unpack
 from cushare._typing import Self, Unpack
@@ -87,20 +85,10 @@ class _Access(_native.Block):
         self._stream = stream
         self._loan: Loan | None = None
         self._has_begun = False
-        self._lease: Lease | None = None
-
-    def lease(self) -> Lease:
-        assert self._loan
-        self._lease = self._lease or Lease(self._loan, self._stream is not None, True)
-        return self._lease
-
-    def end_lease(self) -> None:
-        if self._lease:
-            self._lease.end()
 
     def _stream_and_keeper(self) -> tuple[int, object]:
         on = stream_handle(self._stream, self._buffer.context._ordinal)
-        return on, self._stream is not None
+        return on, False if self._stream is None else self._stream
 
     def _give(self) -> Any:
         return None
@@ -111,18 +99,17 @@ class _Access(_native.Block):
         _native.buffer_acquire(
             self._loan, *self._arguments, *self._stream_and_keeper(), self._timeout
         )
-        buffer._access = self
+        buffer._access = self._loan
         given = self._give()
         self._has_begun = True
         return given
 
     def _leave(self, error: BaseException | None) -> None:
         buffer, loan, access = self._buffer, self._loan, self._arguments[0]
-        if buffer._access is self:
-            buffer._access = None
-        self.end_lease()
         if not loan:
             return
+        if buffer._access is loan:
+            buffer._access = None
         # A write that never began makes a version like the last, where a discard could lose that.
         is_whole = error is None if self._has_begun else access == WRITE
         try:
@@ -132,7 +119,7 @@ class _Access(_native.Block):
             loan.release()
             raise
         loan.release()
-        self._loan = self._lease = None
+        self._loan = None
 
 
 class _ValueAccess(_Access):
@@ -195,7 +182,7 @@ class Buffer(Endpoint, Memory):
             _native.buffer_memory(self._handle, on).fill(arrays)
         else:
             with self._hold(WRITE, 0, None, on):
-                self._lease().loan.fill(arrays)
+                self._loan().fill(arrays)
         if coherent or not stable:
             self._handle.synchronize(on)
         return self
@@ -245,7 +232,7 @@ class Buffer(Endpoint, Memory):
         Endpoint.__init__(self, device, arrays)
         self._transports = transport_set(transports)
         self._flags = _ALLOW_MAPPED * allow_mapped
-        self._access: _Access | None = None
+        self._access: Loan | None = None
 
     def _create(
         self,
@@ -333,31 +320,32 @@ class Buffer(Endpoint, Memory):
         """Frees its names. Its tickets, and a coherent one's arrays, stay valid."""
         access, self._access = self._access, None
         if access:
-            access.end_lease()
+            with contextlib.suppress(Error):
+                access.release()
         super().close()
 
-    def _lease(self) -> Lease:
+    def _loan(self) -> Loan:
         if self._access:
-            return self._access.lease()
+            return self._access
         info = self.info
         if info.hold_only:
             raise InvalidStateError("a hold-only buffer is not mapped; open a ticket for it")
         if not info.coherent:
             raise InvalidStateError("use the buffer inside `with buffer.read()` or `.write()`")
-        on = stream_handle(None, self.context._ordinal)
-        return Lease(_native.buffer_memory(self._handle, on), False, False)
+        loan = _native.buffer_memory(self._handle, stream_handle(None, self.context._ordinal))
+        loan.keep_across_fork()
+        return loan
 
     def _array(self) -> Array:
-        lease = self._lease()
-        lease.lose_track()
-        return lone_array(lease.loan)
+        loan = self._loan()
+        loan.lose_track()
+        return lone_array(loan)
 
     @property
     def value(self) -> Any:
         """The array, or structure of arrays: inside read() or write(), or always if coherent."""
-        lease, library = self._lease(), self._library
-        give = library.borrow if lease.expires else library.share
-        return unpack(lease.loan, functools.partial(give, lease), library.convert)
+        loan, library = self._loan(), self._library
+        return unpack(loan, library.borrow if loan.expires else library.share, library.convert)
 
     @property
     def metadata(self) -> bytes:

@@ -12,7 +12,6 @@ from cushare._endpoint import Connection, Deadline, Endpoint
 from cushare._errors import Error, InvalidStateError, LimitError, TimedOutError
 from cushare._frame import WritableFrame
 from cushare._native import Loan
-from cushare._receiver import value_of
 from cushare._structure import own_metadata, pack_blanks
 from cushare._writer import lend, send_copy
 
@@ -42,7 +41,7 @@ class Call:
         library, copies = client._library, client._copies
         _native.client_receive(loan, *library.stream_for(stream, copies), timeout)
         self.metadata = own_metadata(loan)
-        value = client._handle.relaxed(value_of, loan, library, stream, copies)
+        value = client._handle.relaxed(library.value_of, loan, stream, copies)
         if copies:
             loan.release()
         self._held = None

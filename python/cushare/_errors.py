@@ -200,6 +200,13 @@ def is_passing(kind: type[BaseException]) -> bool:
     return is_interruption or "MemoryError" in kind.__name__
 
 
+def raise_read_only() -> NoReturn:
+    raise InvalidStateError(
+        "this array is borrowed, and others may be reading its memory; change a copy of it, "
+        "or pass writable=True to the reader or to Buffer.open()"
+    )
+
+
 def raise_given_back() -> NoReturn:
     raise ClosedError(
         "this memory was borrowed, and its frame has been published or its block has ended; "

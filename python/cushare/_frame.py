@@ -1,6 +1,5 @@
 """Frames on loan, received or to be filled."""
 
-import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,6 @@ from cushare import _native
 from cushare._context import Stream, stream_handle
 from cushare._endpoint import Memory
 from cushare._errors import Error, raise_closed
-from cushare._guards.lease import Lease
 from cushare._image import Image, image_from
 from cushare._jobs import current_worker
 from cushare._libraries import Library
@@ -18,9 +16,6 @@ from cushare._typing import Self
 
 
 class _Frame(Memory, _native.Block):
-    _expires = False
-    _lease: Lease | None = None
-
     def __init__(self, loan: Loan, library: Library, stream: Stream) -> None:
         self._held: Loan | None = loan
         self._library = library
@@ -30,22 +25,18 @@ class _Frame(Memory, _native.Block):
     def _loan(self) -> Loan:
         return self._held or raise_closed("frame")
 
-    def _borrow(self) -> Lease:
-        loan = self._loan()
-        if self._lease is None:
-            self._lease = Lease(loan, self._stream is not None, self._expires)
-        return self._lease
+    def _borrow(self) -> Loan:
+        return self._loan()
 
     @property
     def value(self) -> Any:
         """The frame's array, or its structure of arrays."""
-        lease, library = self._borrow(), self._library
-        return unpack(lease.loan, functools.partial(library.borrow, lease), library.convert)
+        return unpack(self._borrow(), self._library.borrow, self._library.convert)
 
     def _array(self) -> Array:
-        lease = self._borrow()
-        lease.lose_track()
-        return lone_array(lease.loan)
+        loan = self._borrow()
+        loan.lose_track()
+        return lone_array(loan)
 
     @property
     def image(self) -> Image | None:
@@ -80,11 +71,11 @@ class Frame(_Frame):
         ) = loan.stamps()
         self.metadata = own_metadata(loan)
 
-    def _borrow(self) -> Lease:
-        lease = super()._borrow()
-        if lease.loan.is_queued:
+    def _borrow(self) -> Loan:
+        loan = self._held or self._loan()
+        if loan.is_queued:
             self._taker = current_worker()
-        return lease
+        return loan
 
     def release(self) -> None:
         """Gives up this object's hold, and tells a queue that the job is done. Arrays keep theirs.
@@ -93,23 +84,17 @@ class Frame(_Frame):
         """
         if self._held and self._held.is_queued:
             self._held.acknowledge()
-        self._let_go()
-
-    def _let_go(self) -> None:
-        self._lease = None
         _native.let_go(self, "_held")
 
     def _leave(self, error: BaseException | None) -> None:
         if error is None:
             self.release()
         else:
-            self._let_go()
+            _native.let_go(self, "_held")
 
 
 class WritableFrame(_Frame):
     """A frame to fill in place. A `with` block publishes it, or discards it on an exception."""
-
-    _expires = True
 
     def publish(self, *, stream: Stream = None) -> None:
         """Sends it, after the work queued on it. From then on its arrays raise when used."""
@@ -121,11 +106,9 @@ class WritableFrame(_Frame):
         self._end()
 
     def _end(self) -> None:
-        if self._lease:
-            self._lease.end()
         if self._held:
             self._held.release()
-        self._held = self._lease = None
+        self._held = None
 
     def _leave(self, error: BaseException | None) -> None:
         try:

@@ -1,21 +1,14 @@
 """How an endpoint gives out each library's arrays: as the caller's own, or borrowed and guarded."""
 
+import functools
 import importlib
 from typing import Any
 
-from cushare import _native
+from cushare._array_copies import own_array
 from cushare._arrays import Arrays, converter
 from cushare._context import HOST, Context, Stream, stream_handle
-from cushare._guards.lease import Lease
-from cushare._native import Array
-
-
-def own_array(array: Array, context: Context, stream: Stream) -> Array:
-    """A copy in the context's kind of memory. On a GPU it is queued on the stream."""
-    if context._ordinal == HOST:
-        return _native.duplicate(array, None, None, None)
-    on = stream_handle(stream, context._ordinal)
-    return _native.duplicate(array, context._private_pool, on, stream)
+from cushare._native import Array, Loan
+from cushare._structure import unpack
 
 
 class Library:
@@ -31,19 +24,27 @@ class Library:
 
     def stream_for(self, stream: Stream, copies: bool) -> tuple[int, object]:
         """The handle to receive on, and if the release can trust that stream, what keeps it."""
+        if self.ordinal == HOST:
+            return 0, True
         if stream is None:
             return stream_handle(None, self.ordinal), copies or self._sees_streams
         return stream_handle(stream, self.ordinal), stream
 
-    def own(self, stream: Stream, array: Array) -> Any:
+    def own(self, array: Array, stream: Stream = None) -> Any:
         return self.convert(own_array(array, self._context, stream))
 
-    def borrow(self, lease: Lease, array: Array) -> Any:
+    def borrow(self, array: Array) -> Any:
         return self.convert(array)
 
-    def share(self, lease: Lease, array: Array) -> Any:
+    def value_of(self, loan: Loan, stream: Stream, copies: bool) -> Any:
+        if not copies:
+            return unpack(loan, self.borrow, self.convert)
+        own = self.own if stream is None else functools.partial(self.own, stream=stream)
+        return unpack(loan, own, self.convert)
+
+    def share(self, array: Array) -> Any:
         """For a coherent buffer, which is borrowed for good."""
-        return self.borrow(lease, array)
+        return self.borrow(array)
 
 
 class _NumPy(Library):
@@ -51,11 +52,12 @@ class _NumPy(Library):
         super().__init__(arrays, context)
         self._guard = importlib.import_module("cushare._guards.numpy_guard").guard
 
-    def own(self, stream: Stream, array: Array) -> Any:
+    def own(self, array: Array, stream: Stream = None) -> Any:
         return self.convert(array).copy("K")
 
-    def borrow(self, lease: Lease, array: Array) -> Any:
-        return self._guard(self.convert(array), lease)
+    def borrow(self, array: Array) -> Any:
+        converted = self.convert(array)
+        return self._guard(converted, array._loan) if array._loan.expires else converted
 
 
 class _PyTorch(Library):
@@ -66,7 +68,7 @@ class _PyTorch(Library):
         self._guard = importlib.import_module("cushare._guards.torch_guard").guard
         self._cuda = importlib.import_module("torch.cuda")
 
-    def own(self, stream: Stream, array: Array) -> Any:
+    def own(self, array: Array, stream: Stream = None) -> Any:
         if stream is not None:
             on, current = stream_handle(stream, self.ordinal), stream_handle(None, self.ordinal)
             if on != current:
@@ -83,13 +85,13 @@ class _PyTorch(Library):
         tensor.record_stream(cuda.current_stream(ordinal))
         return tensor
 
-    def borrow(self, lease: Lease, array: Array) -> Any:
-        return self._guard(self.convert(array), lease, self.ordinal)
+    def borrow(self, array: Array) -> Any:
+        return self._guard(self.convert(array), array._loan)
 
-    def share(self, lease: Lease, array: Array) -> Any:
+    def share(self, array: Array) -> Any:
         # multiprocessing would move a plain host tensor out of the buffer when it sent it.
-        needs_guard = lease.read_only or self.ordinal == HOST
-        return self.borrow(lease, array) if needs_guard else self.convert(array)
+        needs_guard = array.read_only or self.ordinal == HOST
+        return self.borrow(array) if needs_guard else self.convert(array)
 
 
 class _CuPy(Library):
@@ -103,16 +105,16 @@ class _CuPy(Library):
             stream = self._cuda.get_current_stream(self.ordinal)
         return super().stream_for(stream, copies)
 
-    def own(self, stream: Stream, array: Array) -> Any:
+    def own(self, array: Array, stream: Stream = None) -> Any:
         current = self._cuda.get_current_stream(self.ordinal).ptr
         if stream is not None and stream_handle(stream, self.ordinal) != current:
             # CuPy's pool would reuse the memory without waiting for that stream.
-            return super().own(stream, array)
+            return super().own(array, stream)
         with self._cuda.Device(self.ordinal):
             return self.convert(array).copy("K")
 
-    def borrow(self, lease: Lease, array: Array) -> Any:
-        return self._guard(self.convert(array), lease)
+    def borrow(self, array: Array) -> Any:
+        return self._guard(self.convert(array), array._loan)
 
 
 def _delete(array: Any) -> None:
@@ -120,10 +122,10 @@ def _delete(array: Any) -> None:
 
 
 class _JAX(Library):
-    def borrow(self, lease: Lease, array: Array) -> Any:
+    def borrow(self, array: Array) -> Any:
         converted = self.convert(array)
-        if lease.expires:
-            lease.at_end(_delete, converted)
+        if array._loan.expires:
+            array._loan.at_end(_delete, converted)
         return converted
 
 

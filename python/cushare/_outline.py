@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cushare import _classes
-from cushare._array_pickling import array_from, bytes_in
+from cushare._array_copies import array_from, bytes_in
 from cushare._arrays import Convert, adopter_for
 from cushare._context import Context, stream_handle
 from cushare._native import Array

@@ -23,8 +23,8 @@ from cushare._errors import (
 from cushare._frame import Frame
 from cushare._jobs import Workers, abandon_current, current_task, current_worker
 from cushare._native import Loan
-from cushare._receiver import OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, Receiver, value_of
-from cushare._stack import is_in_signal_handler, last_instruction
+from cushare._receiver import OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, Receiver
+from cushare._stack import callers, is_in_signal_handler, last_instruction
 from cushare._typing import Self
 
 # How often a receive looks for room, while other threads or tasks have it all.
@@ -167,18 +167,11 @@ class Reader(Receiver):
         if self._workers.has_seen_jobs:
             self._workers.get(current_task()).finish()
 
-    def _receive_value(
-        self, timeout: float | None, stream: Stream, task: Any, call: FrameType | None = None
-    ) -> Any:
-        stream = self._stream if stream is None else stream
-
-        def take(loans: list[Loan]) -> Any:
-            value = value_of(loans[0], self._library, stream, self._copies)
-            if loans[0].is_queued:
-                self._workers.get(task()).add(loans[0], call or sys._getframe(1))
-            return value
-
-        return self._receive(1, timeout, stream, take, self._copies, self._copies)
+    def _take_value(self, loans: list[Loan], stream: Stream) -> Any:
+        value = self._library.value_of(loans[0], stream, self._copies)
+        if loans[0].is_queued:
+            self._workers.get(current_task()).add(loans[0], sys._getframe(1))
+        return value
 
     def _others_have_the_room(self, task: asyncio.Task[Any] | None) -> bool:
         """Whether what fills `max_held` is other workers' copies and jobs, which will end."""
@@ -195,11 +188,12 @@ class Reader(Receiver):
 
     def receive(self, timeout: float | None = None, *, stream: Stream = None) -> Any:
         """The next value. Its arrays are the caller's own, copied on the stream."""
-        self._finish_jobs()
-        deadline = None
+        if self._workers.has_seen_jobs:
+            self._finish_jobs()
+        stream, copies, deadline = self._stream if stream is None else stream, self._copies, None
         while True:
             try:
-                return self._receive_value(timeout, stream, current_task)
+                return self._receive(1, timeout, stream, copies, self._take_value, copies)
             except LimitError:
                 if not self._others_have_the_room(current_task()):
                     raise
@@ -219,15 +213,22 @@ class Reader(Receiver):
     async def _receive_for(
         self, task: asyncio.Task[Any] | None, call: FrameType, timeout: float | None, stream: Stream
     ) -> Any:
-        deadline = Deadline(timeout)
+        deadline, copies = Deadline(timeout), self._copies
+        stream = self._stream if stream is None else stream
 
         def worker() -> asyncio.Task[Any] | None:
             return current_task() if task and task.done() else task
 
+        def take(loans: list[Loan], stream: Stream) -> Any:
+            value = self._library.value_of(loans[0], stream, copies)
+            if loans[0].is_queued:
+                self._workers.get(worker()).add(loans[0], call)
+            return value
+
         while True:
             try:
                 return await self._when_ready(
-                    lambda: self._receive_value(0, stream, worker, call), deadline.left()
+                    lambda: self._receive(1, 0, stream, copies, take, copies), deadline.left()
                 )
             except LimitError:
                 if not self._others_have_the_room(worker()):
@@ -236,41 +237,42 @@ class Reader(Receiver):
                 raise self._no_room()
             await asyncio.sleep(_ROOM_SECONDS)
 
-    def _receive_frames(self, most: int, timeout: float | None, stream: Stream, pick: Any) -> Any:
-        self._finish_jobs()
+    def _lend(self, most: int, timeout: float | None, stream: Stream, take: Any) -> Any:
+        if self._workers.has_seen_jobs:
+            self._finish_jobs()
         self._lends = True
-        stream = self._stream if stream is None else stream
+        return self._receive(most, timeout, self._stream if stream is None else stream, False, take)
 
-        def take(loans: list[Loan]) -> Any:
-            return pick([Frame(loan, self._library, stream) for loan in loans])
+    def _take_frame(self, loans: list[Loan], stream: Stream) -> Frame:
+        return Frame(loans[0], self._library, stream)
 
-        return self._receive(most, timeout, stream, take, False)
+    def _take_batch(self, loans: list[Loan], stream: Stream) -> list[Frame]:
+        return [Frame(loan, self._library, stream) for loan in loans]
+
+    def _take_frame_in_loop(self, loans: list[Loan], stream: Stream) -> Frame:
+        frame = Frame(loans[0], self._library, stream)
+        if loans[0].is_queued:
+            call = sys._getframe(1)
+            loop = next(each for each in callers(call) if each.f_code is _Loop.__next__.__code__)
+            self._workers.get(current_task()).add(_FrameInLoop(frame, loop.f_back), call)
+        return frame
 
     def receive_frame(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
         """Borrows the next frame, with no copy. It has the value, its stamps and its metadata."""
-        frame: Frame = self._receive_frames(1, timeout, stream, list.pop)
+        frame: Frame = self._lend(1, timeout, stream, self._take_frame)
         return frame
 
     def receive_batch(
         self, most: int, timeout: float | None = None, *, stream: Stream = None
     ) -> list[Frame]:
         """Waits for one frame, and adds those that are ready."""
-        frames: list[Frame] = self._receive_frames(most, timeout, stream, list)
+        frames: list[Frame] = self._lend(most, timeout, stream, self._take_batch)
         return frames
-
-    def _next_frame(self) -> Any:
-        step = sys._getframe(1)
-
-        def pick(frames: list[Frame]) -> Frame:
-            if frames[0]._loan().is_queued:
-                self._workers.get(current_task()).add(_FrameInLoop(frames[0], step.f_back), step)
-            return frames.pop()
-
-        return self._receive_frames(1, None, None, pick)
 
     def frames(self) -> Iterator[Frame]:
         """Iterates over frames, as the reader itself does over values, until the writer closes."""
-        return _Loop(self._next_frame, self._workers)
+        step = functools.partial(self._lend, 1, None, None, self._take_frame_in_loop)
+        return _Loop(step, self._workers)
 
     def __iter__(self) -> Iterator[Any]:
         return _Loop(self.receive, self._workers)

@@ -1,33 +1,20 @@
 """What readers and servers share."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from cushare import _native
 from cushare._arrays import Arrays, await_jax
 from cushare._context import Device, Stream, Transports, transport_set
 from cushare._endpoint import Connection, Endpoint
 from cushare._errors import LimitError
-from cushare._guards.lease import Lease
-from cushare._libraries import Library
 from cushare._native import Loan
-from cushare._structure import unpack
 
 # JAX runs ahead of the GPU, and keeps each step's input until that step is done.
 _JAX_MAX_HELD = 4
 
 # A reader's roles, as in reader.c.
 OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, SERVES_REQUESTS = range(4)
-
-_Result = TypeVar("_Result")
-
-
-def value_of(loan: Loan, library: Library, stream: Stream, copies: bool) -> Any:
-    if copies:
-        return unpack(loan, functools.partial(library.own, stream), library.convert)
-    lease = Lease(loan, stream is not None, False)
-    return unpack(loan, functools.partial(library.borrow, lease), library.convert)
 
 
 class Receiver(Endpoint):
@@ -71,20 +58,20 @@ class Receiver(Endpoint):
         most: int,
         timeout: float | None,
         stream: Stream,
-        take: Callable[[list[Loan]], _Result],
         copies: bool,
+        take: Callable[[list[Loan], Stream], Any],
         releases: bool = False,
-    ) -> _Result:
+    ) -> Any:
         """Gives what `take` makes of the loans. If it is interrupted, the next call has them."""
-        on, keeper = self._library.stream_for(stream, copies)
+        on = self._library.stream_for(stream, copies)
         try:
-            return _native.receive(self._handle, most, on, keeper, timeout, take, releases)
+            return _native.receive(self._handle, most, on, timeout, releases, take, stream)
         except LimitError:
             if copies or not self._gives_jax_arrays:
                 raise
         held = self.connection.held
         await_jax(lambda: self.connection.held < held, timeout)
-        return _native.receive(self._handle, most, on, keeper, timeout, take, releases)
+        return _native.receive(self._handle, most, on, timeout, releases, take, stream)
 
     @property
     def connection(self) -> Connection:

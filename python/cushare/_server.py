@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from cushare import _native
+from cushare._array_copies import own_array
 from cushare._arrays import Arrays
 from cushare._context import Device, Stream, Transports, stream_handle
 from cushare._errors import ClosedError, InvalidStateError
 from cushare._frame import Frame, WritableFrame
-from cushare._libraries import own_array
 from cushare._native import Array, Loan
-from cushare._receiver import SERVES_REQUESTS, Receiver, value_of
+from cushare._receiver import SERVES_REQUESTS, Receiver
 from cushare._structure import lone_array, pack, pack_blanks
 from cushare._writer import lend
 
@@ -40,8 +40,8 @@ class Request(Frame):
         if not self._copies:
             return super().value
         if not self._own:
-            arguments = self._loan(), self._library, self._stream, True
-            self._own.append(self._context._handle.relaxed(value_of, *arguments))
+            relaxed, value_of = self._context._handle.relaxed, self._library.value_of
+            self._own.append(relaxed(value_of, self._loan(), self._stream, True))
         return self._own[0]
 
     def _array(self) -> Array:
@@ -59,7 +59,7 @@ class Request(Frame):
         _native.reply(self._loan(), arrays, metadata, on)
         if not stable:
             self._context._handle.synchronize(on)
-        self._held = self._lease = None
+        self._held = None
 
     def acquire_reply(
         self, shape: Any, dtype: Any = "uint8", *, metadata: bytes = b"", stream: Stream = None
@@ -74,7 +74,7 @@ class Request(Frame):
         """The client gets RejectedError, with this text."""
         text = reason if isinstance(reason, str) else f"{type(reason).__name__}: {reason}"
         _native.reject(self._loan(), text.replace("\0", " ").encode(errors="replace"))
-        self._held = self._lease = None
+        self._held = None
 
     def _leave(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
@@ -116,15 +116,18 @@ class Server(Receiver):
         )
 
     def receive(self, timeout: float | None = None) -> Request:
-        return self._receive(
-            1, timeout, self._stream, lambda loans: Request(loans[0], self), self._copies
-        )
+        request: Request = self._receive(1, timeout, self._stream, self._copies, self._request)
+        return request
 
     def receive_batch(self, most: int, timeout: float | None = None) -> list[Request]:
         """Waits for one request, and adds those that are ready."""
-        return self._receive(most, timeout, self._stream, self._requests, self._copies)
+        batch: list[Request] = self._receive(most, timeout, self._stream, self._copies, self._batch)
+        return batch
 
-    def _requests(self, loans: list[Loan]) -> list[Request]:
+    def _request(self, loans: list[Loan], stream: Stream) -> Request:
+        return Request(loans[0], self)
+
+    def _batch(self, loans: list[Loan], stream: Stream) -> list[Request]:
         return [Request(loan, self) for loan in loans]
 
     async def receive_async(self, timeout: float | None = None) -> Request:

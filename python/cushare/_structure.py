@@ -117,7 +117,7 @@ def pack_blanks(
 
 
 def own_metadata(loan: Loan) -> bytes:
-    _, metadata = loan.contents()
+    metadata = loan.metadata
     return metadata[len(_MARK) :].partition(b"\0")[2] if metadata.startswith(_MARK) else metadata
 
 

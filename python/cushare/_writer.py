@@ -185,7 +185,7 @@ class Writer(Endpoint):
         if not isinstance(frame, Frame):
             raise TypeError("relay() takes a Frame, from receive_frame(); send() takes a value")
         on = stream_handle(stream, self.context._ordinal)
-        _native.relay(self._handle, frame._borrow().loan, on, timeout)
+        _native.relay(self._handle, frame._borrow(), on, timeout)
 
     async def send_async(
         self,

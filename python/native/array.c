@@ -129,6 +129,11 @@ static PyObject *get_read_only(PyObject *self, void *unused) {
     return PyBool_FromLong(((Array *)self)->loan->read_only);
 }
 
+static PyObject *get_loan(PyObject *self, void *unused) {
+    (void)unused;
+    return Py_NewRef((PyObject *)((Array *)self)->loan);
+}
+
 static PyObject *array_repr(PyObject *self) {
     PyObject *facts =
         Py_BuildValue("NNN", get_shape(self, NULL), get_dtype(self, NULL), get_device(self, NULL));
@@ -186,6 +191,7 @@ static PyGetSetDef array_properties[] = {
     {"address", get_address, NULL, "The pointer to the first element.", NULL},
     {"device", get_device, NULL, "The GPU's ordinal, or 'host'.", NULL},
     {"read_only", get_read_only, NULL, "Whether writing to it is forbidden.", NULL},
+    {"_loan", get_loan, NULL, NULL, NULL},
     {"__cuda_array_interface__", array_cuda_interface, NULL, NULL, NULL},
     {NULL},
 };

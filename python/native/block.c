@@ -6,6 +6,19 @@
  * A signal handler can raise on entering any Python function, even an __exit__(), whose cleanup
  * would then never run. None runs between a `with` statement and these two functions. */
 
+static PyObject *call_method(PyObject *self, const char *text, PyObject **name,
+                             PyObject *argument) {
+    if (!*name) {
+        *name = PyUnicode_InternFromString(text);
+    }
+    return *name ? PyObject_CallMethodObjArgs(self, *name, argument, NULL) : NULL;
+}
+
+static PyObject *call_leave(PyObject *self, PyObject *error) {
+    static PyObject *name;
+    return call_method(self, "_leave", &name, error);
+}
+
 /* Runs the cleanup for the exception that is being raised, which stays the one raised. */
 static PyObject *leave_after_failure(PyObject *self, PyObject *block_error) {
     PyObject *type;
@@ -13,14 +26,15 @@ static PyObject *leave_after_failure(PyObject *self, PyObject *block_error) {
     PyObject *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
-    Py_XDECREF(PyObject_CallMethod(self, "_leave", "(O)", block_error ? block_error : error));
+    Py_XDECREF(call_leave(self, block_error ? block_error : error));
     PyErr_Restore(type, error, traceback);
     return NULL;
 }
 
 static PyObject *enter(PyObject *self, PyObject *unused) {
     (void)unused;
-    PyObject *value = PyObject_CallMethod(self, "_enter", NULL);
+    static PyObject *name;
+    PyObject *value = call_method(self, "_enter", &name, NULL);
     return value ? value : leave_after_failure(self, NULL);
 }
 
@@ -31,7 +45,7 @@ static PyObject *leave(PyObject *self, PyObject *args) {
     if (!PyArg_UnpackTuple(args, "__exit__", 3, 3, &type, &error, &traceback)) {
         return NULL;
     }
-    PyObject *result = PyObject_CallMethod(self, "_leave", "(O)", error);
+    PyObject *result = call_leave(self, error);
     if (!result) {
         return leave_after_failure(self, error);
     }

@@ -105,7 +105,7 @@ Loan *buffer_loan(Handle *buffer, cushare_stream stream) {
     if (loan) {
         loan->data = cushare_buffer_data(buffer->pointer);
         loan->bytes = cushare_buffer_bytes(buffer->pointer);
-        loan->stream = stream;
+        loan->stream = loan->last_used = stream;
         cushare_buffer_info info = {sizeof info};
         loan->read_only = cushare_buffer_get_info(buffer->pointer, &info) == CUSHARE_OK &&
                           (info.flags & CUSHARE_BUFFER_READ_ONLY);

@@ -22,7 +22,7 @@ void loan_set_frame(Loan *loan, cushare_frame *frame, bool is_writable) {
 
 PyObject *loan_set_draft(Loan *loan, cushare_frame *frame, cushare_stream stream) {
     loan_set_frame(loan, frame, true);
-    loan->stream = stream;
+    loan->stream = loan->last_used = stream;
     loan->is_write = true;
     if (!succeeded(cushare_frame_keep_mapped(frame, &loan->kept))) {
         loan->knows_streams = true;
@@ -107,7 +107,7 @@ bool loan_publish(Loan *loan, cushare_stream stream) {
         return false;
     }
     mark_over(loan);
-    return true;
+    return loan_expire_arrays(loan);
 }
 
 static void loan_free(PyObject *self) {
@@ -124,6 +124,7 @@ static void loan_free(PyObject *self) {
         PyErr_Restore(type, value, traceback);
     }
     cushare_mapping_close(loan->kept);
+    Py_XDECREF(loan->to_expire);
     Py_XDECREF(loan->consumers);
     Py_XDECREF(loan->stream_owners);
     Py_XDECREF(loan->owner);
@@ -146,6 +147,9 @@ static PyObject *view(Loan *loan, const cushare_tensor *tensor) {
     bool has_strides = false;
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         has_strides |= tensor->strides[axis] != 0;
+    }
+    if (loan->frame || loan->has_access) {
+        fork_add_loan(loan);
     }
     return (PyObject *)array_new((Loan *)Py_NewRef((PyObject *)loan), loan->data + tensor->offset,
                                  tensor->dtype, tensor->rank, tensor->shape,
@@ -233,6 +237,26 @@ static PyObject *get_has_access(PyObject *self, void *unused) {
     return PyBool_FromLong(loan->has_access && !loan->handle->closed);
 }
 
+static PyObject *get_expires(PyObject *self, void *unused) {
+    (void)unused;
+    Loan *loan = (Loan *)self;
+    return PyBool_FromLong(loan->is_write || loan->has_access || loan->is_over);
+}
+
+static PyObject *get_device(PyObject *self, void *unused) {
+    (void)unused;
+    return PyLong_FromLong(((Loan *)self)->device);
+}
+
+static PyObject *get_metadata(PyObject *self, void *unused) {
+    (void)unused;
+    cushare_description description = {sizeof description};
+    return describe((Loan *)self, &description)
+               ? PyBytes_FromStringAndSize(description.metadata ? description.metadata : "",
+                                           (Py_ssize_t)description.metadata_bytes)
+               : NULL;
+}
+
 static PyObject *get_read_only(PyObject *self, void *unused) {
     (void)unused;
     return PyBool_FromLong(((Loan *)self)->read_only);
@@ -247,20 +271,11 @@ static PyObject *publish(PyObject *self, PyObject *stream_object) {
 
 static PyObject *release(PyObject *self, PyObject *unused) {
     (void)unused;
-    return succeeded(loan_release((Loan *)self)) ? Py_NewRef(Py_None) : NULL;
-}
-
-static PyObject *use_on(PyObject *self, PyObject *stream_object) {
-    cushare_stream stream;
-    return to_stream(stream_object, &stream) && loan_lend_to((Loan *)self, stream)
-               ? Py_NewRef(Py_None)
-               : NULL;
-}
-
-static PyObject *forget_streams(PyObject *self, PyObject *unused) {
-    (void)unused;
-    ((Loan *)self)->knows_streams = false;
-    Py_RETURN_NONE;
+    Loan *loan = (Loan *)self;
+    /* First, so that other threads stop using the memory before it goes. */
+    bool has_expired = loan_expire_arrays(loan);
+    cushare_status status = loan_release(loan);
+    return has_expired && succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *keep_across_fork(PyObject *self, PyObject *unused) {
@@ -277,8 +292,9 @@ static PyMethodDef loan_methods[] = {
     {"acknowledge", acknowledge, METH_NOARGS, NULL},
     {"publish", publish, METH_O, NULL},
     {"release", release, METH_NOARGS, NULL},
-    {"use_on", use_on, METH_O, NULL},
-    {"forget_streams", forget_streams, METH_NOARGS, NULL},
+    {"use_on", loan_use_on, METH_O, NULL},
+    {"lose_track", loan_lose_track, METH_NOARGS, NULL},
+    {"at_end", loan_at_end, METH_VARARGS, NULL},
     {"keep_across_fork", keep_across_fork, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -286,6 +302,9 @@ static PyMethodDef loan_methods[] = {
 static PyGetSetDef loan_properties[] = {{"is_queued", get_is_queued, NULL, NULL, NULL},
                                         {"is_over", get_is_over, NULL, NULL, NULL},
                                         {"has_access", get_has_access, NULL, NULL, NULL},
+                                        {"expires", get_expires, NULL, NULL, NULL},
+                                        {"device", get_device, NULL, NULL, NULL},
+                                        {"metadata", get_metadata, NULL, NULL, NULL},
                                         {"read_only", get_read_only, NULL, NULL, NULL},
                                         {"nbytes", get_nbytes, NULL, NULL, NULL},
                                         {NULL}};

@@ -21,6 +21,8 @@ static bool keep(Loan *loan, PyObject *owner) {
 bool loan_set_stream(Loan *loan, cushare_stream stream, PyObject *keeper) {
     loan->stream = stream;
     loan->knows_streams = keeper != Py_None && keeper != Py_False;
+    loan->is_stream_named = loan->knows_streams && keeper != Py_True;
+    loan->last_used = stream;
     return !loan->knows_streams || keep(loan, keeper);
 }
 
@@ -36,24 +38,27 @@ static bool keep_stream(Loan *loan, PyObject *number) {
     return good;
 }
 
-bool loan_lend_to(Loan *loan, cushare_stream consumer) {
-    if (loan->device == ON_HOST || !loan->handle || loan->is_over || consumer == loan->stream) {
-        return true;
-    }
+static bool add_consumer(Loan *loan, cushare_stream consumer) {
     if (!loan->consumers) {
         loan->consumers = PySet_New(NULL);
     }
     PyObject *number = loan->consumers ? PyLong_FromVoidPtr(consumer) : NULL;
     bool good = number && (PySet_Contains(loan->consumers, number) || keep_stream(loan, number)) &&
-                PySet_Add(loan->consumers, number) == 0 && order(loan, consumer, loan->stream);
+                PySet_Add(loan->consumers, number) == 0;
     Py_XDECREF(number);
     return good;
+}
+
+bool loan_lend_to(Loan *loan, cushare_stream consumer) {
+    return loan->device == ON_HOST || !loan->handle || loan->is_over || consumer == loan->stream ||
+           (add_consumer(loan, consumer) && order(loan, consumer, loan->stream));
 }
 
 /* False when none is left. */
 static bool take_consumer(Loan *loan, cushare_stream *consumer) {
     PyObject *number =
         loan->consumers && PySet_Size(loan->consumers) > 0 ? PySet_Pop(loan->consumers) : NULL;
+    loan->last_used = loan->stream;
     *consumer = number ? PyLong_AsVoidPtr(number) : NULL;
     Py_XDECREF(number);
     return number != NULL;
@@ -84,4 +89,33 @@ cushare_stream loan_last_stream(Loan *loan) {
                    handle_order(loan->handle, loan->stream, consumer) == CUSHARE_OK;
     }
     return is_known ? loan->stream : CUSHARE_STREAM_UNKNOWN;
+}
+
+PyObject *loan_lose_track(PyObject *self, PyObject *unused) {
+    (void)unused;
+    Loan *loan = (Loan *)self;
+    loan->knows_streams = loan->is_stream_named;
+    Py_RETURN_NONE;
+}
+
+PyObject *loan_use_on(PyObject *self, PyObject *stream_object) {
+    Loan *loan = (Loan *)self;
+    cushare_stream stream;
+    if (!to_stream(stream_object, &stream)) {
+        return NULL;
+    }
+    if (stream != loan->last_used && stream != loan->stream) {
+        if (!add_consumer(loan, stream)) {
+            return NULL;
+        }
+        cushare_status status = handle_order(loan->handle, stream, loan->stream);
+        if (status == CUSHARE_CAPTURING) {
+            /* The graph can be replayed on any stream. */
+            loan->knows_streams = false;
+        } else if (!succeeded(status)) {
+            return NULL;
+        }
+        loan->last_used = stream;
+    }
+    Py_RETURN_NONE;
 }

@@ -129,10 +129,14 @@ typedef struct Loan {
     bool is_write; /* It ends by publishing. */
     bool is_over;
     bool knows_streams;       /* All work on it is on `stream` and `consumers`. */
+    bool is_stream_named;     /* The caller has promised that. */
     bool has_fleeting_stream; /* Some consumer's stream may be destroyed before the loan ends. */
     cushare_stream stream;    /* On which the memory is ready. */
     PyObject *consumers;      /* The set of other streams that have used it, or NULL. */
     PyObject *stream_owners;  /* A list of the objects that keep streams alive, or NULL. */
+    cushare_stream last_used; /* The last that use_on() was given. */
+    PyObject *to_expire; /* A list of (function, weak reference to a guarded array), or NULL. */
+    Py_ssize_t prune_at;
     struct Loan *next_for_fork;
     struct Loan **link_for_fork; /* What points to it in fork.c's list, or NULL. */
 } Loan;
@@ -161,7 +165,8 @@ bool loan_check(const Loan *loan);
 
 /* == loan_streams.c == */
 
-/* With a `keeper` that is true, the loan knows its streams, and keeps that object alive. */
+/* `keeper` is False if anything may use the memory, and True if the loan is told of every stream.
+ * Otherwise it is the stream as the caller named it, which the loan keeps alive. */
 bool loan_set_stream(Loan *loan, cushare_stream stream, PyObject *keeper);
 /* Makes the memory ready on a consumer's stream. */
 bool loan_lend_to(Loan *loan, cushare_stream consumer);
@@ -169,6 +174,17 @@ bool loan_lend_to(Loan *loan, cushare_stream consumer);
 bool loan_join(Loan *loan, cushare_stream stream);
 /* A stream that is behind all the work on it, or CUSHARE_STREAM_UNKNOWN. It does not raise. */
 cushare_stream loan_last_stream(Loan *loan);
+
+/* The methods through which a guard says that a stream uses the loan, or that it cannot tell. */
+PyObject *loan_use_on(PyObject *self, PyObject *stream_object);
+PyObject *loan_lose_track(PyObject *self, PyObject *unused);
+
+/* == expiry.c == */
+
+/* The method that lists a guarded array. */
+PyObject *loan_at_end(PyObject *self, PyObject *args);
+/* Expires every listed array, even if it raises. */
+bool loan_expire_arrays(Loan *loan);
 
 /* == fork.c == */
 

@@ -144,7 +144,8 @@ static void put_back(Handle *reader, PyObject *given) {
     PyErr_Restore(type, error, traceback);
 }
 
-/* receive(reader, most, stream, keeper, timeout, take, releases): gives take(list of loans).
+/* receive(reader, most, (stream, keeper), timeout, releases, take, extra): gives take(loans,
+ * extra).
  *
  * With `releases`, the one frame is then released, unless it is a job. No Python code runs between
  * the last step and the return, so a signal cannot lose a frame. */
@@ -154,11 +155,12 @@ static PyObject *receive(PyObject *module, PyObject *args) {
     uint32_t most;
     PyObject *keeper;
     PyObject *timeout;
-    PyObject *take;
     int releases;
+    PyObject *take;
+    PyObject *extra;
     receive_call call;
-    if (!PyArg_ParseTuple(args, "O!O&O&OOOp", handle_type, &reader, to_uint32, &most, to_stream,
-                          &call.stream, &keeper, &timeout, &take, &releases) ||
+    if (!PyArg_ParseTuple(args, "O!O&(O&O)OpOO", handle_type, &reader, to_uint32, &most, to_stream,
+                          &call.stream, &keeper, &timeout, &releases, &take, &extra) ||
         !handle_check(reader, KIND_READER)) {
         return NULL;
     }
@@ -174,7 +176,7 @@ static PyObject *receive(PyObject *module, PyObject *args) {
         Loan *loan = (Loan *)PyList_GetItem(loans, i);
         good = loan_join(loan, call.stream) && loan_set_stream(loan, call.stream, keeper);
     }
-    PyObject *arguments = good ? PyTuple_Pack(1, loans) : NULL;
+    PyObject *arguments = good ? PyTuple_Pack(2, loans, extra) : NULL;
     PyObject *result = arguments ? handle_call_relaxed(reader, take, arguments) : NULL;
     Py_XDECREF(arguments);
     Loan *first = (Loan *)PyList_GetItem(loans, 0);

@@ -1,18 +1,18 @@
-"""CuPy arrays that refuse a write if they are read-only, and expire with their lease."""
+"""CuPy arrays that refuse a write if they are read-only, and expire with their loan."""
 
 import importlib
 from typing import Any
 
-from cushare._errors import InvalidStateError
+from cushare._errors import raise_read_only
 from cushare._guards.expired import expired_class
-from cushare._guards.lease import READ_ONLY, Lease
+from cushare._native import Loan
 
 cupy = importlib.import_module("cupy")
 
 
 def _check_writable(array: Any) -> None:
-    if isinstance(array, BorrowedArray) and array._lease and array._lease.read_only:
-        raise InvalidStateError(READ_ONLY)
+    if isinstance(array, BorrowedArray) and array._loan and array._loan.read_only:
+        raise_read_only()
 
 
 def _plain(value: Any) -> Any:
@@ -28,14 +28,14 @@ def _writing(name: str) -> Any:
 
 
 class BorrowedArray(cupy.ndarray):  # type: ignore[name-defined,misc]
-    """Its views are guarded too. A copy that CuPy gives this class has no lease."""
+    """Its views are guarded too. A copy that CuPy gives this class has no loan."""
 
-    _lease: Lease | None = None
+    _loan: Loan | None = None
 
     def __array_finalize__(self, source: Any) -> None:
-        lease = getattr(source, "_lease", None)
-        if lease and self.data.mem is source.data.mem:
-            _put_on_lease(self, lease)
+        loan = getattr(source, "_loan", None)
+        if loan and self.data.mem is source.data.mem:
+            _put_on_loan(self, loan)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         outputs = [*args[kernel.nin :], kwargs.get("out")]
@@ -63,14 +63,14 @@ def _expire(array: BorrowedArray) -> None:
     array.__class__ = _Expired
 
 
-def _put_on_lease(array: BorrowedArray, lease: Lease) -> None:
-    array._lease = lease
-    if lease.expires:
-        lease.at_end(_expire, array)
+def _put_on_loan(array: BorrowedArray, loan: Loan) -> None:
+    array._loan = loan
+    if loan.expires:
+        loan.at_end(_expire, array)
 
 
-def guard(array: Any, lease: Lease) -> Any:
-    if lease.expires or lease.read_only:
+def guard(array: Any, loan: Loan) -> Any:
+    if loan.expires or loan.read_only:
         array = array.view(BorrowedArray)
-        _put_on_lease(array, lease)
+        _put_on_loan(array, loan)
     return array

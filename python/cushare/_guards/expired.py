@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from cushare._errors import raise_given_back
 
-_HARMLESS = frozenset(("__class__", "__dict__", "_lease", "_ipython_display_"))
+_HARMLESS = frozenset(("__class__", "__dict__", "_loan", "_ipython_display_"))
 _SPECIAL = "array_function array_ufunc bool complex float getitem index int iter len setitem"
 
 

@@ -1,25 +1,25 @@
-"""NumPy arrays that expire with their lease. NumPy itself refuses a write to a read-only one."""
+"""NumPy arrays that expire with their loan. NumPy itself refuses a write to a read-only one."""
 
 from typing import Any
 
 import numpy
 
 from cushare._guards.expired import expired_class
-from cushare._guards.lease import Lease
+from cushare._native import Loan
 
 # numpy.asarray() asks no subclass, so an expired array holds this in place of the shared bytes.
 _NOTICE = numpy.array("cushare: this borrowed array has been given back").__reduce__()[2]
 
 
 class BorrowedArray(numpy.ndarray):  # type: ignore[misc]
-    """Its views are guarded too. A copy that NumPy gives this class has no lease."""
+    """Its views are guarded too. A copy that NumPy gives this class has no loan."""
 
-    _lease: Lease | None = None
+    _loan: Loan | None = None
 
     def __array_finalize__(self, source: Any) -> None:
-        lease = getattr(source, "_lease", None)
-        if lease and numpy.may_share_memory(self, source):
-            _put_on_lease(self, lease)
+        loan = getattr(source, "_loan", None)
+        if loan and numpy.may_share_memory(self, source):
+            _put_on_loan(self, loan)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: Any = None) -> Any:
         # Before NumPy 2 there is no `return_scalar`.
@@ -45,18 +45,17 @@ _Expired = expired_class(BorrowedArray)
 
 
 def _expire(array: BorrowedArray) -> None:
-    # The array keeps its lease, and so the mapping that an unguarded view of it may point into.
+    # The array keeps its loan, and so the mapping that an unguarded view of it may point into.
     array.__class__ = _Expired
     numpy.ndarray.__setstate__(array, _NOTICE)
 
 
-def _put_on_lease(array: BorrowedArray, lease: Lease) -> None:
-    array._lease = lease
-    lease.at_end(_expire, array)
+def _put_on_loan(array: BorrowedArray, loan: Loan) -> None:
+    array._loan = loan
+    loan.at_end(_expire, array)
 
 
-def guard(array: Any, lease: Lease) -> Any:
-    if lease.expires:
-        array = array.view(BorrowedArray)
-        _put_on_lease(array, lease)
+def guard(array: Any, loan: Loan) -> Any:
+    array = array.view(BorrowedArray)
+    _put_on_loan(array, loan)
     return array

@@ -14,11 +14,12 @@ import threading
 import types
 from typing import Any
 
+from cushare import _native
 from cushare._context import Context
 from cushare._endpoint import Deadline
 from cushare._queue import items
-from cushare._queue.pipe import Pipe
-from cushare._queue.slabs import Slabs
+from cushare._queue.pipe import Pipe, note
+from cushare._queue.slabs import Cell, Slabs
 
 # As multiprocessing's own queues are flushed.
 _EXIT_PRIORITY = -5
@@ -41,33 +42,42 @@ class _Local:
         self._pipe = pipe
         self._lifeline = lifeline
         self._backlog = collections.deque[bytes]()
-        self._changed = threading.Condition()
-        self._has_feeder = False
+        self.interrupted = collections.deque[bytes]()
+        """Messages that get() took from the pipe, and did not return."""
+        # A signal can part the `with` block of a Condition from its end, but not that of a lock.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._feeder: threading.Thread | None = None
         self._leave = multiprocessing.util.Finalize(None, self._exit, exitpriority=_EXIT_PRIORITY)
 
-    def send(self, message: bytes) -> None:
-        with self._changed:
-            if not self._backlog and self._pipe.try_send(message):
+    def send(self, message: bytes, sent: list[Any]) -> None:
+        with self._lock:
+            if not self._backlog and self._pipe.try_send(message, sent):
                 return
-            if not self._has_feeder:
-                threading.Thread(target=self._feed, name="cushare.Queue", daemon=True).start()
-                self._has_feeder = True
-            self._backlog.append(message)
+            if not self._feeder:
+                feeder = threading.Thread(target=self._feed, name="cushare.Queue", daemon=True)
+                feeder.start()
+                self._feeder = feeder
+            note(sent, self._backlog.append, message)
             self._changed.notify_all()
 
     def _feed(self) -> None:
         while True:
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._backlog, 1):
-                    self._has_feeder = False
+            with self._lock:
+                # One whose start was interrupted is not the feeder.
+                if self._feeder is not threading.current_thread():
+                    return
+                self._changed.wait_for(lambda: self._backlog, 1)
+                if not self._backlog:
+                    self._feeder = None
                     return
             self._pipe.send(self._backlog[0])
-            with self._changed:
+            with self._lock:
                 self._backlog.popleft()
                 self._changed.notify_all()
 
     def join(self) -> None:
-        with self._changed:
+        with self._lock:
             while self.joins and self._backlog:
                 self._changed.wait(0.05)
 
@@ -86,6 +96,61 @@ class _Local:
     def _exit_early(self) -> None:
         self._exit()
         self._leave.cancel()
+
+
+class _Putting(_native.Block):
+    """Gives back the room and the cells of an item that was not sent."""
+
+    def __init__(self, room: Any) -> None:
+        self._room = room
+        self.cells: dict[int, Cell] = {}
+        self.has_room: list[bool] = []
+        self.sent: list[Any] = []
+
+    def _enter(self) -> "_Putting":
+        return self
+
+    def _leave(self, error: BaseException | None) -> None:
+        if not self.sent:
+            for cell in self.cells.values():
+                cell.free()
+            if self.has_room == [True]:
+                note(self.has_room, self._room.release)
+
+
+class _Getting(_native.Block):
+    """Frees an item's room and cells; or if get() was interrupted, keeps it for the next."""
+
+    def __init__(self, room: Any, own: _Local) -> None:
+        self._room = room
+        self._own = own
+        self.received: list[bytes] = []
+        self.unpacking: items.Unpacking | None = None
+        self._retried: list[bytes] = []
+        self._gave_room: list[None] = []
+        self._kept: list[None] = []
+
+    def _enter(self) -> "_Getting":
+        with contextlib.suppress(IndexError):
+            note(self._retried, self._own.interrupted.popleft)
+        return self
+
+    def message(self) -> bytes | None:
+        """Gives the room back at once, so that a consumer that is killed as it copies has none."""
+        if self.received and not self._gave_room:
+            note(self._gave_room, self._room.release)
+        return (self.received or self._retried or [None])[0]
+
+    def _leave(self, error: BaseException | None) -> None:
+        message = self.message()
+        if self.unpacking:
+            self.unpacking.await_copies()
+        # An item's own unpickling can raise any Exception, and would do so again.
+        if message and error and not isinstance(error, Exception):
+            if not self._kept:
+                note(self._kept, self._own.interrupted.appendleft, message)
+        elif self.unpacking:
+            self.unpacking.free()
 
 
 class Queue:
@@ -139,25 +204,26 @@ class Queue:
         own = self._local()
         if not block and self.full():
             raise queue.Full
-        # Room is taken last, so that a producer that is killed while it copies takes none away.
-        message, cells = items.pack(obj, own.slabs)
-        try:
-            if not self._room.acquire(block, timeout):
+        with _Putting(self._room) as putting:
+            # Room is taken last, so that a producer that is killed while it copies takes none away.
+            message = items.pack(obj, own.slabs, putting.cells)
+            note(putting.has_room, self._room.acquire, block, timeout)
+            if putting.has_room != [True]:
                 raise queue.Full
-        except BaseException:
-            for cell in cells:
-                cell.free()
-            raise
-        own.send(message)
+            own.send(message, putting.sent)
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         own = self._local()
         seconds = 0 if not block else None if timeout is None else max(timeout, 0)
-        message = self._pipe.receive(Deadline(seconds))
-        if message is None:
-            raise queue.Empty
-        self._room.release()
-        return items.unpack(message, own.slabs)
+        with _Getting(self._room, own) as getting:
+            if not getting.message():
+                self._pipe.receive(Deadline(seconds), getting.received)
+            if not (message := getting.message()):
+                raise queue.Empty
+            getting.unpacking = items.Unpacking(message, own.slabs)
+            item = getting.unpacking.load()
+            getting.unpacking.await_copies()
+            return item
 
     def put_nowait(self, obj: Any) -> None:
         self.put(obj, False)
@@ -169,7 +235,7 @@ class Queue:
         return self._maxsize - self._room.get_value()
 
     def empty(self) -> bool:
-        return not self._pipe.has_message()
+        return not (self._pipe.has_message() or (self._own and self._own.interrupted))
 
     def full(self) -> bool:
         return self._room.get_value() == 0

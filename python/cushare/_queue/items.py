@@ -14,9 +14,9 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from cushare import _native
-from cushare._arrays import adopter_for
+from cushare._array_copies import own_array
+from cushare._arrays import adopter_for, without_gaps
 from cushare._context import HOST, Context, context_for, stream_handle
-from cushare._libraries import own_array
 from cushare._native import Array
 from cushare._queue.slabs import Cell, Slabs
 
@@ -30,10 +30,10 @@ def _gpu_array(*facts: Any) -> Any:
     raise pickle.UnpicklingError("only a cushare.Queue can open this pickle")
 
 
-def _cpu_tensor(data: bytearray, dtype: Any, shape: tuple[int, ...], requires_grad: bool) -> Any:
+def _cpu_tensor(data: bytearray, shape: Any, dtype: Any, strides: Any, requires_grad: bool) -> Any:
     torch = importlib.import_module("torch")
     flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-    return flat.view(shape).requires_grad_(requires_grad)
+    return flat.as_strided(shape, strides).detach().requires_grad_(requires_grad)
 
 
 def _host_array(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Array:
@@ -73,26 +73,44 @@ class _Pickler(pickle.Pickler):
         return _gpu_array, (kind, ordinal, offset, array.nbytes, array.shape, *facts)
 
     def _reduce_tensor(self, torch: Any, tensor: Any) -> Any:
+        if hasattr(tensor, "_unguarded"):
+            tensor = tensor._unguarded()
         is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-        if type(tensor) is not torch.Tensor or not is_dense:
+        if (
+            type(tensor) is not torch.Tensor
+            or not is_dense
+            or not (tensor.is_cuda or tensor.is_cpu)
+        ):
             return tensor.__reduce_ex__(5)
         if tensor.is_cuda:
-            facts = tensor.dtype, tensor.requires_grad
-            return self._add("torch", tensor.detach(), tensor.get_device(), *facts)
-        if tensor.device.type != "cpu":
-            return tensor.__reduce_ex__(5)
-        plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+            plain = context_for(tensor.get_device())._handle.relaxed(without_gaps, torch, tensor)
+            facts = tensor.dtype, plain.stride(), tensor.requires_grad
+            return self._add("torch", plain, tensor.get_device(), *facts)
+        plain = without_gaps(torch, tensor)
         data = _as_buffer(plain, plain.data_ptr(), plain.nbytes)
-        return _cpu_tensor, (data, tensor.dtype, tuple(tensor.shape), tensor.requires_grad)
+        return _cpu_tensor, (
+            data,
+            tuple(plain.shape),
+            plain.dtype,
+            plain.stride(),
+            tensor.requires_grad,
+        )
 
     def reducer_override(self, obj: Any) -> Any:
-        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        torch, cupy, numpy = map(sys.modules.get, ("torch", "cupy", "numpy"))
         if torch and isinstance(obj, torch.Tensor):
             return self._reduce_tensor(torch, obj)
         if torch and isinstance(obj, torch.storage.TypedStorage | torch.UntypedStorage):
             return obj.__reduce_ex__(5)
-        if cupy and type(obj) is cupy.ndarray:
+        if (
+            cupy
+            and isinstance(obj, cupy.ndarray)
+            and (type(obj) is cupy.ndarray or hasattr(obj, "_loan"))
+        ):
             return self._add("cupy", obj, obj.device.id, obj.dtype)
+        if numpy and type(obj) is numpy.ndarray and not obj.flags.writeable:
+            # A pickle would keep it read-only.
+            return obj.copy("K").__reduce_ex__(5)
         if isinstance(obj, Array) and obj.device != "host":
             return self._add("array", obj, obj.device, obj.dtype)
         if isinstance(obj, Array):
@@ -129,33 +147,25 @@ def _host_bytes(cell: Cell, nbytes: int) -> memoryview:
     return memoryview(_native.wrap(cell.slab, cell.address, HOST, "uint8", (nbytes,)))
 
 
-def pack(item: Any, slabs: Slabs) -> tuple[bytes, list[Cell]]:
-    """Gives the message, and its cells, which the caller frees if it is not sent."""
+def pack(item: Any, slabs: Slabs, cells: dict[int, Cell]) -> bytes:
+    """Gives the message, and adds its cells, which the caller frees if it is not sent."""
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(item)
     body: Any = file.getvalue()
-    cells: dict[int, Cell] = {}
-    try:
-        for ordinal, arrays in pickler.on_gpus.items():
-            cells[ordinal] = slabs.allocate(ordinal, _end_of(arrays))
-            _fill_gpu_cell(cells[ordinal], arrays)
-        if pickler.buffers or len(body) > _MOST_INLINE_BYTES:
-            parts = [body, *pickler.buffers]
-            parts.insert(0, struct.pack(f"<{len(parts)}Q", *map(len, parts)))
-            nbytes = sum(map(len, parts))
-            cells[HOST] = slabs.allocate(HOST, nbytes)
-            room, at = _host_bytes(cells[HOST], nbytes), 0
-            for part in parts:
-                room[at : at + len(part)] = part
-                at += len(part)
-            body = len(parts) - 1, nbytes
-    except BaseException:
-        for cell in cells.values():
-            cell.free()
-        raise
+    for ordinal, arrays in pickler.on_gpus.items():
+        _fill_gpu_cell(slabs.allocate(ordinal, _end_of(arrays), cells), arrays)
+    if pickler.buffers or len(body) > _MOST_INLINE_BYTES:
+        parts = [body, *pickler.buffers]
+        parts.insert(0, struct.pack(f"<{len(parts)}Q", *map(len, parts)))
+        nbytes = sum(map(len, parts))
+        room, at = _host_bytes(slabs.allocate(HOST, nbytes, cells), nbytes), 0
+        for part in parts:
+            room[at : at + len(part)] = part
+            at += len(part)
+        body = len(parts) - 1, nbytes
     places = {ordinal: cell.place for ordinal, cell in cells.items()}
-    return pickle.dumps((places, body)), list(cells.values())
+    return pickle.dumps((places, body))
 
 
 class _Unpickler(pickle.Unpickler):
@@ -169,11 +179,22 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-class _Unpacking:
+def _allocate(kind: str, ordinal: int, shape: Any, dtype: Any, *more: Any) -> tuple[Any, int]:
+    library = importlib.import_module(kind)
+    if kind == "torch":
+        strides, requires_grad = more
+        made = library.empty_strided(shape, strides, dtype=dtype, device=ordinal)
+        return made.requires_grad_(requires_grad), made.data_ptr()
+    with library.cuda.Device(ordinal):
+        made = library.empty(shape, dtype)
+    return made, made.data.ptr
+
+
+class Unpacking:
     """The cells of one message, and the copies out of them that may still be running."""
 
-    def __init__(self, places: dict[int, Any], slabs: Slabs) -> None:
-        self._places = places
+    def __init__(self, message: bytes, slabs: Slabs) -> None:
+        self._places, self._body = pickle.loads(message)
         self._slabs = slabs
         self._cells: dict[int, Cell] = {}
         self._streams: set[tuple[Context, int]] = set()
@@ -193,41 +214,31 @@ class _Unpacking:
         if kind == "array":
             source = _native.wrap(cell.slab, address, context._ordinal, dtype, shape)
             return own_array(source, context, stream)
-        library = importlib.import_module(kind)
-        if kind == "torch":
-            made = library.empty(shape, dtype=dtype, device=context._ordinal)
-            destination = made.requires_grad_(*more).data_ptr()
-        else:
-            with library.cuda.Device(context._ordinal):
-                made = library.empty(shape, dtype)
-            destination = made.data.ptr
+        made, destination = context._handle.relaxed(
+            _allocate, kind, context._ordinal, shape, dtype, *more
+        )
         _native.copy(context._handle, destination, address, nbytes, stream, True)
         return made
 
-    def finish(self) -> None:
-        for context, stream in self._streams:
-            _native.finish(context._handle, stream)
-        for ordinal, place in self._places.items():
-            if ordinal in self._cells:
-                self._cells[ordinal].free()
-            else:
-                self._slabs.free_unopened(place)
-
-
-def unpack(message: bytes, slabs: Slabs) -> Any:
-    places, body = pickle.loads(message)
-    if not places:
-        return pickle.loads(body)
-    unpacking = _Unpacking(places, slabs)
-    try:
-        buffers = []
-        if HOST in places:
+    def load(self) -> Any:
+        body, buffers = self._body, []
+        if not self._places:
+            return pickle.loads(body)
+        if HOST in self._places:
             count, nbytes = body
-            room, at = _host_bytes(unpacking.cell(HOST), nbytes), 8 * count
+            room, at = _host_bytes(self.cell(HOST), nbytes), 8 * count
             for length in struct.unpack_from(f"<{count}Q", room):
                 buffers.append(bytearray(room[at : at + length]))
                 at += length
             body = buffers.pop(0)
-        return _Unpickler(body, buffers, unpacking.copy_out).load()
-    finally:
-        unpacking.finish()
+        return _Unpickler(body, buffers, self.copy_out).load()
+
+    def await_copies(self) -> None:
+        for context, stream in self._streams:
+            _native.finish(context._handle, stream)
+
+    def free(self) -> None:
+        for cell in self._cells.values():
+            cell.free()
+        for ordinal in self._places.keys() - self._cells.keys():
+            self._slabs.free_unopened(self._places.pop(ordinal))

@@ -1,14 +1,24 @@
 """A pipe of short messages that any number of processes send to and receive from.
 
 Each message moves in one system call, so there is no lock for a killed process to leave held.
+A call that moves one notes that in a list, through note(), so that no signal can hide it.
 """
 
 import contextlib
+import itertools
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from cushare._endpoint import Deadline
 
 MOST_BYTES = 16 << 10
+
+
+def note(results: list[Any], function: Callable[..., Any], *arguments: Any) -> None:
+    """Appends the result of a built-in function, with no moment between for a signal's handler."""
+    results.extend(itertools.starmap(function, [arguments]))
+
 
 if sys.platform == "win32":
     import _winapi
@@ -18,7 +28,7 @@ if sys.platform == "win32":
         def __init__(self) -> None:
             self._reader, self._writer = multiprocessing.connection.Pipe(duplex=False)
 
-        def try_send(self, message: bytes) -> bool:
+        def try_send(self, message: bytes, sent: list[Any]) -> bool:
             """A named pipe cannot say that a write would wait."""
             return False
 
@@ -28,7 +38,7 @@ if sys.platform == "win32":
         def has_message(self) -> bool:
             return bool(_winapi.PeekNamedPipe(self._reader.fileno())[0])
 
-        def receive(self, deadline: Deadline) -> bytes | None:
+        def receive(self, deadline: Deadline, received: list[bytes]) -> None:
             read, _ = _winapi.ReadFile(self._reader.fileno(), MOST_BYTES, overlapped=True)
             try:
                 while (
@@ -39,7 +49,8 @@ if sys.platform == "win32":
                     pass
             finally:
                 read.cancel()
-            return None if read.GetOverlappedResult(True)[1] else read.getbuffer()
+                if not read.GetOverlappedResult(True)[1]:
+                    note(received, read.getbuffer)
 
 else:
     import select
@@ -67,24 +78,24 @@ else:
             poll.register(end, event)
             return bool(poll.poll(None if seconds is None else min(seconds, 1e6) * 1000))
 
-        def try_send(self, message: bytes) -> bool:
+        def try_send(self, message: bytes, sent: list[Any]) -> bool:
             try:
-                self._writer.send(message)
+                note(sent, self._writer.send, message)
             except BlockingIOError:
                 return False
             return True
 
         def send(self, message: bytes) -> None:
-            while not self.try_send(message):
+            while not self.try_send(message, []):
                 self._wait(self._writer, select.POLLOUT, None)
 
         def has_message(self) -> bool:
             return self._wait(self._reader, select.POLLIN, 0)
 
-        def receive(self, deadline: Deadline) -> bytes | None:
+        def receive(self, deadline: Deadline, received: list[bytes]) -> None:
             while True:
                 with contextlib.suppress(BlockingIOError):
-                    return self._reader.recv(MOST_BYTES)
-                if deadline.left() == 0:
-                    return None
+                    note(received, self._reader.recv, MOST_BYTES)
+                if received or deadline.left() == 0:
+                    return
                 self._wait(self._reader, select.POLLIN, deadline.left())

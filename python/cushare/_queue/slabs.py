@@ -9,7 +9,7 @@ import contextlib
 import sys
 import threading
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from cushare import _native
 from cushare._buffer import Buffer, revoke_ticket, ticket_info
@@ -53,10 +53,12 @@ class _Slab:
                 revoke_ticket(ticket, 0)
 
 
-class Cell(NamedTuple):
+@dataclass
+class Cell:
     slab: _Slab
     flag: int
     offset: int
+    is_held: bool = True
 
     @property
     def context(self) -> Context:
@@ -72,7 +74,10 @@ class Cell(NamedTuple):
 
     def free(self) -> None:
         self.slab.used_at = time.monotonic()
-        self.slab.flags[self.flag] = 0
+        # A second call must not free what the producer has put there since.
+        if self.is_held:
+            self.is_held = False
+            self.slab.flags[self.flag] = 0
 
 
 def _context_of(ticket: str) -> Context:
@@ -113,7 +118,8 @@ class Slabs:
         )
         return _Slab(data, flags, (first, second))
 
-    def allocate(self, ordinal: int, nbytes: int) -> Cell:
+    def allocate(self, ordinal: int, nbytes: int, cells: dict[int, Cell]) -> Cell:
+        """It is in `cells` from the moment that it is taken, so that no signal can lose it."""
         # Sizes have three significant bits, so under a quarter of a cell is wasted.
         step = max(1 << max(nbytes.bit_length() - 3, 0), _SMALLEST_CELL)
         cell_bytes = max(-(-nbytes // step), 1) * step
@@ -126,10 +132,11 @@ class Slabs:
                 slab = self._make(ordinal, cell_bytes, sum(slab.count for slab in slabs))
                 flag = _FIRST_CELL
                 slabs.append(slab)
-                self._tidy_later()
-            slab.flags[flag] = 1
+            self._tidy_later()
             slab.used_at = time.monotonic()
-        return Cell(slab, flag, (flag - _FIRST_CELL) * cell_bytes)
+            cells[ordinal] = Cell(slab, flag, (flag - _FIRST_CELL) * cell_bytes)
+            slab.flags[flag] = 1
+        return cells[ordinal]
 
     def open(self, place: Place) -> Cell:
         ticket, flags_ticket, flag, offset = place

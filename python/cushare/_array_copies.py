@@ -1,12 +1,19 @@
-"""A cushare.Array to and from bytes, for pickles and for small arrays inside an outline."""
+"""Copies of a cushare.Array: in memory of its own, and as bytes."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from cushare import _native
-from cushare._context import HOST, context_for
-from cushare._libraries import own_array
+from cushare._context import HOST, Context, Stream, context_for, stream_handle
 from cushare._native import Array
+
+
+def own_array(array: Array, context: Context, stream: Stream) -> Array:
+    """A copy in the context's kind of memory. On a GPU it is queued on the stream."""
+    if context._ordinal == HOST:
+        return _native.duplicate(array, None, None, None)
+    on = stream_handle(stream, context._ordinal)
+    return _native.duplicate(array, context._private_pool, on, stream)
 
 
 def bytes_in(array: Array) -> bytes:
