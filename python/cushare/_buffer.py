@@ -316,12 +316,16 @@ class Buffer(Endpoint, Memory):
     ) -> contextlib.AbstractContextManager[None]:
         return _Access(self, access, min_version, timeout, stream)
 
-    def close(self) -> None:
-        """Frees its names. Its tickets, and a coherent one's arrays, stay valid."""
+    def _end_access(self) -> None:
+        """It discards a write."""
         access, self._access = self._access, None
         if access:
-            with contextlib.suppress(Error):
-                access.release()
+            access.release()
+
+    def close(self) -> None:
+        """Frees its names. Its tickets, and a coherent one's arrays, stay valid."""
+        with contextlib.suppress(Error):
+            self._end_access()
         super().close()
 
     def _loan(self) -> Loan:

@@ -11,6 +11,7 @@ from cushare._image import Image, image_from
 from cushare._jobs import current_worker
 from cushare._libraries import Library
 from cushare._native import Array, Loan
+from cushare._stack import forget_locals
 from cushare._structure import lone_array, own_metadata, unpack
 from cushare._typing import Self
 
@@ -31,7 +32,11 @@ class _Frame(Memory, _native.Block):
     @property
     def value(self) -> Any:
         """The frame's array, or its structure of arrays."""
-        return unpack(self._borrow(), self._library.borrow, self._library.convert)
+        try:
+            return unpack(self._borrow(), self._library.borrow, self._library.convert)
+        except BaseException as error:
+            forget_locals(error)
+            raise
 
     def _array(self) -> Array:
         loan = self._borrow()
@@ -90,6 +95,7 @@ class Frame(_Frame):
         if error is None:
             self.release()
         else:
+            forget_locals(error)
             _native.let_go(self, "_held")
 
 

@@ -12,6 +12,7 @@ from cushare._errors import ClosedError, InvalidStateError
 from cushare._frame import Frame, WritableFrame
 from cushare._native import Array, Loan
 from cushare._receiver import SERVES_REQUESTS, Receiver
+from cushare._stack import forget_locals
 from cushare._structure import lone_array, pack, pack_blanks
 from cushare._writer import lend
 
@@ -77,7 +78,8 @@ class Request(Frame):
         self._held = None
 
     def _leave(self, error: BaseException | None) -> None:
-        if isinstance(error, Exception):
+        if error is not None:
+            forget_locals(error)
             # It may have been answered, or its server closed.
             with contextlib.suppress(InvalidStateError, ClosedError):
                 self.reject(error)

@@ -1,9 +1,11 @@
 """What Python's frames say about how a piece of work has gone."""
 
+import contextlib
 import dis
 import inspect
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from types import FrameType
 
@@ -27,6 +29,15 @@ def has_stopped_short(frame: FrameType) -> bool:
     if frame.f_code.co_flags & _SUSPENDABLE and instruction.startswith(("YIELD", "RESUME")):
         return False
     return "RETURN" not in instruction
+
+
+def forget_locals(error: BaseException) -> None:
+    """Drops this package's variables from a traceback, since a notebook keeps that."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if str(frame.f_globals.get("__name__")).startswith("cushare."):
+            # One that is still running refuses.
+            with contextlib.suppress(RuntimeError):
+                frame.clear()
 
 
 def is_in_signal_handler() -> bool:

@@ -42,6 +42,77 @@ def test_torch(torch, device):
             writer.send(torch.eye(2).to_sparse())
 
 
+def test_tensors_keep_channels_last(torch, device):
+    images = torch.randn(2, 3, 4, 5, device="cpu" if device == "host" else device)
+    sent = images.to(memory_format=torch.channels_last)
+    queue = cushare.Queue()
+    queue.put(sent)
+    with channel(device, slots=4, arrays="torch") as (writer, reader):
+        writer.send(sent)
+        writer.send([images.shape, sent])
+        own, (shape, borrowed) = reader.receive(PATIENCE), reader.receive_frame(PATIENCE).value
+        for got in (own, borrowed, queue.get(timeout=PATIENCE)):
+            assert got.stride() == sent.stride()
+            assert torch.equal(got, images)
+        assert (type(shape), shape) == (torch.Size, images.shape)
+
+
+def test_tensors_that_only_wrap_others_are_refused_by_name():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *arguments, **keywords):
+            raise NotImplementedError
+
+    with channel() as (writer, _), pytest.raises(TypeError, match="Wrapper"):
+        writer.send({"a": torch.Tensor._make_wrapper_subclass(Wrapper, (2,))})
+
+
+def test_tensors_of_a_tokenizer_and_of_a_model_keep_their_classes():
+    transformers = pytest.importorskip("transformers", reason="needs Transformers")
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    encoding = transformers.BatchEncoding({"input_ids": torch.arange(4)}, encoding=[object()])
+    output = transformers.modeling_outputs.CausalLMOutput(logits=torch.ones(2))
+    with channel(arrays="torch") as (writer, reader):
+        writer.send((encoding, output))
+        got = reader.receive(PATIENCE)
+    assert [*map(type, got)] == [type(encoding), type(output)]
+    assert got[0].to("cpu").input_ids.tolist() == [0, 1, 2, 3]
+    assert (got[1].loss, got[1].logits.tolist(), got[1][0] is got[1].logits) == (None, [1, 1], True)
+
+
+def test_tensors_saved_for_a_backward_pass_expire_with_their_block():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    with cushare.Buffer.from_value(torch.ones(3), device="host", arrays="torch") as buffer:
+        scale = torch.ones(3, requires_grad=True)
+        with buffer.read():
+            loss = (scale * buffer.value).sum()
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_slot_is_not_reused_under_a_slow_stream(torch, device, copy):
+    side, sums = torch.cuda.Stream(), []
+    sources = [torch.full((1 << 16,), step, device="cuda") for step in range(8)]
+    sending = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with channel(device, slots=2, arrays="torch", copy=copy) as (writer, reader):
+        for source in sources:
+            with torch.cuda.stream(sending):
+                writer.send(source, PATIENCE)
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(20_000_000)
+            tensor = reader.receive(PATIENCE, stream=side if copy else None)
+            with torch.cuda.stream(side):
+                sums.append(tensor.max())
+            del tensor
+    torch.cuda.synchronize()
+    assert [*map(int, sums)] == list(range(8))
+
+
 @pytest.mark.parametrize("device", ["gpu"], indirect=True)
 def test_torch_streams(torch, device):
     side = torch.cuda.Stream()

@@ -156,6 +156,13 @@ def test_memory_goes_with_the_items_or_with_the_queue(is_received):
     eventually(lambda: held_bytes() < before)
 
 
+@pytest.mark.parametrize("count", [4, 4000])
+def test_a_read_only_array_arrives_writable(count):
+    items = cushare.Queue()
+    items.put(np.frombuffer(bytes(count), np.uint8))
+    assert items.get(timeout=PATIENCE).flags.writeable
+
+
 def test_tensors_arrive_equal():
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     items = cushare.Queue()

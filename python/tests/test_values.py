@@ -2,6 +2,11 @@
 
 import array
 import collections
+import dataclasses
+import enum
+import sys
+import types
+import typing
 
 import cushare
 import numpy as np
@@ -45,6 +50,108 @@ class OnlyInterface:
     def __init__(self, source, **changes):
         self.source = source
         self.__cuda_array_interface__ = source.__cuda_array_interface__ | changes
+
+
+class Step(typing.NamedTuple):
+    state: object
+    reward: float
+
+
+@dataclasses.dataclass
+class Sample:
+    image: object
+    name: object
+
+    def __post_init__(self):
+        self.checked = True
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Size:
+    width: int
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Encoding(collections.UserDict):
+    def __init__(self, data, epoch):
+        super().__init__(data)
+        self.epoch, self._tokenizer = epoch, object()
+
+
+class Attributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+class Table(collections.abc.Mapping):
+    def __init__(self, **columns):
+        self._columns = columns
+
+    def __getitem__(self, key):
+        return self._columns[key]
+
+    def __iter__(self):
+        return iter(self._columns)
+
+    def __len__(self):
+        return len(self._columns)
+
+
+ENDLESS = []
+ENDLESS.append(ENDLESS)
+
+
+def round_trip(value, device="host"):
+    with channel(device, arrays=lambda array: on_host(array).tolist()) as (writer, reader):
+        writer.send(value)
+        return reader.receive(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda row: [b"", b"\0\xff" * 9000, bytearray(b"abc"), row],
+        lambda row: b"alone",
+        lambda row: Step(Step(row, 1.5), float("inf")),
+        lambda row: Sample(row, {"size": Size(3), "colour": Colour.RED}),
+        lambda row: collections.OrderedDict(b=row, a=collections.Counter("aab")),
+        lambda row: Encoding({"ids": row}, epoch=3),
+        lambda row: Attributes(ids=row),
+        lambda row: Table(ids=row),
+    ],
+    ids=lambda make: type(make(None)).__name__,
+)
+def test_a_value_arrives_equal_and_of_its_class(device, make):
+    got, expected = round_trip(make(np.arange(3)), device), make([0, 1, 2])
+    assert (got, type(got)) == (expected, type(expected))
+    if isinstance(got, list):
+        assert [*map(type, got)] == [*map(type, expected)]
+    for name in ("checked", "epoch", "ids"):
+        assert getattr(got, name, None) == getattr(expected, name, None)
+
+
+def test_a_class_that_the_reader_lacks_is_not_imported(monkeypatch, tmp_path):
+    (tmp_path / "only_the_senders.py").write_text("raise SystemExit('it was imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = types.ModuleType("only_the_senders")
+    module.Point = dataclasses.make_dataclass("Point", ["x"])
+    module.Pair = collections.namedtuple("Pair", "left right")
+    module.Batch = type("Batch", (dict,), {})
+    for kind in (module.Point, module.Pair, module.Batch):
+        kind.__module__ = module.__name__
+    with channel(slots=4) as (writer, reader):
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, module.__name__, module)
+            for value in (module.Point(1), module.Pair(1, 2), module.Batch(a=1)):
+                writer.send(value)
+        with pytest.raises(cushare.NotFoundError, match=r"only_the_senders:Point.*import it"):
+            reader.receive(PATIENCE)
+        pair = reader.receive(PATIENCE)
+        assert (pair, pair.right, reader.receive(PATIENCE)) == ((1, 2), 2, {"a": 1})
 
 
 def test_dtypes(device):
@@ -156,6 +263,9 @@ def test_the_source_may_change_once_send_returns(device):
         (object(), TypeError, "cannot send a object"),
         ([CUBE, {1, 2}], TypeError, "cannot send a set"),
         ({(1, 2): CUBE}, TypeError, "dict key"),
+        (Sample(CUBE, {1}), TypeError, "in Sample.name: cannot send a set"),
+        (dataclasses.make_dataclass("Local", ["a"])(1), TypeError, "top of a module"),
+        (ENDLESS, TypeError, "contains itself"),
         (np.array(["text"]), TypeError, "number type"),
         (np.array([None]), TypeError, "number type"),
         (np.ma.array([1, 2], mask=[0, 1]), TypeError, "masked"),
@@ -173,7 +283,20 @@ def test_a_refused_value_loses_nothing(value, error, words):
         assert reader.receive_frame(PATIENCE).sequence == 1
 
 
-@pytest.mark.parametrize("outline", [b"", b"5", b"-1", b'["dict",[[[],0]]]', b"[" * 9999, b"\xff"])
+@pytest.mark.parametrize(
+    "outline",
+    [
+        b"",
+        b"5",
+        b"-1",
+        b'["dict",[[[],0]]]',
+        b"[" * 9999,
+        b"\xff",
+        b'["bytes",1]',
+        b'["list",[],5]',
+    ],
+    ids=range(8),
+)
 def test_a_malformed_outline_is_a_protocol_error(outline):
     with channel() as (writer, reader):
         blank = cushare._arrays.blank(1, "uint8")
@@ -182,4 +305,12 @@ def test_a_malformed_outline_is_a_protocol_error(outline):
         )
         loan.publish(None)
         with pytest.raises(cushare.ProtocolError, match="malformed"):
+            reader.receive(PATIENCE)
+
+
+def test_an_outline_cannot_make_any_class_that_it_likes():
+    with channel() as (writer, reader):
+        outline = b'cushare.outline\0["object",null,"subprocess:Popen",[],[]]'
+        cushare._native.acquire(writer._handle, (), outline, None, PATIENCE).publish(None)
+        with pytest.raises(cushare.NotFoundError, match="Popen"):
             reader.receive(PATIENCE)

@@ -140,9 +140,8 @@ def acquire(buffer: Buffer) -> None:
 
 def _release(buffer: Buffer) -> None:
     """No stream was named, so another version is mapped only after the work of all of them."""
-    if buffer._access is not None:
-        with contextlib.suppress(IncompleteError):
-            buffer._access.__exit__(None, None, None)
+    with contextlib.suppress(IncompleteError):
+        buffer._end_access()
 
 
 class Switch:
