@@ -141,6 +141,7 @@ def main() -> int:
         ("ranges", is_partial, lambda: run_built(build, "ranges")),
         ("requests", is_partial, lambda: run_built(build, "requests")),
         ("round trips", no_python, lambda: run_python(build, "round_trips.py", needs="numpy")),
+        ("values", no_python, lambda: run_python(build, "values.py", needs="numpy")),
         ("serving", no_python, lambda: run_python(build, "serving.py", needs="torch")),
         (
             "weights",

@@ -1116,7 +1116,7 @@ CUSHARE_API int cushare_exchange_capture_mode(cushare_context *context, int mode
  */
 typedef struct cushare_mapping cushare_mapping;
 
-/** Keeps an acquired frame's memory mapped, though not its slot reserved. The caller closes the
+/** Keeps a frame's memory mapped, though not its slot reserved. The caller closes the
  * mapping. */
 CUSHARE_API cushare_status cushare_frame_keep_mapped(cushare_frame *frame,
                                                      cushare_mapping **mapping);

@@ -209,8 +209,8 @@ def raise_read_only() -> NoReturn:
 
 def raise_given_back() -> NoReturn:
     raise ClosedError(
-        "this memory was borrowed, and its frame has been published or its block has ended; "
-        "copy the array before that, to keep it"
+        "this memory was borrowed, and has been given back: its frame was published, its block has "
+        "ended or its job has failed; copy the array before that, to keep it"
     )
 
 

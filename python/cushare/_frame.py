@@ -96,7 +96,13 @@ class Frame(_Frame):
             self.release()
         else:
             forget_locals(error)
-            _native.let_go(self, "_held")
+            self._fail()
+
+    def _fail(self) -> None:
+        # A traceback can keep a job's arrays for good, and must not keep it from being sent again.
+        if self._held and self._held.is_queued:
+            self._held.release()
+        _native.let_go(self, "_held")
 
 
 class WritableFrame(_Frame):

@@ -28,7 +28,7 @@ def current_worker() -> object:
 @dataclass
 class _Job:
     held: Any
-    """A loan, or what stands for a frame, which has acknowledge()."""
+    """A loan, or what stands for a frame, which has acknowledge() and release()."""
     call: FrameType
     """The library's own call that gave it out, and through that its callers."""
     handled_error: BaseException | None
@@ -50,11 +50,19 @@ class Worker:
         while self.jobs:
             job = self.jobs[-1]
             ended = (frame for frame in callers(job.call) if frame not in running)
-            if error in (None, job.handled_error) and not any(map(has_stopped_short, ended)):
-                # An interrupted receive has put its job back.
-                with contextlib.suppress(ClosedError):
-                    job.held.acknowledge()
-            self.jobs.pop()
+            is_done = error in (None, job.handled_error) and not any(map(has_stopped_short, ended))
+            self._end_last(is_done)
+
+    def fail(self) -> None:
+        while self.jobs:
+            self._end_last(False)
+
+    def _end_last(self, is_done: bool) -> None:
+        held = self.jobs[-1].held
+        # An interrupted receive has put its job back, and a failed job has nothing to report.
+        with contextlib.suppress(ClosedError if is_done else Error):
+            (held.acknowledge if is_done else held.release)()
+        self.jobs.pop()
 
     def __del__(self) -> None:
         # Its thread has ended. At exit, even this module's names may have gone.
@@ -92,9 +100,10 @@ class Workers:
         if not task.cancelled() and task._exception is None:
             with contextlib.suppress(Error):
                 worker.finish()
-        worker.jobs.clear()
+        worker.fail()
 
     def abandon_all(self) -> None:
+        """Their workers may still be using the arrays."""
         for worker in list(self._all):
             worker.jobs.clear()
 
@@ -104,4 +113,4 @@ def abandon_current(reference: weakref.ref[Workers], error: type[BaseException])
     workers = reference()
     ends_loops = issubclass(error, GeneratorExit | StopIteration | StopAsyncIteration)
     if workers and workers.has_seen_jobs and not ends_loops:
-        workers.get(current_task()).jobs.clear()
+        workers.get(current_task()).fail()

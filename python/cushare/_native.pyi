@@ -104,7 +104,7 @@ class Loan:
     def is_over(self) -> bool: ...
     @property
     def expires(self) -> bool:
-        """Whether it ends at a set point, and not with its last array."""
+        """Whether it can end before its last array has gone."""
     @property
     def device(self) -> int: ...
     @property

@@ -79,10 +79,17 @@ class _FrameInLoop:
         self._worker = current_worker()
         self._has_variable = loop is not None and last_instruction(loop) == "FOR_ITER"
 
-    def acknowledge(self) -> None:
+    def _is_the_loops(self) -> bool:
         is_unshared = sys.getrefcount(self._frame) <= self._LOOPS_REFERENCES and self._has_variable
-        if self._frame._held and (is_unshared or self._frame._taker == self._worker):
+        return is_unshared or self._frame._taker == self._worker
+
+    def acknowledge(self) -> None:
+        if self._frame._held and self._is_the_loops():
             self._frame._held.acknowledge()
+
+    def release(self) -> None:
+        if self._is_the_loops():
+            self._frame._fail()
 
 
 class Reader(Receiver):

@@ -240,7 +240,8 @@ static PyObject *get_has_access(PyObject *self, void *unused) {
 static PyObject *get_expires(PyObject *self, void *unused) {
     (void)unused;
     Loan *loan = (Loan *)self;
-    return PyBool_FromLong(loan->is_write || loan->has_access || loan->is_over);
+    return PyBool_FromLong(loan->is_write || loan->has_access || loan->is_over ||
+                           loan_is_job(loan));
 }
 
 static PyObject *get_device(PyObject *self, void *unused) {
@@ -272,6 +273,10 @@ static PyObject *publish(PyObject *self, PyObject *stream_object) {
 static PyObject *release(PyObject *self, PyObject *unused) {
     (void)unused;
     Loan *loan = (Loan *)self;
+    /* Arrays that no guard knows of may still point into a job that has failed. */
+    if (!loan->kept && loan_is_job(loan)) {
+        (void)cushare_frame_keep_mapped(loan->frame, &loan->kept);
+    }
     /* First, so that other threads stop using the memory before it goes. */
     bool has_expired = loan_expire_arrays(loan);
     cushare_status status = loan_release(loan);

@@ -121,7 +121,7 @@ typedef struct Loan {
     cushare_frame *frame;
     uint64_t request;      /* A client's request whose reply has not come, or 0. */
     bool has_access;       /* The buffer is acquired through this loan. */
-    cushare_mapping *kept; /* An acquired frame's memory, for arrays that outlive its publishing. */
+    cushare_mapping *kept; /* A frame's memory, for arrays that outlive its loan. */
     char *data;
     uint64_t bytes;
     int device;

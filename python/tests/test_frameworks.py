@@ -72,7 +72,9 @@ def test_tensors_that_only_wrap_others_are_refused_by_name():
 def test_tensors_of_a_tokenizer_and_of_a_model_keep_their_classes():
     transformers = pytest.importorskip("transformers", reason="needs Transformers")
     torch = pytest.importorskip("torch", reason="needs PyTorch")
-    encoding = transformers.BatchEncoding({"input_ids": torch.arange(4)}, encoding=[object()])
+    encoding = transformers.BatchEncoding(
+        {"input_ids": torch.arange(4)}, encoding=[object()], n_sequences=1
+    )
     output = transformers.modeling_outputs.CausalLMOutput(logits=torch.ones(2))
     with channel(arrays="torch") as (writer, reader):
         writer.send((encoding, output))

@@ -140,6 +140,23 @@ def test_a_job_is_done_unless_its_work_raises(name, worker):
     assert not is_done_after(name, worker, fail)
 
 
+def test_a_failed_job_is_sent_again_though_its_arrays_are_kept(name):
+    with (
+        cushare.Writer(name, device="host", queue=True, redeliveries=1) as jobs,
+        cushare.Reader(name, PATIENCE, arrays="numpy") as reader,
+    ):
+        jobs.send(np.arange(4))
+        with pytest.raises(KeyError), reader.receive_frame(PATIENCE) as frame:
+            guarded, raw = frame.value, memoryview(frame)
+            raise KeyError
+        with reader.receive_frame(PATIENCE) as retry:
+            assert retry.redeliveries == 1
+    del retry
+    with pytest.raises(cushare.ClosedError, match="job has failed"):
+        guarded.sum()
+    assert raw.tolist() == [0, 1, 2, 3]
+
+
 def test_an_exit_in_the_middle_of_a_job_fails_it(name):
     assert not is_done_after(name, leaves_its_block, lambda job: sys.exit(0))
 

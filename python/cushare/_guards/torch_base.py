@@ -104,7 +104,8 @@ def call_guarded(function: Any, types: Any, args: Sequence[Any], kwargs: Mapping
     ours = _guarded_among((*args, *kwargs.values()) if kwargs else args)
     block = None
     for tensor in ours:
-        block = tensor._begin_use(function) or block
+        begun = tensor._begin_use(function)
+        block = block or begun
     for tensor in written_arguments(function, args, kwargs):
         if isinstance(tensor, GuardedTensor) and tensor._is_read_only:
             tensor._refuse_write()

@@ -139,7 +139,7 @@ class _Getting(_native.Block):
         """Gives the room back at once, so that a consumer that is killed as it copies has none."""
         if self.received and not self._gave_room:
             note(self._gave_room, self._room.release)
-        return (self.received or self._retried or [None])[0]
+        return next(iter(self.received or self._retried), None)
 
     def _leave(self, error: BaseException | None) -> None:
         message = self.message()

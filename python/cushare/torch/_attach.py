@@ -8,11 +8,12 @@ import torch
 from cushare._buffer import Buffer
 from cushare._context import Context, Device, Stream, Transports
 from cushare._errors import InvalidArgumentError, NoTransportError
+from cushare._guards.dynamo import allow_tracing
+from cushare._guards.torch_base import unguarded
 from cushare._typing import Self
 from cushare.torch._binding import Binding
-from cushare.torch._dynamo import allow_tracing
 from cushare.torch._methods import wrap_methods
-from cushare.torch._read_only import ReadOnlyTensor, switch_of, unguarded
+from cushare.torch._read_only import ReadOnlyTensor, switch_of
 from cushare.torch._switch import Current, Switch, acquire
 from cushare.torch._weights import (
     compare,

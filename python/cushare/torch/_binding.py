@@ -10,7 +10,8 @@ import torch
 from cushare._buffer import Buffer
 from cushare._context import context_for
 from cushare._errors import InvalidStateError
-from cushare.torch._read_only import attributes_of, guard, switch_of, unguarded
+from cushare._guards.torch_base import unguarded
+from cushare.torch._read_only import attributes_of, guard, switch_of
 from cushare.torch._weights import compare, copy_into, is_state, refuse, slots_of, tensors_in
 
 # CUSHARE_STREAM_UNKNOWN.

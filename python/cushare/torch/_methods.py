@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from cushare.torch._dynamo import is_being_traced, not_compiled_alone
-from cushare.torch._read_only import ReadOnlyTensor, unguarded
+from cushare._guards.dynamo import is_being_traced, not_compiled_alone
+from cushare._guards.torch_base import unguarded
+from cushare.torch._read_only import ReadOnlyTensor
 from cushare.torch._switch import Current, Switch, refuse_export
 
 _Method = Callable[..., Any]

@@ -31,8 +31,8 @@ from cushare._errors import (
     TimedOutError,
     raise_status,
 )
+from cushare._guards.dynamo import breaks_graph, call_eagerly, not_compiled_alone
 from cushare.torch._binding import Binding
-from cushare.torch._dynamo import breaks_graph, call_eagerly, not_compiled_alone
 from cushare.torch._read_only import this_thread
 
 # How long a thread waits for others to leave an old version before it joins them, since they may

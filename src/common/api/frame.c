@@ -262,9 +262,6 @@ static cs_region *find_region(const cushare_frame *frame) {
 cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **context,
                                    cs_region **region) {
     CS_TRY(check_on_loan(frame));
-    if (frame->consumer) {
-        return cs_fail(CUSHARE_INVALID_STATE, "this frame was received; release it later instead");
-    }
     *region = cs_region_ref(find_region(frame));
     *context = cs_frame_context(frame);
     return CUSHARE_OK;

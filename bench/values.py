@@ -1,0 +1,91 @@
+"""Times what a reader pays for a value of its own, beside a borrowed one and a bare copy of that.
+
+A second process fills the ring. The reader then takes all of its frames, lets each go, and waits
+for its stream. The bare copy is the array library's own, of an array like the frame's.
+"""
+
+import importlib
+import importlib.util
+import json
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import cushare
+import numpy as np
+from rows import Row, empty_report, make_row
+
+SIZES = (4 << 10, 8 << 20)
+FRAMES = 16
+TURNS = 101
+PATIENCE = 60
+
+
+def write(name: str, device: Any, nbytes: int, orders: Any) -> None:
+    with cushare.Writer(name, device=device, slots=2 * FRAMES, frame_bytes=nbytes) as writer:
+        while number := orders.recv():
+            frame = np.full(nbytes, number, np.uint8)
+            for _ in range(FRAMES):
+                writer.send(frame, PATIENCE)
+            writer.flush(PATIENCE)
+            orders.send(None)
+
+
+def microseconds(step: Callable[[], Any], finish: Callable[[], None], number: int) -> float:
+    start = time.perf_counter()
+    for _ in range(FRAMES - 1):
+        step()
+    last = step()
+    finish()
+    seconds = time.perf_counter() - start
+    if int(last[-1]) != number:
+        raise RuntimeError("a wrong frame came")
+    return seconds / FRAMES * 1e6
+
+
+def measure(arrays: str, device: Any, transport: str, nbytes: int) -> Row:
+    library = importlib.import_module(arrays)
+    if arrays == "torch":
+        copy = library.ones(nbytes, dtype=library.uint8, device=device).clone
+        finish = library.cuda.current_stream().synchronize
+    else:
+        copy, finish = library.ones(nbytes, "uint8").copy, lambda: None
+    spawn, name = multiprocessing.get_context("spawn"), f"bench-{os.getpid()}-values"
+    orders, far = spawn.Pipe()
+    writer = spawn.Process(target=write, args=(name, device, nbytes, far), daemon=True)
+    writer.start()
+    times: dict[str, list[float]] = {"own": [], "borrowed": [], "copy": []}
+    with cushare.Reader(name, PATIENCE, device=device, arrays=arrays) as reader:  # type: ignore[arg-type]
+        if reader.connection.transport != transport:
+            raise RuntimeError(f"the channel is not on {transport}: {reader.connection}")
+        steps = {"own": reader.receive, "borrowed": lambda: reader.receive_frame().value}
+        for turn in range(1, TURNS + 1):
+            for way, step in steps.items():
+                orders.send(turn)
+                orders.recv()
+                times[way].append(microseconds(step, finish, turn))
+            times["copy"].append(microseconds(copy, finish, 1))
+    orders.send(0)
+    writer.join()
+    own, borrowed, bare = map(statistics.median, times.values())
+    baseline = f"borrowed, {borrowed:.1f} us, plus a copy by {arrays}"
+    return make_row(
+        "python_own", transport, nbytes, "us", (own, borrowed + bare), baseline, at_most=1.2
+    )
+
+
+def main() -> None:
+    report = empty_report()
+    report["results"] += [measure("numpy", "host", "host", nbytes) for nbytes in SIZES]
+    if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
+        report["results"] += [measure("torch", 0, "vmm", nbytes) for nbytes in SIZES]
+    else:
+        report["skipped"].append({"name": "python_own", "reason": "vmm needs PyTorch and a GPU"})
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()
