@@ -1,11 +1,12 @@
 """Times what a reader pays for a value of its own, beside a borrowed one and a bare copy of that.
 
 A second process fills the ring. The reader then takes all of its frames, lets each go, and waits
-for its stream. The bare copy is the array library's own, of an array like the frame's.
+for its stream. The bare copy is the array library's own, of arrays like the frames.
 """
 
 import importlib
 import importlib.util
+import itertools
 import json
 import multiprocessing
 import os
@@ -47,12 +48,12 @@ def microseconds(step: Callable[[], Any], finish: Callable[[], None], number: in
 
 
 def measure(arrays: str, device: Any, transport: str, nbytes: int) -> Row:
-    library = importlib.import_module(arrays)
-    if arrays == "torch":
-        copy = library.ones(nbytes, dtype=library.uint8, device=device).clone
-        finish = library.cuda.current_stream().synchronize
-    else:
-        copy, finish = library.ones(nbytes, "uint8").copy, lambda: None
+    library, on_gpu = importlib.import_module(arrays), device != "host"
+    options = {"device": device} if on_gpu else {}
+    # As many as the ring has slots, so that no cache holds them either.
+    ring = [library.ones(nbytes, dtype=library.uint8, **options) for _ in range(2 * FRAMES)]
+    copies = itertools.cycle([array.clone if on_gpu else array.copy for array in ring])
+    finish = library.cuda.current_stream().synchronize if on_gpu else lambda: None
     spawn, name = multiprocessing.get_context("spawn"), f"bench-{os.getpid()}-values"
     orders, far = spawn.Pipe()
     writer = spawn.Process(target=write, args=(name, device, nbytes, far), daemon=True)
@@ -67,7 +68,7 @@ def measure(arrays: str, device: Any, transport: str, nbytes: int) -> Row:
                 orders.send(turn)
                 orders.recv()
                 times[way].append(microseconds(step, finish, turn))
-            times["copy"].append(microseconds(copy, finish, 1))
+            times["copy"].append(microseconds(lambda: next(copies)(), finish, 1))
     orders.send(0)
     writer.join()
     own, borrowed, bare = map(statistics.median, times.values())

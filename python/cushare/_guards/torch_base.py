@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cushare._guards import dynamo
-from cushare._guards.dynamo import is_being_traced
 from cushare._guards.torch_writes import written_arguments
 
 unguarded: Any = torch._C.DisableTorchFunctionSubclass
@@ -23,28 +23,30 @@ DESCRIBING = frozenset(
     [getattr(Tensor, name).__get__ for name in _PROPERTIES.split()]
     + [getattr(Tensor, name) for name in _METHODS.split()]
 )
+_OPERATORS = "add clone div matmul mean mul sub sum"
+_CONVERSIONS = "bfloat16 contiguous cpu cuda float half item long to tolist"
+# These common ones write nothing and make no view, unless they are given `out`.
+COMPUTING = frozenset(
+    [getattr(functional, name) for name in ("linear", "conv2d", "layer_norm", "group_norm")]
+    + [getattr(owner, name) for owner in (torch, Tensor) for name in _OPERATORS.split()]
+    + [getattr(Tensor, name) for name in _CONVERSIONS.split()]
+)
 _TO_NUMPY = frozenset((Tensor.numpy, Tensor.__array__))
 _SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
 class GuardedTensor(Tensor):  # type: ignore[misc]
-    """Its views are guarded too. Its copies, and all other results, are plain tensors."""
+    """Its views are guarded too. Its copies, and all other results, are plain tensors.
+
+    A subclass's __torch_function__() takes its own short cuts, and else goes to call_guarded().
+    """
 
     _is_read_only = True
 
     def __init_subclass__(cls) -> None:
         # multiprocessing has its own way to send a plain tensor, which __reduce_ex__() bypasses.
         ForkingPickler.register(cls, lambda tensor: (operator.getitem, ((tensor._copy(),), 0)))
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if is_being_traced() or function in DESCRIBING:
-            with torch._C.DisableTorchFunctionSubclass():
-                return function(*args, **(kwargs or {}))
-        return dynamo.call_eagerly(call_guarded, function, types, args, kwargs or {})
 
     def _refuse_write(self) -> NoReturn:
         raise NotImplementedError
@@ -79,9 +81,6 @@ class GuardedTensor(Tensor):  # type: ignore[misc]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._copy().__reduce_ex__(protocol)
-
-
-dynamo.not_compiled_alone(vars(GuardedTensor)["__torch_function__"].__func__)
 
 
 def _guarded_among(values: Iterable[Any]) -> list[GuardedTensor]:

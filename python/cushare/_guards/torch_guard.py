@@ -1,13 +1,15 @@
 """Borrowed tensors, which tell their loan which streams use them, and expire with it."""
 
 import gc
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from cushare._errors import raise_given_back, raise_read_only
-from cushare._guards.torch_base import GuardedTensor, unguarded
+from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_alone
+from cushare._guards.torch_base import COMPUTING, DESCRIBING, GuardedTensor, call_guarded, unguarded
 from cushare._native import Loan
 
 # These give the memory to code whose streams no guard sees.
@@ -23,6 +25,21 @@ _has_compiled = False
 
 class BorrowedTensor(GuardedTensor):
     _loan: Loan
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if is_being_traced() or function in DESCRIBING:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **(kwargs or {}))
+        if kwargs or function not in COMPUTING or len(types) > 1 or cls is ExpiredTensor:
+            return call_eagerly(call_guarded, function, types, args, kwargs or {})
+        for value in args:
+            if type(value) is cls and (ordinal := value._loan.device) >= 0:
+                value._loan.use_on(torch._C._cuda_getCurrentRawStream(ordinal))
+        with unguarded():
+            return function(*args)
 
     def _refuse_write(self) -> NoReturn:
         raise_read_only()
@@ -62,6 +79,9 @@ class BorrowedTensor(GuardedTensor):
 
     def __format__(self, specification: str) -> str:
         return format(self._unguarded(), specification)
+
+
+not_compiled_alone(vars(BorrowedTensor)["__torch_function__"].__func__)
 
 
 # Each state is a class, since compiled code checks only the class of an input.

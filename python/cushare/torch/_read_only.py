@@ -7,19 +7,13 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cushare._errors import InvalidStateError
 from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_alone
-from cushare._guards.torch_base import DESCRIBING, GuardedTensor, call_guarded, unguarded
+from cushare._guards.torch_base import COMPUTING, DESCRIBING, GuardedTensor, call_guarded, unguarded
 
 # These read no element, so they need no version.
 _DESCRIBING = DESCRIBING | {Tensor.data_ptr}
-# These common ones write nothing and return no view, unless they are given `out`.
-_COMPUTING = frozenset(
-    [getattr(functional, name) for name in ("linear", "conv2d", "layer_norm", "group_norm")]
-    + [getattr(owner, name) for owner in (torch, Tensor) for name in ("add", "matmul", "mul")]
-)
 
 
 class _ThreadState(threading.local):
@@ -43,7 +37,7 @@ class ReadOnlyTensor(GuardedTensor):
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **(kwargs or {}))
         if function in _DESCRIBING or (
-            function in _COMPUTING
+            function in COMPUTING
             and this_thread.is_calling
             and len(types) == 1
             and not (kwargs and "out" in kwargs)
