@@ -75,7 +75,6 @@ static PyObject *buffer_open(PyObject *module, PyObject *args) {
     bool good = is_ticket ? wait_on(context, timeout, CUSHARE_TIMEOUT, try_open_ticket, &call)
                           : wait_on(context, timeout, CUSHARE_NOT_FOUND, try_open_name, &call);
     if (!good) {
-        cushare_buffer_close(call.buffer);
         return NULL;
     }
     Handle *buffer = (Handle *)handle_new(KIND_BUFFER, call.buffer, context);
@@ -89,15 +88,12 @@ typedef struct acquire_call {
     cushare_access access;
     uint64_t min_version;
     cushare_stream stream;
-    bool has_access;
 } acquire_call;
 
 static cushare_status try_acquire(void *buffer, void *arguments, int64_t timeout_ms) {
     acquire_call *call = arguments;
-    cushare_status status =
-        cushare_buffer_acquire(buffer, call->access, call->min_version, call->stream, timeout_ms);
-    call->has_access = status == CUSHARE_OK;
-    return status;
+    return cushare_buffer_acquire(buffer, call->access, call->min_version, call->stream,
+                                  timeout_ms);
 }
 
 Loan *buffer_loan(Handle *buffer, cushare_stream stream) {
@@ -141,9 +137,8 @@ static PyObject *buffer_acquire(PyObject *module, PyObject *args) {
     call.access = (cushare_access)access;
     loan->is_write = access != CUSHARE_ACCESS_READ;
     loan->read_only = !loan->is_write && !loan->handle->is_writable;
-    bool good = wait_on(loan->handle, timeout, CUSHARE_TIMEOUT, try_acquire, &call);
-    loan->has_access = call.has_access;
-    return good ? Py_NewRef(Py_None) : NULL;
+    loan->has_access = wait_on(loan->handle, timeout, CUSHARE_TIMEOUT, try_acquire, &call);
+    return loan->has_access ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *buffer_info(PyObject *module, PyObject *object) {

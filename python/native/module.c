@@ -91,6 +91,29 @@ void end_blocking(PyThreadState **thread) {
     PyEval_RestoreThread(*thread);
 }
 
+static int raise_deferred(void *error) {
+    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)error), error);
+    Py_DECREF((PyObject *)error);
+    return -1;
+}
+
+/* Has the interpreter raise a signal handler's exception a moment later, once what the call made
+ * has an owner that will free it. */
+static bool defer_exception(void) {
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (Py_AddPendingCall(raise_deferred, error) < 0) {
+        PyErr_Restore(type, error, traceback);
+        return false;
+    }
+    Py_DECREF(type);
+    Py_XDECREF(traceback);
+    return true;
+}
+
 bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attempt attempt,
              void *call) {
     double limit_ms = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout) * 1e3;
@@ -115,7 +138,7 @@ bool wait_on(Handle *handle, PyObject *timeout, cushare_status again, wait_attem
         cushare_status status = attempt(handle->pointer, call, slice_ms);
         end_blocking(&thread);
         /* A handler has raised, and the wait that it ended was only a step of the call. */
-        if (PyErr_Occurred()) {
+        if (PyErr_Occurred() && !(status == CUSHARE_OK && defer_exception())) {
             handle_leave(handle);
             return false;
         }

@@ -43,7 +43,6 @@ static PyObject *reader_open(PyObject *module, PyObject *args) {
     call.options.serves_requests = role == SERVES_REQUESTS;
     if (!wait_on(context, timeout, CUSHARE_NOT_FOUND, role >= OWNS_NAME ? try_create : try_open,
                  &call)) {
-        cushare_reader_close(call.reader);
         return NULL;
     }
     Handle *reader = (Handle *)handle_new(KIND_READER, call.reader, context);
@@ -68,11 +67,12 @@ static cushare_status try_receive(void *reader, void *arguments, int64_t timeout
                                         call->capacity, &call->count);
 }
 
-/* A list of loans, of at least one. It can come with a signal handler's exception. */
+/* A list of loans, of at least one. */
 static PyObject *receive_loans(Handle *reader, PyObject *timeout, receive_call *call) {
     call->count = 0;
-    (void)wait_on(reader, timeout, CUSHARE_TIMEOUT, try_receive, call);
-    PyObject *loans = call->count ? PyList_New((Py_ssize_t)call->count) : NULL;
+    PyObject *loans = wait_on(reader, timeout, CUSHARE_TIMEOUT, try_receive, call)
+                          ? PyList_New((Py_ssize_t)call->count)
+                          : NULL;
     for (size_t i = 0; i < call->count; i++) {
         Loan *loan = loans ? loan_new(reader->context, NULL, reader->device) : NULL;
         if (loan) {
@@ -171,7 +171,7 @@ static PyObject *receive(PyObject *module, PyObject *args) {
     if (!loans) {
         return NULL;
     }
-    bool good = !PyErr_Occurred();
+    bool good = true;
     for (Py_ssize_t i = 0; good && i < PyList_Size(loans); i++) {
         Loan *loan = (Loan *)PyList_GetItem(loans, i);
         good = loan_join(loan, call.stream) && loan_set_stream(loan, call.stream, keeper);

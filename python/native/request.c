@@ -63,7 +63,7 @@ static PyObject *client_receive(PyObject *module, PyObject *args) {
     call.request = loan->request ? loan->request : UINT64_MAX;
     bool good = loan_set_stream(loan, call.stream, keeper) &&
                 wait_on(loan->handle, timeout, CUSHARE_TIMEOUT, try_receive, &call);
-    if (call.reply) {
+    if (good) {
         loan->request = 0;
         loan_set_frame(loan, call.reply, false);
     }

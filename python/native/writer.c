@@ -75,7 +75,6 @@ static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout
             char cause[1024];
             PyOS_snprintf(cause, sizeof cause, "%s", cushare_last_error());
             (void)cushare_frame_release(call->frame, call->stream);
-            call->frame = NULL;
             cushare_set_last_error(cause);
         }
     }
@@ -105,7 +104,6 @@ static PyObject *acquire(PyObject *module, PyObject *args) {
     Loan *loan = loan_new(sender->context, NULL, sender->device);
     if (loan && !wait_on(sender, call.timeout, CUSHARE_TIMEOUT,
                          sender->kind == KIND_CLIENT ? try_acquire_request : try_acquire, &call)) {
-        (void)cushare_frame_release(call.frame, call.stream);
         Py_CLEAR(loan);
     }
     layout_free(&call.plan);
