@@ -51,7 +51,8 @@ def _slots_of(kind: type) -> list[str]:
 def attributes_of(value: Any) -> dict[str, Any]:
     kind: type = type(value)
     found = dict(vars(value)) if kind.__dictoffset__ else {}
-    found.pop("__orig_class__", None)
+    # Such as __orig_class__, which are Python's business and no part of the value.
+    found = {name: item for name, item in found.items() if not name.startswith("__")}
     if isinstance(value, collections.UserDict):
         del found["data"]
     return found | {name: getattr(value, name) for name in _slots_of(kind) if hasattr(value, name)}

@@ -43,7 +43,7 @@ class Call:
         self.metadata = own_metadata(loan)
         value = client._handle.relaxed(library.value_of, loan, stream, copies)
         if copies:
-            loan.release()
+            loan.is_copied = True
         self._held = None
         return value
 

@@ -193,13 +193,6 @@ def raise_status(status: str, message: str) -> NoReturn:
     raise _BY_STATUS.get(status, Error)(message)
 
 
-def is_passing(kind: type[BaseException]) -> bool:
-    """Called by the extension: whether a second try could succeed where one raised this."""
-    is_interruption = not issubclass(kind, Exception) or issubclass(kind, TimeoutError)
-    # PyTorch's OutOfMemoryError is no MemoryError.
-    return is_interruption or "MemoryError" in kind.__name__
-
-
 def raise_read_only() -> NoReturn:
     raise InvalidStateError(
         "this array is borrowed, and others may be reading its memory; change a copy of it, "
@@ -207,11 +200,14 @@ def raise_read_only() -> NoReturn:
     )
 
 
+GIVEN_BACK = (
+    "this memory was borrowed, and has been given back: its frame was published, its block has "
+    "ended or its job has failed; copy the array before that, to keep it"
+)
+
+
 def raise_given_back() -> NoReturn:
-    raise ClosedError(
-        "this memory was borrowed, and has been given back: its frame was published, its block has "
-        "ended or its job has failed; copy the array before that, to keep it"
-    )
+    raise ClosedError(GIVEN_BACK)
 
 
 def raise_closed(what: str) -> NoReturn:

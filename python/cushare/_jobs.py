@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from cushare._errors import ClosedError, Error
-from cushare._stack import callers, has_stopped_short
+from cushare._stack import callers, ends_a_loop, has_stopped_short
 
 
 def current_task() -> asyncio.Task[Any] | None:
@@ -32,6 +32,7 @@ class _Job:
     call: FrameType
     """The library's own call that gave it out, and through that its callers."""
     handled_error: BaseException | None
+    """What its worker was handling already."""
 
 
 class Worker:
@@ -43,10 +44,9 @@ class Worker:
     def add(self, held: Any, call: FrameType) -> None:
         self.jobs.append(_Job(held, call, sys.exc_info()[1]))
 
-    def finish(self, is_running: bool = True) -> None:
+    def finish(self, is_running: bool = True, error: BaseException | None = None) -> None:
         """Acknowledges each job, unless an exception has ended a function that it went through."""
         running = set(callers(sys._getframe(1))) if is_running and self.jobs else ()
-        error = sys.exc_info()[1]
         while self.jobs:
             job = self.jobs[-1]
             ended = (frame for frame in callers(job.call) if frame not in running)
@@ -111,6 +111,5 @@ class Workers:
 def abandon_current(reference: weakref.ref[Workers], error: type[BaseException]) -> None:
     """An exception has left the loop that this worker's job came from."""
     workers = reference()
-    ends_loops = issubclass(error, GeneratorExit | StopIteration | StopAsyncIteration)
-    if workers and workers.has_seen_jobs and not ends_loops:
+    if workers and workers.has_seen_jobs and not ends_a_loop(error):
         workers.get(current_task()).fail()

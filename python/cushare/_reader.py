@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import sys
+import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
@@ -24,7 +25,7 @@ from cushare._frame import Frame
 from cushare._jobs import Workers, abandon_current, current_task, current_worker
 from cushare._native import Loan
 from cushare._receiver import OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, Receiver
-from cushare._stack import callers, is_in_signal_handler, last_instruction
+from cushare._stack import ends_a_loop, is_a_plain_loop, is_in_signal_handler
 from cushare._typing import Self
 
 # How often a receive looks for room, while other threads or tasks have it all.
@@ -34,13 +35,19 @@ _ROOM_SECONDS = 0.0005
 class _Loop:
     """An iterator that gives up its worker's job when an exception leaves the loop."""
 
-    def __init__(self, step: Callable[[], Any], workers: Workers) -> None:
+    def __init__(
+        self, step: Callable[[], Any], workers: Workers, is_direct: list[bool] | None = None
+    ) -> None:
+        """`is_direct` learns whether a `for` statement has it with nothing in between."""
         self._step = step
+        self._is_direct = is_direct
         self._unwinding = _native.Unwinding(
             functools.partial(abandon_current, weakref.ref(workers))
         )
 
     def __iter__(self) -> Self:
+        if self._is_direct is not None:
+            self._is_direct[:] = [is_a_plain_loop(sys._getframe(1))]
         return self
 
     def __next__(self) -> Any:
@@ -74,14 +81,19 @@ class _FrameInLoop:
     # This object's own, getrefcount()'s, and the loop variable's.
     _LOOPS_REFERENCES = 3
 
-    def __init__(self, frame: Frame, loop: FrameType | None) -> None:
+    def __init__(self, frame: Frame, is_direct: bool) -> None:
+        """Unless `is_direct`, something such as enumerate() has a reference too."""
         self._frame = frame
         self._worker = current_worker()
-        self._has_variable = loop is not None and last_instruction(loop) == "FOR_ITER"
+        self._is_direct = is_direct
 
     def _is_the_loops(self) -> bool:
-        is_unshared = sys.getrefcount(self._frame) <= self._LOOPS_REFERENCES and self._has_variable
-        return is_unshared or self._frame._taker == self._worker
+        is_taken_here = self._frame._taker == self._worker
+        if not self._is_direct:
+            return is_taken_here
+        has_company = threading.active_count() > 1 or current_task() is not None
+        is_unshared = sys.getrefcount(self._frame) <= self._LOOPS_REFERENCES
+        return is_unshared or (is_taken_here and not has_company)
 
     def acknowledge(self) -> None:
         if self._frame._held and self._is_the_loops():
@@ -177,7 +189,8 @@ class Reader(Receiver):
     def _take_value(self, loans: list[Loan], stream: Stream) -> Any:
         value = self._library.value_of(loans[0], stream, self._copies)
         if loans[0].is_queued:
-            self._workers.get(current_task()).add(loans[0], sys._getframe(1))
+            # The frame of _receive() would keep the value alive, and so the job gets its caller's.
+            self._workers.get(current_task()).add(loans[0], sys._getframe(2))
         return value
 
     def _others_have_the_room(self, task: asyncio.Task[Any] | None) -> bool:
@@ -256,12 +269,13 @@ class Reader(Receiver):
     def _take_batch(self, loans: list[Loan], stream: Stream) -> list[Frame]:
         return [Frame(loan, self._library, stream) for loan in loans]
 
-    def _take_frame_in_loop(self, loans: list[Loan], stream: Stream) -> Frame:
+    def _take_frame_in_loop(
+        self, is_direct: list[bool], loans: list[Loan], stream: Stream
+    ) -> Frame:
         frame = Frame(loans[0], self._library, stream)
         if loans[0].is_queued:
-            call = sys._getframe(1)
-            loop = next(each for each in callers(call) if each.f_code is _Loop.__next__.__code__)
-            self._workers.get(current_task()).add(_FrameInLoop(frame, loop.f_back), call)
+            job = _FrameInLoop(frame, is_direct == [True])
+            self._workers.get(current_task()).add(job, sys._getframe(2))
         return frame
 
     def receive_frame(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
@@ -278,8 +292,9 @@ class Reader(Receiver):
 
     def frames(self) -> Iterator[Frame]:
         """Iterates over frames, as the reader itself does over values, until the writer closes."""
-        step = functools.partial(self._lend, 1, None, None, self._take_frame_in_loop)
-        return _Loop(step, self._workers)
+        is_direct: list[bool] = []
+        take = functools.partial(self._take_frame_in_loop, is_direct)
+        return _Loop(functools.partial(self._lend, 1, None, None, take), self._workers, is_direct)
 
     def __iter__(self) -> Iterator[Any]:
         return _Loop(self.receive, self._workers)
@@ -291,7 +306,9 @@ class Reader(Receiver):
         """Arrays that came from it stay valid."""
         try:
             if self._workers.has_seen_jobs and not is_in_signal_handler():
-                self._finish_jobs()
+                error = sys.exc_info()[1]
+                failure = None if error is None or ends_a_loop(type(error)) else error
+                self._workers.get(current_task()).finish(error=failure)
         finally:
             self._workers.abandon_all()
             super().close()

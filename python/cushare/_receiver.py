@@ -17,6 +17,13 @@ _JAX_MAX_HELD = 4
 OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, SERVES_REQUESTS = range(4)
 
 
+def _is_passing(error: BaseException) -> bool:
+    """Whether a second try could succeed where one raised this."""
+    is_interruption = not isinstance(error, Exception) or isinstance(error, TimeoutError)
+    # PyTorch's OutOfMemoryError is no MemoryError.
+    return is_interruption or "MemoryError" in type(error).__name__
+
+
 class Receiver(Endpoint):
     def _open(
         self,
@@ -63,15 +70,27 @@ class Receiver(Endpoint):
         releases: bool = False,
     ) -> Any:
         """Gives what `take` makes of the loans. If it is interrupted, the next call has them."""
-        on = self._library.stream_for(stream, copies)
+        on, handle = self._library.stream_for(stream, copies), self._handle
+        loans: list[Loan] = []
         try:
-            return _native.receive(self._handle, most, on, timeout, releases, take, stream)
-        except LimitError:
-            if copies or not self._gives_jax_arrays:
-                raise
+            try:
+                _native.receive(handle, most, on, timeout, loans)
+            except LimitError:
+                if copies or not self._gives_jax_arrays:
+                    raise
+                self._await_jax(timeout)
+                _native.receive(handle, most, on, timeout, loans)
+            taken = handle.relaxed(take, loans, stream) if releases else take(loans, stream)
+        except BaseException as error:
+            _native.put_back(handle, loans, not loans or _is_passing(error))
+            raise
+        if releases:
+            loans[0].is_copied = True
+        return taken
+
+    def _await_jax(self, timeout: float | None) -> None:
         held = self.connection.held
         await_jax(lambda: self.connection.held < held, timeout)
-        return _native.receive(self._handle, most, on, timeout, releases, take, stream)
 
     @property
     def connection(self) -> Connection:

@@ -3,6 +3,7 @@
 import contextlib
 import dis
 import inspect
+import itertools
 import signal
 import sys
 import traceback
@@ -29,6 +30,27 @@ def has_stopped_short(frame: FrameType) -> bool:
     if frame.f_code.co_flags & _SUSPENDABLE and instruction.startswith(("YIELD", "RESUME")):
         return False
     return "RETURN" not in instruction
+
+
+def ends_a_loop(error: type[BaseException]) -> bool:
+    """Whether this exception, now under way, is only how a loop ends.
+
+    A generator is closed alike by a `break` in the loop over it, and by an exception there.
+    """
+    if not issubclass(error, GeneratorExit):
+        return issubclass(error, StopIteration | StopAsyncIteration)
+    frames = itertools.dropwhile(lambda frame: not _is_generator(frame), callers(sys._getframe()))
+    loop = next(itertools.dropwhile(_is_generator, frames), None)
+    return loop is not None and last_instruction(loop).startswith(("POP_TOP", "POP_ITER", "RETURN"))
+
+
+def is_a_plain_loop(frame: FrameType) -> bool:
+    """Whether it is starting a `for` statement, and is no generator, which may pass items on."""
+    return last_instruction(frame) == "GET_ITER" and not _is_generator(frame)
+
+
+def _is_generator(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & inspect.CO_GENERATOR)
 
 
 def forget_locals(error: BaseException) -> None:

@@ -187,21 +187,19 @@ static PyObject *order(PyObject *self, PyObject *args) {
                : NULL;
 }
 
-PyObject *handle_call_relaxed(Handle *handle, PyObject *function, PyObject *arguments) {
+/* relaxed(function, *arguments): calls it where an allocation cannot end a graph capture. */
+static PyObject *relaxed(PyObject *self, PyObject *args) {
     enum { CAPTURE_MODE_RELAXED = 2 };
-    cushare_context *context = handle->context->pointer;
+    cushare_context *context = ((Handle *)self)->context->pointer;
+    PyObject *function = PyTuple_GetItem(args, 0);
+    PyObject *arguments = function ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
+    if (!arguments) {
+        return NULL;
+    }
     int mode = cushare_exchange_capture_mode(context, CAPTURE_MODE_RELAXED);
     PyObject *result = PyObject_Call(function, arguments, NULL);
     cushare_exchange_capture_mode(context, mode);
-    return result;
-}
-
-/* relaxed(function, *arguments) */
-static PyObject *relaxed(PyObject *self, PyObject *args) {
-    PyObject *function = PyTuple_GetItem(args, 0);
-    PyObject *arguments = function ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
-    PyObject *result = arguments ? handle_call_relaxed((Handle *)self, function, arguments) : NULL;
-    Py_XDECREF(arguments);
+    Py_DECREF(arguments);
     return result;
 }
 

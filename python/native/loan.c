@@ -210,7 +210,7 @@ static PyObject *acknowledge(PyObject *self, PyObject *unused) {
                : NULL;
 }
 
-bool loan_is_job(const Loan *loan) {
+static bool loan_is_job(const Loan *loan) {
     cushare_frame_info info = {sizeof info};
     return loan->frame && cushare_frame_get_info(loan->frame, &info) == CUSHARE_OK &&
            info.is_queued;
@@ -235,6 +235,15 @@ static PyObject *get_has_access(PyObject *self, void *unused) {
     (void)unused;
     Loan *loan = (Loan *)self;
     return PyBool_FromLong(loan->has_access && !loan->handle->closed);
+}
+
+/* Setting `is_copied` releases a frame, unless it is a job. Python runs signal handlers after a
+ * call, but not after an assignment, and so none can come between this and the return of the copy.
+ */
+static int set_is_copied(PyObject *self, PyObject *value, void *unused) {
+    (void)value;
+    (void)unused;
+    return loan_is_job((Loan *)self) || succeeded(loan_release((Loan *)self)) ? 0 : -1;
 }
 
 static PyObject *get_expires(PyObject *self, void *unused) {
@@ -307,6 +316,7 @@ static PyMethodDef loan_methods[] = {
 static PyGetSetDef loan_properties[] = {{"is_queued", get_is_queued, NULL, NULL, NULL},
                                         {"is_over", get_is_over, NULL, NULL, NULL},
                                         {"has_access", get_has_access, NULL, NULL, NULL},
+                                        {"is_copied", NULL, set_is_copied, NULL, NULL},
                                         {"expires", get_expires, NULL, NULL, NULL},
                                         {"device", get_device, NULL, NULL, NULL},
                                         {"metadata", get_metadata, NULL, NULL, NULL},

@@ -95,8 +95,6 @@ void handle_leave(Handle *handle);
 Handle *handle_add_loan(Handle *handle);
 void handle_remove_loan(Handle *handle);
 bool handle_synchronize(Handle *handle, cushare_stream stream);
-/* Calls the function where an allocation cannot end another thread's graph capture. */
-PyObject *handle_call_relaxed(Handle *handle, PyObject *function, PyObject *arguments);
 /* cushare_stream_order(), without the GIL where that waits. */
 cushare_status handle_order(Handle *handle, cushare_stream stream, cushare_stream earlier);
 
@@ -156,7 +154,6 @@ void loan_move_frame(Loan *to, Loan *from);
 cushare_status loan_release(Loan *loan);
 /* Publishes an acquired frame or a buffer's write, after the work of every stream that used it. */
 bool loan_publish(Loan *loan, cushare_stream stream);
-bool loan_is_job(const Loan *loan);
 /* Raises unless it has a frame. */
 bool loan_check_frame(const Loan *loan);
 PyObject *stamps_to_tuple(const cushare_frame_info *info);

@@ -98,17 +98,6 @@ static PyObject *take_interrupted(Handle *reader, Py_ssize_t most) {
     return loans;
 }
 
-static bool is_worth_retrying(PyObject *error_type) {
-    PyObject *errors = PyImport_ImportModule("cushare._errors");
-    PyObject *answer = errors ? PyObject_CallMethod(errors, "is_passing", "O", error_type) : NULL;
-    /* With no answer, a second signal has interrupted the question. */
-    bool is_passing = answer != Py_False;
-    PyErr_Clear();
-    Py_XDECREF(answer);
-    Py_XDECREF(errors);
-    return is_passing;
-}
-
 /* A traceback may keep the old loan for good, and so a new one takes its frame. */
 static bool move_to_new_loan(Handle *reader, PyObject *loans, Py_ssize_t index) {
     Loan *loan = (Loan *)PyList_GetItem(loans, index);
@@ -120,15 +109,20 @@ static bool move_to_new_loan(Handle *reader, PyObject *loans, Py_ssize_t index) 
     return moved != NULL;
 }
 
-/* The caller will not get the loans. The next receive does, unless they would fail it too. */
-static void put_back(Handle *reader, PyObject *given) {
-    PyObject *type;
-    PyObject *error;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
+/* put_back(reader, loans, is_worth_retrying): the caller will not get them. The next receive does,
+ * unless they would fail it too. */
+static PyObject *put_back(PyObject *module, PyObject *args) {
+    (void)module;
+    Handle *reader;
+    PyObject *given;
+    int is_worth_retrying;
+    if (!PyArg_ParseTuple(args, "O!O!p", handle_type, &reader, &PyList_Type, &given,
+                          &is_worth_retrying)) {
+        return NULL;
+    }
     Py_ssize_t count = PyList_Size(given);
     PyObject *loans =
-        is_worth_retrying(type) && !reader->closed ? PyList_GetSlice(given, 0, count) : NULL;
+        count && is_worth_retrying && !reader->closed ? PyList_GetSlice(given, 0, count) : NULL;
     for (Py_ssize_t i = 0; i < count; i++) {
         if (!loans || !move_to_new_loan(reader, loans, i)) {
             Py_CLEAR(loans);
@@ -141,26 +135,21 @@ static void put_back(Handle *reader, PyObject *given) {
         reader->interrupted = Py_NewRef(loans);
     }
     Py_XDECREF(loans);
-    PyErr_Restore(type, error, traceback);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-/* receive(reader, most, (stream, keeper), timeout, releases, take, extra): gives take(loans,
- * extra).
- *
- * With `releases`, the one frame is then released, unless it is a job. No Python code runs between
- * the last step and the return, so a signal cannot lose a frame. */
+/* receive(reader, most, (stream, keeper), timeout, loans): fills that list, where a signal cannot
+ * lose them. */
 static PyObject *receive(PyObject *module, PyObject *args) {
     (void)module;
     Handle *reader;
     uint32_t most;
     PyObject *keeper;
     PyObject *timeout;
-    int releases;
-    PyObject *take;
-    PyObject *extra;
+    PyObject *given;
     receive_call call;
-    if (!PyArg_ParseTuple(args, "O!O&(O&O)OpOO", handle_type, &reader, to_uint32, &most, to_stream,
-                          &call.stream, &keeper, &timeout, &releases, &take, &extra) ||
+    if (!PyArg_ParseTuple(args, "O!O&(O&O)OO!", handle_type, &reader, to_uint32, &most, to_stream,
+                          &call.stream, &keeper, &timeout, &PyList_Type, &given) ||
         !handle_check(reader, KIND_READER)) {
         return NULL;
     }
@@ -168,30 +157,18 @@ static PyObject *receive(PyObject *module, PyObject *args) {
     PyObject *loans = reader->interrupted && most
                           ? take_interrupted(reader, (Py_ssize_t)call.capacity)
                           : receive_loans(reader, timeout, &call);
-    if (!loans) {
-        return NULL;
-    }
-    bool good = true;
+    bool good = loans && PyList_SetSlice(given, 0, 0, loans) == 0;
     for (Py_ssize_t i = 0; good && i < PyList_Size(loans); i++) {
         Loan *loan = (Loan *)PyList_GetItem(loans, i);
         good = loan_join(loan, call.stream) && loan_set_stream(loan, call.stream, keeper);
     }
-    PyObject *arguments = good ? PyTuple_Pack(2, loans, extra) : NULL;
-    PyObject *result = arguments ? handle_call_relaxed(reader, take, arguments) : NULL;
-    Py_XDECREF(arguments);
-    Loan *first = (Loan *)PyList_GetItem(loans, 0);
-    if (!result || PyErr_CheckSignals() < 0) {
-        put_back(reader, loans);
-        Py_CLEAR(result);
-    } else if (releases && !loan_is_job(first) && !succeeded(loan_release(first))) {
-        Py_CLEAR(result);
-    }
-    Py_DECREF(loans);
-    return result;
+    Py_XDECREF(loans);
+    return good ? Py_NewRef(Py_None) : NULL;
 }
 
 PyMethodDef reader_functions[] = {
     {"reader_open", reader_open, METH_VARARGS, NULL},
     {"receive", receive, METH_VARARGS, NULL},
+    {"put_back", put_back, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,6 +1,7 @@
 """Helpers for the tests. CUSHARE_TEST_BUILD names the build folder with the simulated driver."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 PATIENCE = 60
+PACKAGE = os.path.dirname(cushare.__file__)
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "python"
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork or POSIX signals")
@@ -94,6 +96,19 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
+
+
+def interrupt_at(place):
+    """Python runs a signal's handler as a function begins, and as a built-in one returns."""
+    count = itertools.count()
+
+    def profile(frame, event, argument):
+        is_ours = frame.f_code.co_filename.startswith(PACKAGE)
+        if is_ours and event in ("call", "c_return") and next(count) == place:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    return count
 
 
 def on_host(array):

@@ -2,16 +2,28 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import platform
 import signal
+import sys
 import threading
 import time
 
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, channel, finish, posix_only, program, run, simulated, started
+from support import (
+    PATIENCE,
+    channel,
+    finish,
+    interrupt_at,
+    posix_only,
+    program,
+    run,
+    simulated,
+    started,
+)
 
 
 def interrupt_then(act):
@@ -257,3 +269,23 @@ def test_an_event_loop_waits_for_opens_readers_and_drains(name):
         return await reading
 
     assert asyncio.run(main()) == [7]
+
+
+@pytest.mark.parametrize("is_queue", [False, True])
+def test_no_place_of_an_interrupt_loses_a_value(is_queue):
+    items = cushare.Queue()
+    with channel(arrays="numpy") as (writer, reader):
+        put, get = (items.put, items.get) if is_queue else (writer.send, reader.receive)
+        for place in itertools.count():
+            put(np.full(1000, place))
+            try:
+                count = interrupt_at(place)
+                got = get(timeout=PATIENCE)
+            except KeyboardInterrupt:
+                got = get(timeout=PATIENCE)
+            finally:
+                sys.setprofile(None)
+            assert got[0] == place
+            if next(count) <= place:
+                break
+    assert place > 10

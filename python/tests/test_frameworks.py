@@ -84,6 +84,17 @@ def test_tensors_of_a_tokenizer_and_of_a_model_keep_their_classes():
     assert (got[1].loss, got[1].logits.tolist(), got[1][0] is got[1].logits) == (None, [1, 1], True)
 
 
+def test_tensors_that_ask_no_guard_expire_too():
+    torch = pytest.importorskip("torch", minversion="2.6", reason="needs PyTorch 2.6")
+    with cushare.Buffer.from_value(torch.ones(1, 3), device="host", arrays="torch") as buffer:
+        layer = torch.nn.Linear(3, 1)
+        with buffer.read() as kept:
+            layer.weight.data = kept
+        for use in (lambda: torch.asarray(kept, copy=True), lambda: layer(torch.ones(3))):
+            with pytest.raises(RuntimeError, match="given back"):
+                use()
+
+
 def test_tensors_saved_for_a_backward_pass_expire_with_their_block():
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     with cushare.Buffer.from_value(torch.ones(3), device="host", arrays="torch") as buffer:

@@ -56,6 +56,17 @@ def calls_a_function(reader, work):
     ask_again(reader)
 
 
+def loops_over_a_generator(reader, work):
+    def jobs():
+        with reader:
+            for job in reader:
+                yield job.tolist()
+
+    for job in jobs():
+        work(job)
+        break
+
+
 def ends_its_thread(reader, work):
     on_a_thread(one_job, reader, work)
 
@@ -100,21 +111,26 @@ def loops_over_frames(reader, work):
 
 
 def hands_a_frame_to_a_thread(reader, work):
+    has_asked = threading.Event()
+
     def finish(frame):
+        has_asked.wait()
         with frame:
             work(frame.value)
 
     for frame in reader.frames():
+        assert len(frame.value) == 4
         thread = threading.Thread(target=finish, args=(frame,))
+        thread.start()
         break
     ask_again(reader)
-    thread.start()
+    has_asked.set()
     thread.join()
 
 
 WORKERS = [closes_in_a_finally, leaves_its_block, leaves_its_loop, calls_a_function]
 WORKERS += [ends_its_thread, runs_in_an_executor, ends_its_task, leaves_an_async_loop]
-WORKERS += [loops_over_frames, hands_a_frame_to_a_thread]
+WORKERS += [loops_over_frames, hands_a_frame_to_a_thread, loops_over_a_generator]
 
 
 def is_done_after(name, worker, work):
@@ -155,6 +171,17 @@ def test_a_failed_job_is_sent_again_though_its_arrays_are_kept(name):
     with pytest.raises(cushare.ClosedError, match="job has failed"):
         guarded.sum()
     assert raw.tolist() == [0, 1, 2, 3]
+
+
+def test_a_receive_in_an_except_clause_finishes_the_job(name):
+    def worker(reader, work):
+        reader.receive(PATIENCE)
+        try:
+            fail(None)
+        except KeyError:
+            ask_again(reader)
+
+    assert is_done_after(name, worker, None)
 
 
 def test_an_exit_in_the_middle_of_a_job_fails_it(name):

@@ -15,7 +15,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import cushare
 import pytest
-from support import posix_only
+from support import PACKAGE, interrupt_at, posix_only
 from support_ways import SHAPE, WAYS, BufferWrite, Draft, Installed, Library, number_in
 
 LIBRARIES = {
@@ -25,7 +25,6 @@ LIBRARIES = {
     "cupy": ("cupy", 0),
     "array-gpu": (None, 0),
 }
-PACKAGE = os.path.dirname(cushare.__file__)
 
 
 @pytest.fixture(params=LIBRARIES)
@@ -234,19 +233,6 @@ def test_capture_a_graph_beside_it(way):
         cuda.cuStreamDestroy_v2(stream)
         cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
     assert status == 0
-
-
-def interrupt_at(place):
-    """Python runs a signal's handler as a function begins, and as a built-in one returns."""
-    count = itertools.count()
-
-    def profile(frame, event, argument):
-        is_ours = frame.f_code.co_filename.startswith(PACKAGE)
-        if is_ours and event in ("call", "c_return") and next(count) == place:
-            raise KeyboardInterrupt
-
-    sys.setprofile(profile)
-    return count
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

@@ -1,5 +1,6 @@
 """What programs do with an attached module gives one whole version, the newest, or an exception."""
 
+import asyncio
 import concurrent.futures
 import copy
 import io
@@ -19,6 +20,7 @@ from support import PATIENCE, finish, posix_only, program, started
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 from cushare.torch import MismatchError, _publish, _switch, attach, publish  # noqa: E402
 from torch import nn  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -260,8 +262,8 @@ CHANGES = {
     "there and back": lambda m: m.bfloat16().float(),
     "moved": lambda m: (lambda device: m.cpu().to(device))(m.shift.device),
     "share_memory": lambda m: m.share_memory(),
-    "data": lambda m: setattr(m.body.bias, "data", m.body.bias.data + 7),
-    "replaced": replace_bias,
+    "data": lambda m: setattr(m.body.bias, "data", m.body.bias.data.clone()),
+    "wrapped": lambda m: setattr(m, "head", nn.Sequential(m.head)),
     "parametrised": lambda m: nn.utils.parametrize.register_parametrization(
         m.body, "bias", nn.ReLU(), unsafe=True
     ),
@@ -274,6 +276,91 @@ def test_a_changed_module_still_follows(pair, how):
     pair.check_follows()
     with torch.inference_mode():
         pair.check_follows()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        replace_bias,
+        lambda m: setattr(m.body.bias, "data", m.body.bias.data + 7),
+        lambda m: setattr(m, "head", copy.deepcopy(m.head)),
+        lambda m: m.load_state_dict(Policy().to(m.shift.device).state_dict(), assign=True),
+    ],
+)
+def test_the_programs_own_values_are_neither_overwritten_nor_mixed_in(pair, change):
+    change(pair.module)
+    before = [tensor.tolist() for tensor in pair.module.head.parameters()]
+    pair.update()
+    with pytest.raises(cushare.InvalidStateError, match="replaced after attach"):
+        pair.module(pair.x)
+    assert [tensor.tolist() for tensor in pair.module.head.parameters()] == before
+
+
+def test_listing_the_tensors_and_publishing_them_take_the_newest(pair, name):
+    for listing in (pair.module.parameters, pair.module.buffers):
+        number = pair.update()
+        assert {tensor.max().item() for tensor in listing()} == {number}
+    far = copy.deepcopy(pair.module)
+    with publish(pair.module, name + "-relay") as relay, attach(far, relay.name):
+        number = pair.update()
+        relay.update()
+        assert far(pair.x).tolist() == [number] * 2
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_is_recomputed_on_its_own_version_or_refused(pair, use_reentrant):
+    def forward():
+        x = torch.ones_like(pair.x, requires_grad=True)
+        return x, checkpoint(pair.module.body, x, use_reentrant=use_reentrant).sum()
+
+    number = pair.update()
+    x, loss = forward()
+    pair.update()
+    loss.backward()
+    assert x.grad.tolist() == [number] * 2
+    x, loss = forward()
+    pair.update()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        thread.submit(pair.module, pair.x).result()
+    with pytest.raises(RuntimeError, match="changed since this forward"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("of_state", [False, True])
+def test_a_pickle_has_one_version_whatever_happens_meanwhile(pair, of_state):
+    class Slow(pickle.Pickler):
+        def persistent_id(self, thing):
+            if torch.is_tensor(thing):
+                pair.update()
+                pair.module(pair.x)
+
+    file = io.BytesIO()
+    Slow(file).dump(pair.module.state_dict() if of_state else pair.module)
+    loaded = pickle.loads(file.getvalue())
+    state = loaded if of_state else loaded.state_dict()
+    assert {tensor.max().item() for tensor in state.values()} == {1}
+
+
+def test_tasks_whose_blocks_overlap_take_turns_or_are_told_to(pair, monkeypatch):
+    async def hold(block):
+        async with block:
+            await asyncio.sleep(0.02)
+
+    async def main():
+        first = asyncio.create_task(hold(pair.weights.current()))
+        await asyncio.sleep(0)
+        number = pair.update()
+        async with pair.weights.current() as version:
+            assert (first.done(), version) == (True, number)
+
+        first = asyncio.create_task(hold(pair.weights.current()))
+        await asyncio.sleep(0)
+        pair.update()
+        monkeypatch.setattr(_switch, "_FIRST_WAIT_SECONDS", -1)
+        with pytest.raises(cushare.InvalidStateError, match="async with"), pair.weights.current():
+            pass
+
+    asyncio.run(main())
 
 
 def test_a_tensor_that_cannot_follow_is_named(pair):

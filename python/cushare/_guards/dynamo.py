@@ -78,14 +78,18 @@ def _calls_in(graph: Any) -> Iterator[TracedCall]:
             yield function, args, kwargs
 
 
+def current_tracer() -> Any:
+    """None, unless the compiler itself is the caller."""
+    compiler = sys.modules.get("torch._dynamo.symbolic_convert")
+    return compiler and getattr(getattr(compiler, "tls", None), "current_tx", None)
+
+
 def check_next_graph(
     seen: list[Any], base: type, check: Callable[[Iterable[TracedCall], list[Any]], None]
 ) -> None:
     """If this thread is compiling, `check` gets the finished graph's calls, on fake tensors, and
     each of its inputs of that class with its fake. `seen` has some that the compiler has met."""
-    compiler = sys.modules.get("torch._dynamo.symbolic_convert")
-    tracer = compiler and getattr(getattr(compiler, "tls", None), "current_tx", None)
-    if not tracer:
+    if not (tracer := current_tracer()):
         return
     # Newer releases make a graph's first run in a mode that fails on any unlisted subclass.
     wrappers: Any = importlib.import_module("torch._functorch._aot_autograd.runtime_wrappers")

@@ -28,6 +28,15 @@ class BorrowedArray(numpy.ndarray):  # type: ignore[misc]
         )
         return array[()] if is_scalar else array
 
+    @property
+    def flat(self) -> Any:
+        # An iterator must not find its array replaced by the notice.
+        return numpy.asarray(self).flat
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        numpy.asarray(self).flat = value
+
     def copy(self, order: Any = "C") -> Any:
         return numpy.array(self, order=order)
 

@@ -2,7 +2,7 @@
 or its CUDA context, so they refuse it beforehand."""
 
 import contextlib
-import operator
+import pickle
 from collections.abc import Iterable, Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
@@ -45,8 +45,8 @@ class GuardedTensor(Tensor):  # type: ignore[misc]
     _is_read_only = True
 
     def __init_subclass__(cls) -> None:
-        # multiprocessing has its own way to send a plain tensor, which __reduce_ex__() bypasses.
-        ForkingPickler.register(cls, lambda tensor: (operator.getitem, ((tensor._copy(),), 0)))
+        # multiprocessing would share the copy's memory, which is freed before a new process starts.
+        ForkingPickler.register(cls, lambda tensor: (pickle.loads, (pickle.dumps(tensor),)))
 
     def _refuse_write(self) -> NoReturn:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """Borrowed tensors, which tell their loan which streams use them, and expire with it."""
 
+import contextlib
 import gc
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -7,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from cushare._errors import raise_given_back, raise_read_only
+from cushare._errors import GIVEN_BACK, raise_given_back, raise_read_only
 from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_alone
 from cushare._guards.torch_base import COMPUTING, DESCRIBING, GuardedTensor, call_guarded, unguarded
 from cushare._native import Loan
@@ -97,6 +98,14 @@ class ExpiredTensor(BorrowedTensor):
         return "<a borrowed tensor that has been given back>"
 
 
+def _close_storage(storage: Any, loan: Loan) -> None:
+    """Makes what asks no guard raise too, such as torch.tensor() or another tensor's `data`."""
+    # PyTorch 2.5 lacks the function, and a storage that is closed already has no pointer.
+    with contextlib.suppress(AttributeError, RuntimeError):
+        if 0 <= storage.data_ptr() - loan.as_bytes().address < loan.nbytes:
+            torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, GIVEN_BACK)
+
+
 def _expire(tensor: Any) -> None:
     # The weak reference may have found a tensor that only autograd was keeping.
     with unguarded():
@@ -104,6 +113,7 @@ def _expire(tensor: Any) -> None:
         if not tensor.is_inference():
             # A backward pass that has saved the tensor then raises.
             torch.autograd.graph.increment_version(tensor)
+        _close_storage(tensor.untyped_storage(), tensor._loan)
     tensor.__class__ = ExpiredTensor
 
 

@@ -44,6 +44,8 @@ class _Local:
         self._backlog = collections.deque[bytes]()
         self.interrupted = collections.deque[bytes]()
         """Messages that get() took from the pipe, and did not return."""
+        self.unpacked = collections.deque[Any]()
+        """The same, where it had got as far as the item."""
         # A signal can part the `with` block of a Condition from its end, but not that of a lock.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -126,13 +128,15 @@ class _Getting(_native.Block):
         self._own = own
         self.received: list[bytes] = []
         self.unpacking: items.Unpacking | None = None
+        self.item: list[Any] = []
         self._retried: list[bytes] = []
         self._gave_room: list[None] = []
         self._kept: list[None] = []
 
     def _enter(self) -> "_Getting":
-        with contextlib.suppress(IndexError):
-            note(self._retried, self._own.interrupted.popleft)
+        if self._own.interrupted:
+            with contextlib.suppress(IndexError):
+                note(self._retried, self._own.interrupted.popleft)
         return self
 
     def message(self) -> bytes | None:
@@ -146,7 +150,7 @@ class _Getting(_native.Block):
         if self.unpacking:
             self.unpacking.await_copies()
         # An item's own unpickling can raise any Exception, and would do so again.
-        if message and error and not isinstance(error, Exception):
+        if message and error and not self.item and not isinstance(error, Exception):
             if not self._kept:
                 note(self._kept, self._own.interrupted.appendleft, message)
         elif self.unpacking:
@@ -215,15 +219,26 @@ class Queue:
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         own = self._local()
         seconds = 0 if not block else None if timeout is None else max(timeout, 0)
-        with _Getting(self._room, own) as getting:
+        getting = _Getting(self._room, own)
+        try:
+            if own.unpacked:
+                with contextlib.suppress(IndexError):
+                    note(getting.item, own.unpacked.popleft)
+            if not getting.item:
+                self._get(getting, Deadline(seconds), own.slabs)
+        except BaseException:
+            own.unpacked.extendleft(getting.item)
+            raise
+        return getting.item[0]
+
+    def _get(self, getting: _Getting, deadline: Deadline, slabs: Slabs) -> None:
+        with getting:
             if not getting.message():
-                self._pipe.receive(Deadline(seconds), getting.received)
+                self._pipe.receive(deadline, getting.received)
             if not (message := getting.message()):
                 raise queue.Empty
-            getting.unpacking = items.Unpacking(message, own.slabs)
-            item = getting.unpacking.load()
-            getting.unpacking.await_copies()
-            return item
+            getting.unpacking = items.Unpacking(message, slabs)
+            getting.item.append(getting.unpacking.load())
 
     def put_nowait(self, obj: Any) -> None:
         self.put(obj, False)
@@ -235,7 +250,9 @@ class Queue:
         return self._maxsize - self._room.get_value()
 
     def empty(self) -> bool:
-        return not (self._pipe.has_message() or (self._own and self._own.interrupted))
+        own = self._own
+        has_kept = own and own.pid == os.getpid() and (own.interrupted or own.unpacked)
+        return not (has_kept or self._pipe.has_message())
 
     def full(self) -> bool:
         return self._room.get_value() == 0

@@ -51,11 +51,11 @@ class Weights:
 
     def current(
         self, min_version: int = 0, timeout: float | None = None, *, stream: Stream = None
-    ) -> contextlib.AbstractContextManager[int]:
+    ) -> Current:
         """Keeps the module on the newest version for the block, and gives that version's number.
 
-        Blocks nest, and threads share one version. Work on any stream is safe, so `stream` has
-        no effect.
+        Blocks nest, and threads share one version. Tasks take turns with `async with`. Work on any
+        stream is safe, so `stream` has no effect.
         """
         return Current(self._switch, min_version, timeout)
 
@@ -141,7 +141,7 @@ def attach(
     either side may have keys that the other lacks, which the result lists. It waits up to `timeout`
     for the name.
     """
-    tensors = [*module.parameters(), *module.buffers()]
+    tensors = [getattr(*slot) for slot in slots_of(module).values()]
     own_device = _device_of(tensors) if device is None else None
     buffer = _open(name, timeout, own_device or device, transports)
     where = buffer.context.device

@@ -3,7 +3,7 @@
 import traceback
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -27,6 +27,8 @@ class _Slot:
     bound: Any
     shared_at: int | None = None
     """Where `bound` was when it was last seen to be shared, which is quicker to compare."""
+    copied_to: int | None = None
+    """Where the last version was copied, if the tensor is not shared."""
 
     def tensor(self) -> Any:
         """What the module has in this place now, or None."""
@@ -37,6 +39,24 @@ def _is_in_functional_call() -> bool:
     return any(
         frame.f_code.co_name == "_functional_call" for frame, _ in traceback.walk_stack(None)
     )
+
+
+def _tensors_under(module: Any) -> list[Any]:
+    """As parameters() and buffers(), which on an attached module would take a new version."""
+    tables = [table for part in module.modules() for table in (part._parameters, part._buffers)]
+    return [tensor for table in tables for tensor in table.values()]
+
+
+def _is_cast_of(tensor: Any, source: Any) -> bool:
+    """Also if it has been through a narrower type on the way."""
+    if tensor.shape != source.shape:
+        return False
+    narrower = (torch.float16, torch.bfloat16, torch.float32) if source.is_floating_point() else ()
+    ours = tensor.detach().contiguous().reshape(-1).view(torch.uint8)
+    casts = (
+        source.to(tensor.device, dtype).to(tensor.dtype) for dtype in (source.dtype, *narrower)
+    )
+    return any(torch.equal(ours, cast.contiguous().reshape(-1).view(torch.uint8)) for cast in casts)
 
 
 def _form(tensor: Any) -> tuple[Any, ...]:
@@ -57,6 +77,8 @@ class Binding:
         self._slots: list[_Slot] = []
         self._views: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._switch: Any = None
+        self._parts: list[tuple[Any, str, Any]] = []
+        """Each link between the root and a published tensor: a parent, a name and a child."""
 
     def bind(self, module: Any, keys: dict[str, str], switch: Any, device: Any) -> None:
         """`keys` gives the published key for each of the module's that has one. The whole module
@@ -82,6 +104,13 @@ class Binding:
                 guard(new, switch)
             setattr(owner, attribute, new)
             self._slots.append(_Slot(key, owner, attribute, keys[key], new))
+        owners = {id(slot.owner) for slot in self._slots}
+        self._parts = [
+            (parent, name, child)
+            for parent in module.modules()
+            for name, child in parent.named_children()
+            if any(id(part) in owners for part in child.modules())
+        ]
         for part in module.modules():
             # cuDNN packs these into memory of its own, which should not wait for the first call.
             if isinstance(part, torch.nn.RNNBase):
@@ -130,9 +159,7 @@ class Binding:
         tensor = slot.tensor()
         if tensor is None:
             # Pruning and parametrisations keep the tensor under another name.
-            if any(
-                kept is slot.bound for kept in (*slot.owner.parameters(), *slot.owner.buffers())
-            ):
+            if any(kept is slot.bound for kept in _tensors_under(slot.owner)):
                 return slot.bound
             raise InvalidStateError(
                 f"{slot.key!r} has been removed from the attached module, so it cannot follow "
@@ -142,10 +169,36 @@ class Binding:
             return slot.bound
         return tensor if switch_of(tensor) in (None, self._switch) else None
 
+    def _refuse_change(self, key: str) -> NoReturn:
+        raise InvalidStateError(
+            f"{key!r} was replaced after attach(), so it cannot follow {self._name!r}; keep layers "
+            "of your own outside the attached module, or change a copy.deepcopy() of it"
+        )
+
+    def check_unchanged(self) -> None:
+        """Raises if a switch would overwrite the program's own values, or leave a part behind."""
+        for parent, name, child in self._parts:
+            found = parent._modules.get(name)
+            if found is child or found is None or not found.state_dict():
+                continue
+            # An adapter wraps the part, which goes on following.
+            if not any(part is child for part in found.modules()):
+                self._refuse_change(name)
+        with unguarded(), torch.no_grad():
+            for slot in self._slots:
+                if slot.tensor() is slot.bound and slot.bound.data_ptr() == slot.shared_at:
+                    continue
+                tensor = self._follower_in(slot)
+                if tensor is None or tensor.is_meta or _address(tensor) in self._addresses:
+                    continue
+                is_ours = switch_of(tensor) is self._switch and tensor.data_ptr() == slot.copied_to
+                if not (is_ours or _is_cast_of(tensor, self._published[slot.published_key])):
+                    self._refuse_change(slot.key)
+
     def follow(self) -> None:
         """Copies the version that is mapped into every tensor that does not share its memory."""
         with unguarded():
-            copies = {}
+            copies, followers = {}, []
             for slot in self._slots:
                 if slot.tensor() is slot.bound and slot.bound.data_ptr() == slot.shared_at:
                     continue
@@ -158,8 +211,11 @@ class Binding:
                 source = self._published[slot.published_key]
                 refuse(self._name, [*compare({slot.key: tensor}, {slot.key: source}, False)])
                 copies[id(tensor)] = tensor, source
+                followers.append((slot, tensor))
             if copies:
                 _copy_all(list(copies.values()))
+            for slot, tensor in followers:
+                slot.copied_to = tensor.data_ptr()
 
 
 def _copy_all(pairs: list[tuple[Any, Any]]) -> None:

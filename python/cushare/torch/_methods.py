@@ -3,18 +3,20 @@
 The wrappers are attributes of the instances. Classes stay as they are, for code that compares them.
 """
 
+import collections
 import contextlib
 import copy
 import functools
 import inspect
 import types
+import weakref
 from collections.abc import Callable, Generator
 from typing import Any
 
 import torch
 from torch import nn
 
-from cushare._guards.dynamo import is_being_traced, not_compiled_alone
+from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_alone
 from cushare._guards.torch_base import unguarded
 from cushare.torch._read_only import ReadOnlyTensor
 from cushare.torch._switch import Current, Switch, refuse_export
@@ -137,17 +139,57 @@ def _prepare_for_copies(module: Any) -> None:
     _install(module, "__prepare_scriptable__", _refuse_script)
 
 
+def _reduce_copy(own: Any, protocol: int) -> Any:
+    function, arguments, *rest = own.__reduce_ex__(protocol)
+    # A pickler refuses __newobj__ for a class other than the object's own, which may be a wrapper.
+    return object.__new__ if function.__name__ == "__newobj__" else function, arguments, *rest
+
+
 def _prepare_root_for_copies(root: Any, switch: Switch) -> None:
-    """A pickle has the newest version. So has a deep copy, whatever other threads do meanwhile."""
+    """A deep copy or a pickle has the newest version, whatever other threads do meanwhile."""
 
     def deep_copy(memo: dict[int, Any]) -> Any:
         with contextlib.nullcontext() if switch.is_replaced else Current(switch, 0, None):
             if hasattr(type(root), "__deepcopy__"):
                 return type(root).__deepcopy__(root, memo)
-            return copy._reconstruct(root, memo, *root.__reduce_ex__(4))  # type: ignore[attr-defined]
+            kind: Any = type(root)
+            return copy._reconstruct(root, memo, *kind.__reduce_ex__(root, 4))  # type: ignore[attr-defined]
 
     _install(root, "__deepcopy__", deep_copy)
+    _install(root, "__reduce_ex__", lambda protocol: _reduce_copy(deep_copy({}), protocol))
     _wrap_method(root, "__getstate__", switch)
+
+
+def _wrap_listings(root: Any, switch: Switch) -> None:
+    """parameters(), buffers() and their named forms take the newest version as they begin. They do
+    not keep it in place, since their loop may never end."""
+
+    def named_members(*args: Any, **kwargs: Any) -> Any:
+        if not is_being_traced():
+            call_eagerly(switch.refresh)
+        return type(root)._named_members(root, *args, **kwargs)
+
+    _install(root, "_named_members", not_compiled_alone(named_members))
+
+
+def _wrap_state_dict(root: Any, switch: Switch) -> None:
+    """The result's tensors follow, but a pickle or a copy of it has one version."""
+    _wrap_method(root, "state_dict", switch)
+    method = root.state_dict
+
+    def reduce(reference: Any, protocol: int) -> Any:
+        with contextlib.nullcontext() if switch.is_replaced else switch.hold():
+            own = collections.OrderedDict(copy.deepcopy(list(reference().items())))
+        vars(own).update({k: v for k, v in vars(reference()).items() if k != "__reduce_ex__"})
+        return own.__reduce_ex__(protocol)
+
+    def state_dict(*args: Any, **kwargs: Any) -> Any:
+        state = method(*args, **kwargs)
+        if type(state) is collections.OrderedDict and not is_being_traced():
+            vars(state)["__reduce_ex__"] = functools.partial(reduce, weakref.ref(state))
+        return state
+
+    _install(root, "state_dict", functools.update_wrapper(not_compiled_alone(state_dict), method))
 
 
 def _wrap_special_call(module: Any, switch: Switch) -> None:
@@ -174,11 +216,11 @@ def wrap_methods(root: Any, switch: Switch) -> None:
         # Hooks, such as that of weight_norm, read weights outside forward().
         if module is root or module._forward_pre_hooks or module._forward_hooks:
             names.append("_call_impl")
-        if module is root:
-            names.append("state_dict")
         for name in names:
             _wrap_method(module, name, switch)
         _prepare_for_copies(module)
+    _wrap_listings(root, switch)
+    _wrap_state_dict(root, switch)
     _prepare_root_for_copies(root, switch)
     if not _is_pytorchs(type(root).__call__):
         _wrap_special_call(root, switch)

@@ -14,6 +14,8 @@ from cushare._errors import InvalidArgumentError, NotFoundError
 from cushare._native import Array
 from cushare._structure import named
 from cushare._typing import Self
+from cushare.torch._read_only import switch_of
+from cushare.torch._switch import Current
 from cushare.torch._weights import (
     STAMP_KEY,
     compare,
@@ -55,6 +57,15 @@ def _tensors_of(source: Any) -> dict[str, Any]:
                 f"{key!r} has no dense data to publish; materialise it first"
             )
     return dict(source)
+
+
+def _newest_of(source: Any) -> contextlib.AbstractContextManager[Any]:
+    """A source that is itself attached must have one version for the whole copy."""
+    switch = switch_of(next(iter(source.values()), None)) if isinstance(source, Mapping) else None
+    switch = switch or getattr(getattr(source, "state_dict", None), "_switch", None)
+    return (
+        Current(switch, 0, None) if switch and not switch.is_replaced else contextlib.nullcontext()
+    )
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -134,6 +145,10 @@ class Publisher:
         copy for good, so after `timeout`, by default 10 seconds, an error names them.
         """
         source = self._source if source is None else source
+        with _newest_of(source):
+            return self._update(source, timeout, partial)
+
+    def _update(self, source: Any, timeout: float | None, partial: bool) -> int:
         tensors = _tensors_of(source)
         # A file has none of the buffers that state_dict() leaves out, nor does a state dict.
         for key, slot in slots_of(source).items() if isinstance(source, torch.nn.Module) else ():

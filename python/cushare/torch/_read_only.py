@@ -61,6 +61,10 @@ class ReadOnlyTensor(GuardedTensor):
         if self._cushare_switch:
             self._cushare_switch.binding.add_view(view)
 
+    def _guard_numpy(self, array: Any) -> Any:
+        """A copy, since an array could neither keep a version in place nor pass through a fork."""
+        return super()._guard_numpy(array.copy())
+
     def _copy(self) -> Tensor:
         own = super()._copy()
         vars(own).update(attributes_of(self))

@@ -4,7 +4,9 @@ A thread adds its Use to `uses` and then reads `is_unsettled`. A thread that swi
 and then reads the set. So one of them sees the other, and an ordinary call takes no lock.
 """
 
+import asyncio
 import contextlib
+import contextvars
 import functools
 import os
 import selectors
@@ -31,7 +33,8 @@ from cushare._errors import (
     TimedOutError,
     raise_status,
 )
-from cushare._guards.dynamo import breaks_graph, call_eagerly, not_compiled_alone
+from cushare._guards.dynamo import breaks_graph, call_eagerly, current_tracer, not_compiled_alone
+from cushare._jobs import current_task
 from cushare.torch._binding import Binding
 from cushare.torch._read_only import this_thread
 
@@ -41,6 +44,7 @@ _FIRST_WAIT_SECONDS = 5.0
 _LONGEST_NAP_SECONDS = 0.002
 
 _is_tracing = torch._C._is_tracing
+_graph_task, _next_node = torch._C._current_graph_task_id, torch._C._autograd._get_sequence_nr
 _count_modes, _get_mode = torch._C._len_torch_dispatch_stack, torch._C._get_dispatch_mode
 # torch.export runs a module on fake tensors.
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
@@ -62,6 +66,9 @@ class Use:
     is_call = True
     is_overdue = False
     """Whether another thread has given up waiting for its end."""
+    switch_count = -1
+    last_node = 0
+    """How many autograd nodes its thread had made by the end of its last call."""
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
@@ -99,6 +106,10 @@ class _Operation(Use, _native.Block):
             self._switch.uses.discard(self)
 
 
+# The blocks that this task, or one that started it, has entered.
+_blocks_of_task = contextvars.ContextVar[tuple[Any, ...]]("cushare blocks", default=())
+
+
 class Current(_Operation):
     """A block of current(). Those of tasks and generators end in any order, and on any thread."""
 
@@ -115,7 +126,42 @@ class Current(_Operation):
         self.thread, self._thread_state = threading.get_ident(), vars(self._switch.thread)
         call_eagerly(self._switch.admit, self)
         self._thread_state["is_in_block"] = True
+        call_eagerly(self._join_task)
         return self._switch.version
+
+    def _join_task(self) -> None:
+        """Tasks of one thread whose blocks always overlap would never get a new version."""
+        switch, is_stale = self._switch, self._must_wait_for_tasks()
+        switch.stale_since = (switch.stale_since or time.monotonic()) if is_stale else None
+        if switch.stale_since and time.monotonic() - switch.stale_since > 2 * _FIRST_WAIT_SECONDS:
+            raise InvalidStateError(
+                "other tasks' blocks keep these weights on an old version; use "
+                "`async with weights.current()`, which takes turns"
+            )
+        if current_task():
+            _blocks_of_task.set((*self._outer_blocks(), self))
+
+    def _outer_blocks(self) -> list[Use]:
+        return [block for block in _blocks_of_task.get() if block in block._switch.uses]
+
+    def _must_wait_for_tasks(self) -> bool:
+        switch = self._switch
+        if not (current_task() and switch.has_news() and switch.is_nested(self)):
+            return False
+        is_nested = any(block in switch.uses for block in _blocks_of_task.get())
+        return not is_nested and switch.has_newer_version()
+
+    async def __aenter__(self) -> int:
+        """Waits for other tasks to leave an old version, for as long as a thread would."""
+        limit = _FIRST_WAIT_SECONDS if self.timeout is None else self.timeout
+        deadline, self.thread = Deadline(min(limit, _FIRST_WAIT_SECONDS)), threading.get_ident()
+        while deadline.left() and self._must_wait_for_tasks():
+            await asyncio.sleep(_LONGEST_NAP_SECONDS)
+        self._switch.stale_since = None
+        return int(self.__enter__())
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
 
     @not_compiled_alone
     def _leave(self, error: object) -> None:
@@ -161,6 +207,7 @@ class Switch:
         self._is_on_gpu = buffer.context.device != "host"
         self._is_captured = False
         self.is_replaced = False
+        self.stale_since: float | None = None
         self._name = name
         self._reopen = functools.partial(reopen, binding)
         self._lock = threading.RLock()
@@ -169,6 +216,9 @@ class Switch:
         self._is_inherited = False
         self._closed_by: int | None = None
         self._switch_count = 0
+        self._first_nodes: dict[Use, int] = {}
+        """For each thread, the number of its first autograd node on this version."""
+        self._switcher: int | None = None
         self._wait_seconds = _FIRST_WAIT_SECONDS
         self._status_at_switch = "OK"
         _switches.add(self)
@@ -188,10 +238,15 @@ class Switch:
             self.uses.add(use)
             if self.is_unsettled or self.has_news():
                 call_eagerly(self.admit, use)
+            if _graph_task() != -1:
+                call_eagerly(self._check_recomputation)
+            elif use.switch_count != self._switch_count:
+                use.switch_count, self._first_nodes[use] = self._switch_count, _next_node()
             if self._is_on_gpu and torch._C._cuda_isCurrentStreamCapturing():
                 self._is_captured = True
             thread.is_calling = this_thread.is_calling = True
             result = method(*args, **kwargs)
+            use.last_node = _next_node()
             if self.has_news():
                 call_eagerly(self.check_whole, use)
             return result
@@ -199,11 +254,37 @@ class Switch:
             thread.is_calling = this_thread.is_calling = use.is_overdue = False
             self.uses.discard(use)
 
+    def refresh(self) -> None:
+        """Takes the newest version, where an outermost call would."""
+        is_idle = self._closed_by is None and not (self.thread.is_calling or self.is_replaced)
+        if (
+            is_idle
+            and self.has_news()
+            and not (current_tracer() or _count_modes() or _is_tracing())
+        ):
+            with Current(self, 0, None):
+                pass
+
+    def _check_recomputation(self) -> None:
+        """Gradient checkpointing calls the module again, past autograd's own check of versions."""
+        node = torch._C._current_autograd_node()
+        firsts = [first for use, first in tuple(self._first_nodes.items()) if use.last_node]
+        # A reentrant checkpoint makes its node just before it calls.
+        if node and self._switch_count and not any(n <= node._sequence_nr() + 1 for n in firsts):
+            raise InvalidStateError(
+                f"the weights named {self._name!r} have changed since this forward pass; run it "
+                "and its backward pass inside one current() block"
+            )
+
     def is_nested(self, use: Use) -> bool:
         return any(other is not use and other.thread == use.thread for other in tuple(self.uses))
 
     def _status(self) -> str:
         return str(self.buffer._handle.connection()["peer_status"]).removeprefix("CUSHARE_")
+
+    def has_newer_version(self) -> bool:
+        with self._lock:
+            return self._is_old()
 
     def check_whole(self, use: Use) -> None:
         if self._closed_by is not None:
@@ -219,7 +300,13 @@ class Switch:
         """Adds it to `uses`, after a switch if one is due and other threads allow it."""
         self.uses.discard(use)
         deadline, began = Deadline(use.timeout), time.monotonic()
-        may_switch = use.wants_newest and not self.is_nested(use) and not _is_capturing()
+        if self._switcher == threading.get_ident():
+            raise InvalidStateError(
+                f"a signal handler used {self._name!r} in the middle of a change of version; let "
+                "the handler set a flag, and call the module afterwards"
+            )
+        is_free = not (self.is_nested(use) or _is_capturing()) and _graph_task() == -1
+        may_switch = use.wants_newest and is_free
         first_count = None
         while True:
             with self._lock:
@@ -307,13 +394,18 @@ class Switch:
         return True
 
     def _try_switch(self) -> bool:
+        if not self._is_half_switched:
+            (self._successor or self.buffer)._handle.relaxed(self.binding.check_unchanged)
         self.is_unsettled = True
         if not self.uses:
             self._is_half_switched = True
             if self._is_inherited and self._successor is None:
                 self._successor = self._reopen_in_child()
-            (self._successor or self.buffer)._handle.relaxed(self._switch)
-            self._switch_count += 1
+            try:
+                self._switcher = threading.get_ident()
+                (self._successor or self.buffer)._handle.relaxed(self._switch)
+            finally:
+                self._switcher = None
             self._wait_seconds = _FIRST_WAIT_SECONDS
             self._is_half_switched = self.is_unsettled = False
             return True
@@ -336,6 +428,8 @@ class Switch:
             self._change_version()
         self.binding.follow()
         self.version = self.buffer.info.version
+        self._first_nodes = {}
+        self._switch_count += 1
 
     def _change_version(self) -> None:
         status = self._status()
@@ -373,7 +467,7 @@ class Switch:
 
     def _note_fork(self) -> None:
         """The child has none of the parent's mappings, so its first use opens the name."""
-        self._lock = threading.RLock()
+        self._lock, self._switcher = threading.RLock(), None
         self.uses.clear()
         self.thread.is_calling = self.thread.is_in_block = False
         self._successor, self.has_news = None, bool
