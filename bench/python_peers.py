@@ -57,7 +57,7 @@ def open_receiver(way: str, link: Any) -> tuple[Callable[[], Any], str]:
     import cushare
 
     if way in ("channel", "staged"):
-        reader = cushare.Reader(link, PATIENCE_SECONDS, device=0, arrays="torch")
+        reader = cushare.Reader(link, PATIENCE_SECONDS, device=0, arrays="torch", copy=False)
         return reader.receive, reader.connection.transport
     return (lambda: link.get().cuda()) if way == "host queue" else link.get, ""
 

@@ -32,12 +32,12 @@ class Payload(ctypes.Structure):
 
 
 def cushare_server(name: str) -> None:
-    for request in cushare.Server(name, arrays="numpy"):
+    for request in cushare.Server(name, arrays="numpy", copy=False):
         request.reply(request.value)
 
 
 def cushare_client(name: str) -> Call:
-    return cushare.Client(name, 30, arrays="numpy").call
+    return cushare.Client(name, 30, arrays="numpy", copy=False).call
 
 
 def _iceoryx_service(name: str) -> Any:

@@ -65,7 +65,7 @@ def keep_calling(call: Callable[[Any], Any], ready: Any) -> None:
 
 
 def cushare_client(name: str, ready: Any) -> None:
-    keep_calling(cushare.Client(name, device=WHERE, arrays="torch").call, ready)
+    keep_calling(cushare.Client(name, device=WHERE, arrays="torch", copy=False).call, ready)
 
 
 def stock_client(number: int, requests: Any, replies: Any, ready: Any) -> None:
@@ -82,7 +82,7 @@ def infer(inputs: list[Any]) -> Any:
 
 def cushare_rate(most: int) -> tuple[float, str]:
     name, ready = f"bench-{os.getpid()}-{most}", spawn.Semaphore(0)
-    with cushare.Server(name, device=WHERE, arrays="torch") as server:
+    with cushare.Server(name, device=WHERE, arrays="torch", copy=False) as server:
 
         def step() -> int:
             batch = server.receive_batch(most, 60)

@@ -15,7 +15,7 @@ import warnings
 
 import cushare
 import pytest
-from support import PATIENCE, finish, posix_only, program, started
+from support import PATIENCE, finish, interrupt_at, posix_only, program, started
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 from cushare.torch import MismatchError, _publish, _switch, attach, publish  # noqa: E402
@@ -603,17 +603,8 @@ def test_a_wait_for_a_version_ends_in_time(pair):
 
 
 def interrupted(count, work):
-    """Raises KeyboardInterrupt at the `count`th place in the package where a signal's handler can
-    run: on entering a function, or on the return of one. False if there are fewer."""
-    places = itertools.count()
-
-    def profile(frame, event, argument):
-        is_ours = frame.f_globals.get("__name__", "").startswith("cushare")
-        is_lock = getattr(argument, "__name__", "") in ("__exit__", "set_eval_frame")
-        if is_ours and event in ("call", "c_return") and not is_lock and next(places) == count:
-            raise KeyboardInterrupt
-
-    sys.setprofile(profile)
+    """False if the work has fewer places for an interrupt."""
+    places = interrupt_at(count)
     try:
         work()
     except KeyboardInterrupt:

@@ -133,7 +133,7 @@ class Current(_Operation):
         """Tasks of one thread whose blocks always overlap would never get a new version."""
         switch, is_stale = self._switch, self._must_wait_for_tasks()
         switch.stale_since = (switch.stale_since or time.monotonic()) if is_stale else None
-        if switch.stale_since and time.monotonic() - switch.stale_since > 2 * _FIRST_WAIT_SECONDS:
+        if switch.stale_since and time.monotonic() - switch.stale_since > _FIRST_WAIT_SECONDS:
             raise InvalidStateError(
                 "other tasks' blocks keep these weights on an old version; use "
                 "`async with weights.current()`, which takes turns"
