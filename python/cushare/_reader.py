@@ -3,10 +3,8 @@
 import asyncio
 import functools
 import sys
-import threading
 import time
-import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from types import FrameType
 from typing import Any, Literal
 
@@ -15,93 +13,21 @@ from cushare._arrays import Arrays
 from cushare._context import Device, Stream, Transports
 from cushare._endpoint import PEER, Deadline
 from cushare._errors import (
-    EndOfStreamError,
     InvalidArgumentError,
     LimitError,
     NotFoundError,
     TimedOutError,
 )
 from cushare._frame import Frame
-from cushare._jobs import Workers, abandon_current, current_task, current_worker
+from cushare._jobs import Workers, current_task
+from cushare._loops import FrameInLoop, Loop, LoopShape
 from cushare._native import Loan
 from cushare._receiver import OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, Receiver
-from cushare._stack import ends_a_loop, is_a_plain_loop, is_in_signal_handler
+from cushare._stack import ends_a_loop, is_in_signal_handler
 from cushare._typing import Self
 
 # How often a receive looks for room, while other threads or tasks have it all.
 _ROOM_SECONDS = 0.0005
-
-
-class _Loop:
-    """An iterator that gives up its worker's job when an exception leaves the loop."""
-
-    def __init__(
-        self, step: Callable[[], Any], workers: Workers, is_direct: list[bool] | None = None
-    ) -> None:
-        """`is_direct` learns whether a `for` statement has it with nothing in between."""
-        self._step = step
-        self._is_direct = is_direct
-        self._unwinding = _native.Unwinding(
-            functools.partial(abandon_current, weakref.ref(workers))
-        )
-
-    def __iter__(self) -> Self:
-        if self._is_direct is not None:
-            self._is_direct[:] = [is_a_plain_loop(sys._getframe(1))]
-        return self
-
-    def __next__(self) -> Any:
-        step = self._step
-        # A job keeps this frame, and the loop must have the iterator's only reference.
-        del self
-        try:
-            return step()
-        except EndOfStreamError:
-            raise StopIteration from None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    def __anext__(self) -> Awaitable[Any]:
-        step = self._step
-        del self
-        return _until_the_end(step())
-
-
-async def _until_the_end(receiving: Awaitable[Any]) -> Any:
-    try:
-        return await receiving
-    except EndOfStreamError:
-        raise StopAsyncIteration from None
-
-
-class _FrameInLoop:
-    """A job of a frames() loop. One that the loop has handed on is done only by its release."""
-
-    # This object's own, getrefcount()'s, and the loop variable's.
-    _LOOPS_REFERENCES = 3
-
-    def __init__(self, frame: Frame, is_direct: bool) -> None:
-        """Unless `is_direct`, something such as enumerate() has a reference too."""
-        self._frame = frame
-        self._worker = current_worker()
-        self._is_direct = is_direct
-
-    def _is_the_loops(self) -> bool:
-        is_taken_here = self._frame._taker == self._worker
-        if not self._is_direct:
-            return is_taken_here
-        has_company = threading.active_count() > 1 or current_task() is not None
-        is_unshared = sys.getrefcount(self._frame) <= self._LOOPS_REFERENCES
-        return is_unshared or (is_taken_here and not has_company)
-
-    def acknowledge(self) -> None:
-        if self._frame._held and self._is_the_loops():
-            self._frame._held.acknowledge()
-
-    def release(self) -> None:
-        if self._is_the_loops():
-            self._frame._fail()
 
 
 class Reader(Receiver):
@@ -269,12 +195,10 @@ class Reader(Receiver):
     def _take_batch(self, loans: list[Loan], stream: Stream) -> list[Frame]:
         return [Frame(loan, self._library, stream) for loan in loans]
 
-    def _take_frame_in_loop(
-        self, is_direct: list[bool], loans: list[Loan], stream: Stream
-    ) -> Frame:
+    def _take_frame_in_loop(self, shape: LoopShape, loans: list[Loan], stream: Stream) -> Frame:
         frame = Frame(loans[0], self._library, stream)
         if loans[0].is_queued:
-            job = _FrameInLoop(frame, is_direct == [True])
+            job = FrameInLoop(frame, shape)
             self._workers.get(current_task()).add(job, sys._getframe(2))
         return frame
 
@@ -292,15 +216,15 @@ class Reader(Receiver):
 
     def frames(self) -> Iterator[Frame]:
         """Iterates over frames, as the reader itself does over values, until the writer closes."""
-        is_direct: list[bool] = []
-        take = functools.partial(self._take_frame_in_loop, is_direct)
-        return _Loop(functools.partial(self._lend, 1, None, None, take), self._workers, is_direct)
+        shape = LoopShape()
+        take = functools.partial(self._take_frame_in_loop, shape)
+        return Loop(functools.partial(self._lend, 1, None, None, take), self._workers, shape)
 
     def __iter__(self) -> Iterator[Any]:
-        return _Loop(self.receive, self._workers)
+        return Loop(self.receive, self._workers)
 
     def __aiter__(self) -> AsyncIterator[Any]:
-        return _Loop(self.receive_async, self._workers)
+        return Loop(self.receive_async, self._workers)
 
     def close(self) -> None:
         """Arrays that came from it stay valid."""

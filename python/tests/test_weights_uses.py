@@ -18,7 +18,7 @@ import pytest
 from support import PATIENCE, finish, interrupt_at, posix_only, program, started
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
-from cushare.torch import MismatchError, _publish, _switch, attach, publish  # noqa: E402
+from cushare.torch import MismatchError, _current, _publish, _switch, attach, publish  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
@@ -356,7 +356,7 @@ def test_tasks_whose_blocks_overlap_take_turns_or_are_told_to(pair, monkeypatch)
         first = asyncio.create_task(hold(pair.weights.current()))
         await asyncio.sleep(0)
         pair.update()
-        monkeypatch.setattr(_switch, "_FIRST_WAIT_SECONDS", -1)
+        monkeypatch.setattr(_current, "FIRST_WAIT_SECONDS", -1)
         with pytest.raises(cushare.InvalidStateError, match="async with"), pair.weights.current():
             pass
 
@@ -568,7 +568,7 @@ def test_calls_on_many_threads_are_whole_and_new(pair):
 
 
 def test_a_method_may_wait_for_threads_that_call_the_module(pair, monkeypatch):
-    monkeypatch.setattr(_switch, "_FIRST_WAIT_SECONDS", 1e6)
+    monkeypatch.setattr(_switch, "FIRST_WAIT_SECONDS", 1e6)
     pair.check_follows()
 
     def delegate():

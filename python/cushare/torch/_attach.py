@@ -12,9 +12,10 @@ from cushare._guards.dynamo import allow_tracing
 from cushare._guards.torch_base import unguarded
 from cushare._typing import Self
 from cushare.torch._binding import Binding
+from cushare.torch._current import Current
 from cushare.torch._methods import wrap_methods
 from cushare.torch._read_only import ReadOnlyTensor, switch_of
-from cushare.torch._switch import Current, Switch, acquire
+from cushare.torch._switch import Switch, acquire
 from cushare.torch._weights import (
     compare,
     compare_stamps,

@@ -18,8 +18,9 @@ from torch import nn
 
 from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_alone
 from cushare._guards.torch_base import unguarded
+from cushare.torch._current import Current, take_newest
 from cushare.torch._read_only import ReadOnlyTensor
-from cushare.torch._switch import Current, Switch, refuse_export
+from cushare.torch._switch import Switch, refuse_export
 
 _Method = Callable[..., Any]
 _ORIGINALS = "_cushare_originals"
@@ -166,7 +167,7 @@ def _wrap_listings(root: Any, switch: Switch) -> None:
 
     def named_members(*args: Any, **kwargs: Any) -> Any:
         if not is_being_traced():
-            call_eagerly(switch.refresh)
+            call_eagerly(take_newest, switch)
         return type(root)._named_members(root, *args, **kwargs)
 
     _install(root, "_named_members", not_compiled_alone(named_members))

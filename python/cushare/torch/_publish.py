@@ -14,8 +14,8 @@ from cushare._errors import InvalidArgumentError, NotFoundError
 from cushare._native import Array
 from cushare._structure import named
 from cushare._typing import Self
+from cushare.torch._current import Current
 from cushare.torch._read_only import switch_of
-from cushare.torch._switch import Current
 from cushare.torch._weights import (
     STAMP_KEY,
     compare,

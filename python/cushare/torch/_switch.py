@@ -4,9 +4,7 @@ A thread adds its Use to `uses` and then reads `is_unsettled`. A thread that swi
 and then reads the set. So one of them sees the other, and an ordinary call takes no lock.
 """
 
-import asyncio
 import contextlib
-import contextvars
 import functools
 import os
 import selectors
@@ -34,14 +32,13 @@ from cushare._errors import (
     raise_status,
 )
 from cushare._guards.dynamo import breaks_graph, call_eagerly, current_tracer, not_compiled_alone
-from cushare._jobs import current_task
 from cushare.torch._binding import Binding
 from cushare.torch._read_only import this_thread
 
 # How long a thread waits for others to leave an old version before it joins them, since they may
 # be waiting for it. The time doubles until a switch succeeds, so that long calls cannot prevent it.
-_FIRST_WAIT_SECONDS = 5.0
-_LONGEST_NAP_SECONDS = 0.002
+FIRST_WAIT_SECONDS = 5.0
+LONGEST_NAP_SECONDS = 0.002
 
 _is_tracing = torch._C._is_tracing
 _graph_task, _next_node = torch._C._current_graph_task_id, torch._C._autograd._get_sequence_nr
@@ -83,7 +80,7 @@ class _ThreadState(threading.local):
         """For each outermost call in turn."""
 
 
-class _Operation(Use, _native.Block):
+class Operation(Use, _native.Block):
     """One operation on a tensor, outside any call. It takes whichever version is there."""
 
     wants_newest = False
@@ -104,69 +101,6 @@ class _Operation(Use, _native.Block):
                 self._switch.check_whole(self)
         finally:
             self._switch.uses.discard(self)
-
-
-# The blocks that this task, or one that started it, has entered.
-_blocks_of_task = contextvars.ContextVar[tuple[Any, ...]]("cushare blocks", default=())
-
-
-class Current(_Operation):
-    """A block of current(). Those of tasks and generators end in any order, and on any thread."""
-
-    wants_newest = True
-    is_call = False
-
-    def __init__(self, switch: "Switch", min_version: int, timeout: float | None) -> None:
-        super().__init__(switch)
-        self.min_version, self.timeout = min_version, timeout
-        self._thread_state: dict[str, bool] = {}
-
-    @not_compiled_alone
-    def _enter(self) -> int:
-        self.thread, self._thread_state = threading.get_ident(), vars(self._switch.thread)
-        call_eagerly(self._switch.admit, self)
-        self._thread_state["is_in_block"] = True
-        call_eagerly(self._join_task)
-        return self._switch.version
-
-    def _join_task(self) -> None:
-        """Tasks of one thread whose blocks always overlap would never get a new version."""
-        switch, is_stale = self._switch, self._must_wait_for_tasks()
-        switch.stale_since = (switch.stale_since or time.monotonic()) if is_stale else None
-        if switch.stale_since and time.monotonic() - switch.stale_since > _FIRST_WAIT_SECONDS:
-            raise InvalidStateError(
-                "other tasks' blocks keep these weights on an old version; use "
-                "`async with weights.current()`, which takes turns"
-            )
-        if current_task():
-            _blocks_of_task.set((*self._outer_blocks(), self))
-
-    def _outer_blocks(self) -> list[Use]:
-        return [block for block in _blocks_of_task.get() if block in block._switch.uses]
-
-    def _must_wait_for_tasks(self) -> bool:
-        switch = self._switch
-        if not (current_task() and switch.has_news() and switch.is_nested(self)):
-            return False
-        is_nested = any(block in switch.uses for block in _blocks_of_task.get())
-        return not is_nested and switch.has_newer_version()
-
-    async def __aenter__(self) -> int:
-        """Waits for other tasks to leave an old version, for as long as a thread would."""
-        limit = _FIRST_WAIT_SECONDS if self.timeout is None else self.timeout
-        deadline, self.thread = Deadline(min(limit, _FIRST_WAIT_SECONDS)), threading.get_ident()
-        while deadline.left() and self._must_wait_for_tasks():
-            await asyncio.sleep(_LONGEST_NAP_SECONDS)
-        self._switch.stale_since = None
-        return int(self.__enter__())
-
-    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        self.__exit__(kind, error, traceback)
-
-    @not_compiled_alone
-    def _leave(self, error: object) -> None:
-        self._thread_state["is_in_block"] = call_eagerly(self._switch.is_nested, self)
-        call_eagerly(super()._leave, error)
 
 
 def _is_capturing() -> bool:
@@ -219,12 +153,12 @@ class Switch:
         self._first_nodes: dict[Use, int] = {}
         """For each thread, the number of its first autograd node on this version."""
         self._switcher: int | None = None
-        self._wait_seconds = _FIRST_WAIT_SECONDS
+        self._wait_seconds = FIRST_WAIT_SECONDS
         self._status_at_switch = "OK"
         _switches.add(self)
 
-    def hold(self) -> _Operation:
-        return _Operation(self)
+    def hold(self) -> Operation:
+        return Operation(self)
 
     @breaks_graph("an attached module takes its newest version here; call it inside current()")
     def call(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -254,16 +188,14 @@ class Switch:
             thread.is_calling = this_thread.is_calling = use.is_overdue = False
             self.uses.discard(use)
 
-    def refresh(self) -> None:
-        """Takes the newest version, where an outermost call would."""
+    def is_due_a_switch(self) -> bool:
+        """Whether a newer version may be waiting, outside any call, compilation or export."""
         is_idle = self._closed_by is None and not (self.thread.is_calling or self.is_replaced)
-        if (
+        return (
             is_idle
             and self.has_news()
             and not (current_tracer() or _count_modes() or _is_tracing())
-        ):
-            with Current(self, 0, None):
-                pass
+        )
 
     def _check_recomputation(self) -> None:
         """Gradient checkpointing calls the module again, past autograd's own check of versions."""
@@ -335,7 +267,7 @@ class Switch:
                     f"{self.version} is {state}"
                 )
             if is_blocked:
-                time.sleep(min(waited / 4, _LONGEST_NAP_SECONDS))
+                time.sleep(min(waited / 4, LONGEST_NAP_SECONDS))
             elif not is_due:
                 with contextlib.suppress(TimedOutError, ClosedError):
                     wait_any([buffer], deadline.next_slice())
@@ -357,7 +289,7 @@ class Switch:
             return False
         if deadline.next_slice() == 0 or any(other.is_overdue for other in others):
             return True
-        is_first_try = use.is_call and self._wait_seconds == _FIRST_WAIT_SECONDS
+        is_first_try = use.is_call and self._wait_seconds == FIRST_WAIT_SECONDS
         if waited < self._wait_seconds and not (
             is_first_try and any(map(_waits_for_a_thread, others))
         ):
@@ -406,7 +338,7 @@ class Switch:
                 (self._successor or self.buffer)._handle.relaxed(self._switch)
             finally:
                 self._switcher = None
-            self._wait_seconds = _FIRST_WAIT_SECONDS
+            self._wait_seconds = FIRST_WAIT_SECONDS
             self._is_half_switched = self.is_unsettled = False
             return True
         self.is_unsettled = self._is_half_switched
