@@ -104,7 +104,7 @@ def interrupt_at(place):
 
     def profile(frame, event, argument):
         is_ours = frame.f_code.co_filename.startswith(PACKAGE)
-        is_atomic = getattr(argument, "__name__", "") == "set_eval_frame"
+        is_atomic = getattr(argument, "__name__", "") in ("__enter__", "set_eval_frame")
         if is_ours and event in ("call", "c_return") and not is_atomic and next(count) == place:
             raise KeyboardInterrupt
 

@@ -134,7 +134,7 @@ def test_fork(way):
     assert code == (0 if way.library.device == "host" else 3)
 
 
-@pytest.mark.parametrize("duplicate", [lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy])
+@pytest.mark.parametrize("duplicate", [lambda x: pickle.loads(pickle.dumps(x, 4)), copy.deepcopy])
 def test_pickle(way, duplicate):
     with way.take(7) as array:
         duplicated = duplicate(array)
@@ -235,6 +235,7 @@ def test_capture_a_graph_beside_it(way):
     assert status == 0
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="profiling keeps a copy of each variable")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_every_place(way):
     # A notebook keeps a traceback, and with it every local variable.
