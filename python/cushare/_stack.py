@@ -60,6 +60,8 @@ def forget_locals(error: BaseException) -> None:
             # One that is still running refuses.
             with contextlib.suppress(RuntimeError):
                 frame.clear()
+                # Before Python 3.13, this renews the copy that a profiler or debugger has left.
+                _ = frame.f_locals
 
 
 def is_in_signal_handler() -> bool:

@@ -235,7 +235,6 @@ def test_capture_a_graph_beside_it(way):
     assert status == 0
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="profiling keeps a copy of each variable")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_every_place(way):
     # A notebook keeps a traceback, and with it every local variable.
@@ -252,6 +251,7 @@ def test_ctrl_c_at_every_place(way):
             while step:
                 if not step.tb_frame.f_code.co_filename.startswith(PACKAGE):
                     step.tb_frame.clear()
+                    _ = step.tb_frame.f_locals
                 step = step.tb_next
         finally:
             sys.setprofile(None)

@@ -71,6 +71,10 @@ def test_example_channel():
     assert output.count("task:") == 3
 
 
+def test_example_jobs():
+    assert sorted(run(EXAMPLES / "jobs.py").splitlines()) == ["done 0", "done 1", "done 2"]
+
+
 def test_example_weights():
     assert run(EXAMPLES / "weights.py") == "version 2 [0.5, 0.5, 0.5]\n"
 

@@ -24,6 +24,27 @@ if sys.platform == "win32":
     import _winapi
     import multiprocessing.connection
 
+    from cushare import _native
+
+    class _Read(_native.Block):
+        """An overlapped read, which ends with its message in `received` or still in the pipe."""
+
+        def __init__(self, pipe: int, received: list[bytes]) -> None:
+            self._pipe = pipe
+            self._received = received
+            self._started: list[Any] = []
+
+        def _enter(self) -> Any:
+            note(self._started, _winapi.ReadFile, self._pipe, MOST_BYTES, True)
+            return self._started[0][0].event
+
+        def _leave(self, error: BaseException | None) -> None:
+            if self._started and not self._received:
+                read = self._started[0][0]
+                read.cancel()
+                if not read.GetOverlappedResult(True)[1]:
+                    note(self._received, read.getbuffer)
+
     class Pipe:
         def __init__(self) -> None:
             self._reader, self._writer = multiprocessing.connection.Pipe(duplex=False)
@@ -39,18 +60,13 @@ if sys.platform == "win32":
             return bool(_winapi.PeekNamedPipe(self._reader.fileno())[0])
 
         def receive(self, deadline: Deadline, received: list[bytes]) -> None:
-            read, _ = _winapi.ReadFile(self._reader.fileno(), MOST_BYTES, overlapped=True)
-            try:
+            with _Read(self._reader.fileno(), received) as event:
                 while (
-                    _winapi.WaitForSingleObject(read.event, int(deadline.next_slice() * 1000))
+                    _winapi.WaitForSingleObject(event, int(deadline.next_slice() * 1000))
                     == _winapi.WAIT_TIMEOUT
                     and deadline.left() != 0
                 ):
                     pass
-            finally:
-                read.cancel()
-                if not read.GetOverlappedResult(True)[1]:
-                    note(received, read.getbuffer)
 
 else:
     import select
