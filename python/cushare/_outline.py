@@ -128,14 +128,15 @@ class Rebuilder:
                 return self._convert_host(array_from(data, dtype, shape))
         raise ValueError("unknown kind of entry")
 
-    def _dict(self, pairs: list[Any]) -> dict[Any, Any]:
-        return {key: self.rebuild(item) for key, item in pairs}
+    def _dict(self, pairs: list[Any], items: Any = None) -> dict[Any, Any]:
+        # Before Python 3.12, a comprehension's frame in a traceback would keep the arrays for good.
+        made = {}
+        for key, item in pairs:
+            made[key] = items[key] if item == ["item"] else self.rebuild(item)
+        return made
 
     def _of_class(self, plain: Any, described: list[Any]) -> Any:
         if not described:
             return plain
-        name, fields, pairs = described
-        attributes = {
-            key: plain[key] if item == ["item"] else self.rebuild(item) for key, item in pairs
-        }
-        return _classes.rebuild_container(plain, name, fields, attributes)
+        name, fields, attributes = described
+        return _classes.rebuild_container(plain, name, fields, self._dict(attributes, plain))
