@@ -64,6 +64,9 @@ static void use_inherited_handles(void) {
 }
 
 static void forked_child(void) {
+#ifdef __SANITIZE_ADDRESS__
+    test_skip("a child can inherit AddressSanitizer's heap locked, and then hangs in malloc");
+#endif
     become(OWNER);
     create_writer(4);
     open_reader(READ_ALL);
