@@ -290,7 +290,9 @@ class Buffer(Endpoint, Memory):
         """
         flags = _MULTIPLE_USE * multiple_use | _DURABLE * durable | _HOST_COPY * host_copy
         ttl_ms = 0 if ttl is None else max(milliseconds(ttl, "ttl"), 1)
-        return _native.share_ticket(self._handle, offset, nbytes, ttl_ms, flags, keeper, 0, timeout)
+        ticket = _native.Ticket(self._handle, flags, ttl_ms, keeper, 0, timeout, offset, nbytes)
+        ticket.detach()
+        return ticket.text
 
     def read(
         self, min_version: int = 0, timeout: float | None = None, *, stream: Stream = None

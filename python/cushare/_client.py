@@ -8,15 +8,12 @@ from typing import Any
 from cushare import _native
 from cushare._arrays import Arrays
 from cushare._context import Device, Stream, Transports, stream_handle, transport_set
-from cushare._endpoint import Connection, Deadline, Endpoint
+from cushare._endpoint import ROOM_SECONDS, Connection, Deadline, Endpoint
 from cushare._errors import Error, InvalidStateError, LimitError, TimedOutError
 from cushare._frame import WritableFrame
 from cushare._native import Loan
 from cushare._structure import own_metadata, pack_blanks
 from cushare._writer import lend, send_copy
-
-# How often a call looks for room, while other threads' or tasks' calls have it all.
-_ROOM_SECONDS = 0.0005
 
 
 class Call:
@@ -166,7 +163,7 @@ class Client(Endpoint):
                 while not call.try_submit(value, deadline.left(), metadata):
                     if deadline.left() == 0:
                         raise TimedOutError
-                    time.sleep(_ROOM_SECONDS)
+                    time.sleep(ROOM_SECONDS)
                 return call.result(deadline.left())
             except TimedOutError:
                 raise call.give_up() from None
@@ -189,7 +186,7 @@ class Client(Endpoint):
                 if deadline.left() == 0:
                     raise call.give_up()
                 # The more there are, the less often each needs to look.
-                await asyncio.sleep(_ROOM_SECONDS * max(1, len(self._callers) / 16))
+                await asyncio.sleep(ROOM_SECONDS * max(1, len(self._callers) / 16))
             try:
                 return await call.result_async(deadline.left())
             except TimedOutError:

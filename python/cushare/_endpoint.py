@@ -21,6 +21,9 @@ from cushare._typing import Self
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
 _SLICE_SECONDS = 0.05
 
+# How often a receive or a call looks for room, while other threads or tasks have it all.
+ROOM_SECONDS = 0.0005
+
 # What can be waited for, as in handle.c.
 FRAME, PEER, DRAINED = range(3)
 

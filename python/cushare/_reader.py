@@ -11,7 +11,7 @@ from typing import Any, Literal
 from cushare import _native
 from cushare._arrays import Arrays
 from cushare._context import Device, Stream, Transports
-from cushare._endpoint import PEER, Deadline
+from cushare._endpoint import PEER, ROOM_SECONDS, Deadline
 from cushare._errors import (
     InvalidArgumentError,
     LimitError,
@@ -25,9 +25,6 @@ from cushare._native import Loan
 from cushare._receiver import OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, Receiver
 from cushare._stack import ends_a_loop, is_in_signal_handler
 from cushare._typing import Self
-
-# How often a receive looks for room, while other threads or tasks have it all.
-_ROOM_SECONDS = 0.0005
 
 
 class Reader(Receiver):
@@ -146,7 +143,7 @@ class Reader(Receiver):
             deadline = deadline or Deadline(timeout)
             if (timeout := deadline.left()) == 0:
                 raise self._no_room()
-            time.sleep(_ROOM_SECONDS)
+            time.sleep(ROOM_SECONDS)
 
     def receive_async(
         self, timeout: float | None = None, *, stream: Stream = None
@@ -181,7 +178,7 @@ class Reader(Receiver):
                     raise
             if deadline.left() == 0:
                 raise self._no_room()
-            await asyncio.sleep(_ROOM_SECONDS)
+            await asyncio.sleep(ROOM_SECONDS)
 
     def _lend(self, most: int, timeout: float | None, stream: Stream, take: Any) -> Any:
         if self._workers.has_seen_jobs:

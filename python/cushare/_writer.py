@@ -228,7 +228,8 @@ class Writer(Endpoint):
         _native.flush(self._handle, timeout)
 
     def drain(self, timeout: float | None = None) -> None:
-        """Waits until every `all` reader has received and released every published frame."""
+        """Waits until every `all` reader has received every published frame, and has released
+        them, come back for another or closed. In a queue, each job must be done."""
         _native.drain(self._handle, timeout)
 
     async def drain_async(self, timeout: float | None = None) -> None:

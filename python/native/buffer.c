@@ -203,31 +203,6 @@ static PyObject *remove_buffer(PyObject *module, PyObject *args) {
                : NULL;
 }
 
-typedef struct ticket_call {
-    cushare_ticket_options options;
-    char text[CUSHARE_TICKET_BYTES];
-} ticket_call;
-
-static cushare_status try_share_ticket(void *buffer, void *arguments, int64_t timeout_ms) {
-    ticket_call *call = arguments;
-    return cushare_buffer_share_ticket(buffer, &call->options, timeout_ms, call->text);
-}
-
-/* share_ticket(buffer, offset, bytes, ttl_ms, flags, keeper, group, timeout) */
-static PyObject *share_ticket(PyObject *module, PyObject *args) {
-    (void)module;
-    Handle *buffer;
-    PyObject *timeout;
-    ticket_call call = {{sizeof call.options}};
-    return PyArg_ParseTuple(args, "O&O&O&O&O&zO&O", to_buffer, &buffer, to_uint64,
-                            &call.options.offset, to_uint64, &call.options.bytes, to_uint64,
-                            &call.options.ttl_ms, to_uint32, &call.options.flags,
-                            &call.options.keeper, to_uint64, &call.options.group, &timeout) &&
-                   wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_share_ticket, &call)
-               ? PyUnicode_FromString(call.text)
-               : NULL;
-}
-
 static PyObject *ticket_info(PyObject *module, PyObject *args) {
     (void)module;
     const char *ticket;
@@ -308,7 +283,6 @@ PyMethodDef buffer_functions[] = {
     {"wait_unshared", wait_unshared, METH_VARARGS, NULL},
     {"share_name", share_name, METH_VARARGS, NULL},
     {"remove_buffer", remove_buffer, METH_VARARGS, NULL},
-    {"share_ticket", share_ticket, METH_VARARGS, NULL},
     {"ticket_info", ticket_info, METH_VARARGS, NULL},
     {"revoke_ticket", revoke_ticket, METH_VARARGS, NULL},
     {"discard_ticket", discard_ticket, METH_VARARGS, NULL},

@@ -16,17 +16,18 @@ static cushare_status try_share(void *buffer, void *self, int64_t timeout_ms) {
     return cushare_buffer_share_ticket(buffer, &ticket->options, timeout_ms, ticket->text);
 }
 
-/* Ticket(buffer, flags[, ttl_ms, keeper, group, timeout]) */
+/* Ticket(buffer, flags[, ttl_ms, keeper, group, timeout, offset, bytes]) */
 static PyObject *ticket_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
     Handle *buffer;
     PyObject *timeout = Py_None;
     cushare_ticket_options options = {sizeof options};
-    Ticket *ticket = PyArg_ParseTuple(args, "O&O&|O&zO&O", to_buffer, &buffer, to_uint32,
-                                      &options.flags, to_uint64, &options.ttl_ms, &options.keeper,
-                                      to_uint64, &options.group, &timeout)
-                         ? new_object(type)
-                         : NULL;
+    Ticket *ticket =
+        PyArg_ParseTuple(args, "O&O&|O&zO&OO&O&", to_buffer, &buffer, to_uint32, &options.flags,
+                         to_uint64, &options.ttl_ms, &options.keeper, to_uint64, &options.group,
+                         &timeout, to_uint64, &options.offset, to_uint64, &options.bytes)
+            ? new_object(type)
+            : NULL;
     if (!ticket) {
         return NULL;
     }

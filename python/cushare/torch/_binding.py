@@ -2,6 +2,7 @@
 
 import traceback
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -11,11 +12,9 @@ from cushare._buffer import Buffer
 from cushare._context import context_for
 from cushare._errors import InvalidStateError
 from cushare._guards.torch_base import unguarded
+from cushare.torch._gpu import UNKNOWN_STREAM
 from cushare.torch._read_only import attributes_of, guard, switch_of
 from cushare.torch._weights import compare, copy_into, is_state, refuse, slots_of, tensors_in
-
-# CUSHARE_STREAM_UNKNOWN.
-_ALL_STREAMS = 2**64 - 1
 
 
 @dataclass
@@ -169,6 +168,15 @@ class Binding:
             return slot.bound
         return tensor if switch_of(tensor) in (None, self._switch) else None
 
+    def _maybe_unshared(self) -> Iterator[tuple[_Slot, Any]]:
+        """Each tensor that follows, and is not where it was last seen to be shared."""
+        for slot in self._slots:
+            if slot.tensor() is slot.bound and slot.bound.data_ptr() == slot.shared_at:
+                continue
+            tensor = self._follower_in(slot)
+            if tensor is not None and not tensor.is_meta:
+                yield slot, tensor
+
     def _refuse_change(self, key: str) -> NoReturn:
         raise InvalidStateError(
             f"{key!r} was replaced after attach(), so it cannot follow {self._name!r}; keep layers "
@@ -185,11 +193,8 @@ class Binding:
             if not any(part is child for part in found.modules()):
                 self._refuse_change(name)
         with unguarded(), torch.no_grad():
-            for slot in self._slots:
-                if slot.tensor() is slot.bound and slot.bound.data_ptr() == slot.shared_at:
-                    continue
-                tensor = self._follower_in(slot)
-                if tensor is None or tensor.is_meta or _address(tensor) in self._addresses:
+            for slot, tensor in self._maybe_unshared():
+                if _address(tensor) in self._addresses:
                     continue
                 is_ours = switch_of(tensor) is self._switch and tensor.data_ptr() == slot.copied_to
                 if not (is_ours or _is_cast_of(tensor, self._published[slot.published_key])):
@@ -199,12 +204,7 @@ class Binding:
         """Copies the version that is mapped into every tensor that does not share its memory."""
         with unguarded():
             copies, followers = {}, []
-            for slot in self._slots:
-                if slot.tensor() is slot.bound and slot.bound.data_ptr() == slot.shared_at:
-                    continue
-                tensor = self._follower_in(slot)
-                if tensor is None or tensor.is_meta:
-                    continue
+            for slot, tensor in self._maybe_unshared():
                 if _address(tensor) in self._addresses:
                     slot.shared_at = tensor.data_ptr()
                     continue
@@ -227,7 +227,7 @@ def _copy_all(pairs: list[tuple[Any, Any]]) -> None:
 
     def copy() -> None:
         for handle, stream in streams:
-            handle.order(stream, _ALL_STREAMS)
+            handle.order(stream, UNKNOWN_STREAM)
         for tensor, source in pairs:
             with torch.inference_mode(tensor.is_inference()), torch.no_grad():
                 # Such memory is not PyTorch's own, so others may see it, or it may be read-only.

@@ -8,7 +8,7 @@ import torch
 from cushare import NoDeviceError, _native
 from cushare._context import _PER_THREAD_STREAM, stream_handle
 
-_UNKNOWN_STREAM = 2**64 - 1
+UNKNOWN_STREAM = 2**64 - 1
 
 is_started = torch.cuda.is_initialized
 _raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -73,7 +73,7 @@ def handle_of(stream: Any) -> int:
 
 def await_all_streams(context: _native.Handle) -> None:
     """Unlike torch.cuda.synchronize(), this ends no graph capture."""
-    context.order(_PER_THREAD_STREAM, _UNKNOWN_STREAM)
+    context.order(_PER_THREAD_STREAM, UNKNOWN_STREAM)
 
 
 def mark_side_streams() -> None:
