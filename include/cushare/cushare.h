@@ -169,8 +169,9 @@ typedef struct cushare_connection {
     int64_t peer_pid;              /**< The other process; 0 if it is in another PID namespace. */
     uint64_t dropped;              /**< Frames that this `latest` reader has skipped. */
     cushare_transport transport;   /**< The transport in use now. */
-    cushare_status peer_status;    /**< OK, END, PEER_LOST, PEER_FAULT, EVICTED, or TIMEOUT for
-                                        a peer that does not answer. */
+    cushare_status peer_status;    /**< OK, END, PEER_LOST, PEER_FAULT, EVICTED, TIMEOUT for a peer
+                                        that does not answer, or INCOMPLETE for a channel's reader
+                                        that has left a frame unacknowledged. */
     uint32_t held;                 /**< Frames that the reader holds. */
     uint32_t downgrades;           /**< How often a later import forced a slower transport. */
     uint32_t unpinned;             /**< 1 if staged copies go through pageable memory. */
@@ -581,7 +582,9 @@ typedef struct cushare_reader_options {
     uint32_t serves_requests; /**< For cushare_reader_create(). 1: its writers are clients, and its
                                  frames are requests. */
     uint32_t acknowledges;    /**< 1: a queue's frame is done only by cushare_frame_acknowledge().
-                                 Releasing it without that counts as dying with it. */
+                                 Releasing it without that counts as dying with it. 2: so is a
+                                 channel's, with `all` delivery, for a reader that passes frames
+                                 on. A drain waits for all that such a reader holds. */
     uint32_t writable;        /**< 1: frames are mapped writable, and a write changes them for other
                                  readers and for a retry. That is the default for
                                  cushare_reader_create(), whose frames nobody else sees. */
@@ -681,7 +684,7 @@ CUSHARE_API cushare_status cushare_frame_publish(cushare_frame *frame, cushare_s
 CUSHARE_API cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream);
 
 /** Tells a queue that this frame's job is done, as its release otherwise would. The caller still
- * has the frame. For any other received frame it does nothing. */
+ * has the frame. For a channel's frame it does nothing, unless the reader's `acknowledges` is 2. */
 CUSHARE_API cushare_status cushare_frame_acknowledge(cushare_frame *frame);
 
 /* == Requests and replies == */

@@ -75,7 +75,8 @@ enum {
     READ_FOLLOW = 2,
     READ_HOLD_FOUR = 4,
     READ_ONLY = 8,
-    READ_WRITABLE = 16
+    READ_WRITABLE = 16,
+    READ_PASS_ON = 32
 };
 
 void create_writer(int64_t slots);

@@ -77,7 +77,8 @@ void open_reader(int64_t read_flags) {
               .delivery = read_flags & READ_LATEST ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL,
               .max_held = read_flags & READ_HOLD_FOUR ? 4 : 0, .transports = me.transports,
               .follow = (read_flags & READ_FOLLOW) != 0, .read_only = (read_flags & READ_ONLY) != 0,
-              .writable = (read_flags & READ_WRITABLE) != 0);
+              .writable = (read_flags & READ_WRITABLE) != 0,
+              .acknowledges = read_flags & READ_PASS_ON ? 2 : 0);
     CHECK_OK(cushare_reader_open(me.context, test_name(), &options, PATIENT_MS, &me.reader));
 }
 

@@ -280,6 +280,28 @@ static void drain_passes_over_kept_frames(void) {
     let_go(2);
 }
 
+static void expect_one_loss(int64_t unused) {
+    (void)unused;
+    CHECK_FAILS(cushare_writer_drain(me.writer, PATIENT_MS), CUSHARE_PEER_LOST, "frame 2");
+    CHECK_EQUAL(writer_info().readers_lost, 1);
+    CHECK_EQUAL(writer_connection(0).peer_status, CUSHARE_INCOMPLETE);
+}
+
+static void drain_waits_for_acknowledgements(void) {
+    test_peer *writer = read_from_peer(3, READ_PASS_ON);
+    for (int frame = 1; frame <= 3; frame++) {
+        ASK(writer, put, 1);
+        hold(0);
+        expect_receive(CUSHARE_TIMEOUT);
+        CHECK(!is_ready(cushare_reader_waitable(me.reader), 0));
+        ASK(writer, expect_drain, CUSHARE_TIMEOUT);
+        CHECK_OK(frame == 2 ? CUSHARE_OK : cushare_frame_acknowledge(me.held[0]));
+        let_go(0);
+        ASK(writer, frame == 2 ? expect_one_loss : expect_drain, CUSHARE_OK);
+    }
+    DISMISS(writer);
+}
+
 static void a_reader_that_dies_caught_up_has_lost_nothing(void) {
     test_peer *reader = write_to_peer(3, READ_ALL);
     put(1);
@@ -527,6 +549,7 @@ static void context_outlives_its_close(void) {
 
 const test_case channel_cases[] = {
     {"channel/drain-kept-frames", drain_passes_over_kept_frames, ON_PAIRS},
+    {"channel/drain-acknowledged", drain_waits_for_acknowledgements, ON_PAIRS},
     {"channel/drain-death-caught-up", a_reader_that_dies_caught_up_has_lost_nothing,
      ON_VMM | ON_HOST},
     {"channel/stream", stream, ON_ALL},

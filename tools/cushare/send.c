@@ -23,9 +23,10 @@ typedef struct sender {
     cushare_writer *writer;
     uint64_t first_readers[CUSHARE_MAX_READERS]; /* ids of those there before the first frame */
     uint32_t first_count;
-    uint32_t lost; /* of those */
-    uint32_t late; /* connected now, and not of those */
-    bool complete; /* all the input was published */
+    uint32_t lost;     /* of those */
+    bool has_far_loss; /* one of those is a bridge, and a reader behind it has lost frames */
+    uint32_t late;     /* connected now, and not of those */
+    bool complete;     /* all the input was published */
 } sender;
 
 static const cushare_description whole_stream = {
@@ -54,7 +55,9 @@ static void count_readers(sender *self) {
             self->first_count < CUSHARE_MAX_READERS) {
             self->first_readers[self->first_count++] = connection.id;
         }
-        *(is_first_reader(self, connection.id) ? &present : &self->late) += 1;
+        bool is_first = is_first_reader(self, connection.id);
+        *(is_first ? &present : &self->late) += 1;
+        self->has_far_loss |= is_first && connection.peer_status == CUSHARE_INCOMPLETE;
         if (connection.transport >= self->run.connection.transport) {
             self->run.connection = connection;
         }
@@ -63,7 +66,7 @@ static void count_readers(sender *self) {
 }
 
 static cushare_status fail_lost(const sender *self) {
-    if (self->first_count <= 1) {
+    if (self->first_count <= 1 && !self->has_far_loss) {
         return tool_fail(CUSHARE_PEER_LOST, "the reader died or left before the end of the data");
     }
     return tool_fail(CUSHARE_PEER_LOST, "%s reader died or left before the end of the data",
@@ -241,8 +244,9 @@ static cushare_status finish(sender *self) {
         TOOL_TRY(cushare_frame_publish(frame, NULL));
     }
     /* One that has read everything may leave now, and one that came late is owed nothing. */
-    return lost_while_sending || (status == CUSHARE_PEER_LOST && self->lost) ? fail_lost(self)
-                                                                             : CUSHARE_OK;
+    bool has_loss =
+        lost_while_sending || self->has_far_loss || (status == CUSHARE_PEER_LOST && self->lost);
+    return has_loss ? fail_lost(self) : CUSHARE_OK;
 }
 
 static cushare_status send_input(sender *self) {

@@ -303,7 +303,7 @@ static bool is_queued(const cushare_frame *frame) {
 
 cushare_status cushare_frame_acknowledge(cushare_frame *frame) {
     CS_TRY(cs_frame_check_received(frame));
-    if (is_queued(frame)) {
+    if (is_queued(frame) || frame->consumer->options.acknowledges_channels) {
         const cs_entry *entry = &frame->loan.entry;
         cs_monitor_lock(frame->consumer->monitor);
         cs_store64(&frame->consumer->ring->page->fences[entry->slot].acknowledged, entry->sequence);
@@ -432,6 +432,17 @@ cushare_status cushare_frame_publish(cushare_frame *frame, cushare_stream stream
     return CUSHARE_OK;
 }
 
+/* A queue's writer looks for each acknowledgement itself, but a channel's must be told. */
+static cushare_status release_received(cushare_frame *frame, const cs_release *release) {
+    cs_reader_page *page = frame->consumer->ring->page;
+    const cs_entry *entry = &frame->loan.entry;
+    if (frame->consumer->options.acknowledges_channels && !is_queued(frame) &&
+        cs_load64(&page->fences[entry->slot].acknowledged) != entry->sequence) {
+        cs_store64(&page->unacknowledged, entry->sequence);
+    }
+    return cs_consumer_release(frame->consumer, &frame->loan, release);
+}
+
 cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream) {
     if (!frame) {
         return CUSHARE_OK;
@@ -444,7 +455,7 @@ cushare_status cushare_frame_release(cushare_frame *frame, cushare_stream stream
     CS_TRY(cs_release_begin(endpoint->context, stream, &release));
     cs_monitor_lock(endpoint->monitor);
     cushare_status status =
-        frame->consumer ? cs_consumer_release(frame->consumer, &frame->loan, &release)
+        frame->consumer ? release_received(frame, &release)
                         : cs_producer_discard(endpoint->producer, frame->loan.entry.slot, &release);
     cs_frame_recycle(frame);
     cs_monitor_wake(endpoint->monitor);

@@ -182,6 +182,8 @@ static cushare_status read_options(const cushare_context *context,
                        (unsigned)options.reserved);
     }
     reader->options.acknowledges = options.acknowledges != 0;
+    reader->options.acknowledges_channels =
+        options.acknowledges == 2 && options.delivery == CUSHARE_DELIVERY_ALL;
     reader->serves_requests = options.serves_requests != 0;
     reader->follows = options.follow != 0;
     reader->opens_in_background = options.background != 0;

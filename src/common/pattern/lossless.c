@@ -22,7 +22,8 @@ static void upload_ahead(cs_consumer *consumer, uint64_t sequence) {
 /* The caller may keep what it holds until the stream ends, so a drain must not wait for that. */
 static void note_awaited(cs_consumer *consumer, uint64_t sequence) {
     uint64_t *awaited = &consumer->ring->page->awaited;
-    if (cs_consumer_count_held(consumer) > 0 && cs_load64(awaited) != sequence) {
+    if (!consumer->options.acknowledges_channels && cs_consumer_count_held(consumer) > 0 &&
+        cs_load64(awaited) != sequence) {
         cs_store64(awaited, sequence);
         cs_consumer_notify(consumer);
     }

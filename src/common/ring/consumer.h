@@ -17,8 +17,9 @@ typedef struct cs_attach_options {
     bool is_lossless;
     bool is_hold_only;
     bool acknowledges;
-    bool is_probe; /* only to learn the transport */
-    bool is_own;   /* the creating context's own way of reading its buffer */
+    bool acknowledges_channels; /* and not only queues */
+    bool is_probe;              /* only to learn the transport */
+    bool is_own;                /* the creating context's own way of reading its buffer */
 } cs_attach_options;
 
 /* How a consumer reaches its session. Both run on the reaper, without the lock. */

@@ -29,6 +29,7 @@ typedef struct member_record {
     cs_member_state state;
     cs_ring_peer peer;
     cs_peer_doorbell doorbell;
+    uint64_t unacknowledged; /* the last such frame that has been counted as lost */
 } member_record;
 
 static member_record *record_of(const cs_member *member) {
@@ -230,6 +231,19 @@ uint64_t cs_members_only_cursor(const cs_members *members) {
     return member && cs_member_is_in_ring(member) ? cs_member_cursor(member) : members->last_cursor;
 }
 
+static void count_loss(cs_members *members, uint64_t unread) {
+    members->lost++;
+    members->first_unread = members->first_unread ? cs_min(members->first_unread, unread) : unread;
+}
+
+static void account_for_unacknowledged(member_record *record) {
+    uint64_t newest = cs_load64(&record->fixed.page->unacknowledged);
+    if (newest != record->unacknowledged) {
+        record->unacknowledged = newest;
+        count_loss(record->members, newest);
+    }
+}
+
 static void account_for_unread(member_record *record, bool died) {
     cs_members *members = record->members;
     uint64_t head = members->ring->head;
@@ -239,11 +253,9 @@ static void account_for_unread(member_record *record, bool died) {
         unread = cs_max(cs_min(unread, head), 1);
     }
     /* One that has read everything and leaves is owed nothing more. */
-    if (!died && unread > head) {
-        return;
+    if (died || unread <= head) {
+        count_loss(members, unread);
     }
-    members->lost++;
-    members->first_unread = members->first_unread ? cs_min(members->first_unread, unread) : unread;
 }
 
 void cs_member_depart(cs_member *member, bool died) {
@@ -260,6 +272,9 @@ void cs_member_depart(cs_member *member, bool died) {
 
 bool cs_member_is_reading(cs_member *member) {
     member_record *record = record_of(member);
+    if (member->is_lossless && cs_member_is_in_ring(member)) {
+        account_for_unacknowledged(record);
+    }
     if (record->state == CS_MEMBER_READING && cs_load32(&member->page->signals.ended)) {
         cs_member_depart(member, false);
     }

@@ -103,6 +103,8 @@ cushare_status cs_describe_reader(cs_producer *producer, uint32_t index,
             connection->dropped = cs_load64(&member->page->dropped);
             if (cs_load32(&member->page->signals.fault)) {
                 connection->peer_status = CUSHARE_PEER_FAULT;
+            } else if (cs_load64(&member->page->unacknowledged)) {
+                connection->peer_status = CUSHARE_INCOMPLETE;
             }
             cs_peer_describe(cs_peer_of_member(member), connection);
             return CUSHARE_OK;

@@ -67,7 +67,7 @@ typedef struct cs_owner_page {
 typedef struct cs_reader_fences {
     uint32_t released;
     uint32_t uploaded;
-    uint64_t acknowledged; /* by the CPU: the last of a queue's frames here whose job is done */
+    uint64_t acknowledged; /* by the CPU: the last frame here that the caller has acknowledged */
     uint32_t unused[12];
 } cs_reader_fences;
 
@@ -81,7 +81,8 @@ typedef struct cs_reader_page {
     uint64_t acknowledges; /* not 0: a release alone does not finish a queue's frame */
     uint64_t
         awaited; /* the frame that an `all` reader last came for in vain, while holding others */
-    uint64_t unused[3];
+    uint64_t unacknowledged; /* the last of a channel's frames that the reader failed to pass on */
+    uint64_t unused[2];
     uint32_t claims[CUSHARE_MAX_SLOTS]; /* fences submitted, shifted left by one, plus "held" */
 } cs_reader_page;
 
