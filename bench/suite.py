@@ -156,8 +156,8 @@ def main() -> int:
         ),
         (
             "the bridge",
-            no_python or arguments.no_ucx,
-            lambda: run_python(build, "bridge.py", str(build)),
+            no_python,
+            lambda: run_python(build, "bridge.py", str(build), *["--no-ucx"] * arguments.no_ucx),
         ),
     )
     for title, left_out, run in parts:

@@ -117,7 +117,7 @@ need_build_tools() {
 
 # need_integration_headers: what the optional parts are built against.
 need_integration_headers() {
-    need_packages libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev libucx-dev libsodium-dev \
+    need_packages libgstreamer1.0-dev libgstreamer-plugins-base1.0-dev libucx-dev libssl-dev \
         libvulkan-dev libgl-dev libegl-dev libglfw3-dev
 }
 

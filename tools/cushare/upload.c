@@ -1,7 +1,7 @@
 /* Several threads each read a piece and upload it, so that the disk and the bus both stay busy, in
  * a few pieces' worth of host memory. */
 #include "upload.h"
-#include "pinned.h"
+#include "shared/pinned.h"
 #include "shared/progress.h"
 
 enum { THREADS = 8, PIECE_BYTES = 4 << 20 };

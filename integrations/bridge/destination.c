@@ -1,0 +1,242 @@
+#include "destination.h"
+#include "transfer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_FRAME_BYTES (UINT64_C(1) << 30)
+#define MOST_BUFFER_BYTES (UINT64_C(64) << 30)
+
+typedef struct local_buffer {
+    cushare_buffer *handle;
+    char *description; /* as it came */
+    uint32_t description_bytes;
+    uint64_t server_id;
+    uint64_t server_version;
+    bool is_shared;
+} local_buffer;
+
+struct destination {
+    const bridge_options *options;
+    cushare_context *context;
+    local_buffer buffer;
+    cushare_writer *writer; /* NULL for a buffer */
+    bool is_queue;
+    cushare_frame *frames[WINDOW];
+    uint64_t acquired;
+    progress progress;
+};
+
+static uint32_t wanted_readers(const destination *self) {
+    return self->options->readers >= 0 ? (uint32_t)self->options->readers
+                                       : !self->options->is_latest;
+}
+
+static cushare_status check_limit(const destination *self, uint64_t bytes, uint64_t usual_limit) {
+    uint64_t limit = self->options->max_bytes ? self->options->max_bytes : usual_limit;
+    return bytes <= limit ? CUSHARE_OK
+                          : fail(CUSHARE_TOO_LARGE,
+                                 "%" PRIu64 " bytes at once are over the limit of %" PRIu64
+                                 "; raise --max-bytes",
+                                 bytes, limit);
+}
+
+/* == Streams == */
+
+static void close_buffer(destination *self) {
+    cushare_buffer_close(self->buffer.handle);
+    free(self->buffer.description);
+    self->buffer = (local_buffer){0};
+}
+
+static cushare_status create_buffer(destination *self, const message *offer) {
+    cushare_description description = {.struct_size = sizeof description};
+    const cushare_buffer_options options = {.struct_size = sizeof options,
+                                            .description = &description,
+                                            .max_copies = CUSHARE_MAX_COPIES};
+    char *storage;
+    TRY(check_limit(self, offer->buffer.bytes, MOST_BUFFER_BYTES));
+    self->buffer.description = malloc((size_t)offer->body_bytes + 1);
+    if (!self->buffer.description) {
+        return fail_memory();
+    }
+    memcpy(self->buffer.description, offer->body, offer->body_bytes);
+    self->buffer.description_bytes = offer->body_bytes;
+    TRY(cushare_description_unpack(offer->body, offer->body_bytes, offer->buffer.bytes,
+                                   &description, &storage));
+    cushare_status status =
+        cushare_buffer_create(self->context, offer->buffer.bytes, &options, &self->buffer.handle);
+    cushare_free(storage);
+    return status;
+}
+
+static cushare_status open_buffer(destination *self, const message *offer) {
+    local_buffer *buffer = &self->buffer;
+    if (!buffer->handle || cushare_buffer_bytes(buffer->handle) != offer->buffer.bytes ||
+        buffer->description_bytes != offer->body_bytes ||
+        memcmp(buffer->description, offer->body, offer->body_bytes) != 0) {
+        close_buffer(self);
+        TRY(create_buffer(self, offer));
+    }
+    buffer->server_version = buffer->server_id == offer->buffer.id ? buffer->server_version : 0;
+    buffer->server_id = offer->buffer.id;
+    return CUSHARE_OK;
+}
+
+static cushare_status open_writer(destination *self, connection *link) {
+    const cushare_writer_options options = {.struct_size = sizeof options, .queue = self->is_queue};
+    close_buffer(self);
+    TRY(cushare_writer_create(self->context, self->options->local_name, &options, &self->writer));
+    cushare_status status = CUSHARE_OK;
+    while (wanted_readers(self) &&
+           (status = cushare_writer_wait_readers(self->writer, wanted_readers(self), NAP_MS)) ==
+               CUSHARE_TIMEOUT) {
+        TRY(connection_check(link));
+    }
+    return status;
+}
+
+cushare_status destination_begin_stream(destination *self, const message *offer, connection *link,
+                                        uint64_t *version) {
+    self->is_queue = offer->type == MESSAGE_QUEUE;
+    TRY(offer->type == MESSAGE_BUFFER                      ? open_buffer(self, offer)
+        : offer->type == MESSAGE_CHANNEL || self->is_queue ? open_writer(self, link)
+                                                           : message_fail(offer));
+    *version = self->buffer.server_version;
+    return CUSHARE_OK;
+}
+
+static bool has_lost_frames(const destination *self) {
+    return !self->is_queue && self->progress.losses > 0 && wanted_readers(self) > 0;
+}
+
+static cushare_status fail_lost_frames(void) {
+    return fail(CUSHARE_PEER_LOST,
+                "a reader of the pulled channel died or left with frames unread");
+}
+
+cushare_status destination_end_stream(destination *self, bool is_whole) {
+    for (uint64_t i = self->progress.published; i < self->acquired; i++) {
+        (void)(self->writer ? cushare_frame_release(self->frames[i % WINDOW], NULL)
+                            : cushare_buffer_discard(self->buffer.handle, NULL));
+    }
+    cushare_status status = (is_whole ? cushare_writer_close : cushare_writer_abort)(self->writer);
+    status = status == CUSHARE_OK && has_lost_frames(self) ? fail_lost_frames() : status;
+    *self = (destination){self->options, self->context, self->buffer};
+    return status;
+}
+
+cushare_status destination_create(const bridge_options *options, cushare_context *context,
+                                  destination **self) {
+    *self = malloc(sizeof **self);
+    if (!*self) {
+        cushare_context_close(context);
+        return fail_memory();
+    }
+    **self = (destination){options, context};
+    return CUSHARE_OK;
+}
+
+void destination_destroy(destination *self) {
+    if (self) {
+        close_buffer(self);
+        cushare_context_close(self->context);
+        free(self);
+    }
+}
+
+/* == Frames == */
+
+cushare_status destination_check_size(const destination *self, uint64_t bytes) {
+    if (self->writer) {
+        return check_limit(self, bytes, MOST_FRAME_BYTES);
+    }
+    return bytes == cushare_buffer_bytes(self->buffer.handle)
+               ? CUSHARE_OK
+               : fail(CUSHARE_PROTOCOL, "the other side sent a version of the wrong size");
+}
+
+static cushare_status acquire_frame(destination *self, uint64_t bytes,
+                                    const cushare_description *description, cushare_frame **frame) {
+    cushare_status status = CUSHARE_TOO_LARGE;
+    /* After a description that was too large, the next frame has room. */
+    for (int attempt = 0; attempt < 2 && status == CUSHARE_TOO_LARGE; attempt++) {
+        TRY(cushare_writer_acquire(self->writer, bytes, NULL, 0, frame));
+        status = cushare_frame_describe(*frame, description);
+        (void)(status == CUSHARE_OK ? CUSHARE_OK : cushare_frame_release(*frame, NULL));
+    }
+    return status;
+}
+
+cushare_status destination_acquire(destination *self, uint64_t bytes,
+                                   const cushare_description *description, void **data) {
+    cushare_frame **frame = &self->frames[self->acquired % WINDOW];
+    TRY(self->writer
+            ? acquire_frame(self, bytes, description, frame)
+            : cushare_buffer_acquire(self->buffer.handle, CUSHARE_ACCESS_OVERWRITE, 0, NULL, 0));
+    self->acquired++;
+    *data = self->writer ? cushare_frame_data(*frame) : cushare_buffer_data(self->buffer.handle);
+    return CUSHARE_OK;
+}
+
+static bool is_deserted(const destination *self) {
+    cushare_writer_info info = {.struct_size = sizeof info};
+    return wanted_readers(self) > 0 && cushare_writer_get_info(self->writer, &info) == CUSHARE_OK &&
+           info.readers == 0;
+}
+
+static cushare_status fail_deserted(void) {
+    return fail(CUSHARE_PEER_LOST, "every reader of the pulled channel has gone; with --readers 0 "
+                                   "the bridge goes on without");
+}
+
+cushare_status destination_publish(destination *self, uint64_t version) {
+    local_buffer *buffer = &self->buffer;
+    if (self->writer) {
+        TRY(is_deserted(self) ? fail_deserted() : CUSHARE_OK);
+        TRY(cushare_frame_publish(self->frames[self->progress.published % WINDOW], NULL));
+        self->progress.published++;
+        return CUSHARE_OK;
+    }
+    TRY(cushare_buffer_release(buffer->handle, NULL));
+    self->progress.published++;
+    buffer->server_version = version;
+    /* The name appears only now, so that nobody reads the zeros before the first version. */
+    TRY(buffer->is_shared ? CUSHARE_OK
+                          : cushare_buffer_share(buffer->handle, self->options->local_name));
+    buffer->is_shared = true;
+    return CUSHARE_OK;
+}
+
+static bool awaits_readers(const destination *self) {
+    return self->writer && !self->options->is_latest &&
+           self->progress.done < self->progress.published;
+}
+
+cushare_status destination_get_progress(destination *self, progress *now) {
+    /* Before the drain, or a worker that finished its job and left would seem to have left it. */
+    bool was_deserted = self->writer && is_deserted(self);
+    cushare_status status =
+        awaits_readers(self) ? cushare_writer_drain(self->writer, 0) : CUSHARE_TIMEOUT;
+    if (status == CUSHARE_OK || status == CUSHARE_PEER_LOST) {
+        self->progress.done = self->progress.published;
+        self->progress.losses += status == CUSHARE_PEER_LOST;
+    } else if (status != CUSHARE_TIMEOUT) {
+        return status;
+    }
+    *now = self->progress;
+    return !was_deserted                            ? CUSHARE_OK
+           : has_lost_frames(self)                  ? fail_lost_frames()
+           : self->is_queue && awaits_readers(self) ? fail_deserted()
+                                                    : CUSHARE_OK;
+}
+
+cushare_waitable *destination_room_waitable(destination *self) {
+    return self->writer ? cushare_writer_waitable(self->writer)
+                        : cushare_buffer_waitable(self->buffer.handle);
+}
+
+cushare_waitable *destination_done_waitable(destination *self) {
+    return awaits_readers(self) ? cushare_writer_drain_waitable(self->writer) : NULL;
+}

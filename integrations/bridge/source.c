@@ -1,0 +1,299 @@
+/* The serving side of one connection: reads a local channel, queue or buffer, and sends it.
+ *
+ * To the writer this reader stands for the puller's readers. It lets go of a frame once that is
+ * sent, but keeps the last one until they have finished it. So the writer's drain ends only when
+ * theirs has, and fails if they or the link are lost first. */
+#include "address.h"
+#include "rate.h"
+#include "transfer.h"
+
+#include <cjson/cJSON.h>
+#include <string.h>
+
+typedef struct source {
+    const bridge_options *options;
+    connection *link;
+    const char *name;
+    bool is_latest;
+    bool uses_ucx;
+    bool is_queue;
+    transfer *transfer;
+    cushare_context *context;
+    cushare_reader *reader; /* or else */
+    cushare_buffer *buffer;
+    uint64_t version; /* the last that the puller has, or is getting */
+    cushare_frame *frames[WINDOW];
+    uint64_t sent;
+    uint64_t released;
+    progress far;
+    uint64_t reported_losses;
+    cushare_status end; /* of the writer, once it is known */
+    char end_text[ERROR_TEXT_BYTES];
+    rate meter;
+} source;
+
+/* == Finding what is asked for == */
+
+static cushare_status take_request(source *self) {
+    message ask;
+    TRY(connection_expect(self->link, MESSAGE_ASK, &ask));
+    self->is_latest = ask.ask.is_latest;
+    self->uses_ucx = ask.ask.wants_ucx;
+    if (self->uses_ucx && !self->options->trusts_network) {
+        return fail(CUSHARE_DENIED, "only the puller has --trusted-network; leave it out, or give "
+                                    "it to the server too");
+    }
+    for (int i = 0; i < self->options->name_count; i++) {
+        const char *name = self->options->names[i];
+        self->name =
+            strlen(name) == ask.body_bytes && strcmp(name, ask.body) == 0 ? name : self->name;
+    }
+    return self->name
+               ? CUSHARE_OK
+               : fail(CUSHARE_DENIED, "\"%s\" is not among the names that are served", ask.body);
+}
+
+/* For UCX these two map the memory writable, since it registers it so with an RDMA card. */
+static cushare_status open_buffer(source *self, uint32_t transports) {
+    const cushare_open_options options = {sizeof options,
+                                          self->uses_ucx ? CUSHARE_BUFFER_WRITABLE : 0, transports};
+    return cushare_buffer_open(self->context, self->name, &options, NAP_MS, &self->buffer);
+}
+
+static cushare_status open_reader(source *self, uint32_t transports) {
+    const cushare_reader_options options = {
+        .struct_size = sizeof options,
+        .delivery = self->is_latest ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL,
+        .max_held = self->is_latest || self->is_queue ? 1 : self->transfer->held_frames,
+        .transports = transports,
+        .acknowledges = 2,
+        .writable = self->uses_ucx};
+    return cushare_reader_open(self->context, self->name, &options, NAP_MS, &self->reader);
+}
+
+static cushare_status keep_trying(source *self, cushare_status (*open)(source *, uint32_t),
+                                  int device, uint32_t transports) {
+    cushare_status status;
+    cushare_context_close(self->context);
+    TRY(transfer_create_context(self->transfer, device, true, &self->context));
+    while ((status = open(self, transports)) == CUSHARE_NOT_FOUND) {
+        TRY(connection_check(self->link));
+    }
+    return status;
+}
+
+/* What is on the host already needs no trip to a GPU. */
+static cushare_status open_where_it_is(source *self, cushare_status (*open)(source *, uint32_t)) {
+    int device = self->options->device;
+    cushare_status status = device == DEVICE_AUTO
+                                ? keep_trying(self, open, DEVICE_HOST, CUSHARE_TRANSPORT_HOST)
+                                : CUSHARE_NO_TRANSPORT;
+    return status == CUSHARE_NO_TRANSPORT ? keep_trying(self, open, device, 0) : status;
+}
+
+static bool has_text(const cJSON *entry, const char *key, const char *text) {
+    const char *found = cJSON_GetStringValue(cJSON_GetObjectItem(entry, key));
+    return found && strcmp(found, text) == 0;
+}
+
+/* Opening a reader would show this too, but would start the writer before the puller is ready. */
+static cushare_status find_whether_queue(source *self) {
+    char *json;
+    const cJSON *entry;
+    TRY(cushare_list(self->context, 0, &json));
+    cJSON *list = cJSON_Parse(json);
+    const cJSON *entries = cJSON_GetObjectItem(list, "entries");
+    cJSON_ArrayForEach(entry, entries) {
+        self->is_queue |= has_text(entry, "name", self->name) && has_text(entry, "kind", "queue");
+    }
+    cJSON_Delete(list);
+    cushare_free(json);
+    return CUSHARE_OK;
+}
+
+static cushare_status send_described(source *self, message sent,
+                                     const cushare_description *description) {
+    char *packed;
+    size_t bytes;
+    TRY(cushare_description_pack(description, &packed, &bytes));
+    sent.body = packed;
+    sent.body_bytes = (uint32_t)bytes;
+    cushare_status status = connection_send(self->link, sent);
+    cushare_free(packed);
+    return status;
+}
+
+static cushare_status offer_buffer(source *self) {
+    cushare_description description = {.struct_size = sizeof description};
+    cushare_buffer_info info = {.struct_size = sizeof info};
+    TRY(cushare_buffer_get_info(self->buffer, &info));
+    TRY(cushare_buffer_get_description(self->buffer, &description));
+    if (info.flags & CUSHARE_BUFFER_COHERENT) {
+        return fail(CUSHARE_NOT_SHAREABLE,
+                    "\"%s\" is a coherent buffer, and has no versions to send", self->name);
+    }
+    return send_described(
+        self, (message){MESSAGE_BUFFER, .buffer = {cushare_buffer_bytes(self->buffer), info.id}},
+        &description);
+}
+
+/* A channel refuses to be opened as a buffer. */
+static cushare_status offer(source *self) {
+    cushare_status status = open_where_it_is(self, open_buffer);
+    if (status != CUSHARE_INVALID_ARGUMENT) {
+        return status == CUSHARE_OK ? offer_buffer(self) : status;
+    }
+    TRY(find_whether_queue(self));
+    return connection_send(self->link, (message){self->is_queue ? MESSAGE_QUEUE : MESSAGE_CHANNEL});
+}
+
+/* A channel is joined only once the puller has its own readers, so that it drops no frame. */
+static cushare_status set_up(source *self) {
+    message start;
+    TRY(take_request(self));
+    TRY((self->uses_ucx ? transfer_open_ucx : transfer_open_tls)(self->options, self->link, false,
+                                                                 &self->transfer));
+    TRY(offer(self));
+    TRY(connection_expect(self->link, MESSAGE_START, &start));
+    self->version = start.version;
+    TRY(self->buffer ? CUSHARE_OK : open_where_it_is(self, open_reader));
+    TRY(connection_send(self->link, (message){MESSAGE_START}));
+    return self->transfer->connect(self->transfer, self->context);
+}
+
+/* == Sending it == */
+
+/* The writer has gone, or failed. The frames that are under way still arrive. */
+static cushare_status note_end(source *self, cushare_status status) {
+    if (status != CUSHARE_TIMEOUT) {
+        self->end = status;
+        strncpy(self->end_text, cushare_last_error(), sizeof self->end_text - 1);
+    }
+    return CUSHARE_TIMEOUT;
+}
+
+static cushare_status release_version(source *self) {
+    rate_end_frame(&self->meter, cushare_buffer_bytes(self->buffer));
+    /* Only the release shows that no write came between, as one does after an eviction. */
+    TRY(cushare_buffer_release(self->buffer, NULL));
+    return connection_send(self->link, (message){MESSAGE_INTACT, .version = self->version});
+}
+
+/* A frame that is released with no acknowledgement tells the writer of a loss. */
+static cushare_status release_frame(source *self) {
+    cushare_frame *frame = self->frames[self->released % WINDOW];
+    rate_end_frame(&self->meter, cushare_frame_bytes(frame));
+    TRY(self->far.losses == self->reported_losses ? cushare_frame_acknowledge(frame) : CUSHARE_OK);
+    self->reported_losses = self->far.losses;
+    return cushare_frame_release(frame, NULL);
+}
+
+static cushare_status release_what_is_sent(source *self) {
+    for (; self->released < self->transfer->finished; self->released++) {
+        if (self->reader && !self->is_latest && self->released + 1 == self->sent &&
+            self->far.done < self->sent) {
+            break;
+        }
+        TRY(self->buffer ? release_version(self) : release_frame(self));
+    }
+    return CUSHARE_OK;
+}
+
+/* Version 0 was never written, and one whose write was given up is passed over. */
+static cushare_status send_version(source *self) {
+    cushare_buffer_info info = {.struct_size = sizeof info};
+    cushare_status status =
+        cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_READ, self->version + 1, NULL, NAP_MS);
+    if (status != CUSHARE_OK && status != CUSHARE_INCOMPLETE) {
+        return note_end(self, status);
+    }
+    TRY(cushare_buffer_get_info(self->buffer, &info));
+    bool is_newer = info.version > self->version;
+    self->version = info.version;
+    if (status == CUSHARE_INCOMPLETE) {
+        return note_end(self, is_newer ? CUSHARE_TIMEOUT : status);
+    }
+    uint64_t bytes = cushare_buffer_bytes(self->buffer);
+    self->sent++;
+    rate_begin_frame(&self->meter);
+    TRY(connection_send(self->link, (message){MESSAGE_FRAME, .frame = {bytes}}));
+    return self->transfer->begin(self->transfer, cushare_buffer_data(self->buffer), bytes);
+}
+
+static cushare_status send_frame(source *self) {
+    cushare_frame *frame;
+    cushare_frame_info info = {.struct_size = sizeof info};
+    cushare_description description = {.struct_size = sizeof description};
+    cushare_status status = cushare_reader_receive(self->reader, NULL, 0, &frame);
+    if (status != CUSHARE_OK) {
+        return note_end(self, status);
+    }
+    self->frames[self->sent++ % WINDOW] = frame;
+    rate_begin_frame(&self->meter);
+    TRY(release_what_is_sent(self));
+    TRY(cushare_frame_get_info(frame, &info));
+    if (info.is_queued != self->is_queue) {
+        return fail(CUSHARE_PEER_LOST, "\"%s\" got a writer of another kind; pull it again",
+                    self->name);
+    }
+    uint64_t bytes = cushare_frame_bytes(frame);
+    TRY(cushare_frame_get_description(frame, &description));
+    TRY(send_described(self, (message){MESSAGE_FRAME, .frame = {bytes, cushare_now_ns()}},
+                       &description));
+    return self->transfer->begin(self->transfer, cushare_frame_data(frame), bytes);
+}
+
+/* Nothing queues behind a frame where only the newest counts, or a job that others could do. */
+static bool may_send(const source *self) {
+    bool is_one_at_a_time = self->buffer || self->is_latest || self->is_queue;
+    return self->end == CUSHARE_OK &&
+           self->sent - self->released < (is_one_at_a_time ? 1 : self->transfer->held_frames) &&
+           self->sent - self->far.published < (is_one_at_a_time ? 1 : self->transfer->frames_ahead);
+}
+
+static cushare_status take_progress(source *self) {
+    message received;
+    cushare_status status;
+    while ((status = connection_poll(self->link, &received)) == CUSHARE_OK) {
+        const progress *far = &received.progress;
+        if (received.type != MESSAGE_PROGRESS || far->published > self->sent ||
+            far->published < self->far.published || far->done > far->published) {
+            return message_fail(&received);
+        }
+        self->far = *far;
+    }
+    return status == CUSHARE_TIMEOUT ? CUSHARE_OK : status;
+}
+
+static cushare_status stream(source *self) {
+    while (self->end == CUSHARE_OK || self->far.published < self->sent) {
+        TRY(take_progress(self));
+        TRY(self->transfer->advance(self->transfer));
+        TRY(release_what_is_sent(self));
+        if (!may_send(self)) {
+            bool is_over = self->end != CUSHARE_OK && self->far.published == self->sent;
+            TRY(is_over ? CUSHARE_OK : transfer_sleep(self->transfer, self->link, NULL, NULL));
+            continue;
+        }
+        cushare_status status = self->buffer ? send_version(self) : send_frame(self);
+        if (status == CUSHARE_TIMEOUT && self->reader && self->end == CUSHARE_OK) {
+            TRY(transfer_sleep(self->transfer, self->link, cushare_reader_waitable(self->reader),
+                               NULL));
+        }
+        TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
+    }
+    return self->end == CUSHARE_END ? connection_send(self->link, (message){MESSAGE_END})
+                                    : fail(self->end, "%s", self->end_text);
+}
+
+cushare_status serve_puller(const bridge_options *options, connection *link) {
+    char peer[ADDRESS_TEXT_BYTES];
+    source self = {options, link};
+    TRY(set_up(&self));
+    address_describe(connection_socket(link), true, peer);
+    say("\"%s\": sending to %s over %s", self.name, peer, self.transfer->name);
+    self.meter.name = self.name;
+    cushare_status status = stream(&self);
+    rate_print_totals(&self.meter);
+    return status;
+}

@@ -1,0 +1,30 @@
+#include "transfer.h"
+
+cushare_status transfer_create_context(const transfer *self, int device, bool is_for_gpu,
+                                       cushare_context **context) {
+    cushare_context_options options = {sizeof options, CUSHARE_LOCATION_HOST};
+    if (device != DEVICE_HOST && self->takes_gpu_memory) {
+        options.location = device == DEVICE_AUTO ? CUSHARE_LOCATION_AUTO : CUSHARE_LOCATION_DEVICE;
+        options.device = device == DEVICE_AUTO ? 0 : device;
+    } else if (device >= 0 || (device == DEVICE_AUTO && is_for_gpu)) {
+        say("UCX cannot use GPU memory here, so frames are staged through the host; a UCX with its "
+            "CUDA module can");
+    }
+    return cushare_context_create(&options, context);
+}
+
+static cushare_status watch_waitable(cushare_waitable *waitable, watch *made) {
+    intptr_t pollable = -1;
+    TRY(waitable ? cushare_waitable_get_pollable(waitable, &pollable) : CUSHARE_OK);
+    *made = (watch){(int)pollable, waitable ? UV_READABLE : 0};
+    return CUSHARE_OK;
+}
+
+cushare_status transfer_sleep(transfer *self, connection *link, cushare_waitable *first,
+                              cushare_waitable *second) {
+    watch watches[MOST_WATCHES] = {0};
+    TRY(watch_waitable(first, &watches[2]));
+    TRY(watch_waitable(second, &watches[3]));
+    connection_wait(link, watches, self->prepare_to_sleep(self, &watches[1]));
+    return CUSHARE_OK;
+}
