@@ -4,6 +4,7 @@ A second process fills the ring. The reader then takes all of its frames, lets e
 for its stream. The bare copy is the array library's own, of arrays like the frames.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import itertools
@@ -12,7 +13,7 @@ import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cushare
@@ -35,6 +36,23 @@ def write(name: str, device: Any, nbytes: int, orders: Any) -> None:
             orders.send(None)
 
 
+@contextlib.contextmanager
+def channel(
+    arrays: Any, device: Any, transport: str, nbytes: int, *, copy: bool
+) -> Iterator[tuple[cushare.Reader, Any]]:
+    """Gives a reader, and the pipe that tells its writer to fill the ring."""
+    spawn, name = multiprocessing.get_context("spawn"), f"bench-{os.getpid()}-values-{copy}"
+    orders, far = spawn.Pipe()
+    writer = spawn.Process(target=write, args=(name, device, nbytes, far), daemon=True)
+    writer.start()
+    with cushare.Reader(name, PATIENCE, device=device, arrays=arrays, copy=copy) as reader:
+        if reader.connection.transport != transport:
+            raise RuntimeError(f"the channel is not on {transport}: {reader.connection}")
+        yield reader, orders
+    orders.send(0)
+    writer.join()
+
+
 def microseconds(step: Callable[[], Any], finish: Callable[[], None], number: int) -> float:
     start = time.perf_counter()
     for _ in range(FRAMES - 1):
@@ -54,23 +72,17 @@ def measure(arrays: str, device: Any, transport: str, nbytes: int) -> Row:
     ring = [library.ones(nbytes, dtype=library.uint8, **options) for _ in range(2 * FRAMES)]
     copies = itertools.cycle([array.clone if on_gpu else array.copy for array in ring])
     finish = library.cuda.current_stream().synchronize if on_gpu else lambda: None
-    spawn, name = multiprocessing.get_context("spawn"), f"bench-{os.getpid()}-values"
-    orders, far = spawn.Pipe()
-    writer = spawn.Process(target=write, args=(name, device, nbytes, far), daemon=True)
-    writer.start()
     times: dict[str, list[float]] = {"own": [], "borrowed": [], "copy": []}
-    with cushare.Reader(name, PATIENCE, device=device, arrays=arrays) as reader:  # type: ignore[arg-type]
-        if reader.connection.transport != transport:
-            raise RuntimeError(f"the channel is not on {transport}: {reader.connection}")
-        steps = {"own": reader.receive, "borrowed": lambda: reader.receive_frame().value}
+    with (
+        channel(arrays, device, transport, nbytes, copy=True) as owning,
+        channel(arrays, device, transport, nbytes, copy=False) as borrowing,
+    ):
         for turn in range(1, TURNS + 1):
-            for way, step in steps.items():
+            for way, (reader, orders) in (("own", owning), ("borrowed", borrowing)):
                 orders.send(turn)
                 orders.recv()
-                times[way].append(microseconds(step, finish, turn))
+                times[way].append(microseconds(reader.receive, finish, turn))
             times["copy"].append(microseconds(lambda: next(copies)(), finish, 1))
-    orders.send(0)
-    writer.join()
     own, borrowed, bare = map(statistics.median, times.values())
     baseline = f"borrowed, {borrowed:.1f} us, plus a copy by {arrays}"
     return make_row(

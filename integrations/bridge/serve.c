@@ -38,6 +38,7 @@ typedef struct server {
     uv_timer_t sweep;
     handshake *handshakes[MOST_HANDSHAKES]; /* the oldest first */
     size_t handshake_count;
+    size_t most_handshakes;
     int pullers;
     uint64_t refusals;
     uint64_t refusals_since;
@@ -169,11 +170,10 @@ static void on_connection(uv_poll_t *poll, int error, int ready) {
     (void)ready;
     server *self = poll->loop->data;
     int socket = accept4(self->listener, NULL, NULL, SOCK_CLOEXEC);
-    bool lacks_descriptors = socket < 0 && (errno == EMFILE || errno == ENFILE);
-    if (lacks_descriptors && self->handshake_count == 0) {
+    if (socket < 0 && (errno == EMFILE || errno == ENFILE)) {
         set_error("cannot accept a connection: %s", strerror(errno));
         uv_stop(&self->loop);
-    } else if (lacks_descriptors || (socket >= 0 && self->handshake_count == MOST_HANDSHAKES)) {
+    } else if (socket >= 0 && self->handshake_count == self->most_handshakes) {
         end_handshake(self, self->handshakes[0],
                       fail(CUSHARE_LIMIT, "it had not proved the key when its place was needed"));
     }
@@ -212,7 +212,10 @@ static int poll_listener(server *self, uv_poll_t *poll, int listener, uv_poll_cb
 cushare_status serve(const bridge_options *options) {
     static server self;
     char address[ADDRESS_TEXT_BYTES];
-    self = (server){options, .key_listener = -1};
+    size_t spare_descriptors = (size_t)sysconf(_SC_OPEN_MAX) / 2;
+    self = (server){options, .key_listener = -1,
+                    .most_handshakes =
+                        spare_descriptors < MOST_HANDSHAKES ? spare_descriptors : MOST_HANDSHAKES};
     TRY(open_sockets(&self));
     int error = uv_loop_init(&self.loop);
     error = error ? error : uv_timer_init(&self.loop, &self.sweep);

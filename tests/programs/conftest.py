@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from machines import two_machines
 
 PATIENCE = 60
 BUILD = Path(os.environ.get("CUSHARE_TEST_BUILD", "build/native")).resolve()
@@ -75,3 +76,9 @@ def sh(tmp_path_factory, monkeypatch):
     for process in shell.started:
         if process.returncode is None:
             shell.kill(process)
+
+
+@pytest.fixture
+def net(sh, request):
+    with two_machines(sh, getattr(request, "param", "")) as machines:
+        yield machines

@@ -1,7 +1,7 @@
 """GStreamer, the bridge and cushare load on a real GPU. They run only with CUSHARE_TEST_GPU=1."""
 
+import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from machines import port_of
 
 pytestmark = pytest.mark.skipif(os.environ.get("CUSHARE_TEST_GPU") != "1", reason="needs a GPU")
 
@@ -48,21 +49,42 @@ def test_pytorch_reads_the_pixels_that_gstreamer_uploads(sh, transport):
     assert sh("cmp expected out") == b""
 
 
-def test_the_bridge_carries_every_byte_from_gpu_to_gpu(sh):
-    if b"cuda_copy" not in sh("command -v cushare-bridge && ucx_info -d || true"):
-        pytest.skip("needs cushare-bridge, and a UCX with its CUDA module")
-    use_driver(sh, exports_work=True)
+@pytest.mark.parametrize(
+    ("mode", "transport"), [("", "vmm"), ("", "staged"), ("--trusted-network", "vmm")]
+)
+@pytest.mark.parametrize("frame_bytes", ["8M", "100003"])
+def test_the_bridge_carries_every_byte_from_gpu_to_gpu(sh, mode, transport, frame_bytes):
+    if not sh("command -v cushare-bridge || true"):
+        pytest.skip("needs cushare-bridge")
+    if mode and b"cuda_copy" not in sh("ucx_info -d || true"):
+        pytest.skip("needs a UCX with its CUDA module")
+    use_driver(sh, exports_work=transport == "vmm")
     sh.environment |= {"UCX_TLS": "tcp,cuda_copy"}
     Path("in").write_bytes(os.urandom(100_000_003))
-    server = sh.start("exec cushare-bridge serve --listen 127.0.0.1:0 --device 0 far")
-    address = re.search(rb"127\.0\.0\.1:\d+", server.stderr.readline())[0].decode()
-    puller = sh.start(f"cushare-bridge pull {address} far --as near --device 0")
-    sender = sh.start("cushare send far in --frame-bytes 8M --device 0")
-    assert sh("cushare recv near --device 0 | cmp - in") == b""
-    sh.finish(sender)
+    port = port_of(sh.start(f"exec cushare-bridge serve --listen 0 {mode} a"))
+    puller = sh.start(f"cushare-bridge pull {port} a --as b --device 0 {mode}")
+    sender = sh.start(f"cushare send a in --frame-bytes {frame_bytes} --device 0 --json 2>&1")
+    received = sh("cushare recv b out --device 0 --json 2>&1 && cmp in out")
+    for summary in (received, sh.finish(sender)):
+        assert json.loads(summary)["transport"] == transport
     errors = puller.communicate(timeout=60)[1].decode()
     assert puller.returncode == 0, errors
-    assert "staged through the host" not in errors
+    assert ("over UCX" if mode else "over TLS") in errors
+
+
+def test_the_bridge_carries_a_loaded_array_from_gpu_to_gpu(sh):
+    if not sh("command -v cushare-bridge || true"):
+        pytest.skip("needs cushare-bridge")
+    use_driver(sh, exports_work=True)
+    np.save("in.npy", np.arange(30_000_001))
+    sh("cushare load in.npy model --device 0")
+    try:
+        port = port_of(sh.start("exec cushare-bridge serve --listen 0 model"))
+        sh.start(f"cushare-bridge pull {port} model --as copy --device 0")
+        sh.eventually(lambda: not sh("cushare save copy out.npy 2>&1 || true"))
+    finally:
+        sh("cushare rm model")
+    assert np.array_equal(np.load("out.npy"), np.load("in.npy"))
 
 
 @pytest.mark.parametrize("exports_work", [True, False])

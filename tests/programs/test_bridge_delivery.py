@@ -1,0 +1,217 @@
+"""What a writer and its readers learn of each other through cushare-bridge."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import cushare
+import numpy as np
+import pytest
+from conftest import PATIENCE
+from machines import BOTH_MODES, PULLING, SERVING, await_line
+
+BRIEF = 0.5
+ONE_FRAME = "import cushare, time; r = cushare.Reader('a', 60, device='host'); r.receive(60)"
+
+
+@pytest.fixture
+def here(net):
+    """Options that put an endpoint of this process on the serving machine."""
+    return {"device": cushare.Context("host", directory=net.names(SERVING)), "arrays": "numpy"}
+
+
+@pytest.fixture
+def there(net):
+    return {"device": cushare.Context("host", directory=net.names(PULLING)), "arrays": "numpy"}
+
+
+def start_reader_that_stops_after_one_frame(sh, net):
+    code = f"{ONE_FRAME}; print(flush=True); time.sleep(600)"
+    return sh.start(net.pulling(f'{sys.executable} -c "{code}"'))
+
+
+@BOTH_MODES
+def test_a_drain_waits_for_the_far_reader(sh, net, here, there):
+    net.serve()
+    puller = net.pull()
+    with cushare.Writer("a", **here) as writer, cushare.Reader("a", PATIENCE, **there) as reader:
+        writer.wait_readers(1, PATIENCE)
+        for size in (0, 3, 0, 3_000_000):
+            writer.send(np.ones(size), PATIENCE)
+            with pytest.raises(cushare.TimedOutError):
+                writer.drain(BRIEF / 2)
+            assert np.array_equal(reader.receive(PATIENCE), np.ones(size))
+            writer.drain(PATIENCE)
+        reader.close()
+        writer.drain(PATIENCE)
+        assert writer.info.readers_lost == 0
+    sh.finish(puller)
+
+
+@BOTH_MODES
+def test_a_far_reader_may_hold_more_frames_than_the_bridge(net, here, there):
+    net.serve()
+    net.pull()
+    with (
+        cushare.Writer("a", **here) as writer,
+        cushare.Reader("a", PATIENCE, max_held=21, **there) as reader,
+    ):
+        writer.wait_readers(1, PATIENCE)
+        held = []
+        for number in range(20):
+            writer.send(np.array([number]), PATIENCE)
+            held.append(reader.receive_frame(PATIENCE))
+        with pytest.raises(cushare.TimedOutError):
+            reader.receive(0)
+        writer.drain(PATIENCE)
+        assert [frame.value[0] for frame in held] == list(range(20))
+
+
+@BOTH_MODES
+@pytest.mark.parametrize("readers", [0, 1, 2])
+def test_the_sender_learns_of_a_far_reader_that_dies_with_frames_unread(sh, net, readers):
+    """With two, the other one gets everything."""
+    Path("in").write_bytes(os.urandom(6 << 20))
+    net.serve()
+    puller = net.pull(f"a --readers {readers}")
+    doomed = start_reader_that_stops_after_one_frame(sh, net)
+    other = sh.start(net.pulling("cushare recv a out") if readers == 2 else "cp in out")
+    listing = net.pulling("cushare ls --json")
+    feed = f"""until {listing} | grep -Eq '"readers":\\s*[12]'; do sleep 0.05; done; cat in"""
+    sender = sh.start(f"({feed}) | " + net.serving("cushare send a"))
+    doomed.stdout.readline()
+    time.sleep(BRIEF)
+    assert sender.poll() is None
+    sh.kill(doomed)
+    assert "reader died" in sh.finish(sender, 1)
+    sh.finish(other)
+    assert sh("cmp in out") == b""
+    errors = sh.finish(puller, 1 if readers else 0)
+    assert not readers or "frames unread" in errors
+
+
+@BOTH_MODES
+def test_a_far_reader_that_dies_after_the_last_frame_has_lost_nothing(sh, net, here):
+    net.serve()
+    puller = net.pull()
+    reader = start_reader_that_stops_after_one_frame(sh, net)
+    with cushare.Writer("a", **here) as writer:
+        writer.wait_readers(1, PATIENCE)
+        writer.send(np.ones(3))
+        reader.stdout.readline()
+        sh.kill(reader)
+        writer.drain(PATIENCE)
+        writer.send(np.ones(3))
+        with pytest.raises(cushare.PeerLostError):
+            writer.drain(PATIENCE)
+    assert "has gone" in sh.finish(puller, 1)
+
+
+@BOTH_MODES
+def test_a_job_is_done_only_when_the_far_worker_has_done_it(sh, net, here, there):
+    net.serve()
+    net.pull()
+    with (
+        cushare.Writer("a", queue=True, redeliveries=1, **here) as writer,
+        cushare.Reader("a", PATIENCE, **there) as worker,
+    ):
+        for job, failures in enumerate([0, 1, 2]):
+            writer.send(np.array([job]), PATIENCE)
+            for _ in range(failures):
+                with pytest.raises(KeyError), worker.receive_frame(PATIENCE):
+                    raise KeyError
+            if failures < 2:
+                with worker.receive_frame(PATIENCE) as frame:
+                    assert frame.value[0] == job
+                    with pytest.raises(cushare.TimedOutError):
+                        writer.drain(BRIEF)
+                writer.drain(PATIENCE)
+        with pytest.raises(cushare.PeerLostError):
+            writer.drain(PATIENCE)
+        assert [lost.sequence for lost in writer.take_lost()] == [3]
+
+
+def test_the_job_of_a_far_worker_that_dies_goes_to_another(sh, net, here):
+    net.serve()
+    net.pull()
+    doomed = start_reader_that_stops_after_one_frame(sh, net)
+    with cushare.Writer("a", queue=True, redeliveries=1, **here) as writer:
+        for job in range(3):
+            writer.send(np.array([job]), PATIENCE)
+        doomed.stdout.readline()
+        with cushare.Reader("a", PATIENCE, **here) as worker:
+            assert [worker.receive(PATIENCE)[0] for _ in range(2)] == [1, 2]
+            sh.kill(doomed)
+            assert worker.receive(PATIENCE)[0] == 0
+        writer.drain(PATIENCE)
+
+
+def write(buffer, value):
+    with buffer.write(PATIENCE) as array:
+        array[:] = value
+
+
+def check_newest(buffer, version, value):
+    with buffer.read(version, PATIENCE) as array:
+        assert (array == value).all()
+    with pytest.raises(cushare.TimedOutError), buffer.read(version + 1, BRIEF):
+        pass
+
+
+@BOTH_MODES
+@pytest.mark.parametrize("max_copies", [0, 3])
+def test_a_buffer_has_only_versions_that_were_written(sh, net, here, there, max_copies):
+    net.serve()
+    puller = net.pull("a --follow")
+    with cushare.Buffer(1000, "int32", max_copies=max_copies, **here) as buffer:
+        buffer.share("a")
+        await_line(puller, b"pulling from")
+        with pytest.raises(cushare.NotFoundError):
+            cushare.Buffer.open("a", BRIEF, **there)
+        write(buffer, 7)
+        with cushare.Buffer.open("a", PATIENCE, **there) as far:
+            check_newest(far, 1, 7)
+
+            sh.kill(net.server)
+            net.serve(port=net.port)
+            await_line(puller, b"pulling from")
+            check_newest(far, 1, 7)
+            write(buffer, 8)
+            check_newest(far, 2, 8)
+
+
+def test_a_write_that_was_given_up_is_passed_over(net, here, there):
+    net.serve()
+    with cushare.Buffer(1000, "int32", **here) as buffer:
+        buffer.share("a")
+        write(buffer, 7)
+        with pytest.raises(KeyError), buffer.write(PATIENCE) as array:
+            array[:500] = 8
+            raise KeyError
+        await_line(net.pull(), b"pulling from")
+        with pytest.raises(cushare.NotFoundError):
+            cushare.Buffer.open("a", BRIEF, **there)
+        write(buffer, 9)
+        with cushare.Buffer.open("a", PATIENCE, **there) as far:
+            check_newest(far, 1, 9)
+
+
+def test_a_version_that_a_write_overlapped_is_never_published(sh, net, here, there):
+    net.serve("--timeout 60 a")
+    puller = net.pull("a --timeout 60 --device host")
+    with cushare.Buffer(64 << 20, "uint8", **here) as buffer:
+        buffer.share("a")
+        write(buffer, 1)
+        with cushare.Buffer.open("a", PATIENCE, **there) as far:
+            puller.send_signal(signal.SIGSTOP)
+            write(buffer, 2)
+            time.sleep(BRIEF)
+            sh.eventually(lambda: buffer.holders[0].held)
+            buffer.evict(buffer.holders[0])
+            write(buffer, 3)
+            puller.send_signal(signal.SIGCONT)
+            assert "wrote during the read" in sh.finish(puller, 1)
+            with far.read(1, PATIENCE) as array:
+                assert (array == 1).all()
