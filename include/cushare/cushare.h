@@ -672,6 +672,12 @@ CUSHARE_API cushare_status cushare_frame_get_description(const cushare_frame *fr
 CUSHARE_API cushare_status cushare_frame_describe(cushare_frame *frame,
                                                   const cushare_description *description);
 
+/** For an acquired frame that passes on another: its readers get the `sequence` and `time_ns` of
+ * `origin`, and a queue counts on from its `redeliveries`. So they can tell what they have missed.
+ */
+CUSHARE_API cushare_status cushare_frame_set_origin(cushare_frame *frame,
+                                                    const cushare_frame_info *origin);
+
 /** Shortens an acquired frame, when less was written than was asked for. */
 CUSHARE_API cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes);
 
@@ -1073,6 +1079,10 @@ CUSHARE_API cushare_waitable *cushare_writer_readers_waitable(cushare_writer *wr
 
 /** Ready when cushare_writer_drain() would not wait. */
 CUSHARE_API cushare_waitable *cushare_writer_drain_waitable(cushare_writer *writer);
+
+/** Ready when a reader of the queue has asked for a frame, and none is waiting for it. NULL if the
+ * writer is no queue. */
+CUSHARE_API cushare_waitable *cushare_writer_demand_waitable(cushare_writer *writer);
 
 /** Ready when a `background` reader is connected, or has a refusal for a receive to report. */
 CUSHARE_API cushare_waitable *cushare_reader_open_waitable(cushare_reader *reader);

@@ -357,6 +357,9 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
         check(cushare_frame_get_import(get(), &place.first, &place.second));
         return place;
     }
+    void set_origin(const cushare_frame_info &origin) {
+        check(cushare_frame_set_origin(get(), &origin));
+    }
     void truncate(uint64_t bytes) {
         check(cushare_frame_truncate(get(), bytes));
     }
@@ -476,6 +479,9 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
     }
     cushare_waitable *drain_waitable() const noexcept {
         return cushare_writer_drain_waitable(get());
+    }
+    cushare_waitable *demand_waitable() const noexcept {
+        return cushare_writer_demand_waitable(get());
     }
     void flush(Timeout timeout = forever) {
         check(cushare_writer_flush(get(), detail::ms(timeout)));

@@ -145,9 +145,7 @@ static cushare_status await_message(connection *self, message_type type, message
         wait_for_bytes(self);
     }
     TRY(status);
-    return received->type == type || (!type && received->type != MESSAGE_ERROR)
-               ? CUSHARE_OK
-               : message_fail(received);
+    return received->type == type ? CUSHARE_OK : message_fail(received);
 }
 
 cushare_status connection_expect(connection *self, message_type type, message *received) {

@@ -27,7 +27,7 @@ cushare_status connection_send_data(connection *self, const void *data, size_t b
 /* Gives the next message, or CUSHARE_TIMEOUT if there is none yet. It lasts until the next call.
  * DATA stays the next message until connection_receive_data() has taken its bytes. */
 cushare_status connection_poll(connection *self, message *received);
-/* Waits for one of this type, or of any with 0. */
+/* Waits for the next one, which must be of this type. */
 cushare_status connection_expect(connection *self, message_type type, message *received);
 /* For a side that expects no message now. */
 cushare_status connection_check(connection *self);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* More would only let a slow reader fall further behind. */
+enum { SLOTS = WINDOW };
 #define MOST_FRAME_BYTES (UINT64_C(1) << 30)
 #define MOST_BUFFER_BYTES (UINT64_C(64) << 30)
 
@@ -76,6 +78,10 @@ static cushare_status open_buffer(destination *self, const message *offer) {
     if (!buffer->handle || cushare_buffer_bytes(buffer->handle) != offer->buffer.bytes ||
         buffer->description_bytes != offer->body_bytes ||
         memcmp(buffer->description, offer->body, offer->body_bytes) != 0) {
+        if (buffer->is_shared) {
+            say("\"%s\" has another size or description now, so its readers must open it again",
+                self->options->local_name);
+        }
         close_buffer(self);
         TRY(create_buffer(self, offer));
     }
@@ -85,13 +91,22 @@ static cushare_status open_buffer(destination *self, const message *offer) {
 }
 
 static cushare_status open_writer(destination *self, connection *link) {
-    const cushare_writer_options options = {.struct_size = sizeof options, .queue = self->is_queue};
+    const cushare_writer_options options = {
+        .struct_size = sizeof options, .slots = SLOTS, .queue = self->is_queue};
     close_buffer(self);
-    TRY(cushare_writer_create(self->context, self->options->local_name, &options, &self->writer));
-    cushare_status status = CUSHARE_OK;
-    while (wanted_readers(self) &&
-           (status = cushare_writer_wait_readers(self->writer, wanted_readers(self), NAP_MS)) ==
-               CUSHARE_TIMEOUT) {
+    cushare_status status =
+        cushare_writer_create(self->context, self->options->local_name, &options, &self->writer);
+    if (status == CUSHARE_NAME_IN_USE) {
+        return fail(status, "\"%s\" is in use on this machine; choose another name with --as",
+                    self->options->local_name);
+    }
+    TRY(status);
+    for (int naps = 1; (status = cushare_writer_wait_readers(self->writer, wanted_readers(self),
+                                                             NAP_MS)) == CUSHARE_TIMEOUT;
+         naps++) {
+        if (naps == NOTICE_AFTER_MS / NAP_MS) {
+            say("\"%s\": waiting for readers on this machine", self->options->local_name);
+        }
         TRY(connection_check(link));
     }
     return status;
@@ -113,7 +128,7 @@ static bool has_lost_frames(const destination *self) {
 
 static cushare_status fail_lost_frames(void) {
     return fail(CUSHARE_PEER_LOST,
-                "a reader of the pulled channel died or left with frames unread");
+                "a reader of the pulled channel died, or left with frames unread");
 }
 
 cushare_status destination_end_stream(destination *self, bool is_whole) {
@@ -157,44 +172,43 @@ cushare_status destination_check_size(const destination *self, uint64_t bytes) {
                : fail(CUSHARE_PROTOCOL, "the other side sent a version of the wrong size");
 }
 
-static cushare_status acquire_frame(destination *self, uint64_t bytes,
-                                    const cushare_description *description, cushare_frame **frame) {
+static cushare_status acquire_frame(destination *self, const announcement *next,
+                                    cushare_frame **frame) {
     cushare_status status = CUSHARE_TOO_LARGE;
     /* After a description that was too large, the next frame has room. */
     for (int attempt = 0; attempt < 2 && status == CUSHARE_TOO_LARGE; attempt++) {
-        TRY(cushare_writer_acquire(self->writer, bytes, NULL, 0, frame));
-        status = cushare_frame_describe(*frame, description);
+        TRY(cushare_writer_acquire(self->writer, next->bytes, NULL, 0, frame));
+        status = cushare_frame_describe(*frame, &next->description);
+        status = status == CUSHARE_OK ? cushare_frame_set_origin(*frame, &next->origin) : status;
         (void)(status == CUSHARE_OK ? CUSHARE_OK : cushare_frame_release(*frame, NULL));
     }
     return status;
 }
 
-cushare_status destination_acquire(destination *self, uint64_t bytes,
-                                   const cushare_description *description, void **data) {
+cushare_status destination_acquire(destination *self, const announcement *next, void **data) {
     cushare_frame **frame = &self->frames[self->acquired % WINDOW];
     TRY(self->writer
-            ? acquire_frame(self, bytes, description, frame)
+            ? acquire_frame(self, next, frame)
             : cushare_buffer_acquire(self->buffer.handle, CUSHARE_ACCESS_OVERWRITE, 0, NULL, 0));
     self->acquired++;
     *data = self->writer ? cushare_frame_data(*frame) : cushare_buffer_data(self->buffer.handle);
     return CUSHARE_OK;
 }
 
-static bool is_deserted(const destination *self) {
+/* Fails once the readers that were wanted have all gone; with CUSHARE_END if they left in order. */
+static cushare_status check_readers(const destination *self) {
     cushare_writer_info info = {.struct_size = sizeof info};
-    return wanted_readers(self) > 0 && cushare_writer_get_info(self->writer, &info) == CUSHARE_OK &&
-           info.readers == 0;
-}
-
-static cushare_status fail_deserted(void) {
-    return fail(CUSHARE_PEER_LOST, "every reader of the pulled channel has gone; with --readers 0 "
-                                   "the bridge goes on without");
+    if (!self->writer || wanted_readers(self) == 0) {
+        return CUSHARE_OK;
+    }
+    TRY(cushare_writer_get_info(self->writer, &info));
+    return info.readers > 0 ? CUSHARE_OK : info.readers_lost > 0 ? fail_lost_frames() : CUSHARE_END;
 }
 
 cushare_status destination_publish(destination *self, uint64_t version) {
     local_buffer *buffer = &self->buffer;
     if (self->writer) {
-        TRY(is_deserted(self) ? fail_deserted() : CUSHARE_OK);
+        TRY(check_readers(self));
         TRY(cushare_frame_publish(self->frames[self->progress.published % WINDOW], NULL));
         self->progress.published++;
         return CUSHARE_OK;
@@ -214,22 +228,41 @@ static bool awaits_readers(const destination *self) {
            self->progress.done < self->progress.published;
 }
 
-cushare_status destination_get_progress(destination *self, progress *now) {
-    /* Before the drain, or a worker that finished its job and left would seem to have left it. */
-    bool was_deserted = self->writer && is_deserted(self);
-    cushare_status status =
+static bool has_demand(const destination *self) {
+    size_t index;
+    cushare_waitable *demand = cushare_writer_demand_waitable(self->writer);
+    return cushare_wait_any(&demand, 1, 0, &index) == CUSHARE_OK;
+}
+
+/* Nothing queues behind a frame where only the newest counts. A job is taken only for a worker that
+ * is asking, since another could be doing it. */
+static uint64_t room(const destination *self, uint64_t most) {
+    return self->is_queue                              ? !awaits_readers(self) && has_demand(self)
+           : !self->writer || self->options->is_latest ? 1
+                                                       : most;
+}
+
+cushare_status destination_get_progress(destination *self, uint64_t most_room, progress *now) {
+    /* Before the drain, so that what the last reader did is reported along with its leaving. */
+    cushare_status readers = check_readers(self);
+    cushare_status drain =
         awaits_readers(self) ? cushare_writer_drain(self->writer, 0) : CUSHARE_TIMEOUT;
-    if (status == CUSHARE_OK || status == CUSHARE_PEER_LOST) {
+    if (drain == CUSHARE_OK || drain == CUSHARE_PEER_LOST) {
         self->progress.done = self->progress.published;
-        self->progress.losses += status == CUSHARE_PEER_LOST;
-    } else if (status != CUSHARE_TIMEOUT) {
-        return status;
+        self->progress.losses += drain == CUSHARE_PEER_LOST;
     }
+    self->progress.room = readers == CUSHARE_OK ? room(self, most_room) : 0;
     *now = self->progress;
-    return !was_deserted                            ? CUSHARE_OK
-           : has_lost_frames(self)                  ? fail_lost_frames()
-           : self->is_queue && awaits_readers(self) ? fail_deserted()
-                                                    : CUSHARE_OK;
+    if (drain != CUSHARE_OK && drain != CUSHARE_PEER_LOST && drain != CUSHARE_TIMEOUT) {
+        return drain;
+    }
+    /* A reader that has closed may have GPU work left, but a job that waits will never be done. */
+    if (readers == CUSHARE_END && awaits_readers(self)) {
+        return self->is_queue
+                   ? fail(CUSHARE_PEER_LOST, "the worker left before it had done its job")
+                   : CUSHARE_OK;
+    }
+    return readers == CUSHARE_PEER_LOST ? fail_lost_frames() : readers;
 }
 
 cushare_waitable *destination_room_waitable(destination *self) {
@@ -239,4 +272,10 @@ cushare_waitable *destination_room_waitable(destination *self) {
 
 cushare_waitable *destination_done_waitable(destination *self) {
     return awaits_readers(self) ? cushare_writer_drain_waitable(self->writer) : NULL;
+}
+
+cushare_waitable *destination_demand_waitable(destination *self) {
+    return self->progress.room || awaits_readers(self)
+               ? NULL
+               : cushare_writer_demand_waitable(self->writer);
 }

@@ -6,7 +6,7 @@
 
 #include <uv.h>
 
-enum { MOST_WATCHES = 4 };
+enum { MOST_WATCHES = 5 };
 
 /* A descriptor keeps its place among the watches from one wait to the next. */
 typedef struct watch {

@@ -42,12 +42,17 @@ cushare_status local_key_listen(int tcp_socket, int *listener) {
     return CUSHARE_OK;
 }
 
-void local_key_answer(int listener, const shared_key *key) {
+cushare_status local_key_answer(int listener, const shared_key *key) {
     int asker = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (asker >= 0) {
-        (void)(user_of_peer(asker) == geteuid() ? send(asker, key, sizeof *key, 0) : 0);
-        close(asker);
+    if (asker < 0) {
+        return CUSHARE_OK;
     }
+    uid_t user = user_of_peer(asker);
+    (void)(user == geteuid() ? send(asker, key, sizeof *key, 0) : 0);
+    close(asker);
+    return user == geteuid()
+               ? CUSHARE_OK
+               : fail(CUSHARE_DENIED, "user %u is not served without --key", (unsigned)user);
 }
 
 static cushare_status ask(int asker, const unix_address *address, shared_key *key) {

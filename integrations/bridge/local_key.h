@@ -8,8 +8,8 @@
 
 /* Listens for requests for the key of the server that has this bound TCP socket. */
 cushare_status local_key_listen(int tcp_socket, int *listener);
-/* Answers one request, without blocking. */
-void local_key_answer(int listener, const shared_key *key);
+/* Answers one request, without blocking. CUSHARE_DENIED if it is another user's. */
+cushare_status local_key_answer(int listener, const shared_key *key);
 /* Asks the server that this TCP socket is connected to. One that gives out no key leaves a random
  * one here, so that the handshake fails on both sides. */
 cushare_status local_key_fetch(int tcp_socket, uint64_t timeout_ns, shared_key *key);

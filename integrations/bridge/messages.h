@@ -20,13 +20,14 @@ typedef enum message_type {
     MESSAGE_END
 } message_type;
 
-enum { MESSAGE_NUMBERS = 3, MESSAGE_HEAD_BYTES = 8 + 8 * MESSAGE_NUMBERS };
+enum { MESSAGE_NUMBERS = 5, MESSAGE_HEAD_BYTES = 8 + 8 * MESSAGE_NUMBERS };
 
 /* The puller's counts since the connection began. */
 typedef struct progress {
     uint64_t published; /* frames that have arrived whole */
     uint64_t done;      /* those that its readers have finished with, or lost */
     uint64_t losses;    /* how often they have lost some */
+    uint64_t room;      /* how many frames may be on their way beyond the published ones */
 } progress;
 
 typedef struct message {
@@ -39,11 +40,14 @@ typedef struct message {
         } ask; /* the body is the name */
         struct {
             uint64_t bytes, id;
-        } buffer;           /* the body is its description */
-        uint64_t version;   /* START: the one that the puller has. INTACT: the one just sent */
+        } buffer; /* the body is its description */
+        struct {
+            uint64_t version, sent_ns; /* the puller gives the first, and the server the second */
+        } start;
+        uint64_t intact_version;
         uint64_t first_tag; /* of an ADDRESS, whose body is a UCX worker's */
         struct {
-            uint64_t bytes, sent_ns;
+            uint64_t bytes, sent_ns, sequence, time_ns, redeliveries;
         } frame;             /* the body is its description */
         uint64_t data_bytes; /* of DATA: those that follow its head */
         progress progress;

@@ -4,22 +4,17 @@
 #include "destination.h"
 #include "local_key.h"
 #include "rate.h"
+#include "remote_clock.h"
 #include "transfer.h"
 
 #include <string.h>
 #include <unistd.h>
 
 enum { RETRY_MS = 500 };
-/* Two machines' clocks are taken to drift apart by less than one part in this many. */
-enum { CLOCK_DRIFT = 10000 };
-
-/* A frame that has been announced. */
-typedef struct incoming {
-    uint64_t bytes;
-    cushare_description description;
-    cushare_image image;
-    char *storage;
-} incoming;
+/* Readers that have left no room for this long are slower than the link. For a while the server is
+ * then kept close behind, or frames would grow old in the socket. */
+#define STALL_NS (5 * MILLISECOND)
+#define SLOW_READER_NS (1000 * MILLISECOND)
 
 /* What lasts from one connection to the next. */
 typedef struct local_side {
@@ -33,15 +28,16 @@ typedef struct puller {
     connection *link;
     transfer *transfer;
     bool is_buffer;
-    incoming frames[WINDOW];
+    announcement frames[WINDOW];
     uint64_t announced;
     uint64_t begun;
     uint64_t intact; /* those that may be published once they have arrived */
     uint64_t published;
     uint64_t version; /* of a buffer: the server's number for the last intact one */
     progress reported;
-    int64_t clock_offset; /* from the server's clock to this machine's */
-    uint64_t offset_measured_at;
+    uint64_t full_since; /* 0 while the readers leave room */
+    uint64_t slow_until;
+    remote_clock clock;
     bool has_ended;
     rate meter;
 } puller;
@@ -62,6 +58,20 @@ static cushare_status connect_to_server(puller *self) {
     return connection_open(stream, options->silence_ns, &self->link);
 }
 
+static cushare_status await_offer(puller *self, message *offer) {
+    uint64_t notice_at = cushare_now_ns() + NOTICE_AFTER_MS * MILLISECOND;
+    cushare_status status;
+    while ((status = connection_poll(self->link, offer)) == CUSHARE_TIMEOUT) {
+        if (cushare_now_ns() > notice_at) {
+            say("\"%s\": waiting for it to appear at %s", self->options->names[0],
+                self->options->address);
+            notice_at = UINT64_MAX;
+        }
+        connection_wait(self->link, (watch[MOST_WATCHES]){0}, NAP_MS);
+    }
+    return status;
+}
+
 static cushare_status set_up(puller *self) {
     const bridge_options *options = self->options;
     local_side *local = self->local;
@@ -76,25 +86,16 @@ static cushare_status set_up(puller *self) {
         TRY(transfer_create_context(self->transfer, options->device, false, &local->context));
         TRY(destination_create(options, local->context, &local->destination));
     }
-    TRY(connection_expect(self->link, 0, &received));
+    TRY(await_offer(self, &received));
     self->is_buffer = received.type == MESSAGE_BUFFER;
-    TRY(destination_begin_stream(local->destination, &received, self->link, &start.version));
+    TRY(destination_begin_stream(local->destination, &received, self->link, &start.start.version));
     TRY(connection_send(self->link, start));
     TRY(connection_expect(self->link, MESSAGE_START, &received));
+    remote_clock_observe(&self->clock, received.start.sent_ns);
     TRY(self->transfer->connect(self->transfer, local->context));
     say("\"%s\": pulling from %s over %s", options->local_name, options->address,
         self->transfer->name);
     return CUSHARE_OK;
-}
-
-/* The message that waited least gives the best offset, so a backlog moves no capture time. */
-static void measure_clock_offset(puller *self, uint64_t sent_ns) {
-    uint64_t now = cushare_now_ns();
-    int64_t seen = (int64_t)(now - sent_ns);
-    uint64_t drift = (now - self->offset_measured_at) / CLOCK_DRIFT;
-    int64_t most = (int64_t)((uint64_t)self->clock_offset + drift);
-    self->clock_offset = self->offset_measured_at && most < seen ? most : seen;
-    self->offset_measured_at = now;
 }
 
 static cushare_status take_announcement(puller *self, const message *frame) {
@@ -103,16 +104,22 @@ static cushare_status take_announcement(puller *self, const message *frame) {
         return message_fail(frame);
     }
     TRY(destination_check_size(self->local->destination, frame->frame.bytes));
-    incoming *next = &self->frames[self->announced++ % WINDOW];
-    self->intact += !self->is_buffer;
+    announcement *next = &self->frames[self->announced++ % WINDOW];
     cushare_free(next->storage);
-    *next = (incoming){frame->frame.bytes, {.struct_size = sizeof next->description}};
+    *next = (announcement){frame->frame.bytes, .description = {sizeof next->description}};
+    if (self->is_buffer) {
+        return CUSHARE_OK;
+    }
+    self->intact++;
+    remote_clock_observe(&self->clock, frame->frame.sent_ns);
+    next->origin = (cushare_frame_info){sizeof next->origin, frame->frame.sequence,
+                                        remote_clock_stamp(&self->clock, frame->frame.time_ns),
+                                        .redeliveries = (uint32_t)frame->frame.redeliveries};
     TRY(cushare_description_unpack(frame->body, frame->body_bytes, next->bytes, &next->description,
                                    &next->storage));
-    if (next->description.image) {
-        measure_clock_offset(self, frame->frame.sent_ns);
+    if (next->description.image && next->description.image->capture_ns) {
         next->image = *next->description.image;
-        next->image.capture_ns += next->image.capture_ns ? (uint64_t)self->clock_offset : 0;
+        next->image.capture_ns += next->origin.time_ns - frame->frame.time_ns;
         next->description.image = &next->image;
     }
     return CUSHARE_OK;
@@ -129,7 +136,7 @@ static cushare_status take_messages(puller *self) {
         }
         if (received.type == MESSAGE_INTACT && self->intact < self->announced) {
             self->intact++;
-            self->version = received.version;
+            self->version = received.intact_version;
         } else {
             TRY(take_announcement(self, &received));
         }
@@ -140,9 +147,9 @@ static cushare_status take_messages(puller *self) {
 /* CUSHARE_TIMEOUT if the local readers leave no room. */
 static cushare_status begin_receiving(puller *self) {
     for (; self->begun < self->announced; self->begun++) {
-        const incoming *next = &self->frames[self->begun % WINDOW];
+        const announcement *next = &self->frames[self->begun % WINDOW];
         void *data;
-        TRY(destination_acquire(self->local->destination, next->bytes, &next->description, &data));
+        TRY(destination_acquire(self->local->destination, next, &data));
         rate_begin_frame(&self->meter);
         TRY(self->transfer->begin(self->transfer, data, next->bytes));
     }
@@ -159,16 +166,27 @@ static cushare_status publish_what_has_arrived(puller *self) {
     return CUSHARE_OK;
 }
 
-static cushare_status report_progress(puller *self) {
-    message report = {MESSAGE_PROGRESS};
-    TRY(destination_get_progress(self->local->destination, &report.progress));
-    if (memcmp(&report.progress, &self->reported, sizeof self->reported) == 0) {
-        return CUSHARE_OK;
+static uint64_t most_room(puller *self, bool is_full) {
+    uint64_t now = cushare_now_ns();
+    if (self->full_since && now - self->full_since > STALL_NS) {
+        self->slow_until = now + SLOW_READER_NS;
     }
-    self->reported = report.progress;
-    return connection_send(self->link, report);
+    self->full_since = !is_full ? 0 : self->full_since ? self->full_since : now;
+    return now < self->slow_until ? WINDOW : self->transfer->frames_ahead;
 }
 
+static cushare_status report_progress(puller *self, bool is_full) {
+    message report = {MESSAGE_PROGRESS};
+    cushare_status status = destination_get_progress(self->local->destination,
+                                                     most_room(self, is_full), &report.progress);
+    if (memcmp(&report.progress, &self->reported, sizeof self->reported) != 0) {
+        self->reported = report.progress;
+        TRY(connection_send(self->link, report));
+    }
+    return status;
+}
+
+/* CUSHARE_END if the readers have left before the writer. */
 static cushare_status stream(puller *self) {
     destination *local = self->local->destination;
     for (;;) {
@@ -177,12 +195,14 @@ static cushare_status stream(puller *self) {
             return CUSHARE_OK;
         }
         cushare_status status = begin_receiving(self);
-        TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
+        bool is_full = status == CUSHARE_TIMEOUT;
+        TRY(is_full ? CUSHARE_OK : status);
         TRY(publish_what_has_arrived(self));
-        TRY(report_progress(self));
-        TRY(transfer_sleep(self->transfer, self->link,
-                           status == CUSHARE_TIMEOUT ? destination_room_waitable(local) : NULL,
-                           destination_done_waitable(local)));
+        TRY(report_progress(self, is_full));
+        cushare_waitable *const awaited[MOST_WAITABLES] = {
+            is_full ? destination_room_waitable(local) : NULL, destination_done_waitable(local),
+            destination_demand_waitable(local)};
+        TRY(transfer_sleep(self->transfer, self->link, awaited));
     }
 }
 
@@ -199,7 +219,7 @@ static cushare_status tear_down(puller *self, cushare_status status) {
         cushare_free(self->frames[i].storage);
     }
     destination *local = self->local->destination;
-    cushare_status closing = local ? destination_end_stream(local, status == CUSHARE_OK) : status;
+    cushare_status closing = local ? destination_end_stream(local, self->has_ended) : status;
     return status == CUSHARE_OK ? closing : fail(status, "%s", cause);
 }
 
@@ -212,6 +232,10 @@ cushare_status pull(const bridge_options *options) {
         if (status == CUSHARE_OK) {
             last_cause[0] = '\0';
             status = stream(&self);
+        }
+        if (status == CUSHARE_END) {
+            say("\"%s\": its last reader has left", options->local_name);
+            status = connection_send(self.link, (message){MESSAGE_END});
         }
         status = tear_down(&self, status);
         bool may_pass = status == CUSHARE_OK || status == CUSHARE_PEER_LOST ||

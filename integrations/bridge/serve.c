@@ -187,7 +187,10 @@ static void on_key_request(uv_poll_t *poll, int error, int ready) {
     (void)error;
     (void)ready;
     server *self = poll->loop->data;
-    local_key_answer(self->key_listener, &self->key);
+    cushare_status status = local_key_answer(self->key_listener, &self->key);
+    if (status != CUSHARE_OK) {
+        log_refusal(self, "a local process", status);
+    }
 }
 
 static cushare_status open_sockets(server *self) {

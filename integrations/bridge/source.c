@@ -53,6 +53,10 @@ static cushare_status take_request(source *self) {
                : fail(CUSHARE_DENIED, "\"%s\" is not among the names that are served", ask.body);
 }
 
+static uint32_t most_held(const source *self) {
+    return self->buffer || self->is_latest || self->is_queue ? 1 : self->transfer->held_frames;
+}
+
 /* For UCX these two map the memory writable, since it registers it so with an RDMA card. */
 static cushare_status open_buffer(source *self, uint32_t transports) {
     const cushare_open_options options = {sizeof options,
@@ -61,13 +65,13 @@ static cushare_status open_buffer(source *self, uint32_t transports) {
 }
 
 static cushare_status open_reader(source *self, uint32_t transports) {
-    const cushare_reader_options options = {
-        .struct_size = sizeof options,
-        .delivery = self->is_latest ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL,
-        .max_held = self->is_latest || self->is_queue ? 1 : self->transfer->held_frames,
-        .transports = transports,
-        .acknowledges = 2,
-        .writable = self->uses_ucx};
+    const cushare_reader_options options = {.struct_size = sizeof options,
+                                            .delivery = self->is_latest ? CUSHARE_DELIVERY_LATEST
+                                                                        : CUSHARE_DELIVERY_ALL,
+                                            .max_held = most_held(self),
+                                            .transports = transports,
+                                            .acknowledges = 2,
+                                            .writable = self->uses_ucx};
     return cushare_reader_open(self->context, self->name, &options, NAP_MS, &self->reader);
 }
 
@@ -96,19 +100,28 @@ static bool has_text(const cJSON *entry, const char *key, const char *text) {
     return found && strcmp(found, text) == 0;
 }
 
-/* Opening a reader would show this too, but would start the writer before the puller is ready. */
-static cushare_status find_whether_queue(source *self) {
+/* Opening a reader would show the kind too, but would start the writer before the puller is ready.
+ */
+static cushare_status find_kind(source *self) {
+    bool is_read_here = false;
     char *json;
     const cJSON *entry;
     TRY(cushare_list(self->context, 0, &json));
     cJSON *list = cJSON_Parse(json);
     const cJSON *entries = cJSON_GetObjectItem(list, "entries");
     cJSON_ArrayForEach(entry, entries) {
-        self->is_queue |= has_text(entry, "name", self->name) && has_text(entry, "kind", "queue");
+        if (has_text(entry, "name", self->name)) {
+            self->is_queue = has_text(entry, "kind", "queue");
+            is_read_here = has_text(entry, "kind", "inbox") || has_text(entry, "kind", "server");
+        }
     }
     cJSON_Delete(list);
     cushare_free(json);
-    return CUSHARE_OK;
+    return is_read_here ? fail(CUSHARE_NOT_SHAREABLE,
+                               "\"%s\" belongs to a reader or a server; only a writer's channel or "
+                               "queue, or a buffer, can be pulled",
+                               self->name)
+                        : CUSHARE_OK;
 }
 
 static cushare_status send_described(source *self, message sent,
@@ -143,7 +156,7 @@ static cushare_status offer(source *self) {
     if (status != CUSHARE_INVALID_ARGUMENT) {
         return status == CUSHARE_OK ? offer_buffer(self) : status;
     }
-    TRY(find_whether_queue(self));
+    TRY(find_kind(self));
     return connection_send(self->link, (message){self->is_queue ? MESSAGE_QUEUE : MESSAGE_CHANNEL});
 }
 
@@ -155,9 +168,9 @@ static cushare_status set_up(source *self) {
                                                                  &self->transfer));
     TRY(offer(self));
     TRY(connection_expect(self->link, MESSAGE_START, &start));
-    self->version = start.version;
+    self->version = start.start.version;
     TRY(self->buffer ? CUSHARE_OK : open_where_it_is(self, open_reader));
-    TRY(connection_send(self->link, (message){MESSAGE_START}));
+    TRY(connection_send(self->link, (message){MESSAGE_START, .start.sent_ns = cushare_now_ns()}));
     return self->transfer->connect(self->transfer, self->context);
 }
 
@@ -176,7 +189,7 @@ static cushare_status release_version(source *self) {
     rate_end_frame(&self->meter, cushare_buffer_bytes(self->buffer));
     /* Only the release shows that no write came between, as one does after an eviction. */
     TRY(cushare_buffer_release(self->buffer, NULL));
-    return connection_send(self->link, (message){MESSAGE_INTACT, .version = self->version});
+    return connection_send(self->link, (message){MESSAGE_INTACT, .intact_version = self->version});
 }
 
 /* A frame that is released with no acknowledgement tells the writer of a loss. */
@@ -238,24 +251,26 @@ static cushare_status send_frame(source *self) {
     }
     uint64_t bytes = cushare_frame_bytes(frame);
     TRY(cushare_frame_get_description(frame, &description));
-    TRY(send_described(self, (message){MESSAGE_FRAME, .frame = {bytes, cushare_now_ns()}},
-                       &description));
+    const message announcement = {MESSAGE_FRAME, .frame = {bytes, cushare_now_ns(), info.sequence,
+                                                           info.time_ns, info.redeliveries}};
+    TRY(send_described(self, announcement, &description));
     return self->transfer->begin(self->transfer, cushare_frame_data(frame), bytes);
 }
 
-/* Nothing queues behind a frame where only the newest counts, or a job that others could do. */
 static bool may_send(const source *self) {
-    bool is_one_at_a_time = self->buffer || self->is_latest || self->is_queue;
-    return self->end == CUSHARE_OK &&
-           self->sent - self->released < (is_one_at_a_time ? 1 : self->transfer->held_frames) &&
-           self->sent - self->far.published < (is_one_at_a_time ? 1 : self->transfer->frames_ahead);
+    return self->end == CUSHARE_OK && self->sent - self->released < most_held(self) &&
+           self->sent - self->far.published < self->far.room;
 }
 
+/* CUSHARE_END if the puller is leaving, as its readers have. */
 static cushare_status take_progress(source *self) {
     message received;
     cushare_status status;
     while ((status = connection_poll(self->link, &received)) == CUSHARE_OK) {
         const progress *far = &received.progress;
+        if (received.type == MESSAGE_END) {
+            return CUSHARE_END;
+        }
         if (received.type != MESSAGE_PROGRESS || far->published > self->sent ||
             far->published < self->far.published || far->done > far->published) {
             return message_fail(&received);
@@ -265,22 +280,33 @@ static cushare_status take_progress(source *self) {
     return status == CUSHARE_TIMEOUT ? CUSHARE_OK : status;
 }
 
+/* The writer sees a reader that has left, unless frames were on their way. */
+static cushare_status leave(source *self) {
+    TRY(release_what_is_sent(self));
+    cushare_reader_close(self->released == self->sent ? self->reader : NULL);
+    return CUSHARE_OK;
+}
+
+static bool has_sent_everything(const source *self) {
+    return self->end != CUSHARE_OK && self->far.published == self->sent;
+}
+
 static cushare_status stream(source *self) {
-    while (self->end == CUSHARE_OK || self->far.published < self->sent) {
+    while (!has_sent_everything(self)) {
         TRY(take_progress(self));
         TRY(self->transfer->advance(self->transfer));
         TRY(release_what_is_sent(self));
-        if (!may_send(self)) {
-            bool is_over = self->end != CUSHARE_OK && self->far.published == self->sent;
-            TRY(is_over ? CUSHARE_OK : transfer_sleep(self->transfer, self->link, NULL, NULL));
-            continue;
-        }
-        cushare_status status = self->buffer ? send_version(self) : send_frame(self);
-        if (status == CUSHARE_TIMEOUT && self->reader && self->end == CUSHARE_OK) {
-            TRY(transfer_sleep(self->transfer, self->link, cushare_reader_waitable(self->reader),
-                               NULL));
-        }
+        cushare_status status = !may_send(self) ? CUSHARE_TIMEOUT
+                                : self->buffer  ? send_version(self)
+                                                : send_frame(self);
         TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
+        /* A buffer's acquire has done the waiting already. */
+        if (status == CUSHARE_TIMEOUT && !has_sent_everything(self) &&
+            !(self->buffer && may_send(self))) {
+            cushare_waitable *const awaited[MOST_WAITABLES] = {
+                may_send(self) ? cushare_reader_waitable(self->reader) : NULL};
+            TRY(transfer_sleep(self->transfer, self->link, awaited));
+        }
     }
     return self->end == CUSHARE_END ? connection_send(self->link, (message){MESSAGE_END})
                                     : fail(self->end, "%s", self->end_text);
@@ -295,5 +321,5 @@ cushare_status serve_puller(const bridge_options *options, connection *link) {
     self.meter.name = self.name;
     cushare_status status = stream(&self);
     rate_print_totals(&self.meter);
-    return status;
+    return status == CUSHARE_END ? leave(&self) : status;
 }

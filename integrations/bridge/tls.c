@@ -112,8 +112,8 @@ static cushare_status fail_handshake(unsigned long error) {
     case SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER:
     case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
         return fail(CUSHARE_DENIED,
-                    "the two sides have different keys, or only one has one; give both the same "
-                    "--key, which a tunnel needs too");
+                    "the two sides have different keys; give both the same --key, without which "
+                    "only the same user is served, and not through a tunnel");
     case SSL_R_DECRYPTION_FAILED_OR_BAD_RECORD_MAC:
     case SSL_R_SSLV3_ALERT_BAD_RECORD_MAC:
         return fail(CUSHARE_PEER_LOST, "the handshake was altered or replayed on its way");

@@ -13,18 +13,14 @@ cushare_status transfer_create_context(const transfer *self, int device, bool is
     return cushare_context_create(&options, context);
 }
 
-static cushare_status watch_waitable(cushare_waitable *waitable, watch *made) {
-    intptr_t pollable = -1;
-    TRY(waitable ? cushare_waitable_get_pollable(waitable, &pollable) : CUSHARE_OK);
-    *made = (watch){(int)pollable, waitable ? UV_READABLE : 0};
-    return CUSHARE_OK;
-}
-
-cushare_status transfer_sleep(transfer *self, connection *link, cushare_waitable *first,
-                              cushare_waitable *second) {
+cushare_status transfer_sleep(transfer *self, connection *link,
+                              cushare_waitable *const waitables[MOST_WAITABLES]) {
     watch watches[MOST_WATCHES] = {0};
-    TRY(watch_waitable(first, &watches[2]));
-    TRY(watch_waitable(second, &watches[3]));
+    for (size_t i = 0; i < MOST_WAITABLES; i++) {
+        intptr_t pollable = -1;
+        TRY(waitables[i] ? cushare_waitable_get_pollable(waitables[i], &pollable) : CUSHARE_OK);
+        watches[2 + i] = (watch){(int)pollable, waitables[i] ? UV_READABLE : 0};
+    }
     connection_wait(link, watches, self->prepare_to_sleep(self, &watches[1]));
     return CUSHARE_OK;
 }

@@ -7,6 +7,8 @@
 
 /* The most frames that any transfer has under way at once. */
 enum { WINDOW = 4 };
+/* The connection and the transfer have a watch each. */
+enum { MOST_WAITABLES = MOST_WATCHES - 2 };
 
 typedef struct transfer transfer;
 struct transfer {
@@ -23,7 +25,7 @@ struct transfer {
 
     bool takes_gpu_memory;
     uint32_t held_frames;  /* how many the server must be able to hold */
-    uint32_t frames_ahead; /* how many it may send that the puller has not yet published */
+    uint32_t frames_ahead; /* the most room that a puller gives */
     uint64_t finished;     /* frames, in order, whose memory is free again or filled */
     char name[256];        /* such as "UCX tcp/eth0", once it is connected */
 };
@@ -43,7 +45,7 @@ cushare_status transfer_check_ucx(void);
 cushare_status transfer_create_context(const transfer *self, int device, bool is_for_gpu,
                                        cushare_context **context);
 /* Sleeps until the transfer, the connection or a waitable that is not NULL may have news. */
-cushare_status transfer_sleep(transfer *self, connection *link, cushare_waitable *first,
-                              cushare_waitable *second);
+cushare_status transfer_sleep(transfer *self, connection *link,
+                              cushare_waitable *const waitables[MOST_WAITABLES]);
 
 #endif

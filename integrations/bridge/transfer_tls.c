@@ -8,7 +8,7 @@
 
 enum { PIECE_BYTES = 2 << 20 };
 /* The socket keeps the network busy, so the server holds only the frame that it is sending and,
- * until it has that, the one before. The count ahead only bounds a slow reader's backlog. */
+ * until it has that, the one before. */
 enum { HELD_FRAMES = 2, FRAMES_AHEAD = 256 };
 
 typedef struct tls_transfer {

@@ -45,6 +45,7 @@ static void nulls(void) {
     NULL_REFUSED(cushare_frame_get_description(NULL, &description));
     NULL_REFUSED(cushare_frame_describe(NULL, &description));
     NULL_REFUSED(cushare_frame_truncate(NULL, 0));
+    NULL_REFUSED(cushare_frame_set_origin(NULL, NULL));
     NULL_REFUSED(cushare_frame_publish(NULL, NULL));
     NULL_REFUSED(cushare_buffer_create(NULL, 1, NULL, &buffer));
     NULL_REFUSED(cushare_buffer_export(me.context, NULL, 1, 0, NULL, NULL, &buffer));
@@ -279,6 +280,7 @@ static void out_of_turn(void) {
     hold(0);
     OUT_OF_TURN(cushare_frame_publish(me.held[0], me.stream), "received");
     OUT_OF_TURN(cushare_frame_truncate(me.held[0], 1), "received");
+    OUT_OF_TURN(cushare_frame_set_origin(me.held[0], &EMPTY(cushare_frame_info)), "received");
     OUT_OF_TURN(cushare_frame_describe(me.held[0], sample_description()), "received");
     let_go(0);
     REFUSED(cushare_buffer_open(me.context, test_name(), NULL, PATIENT_MS, &me.buffer), "channel");

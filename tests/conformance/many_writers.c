@@ -202,6 +202,25 @@ static void a_relay_keeps_the_description_and_the_time(void) {
     DISMISS(source);
 }
 
+static void readers_get_the_stamps_of_the_origin(void) {
+    become(OWNER);
+    create_writer(3);
+    CHECK(!cushare_writer_demand_waitable(me.writer));
+    open_reader(READ_LATEST);
+    for (uint64_t sequence = 10; sequence <= 30; sequence += 10) {
+        cushare_frame *frame = fill_frame(FRAME_BYTES, sequence, me.stream);
+        CHECK_FAILS(cushare_frame_set_origin(frame, NULL), CUSHARE_INVALID_ARGUMENT, "origin");
+        CHECK_OK(cushare_frame_set_origin(
+            frame, &SIZED(cushare_frame_info, .sequence = sequence, .time_ns = sequence + 1)));
+        CHECK_OK(cushare_frame_publish(frame, me.stream));
+        CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &frame));
+        CHECK_EQUAL(frame_info(frame).sequence, sequence);
+        CHECK_EQUAL(frame_info(frame).time_ns, sequence + 1);
+        CHECK_EQUAL(frame_info(frame).dropped, sequence == 10 ? 0 : 9);
+        CHECK_OK(cushare_frame_release(frame, me.stream));
+    }
+}
+
 const test_case many_writer_cases[] = {
     {"writers/order", each_writer_keeps_its_order, ON_PAIRS | ON_ERROR_71 | ON_IMPORT_FAILS},
     {"writers/turns", writers_take_turns, ON_VMM | ON_HOST},
@@ -212,5 +231,6 @@ const test_case many_writer_cases[] = {
     {"writers/batch", a_batch_takes_what_is_ready, ON_VMM | ON_HOST},
     {"writers/wrong-end", the_wrong_end_is_refused, ON_HOST},
     {"writers/relay", a_relay_keeps_the_description_and_the_time, ON_PAIRS},
+    {"writers/origin", readers_get_the_stamps_of_the_origin, ON_VMM | ON_HOST},
     {NULL},
 };

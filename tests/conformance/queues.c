@@ -50,6 +50,40 @@ static void frames_wait_for_a_reader(void) {
     DISMISS(worker);
 }
 
+static void demand_shows_a_reader_that_asks(void) {
+    become(OWNER);
+    create_queue(0);
+    cushare_waitable *demand = cushare_writer_demand_waitable(me.writer);
+    test_peer *worker = start_worker();
+    CHECK(!is_ready(demand, BRIEF_MS));
+    begin(worker, hold_number, 1);
+    CHECK(is_ready(demand, PATIENT_MS));
+    put(1);
+    CHECK(!is_ready(demand, 0));
+    COMPLETE(worker);
+    ASK(worker, let_go, 0);
+    CHECK(!is_ready(demand, BRIEF_MS));
+    ASK(worker, expect_receive, CUSHARE_TIMEOUT);
+    CHECK(is_ready(demand, 0));
+    ASK(worker, close_reader, 0);
+    CHECK(!is_ready(demand, 0));
+    DISMISS(worker);
+}
+
+static void a_job_counts_on_from_its_origin(void) {
+    become(OWNER);
+    create_queue(1);
+    test_peer *worker = start_worker();
+    cushare_frame *frame = fill_frame(FRAME_BYTES, 40, me.stream);
+    CHECK_OK(cushare_frame_set_origin(
+        frame, &SIZED(cushare_frame_info, .sequence = 40, .redeliveries = 2)));
+    CHECK_OK(cushare_frame_publish(frame, me.stream));
+    ASK(worker, hold_number, 40);
+    ASK(worker, check_redeliveries, 2);
+    test_kill(worker);
+    CHECK_FAILS(cushare_writer_drain(me.writer, PATIENT_MS), CUSHARE_PEER_LOST, "frame 1");
+}
+
 static void a_busy_reader_is_passed_over(void) {
     become(OWNER);
     create_queue(0);
@@ -318,6 +352,8 @@ static void wrong_options_are_refused(void) {
 const test_case queue_cases[] = {
     {"queue/waits", frames_wait_for_a_reader, ON_PAIRS | ON_ERROR_71 | ON_IMPORT_FAILS},
     {"queue/busy", a_busy_reader_is_passed_over, ON_TRANSPORTS},
+    {"queue/demand", demand_shows_a_reader_that_asks, ON_VMM | ON_HOST},
+    {"queue/origin", a_job_counts_on_from_its_origin, ON_VMM | ON_HOST},
     {"queue/once", each_frame_goes_to_one_reader, ON_PAIRS},
     {"queue/lost", a_dead_holders_frame_is_named, ON_TRANSPORTS},
     {"queue/redelivery", redelivery_is_marked_and_bounded, ON_TRANSPORTS},

@@ -79,7 +79,7 @@ static void read_from_scribbling_owner(world *self) {
     cs_owner_page *page = &stray_owner_page;
     uint64_t sequence = draw(self, 8);
     cs_entry *shared = &page->entries[sequence % CUSHARE_MAX_SLOTS];
-    consume(&self->script, &self->left, shared, offsetof(cs_entry, unused));
+    consume(&self->script, &self->left, shared, sizeof(cs_entry));
     uint32_t slot = shared->slot % CUSHARE_MAX_SLOTS;
     consume(&self->script, &self->left, &page->slots[slot], offsetof(cs_owner_slot, unused));
     consume(&self->script, &self->left, &page->fences[slot], offsetof(cs_owner_fences, unused));

@@ -1,5 +1,6 @@
 """What a writer and its readers learn of each other through cushare-bridge."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -93,7 +94,7 @@ def test_the_sender_learns_of_a_far_reader_that_dies_with_frames_unread(sh, net,
 
 
 @BOTH_MODES
-def test_a_far_reader_that_dies_after_the_last_frame_has_lost_nothing(sh, net, here):
+def test_a_far_reader_that_dies_after_the_last_frame_has_lost_only_later_ones(sh, net, here):
     net.serve()
     puller = net.pull()
     reader = start_reader_that_stops_after_one_frame(sh, net)
@@ -103,10 +104,74 @@ def test_a_far_reader_that_dies_after_the_last_frame_has_lost_nothing(sh, net, h
         reader.stdout.readline()
         sh.kill(reader)
         writer.drain(PATIENCE)
-        writer.send(np.ones(3))
-        with pytest.raises(cushare.PeerLostError):
-            writer.drain(PATIENCE)
-    assert "has gone" in sh.finish(puller, 1)
+        assert "died" in sh.finish(puller, 1)
+        sh.eventually(lambda: writer.info.readers_lost == 1)
+
+
+@BOTH_MODES
+def test_a_far_reader_that_has_had_enough_is_no_loss(sh, net, here):
+    net.serve()
+    puller = net.pull()
+    reader = sh.start(net.pulling("cushare recv a --frames 1"))
+    with cushare.Writer("a", **here) as writer:
+        writer.wait_readers(1, PATIENCE)
+        writer.send(b"enough")
+        assert sh.finish(reader) == b"enough"
+        sh.finish(puller)
+        writer.send(b"more")
+        writer.drain(PATIENCE)
+        assert (writer.info.readers, writer.info.readers_lost) == (0, 0)
+
+
+def test_a_far_reader_learns_that_it_joined_late(sh, net):
+    net.serve()
+    sh.start(net.serving("cushare recv a early"))
+    sh.start("while sleep 0.05; do echo line; done | " + net.serving("cushare send a"))
+    sh.eventually(lambda: Path("early").exists() and Path("early").stat().st_size)
+    net.pull()
+    assert "joined too late" in sh(net.pulling("cushare recv a late --frames 2"), 1)
+
+
+def test_stamps_cross_and_a_backlog_neither_grows_long_nor_moves_them(net, here, there):
+    net.serve()
+    net.pull()
+    with (
+        cushare.Writer("a", slots=2, **here) as writer,
+        cushare.Reader("a", PATIENCE, **there) as reader,
+    ):
+        writer.wait_readers(1, PATIENCE)
+        sent = []
+        with contextlib.suppress(cushare.TimedOutError):
+            while len(sent) < 100:
+                before = time.monotonic_ns()
+                writer.send(b"x", BRIEF)
+                sent.append((before, time.monotonic_ns()))
+                time.sleep(0.1)
+        assert len(sent) < 20
+        for number, (before, after) in enumerate(sent, 1):
+            with reader.receive_frame(PATIENCE) as frame:
+                assert frame.sequence == number
+                assert before <= frame.time_ns < after + BRIEF * 1e9
+
+
+def test_a_latest_reader_learns_what_was_never_sent(net, here, there):
+    net.serve()
+    puller = net.pull("a --latest --timeout 60")
+    with (
+        cushare.Writer("a", **here) as writer,
+        cushare.Reader("a", PATIENCE, delivery="latest", **there) as reader,
+    ):
+        writer.send(b"first")
+        assert reader.receive(PATIENCE) == b"first"
+        puller.send_signal(signal.SIGSTOP)
+        for _ in range(99):
+            writer.send(b"later")
+        puller.send_signal(signal.SIGCONT)
+        accounted_for = 1
+        while accounted_for < 100:
+            with reader.receive_frame(PATIENCE) as frame:
+                accounted_for += 1 + frame.dropped
+                assert frame.sequence == accounted_for
 
 
 @BOTH_MODES
@@ -119,8 +184,9 @@ def test_a_job_is_done_only_when_the_far_worker_has_done_it(sh, net, here, there
     ):
         for job, failures in enumerate([0, 1, 2]):
             writer.send(np.array([job]), PATIENCE)
-            for _ in range(failures):
-                with pytest.raises(KeyError), worker.receive_frame(PATIENCE):
+            for attempt in range(failures):
+                with pytest.raises(KeyError), worker.receive_frame(PATIENCE) as frame:
+                    assert (frame.sequence, frame.redeliveries) == (job + 1, attempt)
                     raise KeyError
             if failures < 2:
                 with worker.receive_frame(PATIENCE) as frame:
@@ -133,19 +199,49 @@ def test_a_job_is_done_only_when_the_far_worker_has_done_it(sh, net, here, there
         assert [lost.sequence for lost in writer.take_lost()] == [3]
 
 
-def test_the_job_of_a_far_worker_that_dies_goes_to_another(sh, net, here):
+def test_the_job_of_a_far_worker_that_dies_is_tried_once_more_and_no_other(sh, net, here):
     net.serve()
-    net.pull()
+    puller = net.pull()
     doomed = start_reader_that_stops_after_one_frame(sh, net)
     with cushare.Writer("a", queue=True, redeliveries=1, **here) as writer:
         for job in range(3):
             writer.send(np.array([job]), PATIENCE)
         doomed.stdout.readline()
+        sh.kill(doomed)
+        puller.wait(PATIENCE)
         with cushare.Reader("a", PATIENCE, **here) as worker:
-            assert [worker.receive(PATIENCE)[0] for _ in range(2)] == [1, 2]
-            sh.kill(doomed)
-            assert worker.receive(PATIENCE)[0] == 0
+            for job in range(3):
+                with worker.receive_frame(PATIENCE) as frame:
+                    assert (frame.value[0], frame.redeliveries) == (job, job == 0)
         writer.drain(PATIENCE)
+
+
+@pytest.mark.parametrize("readers", [0, 1])
+def test_a_pull_takes_no_job_that_no_worker_has_asked_for(sh, net, here, there, readers):
+    net.serve()
+    puller = net.pull(f"a --readers {readers}")
+    with cushare.Writer("a", queue=True, **here) as writer:
+        for job in range(3):
+            writer.send(np.array([job]), PATIENCE)
+        with cushare.Reader("a", PATIENCE, **there) as far:
+            far.receive_frame(PATIENCE).release()
+            time.sleep(BRIEF)
+            with cushare.Reader("a", PATIENCE, **here) as near:
+                assert {near.receive(PATIENCE)[0] for _ in range(2)} == {1, 2}
+        if readers:
+            sh.finish(puller)
+        writer.drain(PATIENCE)
+
+
+def test_what_cannot_be_pulled_and_what_is_awaited_are_named(sh, net, here):
+    net.serve("a requests")
+    with cushare.Server("requests", **here):
+        assert "belongs to a reader or a server" in sh.finish(net.pull("requests"), 1)
+    puller = net.pull()
+    await_line(puller, b"waiting for it to appear")
+    with cushare.Writer("a", **here):
+        await_line(puller, b"waiting for readers")
+        assert "--as" in sh.finish(net.pull(), 1)
 
 
 def write(buffer, value):

@@ -316,8 +316,9 @@ cushare_status cushare_frame_acknowledge(cushare_frame *frame) {
 cushare_status cushare_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
     CS_TRY(check_on_loan(frame));
     const cs_loan *loan = &frame->loan;
+    uint64_t sequence = loan->entry.origin ? loan->entry.origin : loan->entry.sequence;
     cushare_frame_info whole = {
-        0, loan->entry.sequence, loan->entry.time_ns, frame->epoch, loan->dropped, loan->entry.tag};
+        0, sequence, loan->entry.time_ns, frame->epoch, loan->dropped, loan->entry.tag};
     if (frame->consumer) {
         whole.peer_pid = cs_peer_pid(cs_peer_of_consumer(frame->consumer));
         whole.is_queued = is_queued(frame);
@@ -371,6 +372,19 @@ cushare_status cushare_frame_describe(cushare_frame *frame,
                                       const cushare_description *description) {
     bool next_has_room;
     return cs_frame_describe(frame, description, &next_has_room);
+}
+
+cushare_status cushare_frame_set_origin(cushare_frame *frame, const cushare_frame_info *origin) {
+    cushare_frame_info given;
+    CS_TRY(check_acquired(frame));
+    CS_TRY(origin ? cs_options_read(&given, sizeof given, origin, "cushare_frame_info")
+                  : cs_fail_null("origin"));
+    frame->loan.entry.origin = given.sequence;
+    frame->loan.entry.time_ns = given.time_ns;
+    if (frame->endpoint->fixed.producer->ring->is_queue) {
+        frame->loan.entry.mark = given.redeliveries;
+    }
+    return CUSHARE_OK;
 }
 
 cushare_status cushare_frame_truncate(cushare_frame *frame, uint64_t bytes) {

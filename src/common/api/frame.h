@@ -11,6 +11,7 @@ typedef enum cs_event {
     CS_EVENT_FRAME, /* a free slot, or a frame */
     CS_EVENT_PEER,  /* readers, or a writer */
     CS_EVENT_DRAINED,
+    CS_EVENT_DEMAND,
     CS_EVENT_COUNT
 } cs_event;
 

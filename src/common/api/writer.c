@@ -133,15 +133,23 @@ static cs_progress check_is_drained(cs_waiter *waiter) {
     return would_fail ? CS_READY : progress_of_readers(writer);
 }
 
+static cs_progress check_has_demand(cs_waiter *waiter) {
+    const cushare_writer *writer = waiter->subject;
+    return cs_queue_has_demand(writer->queue) ? CS_READY : CS_IDLE;
+}
+
 static void ping_for_waitable(cs_waiter *waiter) {
     cs_ping_readers(((const cushare_writer *)waiter->subject)->producer, waiter->progress);
 }
 
-static cushare_status add_waitables(cushare_writer *writer) {
+static cushare_status add_waitables(cushare_writer *writer, bool is_queue) {
     cs_waiter on_ring = {.check = check_has_room, .ping = ping_for_waitable, .subject = writer};
     CS_TRY(cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_FRAME, on_ring));
     on_ring.check = check_is_drained;
     CS_TRY(cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_DRAINED, on_ring));
+    on_ring.check = check_has_demand;
+    CS_TRY(is_queue ? cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_DEMAND, on_ring)
+                    : CUSHARE_OK);
     writer->awaited_readers = 1;
     return cs_endpoint_add_waitable(writer->endpoint, CS_EVENT_PEER,
                                     (cs_waiter){.check = check_has_readers, .subject = writer});
@@ -270,7 +278,7 @@ cushare_status cs_writer_create(cushare_context *context, const char *name,
         free(made);
         return status;
     }
-    status = add_waitables(made);
+    status = add_waitables(made, options.queue);
     if (status == CUSHARE_OK && options.queue) {
         status = cs_queue_create(made->producer, options.redeliveries, &made->queue);
     }
@@ -684,4 +692,8 @@ cushare_waitable *cushare_writer_readers_waitable(cushare_writer *writer) {
 
 cushare_waitable *cushare_writer_drain_waitable(cushare_writer *writer) {
     return writer ? writer->endpoint->waitables[CS_EVENT_DRAINED] : NULL;
+}
+
+cushare_waitable *cushare_writer_demand_waitable(cushare_writer *writer) {
+    return writer ? writer->endpoint->waitables[CS_EVENT_DEMAND] : NULL;
 }

@@ -10,7 +10,8 @@ typedef struct latest {
     cs_consumer *consumer;
     uint64_t oldest;         /* the oldest frame that may still be taken; 0 before the first look */
     uint64_t last_delivered; /* or the one before the first */
-    cs_loan claimed;         /* if its mapping is set */
+    uint64_t last_origin;
+    cs_loan claimed; /* if its mapping is set */
 } latest;
 
 static bool has_owner_gone(const cs_consumer *consumer) {
@@ -68,7 +69,10 @@ static cs_progress claim(latest *self, const cs_loan *frame) {
 static void hand_over(latest *self, cs_loan *loan) {
     uint64_t *total = &self->consumer->ring->page->dropped;
     *loan = self->claimed;
-    loan->dropped = loan->entry.sequence - self->last_delivered - 1;
+    loan->dropped = self->last_origin && loan->entry.origin > self->last_origin
+                        ? loan->entry.origin - self->last_origin - 1
+                        : loan->entry.sequence - self->last_delivered - 1;
+    self->last_origin = loan->entry.origin;
     if (loan->dropped) {
         cs_store64(total, cs_load64(total) + loan->dropped);
     }

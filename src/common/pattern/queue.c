@@ -57,6 +57,11 @@ static void finish(cs_queue *queue, queued_frame *frame) {
     cs_monitor_wake(queue->producer->monitor);
 }
 
+static bool is_asking(const cs_queue *queue, cs_member *member) {
+    return cs_member_is_reading(member) &&
+           cs_ring_has_asked(member->page, queue->given[member->index] + 1);
+}
+
 /* Of those that have asked, the next after the last one served. */
 static cs_member *find_free_reader(cs_queue *queue, const queued_frame *frame) {
     const cs_segment *segment = cs_segments_of_slot(queue->producer->segments, frame->entry.slot);
@@ -64,8 +69,7 @@ static cs_member *find_free_reader(cs_queue *queue, const queued_frame *frame) {
     uint32_t best_distance = UINT32_MAX;
     CS_EACH_MEMBER(member, queue->producer->members) {
         uint32_t distance = (member->index - queue->last_index - 1) % CUSHARE_MAX_READERS;
-        if (distance < best_distance && cs_member_is_reading(member) &&
-            cs_ring_has_asked(member->page, queue->given[member->index] + 1) &&
+        if (distance < best_distance && is_asking(queue, member) &&
             cs_segments_is_imported_by(segment, member)) {
             best = member;
             best_distance = distance;
@@ -170,7 +174,7 @@ static bool is_acknowledged(const queued_frame *frame) {
 static void end_job(cs_queue *queue, queued_frame *frame, bool is_released) {
     if (is_acknowledged(frame) || (is_released && !cs_load64(&frame->reader->page->acknowledges))) {
         finish(queue, frame);
-    } else if (frame->entry.mark == queue->redeliveries) {
+    } else if (frame->entry.mark >= queue->redeliveries) {
         note_loss(queue, frame);
         finish(queue, frame);
     } else {
@@ -294,6 +298,15 @@ uint32_t cs_queue_count_untaken(const cs_queue *queue) {
         count += !is_taken(FRAME_AT(node));
     }
     return count;
+}
+
+bool cs_queue_has_demand(const cs_queue *queue) {
+    CS_EACH_MEMBER(member, queue->producer->members) {
+        if (is_asking(queue, member)) {
+            return cs_queue_count_untaken(queue) == 0;
+        }
+    }
+    return false;
 }
 
 uint64_t cs_queue_take_first_loss(cs_queue *queue) {

@@ -20,6 +20,8 @@ void cs_queue_destroy(cs_queue *queue);
 cs_progress cs_queue_advance(cs_queue *queue);
 /* Frames that no reader has taken yet. */
 uint32_t cs_queue_count_untaken(const cs_queue *queue);
+/* Whether a reader has asked for a frame, and there is none to give it. */
+bool cs_queue_has_demand(const cs_queue *queue);
 /* The first frame that was lost since the last call, or 0. */
 uint64_t cs_queue_take_first_loss(cs_queue *queue);
 bool cs_queue_take_lost(cs_queue *queue, cushare_frame_info *info);

@@ -223,6 +223,7 @@ static void show_entry(cs_ring *ring, uint64_t sequence, const cs_entry *entry) 
     cs_store32(&shared->fenced, entry->fenced);
     cs_store32(&shared->stamp, entry->stamp);
     cs_store32(&shared->description_bytes, entry->description_bytes);
+    cs_store64(&shared->origin, entry->origin);
     if (ring->is_tagged) {
         cs_store32(&shared->mark, entry->mark);
         cs_store64(&shared->tag, entry->tag);
@@ -351,6 +352,7 @@ bool cs_ring_read_entry(const cs_owner_page *owner, uint64_t sequence, cs_entry 
     entry->fenced = cs_load32(&shared->fenced);
     entry->stamp = cs_load32(&shared->stamp);
     entry->description_bytes = cs_load32(&shared->description_bytes);
+    entry->origin = cs_load64(&shared->origin);
     return cs_load64(&shared->sequence) == sequence;
 }
 

@@ -22,9 +22,9 @@ typedef struct cs_entry {
     uint32_t stamp;
     uint32_t description_bytes;
     /* Only in the rings of queues and requests. */
-    uint32_t mark; /* a queue's redeliveries, or 1 in a rejection */
-    uint64_t tag;  /* a queue's own sequence number, or a request's number */
-    uint32_t unused[2];
+    uint32_t mark;   /* a queue's redeliveries, or 1 in a rejection */
+    uint64_t tag;    /* a queue's own sequence number, or a request's number */
+    uint64_t origin; /* in any ring: the sequence number that readers are told, unless it is 0 */
 } cs_entry;
 
 typedef struct cs_owner_fences {
