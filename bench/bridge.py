@@ -22,6 +22,8 @@ from children import running
 from rows import Row, empty_report, make_row
 
 BYTES = 8 << 20
+# A host channel of such frames has this many by default, and so has a pull.
+SLOTS = 4
 WARM_UP, FRAMES, ROUNDS = 40, 300, 5
 CIPHER = "TLS_AES_128_GCM_SHA256"
 
@@ -38,7 +40,9 @@ def bridge_rate(bridge: Path, transport: str, uses_ucx: bool) -> float:
     """`transport` is how the writer and the reader must reach their ends of the bridge."""
     name = f"bench-bridge-{os.getpid()}"
     device: int | str = "host" if transport == "host" else 0
-    source = cushare.Writer(name, device=device, frame_bytes=BYTES, transports=transport)
+    source = cushare.Writer(
+        name, device=device, frame_bytes=BYTES, slots=SLOTS, transports=transport
+    )
     writer = threading.Thread(target=write, args=(source,))
     writer.start()
     options = ("--device", str(device), *(["--trusted-network"] if uses_ucx else []))
@@ -57,7 +61,7 @@ def bridge_rate(bridge: Path, transport: str, uses_ucx: bool) -> float:
 
 
 def bare_tls_rate(program: Path) -> float:
-    command = [str(word) for word in (program, BYTES, WARM_UP, FRAMES)]
+    command = [str(word) for word in (program, BYTES, WARM_UP, FRAMES, SLOTS)]
     cipher, rate = subprocess.check_output(command, text=True, timeout=120).split()
     assert cipher == CIPHER
     return float(rate)
@@ -92,7 +96,11 @@ def main() -> None:
     if bridge.exists():
         report["results"] += [
             compare(
-                "bridge", transport, bridge, partial(bare_tls_rate, bare_tls), "a bare TLS stream"
+                "bridge",
+                transport,
+                bridge,
+                partial(bare_tls_rate, bare_tls),
+                "bare TLS, between rings",
             )
             for transport in (["host"] if cushare.Context().device == "host" else ["host", "vmm"])
         ]

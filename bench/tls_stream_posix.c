@@ -1,6 +1,6 @@
-/* The baseline of the bridge's row: tls_stream BYTES WARM_UP COUNT. Two processes pass messages
- * over loopback with blocking OpenSSL calls, under the bridge's cipher and with its buffering, from
- * one buffer into one buffer. It prints the cipher and the GB/s. */
+/* The baseline of the bridge's row: tls_stream BYTES WARM_UP COUNT SLOTS. Two processes pass
+ * messages from one ring to another over loopback, with blocking OpenSSL calls and the bridge's
+ * cipher and buffering. It prints the cipher and the GB/s. */
 #include <cushare/cushare.h>
 
 #include <arpa/inet.h>
@@ -55,8 +55,10 @@ static SSL *shake_hands(int socket, bool is_server) {
     return ssl;
 }
 
-static void pass_messages(SSL *ssl, bool sends, char *data, size_t bytes, uint64_t count) {
+static void pass_messages(SSL *ssl, bool sends, char *ring, size_t slots, size_t bytes,
+                          uint64_t count) {
     for (uint64_t i = 0; i < count; i++) {
+        char *data = ring + i % slots * bytes;
         for (size_t done = 0, moved = 0; done < bytes; done += moved) {
             require((sends ? SSL_write_ex(ssl, data + done, bytes - done, &moved)
                            : SSL_read_ex(ssl, data + done, bytes - done, &moved)) == 1,
@@ -66,8 +68,8 @@ static void pass_messages(SSL *ssl, bool sends, char *data, size_t bytes, uint64
 }
 
 int main(int argc, char **argv) {
-    require(argc == 4, "run without BYTES WARM_UP COUNT");
-    size_t bytes = strtoull(argv[1], NULL, 10);
+    require(argc == 5, "run without BYTES WARM_UP COUNT SLOTS");
+    size_t bytes = strtoull(argv[1], NULL, 10), slots = strtoull(argv[4], NULL, 10);
     uint64_t warm_up = strtoull(argv[2], NULL, 10), count = strtoull(argv[3], NULL, 10);
     union {
         struct sockaddr_in internet;
@@ -79,20 +81,20 @@ int main(int argc, char **argv) {
                 getsockname(listener, &address.any, &size) == 0,
             "listen");
     pid_t sender = fork();
-    char *data = malloc(bytes);
+    char *data = malloc(slots * bytes);
     require(sender >= 0 && data, "start the sender");
-    memset(data, 1, bytes);
+    memset(data, 1, slots * bytes);
     if (sender == 0) {
         SSL *ssl = shake_hands(accept(listener, NULL, NULL), true);
-        pass_messages(ssl, true, data, bytes, warm_up + count);
+        pass_messages(ssl, true, data, slots, bytes, warm_up + count);
         _exit(BIO_flush(SSL_get_wbio(ssl)) != 1);
     }
     int receiver = socket(AF_INET, SOCK_STREAM, 0);
     require(connect(receiver, &address.any, size) == 0, "connect");
     SSL *ssl = shake_hands(receiver, false);
-    pass_messages(ssl, false, data, bytes, warm_up);
+    pass_messages(ssl, false, data, slots, bytes, warm_up);
     uint64_t began = cushare_now_ns();
-    pass_messages(ssl, false, data, bytes, count);
+    pass_messages(ssl, false, data, slots, bytes, count);
     double rate = (double)(bytes * count) / (double)(cushare_now_ns() - began);
     free(data);
     require(waitpid(sender, &status, 0) == sender && status == 0, "finish sending");

@@ -71,8 +71,10 @@ void connection_wait(connection *self, watch watches[MOST_WATCHES], uint64_t tim
     uv_mutex_lock(&self->lock);
     ping_if_due(self);
     bool awaits_room = self->next.type == MESSAGE_DATA;
-    watches[0] = (watch){tls_socket(self->stream), flush(self) | (awaits_room ? 0 : UV_READABLE)};
-    if (timeout_ms > 0 && (awaits_room || (self->is_drained && !self->next.type))) {
+    /* While there is more to read, what is to be sent can gather in the buffer. */
+    if (awaits_room || (self->is_drained && !self->next.type)) {
+        watches[0] =
+            (watch){tls_socket(self->stream), flush(self) | (awaits_room ? 0 : UV_READABLE)};
         events_wait(self->events, watches, timeout_ms);
     }
     uv_mutex_unlock(&self->lock);

@@ -58,6 +58,9 @@ static void update(events *self, size_t index, watch wanted) {
 }
 
 void events_wait(events *self, const watch watches[MOST_WATCHES], uint64_t timeout_ms) {
+    if (timeout_ms == 0) {
+        return;
+    }
     for (size_t i = 0; i < MOST_WATCHES; i++) {
         update(self, i, watches[i]);
     }
