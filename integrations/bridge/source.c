@@ -280,25 +280,20 @@ static cushare_status take_progress(source *self) {
     return status == CUSHARE_TIMEOUT ? CUSHARE_OK : status;
 }
 
-/* The writer sees a reader that has left, unless frames were on their way. */
-static cushare_status leave(source *self) {
-    TRY(release_what_is_sent(self));
-    cushare_reader_close(self->released == self->sent ? self->reader : NULL);
-    return CUSHARE_OK;
-}
-
 static bool has_sent_everything(const source *self) {
     return self->end != CUSHARE_OK && self->far.published == self->sent;
 }
 
 static cushare_status stream(source *self) {
     while (!has_sent_everything(self)) {
-        TRY(take_progress(self));
-        TRY(self->transfer->advance(self->transfer));
+        cushare_status status = take_progress(self);
+        TRY(status == CUSHARE_OK ? self->transfer->advance(self->transfer) : CUSHARE_OK);
+        /* What the puller reported before it failed or left is no loss. */
         TRY(release_what_is_sent(self));
-        cushare_status status = !may_send(self) ? CUSHARE_TIMEOUT
-                                : self->buffer  ? send_version(self)
-                                                : send_frame(self);
+        TRY(status);
+        status = !may_send(self) ? CUSHARE_TIMEOUT
+                 : self->buffer  ? send_version(self)
+                                 : send_frame(self);
         TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
         /* A buffer's acquire has done the waiting already. */
         if (status == CUSHARE_TIMEOUT && !has_sent_everything(self) &&
@@ -321,5 +316,9 @@ cushare_status serve_puller(const bridge_options *options, connection *link) {
     self.meter.name = self.name;
     cushare_status status = stream(&self);
     rate_print_totals(&self.meter);
-    return status == CUSHARE_END ? leave(&self) : status;
+    if (status == CUSHARE_END && self.released == self.sent) {
+        /* The writer then sees a reader that has left, and not one that has died. */
+        cushare_reader_close(self.reader);
+    }
+    return status == CUSHARE_END ? CUSHARE_OK : status;
 }

@@ -249,6 +249,12 @@ def write(buffer, value):
         array[:] = value
 
 
+def give_up_a_write(buffer):
+    with pytest.raises(KeyError), buffer.write(PATIENCE) as array:
+        array[:500] = 8
+        raise KeyError
+
+
 def check_newest(buffer, version, value):
     with buffer.read(version, PATIENCE) as array:
         assert (array == value).all()
@@ -283,15 +289,17 @@ def test_a_write_that_was_given_up_is_passed_over(net, here, there):
     with cushare.Buffer(1000, "int32", **here) as buffer:
         buffer.share("a")
         write(buffer, 7)
-        with pytest.raises(KeyError), buffer.write(PATIENCE) as array:
-            array[:500] = 8
-            raise KeyError
+        give_up_a_write(buffer)
         await_line(net.pull(), b"pulling from")
         with pytest.raises(cushare.NotFoundError):
             cushare.Buffer.open("a", BRIEF, **there)
         write(buffer, 9)
         with cushare.Buffer.open("a", PATIENCE, **there) as far:
             check_newest(far, 1, 9)
+            give_up_a_write(buffer)
+            check_newest(far, 1, 9)
+            write(buffer, 10)
+            check_newest(far, 2, 10)
 
 
 def test_a_version_that_a_write_overlapped_is_never_published(sh, net, here, there):
