@@ -693,6 +693,10 @@ CUSHARE_API cushare_status cushare_frame_release(cushare_frame *frame, cushare_s
  * has the frame. For a channel's frame it does nothing, unless the reader's `acknowledges` is 2. */
 CUSHARE_API cushare_status cushare_frame_acknowledge(cushare_frame *frame);
 
+/** Tells a queue that nobody has begun this frame's job. Once the frame is released it waits for a
+ * reader again, and uses up no redelivery. Only for a reader whose `acknowledges` is 2. */
+CUSHARE_API cushare_status cushare_frame_requeue(cushare_frame *frame);
+
 /* == Requests and replies == */
 
 /** Lends the reply to a request that is on loan, to be filled on `stream` and published. Requests

@@ -357,6 +357,9 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
         check(cushare_frame_get_import(get(), &place.first, &place.second));
         return place;
     }
+    void requeue() {
+        check(cushare_frame_requeue(get()));
+    }
     void set_origin(const cushare_frame_info &origin) {
         check(cushare_frame_set_origin(get(), &origin));
     }

@@ -201,7 +201,9 @@ static cushare_status listen_while_sending(connection *self) {
     while (!self->next.type || self->next.type == MESSAGE_PROGRESS) {
         TRY(read_message(self));
     }
-    return self->next.type == MESSAGE_ERROR ? message_fail(&self->next) : check_silence(self);
+    return self->next.type == MESSAGE_ERROR ? message_fail(&self->next)
+           : self->next.type == MESSAGE_END ? CUSHARE_END
+                                            : check_silence(self);
 }
 
 static cushare_status write_all(connection *self, const void *bytes, size_t count) {

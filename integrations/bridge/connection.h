@@ -19,8 +19,8 @@ cushare_status connection_open(tls *stream, uint64_t silence_ns, connection **se
 void connection_close(connection *self, cushare_status status);
 int connection_socket(const connection *self);
 
-/* These wait for room for as long as the other side lives. What they send may stay in a buffer
- * until this side next sleeps. */
+/* These wait for room for as long as the other side lives, and return CUSHARE_END if it leaves.
+ * What they send may stay in a buffer until this side next sleeps. */
 cushare_status connection_send(connection *self, message sent);
 cushare_status connection_send_data(connection *self, const void *data, size_t bytes);
 

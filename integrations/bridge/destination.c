@@ -7,6 +7,8 @@
 
 /* More would only let a slow reader fall further behind. */
 enum { SLOTS = WINDOW };
+/* A worker that asked for a job may since have timed out, and turned to something else. */
+#define JOB_PICKUP_NS (1000 * MILLISECOND)
 #define MOST_FRAME_BYTES (UINT64_C(1) << 30)
 #define MOST_BUFFER_BYTES (UINT64_C(64) << 30)
 
@@ -27,6 +29,7 @@ struct destination {
     bool is_queue;
     cushare_frame *frames[WINDOW];
     uint64_t acquired;
+    uint64_t published_at;
     progress progress;
 };
 
@@ -195,10 +198,11 @@ cushare_status destination_acquire(destination *self, const announcement *next, 
     return CUSHARE_OK;
 }
 
-/* Fails once the readers that were wanted have all gone; with CUSHARE_END if they left in order. */
+/* Fails once the readers that were wanted have all gone; with CUSHARE_END if they left in order.
+ * A queue that is followed just waits for the next worker, since it takes no job meanwhile. */
 static cushare_status check_readers(const destination *self) {
     cushare_writer_info info = {.struct_size = sizeof info};
-    if (!self->writer || wanted_readers(self) == 0) {
+    if (!self->writer || wanted_readers(self) == 0 || (self->is_queue && self->options->follows)) {
         return CUSHARE_OK;
     }
     TRY(cushare_writer_get_info(self->writer, &info));
@@ -211,6 +215,7 @@ cushare_status destination_publish(destination *self, uint64_t version) {
         TRY(check_readers(self));
         TRY(cushare_frame_publish(self->frames[self->progress.published % WINDOW], NULL));
         self->progress.published++;
+        self->published_at = cushare_now_ns();
         return CUSHARE_OK;
     }
     TRY(cushare_buffer_release(buffer->handle, NULL));
@@ -242,9 +247,27 @@ static uint64_t room(const destination *self, uint64_t most) {
                                                        : most;
 }
 
+/* Takes the job as a reader, so that the queue itself decides between this and a late worker. */
+static cushare_status withdraw_unwanted_job(destination *self, bool has_workers) {
+    if (!self->is_queue || !awaits_readers(self) ||
+        (has_workers && cushare_now_ns() - self->published_at < JOB_PICKUP_NS) ||
+        cushare_writer_flush(self->writer, 0) != CUSHARE_TIMEOUT) {
+        return CUSHARE_OK;
+    }
+    cushare_reader *reader;
+    cushare_frame *job = NULL;
+    TRY(cushare_reader_open(self->context, self->options->local_name, NULL, NAP_MS, &reader));
+    self->progress.unwanted += cushare_reader_receive(reader, NULL, NAP_MS, &job) == CUSHARE_OK;
+    cushare_status status = cushare_frame_release(job, NULL);
+    cushare_reader_close(reader);
+    return status;
+}
+
 cushare_status destination_get_progress(destination *self, uint64_t most_room, progress *now) {
     /* Before the drain, so that what the last reader did is reported along with its leaving. */
     cushare_status readers = check_readers(self);
+    *now = self->progress;
+    TRY(withdraw_unwanted_job(self, readers == CUSHARE_OK));
     cushare_status drain =
         awaits_readers(self) ? cushare_writer_drain(self->writer, 0) : CUSHARE_TIMEOUT;
     if (drain == CUSHARE_OK || drain == CUSHARE_PEER_LOST) {
@@ -256,11 +279,9 @@ cushare_status destination_get_progress(destination *self, uint64_t most_room, p
     if (drain != CUSHARE_OK && drain != CUSHARE_PEER_LOST && drain != CUSHARE_TIMEOUT) {
         return drain;
     }
-    /* A reader that has closed may have GPU work left, but a job that waits will never be done. */
+    /* A reader that has closed may still hold a frame, or have GPU work on it. */
     if (readers == CUSHARE_END && awaits_readers(self)) {
-        return self->is_queue
-                   ? fail(CUSHARE_PEER_LOST, "the worker left before it had done its job")
-                   : CUSHARE_OK;
+        return CUSHARE_OK;
     }
     return readers == CUSHARE_PEER_LOST ? fail_lost_frames() : readers;
 }

@@ -25,7 +25,7 @@ static const char help[] =
     "  --listen ADDRESS:PORT  where to listen (default: 127.0.0.1:7471)\n"
     "For pull:\n"
     "  --as NAME              the local name (default: the same)\n"
-    "  --latest               take only the newest frame; the rest are never sent\n"
+    "  --latest               send the newest frame whenever there is room for one\n"
     "  --follow               reconnect, and wait for the writer's next stream\n"
     "  --readers N            local readers to wait for (default: 1; 0 with --latest)\n"
     "  --max-bytes N          the largest frame (default: 1G) or buffer (64G)\n"

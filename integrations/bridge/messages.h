@@ -27,6 +27,7 @@ typedef struct progress {
     uint64_t published; /* frames that have arrived whole */
     uint64_t done;      /* those that its readers have finished with, or lost */
     uint64_t losses;    /* how often they have lost some */
+    uint64_t unwanted;  /* jobs among those done that no worker took */
     uint64_t room;      /* how many frames may be on their way beyond the published ones */
 } progress;
 

@@ -211,7 +211,6 @@ static cushare_status tear_down(puller *self, cushare_status status) {
     char cause[ERROR_TEXT_BYTES] = "";
     strncpy(cause, cushare_last_error(), sizeof cause - 1);
     rate_print_totals(&self->meter);
-    connection_close(self->link, status);
     if (self->transfer) {
         self->transfer->close(self->transfer);
     }
@@ -220,7 +219,10 @@ static cushare_status tear_down(puller *self, cushare_status status) {
     }
     destination *local = self->local->destination;
     cushare_status closing = local ? destination_end_stream(local, self->has_ended) : status;
-    return status == CUSHARE_OK ? closing : fail(status, "%s", cause);
+    status = status == CUSHARE_OK ? closing : fail(status, "%s", cause);
+    /* Last, since it can take a while, and a reader must not join the channel meanwhile. */
+    connection_close(self->link, self->has_ended ? CUSHARE_OK : status);
+    return status;
 }
 
 cushare_status pull(const bridge_options *options) {

@@ -26,7 +26,7 @@ typedef struct source {
     uint64_t sent;
     uint64_t released;
     progress far;
-    uint64_t reported_losses;
+    progress passed_on; /* what the writer has been told of that */
     cushare_status end; /* of the writer, once it is known */
     char end_text[ERROR_TEXT_BYTES];
     rate meter;
@@ -185,8 +185,14 @@ static cushare_status note_end(source *self, cushare_status status) {
     return CUSHARE_TIMEOUT;
 }
 
+static cushare_status send_bytes(source *self, void *data, uint64_t bytes) {
+    rate_begin_frame(&self->meter);
+    TRY(self->transfer->begin(self->transfer, data, bytes));
+    rate_end_frame(&self->meter, bytes);
+    return CUSHARE_OK;
+}
+
 static cushare_status release_version(source *self) {
-    rate_end_frame(&self->meter, cushare_buffer_bytes(self->buffer));
     /* Only the release shows that no write came between, as one does after an eviction. */
     TRY(cushare_buffer_release(self->buffer, NULL));
     return connection_send(self->link, (message){MESSAGE_INTACT, .intact_version = self->version});
@@ -195,9 +201,10 @@ static cushare_status release_version(source *self) {
 /* A frame that is released with no acknowledgement tells the writer of a loss. */
 static cushare_status release_frame(source *self) {
     cushare_frame *frame = self->frames[self->released % WINDOW];
-    rate_end_frame(&self->meter, cushare_frame_bytes(frame));
-    TRY(self->far.losses == self->reported_losses ? cushare_frame_acknowledge(frame) : CUSHARE_OK);
-    self->reported_losses = self->far.losses;
+    TRY(self->far.unwanted != self->passed_on.unwanted ? cushare_frame_requeue(frame)
+        : self->far.losses == self->passed_on.losses   ? cushare_frame_acknowledge(frame)
+                                                       : CUSHARE_OK);
+    self->passed_on = self->far;
     return cushare_frame_release(frame, NULL);
 }
 
@@ -228,9 +235,8 @@ static cushare_status send_version(source *self) {
     }
     uint64_t bytes = cushare_buffer_bytes(self->buffer);
     self->sent++;
-    rate_begin_frame(&self->meter);
     TRY(connection_send(self->link, (message){MESSAGE_FRAME, .frame = {bytes}}));
-    return self->transfer->begin(self->transfer, cushare_buffer_data(self->buffer), bytes);
+    return send_bytes(self, cushare_buffer_data(self->buffer), bytes);
 }
 
 static cushare_status send_frame(source *self) {
@@ -242,7 +248,6 @@ static cushare_status send_frame(source *self) {
         return note_end(self, status);
     }
     self->frames[self->sent++ % WINDOW] = frame;
-    rate_begin_frame(&self->meter);
     TRY(release_what_is_sent(self));
     TRY(cushare_frame_get_info(frame, &info));
     if (info.is_queued != self->is_queue) {
@@ -254,7 +259,7 @@ static cushare_status send_frame(source *self) {
     const message announcement = {MESSAGE_FRAME, .frame = {bytes, cushare_now_ns(), info.sequence,
                                                            info.time_ns, info.redeliveries}};
     TRY(send_described(self, announcement, &description));
-    return self->transfer->begin(self->transfer, cushare_frame_data(frame), bytes);
+    return send_bytes(self, cushare_frame_data(frame), bytes);
 }
 
 static bool may_send(const source *self) {
@@ -307,6 +312,17 @@ static cushare_status stream(source *self) {
                                     : fail(self->end, "%s", self->end_text);
 }
 
+/* The writer sees a reader that has left, unless a channel's frames were on their way. */
+static cushare_status leave(source *self) {
+    if (self->is_queue && self->far.published < self->sent) {
+        cushare_frame *job = self->frames[self->released++ % WINDOW];
+        TRY(cushare_frame_requeue(job));
+        TRY(cushare_frame_release(job, NULL));
+    }
+    cushare_reader_close(self->released == self->sent ? self->reader : NULL);
+    return CUSHARE_OK;
+}
+
 cushare_status serve_puller(const bridge_options *options, connection *link) {
     char peer[ADDRESS_TEXT_BYTES];
     source self = {options, link};
@@ -316,9 +332,5 @@ cushare_status serve_puller(const bridge_options *options, connection *link) {
     self.meter.name = self.name;
     cushare_status status = stream(&self);
     rate_print_totals(&self.meter);
-    if (status == CUSHARE_END && self.released == self.sent) {
-        /* The writer then sees a reader that has left, and not one that has died. */
-        cushare_reader_close(self.reader);
-    }
-    return status == CUSHARE_END ? CUSHARE_OK : status;
+    return status == CUSHARE_END ? leave(&self) : status;
 }

@@ -46,6 +46,7 @@ static void nulls(void) {
     NULL_REFUSED(cushare_frame_describe(NULL, &description));
     NULL_REFUSED(cushare_frame_truncate(NULL, 0));
     NULL_REFUSED(cushare_frame_set_origin(NULL, NULL));
+    NULL_REFUSED(cushare_frame_requeue(NULL));
     NULL_REFUSED(cushare_frame_publish(NULL, NULL));
     NULL_REFUSED(cushare_buffer_create(NULL, 1, NULL, &buffer));
     NULL_REFUSED(cushare_buffer_export(me.context, NULL, 1, 0, NULL, NULL, &buffer));
@@ -282,6 +283,7 @@ static void out_of_turn(void) {
     OUT_OF_TURN(cushare_frame_truncate(me.held[0], 1), "received");
     OUT_OF_TURN(cushare_frame_set_origin(me.held[0], &EMPTY(cushare_frame_info)), "received");
     OUT_OF_TURN(cushare_frame_describe(me.held[0], sample_description()), "received");
+    OUT_OF_TURN(cushare_frame_requeue(me.held[0]), "queue");
     let_go(0);
     REFUSED(cushare_buffer_open(me.context, test_name(), NULL, PATIENT_MS, &me.buffer), "channel");
     close_reader(0);

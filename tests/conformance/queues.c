@@ -84,6 +84,28 @@ static void a_job_counts_on_from_its_origin(void) {
     CHECK_FAILS(cushare_writer_drain(me.writer, PATIENT_MS), CUSHARE_PEER_LOST, "frame 1");
 }
 
+static void requeue_twice_and_fail(int64_t unused) {
+    (void)unused;
+    for (int turn = 0; turn < 3; turn++) {
+        CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &me.held[0]));
+        CHECK_EQUAL(frame_info(me.held[0]).sequence, 1);
+        check_redeliveries(0);
+        CHECK_OK(turn < 2 ? cushare_frame_requeue(me.held[0]) : CUSHARE_OK);
+        let_go(0);
+    }
+}
+
+static void a_job_that_was_not_begun_goes_back(void) {
+    become(OWNER);
+    create_queue(0);
+    test_peer *worker = start(GUEST);
+    ASK(worker, open_reader, READ_PASS_ON);
+    put(1);
+    ASK(worker, requeue_twice_and_fail, 0);
+    CHECK_FAILS(cushare_writer_drain(me.writer, PATIENT_MS), CUSHARE_PEER_LOST, "frame 1");
+    DISMISS(worker);
+}
+
 static void a_busy_reader_is_passed_over(void) {
     become(OWNER);
     create_queue(0);
@@ -353,6 +375,7 @@ const test_case queue_cases[] = {
     {"queue/waits", frames_wait_for_a_reader, ON_PAIRS | ON_ERROR_71 | ON_IMPORT_FAILS},
     {"queue/busy", a_busy_reader_is_passed_over, ON_TRANSPORTS},
     {"queue/demand", demand_shows_a_reader_that_asks, ON_VMM | ON_HOST},
+    {"queue/requeue", a_job_that_was_not_begun_goes_back, ON_TRANSPORTS},
     {"queue/origin", a_job_counts_on_from_its_origin, ON_VMM | ON_HOST},
     {"queue/once", each_frame_goes_to_one_reader, ON_PAIRS},
     {"queue/lost", a_dead_holders_frame_is_named, ON_TRANSPORTS},

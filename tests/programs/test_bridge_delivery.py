@@ -233,6 +233,45 @@ def test_a_pull_takes_no_job_that_no_worker_has_asked_for(sh, net, here, there, 
         writer.drain(PATIENCE)
 
 
+@BOTH_MODES
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_job_for_a_worker_that_gave_up_asking_goes_back(sh, net, here, there, leaves):
+    net.serve()
+    puller = net.pull()
+    with (
+        cushare.Writer("a", queue=True, **here) as writer,
+        cushare.Reader("a", PATIENCE, **there) as far,
+    ):
+        with pytest.raises(cushare.TimedOutError):
+            far.receive(BRIEF)
+        writer.send(b"job", PATIENCE)
+        writer.flush(PATIENCE)
+        if leaves:
+            far.close()
+            sh.finish(puller)
+        with cushare.Reader("a", PATIENCE, **here) as near, near.receive_frame(PATIENCE) as job:
+            assert (job.value, job.redeliveries) == (b"job", 0)
+        writer.drain(PATIENCE)
+
+
+def test_workers_that_come_and_go_do_each_job_once(net, here, there):
+    net.serve()
+    net.pull("a --follow")
+    with cushare.Writer("a", queue=True, slots=32, **here) as writer:
+        for job in range(30):
+            writer.send(np.array([job]), PATIENCE)
+        done = []
+        while len(done) < 30:
+            with (
+                cushare.Reader("a", PATIENCE, **there) as worker,
+                contextlib.suppress(cushare.TimedOutError),
+            ):
+                done.append(worker.receive(PATIENCE)[0])
+                done.append(worker.receive(0)[0])
+        writer.drain(PATIENCE)
+        assert sorted(done) == list(range(30))
+
+
 def test_what_cannot_be_pulled_and_what_is_awaited_are_named(sh, net, here):
     net.serve("a requests")
     with cushare.Server("requests", **here):

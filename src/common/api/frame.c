@@ -313,6 +313,16 @@ cushare_status cushare_frame_acknowledge(cushare_frame *frame) {
     return CUSHARE_OK;
 }
 
+cushare_status cushare_frame_requeue(cushare_frame *frame) {
+    CS_TRY(cs_frame_check_received(frame));
+    if (!is_queued(frame) || !frame->consumer->options.acknowledges_channels) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "only a queue's frame can go back, from a reader whose acknowledges is 2");
+    }
+    cs_store64(&frame->consumer->ring->page->fences[frame->loan.entry.slot].requeued, 1);
+    return CUSHARE_OK;
+}
+
 cushare_status cushare_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
     CS_TRY(check_on_loan(frame));
     const cs_loan *loan = &frame->loan;

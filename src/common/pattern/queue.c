@@ -172,13 +172,14 @@ static bool is_acknowledged(const queued_frame *frame) {
 
 /* For a frame that was taken, and whose reader has released it or gone. */
 static void end_job(cs_queue *queue, queued_frame *frame, bool is_released) {
+    bool was_begun = !cs_load64(&frame->reader->page->fences[frame->entry.slot].requeued);
     if (is_acknowledged(frame) || (is_released && !cs_load64(&frame->reader->page->acknowledges))) {
         finish(queue, frame);
-    } else if (frame->entry.mark >= queue->redeliveries) {
+    } else if (was_begun && frame->entry.mark >= queue->redeliveries) {
         note_loss(queue, frame);
         finish(queue, frame);
     } else {
-        frame->entry.mark++;
+        frame->entry.mark += was_begun;
         cs_list_remove(&frame->node);
         add_waiting(queue, frame);
     }
@@ -204,23 +205,27 @@ static cs_progress end_finished_jobs(cs_queue *queue) {
 }
 
 /* A reader's death needs no watching, since the end of its link tells of that. */
-static bool may_come_back(const cs_queue *queue, const queued_frame *frame) {
-    return frame->entry.mark < queue->redeliveries && cs_load64(&frame->reader->page->acknowledges);
+static bool may_one_come_back(const cs_queue *queue) {
+    for (cs_list *node = queue->assigned.next; node != &queue->assigned; node = node->next) {
+        const queued_frame *frame = FRAME_AT(node);
+        uint64_t acknowledges = cs_load64(&frame->reader->page->acknowledges);
+        if (acknowledges == 2 || (acknowledges && frame->entry.mark < queue->redeliveries)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool needs_dispatcher(const cs_queue *queue) {
-    bool is_needed = queue->waiting_count > 0;
-    for (cs_list *node = queue->assigned.next; !is_needed && node != &queue->assigned;
-         node = node->next) {
-        is_needed = !is_taken(FRAME_AT(node)) || may_come_back(queue, FRAME_AT(node));
-    }
-    return is_needed && !queue->is_stopped;
+    return !queue->is_stopped && (queue->waiting_count > 0 || cs_queue_count_untaken(queue) > 0 ||
+                                  may_one_come_back(queue));
 }
 
 static cs_progress check_dispatched(cs_waiter *waiter) {
     cs_queue *queue = waiter->subject;
     uint64_t now = cushare_now_ns();
-    cs_progress nearest = queue->redeliveries ? end_finished_jobs(queue) : CS_IDLE;
+    cs_progress nearest =
+        queue->redeliveries || may_one_come_back(queue) ? end_finished_jobs(queue) : CS_IDLE;
     assign_waiting(queue);
     recall_overdue(queue, now);
     assign_waiting(queue);

@@ -59,6 +59,7 @@ static cs_progress pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan) {
     if (!loan) {
         return CS_READY;
     }
+    cs_store64(&consumer->ring->page->fences[frame.entry.slot].requeued, 0);
     cs_ring_take_assigned(consumer->ring, frame.entry.slot, self->taken + 1);
     uint64_t tag = 0;
     if (cs_ring_read_mail(consumer->ring->owner, next_mail(self), &tag) != CS_MAIL_FRAME) {

@@ -602,7 +602,7 @@ cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
     made->events = events;
     made->references = 1;
     made->ring.page = address;
-    made->ring.page->acknowledges = options->acknowledges;
+    made->ring.page->acknowledges = options->acknowledges_channels ? 2 : options->acknowledges;
     made->doorbell.handle = CS_NO_HANDLE;
     cs_list_init(&made->mappings);
     cs_job_init(&made->release_job, finish_unfenced_releases);

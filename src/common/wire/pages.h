@@ -68,7 +68,9 @@ typedef struct cs_reader_fences {
     uint32_t released;
     uint32_t uploaded;
     uint64_t acknowledged; /* by the CPU: the last frame here that the caller has acknowledged */
-    uint32_t unused[12];
+    uint64_t
+        requeued; /* by the CPU: 1 if the queue's frame here goes back with its job not begun */
+    uint32_t unused[10];
 } cs_reader_fences;
 
 typedef struct cs_reader_page {
@@ -78,7 +80,8 @@ typedef struct cs_reader_page {
                          how many it has asked for */
     uint64_t dropped; /* only for reports */
     uint64_t taken;   /* from a queue */
-    uint64_t acknowledges; /* not 0: a release alone does not finish a queue's frame */
+    uint64_t acknowledges; /* not 0: a release alone does not finish a queue's frame. 2: nor a
+                              channel's */
     uint64_t
         awaited; /* the frame that an `all` reader last came for in vain, while holding others */
     uint64_t unacknowledged; /* the last of a channel's frames that the reader failed to pass on */
