@@ -770,12 +770,13 @@ CUSHARE_API cushare_status cushare_client_get_connection(cushare_client *client,
 
 /* == Buffers == */
 
-/** A hold on a long-lived allocation, or on a byte range of one.
+/** A hold on a long-lived allocation, or on a byte range of one. Every kind of buffer can have
+ * names and tickets, durable ones too, and hold-only and read-only handles.
  *
  * A buffer that is made with `max_copies` has several copies. Its writer fills one that nobody is
  * reading, so a write that is cut short leaves the last version. Each handle has an address of its
  * own, at which an acquire puts the newest version: by mapping it on `vmm` and on Linux's `host`,
- * and elsewhere by copying it. Such a buffer has one name, and no tickets. */
+ * and elsewhere by copying it. */
 typedef struct cushare_buffer cushare_buffer;
 
 /** Flags for making and opening buffers. */
@@ -787,15 +788,17 @@ typedef enum cushare_buffer_flag {
                                            reaches over the bus. The maker's consent covers openers. */
     CUSHARE_BUFFER_HOLD_ONLY = 4,     /**< Opening: keep it alive to share onward; map nothing. */
     CUSHARE_BUFFER_UNINITIALIZED = 8, /**< From a pool: leave its old contents, not zeros. */
-    CUSHARE_BUFFER_READ_ONLY = 16,    /**< Opening: as a reader's `read_only`. Not for a range. */
-    CUSHARE_BUFFER_DURABLE = 32,   /**< Making, with `max_copies`: a keeper holds the name and the
-                                      copies until cushare_buffer_remove(). */
-    CUSHARE_BUFFER_TAKE_OVER = 64, /**< Opening a durable name: wait until it has no writer (else
-                                     CUSHARE_NAME_IN_USE), and become that. */
-    CUSHARE_BUFFER_WRITABLE = 128, /**< Opening: as a reader's `writable`. A coherent buffer or a
-                                      range is writable without it. */
-    CUSHARE_BUFFER_PRIVATE = 256   /**< For a pool: its ranges are for this process alone, and so
-                                             need no transport. They have no tickets. */
+    CUSHARE_BUFFER_READ_ONLY = 16,    /**< Opening: as a reader's `read_only`. */
+    CUSHARE_BUFFER_DURABLE = 32,      /**< Making: a keeper holds its names and its memory until
+                                         cushare_buffer_remove(). Not for the caller's own memory. */
+    CUSHARE_BUFFER_TAKE_OVER = 64,    /**< Opening a durable name: wait until it has no writer (else
+                                        CUSHARE_NAME_IN_USE), and become that. */
+    CUSHARE_BUFFER_WRITABLE = 128,    /**< Opening: as a reader's `writable`. A coherent buffer or a
+                                         range is writable without it. */
+    CUSHARE_BUFFER_PRIVATE = 256,     /**< For a pool: its ranges are for this process alone, and so
+                                                need no transport. They have no names or tickets. */
+    CUSHARE_BUFFER_ANY_WRITER = 512 /**< Making: every holder that is not read-only may acquire for
+                                       writing, one at a time, on every transport. */
 } cushare_buffer_flag;
 
 /** Options of cushare_buffer_create() and cushare_buffer_export(). */
@@ -828,7 +831,7 @@ typedef enum cushare_export_mode {
 typedef enum cushare_access {
     CUSHARE_ACCESS_READ = 0,  /**< Shared with other readers. */
     CUSHARE_ACCESS_WRITE = 1, /**< Starts from the last version. Only for the handle that made the
-                                  buffer, or took it over. */
+                                  buffer or took it over, unless it has ANY_WRITER. */
     CUSHARE_ACCESS_OVERWRITE = 3 /**< As WRITE, from unspecified contents, which can save a copy. */
 } cushare_access;
 
@@ -838,9 +841,9 @@ typedef struct cushare_buffer_info {
     uint64_t id;         /**< The allocation's random number, the same in every process. */
     uint64_t offset;     /**< Where this handle's range starts in the allocation. */
     uint64_t version;    /**< The version acquired through this handle now, else the newest. */
-    uint32_t flags;      /**< COHERENT, HOLD_ONLY, READ_ONLY and DURABLE. */
+    uint32_t flags;      /**< COHERENT, HOLD_ONLY, READ_ONLY, DURABLE and ANY_WRITER. */
     uint32_t holders;    /**< In the creating context: other contexts that hold it. Else 0. */
-    uint64_t tickets;    /**< For a range: this handle's tickets that can still be opened. */
+    uint64_t tickets;    /**< This handle's ordinary tickets that can still be opened. */
     uint32_t copies;     /**< Those made so far. */
     uint32_t max_copies; /**< The cap on them. */
 } cushare_buffer_info;
@@ -867,7 +870,8 @@ CUSHARE_API cushare_status cushare_buffer_open(cushare_context *context, const c
                                                int64_t timeout_ms, cushare_buffer **buffer);
 
 /** Opens a ticket's range. White space around the ticket is ignored, and a failed open does not
- * use it up. It gets at least 5 s, whatever the timeout. The caller closes the buffer. */
+ * use it up. While another open of a single-use ticket is under way, this one waits for its
+ * outcome. It gets at least 5 s, whatever the timeout. The caller closes the buffer. */
 CUSHARE_API cushare_status cushare_buffer_open_ticket(cushare_context *context, const char *ticket,
                                                       const cushare_open_options *options,
                                                       int64_t timeout_ms, cushare_buffer **buffer);
@@ -892,11 +896,11 @@ CUSHARE_API void *cushare_buffer_data(const cushare_buffer *buffer);
 CUSHARE_API uint64_t cushare_buffer_bytes(const cushare_buffer *buffer);
 
 /** Waits for access, for use on `stream`. READ waits for a complete version of at least
- * `min_version`, and returns CUSHARE_END or CUSHARE_PEER_LOST if none can come. WRITE ignores
- * `min_version`, waits for all readers and holds off new ones. With several copies it waits only if
- * `max_copies` are in use, and returns CUSHARE_OUT_OF_MEMORY if one more does not fit; both errors
- * name the holders. A handle changes version only after its own released work is done. One acquire
- * a handle at a time. */
+ * `min_version`, and returns CUSHARE_END or CUSHARE_PEER_LOST if none can come. WRITE waits for
+ * that version only with ANY_WRITER, so that writers can take turns. It waits for all readers and
+ * holds off new ones. With several copies it waits only if `max_copies` are in use, and returns
+ * CUSHARE_OUT_OF_MEMORY if one more does not fit; both errors name the holders. A handle changes
+ * version only after its own released work is done. One acquire a handle at a time. */
 CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushare_access access,
                                                   uint64_t min_version, cushare_stream stream,
                                                   int64_t timeout_ms);
@@ -906,10 +910,10 @@ CUSHARE_API cushare_status cushare_buffer_acquire(cushare_buffer *buffer, cushar
  * continues only on CUSHARE_CAPTURING. */
 CUSHARE_API cushare_status cushare_buffer_release(cushare_buffer *buffer, cushare_stream stream);
 
-/** Ends a write, whose work is on `stream`, without making a version. With several copies and a
- * name, the last version stays the newest. Otherwise it is lost: until the next write is released,
- * a READ of it returns CUSHARE_INCOMPLETE, and that write starts from what this one left. Only
- * after CUSHARE_CAPTURING does the access continue. */
+/** Ends a write, whose work is on `stream`, without making a version. With several copies, once
+ * shared, the last version stays the newest. Otherwise it is lost: until the next write is
+ * released, a READ of it returns CUSHARE_INCOMPLETE, and that write starts from what this one left.
+ * Only after CUSHARE_CAPTURING does the access continue. */
 CUSHARE_API cushare_status cushare_buffer_discard(cushare_buffer *buffer, cushare_stream stream);
 
 /** In the creating context, waits until no other handle, process or ordinary ticket holds the
@@ -945,9 +949,9 @@ CUSHARE_API cushare_status cushare_buffer_evict(cushare_buffer *buffer, uint64_t
  * descriptor, and opening one of a known segment takes one round trip. It is reused once every
  * handle, ticket and holder has let go of it, a killed holder too.
  *
- * A range is shared by ordinary tickets. It has no name, durable ticket or waitable, and at most
- * 4 KiB of description. Whoever opens one maps its whole segment, and so can see the other ranges
- * there: give peers that must not see each other's data a pool each. */
+ * Whoever opens a range maps its whole segment, and so can see the other ranges there: give peers
+ * that must not see each other's data a pool each. A durable ticket or name keeps the whole
+ * segment, and opens without the pool's process, which may be stopped or dead. */
 typedef struct cushare_pool cushare_pool;
 
 /** Options of cushare_pool_create(). */
@@ -974,8 +978,8 @@ CUSHARE_API cushare_status cushare_pool_create(cushare_context *context,
 CUSHARE_API void cushare_pool_close(cushare_pool *pool);
 
 /** Gives a range of zeros, aligned to 512 bytes, which the caller closes. Of the options it takes
- * the description and the flag UNINITIALIZED. At its cap the pool waits for ranges to come back,
- * and then returns CUSHARE_OUT_OF_MEMORY. */
+ * the description, the keeper, and the flags UNINITIALIZED and DURABLE. At its cap the pool waits
+ * for ranges to come back, and then returns CUSHARE_OUT_OF_MEMORY. */
 CUSHARE_API cushare_status cushare_pool_allocate(cushare_pool *pool, uint64_t bytes,
                                                  const cushare_buffer_options *options,
                                                  int64_t timeout_ms, cushare_buffer **buffer);
@@ -998,10 +1002,10 @@ CUSHARE_API cushare_status cushare_buffer_export_range(cushare_context *context,
 /** Flags of a ticket. */
 typedef enum cushare_ticket_flag {
     CUSHARE_TICKET_MULTIPLE_USE = 1, /**< It opens any number of times, not once. */
-    CUSHARE_TICKET_DURABLE = 2,      /**< A keeper holds it, so it outlasts this process. Not for an
-                                          alias, nor for a coherent buffer on `ipc`. */
-    CUSHARE_TICKET_HOST_COPY = 4     /**< Keep a host copy too, so that a process that cannot import
-                                          the GPU's memory can open it after the creator has gone. */
+    CUSHARE_TICKET_DURABLE = 2,  /**< A keeper holds it, so it outlasts this process. Not for the
+                                      caller's own memory, nor for coherent memory on `ipc`. */
+    CUSHARE_TICKET_HOST_COPY = 4 /**< Keep a host copy too, so that a process that cannot import
+                                      the GPU's memory can open it after the creator has gone. */
 } cushare_ticket_flag;
 
 /** Options of cushare_buffer_share_ticket(). */
@@ -1100,7 +1104,7 @@ CUSHARE_API cushare_waitable *cushare_client_waitable(cushare_client *client);
 /** Ready when there is a version that this handle has not acquired, or the creator has gone. The
  * creator may be writing again by then, and an acquire that then times out at once keeps its
  * place: the next version waits up to 100 ms for another try. For the handle that made the buffer,
- * ready when no reader is using it. */
+ * ready when no reader is using it, or if it is coherent, when nobody else holds it. */
 CUSHARE_API cushare_waitable *cushare_buffer_waitable(cushare_buffer *buffer);
 
 /** Waits until one is ready, and gives its index. Ready ones take turns. They may belong to
