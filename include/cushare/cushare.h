@@ -306,9 +306,10 @@ CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushar
  * caller frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel", "buffer",
  * "queue", "inbox" or "server", "name", "pid", "bytes", "readers", "transport", "dropped",
  * "published", "published_bytes", "lag", "memory_bytes"}], "keepers": [{"name", "pid", "bytes",
- * "buffers", "held": [{"id", "bytes", "tickets", "expires_unix_ms"}]}], "unanswered": count}. An
- * entry whose newest frame or buffer holds a picture also has "image", such as "1920x1080:nv12",
- * and a durable name has "durable": true. It gets at least 250 ms. */
+ * "buffers", "held": [{"id", "bytes", "tickets", "expires_unix_ms"}]}], "other_versions": [pid],
+ * "unanswered": count}. An entry whose newest frame or buffer holds a picture also has "image",
+ * such as "1920x1080:nv12", and a durable name has "durable": true. A process that speaks another
+ * protocol version is only in "other_versions". The call gets at least 250 ms. */
 CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json);
 
 /* == Images == */

@@ -2,16 +2,17 @@
  * cases go behind the public API. */
 #include "suite.h"
 
-#include "api/buffer.h"
-#include "pattern/lossless.h"
-#include "registry/registry_client.h"
+#include "pattern/picker.h"
+#include "pattern/writer.h"
+#include "ring/state.h"
 #include "runtime/completer.h"
-#include "wire/messages.h"
+#include "session/handshake_client.h"
+#include "wire/ticket.h"
 
 static void talk_nonsense(const cs_consumer *consumer) {
     cs_message message;
     cs_message_begin(&message, "retired");
-    cs_message_put_text(&message, "generation", "-1");
+    cs_message_put_text(&message, "segment", "-1");
     CHECK_OK(cs_link_send(cs_peer_link(cs_peer_of_consumer(consumer)), &message));
 }
 
@@ -34,53 +35,41 @@ static void a_cut_reader_keeps_its_frame(void) {
     become(GUEST);
     ASK(writer, create_writer, 1);
     cs_monitor *monitor = NULL;
-    cs_picker *picker = NULL;
     cs_waiter waiter = {0};
     cs_loan loan;
     CHECK_OK(cs_monitor_create(&monitor));
     cs_monitor_lock(monitor);
-    cs_consumer *consumer = attach_by_hand(monitor);
-    CHECK_OK(cs_lossless_create(consumer, &picker));
+    cs_picker picker = {attach_by_hand(monitor)};
     ASK(writer, put_bytes, 100);
-    CHECK_EQUAL(picker->pick(picker, &waiter, &loan), CS_READY);
-    talk_nonsense(consumer);
+    CHECK_EQUAL(cs_picker_pick(&picker, &waiter, &loan), CS_READY);
+    talk_nonsense(picker.consumer);
     ASK(writer, put_bytes, 100);
     CHECK_PATTERN(me.end, cs_mapping_slot(loan.mapping, loan.entry.slot), 100, 1 + 100);
-    cs_consumer_abandon(consumer, &loan);
-    picker->destroy(picker);
-    cs_consumer_close(consumer);
+    cs_consumer_abandon(&loan);
+    cs_picker_close(&picker);
     cs_monitor_unlock(monitor);
     cs_monitor_unref(monitor);
     DISMISS(writer);
 }
 
-static cs_link_state link_state(void) {
-    cs_monitor_lock(me.buffer->allocation->monitor);
-    cs_link_state state = cs_consumer_link(me.buffer->allocation->consumer);
-    cs_monitor_unlock(me.buffer->allocation->monitor);
+static cs_link_state link_state(const cs_consumer *consumer) {
+    cs_monitor_lock(consumer->monitor);
+    cs_link_state state = cs_consumer_link(consumer);
+    cs_monitor_unlock(consumer->monitor);
     return state;
 }
 
 static void a_cut_loan_is_distrusted(void) {
-    test_peer *creator = open_from_peer(0);
-    ASK(creator, write_versions, 1);
-    begin_read(1);
-    cs_link_close(cs_peer_link(cs_peer_of_consumer(me.buffer->allocation->consumer)),
+    test_peer *writer = read_from_peer(2, READ_ALL);
+    cushare_frame *frame = NULL;
+    ASK(writer, put, 1);
+    CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &frame));
+    const cs_consumer *consumer = frame->loan.consumer;
+    cs_link_close(cs_peer_link(cs_peer_of_consumer(consumer)),
                   cs_fail(CUSHARE_LIMIT, "no descriptors"));
-    EVENTUALLY(link_state() == CS_LINK_CUT);
-    CHECK_FAILS(cushare_buffer_release(me.buffer, me.stream), CUSHARE_LIMIT, "distrust");
-    DISMISS(creator);
-}
-
-static void a_dropped_holder_learns_of_the_write(void) {
-    test_peer *creator = open_from_peer(0);
-    ASK(creator, write_versions, 1);
-    begin_read(1);
-    talk_nonsense(me.buffer->allocation->consumer);
-    ASK(creator, write_versions, 1);
-    CHECK_FAILS(cushare_buffer_release(me.buffer, me.stream), CUSHARE_INCOMPLETE,
-                "during the read");
-    DISMISS(creator);
+    EVENTUALLY(link_state(consumer) == CS_LINK_CUT);
+    CHECK_FAILS(cushare_frame_release(frame, me.stream), CUSHARE_LIMIT, "distrust");
+    DISMISS(writer);
 }
 
 static void expect_write(int64_t status) {
@@ -150,19 +139,20 @@ static void a_discarded_slot_waits_for_its_kernels(void) {
     put(1);
 }
 
-static void stretch_the_version(int64_t unused) {
+static void stretch_the_frame(int64_t unused) {
     (void)unused;
-    cs_ring *ring = me.buffer->allocation->producer->ring;
-    cs_store64(&ring->page->entries[ring->head % CUSHARE_MAX_SLOTS].bytes, BUFFER_BYTES + 1);
+    cs_ring *ring = cs_writer_producer(me.writer)->ring;
+    cs_store64(&ring->page->entries[ring->head % CUSHARE_MAX_SLOTS].bytes, CUSHARE_MAX_BYTES);
 }
 
 static void an_entry_must_fit_its_slot(void) {
-    test_peer *creator = open_from_peer(0);
-    ASK(creator, write_versions, 1);
-    ASK(creator, stretch_the_version, 0);
-    CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 1, me.stream, PATIENT_MS),
-                CUSHARE_PROTOCOL, "outside");
-    DISMISS(creator);
+    test_peer *writer = read_from_peer(2, READ_ALL);
+    cushare_frame *frame = NULL;
+    ASK(writer, put, 1);
+    ASK(writer, stretch_the_frame, 0);
+    CHECK_FAILS(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &frame), CUSHARE_PROTOCOL,
+                "outside");
+    DISMISS(writer);
 }
 
 static void handles_share_a_claim(void) {
@@ -179,96 +169,12 @@ static void handles_share_a_claim(void) {
     DISMISS(creator);
 }
 
-static void claim_more_bytes(int64_t unused) {
-    (void)unused;
-    me.buffer->allocation->producer->info.bytes += CS_MIB;
-}
-
-static void an_offer_must_hold_the_buffer(void) {
-    test_peer *creator = start(OWNER);
-    become(GUEST);
-    ASK(creator, create_buffer, 0);
-    ASK(creator, claim_more_bytes, 0);
-    ASK(creator, share_name, 0);
-    CHECK_FAILS(cushare_buffer_open(me.context, test_name(), NULL, PATIENT_MS, &me.buffer),
-                CUSHARE_PROTOCOL, "");
-    DISMISS(creator);
-}
-
-/* Gives the grant for the actor's ticket, which stays reserved until the client is closed. */
-static cs_client *redeem_by_hand(cs_message *grant) {
-    cs_ticket ticket;
-    cs_client *client = NULL;
-    CHECK_OK(cs_ticket_parse(me.ticket, &ticket));
-    CHECK_OK(cs_registry_ask(me.context, &ticket, "redeem", false, cs_deadline(PATIENT_MS), &client,
-                             grant));
-    return client;
-}
-
 static test_peer *take_ticket_from_peer(void) {
     test_peer *creator = start(OWNER);
     become(GUEST);
     ASK(creator, create_buffer, 0);
     ASK(creator, share_ticket, 0);
     return creator;
-}
-
-static cushare_status adopt_by_hand(cs_message *grant, uint64_t id) {
-    cs_attach_options options = {.buffer_id = id, .policy = {CS_ALL_TRANSPORTS, 0}};
-    cs_monitor *monitor = NULL;
-    cs_consumer *consumer = NULL;
-    cs_device_guard guard;
-    CHECK_OK(cs_monitor_create(&monitor));
-    CHECK_OK(cs_device_enter(&me.context->device, &guard));
-    cs_monitor_lock(monitor);
-    cushare_status status = cs_handshake_adopt(me.context, monitor, grant, &options, &consumer);
-    cs_consumer_close(consumer);
-    cs_monitor_unlock(monitor);
-    cs_device_leave(&guard);
-    cs_monitor_unref(monitor);
-    cs_message_free(grant);
-    return status;
-}
-
-static void a_grant_must_be_for_the_buffer(void) {
-    test_peer *creator = take_ticket_from_peer();
-    cs_message grant;
-    cs_client *client = redeem_by_hand(&grant);
-    CHECK_EQUAL(adopt_by_hand(&grant, cs_message_number(&grant, "id", UINT64_MAX) + 2),
-                CUSHARE_PROTOCOL);
-    cs_client_close(&client);
-    DISMISS(creator);
-}
-
-static void export_alias(int64_t unused) {
-    (void)unused;
-    CHECK_OK(cushare_buffer_export(me.context, test_allocate(me.end, BUFFER_BYTES), BUFFER_BYTES,
-                                   CUSHARE_EXPORT_ALIAS, NULL, me.stream, &me.buffer));
-}
-
-static void a_closed_alias_is_not_adopted(void) {
-    test_peer *creator = start(OWNER);
-    become(GUEST);
-    ASK(creator, export_alias, 0);
-    ASK(creator, share_ticket, 0);
-    cs_message grant;
-    cs_client *client = redeem_by_hand(&grant);
-    ASK(creator, close_buffer, 0);
-    CHECK_EQUAL(adopt_by_hand(&grant, cs_message_number(&grant, "id", UINT64_MAX)), CUSHARE_END);
-    cs_client_close(&client);
-    DISMISS(creator);
-}
-
-static void an_abandoned_open_frees_its_ticket(void) {
-    test_peer *creator = take_ticket_from_peer();
-    cs_message grant;
-    cs_client *client = redeem_by_hand(&grant);
-    expect_open_ticket(CUSHARE_TICKET_USED);
-    cs_message_free(&grant);
-    cs_client_close(&client);
-    EVENTUALLY(cushare_buffer_open_ticket(me.context, me.ticket, NULL, PATIENT_MS, &me.buffer) ==
-               CUSHARE_OK);
-    DISMISS(creator);
 }
 
 static void an_altered_ticket_is_refused(void) {
@@ -278,42 +184,6 @@ static void an_altered_ticket_is_refused(void) {
     ticket.flags |= CUSHARE_TICKET_MULTIPLE_USE;
     cs_ticket_print(&ticket, me.ticket);
     expect_open_ticket(CUSHARE_TICKET_INVALID);
-    DISMISS(creator);
-}
-
-static void start_named_keeper(int64_t unused) {
-    (void)unused;
-    CHECK_OK(cushare_keeper_start(me.context, test_name()));
-}
-
-static void a_grant_reveals_no_ticket(void) {
-    test_peer *keeper = start(TEST_HOST);
-    become(OWNER);
-    ASK(keeper, start_named_keeper, 0);
-    create_buffer(0);
-    cushare_ticket_options options =
-        SIZED(cushare_ticket_options, .flags = CUSHARE_TICKET_DURABLE, .keeper = test_name());
-    for (int i = 0; i < 2; i++) {
-        CHECK_OK(cushare_buffer_share_ticket(me.buffer, &options, PATIENT_MS, me.ticket));
-    }
-    cs_message grant;
-    cs_client *client = redeem_by_hand(&grant);
-    CHECK_EQUAL(cs_message_text(&grant, "ticket")[0], 0);
-    cs_message_free(&grant);
-    cs_client_close(&client);
-    DISMISS(keeper);
-}
-
-static void a_broken_buffer_opens_anew(void) {
-    test_peer *creator = open_from_peer(0);
-    cushare_buffer *broken = me.buffer;
-    ASK(creator, write_versions, 1);
-    cs_link_close(cs_peer_link(cs_peer_of_consumer(broken->allocation->consumer)),
-                  cs_fail(CUSHARE_LIMIT, "no descriptors"));
-    EVENTUALLY(link_state() == CS_LINK_CUT);
-    open_name(0);
-    read_version(1);
-    cushare_buffer_close(broken);
     DISMISS(creator);
 }
 
@@ -394,13 +264,7 @@ const test_case guard_cases[] = {
     {"guard/discard-waits-for-kernels", a_discarded_slot_waits_for_its_kernels, ON_VMM},
     {"guard/entry-fits-its-slot", an_entry_must_fit_its_slot, ON_HOST},
     {"guard/handles-share-a-claim", handles_share_a_claim, ON_HOST},
-    {"guard/offer-holds-the-buffer", an_offer_must_hold_the_buffer, ON_HOST},
-    {"guard/grant-is-for-the-buffer", a_grant_must_be_for_the_buffer, ON_HOST},
-    {"guard/closed-alias-is-not-adopted", a_closed_alias_is_not_adopted, ON_IPC},
-    {"guard/abandoned-open-frees-ticket", an_abandoned_open_frees_its_ticket, ON_HOST},
     {"guard/altered-ticket", an_altered_ticket_is_refused, ON_HOST},
-    {"guard/grant-reveals-no-ticket", a_grant_reveals_no_ticket, ON_HOST},
-    {"guard/broken-buffer-opens-anew", a_broken_buffer_opens_anew, ON_HOST},
     {"guard/closed-writer-publishes-nothing", a_closed_writer_publishes_nothing, ON_HOST},
     {"guard/evicted-reader-keeps-segment", an_evicted_reader_keeps_its_segment, ON_HOST | ON_IPC},
     {"guard/newest-frame-survives-growth", the_newest_frame_survives_growth, ON_HOST},
@@ -409,7 +273,6 @@ const test_case guard_cases[] = {
     {"guard/draining-counts-as-held", draining_frames_count_as_held, ON_VMM},
     {"guard/cut-reader-keeps-its-frame", a_cut_reader_keeps_its_frame, ON_HOST},
     {"guard/cut-loan-is-distrusted", a_cut_loan_is_distrusted, ON_HOST | ON_VMM},
-    {"guard/dropped-holder-learns", a_dropped_holder_learns_of_the_write, ON_HOST | ON_VMM},
     {"guard/releases-land-in-order", releases_land_in_order, ON_VMM | ON_IPC},
     {"guard/events-land-in-order", events_land_in_order, ON_VMM},
     {"guard/creator-frees-behind-kernels", a_creator_frees_behind_its_kernels, ON_VMM},

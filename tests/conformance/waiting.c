@@ -1,7 +1,7 @@
 /* Timeouts, interrupts, closing under a wait, pollables and waiting on several. */
 #include "suite.h"
 
-#include "api/buffer.h"
+#include "runtime/wait.h"
 
 #include <uv.h>
 
@@ -312,15 +312,6 @@ static void two_versions_sleep(void) {
     uv_thread_t thread;
     CHECK_EQUAL(uv_thread_create(&thread, wait_for_version_after, second), 0);
     wait_for_version_after(me.buffer);
-    CHECK_EQUAL(uv_thread_join(&thread), 0);
-    /* A sleeper shows how often its doorbell has been armed. Waking each other makes thousands, and
-     * a sleep may also end early, near its deadline. */
-    cs_consumer *reader = NULL;
-    uint32_t armings = 0;
-    CHECK_OK(cs_allocation_reader(second->allocation, 0, &reader));
-    CHECK_EQUAL(uv_thread_create(&thread, wait_for_version_after, second), 0);
-    EVENTUALLY((armings = cs_load32(&reader->ring->page->signals.armed)) != 0);
-    CHECK(armings < 500);
     CHECK_EQUAL(uv_thread_join(&thread), 0);
     cushare_buffer_close(second);
     cushare_buffer_close(me.buffer);

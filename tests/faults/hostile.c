@@ -82,7 +82,7 @@ static cs_os_link *attach(uint64_t page_bytes, bool has_doorbell) {
     CHECK_OK(has_doorbell ? cs_os_doorbell_create(&handles[1])
                           : cs_os_memory_create(1, 0, &handles[1]));
     cs_format(text, sizeof text,
-              "{\"v\":\"1\",\"type\":\"attach\",\"name\":\"%s\",\"lossless\":\"1\","
+              "{\"v\":\"2\",\"type\":\"attach\",\"name\":\"%s\",\"is_lossless\":\"1\","
               "\"max_held\":\"1\",\"page\":\"0\",\"doorbell\":\"1\"}",
               test_name());
     cs_os_link *link = connect_to(channel_address());
@@ -107,21 +107,30 @@ static bystanders set_scene(void) {
     return pair;
 }
 
-static const char newer_protocol[] = "{\"v\":\"2\",\"type\":\"attach\"}";
+static const char older_protocol[] = "{\"v\":\"1\",\"type\":\"attach\"}";
+static const char newer_protocol[] = "{\"v\":\"3\",\"type\":\"attach\"}";
 
 static const char *const nonsense[] = {
     "GET / HTTP/1.1\r\n\r\n",
     "\xff\xfe\x1b[2J",
     "{}",
     "[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[",
-    "{\"v\":1,\"type\":\"attach\"}",
-    "{\"v\":\"1\",\"type\":{\"nested\":\"1\"}}",
-    "{\"v\":\"1\",\"type\":\"\xc3\"}",
+    "{\"v\":2,\"type\":\"attach\"}",
+    "{\"v\":\"2\",\"type\":{\"nested\":\"1\"}}",
+    "{\"v\":\"2\",\"type\":\"\xc3\"}",
     "{\"v\":\"99999999999999999999999\",\"type\":\"attach\"}",
-    "{\"v\":\"1\",\"type\":\"ready\",\"first\":\"0\"}",
-    "{\"v\":\"1\",\"type\":\"redeem\",\"ticket\":\"cushare1-\"}",
+    "{\"v\":\"2\",\"type\":\"ready\",\"first\":\"0\"}",
+    "{\"v\":\"2\",\"type\":\"redeem\",\"ticket\":\"cushare1-\"}",
+    older_protocol,
     newer_protocol,
 };
+
+/* What the error must say of a message of another version, or NULL for any other. */
+static const char *version_words(const char *text) {
+    return text == older_protocol   ? "protocols 1 and 2"
+           : text == newer_protocol ? "protocols 2 and 3"
+                                    : NULL;
+}
 
 static void nonsense_from_guests(void) {
     bystanders pair = set_scene();
@@ -140,7 +149,7 @@ static void nonsense_from_guests(void) {
         const char *text = nonsense[i / CS_COUNT(addresses)];
         cs_os_link *link = connect_to(addresses[i % CS_COUNT(addresses)]);
         CHECK_OK(say(link, text));
-        CHECK_TEXT(expect_cut(link), text == newer_protocol ? "protocol version 2" : "error");
+        CHECK_TEXT(expect_cut(link), version_words(text) ? version_words(text) : "error");
         bystanders_check(&pair);
     }
     CHECK_FLAT(before);
@@ -150,10 +159,11 @@ static void nonsense_from_guests(void) {
 
 static void nonsense_in_the_handshake(void) {
     static const char *const replies[] = {
-        "{\"v\":\"1\",\"type\":\"imported\",\"generation\":\"1\",\"transport\":\"3\"}",
-        "{\"v\":\"1\",\"type\":\"imported\",\"generation\":\"1\",\"nonce\":\"zz\"}",
-        "{\"v\":\"1\",\"type\":\"need_mirror\",\"generation\":\"1\",\"keep\":\"1\"}",
-        "{\"v\":\"1\",\"type\":\"retired\",\"generation\":\"-1\"}",
+        "{\"v\":\"2\",\"type\":\"imported\",\"choice.segment\":\"1\",\"choice.transport\":\"3\"}",
+        "{\"v\":\"2\",\"type\":\"imported\",\"choice.segment\":\"1\",\"echo\":\"zz\"}",
+        "{\"v\":\"2\",\"type\":\"need_mirror\",\"has_kind_failed\":\"2\"}",
+        "{\"v\":\"2\",\"type\":\"retired\",\"segment\":\"-1\"}",
+        older_protocol,
         newer_protocol,
     };
     bystanders pair = set_scene();
@@ -185,8 +195,8 @@ static void flood_with(bystanders *pair, cs_os_link *link, const char *text) {
 static void floods(void) {
     bystanders pair = set_scene();
     test_resources before = test_count_resources();
-    flood_with(&pair, connect_to(channel_address()), "{\"v\":\"1\",\"type\":\"describe\"}");
-    flood_with(&pair, attach_properly(), "{\"v\":\"1\",\"type\":\"ping\"}");
+    flood_with(&pair, connect_to(channel_address()), "{\"v\":\"2\",\"type\":\"describe\"}");
+    flood_with(&pair, attach_properly(), "{\"v\":\"2\",\"type\":\"ping\"}");
     CHECK_FLAT(before);
     bystanders_close(&pair);
 }
@@ -282,7 +292,7 @@ static void nonsense_from_owners(void) {
                 CUSHARE_NOT_FOUND, "");
     test_resources before = test_count_resources();
     for (size_t i = 0; i < CS_COUNT(nonsense); i++) {
-        const char *words = nonsense[i] == newer_protocol ? "protocol version 2" : "";
+        const char *words = version_words(nonsense[i]) ? version_words(nonsense[i]) : "";
         cs_server *server = NULL;
         cushare_reader *reader = NULL;
         cushare_buffer *buffer = NULL;
@@ -294,7 +304,8 @@ static void nonsense_from_owners(void) {
         CHECK_FAILS(cushare_buffer_open(guest, "mock", NULL, PATIENT_MS, &buffer), CUSHARE_PROTOCOL,
                     words);
         CHECK_OK(cushare_list(guest, PATIENT_MS, &list));
-        CHECK_TEXT(list, "\"unanswered\":1");
+        CHECK_TEXT(list, words[0] ? "\"unanswered\":0" : "\"other_versions\":[],\"unanswered\":1");
+        CHECK(!words[0] || !strstr(list, "\"other_versions\":[]"));
         CHECK_TEXT(list, test_name());
         cushare_free(list);
         cs_server_close(&server);

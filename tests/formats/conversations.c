@@ -1,5 +1,5 @@
-/* A peer of version 1, played from the examples, talks to today's endpoints. They must understand
- * each example, and their answers must have every key that version 1 sent. */
+/* A peer that is played from the examples talks to real endpoints. They must understand each
+ * example, and their answers must have every key that the example of that answer has. */
 #include "formats.h"
 #include "session/server.h"
 #include "memory/offer.h"
@@ -7,12 +7,11 @@
 
 #include <cjson/cJSON.h>
 
-/* The names in attach.json and look_up.json. */
+/* The name in attach.json. */
 #define CHANNEL_NAME "frames"
-#define BUFFER_NAME "weights"
 
-/* The old peer's context, and its connection. */
-static cushare_context *old_context;
+/* The played peer's context, and its connection. */
+static cushare_context *played_context;
 static cs_link *wire;
 static cs_message inbox[32];
 static uint32_t received;
@@ -58,22 +57,18 @@ static void clean_up(void) {
     cs_os_handle_close(&handles[1]);
 }
 
-static void become_old_peer(void) {
-    old_context = open_context(TEST_HOST);
+static void become_played_peer(void) {
+    played_context = open_context(TEST_HOST);
     CHECK_OK(cs_os_memory_create(sizeof(cs_owner_page), 0, &handles[0]));
     CHECK_OK(cs_os_doorbell_create(&handles[1]));
     test_at_end(clean_up);
 }
 
-static void dial(const char *name, uint64_t registry) {
+static void dial(const char *name) {
     char address[CS_ADDRESS_BYTES];
-    if (name) {
-        cs_address_of_name(name, address);
-    } else {
-        cs_address_of_registry(registry, address);
-    }
+    cs_address_of_name(name, address);
     hang_up();
-    CHECK_OK(cs_link_connect(old_context, address, cs_deadline(PATIENT_MS), &wire));
+    CHECK_OK(cs_link_connect(played_context, address, cs_deadline(PATIENT_MS), &wire));
     cs_link_start(wire, &listening, NULL);
 }
 
@@ -104,22 +99,23 @@ static uint32_t count_readers(cushare_writer *writer) {
     return info.readers;
 }
 
-static void old_reader(void) {
-    become_old_peer();
+static void played_reader(void) {
+    become_played_peer();
     cushare_writer *writer = NULL;
     CHECK_OK(cushare_writer_create(open_context(0), CHANNEL_NAME, NULL, &writer));
-    dial(CHANNEL_NAME, 0);
+    dial(CHANNEL_NAME);
     say("describe", 0);
-    hear("description");
+    EVENTUALLY(cs_load32(&received) > heard);
+    CHECK_TEXT(cs_message_text(&inbox[heard++], "name"), CHANNEL_NAME);
     say("attach", 2);
     hear("welcome");
     hear("offer");
-    /* The example's nonce is not in this writer's memory. */
+    /* The example's echo is not in this writer's memory. */
     say("imported", 0);
-    hear("distrust");
+    hear("echo_failed");
     say("need_mirror", 0);
     hear("mirror");
-    say_changed("imported", 0, "nonce", NULL);
+    say_changed("imported", 0, "has_echo", NULL);
     hear("ready");
     CHECK_EQUAL(count_readers(writer), 1);
 
@@ -136,60 +132,6 @@ static void old_reader(void) {
     say("refused", 0);
     EVENTUALLY(count_readers(writer) == 0);
     CHECK_OK(cushare_writer_close(writer));
-}
-
-static void old_holder(void) {
-    become_old_peer();
-    cushare_description description = {sizeof description, NULL, 0, "x", 1};
-    cushare_buffer_options options = {.struct_size = sizeof options, .description = &description};
-    cushare_buffer *buffer = NULL;
-    CHECK_OK(cushare_buffer_create(open_context(0), 4096, &options, &buffer));
-    CHECK_OK(cushare_buffer_share(buffer, BUFFER_NAME));
-    dial(BUFFER_NAME, 0);
-    say("look_up", 0);
-    cs_message *grant = hear("grant");
-
-    char ticket[CUSHARE_TICKET_BYTES];
-    CHECK_OK(cushare_buffer_share_ticket(buffer, NULL, PATIENT_MS, ticket));
-    dial(NULL, cs_message_number(grant, "desk", UINT64_MAX));
-    say_changed("redeem", 0, "ticket", ticket);
-    say("not_opened", 0);
-    say_changed("redeem", 0, "ticket", ticket);
-    say("opened", 0);
-    say_changed("redeem", 0, "ticket", ticket);
-    static const char *const answers[] = {"grant", "done", "grant"};
-    EVENTUALLY(cs_load32(&received) > heard + CS_COUNT(answers));
-    for (size_t i = 0; i < CS_COUNT(answers); i++) {
-        CHECK(cs_message_is(&inbox[heard++], answers[i]));
-    }
-    CHECK_FAILS(cs_message_raise(hear("error")), CUSHARE_TICKET_USED, "");
-
-    say_changed("attach-buffer", 2, "id", cs_message_text(grant, "id"));
-    hear("welcome");
-    hear("offer");
-    cushare_buffer_close(buffer);
-}
-
-static void old_depositor(void) {
-    become_old_peer();
-    CHECK_OK(cushare_keeper_start(open_context(TEST_HOST), NULL));
-    cs_message deposit;
-    load_message("deposit", NULL, 0, &deposit);
-    const char *ticket = cs_message_text(&deposit, "ticket");
-    dial(NULL, cs_hash("", 0));
-    say("deposit", 2);
-    hear("done");
-    say_changed("redeem", 0, "ticket", ticket);
-    EVENTUALLY(cs_load32(&received) > heard);
-    cs_message *grant = &inbox[heard++];
-    CHECK(cs_message_is(grant, "grant") && grant->handle_count == 2);
-    cs_message_put_text(grant, "type", "deposit");
-    check_is_like(grant, "deposit");
-    say_changed("revoke", 0, "ticket", ticket);
-    hear("done");
-    say_changed("redeem", 0, "ticket", ticket);
-    CHECK_FAILS(cs_message_raise(hear("error")), CUSHARE_TICKET_REVOKED, "");
-    cs_message_free(&deposit);
 }
 
 static cushare_status take_link(void *owner, cs_link *link, cs_message *message) {
@@ -214,7 +156,7 @@ static void offer_a_frame(void) {
     cs_message message;
     cs_offer offer;
     load_message("offer-host", handles, 2, &message);
-    cs_offer_take(&message, &offer);
+    CHECK_OK(cs_offer_unpack(&message, &offer));
     unsigned char description[PACKED_DESCRIPTION_BYTES];
     write_packed_description(description);
     cs_handle memory[] = {make_memory(&offer.data, "old", 4),
@@ -229,7 +171,7 @@ static void offer_a_frame(void) {
     cs_owner_page *page = address;
     page->entries[1] = (cs_entry){
         .sequence = 1, .bytes = 4096, .segment = 1, .description_bytes = sizeof description};
-    page->slots[0].state = CS_SLOT_STATE(1, CS_PHASE_READY);
+    page->slots[0].state = CS_STATE(1, CS_PHASE_READY);
     page->head = 1;
     cs_os_memory_unmap(page, sizeof *page);
 }
@@ -247,12 +189,12 @@ static void receive_the_frame(void *context) {
     cushare_reader_close(reader);
 }
 
-static void old_writer(void) {
+static void played_writer(void) {
     static const cs_server_handler handler = {take_link, NULL};
-    become_old_peer();
+    become_played_peer();
     cs_server *server = NULL;
     uv_thread_t thread;
-    CHECK_OK(cs_server_open_name(old_context, CHANNEL_NAME, &handler, NULL, &server));
+    CHECK_OK(cs_server_open_name(played_context, CHANNEL_NAME, &handler, NULL, &server));
     CHECK_EQUAL(uv_thread_create(&thread, receive_the_frame, open_context(TEST_HOST)), 0);
     hear("attach");
     say("welcome-host", 2);
@@ -266,9 +208,7 @@ static void old_writer(void) {
 }
 
 const test_case conversation_cases[] = {
-    {"conversation/old-reader", old_reader, ON_LINUX},
-    {"conversation/old-holder", old_holder, ON_LINUX},
-    {"conversation/old-depositor", old_depositor, ON_HOST},
-    {"conversation/old-writer", old_writer, ON_HOST},
+    {"conversation/played-reader", played_reader, ON_LINUX},
+    {"conversation/played-writer", played_writer, ON_HOST},
     {NULL},
 };

@@ -1,5 +1,5 @@
-/* Version 1 of every format. Other processes may run any earlier release, so nothing that these
- * tests expect may change: a later version adds its own examples beside them. */
+/* The formats that other processes and files depend on. A change to a message or a page needs a new
+ * protocol version. Tickets and packed descriptions that a release wrote must always be read. */
 #ifndef FORMATS_H
 #define FORMATS_H
 
@@ -11,7 +11,7 @@ extern const test_case ticket_cases[];
 extern const test_case message_cases[];
 extern const test_case conversation_cases[];
 
-/* Parses messages/NAME.json, which version 1 really sent. The message borrows the handles. */
+/* Parses messages/NAME.json. The message borrows the handles. */
 void load_message(const char *name, const cs_handle *handles, size_t handle_count,
                   cs_message *message);
 /* Fails unless `message` has the example's type, and every key that it has. */

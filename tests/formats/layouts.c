@@ -2,14 +2,14 @@
 #include "wire/address.h"
 #include "formats.h"
 #include "memory/offer.h"
-#include "ring/ring.h"
+#include "ring/state.h"
 #include "wire/description.h"
 
 #define CHECK_FIELD(type, field, offset, bytes)                                                    \
     (CHECK_EQUAL(offsetof(type, field), offset), CHECK_EQUAL(sizeof(((type *)NULL)->field), bytes))
 
 static void owner_page(void) {
-    CHECK_EQUAL(sizeof(cs_owner_page), 49280);
+    CHECK_EQUAL(sizeof(cs_owner_page), 82048);
     CHECK_FIELD(cs_owner_page, fences, 0, 256 * 64);
     CHECK_FIELD(cs_owner_page, fences[1].filled, 64, 4);
     CHECK_FIELD(cs_owner_page, fences[1].mirrored, 68, 4);
@@ -19,10 +19,12 @@ static void owner_page(void) {
     CHECK_EQUAL(CS_ENDED_ABORTED, 2);
     CHECK_FIELD(cs_owner_page, signals.fault, 16392, 4);
     CHECK_FIELD(cs_owner_page, head, 16448, 8);
-    CHECK_FIELD(cs_owner_page, is_settled, 16456, 4);
-    CHECK_FIELD(cs_owner_page, withdrawn_segments, 16464, 12 * 4);
+    CHECK_FIELD(cs_owner_page, withdrawn_segments, 16456, 14 * 4);
     CHECK_FIELD(cs_owner_page, entries, 16512, 256 * 64);
     CHECK_FIELD(cs_owner_page, slots, 32896, 256 * 64);
+    CHECK_FIELD(cs_owner_page, mailboxes, 49280, 256 * 128);
+    CHECK_FIELD(cs_mailbox, state, 0, 8);
+    CHECK_FIELD(cs_mailbox, entry, 64, 64);
 
     CHECK_EQUAL(sizeof(cs_entry), 64);
     CHECK_FIELD(cs_entry, sequence, 0, 8);
@@ -30,33 +32,43 @@ static void owner_page(void) {
     CHECK_FIELD(cs_entry, time_ns, 16, 8);
     CHECK_FIELD(cs_entry, slot, 24, 4);
     CHECK_FIELD(cs_entry, segment, 28, 4);
-    CHECK_FIELD(cs_entry, fenced, 32, 4);
+    CHECK_FIELD(cs_entry, flags, 32, 4);
+    CHECK(CS_ENTRY_FENCED == 1 && CS_ENTRY_REJECTION == 2);
     CHECK_FIELD(cs_entry, stamp, 36, 4);
     CHECK_FIELD(cs_entry, description_bytes, 40, 4);
+    CHECK_FIELD(cs_entry, redeliveries, 44, 4);
+    CHECK_FIELD(cs_entry, request, 48, 8);
+    CHECK_FIELD(cs_entry, origin, 56, 8);
 
     CHECK_EQUAL(sizeof(cs_owner_slot), 64);
     CHECK_FIELD(cs_owner_slot, state, 0, 8);
     CHECK_FIELD(cs_owner_slot, mirror_sequence, 8, 8);
     CHECK_FIELD(cs_owner_slot, mirror_base, 16, 4);
     CHECK_FIELD(cs_owner_slot, mirror_chunk, 20, 4);
-    CHECK_EQUAL(CS_SLOT_STATE(5, CS_PHASE_READY), 20);
-    CHECK_EQUAL(CS_SLOT_STATE(5, CS_PHASE_WANTED), 21);
-    CHECK_EQUAL(CS_SLOT_STATE(5, CS_PHASE_WRITING), 22);
+    CHECK_EQUAL(CS_STATE(5, CS_PHASE_READY), 20);
+    CHECK_EQUAL(CS_STATE(5, CS_PHASE_WANTED), 21);
+    CHECK_EQUAL(CS_STATE(5, CS_PHASE_WITHDRAWN), 22);
+    CHECK_EQUAL(CS_STATE(5, CS_PHASE_WRITING), 23);
 }
 
 static void reader_page(void) {
     CHECK_EQUAL(sizeof(cs_reader_page), 17536);
-    CHECK_FIELD(cs_reader_page, fences, 0, 256 * 64);
-    CHECK_FIELD(cs_reader_page, fences[1].released, 64, 4);
-    CHECK_FIELD(cs_reader_page, fences[1].uploaded, 68, 4);
+    CHECK_FIELD(cs_reader_page, slots, 0, 256 * 64);
+    CHECK_FIELD(cs_reader_page, slots[1].released, 64, 4);
+    CHECK_FIELD(cs_reader_page, slots[1].uploaded, 68, 4);
+    CHECK_FIELD(cs_reader_page, slots[1].acknowledged, 72, 8);
+    CHECK_FIELD(cs_reader_page, slots[1].requeued, 80, 4);
     CHECK_FIELD(cs_reader_page, signals, 16384, 64);
     CHECK_FIELD(cs_reader_page, cursor, 16448, 8);
     CHECK_FIELD(cs_reader_page, dropped, 16456, 8);
+    CHECK_FIELD(cs_reader_page, asked, 16464, 8);
+    CHECK_FIELD(cs_reader_page, taken, 16472, 8);
     CHECK_FIELD(cs_reader_page, awaited, 16480, 8);
+    CHECK_FIELD(cs_reader_page, unacknowledged, 16488, 8);
     CHECK_FIELD(cs_reader_page, claims, 16512, 256 * 4);
 
     static cs_reader_page page;
-    cs_ring_reader reader = {.page = &page, .fences = {0, 5}};
+    cs_ring_reader reader = {.page = &page, .releases = {0, 5}};
     cs_ring_hold(&reader, 1);
     CHECK_EQUAL(page.claims[1], 11);
     cs_ring_let_go(&reader, 1);
@@ -68,6 +80,9 @@ static void numbers(void) {
     CHECK_EQUAL(cs_private_memory.number, 4);
     CHECK(CS_TRAIT_BUFFER == 1 && CS_TRAIT_COHERENT == 2 && CS_TRAIT_ALLOW_MAPPED == 4);
     CHECK_EQUAL(CS_TRAIT_ALIAS, 8);
+    CHECK(CS_PATTERN_BROADCAST == 0 && CS_PATTERN_QUEUE == 1 && CS_PATTERN_INBOX == 2);
+    CHECK(CS_PATTERN_REQUESTS == 3 && CS_PATTERN_REPLIES == 4);
+    CHECK(CS_ACKNOWLEDGES_JOBS == 1 && CS_ACKNOWLEDGES_ALL == 2);
     CHECK_EQUAL(CS_TAIL_BYTES, 8192);
     CHECK_EQUAL(CS_CANARY_BYTES, 16);
 }

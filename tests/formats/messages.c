@@ -43,8 +43,7 @@ void check_is_like(const cs_message *message, const char *name) {
 static void take_offer(const char *name, cs_offer *offer) {
     cs_message message;
     load_message(name, numbered, CS_COUNT(numbered), &message);
-    cs_offer_take(&message, offer);
-    CHECK_OK(cs_message_check(&message));
+    CHECK_OK(cs_offer_unpack(&message, offer));
     cs_message_free(&message);
 }
 
@@ -58,68 +57,63 @@ static void offers(void) {
     CHECK(offer.descriptions.kind == &cs_host_memory && offer.descriptions.handle == 101);
     CHECK(offer.shape.description_stride == 65600 && !offer.mirror.kind && !offer.witness.kind);
 
-    take_offer("offer-alias", &offer);
-    CHECK(offer.data.kind == &cs_ipc_memory && !cs_memory_handle_has_tail(&offer.data));
-    CHECK_EQUAL(offer.data.owner_address, 761451255955456);
-    CHECK(offer.witness.kind == &cs_ipc_memory && cs_memory_handle_has_tail(&offer.witness));
-    CHECK(memcmp(&offer.data.ipc, "\x6b\x6b\x38\xd9", 4) == 0);
-    CHECK_TEXT(offer.reasons.text[0], "from cudaMalloc");
-
-    take_offer("deposit", &offer);
-    CHECK(offer.mirror.kind == &cs_host_memory && offer.mirror.handle == 101);
-    CHECK(offer.mirror.size == 327680 && !offer.mirror_is_snapshot);
-
-    /* What is read must be written again as it was. */
-    static const char *const names[] = {"offer", "offer-alias", "offer-host"};
-    for (size_t i = 0; i < CS_COUNT(names); i++) {
-        cs_message again;
-        take_offer(names[i], &offer);
-        cs_message_begin(&again, "offer");
-        cs_offer_put(&again, &offer);
-        compare(&again, names[i], true);
-        cs_message_free(&again);
-    }
+    take_offer("offer-host", &offer);
+    CHECK(offer.data.kind == &cs_host_memory && offer.data.owner_address == 139697118769152);
+    CHECK_TEXT(offer.reasons.text[0], "the owner is on the host");
 }
 
 static void owners(void) {
     cs_message message;
-    cs_owner_info owner;
+    cs_welcome welcome;
     load_message("welcome", numbered, 2, &message);
-    cs_owner_info_take(&message, &owner);
-    CHECK_OK(cs_message_check(&message));
-    CHECK(owner.id == 6907140374881957595 && owner.process_id == 769188377121609791);
-    CHECK(owner.cuda_context == 139664012558648 && owner.page == 100);
-    CHECK(owner.policy.transports == CUSHARE_TRANSPORT_STAGED && owner.policy.traits == 0);
-    CHECK(memcmp(&owner.uuid, "\x51\x3d\xc0\xda", 4) == 0);
-    cs_message_free(&message);
-
-    load_message("grant", numbered, 3, &message);
-    cs_owner_info_take(&message, &owner);
-    CHECK_OK(cs_message_check(&message));
-    CHECK(owner.registry == 6204675438422607282 && owner.policy.traits == CS_TRAIT_BUFFER);
-    CHECK(owner.bytes == 4096 && owner.description_bytes == 56);
+    CHECK_OK(cs_message_unpack(&message, &cs_welcome_message, &welcome));
+    const cs_owner_info *owner = &welcome.owner;
+    CHECK(welcome.epoch == 6907140374881957595 && owner->process_id == 769188377121609791);
+    CHECK(owner->cuda_context == 139664012558648 && welcome.page == 100 && welcome.doorbell == 101);
+    CHECK(owner->policy.transports == CUSHARE_TRANSPORT_STAGED &&
+          welcome.pattern == CS_PATTERN_BROADCAST);
+    CHECK(memcmp(&owner->uuid, "\x51\x3d\xc0\xda", 4) == 0);
     cs_message_free(&message);
 }
 
-static void take_choice(const char *name, cs_choice *choice) {
+/* What is read must be written again as it was. */
+static void round_trips(void) {
+    static const cs_message_type *const types[] = {
+        &cs_join_message,   &cs_attach_message,   &cs_welcome_message,     &cs_offer_message,
+        &cs_mirror_message, &cs_imported_message, &cs_need_mirror_message, &cs_refused_message,
+        &cs_retire_message, &cs_retired_message,  &cs_echo_failed_message, &cs_ready_message,
+        &cs_listing_message};
+    static uint64_t any_struct[1024];
+    for (size_t i = 0; i < CS_COUNT(types); i++) {
+        cs_message message;
+        cs_message again;
+        load_message(types[i]->name, numbered, 2, &message);
+        CHECK_OK(cs_message_unpack(&message, types[i], any_struct));
+        cs_message_pack(&again, types[i], any_struct);
+        compare(&again, types[i]->name, true);
+        cs_message_free(&again);
+        cs_message_free(&message);
+    }
+}
+
+static void take_choice(const cs_message_type *type, cs_choice *choice) {
     cs_message message;
-    load_message(name, NULL, 0, &message);
     cs_import_report report;
-    cs_import_report_take(&message, &report);
+    load_message(type->name, NULL, 0, &message);
+    CHECK_OK(cs_message_unpack(&message, type, &report));
     *choice = report.choice;
-    CHECK_OK(cs_message_check(&message));
     CHECK_EQUAL(choice->segment, 1);
     cs_message_free(&message);
 }
 
 static void choices(void) {
     cs_choice choice;
-    take_choice("imported", &choice);
+    take_choice(&cs_imported_message, &choice);
     CHECK(choice.transport == CUSHARE_TRANSPORT_VMM && !choice.is_unpinned);
-    take_choice("need_mirror", &choice);
+    take_choice(&cs_need_mirror_message, &choice);
     CHECK(choice.transport == CUSHARE_TRANSPORT_NONE && !choice.reasons.text[3][0]);
     CHECK_TEXT(choice.reasons.text[0], "it read as zeros");
-    take_choice("refused", &choice);
+    take_choice(&cs_refused_message, &choice);
     CHECK_TEXT(choice.reasons.text[3], "not allowed by the reader");
 }
 
@@ -131,46 +125,39 @@ static void check_raises(const char *name, cushare_status status, const char *wo
 }
 
 static void errors(void) {
-    check_raises("error", CUSHARE_TICKET_USED, "already been used");
+    check_raises("error", CUSHARE_EVICTED, "evicted");
     check_raises("refused", CUSHARE_NO_TRANSPORT, "no allowed transport");
-    check_raises("no_mirror", CUSHARE_OUT_OF_MEMORY, "cuStreamCreate");
 }
 
-/* A later version may add keys, and must say so when that is not enough. */
-static void later_versions(void) {
-    static const char wider[] = "{\"v\":\"1\",\"type\":\"ping\",\"new\":\"1\"}";
+/* `older` is how protocol 1 answers a message of protocol 2. */
+static void other_versions(void) {
+    static const char older[] =
+        "{\"v\":\"1\",\"type\":\"error\",\"status\":\"22\",\"text\":\"upgrade\"}";
     static const char newer[] = "{\"v\":\"999\",\"type\":[]}";
     cs_message message;
-    CHECK_OK(cs_message_parse(&message, wider, strlen(wider), NULL, 0));
-    cs_message_free(&message);
     CHECK_FAILS(cs_message_parse(&message, newer, strlen(newer), NULL, 0), CUSHARE_PROTOCOL,
-                "protocol version 999");
+                "protocols 2 and 999");
+    CHECK_FAILS(cs_message_parse(&message, older, strlen(older), NULL, 0), CUSHARE_PROTOCOL,
+                "protocols 1 and 2; restart the older process");
+    CHECK_TEXT(cushare_last_error(), "If it is a keeper, first save what it holds");
+
+    /* Protocol 1 must be able to show that error, and protocol 2 must not take it for an old one.
+     */
+    char text[CS_MAX_MESSAGE_BYTES];
+    cs_message_begin_error(&message, CUSHARE_PROTOCOL);
+    CHECK_EQUAL(cs_message_number(&message, "v", UINT32_MAX), 1);
+    CHECK_OK(cs_message_print(&message, text, sizeof text));
+    cs_message_free(&message);
+    CHECK_OK(cs_message_parse(&message, text, strlen(text), NULL, 0));
+    cs_message_free(&message);
 }
 
-static void later_capabilities(void) {
-    cs_message message;
-    cs_owner_info owner;
-    load_message("welcome", numbered, 2, &message);
-    cs_message_put_text(&message, "capabilities", "teleport,any_kind");
-    cs_message_put_number(&message, "traits", 1 << 20);
-    CHECK_OK(cs_owner_info_take(&message, &owner));
-    CHECK(owner.capabilities == CS_CAPABILITY_ANY_KIND && owner.policy.traits == 0);
-    cs_message_free(&message);
-
-    load_message("welcome", numbered, 2, &message);
-    cs_message_put_text(&message, "requires", "teleport");
-    CHECK_FAILS(cs_owner_info_take(&message, &owner), CUSHARE_PROTOCOL, "teleport");
-    cs_message_free(&message);
-    CHECK_FAILS(cs_capabilities_check(CS_CAPABILITY_ANY_KIND, 0), CUSHARE_PROTOCOL, "any_kind");
-}
-
-static void later_kinds(void) {
+static void unknown_kinds(void) {
     cs_message message;
     cs_offer offer;
     load_message("offer", numbered, 2, &message);
     cs_message_put_number(&message, "data.kind", 99);
-    cs_offer_take(&message, &offer);
-    CHECK_OK(cs_message_check(&message));
+    CHECK_OK(cs_offer_unpack(&message, &offer));
     CHECK(offer.data.kind == &cs_private_memory && offer.data.handle == CS_NO_HANDLE);
     cs_message_free(&message);
 }
@@ -178,10 +165,9 @@ static void later_kinds(void) {
 static void offset_in_the_tail(void) {
     cs_message message;
     cs_offer offer;
-    load_message("offer-alias", NULL, 0, &message);
-    cs_message_put_number(&message, "witness.offset", 1);
-    cs_offer_take(&message, &offer);
-    CHECK_FAILS(cs_message_check(&message), CUSHARE_PROTOCOL, "witness.offset");
+    load_message("offer", numbered, 2, &message);
+    cs_message_put_number(&message, "data.offset", 2097152 + 1);
+    CHECK_FAILS(cs_offer_unpack(&message, &offer), CUSHARE_PROTOCOL, "data.offset");
     cs_message_free(&message);
 }
 
@@ -190,9 +176,9 @@ const test_case message_cases[] = {
     {"message/owners", owners, ON_HOST},
     {"message/choices", choices, ON_HOST},
     {"message/errors", errors, ON_HOST},
-    {"message/later-versions", later_versions, ON_HOST},
-    {"message/later-capabilities", later_capabilities, ON_HOST},
-    {"message/later-kinds", later_kinds, ON_HOST},
+    {"message/other-versions", other_versions, ON_HOST},
+    {"message/round-trips", round_trips, ON_HOST},
+    {"message/unknown-kinds", unknown_kinds, ON_HOST},
     {"message/offset-in-the-tail", offset_in_the_tail, ON_HOST},
     {NULL},
 };

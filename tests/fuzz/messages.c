@@ -1,5 +1,5 @@
 /* A control message from a peer. Whatever is accepted must be safe to map and index, must account
- * for each handle once, and must mean the same after it is passed on. */
+ * for each handle once, and must mean the same when it is packed again. */
 #include "base/text.h"
 #include "fuzz.h"
 #include "memory/offer.h"
@@ -7,30 +7,30 @@
 /* The library closes only descriptors that it opened, so these numbers are inert. */
 #define FIRST_HANDLE 900000
 
-typedef struct terms {
-    cs_owner_info owner;
+typedef union any_message {
+    cs_join join;
+    cs_attach attach;
+    cs_welcome welcome;
     cs_offer offer;
+    cs_mirror_offer mirror;
     cs_import_report report;
-    bool has_owner;
-    bool has_offer;
-    bool has_choice;
-} terms;
+    cs_segment_notice notice;
+    cs_ready ready;
+    cs_listing listing;
+} any_message;
 
-static bool was_sound(cs_message *message) {
-    cushare_status status = cs_message_check(message);
-    INVARIANT(status == CUSHARE_OK || is_refusal(status, CUSHARE_PROTOCOL));
-    message->broken = false;
-    return status == CUSHARE_OK;
-}
+static const cs_message_type *const types[] = {
+    &cs_join_message,   &cs_attach_message,   &cs_welcome_message,     &cs_offer_message,
+    &cs_mirror_message, &cs_imported_message, &cs_need_mirror_message, &cs_refused_message,
+    &cs_retire_message, &cs_retired_message,  &cs_echo_failed_message, &cs_ready_message,
+    &cs_listing_message};
 
-static void take_terms(cs_message *message, terms *out) {
+static bool unpack(cs_message *message, const cs_message_type *type, any_message *out) {
     memset(out, 0, sizeof *out);
-    bool is_understood = cs_owner_info_take(message, &out->owner) == CUSHARE_OK;
-    out->has_owner = was_sound(message) && is_understood;
-    cs_offer_take(message, &out->offer);
-    out->has_offer = was_sound(message);
-    cs_import_report_take(message, &out->report);
-    out->has_choice = was_sound(message);
+    cushare_status status = type == &cs_offer_message ? cs_offer_unpack(message, &out->offer)
+                                                      : cs_message_unpack(message, type, out);
+    INVARIANT(status == CUSHARE_OK || is_refusal(status, CUSHARE_PROTOCOL));
+    return status == CUSHARE_OK;
 }
 
 static void check_memory(const cs_memory_handle *memory, uint64_t slots, uint64_t stride) {
@@ -56,17 +56,9 @@ static void check_offer(const cs_offer *offer) {
     INVARIANT(offer->shape.slots >= 1 && offer->shape.slots <= CUSHARE_MAX_SLOTS);
     INVARIANT(offer->data.kind != NULL);
     check_memory(&offer->data, offer->shape.slots, offer->shape.stride);
-    const cs_memory_handle *verified = offer->witness.kind ? &offer->witness : &offer->data;
-    check_memory(verified, 0, 0);
-    INVARIANT(verified->tail < verified->size && verified->kind == offer->data.kind);
-    if (offer->descriptions.kind || offer->shape.description_stride) {
-        INVARIANT(offer->descriptions.kind == &cs_host_memory);
-        check_memory(&offer->descriptions, offer->shape.slots, offer->shape.description_stride);
-    }
-    if (offer->mirror.kind) {
-        INVARIANT(offer->mirror.kind == &cs_host_memory);
-        check_memory(&offer->mirror, offer->shape.slots, offer->shape.stride);
-    }
+    INVARIANT(offer->data.tail < offer->data.size && !offer->witness.kind && !offer->mirror.kind);
+    INVARIANT(offer->descriptions.kind == &cs_host_memory);
+    check_memory(&offer->descriptions, offer->shape.slots, offer->shape.description_stride);
     check_reasons(&offer->reasons);
 }
 
@@ -81,10 +73,21 @@ static void check_choice(const cs_choice *choice) {
     INVARIANT(is_printable(connection.summary) && cs_text_is_utf8(connection.summary));
 }
 
-static void check_each_handle_has_one_owner(const cs_message *message, const terms *taken) {
-    const cs_handle moved[] = {taken->owner.page, taken->offer.data.handle,
-                               taken->offer.witness.handle, taken->offer.descriptions.handle,
-                               taken->offer.mirror.handle};
+static void check_each_handle_has_one_owner(const cs_message *message, const cs_message_type *type,
+                                            const any_message *taken) {
+    cs_handle moved[] = {CS_NO_HANDLE, CS_NO_HANDLE};
+    if (type == &cs_attach_message) {
+        moved[0] = taken->attach.page;
+        moved[1] = taken->attach.doorbell;
+    } else if (type == &cs_welcome_message) {
+        moved[0] = taken->welcome.page;
+        moved[1] = taken->welcome.doorbell;
+    } else if (type == &cs_offer_message) {
+        moved[0] = taken->offer.data.handle;
+        moved[1] = taken->offer.descriptions.handle;
+    } else if (type == &cs_mirror_message) {
+        moved[0] = taken->mirror.memory.handle;
+    }
     size_t moved_count = 0;
     for (size_t at = 0; at < CS_COUNT(moved); at++) {
         moved_count += moved[at] != CS_NO_HANDLE;
@@ -101,30 +104,39 @@ static void check_each_handle_has_one_owner(const cs_message *message, const ter
     INVARIANT(moved_count == 0);
 }
 
-static void print_grant(const terms *taken, cs_message *grant, char *text) {
-    cs_message_begin(grant, "grant");
-    cs_owner_info_put(grant, &taken->owner);
-    cs_offer_put(grant, &taken->offer);
-    INVARIANT(cs_message_print(grant, text, CS_MAX_MESSAGE_BYTES) == CUSHARE_OK);
-}
-
-/* As a holder does when it shares a buffer onward. */
-static void pass_on(const terms *taken) {
-    static char text[2][CS_MAX_MESSAGE_BYTES];
+/* Packing what was unpacked, twice over, must give the same text and handles. */
+static void check_round_trip(const cs_message_type *type, const any_message *taken) {
+    static char text[2][8 * CS_MAX_MESSAGE_BYTES];
     cs_message sent[2];
     cs_message received;
-    terms again;
-    print_grant(taken, &sent[0], text[0]);
+    any_message again;
+    cs_message_pack(&sent[0], type, taken);
+    INVARIANT(cs_message_print(&sent[0], text[0], sizeof text[0]) == CUSHARE_OK);
     INVARIANT(cs_message_parse(&received, text[0], strlen(text[0]), sent[0].handles,
                                sent[0].handle_count) == CUSHARE_OK);
-    take_terms(&received, &again);
-    INVARIANT(again.has_owner && again.has_offer);
-    print_grant(&again, &sent[1], text[1]);
+    INVARIANT(unpack(&received, type, &again));
+    cs_message_pack(&sent[1], type, &again);
+    INVARIANT(cs_message_print(&sent[1], text[1], sizeof text[1]) == CUSHARE_OK);
     INVARIANT(strcmp(text[0], text[1]) == 0);
     INVARIANT(memcmp(sent[0].handles, sent[1].handles, sizeof sent[0].handles) == 0);
     cs_message_free(&sent[0]);
     cs_message_free(&sent[1]);
     cs_message_free(&received);
+}
+
+static void check_as(cs_message *message, const cs_message_type *type) {
+    any_message taken;
+    bool is_sound = unpack(message, type, &taken);
+    check_each_handle_has_one_owner(message, type, &taken);
+    if (!is_sound) {
+        return;
+    }
+    if (type == &cs_offer_message) {
+        check_offer(&taken.offer);
+    } else if (type->fields == cs_imported_message.fields) {
+        check_choice(&taken.report.choice);
+    }
+    check_round_trip(type, &taken);
 }
 
 static void check_as_error(cs_message *message) {
@@ -149,17 +161,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         INVARIANT(!message.json && message.handle_count == 0);
         return 0;
     }
-    terms taken;
-    take_terms(&message, &taken);
-    check_each_handle_has_one_owner(&message, &taken);
-    if (taken.has_offer) {
-        check_offer(&taken.offer);
-    }
-    if (taken.has_choice) {
-        check_choice(&taken.report.choice);
-    }
-    if (taken.has_owner && taken.has_offer) {
-        pass_on(&taken);
+    for (size_t i = 0; i < CS_COUNT(types); i++) {
+        if (cs_message_is(&message, types[i]->name)) {
+            check_as(&message, types[i]);
+        }
     }
     check_as_error(&message);
     cs_message_free(&message);

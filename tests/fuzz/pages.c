@@ -3,7 +3,7 @@
  * reader that scribbles on its own page must not cost the other two a frame. */
 #include "base/numbers.h"
 #include "fuzz.h"
-#include "ring/ring.h"
+#include "ring/state.h"
 
 enum { LOSSLESS, LATEST, SCRIBBLER, READERS, MOST_SLOTS = 6 };
 
@@ -41,10 +41,10 @@ static void publish(world *self) {
 
 static void receive_next(world *self) {
     cs_entry entry;
-    bool is_there = cs_ring_read_entry(&owner_page, self->next, &entry);
+    bool is_there = cs_ring_read_entry(&self->readers[LOSSLESS], self->next, &entry);
     INVARIANT(is_there == (self->next <= self->ring.head));
     if (is_there) {
-        INVARIANT(cs_ring_is_offered(&owner_page, &entry, false));
+        INVARIANT(cs_ring_is_offered(&self->readers[LOSSLESS], &entry, false));
         cs_ring_hold(&self->readers[LOSSLESS], entry.slot);
         cs_ring_advance(&self->readers[LOSSLESS], ++self->next);
         self->holds[LOSSLESS][entry.slot] = true;
@@ -53,7 +53,7 @@ static void receive_next(world *self) {
 
 static void receive_latest(world *self) {
     cs_entry entry;
-    if (cs_ring_read_entry(&owner_page, self->ring.head, &entry)) {
+    if (cs_ring_read_entry(&self->readers[LATEST], self->ring.head, &entry)) {
         INVARIANT(cs_ring_claim(&self->readers[LATEST], &entry, false));
         self->holds[LATEST][entry.slot] = true;
     }
@@ -69,7 +69,7 @@ static void scribble_as_reader(world *self) {
     cs_reader_page *page = &reader_pages[SCRIBBLER];
     uint32_t slot = (uint32_t)draw(self, 1) % MOST_SLOTS;
     page->claims[slot] = (uint32_t)draw(self, 4);
-    page->fences[slot].released = (uint32_t)draw(self, 4);
+    page->slots[slot].released = (uint32_t)draw(self, 4);
     page->signals.ended = (uint32_t)draw(self, 1);
     page->cursor = draw(self, 8);
     INVARIANT(cs_ring_cursor(&self->peers[SCRIBBLER]) >= self->peers[SCRIBBLER].first);
@@ -84,19 +84,22 @@ static void read_from_scribbling_owner(world *self) {
     consume(&self->script, &self->left, &page->slots[slot], offsetof(cs_owner_slot, unused));
     consume(&self->script, &self->left, &page->fences[slot], offsetof(cs_owner_fences, unused));
 
-    cs_entry entry;
-    if (!cs_ring_read_entry(page, sequence, &entry)) {
+    static cs_reader_page own;
+    cs_ring_reader reader = {page, &own};
+    cs_entry entry = {0};
+    page->mailboxes[0] = (cs_mailbox){.state = page->slots[slot].state, .entry = *shared};
+    cs_ring_read_mail(&reader, sequence, &entry);
+    INVARIANT(entry.slot < CUSHARE_MAX_SLOTS);
+    if (!cs_ring_read_entry(&reader, sequence, &entry)) {
         return;
     }
     INVARIANT(entry.slot < CUSHARE_MAX_SLOTS && entry.sequence == sequence && sequence != 0);
     uint64_t arrived = UINT64_MAX;
-    cs_progress progress = cs_ring_mirrored(page, &entry, &arrived);
+    cs_progress progress = cs_ring_mirrored(&reader, &entry, &arrived);
     INVARIANT(progress == CS_READY  ? arrived == entry.bytes
               : progress == CS_BUSY ? arrived < cs_max(entry.bytes, 1)
                                     : arrived == 0);
-    static cs_reader_page own;
-    cs_ring_reader reader = {page, &own, {0}};
-    bool is_claimed = cs_ring_claim(&reader, &entry, cs_ring_is_filled(page, &entry));
+    bool is_claimed = cs_ring_claim(&reader, &entry, cs_ring_is_filled(&reader, &entry));
     INVARIANT(own.claims[entry.slot] == is_claimed);
 }
 

@@ -1,5 +1,5 @@
 #include "actors.h"
-#include "ring/ring.h"
+#include "ring/state.h"
 
 #include <string.h>
 
@@ -15,11 +15,6 @@ typedef struct actor {
     uint32_t armings;
     uint32_t answered[READERS];
     bool is_armed;
-    bool is_wanted;
-    bool has_given_up;
-    uint32_t reads;
-    uint64_t turn_by; /* the last version that a waiting reader may be given */
-    uint64_t cursor;
     cs_ring ring;
     cs_ring_reader reader;
 } actor;
@@ -39,7 +34,7 @@ static cs_signals *signals_of(uint32_t index) {
     return index == OWNER ? &owner_page.signals : &reader_pages[index].signals;
 }
 
-/* cs_publisher_notify() and cs_subscriber_notify() */
+/* cs_producer_notify() and cs_consumer_notify() */
 static void notify(actor *self) {
     cs_bell_prepare();
     uint32_t count = plan.polls ? 0 : self->index == OWNER ? self->ring.peer_count : 1;
@@ -75,11 +70,12 @@ static unsigned stream_for(uint64_t sequence) {
 
 /* == The owner == */
 
-/* The caller's work, then cs_publisher_publish(). */
+/* The caller's work, then cs_producer_publish(). */
 static void fill_and_publish(actor *self, uint32_t slot) {
     uint64_t sequence = self->ring.head + 1;
-    cs_entry entry = {.slot = slot, .bytes = CHUNKS * CHUNK_BYTES, .fenced = plan.medium == ON_GPU};
-    if (entry.fenced) {
+    cs_entry entry = {.slot = slot, .bytes = CHUNKS * CHUNK_BYTES};
+    if (plan.medium == ON_GPU) {
+        entry.flags = CS_ENTRY_FENCED;
         entry.stamp = ++self->ring.slots[slot].stamp;
         model_gpu_store(stream_for(sequence), &data[slot], sequence);
         model_gpu_store(stream_for(sequence), &owner_page.fences[slot].filled, entry.stamp);
@@ -90,17 +86,16 @@ static void fill_and_publish(actor *self, uint32_t slot) {
     notify(self);
 }
 
-/* announce_download() and cs_staging_download() */
+/* cs_downloader_announce() and cs_downloader_start() */
 static void download(actor *self, uint32_t slot, uint64_t sequence) {
-    uint32_t *counter = &owner_page.fences[slot].mirrored;
-    uint32_t base =
+    cs_fence_word counter =
         cs_ring_announce_mirror(&self->ring, slot, sequence, CHUNKS * CHUNK_BYTES, CHUNK_BYTES);
     for (uint32_t chunk = 0; chunk < CHUNKS; chunk++) {
         if (chosen_slip == COUNTS_A_CHUNK_BEFORE_COPYING) {
-            model_gpu_store(0, counter, base + chunk + 1);
+            model_gpu_store(0, counter.word, counter.base + chunk + 1);
         }
         model_gpu_store(0, &mirror[slot][chunk], sequence);
-        model_gpu_store(0, counter, base + chunk + 1);
+        model_gpu_store(0, counter.word, counter.base + chunk + 1);
     }
 }
 
@@ -111,43 +106,12 @@ static cs_progress check_slot(actor *self) {
     return progress;
 }
 
-/* check_exclusive() */
-static cs_progress check_exclusive(actor *self) {
-    if (!self->is_wanted) {
-        if (chosen_slip != IGNORES_WAITING_READERS && cs_ring_is_awaited(&self->ring)) {
-            return CS_IDLE;
-        }
-        self->is_wanted = true;
-        cs_ring_want(&self->ring, 0);
-    }
-    cs_progress unclaimed = cs_ring_unclaimed(&self->ring, 0);
-    return cs_progress_both(unclaimed, cs_ring_settled(&self->ring, 0));
-}
-
-/* acquire_to_write(), whose last call may time out. */
-static bool acquire_to_write(actor *self) {
-    if (self->is_wanted && self->ring.head + 1 == plan.frames && model_choose()) {
-        cs_ring_unwant(&self->ring, 0);
-        if (chosen_slip != GIVES_UP_IN_SILENCE) {
-            notify(self);
-        }
-        self->has_given_up = true;
-    } else if (await(self, check_exclusive)) {
-        cs_ring_begin(&self->ring, 0);
-        self->is_wanted = false;
-        return true;
-    }
-    return false;
-}
-
 static bool own(void *variables) {
     actor *self = variables;
     if (self->stage == SEEKING) {
-        bool has_slot = plan.kind == CHANNEL ? await(self, check_slot)
-                                             : self->ring.head == 0 || acquire_to_write(self);
-        self->stage = has_slot ? USING : SEEKING;
+        self->stage = await(self, check_slot) ? USING : SEEKING;
     } else if (self->stage == USING) {
-        /* A download is announced before its frame, or after it as by cs_publisher_backfill(). */
+        /* A download is announced before its frame, or after it as by cs_producer_backfill(). */
         bool backfills = plan.medium == THROUGH_MIRROR && model_choose();
         if (plan.medium == THROUGH_MIRROR && !backfills) {
             download(self, self->entry.slot, self->ring.head + 1);
@@ -160,21 +124,21 @@ static bool own(void *variables) {
         notify(self);
         self->stage = SEEKING;
     }
-    return !self->has_given_up && (self->ring.head < plan.frames || self->stage != SEEKING);
+    return self->ring.head < plan.frames || self->stage != SEEKING;
 }
 
 /* == Readers == */
 
-/* cs_subscriber_deliver(), which uploads the chunks that have arrived. */
+/* cs_consumer_deliver(), which uploads the chunks that have arrived. */
 static cs_progress check_arrival(actor *self) {
     const cs_entry *entry = &self->entry;
     if (plan.medium != THROUGH_MIRROR) {
         bool is_filled =
-            chosen_slip == READS_BEFORE_FILLED || cs_ring_is_filled(&owner_page, entry);
+            chosen_slip == READS_BEFORE_FILLED || cs_ring_is_filled(&self->reader, entry);
         return is_filled ? CS_READY : CS_BUSY;
     }
     uint64_t bytes = 0;
-    cs_progress progress = cs_ring_mirrored(&owner_page, entry, &bytes);
+    cs_progress progress = cs_ring_mirrored(&self->reader, entry, &bytes);
     if (bytes > 0 && bytes <= CHUNKS * CHUNK_BYTES) {
         uint64_t found = cs_load64(&mirror[entry->slot][bytes / CHUNK_BYTES - 1]);
         model_require(found == entry->sequence, WRONG_DATA);
@@ -184,14 +148,14 @@ static cs_progress check_arrival(actor *self) {
 
 static cs_progress check_next(actor *self) {
     cs_entry entry = {0};
-    if (!cs_ring_read_entry(&owner_page, self->next, &entry)) {
+    if (!cs_ring_read_entry(&self->reader, self->next, &entry)) {
         return CS_IDLE;
     }
     self->entry = entry;
     return CS_READY;
 }
 
-/* The end of pick_next(). */
+/* The end of cs_pick_lossless(). */
 static void take_next(actor *self) {
     if (chosen_slip == ADVANCES_BEFORE_HOLDING) {
         cs_ring_advance(&self->reader, self->next + 1);
@@ -200,10 +164,12 @@ static void take_next(actor *self) {
     cs_ring_advance(&self->reader, self->next + 1);
 }
 
-static cs_progress claim_newest(actor *self, uint64_t head) {
+/* cs_pick_latest() */
+static cs_progress check_latest(actor *self) {
+    uint64_t head = cs_ring_read_head(&self->reader);
     cs_entry entry = {0};
-    if (head < self->next || !cs_ring_read_entry(&owner_page, head, &entry) ||
-        !cs_ring_is_offered(&owner_page, &entry, false)) {
+    if (head < self->next || !cs_ring_read_entry(&self->reader, head, &entry) ||
+        !cs_ring_is_offered(&self->reader, &entry, false)) {
         return CS_IDLE;
     }
     if (!cs_ring_claim(&self->reader, &entry, false)) {
@@ -214,46 +180,16 @@ static cs_progress claim_newest(actor *self, uint64_t head) {
     return CS_READY;
 }
 
-/* pick_latest() */
-static cs_progress check_latest(actor *self) {
-    return claim_newest(self, cs_load64(&owner_page.head));
-}
-
-/* queue_for() */
-static void queue_for(actor *self, uint64_t sequence) {
-    if (self->cursor == 0 ? sequence != 0 : sequence < self->cursor) {
-        self->cursor = sequence;
-        cs_ring_advance(&self->reader, sequence);
-        notify(self);
-    }
-}
-
-/* find_version() */
-static cs_progress check_version(actor *self) {
-    uint64_t head = cs_load64(&owner_page.head);
-    if (self->cursor && !self->turn_by) {
-        self->turn_by = head + 1;
-    }
-    if (claim_newest(self, head) != CS_READY) {
-        queue_for(self, head + 1 > self->next ? head + 1 : self->next);
-        return CS_IDLE;
-    }
-    model_require(!self->turn_by || head <= self->turn_by, STARVED);
-    self->turn_by = 0;
-    return CS_READY;
-}
-
-/* The caller's work, then cs_subscriber_end_loan(). */
+/* The caller's work, then cs_consumer_release(). */
 static void use_and_release(actor *self) {
     uint32_t slot = self->entry.slot;
     uint64_t sequence = self->entry.sequence;
     if (plan.medium == ON_GPU) {
-        /* A buffer's releases all go through one stream. */
-        unsigned stream = plan.kind == BUFFER ? 0 : stream_for(sequence);
+        unsigned stream = stream_for(sequence);
         model_gpu_expect(stream, &data[slot], sequence);
         if (chosen_slip != RELEASES_WITHOUT_A_FENCE) {
-            model_gpu_store(stream, &self->reader.page->fences[slot].released,
-                            ++self->reader.fences[slot]);
+            model_gpu_store(stream, &self->reader.page->slots[slot].released,
+                            ++self->reader.releases[slot]);
         }
     } else {
         const uint64_t *word = plan.medium == ON_HOST ? &data[slot] : &mirror[slot][CHUNKS - 1];
@@ -263,35 +199,30 @@ static void use_and_release(actor *self) {
     notify(self);
 }
 
-/* A channel's reader must get the last frame, and a buffer's reads twice. Beside another reader,
+/* A reader must get the last frame. Beside another reader,
  * one that claims reads only once, to keep the states few. */
 static bool read_frames(void *variables) {
     actor *self = variables;
     bool is_lossless = peers[self->index].lossless;
     if (self->stage == SEEKING) {
-        cs_progress (*check)(actor *) = plan.kind == BUFFER ? check_version
-                                        : is_lossless       ? check_next
-                                                            : check_latest;
-        self->stage = await(self, check) ? ARRIVING : SEEKING;
+        self->stage = await(self, is_lossless ? check_next : check_latest) ? ARRIVING : SEEKING;
         return true;
     }
     if (self->stage == ARRIVING) {
         self->stage = await(self, check_arrival) ? USING : ARRIVING;
         if (self->stage == USING && is_lossless) {
             take_next(self);
-        } else if (self->stage == USING) {
-            queue_for(self, 0);
         }
         return true;
     }
     use_and_release(self);
-    self->next = plan.kind == BUFFER ? self->next : self->entry.sequence + 1;
+    self->next = self->entry.sequence + 1;
     memset(&self->entry, 0, sizeof self->entry);
     self->stage = SEEKING;
     if (!is_lossless && plan.lossless_readers + plan.claiming_readers > 1) {
         return false;
     }
-    return plan.kind == BUFFER ? ++self->reads < 2 : self->next <= plan.frames;
+    return self->next <= plan.frames;
 }
 
 /* == An entry that is reused while a reader, which has fallen a whole lap behind, reads it == */
@@ -306,7 +237,7 @@ static bool lap(void *variables) {
 
 static bool read_first_entry(void *variables) {
     actor *self = variables;
-    if (cs_ring_read_entry(&owner_page, 1, &self->entry)) {
+    if (cs_ring_read_entry(&self->reader, 1, &self->entry)) {
         model_require(self->entry.bytes == 1 && self->entry.time_ns == 1, TORN_ENTRY);
     }
     return false;

@@ -1,4 +1,4 @@
-/* The owner and the readers of a channel or buffer. They call the real ring.c in the order that
+/* The owner and the readers of a channel. They call the real ring.c in the order that
  * the library does; the comment on each names the code that it stands for. */
 #ifndef MODEL_ACTORS_H
 #define MODEL_ACTORS_H
@@ -8,7 +8,6 @@
 #define TORN_ENTRY "a reader took parts of two entries for one"
 #define JOB_LOST "a job counted as finished that its worker had not done"
 #define JOB_DOUBLED "a job was done by a worker that it had been taken from"
-#define STARVED "the writer overtook a waiting reader twice"
 
 /* A departure from the library's order, to show that the check would notice. */
 typedef enum slip {
@@ -19,13 +18,11 @@ typedef enum slip {
     RELEASES_WITHOUT_A_FENCE,
     COUNTS_A_CHUNK_BEFORE_COPYING,
     TAKES_PART_FOR_WHOLE,
-    IGNORES_WAITING_READERS,
-    GIVES_UP_IN_SILENCE,
-    TAKES_WITHOUT_A_SECOND_LOOK,
+    IGNORES_THE_SECOND_LOOK,
     LETS_GO_BEFORE_THE_VERDICT
 } slip;
 
-typedef enum kind { CHANNEL, BUFFER, ENTRY_REUSE, QUEUE } kind;
+typedef enum kind { CHANNEL, ENTRY_REUSE, QUEUE } kind;
 typedef enum medium { ON_HOST, ON_GPU, THROUGH_MIRROR } medium;
 
 typedef struct scenario {

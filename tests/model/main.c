@@ -14,9 +14,6 @@ enum {
     MIXED,
     MIRROR_LOSSLESS,
     MIRROR_LATEST,
-    BUFFER_HOST,
-    BUFFER_GPU,
-    BUFFER_SHARED,
     ENTRIES,
     WORK_QUEUE,
     SCENARIOS
@@ -32,9 +29,6 @@ static const scenario scenarios[SCENARIOS] = {
     [MIRROR_LOSSLESS] = {"lossless, through the mirror", CHANNEL, THROUGH_MIRROR, 1, 2, 1, 0,
                          false},
     [MIRROR_LATEST] = {"latest, through the mirror", CHANNEL, THROUGH_MIRROR, 2, 3, 0, 1, true},
-    [BUFFER_HOST] = {"buffer, on the host", BUFFER, ON_HOST, 1, 3, 0, 1, false},
-    [BUFFER_GPU] = {"buffer, on a GPU", BUFFER, ON_GPU, 1, 4, 0, 1, true},
-    [BUFFER_SHARED] = {"buffer with two readers", BUFFER, ON_HOST, 1, 3, 0, 2, true},
     [ENTRIES] = {"an entry's reuse", ENTRY_REUSE, ON_HOST, 1, 3, 0, 1, true},
     [WORK_QUEUE] = {"a queue with two workers", QUEUE, ON_HOST, 1, 2, 0, 2, true}};
 
@@ -52,20 +46,16 @@ static const struct {
     {"no wait for the writer's GPU", LOSSLESS_GPU, WRONG_DATA, .slip = READS_BEFORE_FILLED},
     {"no wait for the reader's GPU", LOSSLESS_GPU, WRONG_DATA, .slip = RELEASES_WITHOUT_A_FENCE},
     {"no fence after a claim", LATEST_HOST, WRONG_DATA, {CUT_FENCE, "cs_ring_claim"}},
-    {"no fence after wanting", LATEST_HOST, WRONG_DATA, {CUT_FENCE, "cs_ring_want"}},
+    {"no fence after wanting", LATEST_HOST, WRONG_DATA, {CUT_FENCE, "cs_ring_seize"}},
     {"no look after a claim", LATEST_HOST, WRONG_DATA, {CUT_SECOND_LOOK, "cs_ring_is_offered"}},
     {"no look after wanting", LATEST_HOST, WRONG_DATA, {CUT_SECOND_LOOK, "cs_ring_left_by"}},
     {"a chunk counted early", MIRROR_LOSSLESS, WRONG_DATA, .slip = COUNTS_A_CHUNK_BEFORE_COPYING},
     {"no wait for the last chunk", MIRROR_LOSSLESS, WRONG_DATA, .slip = TAKES_PART_FOR_WHOLE},
-    {"no fence after a claim", BUFFER_GPU, WRONG_DATA, {CUT_FENCE, "cs_ring_claim"}},
-    {"no fence after wanting", BUFFER_GPU, WRONG_DATA, {CUT_FENCE, "cs_ring_want"}},
-    {"no turn for a waiting reader", BUFFER_GPU, STARVED, .slip = IGNORES_WAITING_READERS},
-    {"no ring after giving up", BUFFER_HOST, HANG, .slip = GIVES_UP_IN_SILENCE},
-    {"no clearing of an entry", ENTRIES, TORN_ENTRY, {CUT_CLEARING, "show_entry"}},
+    {"no clearing of an entry", ENTRIES, TORN_ENTRY, {CUT_CLEARING, "write_entry"}},
     {"no second look at an entry", ENTRIES, TORN_ENTRY, {CUT_SECOND_LOOK, "cs_ring_read_entry"}},
     {"no fence in a recall", WORK_QUEUE, JOB_DOUBLED, {CUT_FENCE, "cs_ring_recall"}},
     {"no fence after taking a job", WORK_QUEUE, JOB_DOUBLED, {CUT_FENCE, "cs_ring_take_assigned"}},
-    {"no look after taking a job", WORK_QUEUE, JOB_DOUBLED, .slip = TAKES_WITHOUT_A_SECOND_LOOK},
+    {"no look after taking a job", WORK_QUEUE, JOB_DOUBLED, .slip = IGNORES_THE_SECOND_LOOK},
     {"letting go before the verdict", WORK_QUEUE, JOB_LOST, .slip = LETS_GO_BEFORE_THE_VERDICT}};
 
 static verdict explore(const scenario *chosen, cut omission, slip mistake, bool explains) {

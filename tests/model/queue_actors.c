@@ -1,7 +1,7 @@
 /* A queue's owner and two workers. They call the real ring.c in the order that pattern/queue.c and
- * pattern/queue_worker.c do. The owner may recall a frame at any moment, once. */
+ * pattern/queue_reader.c do. The owner may recall a frame at any moment, once. */
 #include "actors.h"
-#include "ring/ring.h"
+#include "ring/state.h"
 
 #include <string.h>
 
@@ -32,8 +32,8 @@ static uint64_t last_done[WORKERS];
 
 /* The ring has one slot, so that a job that is finished too soon is overwritten by the next. */
 static void publish(queue_actor *self) {
-    self->entry = (cs_entry){.tag = self->ring.head + 1};
-    cs_store64(&data, self->entry.tag);
+    self->entry = (cs_entry){0};
+    cs_store64(&data, self->ring.head + 1);
     cs_ring_publish(&self->ring, &self->entry);
     self->state = WAITING;
 }
@@ -41,25 +41,24 @@ static void publish(queue_actor *self) {
 /* assign_waiting() */
 static void assign(queue_actor *self) {
     uint32_t worker = model_choose();
-    if (cs_ring_has_asked(&pages[worker], self->given[worker] + 1)) {
-        cs_ring_assign(&self->ring, worker, ++self->given[worker], &self->entry);
+    if (cs_ring_has_asked(&peers[worker], self->given[worker] + 1)) {
+        cs_ring_assign(&self->ring, &peers[worker], ++self->given[worker], &self->entry);
         self->worker = worker;
         self->state = ASSIGNED;
     }
 }
 
-/* recall() and cs_queue_advance() */
+/* recall() and advance() */
 static void recall_or_finish(queue_actor *self) {
     uint32_t worker = self->worker;
     if (!self->has_recalled && model_choose()) {
         self->has_recalled = true;
-        bool is_back = cs_ring_recall(&self->ring, worker, &pages[worker], self->given[worker],
-                                      self->entry.tag);
+        bool is_back = cs_ring_recall(&self->ring, &peers[worker], self->given[worker]);
         self->state = is_back ? WAITING : ASSIGNED;
     } else if (cs_ring_has_finished(&self->ring, &peers[worker], self->given[worker], 0) ==
                CS_READY) {
-        model_require(cs_load64(&last_done[worker]) == self->entry.tag, JOB_LOST);
-        model_require(cs_load64(&last_done[1 - worker]) != self->entry.tag, JOB_DOUBLED);
+        model_require(cs_load64(&last_done[worker]) == self->entry.sequence, JOB_LOST);
+        model_require(cs_load64(&last_done[1 - worker]) != self->entry.sequence, JOB_DOUBLED);
         self->state = self->ring.head < plan.frames ? UNPUBLISHED : FINISHED;
     }
 }
@@ -79,22 +78,19 @@ static bool dispatch(void *variables) {
     return true;
 }
 
-/* pick(), the caller's work, and the release. */
+/* cs_pick_job(), the caller's work, and the release. */
 static bool work(void *variables) {
     queue_actor *self = variables;
-    uint64_t number = cs_mail_number(self->index, self->taken + 1);
-    uint64_t job = 0;
-    cs_mail mail = cs_ring_read_mail(&owner_page, number, &job);
+    cs_entry entry = {0};
+    cs_mail mail = cs_ring_read_mail(&self->reader, self->taken + 1, &entry);
+    uint64_t job = entry.sequence;
     if (mail == CS_MAIL_NONE) {
-        if (!cs_ring_has_asked(self->reader.page, self->taken + 1)) {
-            cs_ring_advance(&self->reader, self->taken + 1);
-        }
+        cs_ring_ask(&self->reader, self->taken + 1);
         return !cs_load32(&owner_page.signals.ended);
     }
     if (mail == CS_MAIL_FRAME) {
-        cs_ring_take_assigned(&self->reader, 0, self->taken + 1);
-        if (chosen_slip != TAKES_WITHOUT_A_SECOND_LOOK &&
-            cs_ring_read_mail(&owner_page, number, &job) != CS_MAIL_FRAME) {
+        if (!cs_ring_take_assigned(&self->reader, 0, self->taken + 1) &&
+            chosen_slip != IGNORES_THE_SECOND_LOOK) {
             if (chosen_slip == LETS_GO_BEFORE_THE_VERDICT) {
                 cs_ring_let_go(&self->reader, 0);
             }
@@ -116,8 +112,9 @@ verdict queue_actors_explore(const scenario *chosen, cut omission, slip mistake,
     uint32_t starts[MODEL_ACTORS];
     for (uint32_t i = 0; i < WORKERS; i++) {
         memset(&actor, 0, sizeof actor);
-        peers[i] = (cs_ring_peer){&pages[i], 1, false};
+        peers[i] = (cs_ring_peer){&pages[i], 1, false, i};
         actor.index = i;
+        actor.reader.index = i;
         actor.reader.owner = &owner_page;
         actor.reader.page = &pages[i];
         starts[1 + i] = program_start(work, &actor);
@@ -125,7 +122,7 @@ verdict queue_actors_explore(const scenario *chosen, cut omission, slip mistake,
     memset(&actor, 0, sizeof actor);
     actor.ring.page = &owner_page;
     actor.ring.slot_count = 1;
-    actor.ring.is_tagged = actor.ring.is_queue = true;
+    actor.ring.is_queue = true;
     starts[0] = program_start(dispatch, &actor);
     verdict result = search(starts, MODEL_ACTORS, explains);
     program_end();

@@ -43,6 +43,12 @@ tool_quantity listing_size(const cJSON *entry, const char *key) {
 }
 
 void listing_report_unanswered(const cJSON *listing) {
+    const cJSON *pid;
+    cJSON_ArrayForEach(pid, tool_json_get(listing, "other_versions")) {
+        tool_error("process %.0f runs another version of cushare; only that version's tools can "
+                   "list its names, or what it holds if it is a keeper",
+                   pid->valuedouble);
+    }
     if (tool_json_number(listing, "unanswered") > 0) {
         tool_error("%.0f more did not answer in time; their owners may be stopped",
                    tool_json_number(listing, "unanswered"));

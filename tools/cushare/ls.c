@@ -45,7 +45,9 @@ static void print_table(const cJSON *listing) {
     const cJSON *entries = tool_json_get(listing, "entries");
     const cJSON *entry;
     if (cJSON_GetArraySize(entries) == 0) {
-        tool_print(TOOL_STDERR, "No live channels or named buffers.\n");
+        bool has_others = cJSON_GetArraySize(tool_json_get(listing, "other_versions")) > 0;
+        tool_print(TOOL_STDERR, "No live channels or named buffers%s.\n",
+                   has_others ? " of this version" : "");
     } else {
         tool_print(TOOL_STDOUT,
                    "KIND       OWNER        SIZE  READERS  TRANSPORT   DROPPED  NAME\n");

@@ -1,6 +1,6 @@
 /* Memory that stays mapped after its frame or buffer has gone, for bindings whose arrays can
  * outlive both. Each of these is a user of its context. */
-#include "api/frame.h"
+#include "pattern/frame.h"
 
 #include <stdlib.h>
 

@@ -26,6 +26,7 @@ typedef struct survey {
     uint64_t deadline;
     cJSON *entries;
     cJSON *keepers;
+    cJSON *other_versions;
     unsigned asked;
     unsigned unanswered;
     cs_list questions;
@@ -36,21 +37,31 @@ static bool add_count(cJSON *entry, const char *key, uint64_t count) {
     return cJSON_AddNumberToObject(entry, key, (double)count);
 }
 
-static bool add_text(cJSON *entry, cs_message *reply, const char *key) {
-    return cJSON_AddStringToObject(entry, key, cs_message_text(reply, key));
+static bool add_text(cJSON *entry, const char *key, const char *text) {
+    return cJSON_AddStringToObject(entry, key, text);
 }
 
 static bool describe_name(cJSON *entry, cs_message *reply) {
-    static const char *const counts[] = {"bytes",           "readers", "dropped",     "published",
-                                         "published_bytes", "lag",     "memory_bytes"};
-    bool is_whole = add_text(entry, reply, "kind") && add_text(entry, reply, "transport") &&
-                    (!cs_message_has(reply, "image") || add_text(entry, reply, "image")) &&
-                    (!cs_message_has(reply, "durable") || cJSON_AddTrueToObject(entry, "durable"));
-    for (size_t i = 0; is_whole && i < CS_COUNT(counts); i++) {
-        is_whole =
-            add_count(entry, counts[i], cs_message_number(reply, counts[i], CS_LARGEST_COUNT));
+    cs_listing listing = {0};
+    char transports[64] = "";
+    cs_message_unpack(reply, &cs_listing_message, &listing);
+    for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
+        if (listing.transports & cs_transport_at(i)) {
+            cs_append(transports, sizeof transports, "%s%s", transports[0] ? "," : "",
+                      cushare_transport_name(cs_transport_at(i)));
+        }
     }
-    return is_whole;
+    return add_text(entry, "kind", listing.kind) &&
+           add_text(entry, "transport", transports[0] ? transports : "none") &&
+           (!listing.image_label[0] || add_text(entry, "image", listing.image_label)) &&
+           (!listing.is_durable || cJSON_AddTrueToObject(entry, "durable")) &&
+           add_count(entry, "bytes", listing.bytes) &&
+           add_count(entry, "readers", listing.readers) &&
+           add_count(entry, "dropped", listing.dropped) &&
+           add_count(entry, "published", listing.published) &&
+           add_count(entry, "published_bytes", listing.published_bytes) &&
+           add_count(entry, "lag", listing.lag) &&
+           add_count(entry, "memory_bytes", listing.memory_bytes);
 }
 
 static bool add_kept_buffer(cJSON *array, const cs_kept_buffer *buffer) {
@@ -85,7 +96,7 @@ static cushare_status add_entry(survey *self, const question *asked, cs_message 
     }
     cJSON *entry = cJSON_CreateObject();
     bool is_whole =
-        add_text(entry, reply, "name") &&
+        add_text(entry, "name", cs_message_text(reply, "name")) &&
         add_count(entry, "pid", (uint64_t)cs_link_peer_pid(cs_client_link(asked->client))) &&
         (is_name ? describe_name : describe_keeper)(entry, reply);
     cushare_status status = is_whole ? cs_message_check(reply) : cs_fail_memory();
@@ -97,9 +108,22 @@ static cushare_status add_entry(survey *self, const question *asked, cs_message 
     return status;
 }
 
+/* Such a process says nothing more of itself, and may answer at several addresses. */
+static cushare_status add_other_version(survey *self, const question *asked) {
+    double pid = (double)cs_link_peer_pid(cs_client_link(asked->client));
+    const cJSON *known;
+    cJSON_ArrayForEach(known, self->other_versions) {
+        if (known->valuedouble == pid) {
+            return CUSHARE_OK;
+        }
+    }
+    return cJSON_AddItemToArray(self->other_versions, cJSON_CreateNumber(pid)) ? CUSHARE_OK
+                                                                               : cs_fail_memory();
+}
+
 static void note_outcome(survey *self, const char *address, cushare_status status) {
     if (status == CUSHARE_TIMEOUT || status == CUSHARE_PROTOCOL) {
-        /* Most registries are no keepers, and release 1.0's do not know the question. */
+        /* Most registries are not keepers, so one that is silent is not counted. */
         self->unanswered += cs_address_is_of_name(address);
     } else if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST &&
                status != CUSHARE_DENIED) {
@@ -114,6 +138,8 @@ static void collect(survey *self, uint64_t until, bool is_last) {
         cushare_status status = cs_client_receive(asked->client, "description", until, &reply);
         if (status == CUSHARE_OK) {
             status = add_entry(self, asked, &reply);
+        } else if (status == CUSHARE_PROTOCOL && cs_error_is_version_mismatch()) {
+            status = add_other_version(self, asked);
         }
         cs_message_free(&reply);
         if (status != CUSHARE_TIMEOUT || is_last) {
@@ -155,7 +181,8 @@ static cushare_status fill_report(survey *self, cJSON *report, char **json) {
     }
     self->entries = cJSON_AddArrayToObject(report, "entries");
     self->keepers = cJSON_AddArrayToObject(report, "keepers");
-    if (!self->entries || !self->keepers) {
+    self->other_versions = cJSON_AddArrayToObject(report, "other_versions");
+    if (!self->entries || !self->keepers || !self->other_versions) {
         return cs_fail_memory();
     }
     cs_failure_keep(&self->failure,

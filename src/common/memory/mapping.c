@@ -2,13 +2,6 @@
 #include "base/text.h"
 #include "memory/policy.h"
 
-cushare_status cs_mapping_take_offer(cs_mapping *mapping, cs_message *message) {
-    cs_offer_take(message, &mapping->offer);
-    mapping->choice.segment = mapping->offer.shape.id;
-    mapping->choice.reasons = mapping->offer.reasons;
-    return cs_message_check(message);
-}
-
 static void unmap(cs_mapping *mapping) {
     cs_region_unref(&mapping->shared);
     cs_region_unref(&mapping->copy);
@@ -34,7 +27,7 @@ void cs_mapping_reject(cs_mapping *mapping, const char *reason) {
 }
 
 cushare_status cs_mapping_import_descriptions(cs_mapping *mapping, cushare_context *context) {
-    if (!mapping->offer.descriptions.kind || mapping->descriptions) {
+    if (mapping->descriptions) {
         return CUSHARE_OK;
     }
     return cs_region_import(context, &mapping->offer.descriptions, CS_MEMORY_READ_ONLY,
@@ -218,25 +211,25 @@ bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer) 
 }
 
 /* A read-only mapping cannot answer, so a second one of the same memory does, and goes again. */
-static cushare_status echo_read_only(const cs_offer *offer, cushare_context *context, uint32_t cell,
-                                     const unsigned char *echo) {
+static cushare_status echo_read_only(const cs_offer *offer, cushare_context *context,
+                                     uint32_t index, const unsigned char *echo) {
     cs_region *writable = NULL;
     CS_TRY(cs_region_import(context, &offer->data, 0, &writable));
-    cushare_status status = cs_region_echo(writable, cell, echo);
+    cushare_status status = cs_region_echo(writable, index, echo);
     cs_region_unref(&writable);
     return status;
 }
 
 cushare_status cs_mapping_echo(const cs_mapping *mapping, const cs_importer *importer,
-                               uint32_t cell, cs_import_report *report) {
+                               uint32_t index, cs_import_report *report) {
     if (!(mapping->choice.transport & CUSHARE_TRANSPORTS_ZERO_COPY)) {
         return CUSHARE_OK;
     }
     CS_TRY(cs_random(report->echo, sizeof report->echo));
     const cs_region *region = mapping->witness ? mapping->witness : mapping->shared;
     CS_TRY(cs_region_is_read_only(region)
-               ? echo_read_only(&mapping->offer, importer->context, cell, report->echo)
-               : cs_region_echo(region, cell, report->echo));
+               ? echo_read_only(&mapping->offer, importer->context, index, report->echo)
+               : cs_region_echo(region, index, report->echo));
     report->has_echo = true;
     return CUSHARE_OK;
 }

@@ -45,11 +45,9 @@ typedef struct cs_importer {
     bool is_foreign; /* device memory goes to the application's cushare_importer */
 } cs_importer;
 
-/* Fills a zeroed mapping with the offer in a message. Free it also after a failure. */
-cushare_status cs_mapping_take_offer(cs_mapping *mapping, cs_message *message);
 void cs_mapping_free(cs_mapping *mapping);
 
-/* Does nothing if there are none, or they are mapped already. */
+/* Does nothing if they are mapped already. */
 cushare_status cs_mapping_import_descriptions(cs_mapping *mapping, cushare_context *context);
 /* Tries, best first, each zero-copy transport that has no reason against it yet. */
 bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer);
@@ -61,10 +59,10 @@ cushare_status cs_mapping_import_host(cs_mapping *mapping, const cs_importer *im
                                       const cs_memory_handle *memory);
 /* Writes an echo for the owner to find, if the memory is shared directly. */
 cushare_status cs_mapping_echo(const cs_mapping *mapping, const cs_importer *importer,
-                               uint32_t cell, cs_import_report *report);
+                               uint32_t index, cs_import_report *report);
 /* Undoes the import, and holds `reason` against its transport. */
 void cs_mapping_reject(cs_mapping *mapping, const char *reason);
-/* Closes the handles, which only a buffer needs for sharing onward. */
+/* Closes the OS handles, once no other transport will be tried. */
 void cs_mapping_drop_handles(cs_mapping *mapping);
 
 /* The region that frames are lent from. */
@@ -78,11 +76,7 @@ static inline char *cs_mapping_slot(const cs_mapping *mapping, uint32_t slot) {
     return data ? data + cs_shape_offset(&mapping->offer.shape, slot) : NULL;
 }
 
-/* NULL if the segment has no room for descriptions. */
 static inline const char *cs_mapping_description(const cs_mapping *mapping, uint32_t slot) {
-    if (!mapping->descriptions) {
-        return NULL;
-    }
     return cs_region_host(mapping->descriptions) + slot * mapping->offer.shape.description_stride;
 }
 

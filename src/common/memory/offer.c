@@ -29,7 +29,7 @@ bool cs_memory_handle_holds(const cs_memory_handle *memory, uint64_t bytes) {
 
 typedef struct key {
     const char *prefix;
-    char text[32];
+    char text[48];
 } key;
 
 static const char *named(key *name, const char *field) {
@@ -85,50 +85,50 @@ void cs_offer_init(cs_offer *offer) {
     cs_memory_handle_init(&offer->mirror);
 }
 
-void cs_offer_put(cs_message *message, const cs_offer *offer) {
-    cs_message_put_number(message, "generation", offer->shape.id);
-    cs_message_put_number(message, "slots", offer->shape.slots);
-    cs_message_put_number(message, "stride", offer->shape.stride);
-    cs_message_put_number(message, "notes_stride", offer->shape.description_stride);
-    cs_message_put_number(message, "snapshot", offer->mirror_is_snapshot);
-    cs_memory_handle_put(message, "data", &offer->data);
-    cs_memory_handle_put(message, "witness", &offer->witness);
-    cs_memory_handle_put(message, "notes", &offer->descriptions);
-    cs_memory_handle_put(message, "mirror", &offer->mirror);
-    cs_reasons_put(message, &offer->reasons);
+static void put_memory(cs_message *message, const char *prefix, const void *memory) {
+    cs_memory_handle_put(message, prefix, memory);
 }
 
-static bool is_absent_or_on_host(const cs_memory_handle *memory, uint64_t bytes) {
-    return !memory->kind || (memory->kind->is_on_host && cs_memory_handle_holds(memory, bytes));
+static void take_memory(cs_message *message, const char *prefix, void *memory) {
+    cs_memory_handle_take(message, prefix, memory);
 }
 
-void cs_offer_take(cs_message *message, cs_offer *offer) {
-    cs_segment_shape *shape = &offer->shape;
-    shape->id = cs_segment_message_take(message);
-    shape->slots = (uint32_t)cs_message_number(message, "slots", CUSHARE_MAX_SLOTS);
-    shape->stride = cs_message_number(message, "stride", CUSHARE_MAX_BYTES);
-    shape->description_stride =
-        cs_message_number(message, "notes_stride", CS_LARGEST_DESCRIPTION_STRIDE);
-    offer->mirror_is_snapshot = cs_message_number(message, "snapshot", 1);
-    cs_memory_handle_take(message, "data", &offer->data);
-    cs_memory_handle_take(message, "witness", &offer->witness);
-    cs_memory_handle_take(message, "notes", &offer->descriptions);
-    cs_memory_handle_take(message, "mirror", &offer->mirror);
-    cs_reasons_take(message, &offer->reasons);
+static const cs_field_codec memory_codec = {put_memory, take_memory};
 
-    uint64_t bytes = cs_shape_bytes(shape);
-    const cs_memory_handle *verified = offer->witness.kind ? &offer->witness : &offer->data;
-    cs_message_require(message, shape->slots > 0 && cs_memory_handle_holds(&offer->data, bytes),
-                       "data");
+static const cs_field offer_fields[] = {
+    CS_NUMBER(cs_offer, shape.id, UINT32_MAX),
+    CS_NUMBER(cs_offer, shape.slots, CUSHARE_MAX_SLOTS),
+    CS_NUMBER(cs_offer, shape.stride, CUSHARE_MAX_BYTES),
+    CS_NUMBER(cs_offer, shape.description_stride, CS_LARGEST_DESCRIPTION_STRIDE),
+    CS_CUSTOM(cs_offer, data, memory_codec),
+    CS_CUSTOM(cs_offer, descriptions, memory_codec),
+    CS_CUSTOM(cs_offer, reasons, cs_reasons_codec),
+};
+
+static const cs_field mirror_fields[] = {
+    CS_NUMBER(cs_mirror_offer, segment, UINT32_MAX),
+    CS_CUSTOM(cs_mirror_offer, memory, memory_codec),
+    CS_TEXT(cs_mirror_offer, why_unpinned),
+};
+
+const cs_message_type cs_offer_message = CS_MESSAGE_TYPE("offer", offer_fields);
+const cs_message_type cs_mirror_message = CS_MESSAGE_TYPE("mirror", mirror_fields);
+
+cushare_status cs_offer_unpack(cs_message *message, cs_offer *offer) {
+    const cs_segment_shape *shape = &offer->shape;
+    cs_offer_init(offer);
+    CS_TRY(cs_message_unpack(message, &cs_offer_message, offer));
     cs_message_require(message,
-                       verified->kind == offer->data.kind && cs_memory_handle_has_tail(verified),
-                       "witness");
-    cs_message_require(message, is_absent_or_on_host(&offer->mirror, bytes), "mirror");
+                       shape->slots > 0 &&
+                           cs_memory_handle_holds(&offer->data, cs_shape_bytes(shape)) &&
+                           cs_memory_handle_has_tail(&offer->data),
+                       "data");
     cs_message_require(
         message,
-        is_absent_or_on_host(&offer->descriptions, shape->slots * shape->description_stride) &&
-            (offer->descriptions.kind || shape->description_stride == 0),
-        "notes");
+        cs_memory_handle_holds(&offer->descriptions, shape->slots * shape->description_stride) &&
+            offer->descriptions.kind->is_on_host,
+        "descriptions");
+    return cs_message_check(message);
 }
 
 void cs_offer_free(cs_offer *offer) {

@@ -33,20 +33,29 @@ static inline uint64_t cs_shape_offset(const cs_segment_shape *shape, uint32_t s
     return slot * shape->stride;
 }
 
-/* "offer": one segment. A received offer owns its handles. */
+/* One segment, as its owner offers it. A received offer owns its handles. */
 typedef struct cs_offer {
     cs_segment_shape shape;
     cs_memory_handle data;
-    cs_memory_handle witness; /* is verified in place of an alias */
+    cs_memory_handle
+        witness; /* for a buffer whose data has no tail: takes the trial in its place */
     cs_memory_handle descriptions;
-    cs_memory_handle mirror;
-    bool mirror_is_snapshot; /* a holder's whole copy of an orphaned buffer, unknown to the page */
+    cs_memory_handle mirror; /* comes later, in a cs_mirror_offer */
     cs_reasons reasons;
 } cs_offer;
 
+/* The host memory through which a segment is staged. */
+typedef struct cs_mirror_offer {
+    uint32_t segment;
+    cs_memory_handle memory;
+    const char *why_unpinned; /* empty if it is pinned */
+} cs_mirror_offer;
+
+extern const cs_message_type cs_offer_message, cs_mirror_message;
+
 void cs_offer_init(cs_offer *offer);
-void cs_offer_put(cs_message *message, const cs_offer *offer);
-void cs_offer_take(cs_message *message, cs_offer *offer);
+/* Unpacks an offer, and checks that its memory holds its slots. Free it also after a failure. */
+cushare_status cs_offer_unpack(cs_message *message, cs_offer *offer);
 void cs_offer_free(cs_offer *offer);
 
 #endif

@@ -1,5 +1,5 @@
-/* A segment is one allocation, which a peer imports once. Frames and buffers are ranges of it. It
- * never changes once it is made. */
+/* A ring's segment: one allocation for its slots, and one for their descriptions. A reader imports
+ * it once, and it never changes once it is made. */
 #ifndef CS_SEGMENT_H
 #define CS_SEGMENT_H
 
@@ -8,15 +8,14 @@
 typedef struct cs_segment {
     cs_segment_shape shape;
     cs_region *data;
-    cs_region *witness;      /* if it is the caller's own memory */
-    cs_region *descriptions; /* if the shape has room for any */
-    cs_reasons reasons;
+    cs_region *descriptions;
+    cs_reasons reasons; /* why it is not of a better kind */
 } cs_segment;
 
-/* Fills a zeroed segment that has its shape, with the caller's memory if `alias` is not NULL. The
- * CUDA context must be current. Free it also after a failure. */
+/* Fills a zeroed segment that has its shape. The CUDA context must be current. Free it also after a
+ * failure. */
 cushare_status cs_segment_allocate(cs_segment *segment, cushare_context *context,
-                                   const cs_policy *policy, void *alias);
+                                   const cs_policy *policy);
 void cs_segment_free(cs_segment *segment);
 
 /* The offer borrows the segment's handles. */
@@ -24,11 +23,6 @@ void cs_segment_offer(const cs_segment *segment, cs_offer *offer);
 /* The best transport that it offers. */
 void cs_segment_best_choice(const cs_segment *segment, const cushare_context *context,
                             cs_choice *choice);
-
-/* The region in which readers leave their echoes. */
-static inline cs_region *cs_segment_verified_region(const cs_segment *segment) {
-    return segment->witness ? segment->witness : segment->data;
-}
 
 static inline char *cs_segment_slot(const cs_segment *segment, uint32_t slot) {
     return cs_region_data(segment->data) + cs_shape_offset(&segment->shape, slot);

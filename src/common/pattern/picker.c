@@ -14,3 +14,50 @@ cs_progress cs_picker_finish(cs_waiter *waiter, cs_owner_state owner, bool is_wh
                                  "the writer died, aborted or exited without closing; close this "
                                  "reader, or open it with `follow` to wait for the next writer"));
 }
+
+cs_progress cs_picker_await(const cs_loan *frame, cs_owner_state owner, cs_waiter *waiter,
+                            bool is_taking, bool *has_arrived) {
+    cs_progress progress = CS_IDLE;
+    *has_arrived = false;
+    if (frame->mapping && is_taking) {
+        progress = cs_consumer_deliver(frame, waiter, has_arrived);
+    } else if (frame->mapping) {
+        progress = cs_consumer_arrival(frame);
+        *has_arrived = progress == CS_READY;
+    }
+    return !*has_arrived && owner.is_gone ? cs_picker_finish(waiter, owner, false) : progress;
+}
+
+/* By the welcome's pattern. A broadcast's reader may ask for `latest` instead. */
+static cs_progress (*const picks[CS_PATTERN_COUNT])(cs_picker *, cs_owner_state, cs_waiter *,
+                                                    cs_loan *) = {
+    [CS_PATTERN_BROADCAST] = cs_pick_lossless, [CS_PATTERN_QUEUE] = cs_pick_job,
+    [CS_PATTERN_INBOX] = cs_pick_lossless,     [CS_PATTERN_REQUESTS] = cs_pick_lossless,
+    [CS_PATTERN_REPLIES] = cs_pick_lossless,
+};
+
+cs_progress cs_picker_pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan) {
+    const cs_consumer *consumer = picker->consumer;
+    cs_progress progress = CS_IDLE;
+    if (cs_consumer_check(consumer) == CUSHARE_OK) {
+        cs_owner_state owner = cs_consumer_owner_state(consumer);
+        progress = consumer->options.is_lossless
+                       ? picks[consumer->welcome.pattern](picker, owner, waiter, loan)
+                       : cs_pick_latest(picker, owner, waiter, loan);
+    }
+    if (progress == CS_READY && waiter->outcome == CUSHARE_OK) {
+        return CS_READY;
+    }
+    cushare_status status = cs_consumer_check(consumer);
+    return status == CUSHARE_OK ? progress : cs_waiter_end(waiter, status);
+}
+
+void cs_picker_close(cs_picker *picker) {
+    if (picker->claimed.mapping) {
+        cs_consumer_abandon(&picker->claimed);
+    }
+    if (picker->consumer) {
+        cs_consumer_close(picker->consumer);
+    }
+    *picker = (cs_picker){0};
+}

@@ -1,8 +1,10 @@
-/* A queue owns the frames from their publishing until a reader has finished them, and keeps their
- * slots marked as lent meanwhile. It is under the producer's lock. Each job is in `waiting` or in
- * `assigned`, or is free. While any job is untaken or could fail and come back, a thread of its own
- * goes on dispatching, so that readers are served when the application is elsewhere. */
-#include "pattern/queue.h"
+/* The writer's side of a work queue: each frame goes to one reader, whichever asks.
+ *
+ * The queue keeps a frame's slot marked as lent from its publishing until a reader has finished it.
+ * Meanwhile the frame is in `waiting` or in `assigned`, under the producer's lock. While any frame
+ * is untaken, or could fail and come back, a thread goes on dispatching, so that readers are served
+ * when the application makes no call. */
+#include "pattern/sender.h"
 #include "session/handshake_server.h"
 
 #include <inttypes.h>
@@ -11,10 +13,11 @@
 /* Losses beyond these are still counted by a drain, but not named. */
 enum { MOST_LOSSES = 65536 };
 
-/* A reader that asked may since have timed out, or been stopped. The patience doubles with each
- * recall of a frame, so that it cannot pass for ever between readers that are merely slow. */
-#define FIRST_PATIENCE (10 * CS_MILLISECOND)
-#define MOST_PATIENCE CS_SECOND
+/* A reader that asked may since have timed out, or been stopped. Its frame is recalled after
+ * a timeout that doubles each time, so that it cannot pass for ever between readers that are merely
+ * slow. */
+#define FIRST_TAKE_TIMEOUT (10 * CS_MILLISECOND)
+#define LONGEST_TAKE_TIMEOUT CS_SECOND
 
 typedef struct queued_frame {
     cs_list node;
@@ -22,7 +25,7 @@ typedef struct queued_frame {
     const cs_member *reader;
     uint64_t number; /* among that reader's frames */
     uint64_t due;    /* by when that reader should take it */
-    uint64_t patience;
+    uint64_t take_timeout;
 } queued_frame;
 
 typedef struct loss {
@@ -30,7 +33,7 @@ typedef struct loss {
     cushare_frame_info info;
 } loss;
 
-struct cs_queue {
+typedef struct cs_queue {
     cs_producer_observer observer;
     cs_producer *producer;
     uint32_t redeliveries;
@@ -47,22 +50,22 @@ struct cs_queue {
     uint64_t first_loss;
     uint64_t given[CUSHARE_MAX_READERS];    /* by member index */
     queued_frame frames[CUSHARE_MAX_SLOTS]; /* by slot */
-};
+} cs_queue;
 
 #define FRAME_AT(list_node) CS_CONTAINER(list_node, queued_frame, node)
 
 static void finish(cs_queue *queue, queued_frame *frame) {
     cs_list_remove(&frame->node);
-    queue->producer->ring->slots[frame->entry.slot].lent = false;
+    cs_ring_set_lent(queue->producer->ring, frame->entry.slot, false);
     cs_monitor_wake(queue->producer->monitor);
 }
 
 static bool is_asking(const cs_queue *queue, cs_member *member) {
     return cs_member_is_reading(member) &&
-           cs_ring_has_asked(member->page, queue->given[member->index] + 1);
+           cs_ring_has_asked(member->peer, queue->given[member->index] + 1);
 }
 
-/* Of those that have asked, the next after the last one served. */
+/* Takes the readers that have asked in turn, starting after the one that was served last. */
 static cs_member *find_free_reader(cs_queue *queue, const queued_frame *frame) {
     const cs_segment *segment = cs_segments_of_slot(queue->producer->segments, frame->entry.slot);
     cs_member *best = NULL;
@@ -88,13 +91,13 @@ static void assign_waiting(cs_queue *queue) {
             break;
         }
         frame->reader = reader;
-        frame->due = cushare_now_ns() + frame->patience;
+        frame->due = cushare_now_ns() + frame->take_timeout;
         frame->number = ++queue->given[reader->index];
         queue->last_index = reader->index;
         queue->waiting_count--;
         cs_list_remove(&frame->node);
         cs_list_append(&queue->assigned, &frame->node);
-        cs_ring_assign(producer->ring, reader->index, frame->number, &frame->entry);
+        cs_ring_assign(producer->ring, reader->peer, frame->number, &frame->entry);
     }
     if (queue->waiting_count != before) {
         /* The dispatcher has a new time to watch. */
@@ -103,10 +106,10 @@ static void assign_waiting(cs_queue *queue) {
     }
 }
 
-/* In the order of publishing, so that one that comes back goes first. */
+/* The list is in the order of publishing, so that a frame that comes back goes first. */
 static void add_waiting(cs_queue *queue, queued_frame *frame) {
     cs_list *after = queue->waiting.previous;
-    while (after != &queue->waiting && FRAME_AT(after)->entry.tag > frame->entry.tag) {
+    while (after != &queue->waiting && FRAME_AT(after)->entry.sequence > frame->entry.sequence) {
         after = after->previous;
     }
     cs_list_append(after->next, &frame->node);
@@ -114,21 +117,19 @@ static void add_waiting(cs_queue *queue, queued_frame *frame) {
 }
 
 static bool is_taken(const queued_frame *frame) {
-    return cs_ring_has_taken(frame->reader->page, frame->number);
+    return cs_ring_has_taken(frame->reader->peer, frame->number);
 }
 
 static void recall(cs_queue *queue, queued_frame *frame) {
-    const cs_member *reader = frame->reader;
-    if (cs_ring_recall(queue->producer->ring, reader->index, reader->page, frame->number,
-                       frame->entry.tag)) {
-        frame->patience = cs_min(2 * frame->patience, MOST_PATIENCE);
+    if (cs_ring_recall(queue->producer->ring, frame->reader->peer, frame->number)) {
+        frame->take_timeout = cs_min(2 * frame->take_timeout, LONGEST_TAKE_TIMEOUT);
         cs_list_remove(&frame->node);
         add_waiting(queue, frame);
     }
     cs_producer_notify(queue->producer);
 }
 
-/* Only those that another reader would take. */
+/* A frame is recalled only if another reader would take it. */
 static void recall_overdue(cs_queue *queue, uint64_t now) {
     CS_LIST_EACH(node, &queue->assigned) {
         queued_frame *frame = FRAME_AT(node);
@@ -151,50 +152,51 @@ static void note_loss(cs_queue *queue, const queued_frame *frame) {
     const cs_entry *entry = &frame->entry;
     int64_t pid = cs_peer_pid(cs_peer_of_member(frame->reader));
     cs_log(queue->producer->context, CUSHARE_LOG_WARNING,
-           "frame %" PRIu64 " was lost with process %" PRId64, entry->tag, pid);
-    queue->first_loss = queue->first_loss ? queue->first_loss : entry->tag;
+           "frame %" PRIu64 " was lost with process %" PRId64, entry->sequence, pid);
+    queue->first_loss = queue->first_loss ? queue->first_loss : entry->sequence;
     loss *lost = queue->loss_count < MOST_LOSSES ? malloc(sizeof *lost) : NULL;
     if (lost) {
-        lost->info = (cushare_frame_info){.sequence = entry->tag,
+        lost->info = (cushare_frame_info){.sequence = entry->sequence,
                                           .time_ns = entry->time_ns,
-                                          .epoch = queue->producer->info.id,
+                                          .epoch = queue->producer->epoch,
                                           .peer_pid = pid,
-                                          .redeliveries = entry->mark};
+                                          .redeliveries = entry->redeliveries};
         cs_list_append(&queue->losses, &lost->node);
         queue->loss_count++;
     }
 }
 
 static bool is_acknowledged(const queued_frame *frame) {
-    return cs_load64(&frame->reader->page->fences[frame->entry.slot].acknowledged) ==
-           frame->entry.tag;
+    return cs_ring_has_acknowledged(frame->reader->peer, &frame->entry);
 }
 
 /* For a frame that was taken, and whose reader has released it or gone. */
 static void end_job(cs_queue *queue, queued_frame *frame, bool is_released) {
-    bool was_begun = !cs_load64(&frame->reader->page->fences[frame->entry.slot].requeued);
-    if (is_acknowledged(frame) || (is_released && !cs_load64(&frame->reader->page->acknowledges))) {
+    bool was_begun = !cs_ring_has_requeued(frame->reader->peer, frame->entry.slot);
+    if (is_acknowledged(frame) ||
+        (is_released && frame->reader->acknowledges == CS_ACKNOWLEDGES_NOTHING)) {
         finish(queue, frame);
-    } else if (was_begun && frame->entry.mark >= queue->redeliveries) {
+    } else if (was_begun && frame->entry.redeliveries >= queue->redeliveries) {
         note_loss(queue, frame);
         finish(queue, frame);
     } else {
-        frame->entry.mark += was_begun;
+        frame->entry.redeliveries += was_begun;
         cs_list_remove(&frame->node);
         add_waiting(queue, frame);
     }
 }
 
-static cs_progress progress_of(const queued_frame *frame) {
-    return cs_member_has_finished(frame->reader, frame->number, frame->entry.slot);
+static cs_progress progress_of(const cs_queue *queue, const queued_frame *frame) {
+    return cs_ring_has_finished(queue->producer->ring, frame->reader->peer, frame->number,
+                                frame->entry.slot);
 }
 
-/* Says how the nearest of the others will end. */
+/* Returns how to wait for the first of the jobs that are still running. */
 static cs_progress end_finished_jobs(cs_queue *queue) {
     cs_progress nearest = CS_IDLE;
     CS_LIST_EACH(node, &queue->assigned) {
         queued_frame *frame = FRAME_AT(node);
-        cs_progress progress = progress_of(frame);
+        cs_progress progress = progress_of(queue, frame);
         if (progress == CS_READY || is_acknowledged(frame)) {
             end_job(queue, frame, progress == CS_READY);
         } else {
@@ -208,16 +210,26 @@ static cs_progress end_finished_jobs(cs_queue *queue) {
 static bool may_one_come_back(const cs_queue *queue) {
     for (cs_list *node = queue->assigned.next; node != &queue->assigned; node = node->next) {
         const queued_frame *frame = FRAME_AT(node);
-        uint64_t acknowledges = cs_load64(&frame->reader->page->acknowledges);
-        if (acknowledges == 2 || (acknowledges && frame->entry.mark < queue->redeliveries)) {
+        cs_acknowledgement acknowledges = frame->reader->acknowledges;
+        if (acknowledges == CS_ACKNOWLEDGES_ALL ||
+            (acknowledges == CS_ACKNOWLEDGES_JOBS &&
+             frame->entry.redeliveries < queue->redeliveries)) {
             return true;
         }
     }
     return false;
 }
 
+static uint32_t count_untaken_frames(const cs_queue *queue) {
+    uint32_t count = queue->waiting_count;
+    for (cs_list *node = queue->assigned.next; node != &queue->assigned; node = node->next) {
+        count += !is_taken(FRAME_AT(node));
+    }
+    return count;
+}
+
 static bool needs_dispatcher(const cs_queue *queue) {
-    return !queue->is_stopped && (queue->waiting_count > 0 || cs_queue_count_untaken(queue) > 0 ||
+    return !queue->is_stopped && (queue->waiting_count > 0 || count_untaken_frames(queue) > 0 ||
                                   may_one_come_back(queue));
 }
 
@@ -255,7 +267,8 @@ static void dispatch_later(cs_queue *queue) {
     }
 }
 
-cs_progress cs_queue_advance(cs_queue *queue) {
+/* Frees the slots of finished frames, and assigns what it can. READY if every frame is finished. */
+static cs_progress advance(cs_queue *queue) {
     cs_progress nearest = end_finished_jobs(queue);
     assign_waiting(queue);
     if (!queue->is_dispatching) {
@@ -268,9 +281,8 @@ static void on_published(cs_producer_observer *observer, const cs_entry *entry) 
     cs_queue *queue = CS_CONTAINER(observer, cs_queue, observer);
     queued_frame *frame = &queue->frames[entry->slot];
     frame->entry = *entry;
-    frame->entry.tag = entry->sequence;
-    frame->patience = FIRST_PATIENCE;
-    queue->producer->ring->slots[entry->slot].lent = true;
+    frame->take_timeout = FIRST_TAKE_TIMEOUT;
+    cs_ring_set_lent(queue->producer->ring, entry->slot, true);
     add_waiting(queue, frame);
     assign_waiting(queue);
     dispatch_later(queue);
@@ -280,7 +292,7 @@ static void on_losing(cs_producer_observer *observer, const cs_member *member) {
     cs_queue *queue = CS_CONTAINER(observer, cs_queue, observer);
     /* One that is evicted or cut off still runs. It counts a frame and then looks at its mailbox
      * again, so either it sees this, or this side sees the count. */
-    cs_ring_clear_mailbox(queue->producer->ring, member->index);
+    cs_ring_clear_mailbox(queue->producer->ring, member->peer);
     queue->given[member->index] = 0;
     CS_LIST_EACH(node, &queue->assigned) {
         queued_frame *frame = FRAME_AT(node);
@@ -288,7 +300,7 @@ static void on_losing(cs_producer_observer *observer, const cs_member *member) {
             continue;
         }
         if (is_taken(frame)) {
-            end_job(queue, frame, progress_of(frame) == CS_READY);
+            end_job(queue, frame, progress_of(queue, frame) == CS_READY);
         } else {
             cs_list_remove(node);
             add_waiting(queue, frame);
@@ -297,31 +309,41 @@ static void on_losing(cs_producer_observer *observer, const cs_member *member) {
     dispatch_later(queue);
 }
 
-uint32_t cs_queue_count_untaken(const cs_queue *queue) {
-    uint32_t count = queue->waiting_count;
-    for (cs_list *node = queue->assigned.next; node != &queue->assigned; node = node->next) {
-        count += !is_taken(FRAME_AT(node));
-    }
-    return count;
+static cs_progress drained(cs_sender *sender) {
+    return advance(sender->state);
 }
 
-bool cs_queue_has_demand(const cs_queue *queue) {
-    CS_EACH_MEMBER(member, queue->producer->members) {
-        if (is_asking(queue, member)) {
-            return cs_queue_count_untaken(queue) == 0;
+static cs_progress find_slot(cs_sender *sender, cs_waiter *waiter, uint32_t *slot) {
+    (void)waiter;
+    cs_progress jobs = advance(sender->state);
+    cs_progress progress = cs_producer_take(sender->producer, slot);
+    return progress == CS_IDLE && jobs == CS_BUSY ? CS_BUSY : progress;
+}
+
+static uint32_t count_untaken(const cs_sender *sender) {
+    return count_untaken_frames(sender->state);
+}
+
+/* Whether a reader has asked for a frame, and there is none to give it. */
+static bool has_demand(const cs_sender *sender) {
+    CS_EACH_MEMBER(member, sender->producer->members) {
+        if (is_asking(sender->state, member)) {
+            return count_untaken(sender) == 0;
         }
     }
     return false;
 }
 
-uint64_t cs_queue_take_first_loss(cs_queue *queue) {
+static uint64_t take_first_loss(cs_sender *sender) {
+    cs_queue *queue = sender->state;
     uint64_t first = queue->first_loss;
     queue->first_loss = 0;
     return first;
 }
 
-bool cs_queue_take_lost(cs_queue *queue, cushare_frame_info *info) {
-    cs_queue_advance(queue);
+static bool take_lost(cs_sender *sender, cushare_frame_info *info) {
+    cs_queue *queue = sender->state;
+    advance(queue);
     cs_list *node = cs_list_pop(&queue->losses);
     if (node) {
         *info = CS_CONTAINER(node, loss, node)->info;
@@ -331,50 +353,56 @@ bool cs_queue_take_lost(cs_queue *queue, cushare_frame_info *info) {
     return node != NULL;
 }
 
-cushare_status cs_queue_create(cs_producer *producer, uint32_t redeliveries, cs_queue **queue) {
-    cs_queue *made = calloc(1, sizeof *made);
-    if (!made) {
+static cushare_status start(cs_sender *sender, const cushare_writer_options *options) {
+    cs_queue *queue = calloc(1, sizeof *queue);
+    if (!queue) {
         return cs_fail_memory();
     }
-    made->observer = (cs_producer_observer){on_published, on_losing};
-    made->producer = producer;
-    made->redeliveries = redeliveries;
-    cs_job_init(&made->dispatch_job, dispatch);
-    cs_list_init(&made->waiting);
-    cs_list_init(&made->assigned);
-    cs_list_init(&made->losses);
-    cushare_status status = cs_worker_create(&producer->context->device, &made->dispatcher);
-    if (status == CUSHARE_OK) {
-        status = cs_worker_start(made->dispatcher);
-    }
-    if (status != CUSHARE_OK) {
-        cs_queue_destroy(made);
-        return status;
-    }
-    cs_producer_observe(producer, &made->observer);
-    *queue = made;
+    sender->state = queue;
+    queue->observer = (cs_producer_observer){on_published, on_losing};
+    queue->producer = sender->producer;
+    queue->redeliveries = options->redeliveries;
+    cs_job_init(&queue->dispatch_job, dispatch);
+    cs_list_init(&queue->waiting);
+    cs_list_init(&queue->assigned);
+    cs_list_init(&queue->losses);
+    CS_TRY(cs_worker_create(&queue->producer->context->device, &queue->dispatcher));
+    CS_TRY(cs_worker_start(queue->dispatcher));
+    cs_producer_observe(queue->producer, &queue->observer);
     return CUSHARE_OK;
 }
 
-void cs_queue_stop(cs_queue *queue) {
+static void stop(cs_sender *sender) {
+    cs_queue *queue = sender->state;
     cs_monitor *monitor = queue->producer->monitor;
     cs_monitor_lock(monitor);
     queue->is_stopped = true;
     cs_producer_observe(queue->producer, NULL);
-    /* Their readers may go from now on, unseen. */
-    queue->waiting_count = cs_queue_count_untaken(queue);
+    /* The queue no longer hears of readers that go, so it must not keep pointers to them. */
+    queue->waiting_count = count_untaken_frames(queue);
     cs_list_init(&queue->assigned);
     cs_monitor_wake(monitor);
     cs_monitor_unlock(monitor);
     cs_worker_stop(queue->dispatcher);
 }
 
-void cs_queue_destroy(cs_queue *queue) {
-    if (queue) {
-        CS_LIST_EACH(node, &queue->losses) {
-            free(CS_CONTAINER(node, loss, node));
-        }
-        cs_worker_destroy(queue->dispatcher);
-        free(queue);
+static void destroy(cs_sender *sender) {
+    cs_queue *queue = sender->state;
+    CS_LIST_EACH(node, &queue->losses) {
+        free(CS_CONTAINER(node, loss, node));
     }
+    cs_worker_destroy(queue->dispatcher);
+    free(queue);
 }
+
+const cs_sender_ops cs_queue_sender = {.pattern = CS_PATTERN_QUEUE,
+                                       .mirrors_backlog = true,
+                                       .start = start,
+                                       .stop = stop,
+                                       .destroy = destroy,
+                                       .find_slot = find_slot,
+                                       .drained = drained,
+                                       .take_first_loss = take_first_loss,
+                                       .count_untaken = count_untaken,
+                                       .has_demand = has_demand,
+                                       .take_lost = take_lost};

@@ -6,10 +6,10 @@
  * the link's end tells the owner that its memory is free of this reader. */
 #include "ring/consumer.h"
 #include "ring/doorbell.h"
+#include "ring/state.h"
 
 #include <stdlib.h>
-
-#define LAST_WRITE_TIMEOUT (10 * CS_SECOND)
+#include <string.h>
 
 /* Far more than a ring that grows by halves up to 1 TiB can have alive. */
 enum { MOST_MAPPINGS = 2 * CUSHARE_MAX_SLOTS };
@@ -23,11 +23,10 @@ typedef struct mapping_record {
     uint32_t loans;
 } mapping_record;
 
-/* Releases of one slot that had no fence. They wait for a synchronisation that began after them. */
+/* Releases of one slot that had no fence, and so wait for the whole device. */
 typedef struct unfenced_releases {
     cs_mapping *mapping;
-    uint32_t waiting;
-    uint32_t synchronising;
+    uint32_t count;
 } unfenced_releases;
 
 typedef struct consumer_state {
@@ -40,7 +39,7 @@ typedef struct consumer_state {
     cs_ring_reader ring;
     cs_armed_page armed;
     cs_peer_doorbell doorbell;
-    cs_fences *fences;     /* NULL if it takes no frames or versions */
+    cs_fences *fences;     /* NULL until the owner has been met */
     cs_uploader *uploader; /* made with the first private copy */
     cs_list mappings;
     bool is_importing;
@@ -48,10 +47,9 @@ typedef struct consumer_state {
     uint32_t loans;
     uint32_t unfenced_count;
     uint32_t draining_count;
-    unsigned char draining[CUSHARE_MAX_SLOTS]; /* slots whose release may not have landed */
+    unsigned char draining[CUSHARE_MAX_SLOTS]; /* slots whose release may not have completed */
     unfenced_releases unfenced[CUSHARE_MAX_SLOTS];
     uint64_t pinged_at;
-    uint64_t link_changed_at;
     uint64_t finishing_since;
     cs_job release_job;
     cs_job finish_job;
@@ -64,15 +62,6 @@ static consumer_state *state_of(const cs_consumer *consumer) {
 
 static mapping_record *record_of(const cs_mapping *mapping) {
     return CS_CONTAINER(mapping, mapping_record, mapping);
-}
-
-static bool is_buffer(const cs_consumer *consumer) {
-    return consumer->options.buffer_id != 0;
-}
-
-/* Kernels may use a coherent buffer at any time, behind no fence. */
-static bool maps_coherent_memory(const cs_consumer *consumer) {
-    return (consumer->owner.policy.traits & CS_TRAIT_COHERENT) && !consumer->options.is_hold_only;
 }
 
 void cs_consumer_ref(cs_consumer *consumer) {
@@ -96,9 +85,6 @@ void cs_consumer_notify(cs_consumer *consumer) {
 }
 
 static void stop_taking(cs_consumer *consumer) {
-    if (is_buffer(consumer)) {
-        cs_ring_advance(consumer->ring, 0);
-    }
     cs_store32(&consumer->ring->page->signals.ended, CS_ENDED_CLOSED);
     cs_consumer_notify(consumer);
 }
@@ -142,16 +128,8 @@ static cushare_status owner_status(const consumer_state *self) {
 
 cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer) {
     const consumer_state *self = state_of(consumer);
-    cs_owner_state owner = {owner_status(self), false};
-    if (owner.status == CUSHARE_END && self->link == CS_LINK_NONE) {
-        /* A creator that has just closed turns newcomers away, though its last write may yet land.
-         */
-        owner.is_orphaned = cs_load32(&self->ring.owner->is_settled) ||
-                            cushare_now_ns() - self->link_changed_at > LAST_WRITE_TIMEOUT;
-    } else {
-        owner.is_orphaned = self->link != CS_LINK_UP || owner.status == CUSHARE_PEER_FAULT;
-    }
-    return owner;
+    cushare_status status = owner_status(self);
+    return (cs_owner_state){status, self->link != CS_LINK_UP || status == CUSHARE_PEER_FAULT};
 }
 
 cs_mapping *cs_consumer_next_mapping(const cs_consumer *consumer, const cs_mapping *after) {
@@ -176,14 +154,7 @@ static bool has_room_for(const cs_consumer *consumer, const cs_offer *offer) {
     CS_LIST_EACH(node, &state_of(consumer)->mappings) {
         count++;
     }
-    if (offer->mirror_is_snapshot && state_of(consumer)->link != CS_LINK_NONE) {
-        return false;
-    }
-    if (!is_buffer(consumer)) {
-        return count < MOST_MAPPINGS && !cs_consumer_find_mapping(consumer, offer->shape.id);
-    }
-    return count == 0 && offer->shape.slots == 1 && offer->shape.stride == consumer->owner.bytes &&
-           offer->shape.description_stride >= consumer->owner.description_bytes;
+    return count < MOST_MAPPINGS && !cs_consumer_find_mapping(consumer, offer->shape.id);
 }
 
 cushare_status cs_consumer_add_mapping(cs_consumer *consumer, cs_message *message,
@@ -193,9 +164,11 @@ cushare_status cs_consumer_add_mapping(cs_consumer *consumer, cs_message *messag
         return cs_fail_memory();
     }
     cs_list_init(&record->node);
-    if (cs_mapping_take_offer(&record->mapping, message) == CUSHARE_OK) {
-        cs_message_require(message, has_room_for(consumer, &record->mapping.offer), "generation");
+    cs_offer *offer = &record->mapping.offer;
+    if (cs_offer_unpack(message, offer) == CUSHARE_OK) {
+        cs_message_require(message, has_room_for(consumer, offer), "shape.id");
     }
+    record->mapping.choice = (cs_choice){.segment = offer->shape.id, .reasons = offer->reasons};
     cushare_status status = cs_message_check(message);
     if (status != CUSHARE_OK) {
         cs_consumer_remove_mapping(&record->mapping);
@@ -219,10 +192,7 @@ void cs_consumer_end_import(cs_consumer *consumer) {
 cushare_status cs_consumer_enable_mapping(cs_consumer *consumer, cs_mapping *mapping) {
     consumer_state *self = state_of(consumer);
     if (mapping->copy && !self->uploader) {
-        CS_TRY(cs_uploader_create(self->fences, self->ring.page, &self->uploader));
-    }
-    if (is_buffer(consumer) && self->fences && cs_context_on_device(consumer->context)) {
-        CS_TRY(cs_fences_make_side_stream(self->fences));
+        CS_TRY(cs_uploader_create(self->fences, &self->ring, &self->uploader));
     }
     record_of(mapping)->is_usable = true;
     return CUSHARE_OK;
@@ -249,21 +219,14 @@ void cs_consumer_remove_mapping(cs_mapping *mapping) {
     free(record);
 }
 
-bool cs_consumer_find_frame(cs_consumer *consumer, uint64_t sequence, cs_loan *frame) {
+void cs_consumer_locate(cs_consumer *consumer, cs_loan *frame) {
     const cs_entry *entry = &frame->entry;
+    frame->consumer = consumer;
     frame->mapping = NULL;
     frame->dropped = 0;
-    if (!cs_ring_read_entry(consumer->ring->owner, sequence, &frame->entry)) {
-        return false;
-    }
-    frame->entry.mark = 0;
-    frame->entry.tag = 0;
-    if (consumer->owner.required) {
-        cs_ring_read_tag(consumer->ring->owner, &frame->entry);
-    }
     cs_mapping *mapping = cs_consumer_find_mapping(consumer, entry->segment);
     if (!mapping || !record_of(mapping)->is_usable) {
-        return true;
+        return;
     }
     const cs_segment_shape *shape = &mapping->offer.shape;
     if (entry->slot >= shape->slots || entry->bytes > shape->stride ||
@@ -274,24 +237,31 @@ bool cs_consumer_find_frame(cs_consumer *consumer, uint64_t sequence, cs_loan *f
     } else {
         frame->mapping = mapping;
     }
+}
+
+bool cs_consumer_find_frame(cs_consumer *consumer, uint64_t sequence, cs_loan *frame) {
+    if (!cs_ring_read_entry(consumer->ring, sequence, &frame->entry)) {
+        return false;
+    }
+    cs_consumer_locate(consumer, frame);
     return true;
 }
 
-cs_progress cs_consumer_arrival(const cs_consumer *consumer, const cs_loan *frame) {
+cs_progress cs_consumer_arrival(const cs_loan *frame) {
     uint64_t bytes;
-    return cs_staging_arrival(frame->mapping, consumer->ring->owner, &frame->entry, &bytes);
+    return cs_staging_arrival(frame->mapping, frame->consumer->ring, &frame->entry, &bytes);
 }
 
-cs_progress cs_consumer_deliver(cs_consumer *consumer, const cs_loan *frame, cs_waiter *waiter,
-                                bool *has_arrived) {
+cs_progress cs_consumer_deliver(const cs_loan *frame, cs_waiter *waiter, bool *has_arrived) {
+    cs_consumer *consumer = frame->consumer;
     consumer_state *self = state_of(consumer);
-    cs_progress progress = cs_consumer_arrival(consumer, frame);
+    cs_progress progress = cs_consumer_arrival(frame);
     *has_arrived = progress == CS_READY;
     if (!frame->mapping->copy || frame->entry.bytes == 0) {
         return progress;
     }
-    cushare_status status = cs_uploader_advance(self->uploader, frame->mapping, self->ring.owner,
-                                                &frame->entry, waiter);
+    cushare_status status =
+        cs_uploader_advance(self->uploader, frame->mapping, &frame->entry, waiter);
     if (status != CUSHARE_OK) {
         cs_consumer_check_for_fault(consumer);
         if (self->failure.status == CUSHARE_OK) {
@@ -307,14 +277,33 @@ cs_progress cs_consumer_deliver(cs_consumer *consumer, const cs_loan *frame, cs_
     return upload == CS_UPLOAD_DONE ? CS_READY : CS_BUSY;
 }
 
-bool cs_consumer_has_queued_upload(const cs_consumer *consumer, const cs_loan *frame) {
-    return cs_uploader_state(state_of(consumer)->uploader, &frame->entry) >= CS_UPLOAD_QUEUED;
+bool cs_consumer_has_queued_upload(const cs_loan *frame) {
+    return cs_uploader_state(state_of(frame->consumer)->uploader, &frame->entry) >=
+           CS_UPLOAD_QUEUED;
 }
 
-void cs_consumer_lend(cs_consumer *consumer, const cs_loan *loan) {
-    CS_ASSERT(state_of(consumer)->phase == READY);
-    state_of(consumer)->loans++;
+void cs_consumer_lend(const cs_loan *loan) {
+    consumer_state *self = state_of(loan->consumer);
+    CS_ASSERT(self->phase == READY);
+    self->loans++;
     record_of(loan->mapping)->loans++;
+}
+
+static cs_reader_slot *words_of(const cs_loan *loan) {
+    return &loan->consumer->ring->page->slots[loan->entry.slot];
+}
+
+void cs_consumer_acknowledge(const cs_loan *loan) {
+    cs_store64(&words_of(loan)->acknowledged, loan->entry.sequence);
+    cs_consumer_notify(loan->consumer);
+}
+
+void cs_consumer_requeue(const cs_loan *loan) {
+    cs_store32(&words_of(loan)->requeued, 1);
+}
+
+uint64_t cs_consumer_count_dropped(const cs_consumer *consumer) {
+    return cs_load64(&consumer->ring->page->dropped);
 }
 
 uint32_t cs_consumer_count_loans(const cs_consumer *consumer) {
@@ -329,8 +318,9 @@ uint32_t cs_consumer_count_draining(cs_consumer *consumer) {
     consumer_state *self = state_of(consumer);
     uint32_t kept = 0;
     for (uint32_t i = 0; i < self->draining_count; i++) {
-        if (cs_ring_is_draining(&self->ring, self->draining[i])) {
-            self->draining[kept++] = self->draining[i];
+        unsigned char slot = self->draining[i];
+        if (cs_load32(&self->ring.page->slots[slot].released) != self->ring.releases[slot]) {
+            self->draining[kept++] = slot;
         }
     }
     self->draining_count = kept;
@@ -338,16 +328,9 @@ uint32_t cs_consumer_count_draining(cs_consumer *consumer) {
 }
 
 static cushare_status fence_release(consumer_state *self, uint32_t slot, void *stream) {
-    void *side_stream = cs_fences_side_stream(self->fences);
-    /* A version can be released again before its last release has landed. One stream for all of
-     * them keeps the word from going backwards. */
-    if (is_buffer(&self->fixed) && stream != side_stream) {
-        CS_TRY(cs_fences_follow(self->fences, stream));
-        stream = side_stream;
-    }
-    CS_TRY(cs_fences_submit(self->fences, stream, &self->ring.page->fences[slot].released,
-                            self->ring.fences[slot] + 1));
-    self->ring.fences[slot]++;
+    CS_TRY(cs_fences_submit(self->fences, stream, &self->ring.page->slots[slot].released,
+                            self->ring.releases[slot] + 1));
+    self->ring.releases[slot]++;
     for (uint32_t i = 0; i < self->draining_count; i++) {
         if (self->draining[i] == slot) {
             return CUSHARE_OK;
@@ -369,28 +352,25 @@ static void end_loan(consumer_state *self, uint32_t slot, cs_mapping *mapping) {
     CS_ASSERT(self->loans > 0 && record_of(mapping)->loans > 0);
     self->loans--;
     record_of(mapping)->loans--;
-    /* The handles on one buffer share one claim. */
-    if (!is_buffer(&self->fixed) || self->loans == 0) {
-        cs_ring_let_go(&self->ring, slot);
-    }
+    cs_ring_let_go(&self->ring, slot);
     cs_consumer_notify(&self->fixed);
     finish_if_unused(self);
 }
 
+/* A release that comes during the wait needs a wait of its own, and posts this again. */
 static void finish_unfenced_releases(cs_job *job) {
     consumer_state *self = CS_CONTAINER(job, consumer_state, release_job);
+    unfenced_releases covered[CUSHARE_MAX_SLOTS];
     cs_monitor_lock(self->fixed.monitor);
-    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        self->unfenced[slot].synchronising = self->unfenced[slot].waiting;
-        self->unfenced[slot].waiting = 0;
-    }
+    memcpy(covered, self->unfenced, sizeof covered);
+    memset(self->unfenced, 0, sizeof covered);
     cs_monitor_unlock(self->fixed.monitor);
     cs_await_all_streams(self->fixed.context);
     cs_monitor_lock(self->fixed.monitor);
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        for (; self->unfenced[slot].synchronising > 0; self->unfenced[slot].synchronising--) {
+        for (; covered[slot].count > 0; covered[slot].count--) {
             self->unfenced_count--;
-            end_loan(self, slot, self->unfenced[slot].mapping);
+            end_loan(self, slot, covered[slot].mapping);
         }
     }
     cs_monitor_unlock(self->fixed.monitor);
@@ -408,18 +388,19 @@ static cushare_status check_intact(const consumer_state *self, const cs_loan *lo
                        "the owner dropped this connection and freed the memory during the loan, so "
                        "distrust what was read; the owner's log says why");
     }
-    if (is_buffer(&self->fixed) && !cs_ring_is_offered(self->ring.owner, &loan->entry, true)) {
-        return cs_fail(
-            CUSHARE_INCOMPLETE,
-            "the creator dropped this holder and wrote during the read; open the buffer again");
-    }
     return CUSHARE_OK;
 }
 
-cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
-                                   const cs_release *release) {
+cushare_status cs_consumer_release(const cs_loan *loan, const cs_release *release) {
+    cs_consumer *consumer = loan->consumer;
     consumer_state *self = state_of(consumer);
     uint32_t slot = loan->entry.slot;
+    /* A queue looks for each acknowledgement itself, but any other writer must be told. */
+    if (consumer->options.acknowledges == CS_ACKNOWLEDGES_ALL &&
+        consumer->welcome.pattern != CS_PATTERN_QUEUE &&
+        cs_load64(&words_of(loan)->acknowledged) != loan->entry.sequence) {
+        cs_store64(&self->ring.page->unacknowledged, loan->entry.sequence);
+    }
     cushare_status status = release->status;
     bool is_fenced = release->stream != CUSHARE_STREAM_UNKNOWN;
     if (is_fenced && !cs_fences_can_skip(self->fences, release->stream, false)) {
@@ -435,19 +416,19 @@ cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
         end_loan(self, slot, loan->mapping);
     } else {
         self->unfenced[slot].mapping = loan->mapping;
-        self->unfenced[slot].waiting++;
+        self->unfenced[slot].count++;
         self->unfenced_count++;
         cs_worker_post(consumer->context->reaper, &self->release_job);
     }
     return status;
 }
 
-void cs_consumer_abandon(cs_consumer *consumer, const cs_loan *loan) {
-    consumer_state *self = state_of(consumer);
+void cs_consumer_abandon(const cs_loan *loan) {
+    consumer_state *self = state_of(loan->consumer);
     cs_upload_state upload = cs_uploader_state(self->uploader, &loan->entry);
     cs_device_guard guard;
     if (upload != CS_UPLOAD_NOT_BEGUN && upload != CS_UPLOAD_DONE &&
-        cs_device_enter(&consumer->context->device, &guard) == CUSHARE_OK) {
+        cs_device_enter(&self->fixed.context->device, &guard) == CUSHARE_OK) {
         /* Without this fence the upload might read a later frame, into a copy that nobody uses. */
         fence_release(self, loan->entry.slot, cs_fences_side_stream(self->fences));
         cs_device_leave(&guard);
@@ -465,7 +446,6 @@ static void destroy(cs_job *job) {
     if (self->ring.owner) {
         cs_os_memory_unmap((void *)self->ring.owner, sizeof *self->ring.owner);
     }
-    cs_os_handle_close(&self->fixed.owner.page);
     cs_os_handle_close(&self->doorbell.handle);
     self->events->destroy(self->fixed.session);
     cs_monitor_unref(self->fixed.monitor);
@@ -492,15 +472,12 @@ static void finish(cs_job *job) {
         cs_worker_post_at(context->reaper, job, cs_poll_again_at(self->finishing_since));
         return;
     }
-    if (self->ring.owner && maps_coherent_memory(consumer)) {
-        cs_await_all_streams(context);
-    }
     cs_monitor_lock(consumer->monitor);
     CS_LIST_EACH(node, &self->mappings) {
         cs_consumer_remove_mapping(&CS_CONTAINER(node, mapping_record, node)->mapping);
     }
     cs_monitor_unlock(consumer->monitor);
-    /* Behind the unmapping, on the same worker. */
+    /* The reaper runs its jobs in order, so this one comes after the unmapping. */
     job->run = hang_up;
     cs_worker_post(context->reaper, job);
 }
@@ -536,7 +513,6 @@ uint64_t cs_consumer_first(const cs_consumer *consumer) {
 
 void cs_consumer_set_link(cs_consumer *consumer, cs_link_state link) {
     state_of(consumer)->link = link;
-    state_of(consumer)->link_changed_at = cushare_now_ns();
     cs_monitor_wake(consumer->monitor);
 }
 
@@ -544,34 +520,31 @@ cs_link_state cs_consumer_link(const cs_consumer *consumer) {
     return state_of(consumer)->link;
 }
 
-cushare_status cs_consumer_adopt_doorbell(cs_consumer *consumer, cs_handle *doorbell) {
-    return cs_peer_doorbell_adopt(&state_of(consumer)->doorbell, doorbell);
+static cushare_status read_welcome(consumer_state *self, cs_message *message) {
+    cs_welcome *welcome = &self->fixed.welcome;
+    CS_TRY(cs_message_unpack(message, &cs_welcome_message, welcome));
+    cs_pattern found =
+        welcome->pattern == CS_PATTERN_QUEUE ? CS_PATTERN_BROADCAST : welcome->pattern;
+    cs_message_require(message, found == self->fixed.options.pattern, "pattern");
+    CS_TRY(cs_message_check(message));
+    void *address = NULL;
+    CS_TRY(cs_os_memory_map(welcome->page, sizeof(cs_owner_page),
+                            CS_MEMORY_READ_ONLY | CS_MEMORY_POPULATE, &address));
+    self->ring.owner = address;
+    self->ring.index = welcome->reader_index;
+    return cs_peer_doorbell_adopt(&self->doorbell, &welcome->doorbell);
 }
 
 cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message) {
     consumer_state *self = state_of(consumer);
-    cs_owner_info *owner = &consumer->owner;
-    CS_TRY(cs_owner_info_take(message, owner));
-    bool is_expected = is_buffer(consumer) ? (owner->policy.traits & CS_TRAIT_BUFFER) &&
-                                                 owner->id == consumer->options.buffer_id
-                                           : owner->policy.traits == 0;
-    cs_message_require(message, is_expected && owner->page != CS_NO_HANDLE, "id");
-    CS_TRY(cs_message_check(message));
-    void *address = NULL;
-    CS_TRY(cs_os_memory_map(owner->page, sizeof(cs_owner_page),
-                            CS_MEMORY_READ_ONLY | CS_MEMORY_POPULATE, &address));
-    self->ring.owner = address;
-    if (!is_buffer(consumer)) {
-        cs_os_handle_close(&owner->page);
-    }
-    if (consumer->options.is_hold_only || maps_coherent_memory(consumer)) {
-        return CUSHARE_OK;
-    }
+    cushare_status status = read_welcome(self, message);
+    cs_os_handle_close(&consumer->welcome.page);
+    cs_os_handle_close(&consumer->welcome.doorbell);
+    CS_TRY(status);
     cs_reader_page *page = self->ring.page;
     cs_fences *fences = NULL;
     cs_consumer_begin_import(consumer);
-    cushare_status status =
-        cs_fences_open(consumer->context, page->fences, sizeof page->fences, &fences);
+    status = cs_fences_open(consumer->context, page->slots, sizeof page->slots, &fences);
     cs_consumer_end_import(consumer);
     self->fences = fences;
     return status;
@@ -597,12 +570,10 @@ cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
                                 .monitor = cs_monitor_ref(monitor),
                                 .options = *options,
                                 .session = session,
-                                .ring = &made->ring,
-                                .owner = {.page = CS_NO_HANDLE}};
+                                .ring = &made->ring};
     made->events = events;
     made->references = 1;
     made->ring.page = address;
-    made->ring.page->acknowledges = options->acknowledges_channels ? 2 : options->acknowledges;
     made->doorbell.handle = CS_NO_HANDLE;
     cs_list_init(&made->mappings);
     cs_job_init(&made->release_job, finish_unfenced_releases);

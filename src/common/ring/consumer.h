@@ -1,4 +1,4 @@
-/* One reader's end of an owner's ring, behind both a channel's reader and a buffer's holder.
+/* One reader's end of a writer's ring.
  *
  * Unless a comment says otherwise, call these with the monitor's lock held, and those that deliver
  * or release with the CUDA context current. */
@@ -9,17 +9,14 @@
 #include "staging/staging.h"
 
 typedef struct cs_attach_options {
-    uint64_t buffer_id; /* 0 for a channel */
-    uint64_t client;    /* for a client's replies */
+    cs_pattern pattern; /* what the ring must be; BROADCAST accepts a queue too */
+    uint64_t client;    /* for a client's replies: the epoch of its requests */
     cs_policy policy;
     cs_protection protection;
     uint32_t max_held;
+    cs_acknowledgement acknowledges;
     bool is_lossless;
-    bool is_hold_only;
-    bool acknowledges;
-    bool acknowledges_channels; /* and not only queues */
-    bool is_probe;              /* only to learn the transport */
-    bool is_own;                /* the creating context's own way of reading its buffer */
+    bool is_probe; /* only to learn the transport */
 } cs_attach_options;
 
 /* How a consumer reaches its session. Both run on the reaper, without the lock. */
@@ -34,19 +31,19 @@ typedef struct cs_consumer {
     cs_monitor *monitor;
     cs_attach_options options;
     void *session;
-    cs_ring_reader *ring; /* its owner's page is NULL until then */
-    cs_owner_info owner;
+    cs_ring_reader *ring;
+    cs_welcome welcome; /* without its handles */
 } cs_consumer;
 
 typedef enum cs_link_state {
     CS_LINK_UP,
     CS_LINK_DOWN,
-    CS_LINK_CUT, /* by this side, so the owner may be reusing what is on loan */
-    CS_LINK_NONE /* the buffer was orphaned before it was opened */
+    CS_LINK_CUT /* by this side, so the owner may be reusing what is on loan */
 } cs_link_state;
 
-/* A frame or version that the caller may use. */
+/* A frame that the caller may use. */
 typedef struct cs_loan {
+    cs_consumer *consumer;
     cs_entry entry;
     cs_mapping *mapping;
     uint64_t dropped;
@@ -59,9 +56,8 @@ cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
                                   const cs_attach_options *options,
                                   const cs_consumer_events *events, void *session, cs_handle *page,
                                   cs_consumer **consumer);
-/* Reads the owner's part of a "welcome" or an export. It lets go of the lock meanwhile. */
+/* Reads a "welcome", and maps the owner's page. It lets go of the lock meanwhile. */
 cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message);
-cushare_status cs_consumer_adopt_doorbell(cs_consumer *consumer, cs_handle *doorbell);
 void cs_consumer_set_ready(cs_consumer *consumer, uint64_t first);
 bool cs_consumer_is_ready(const cs_consumer *consumer);
 /* The first frame that it is owed. */
@@ -88,7 +84,7 @@ bool cs_consumer_ping_is_due(cs_consumer *consumer);
 /* Take it before looking for frames: what the owner did before it stopped is then visible. */
 typedef struct cs_owner_state {
     cushare_status status; /* OK while more can be published; else END, PEER_LOST or PEER_FAULT */
-    bool is_orphaned;      /* its outstanding fences will never land */
+    bool is_gone;          /* its open fences will never complete */
 } cs_owner_state;
 
 cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer);
@@ -99,10 +95,10 @@ cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer);
 cushare_status cs_consumer_add_mapping(cs_consumer *consumer, cs_message *message,
                                        cs_mapping **mapping);
 cs_mapping *cs_consumer_find_mapping(const cs_consumer *consumer, uint32_t segment);
-/* Oldest first. `after` is NULL for the first, which is a buffer's only one. */
+/* Oldest first. `after` is NULL for the first, and so is the result past the last. */
 cs_mapping *cs_consumer_next_mapping(const cs_consumer *consumer, const cs_mapping *after);
-/* Lets go of the lock, for the driver's slow calls on a mapping that is not usable; and takes it.
- */
+/* The first lets go of the lock, for slow driver calls on a mapping that is not usable yet. The
+ * second takes the lock again. */
 void cs_consumer_begin_import(cs_consumer *consumer);
 void cs_consumer_end_import(cs_consumer *consumer);
 /* Makes what frames in the mapping will need, and lets them use it. */
@@ -115,27 +111,31 @@ void cs_consumer_remove_mapping(cs_mapping *mapping);
 
 /* == Frames == */
 
-/* False if the frame has no entry. Its mapping is NULL unless it is usable. An entry that does not
- * fit fails the consumer. */
+/* Completes a loan that has its entry. Its mapping stays NULL unless the segment is usable. An
+ * entry that does not fit its segment fails the consumer. */
+void cs_consumer_locate(cs_consumer *consumer, cs_loan *frame);
+/* Reads the entry and locates it. False if the frame has no entry. */
 bool cs_consumer_find_frame(cs_consumer *consumer, uint64_t sequence, cs_loan *frame);
 /* Whether the owner's part is done. */
-cs_progress cs_consumer_arrival(const cs_consumer *consumer, const cs_loan *frame);
-/* Moves a protected frame along, uploading it if need be. `has_arrived` is as above, and `waiter`
- * may be NULL. */
-cs_progress cs_consumer_deliver(cs_consumer *consumer, const cs_loan *frame, cs_waiter *waiter,
-                                bool *has_arrived);
+cs_progress cs_consumer_arrival(const cs_loan *frame);
+/* Moves a protected frame along, uploading it if need be. `has_arrived` says that it needs nothing
+ * more of the owner. `waiter` may be NULL. */
+cs_progress cs_consumer_deliver(const cs_loan *frame, cs_waiter *waiter, bool *has_arrived);
 /* Whether the frame needs nothing more of the owner's memory than is queued already. */
-bool cs_consumer_has_queued_upload(const cs_consumer *consumer, const cs_loan *frame);
-void cs_consumer_lend(cs_consumer *consumer, const cs_loan *loan);
+bool cs_consumer_has_queued_upload(const cs_loan *frame);
+void cs_consumer_lend(const cs_loan *loan);
+/* Both tell the owner what became of a frame on loan. The second needs no lock. */
+void cs_consumer_acknowledge(const cs_loan *loan);
+void cs_consumer_requeue(const cs_loan *loan);
 /* Ends a loan, now or later, whatever it returns. Fails too if the owner may have written to it. */
-cushare_status cs_consumer_release(cs_consumer *consumer, const cs_loan *loan,
-                                   const cs_release *release);
+cushare_status cs_consumer_release(const cs_loan *loan, const cs_release *release);
 /* Ends a loan that the caller never saw, whose upload may be under way. */
-void cs_consumer_abandon(cs_consumer *consumer, const cs_loan *loan);
+void cs_consumer_abandon(const cs_loan *loan);
 uint32_t cs_consumer_count_loans(const cs_consumer *consumer);
 /* Those that the caller has not released. The others wait for the whole CUDA context. */
 uint32_t cs_consumer_count_held(const cs_consumer *consumer);
-/* Slots whose release has not landed yet. */
+/* Slots that are released, and that the GPU may still be reading. */
 uint32_t cs_consumer_count_draining(cs_consumer *consumer);
+uint64_t cs_consumer_count_dropped(const cs_consumer *consumer);
 
 #endif

@@ -3,6 +3,7 @@
  * and its state only moves down the enum. */
 #include "ring/members.h"
 #include "ring/doorbell.h"
+#include "ring/state.h"
 
 #include <stdlib.h>
 
@@ -13,7 +14,6 @@ enum { SMALL_MAX_HELD = 2, SMALL_RESERVATIONS = CUSHARE_MAX_SLOTS / 2 };
 struct cs_members {
     cs_ring *ring;
     uint32_t max_slots;
-    bool is_buffer;
     cs_list list;
     bool is_index_taken[CUSHARE_MAX_READERS];
     uint64_t last_id;
@@ -36,15 +36,13 @@ static member_record *record_of(const cs_member *member) {
     return CS_CONTAINER(member, member_record, fixed);
 }
 
-cushare_status cs_members_create(cs_ring *ring, bool is_buffer, uint32_t max_slots,
-                                 cs_members **members) {
+cushare_status cs_members_create(cs_ring *ring, const cs_ring_plan *plan, cs_members **members) {
     *members = calloc(1, sizeof **members);
     if (!*members) {
         return cs_fail_memory();
     }
     (*members)->ring = ring;
-    (*members)->max_slots = max_slots;
-    (*members)->is_buffer = is_buffer;
+    (*members)->max_slots = plan->max_slots;
     cs_list_init(&(*members)->list);
     return CUSHARE_OK;
 }
@@ -65,7 +63,7 @@ cs_member_state cs_member_get_state(const cs_member *member) {
 
 bool cs_member_is_active(const cs_member *member) {
     cs_member_state state = record_of(member)->state;
-    return state == CS_MEMBER_JOINING || state == CS_MEMBER_PASSIVE || state == CS_MEMBER_READING;
+    return state == CS_MEMBER_JOINING || state == CS_MEMBER_PROBING || state == CS_MEMBER_READING;
 }
 
 bool cs_member_is_in_ring(const cs_member *member) {
@@ -86,8 +84,8 @@ static void set_state(member_record *record, cs_member_state state) {
 }
 
 static void free_record(member_record *record) {
-    if (record->fixed.page) {
-        cs_os_memory_unmap((void *)record->fixed.page, sizeof *record->fixed.page);
+    if (record->peer.page) {
+        cs_os_memory_unmap((void *)record->peer.page, sizeof *record->peer.page);
     }
     cs_os_handle_close(&record->doorbell.handle);
     free(record);
@@ -98,7 +96,6 @@ static cushare_status take_page_and_doorbell(member_record *record, cs_attach *a
     void *address = NULL;
     CS_TRY(cs_os_memory_map(attach->page, sizeof(cs_reader_page),
                             CS_MEMORY_READ_ONLY | CS_MEMORY_POPULATE, &address));
-    record->fixed.page = address;
     record->peer = (cs_ring_peer){.page = address, .lossless = record->fixed.is_lossless};
     return CUSHARE_OK;
 }
@@ -110,8 +107,7 @@ static uint32_t count_reserved(const cs_members *members, uint32_t most_small) {
     uint32_t small = 0;
     uint32_t large = 0;
     CS_EACH_MEMBER(member, members) {
-        if (members->is_buffer || member->is_passive ||
-            cs_member_get_state(member) == CS_MEMBER_EVICTED) {
+        if (member->is_probe || cs_member_get_state(member) == CS_MEMBER_EVICTED) {
             continue;
         }
         if (member->is_lossless) {
@@ -144,6 +140,7 @@ static cushare_status enlist(cs_members *members, member_record *record) {
             is_capped ? ", or raise the writer's max_slots" : "");
     }
     record->fixed.index = index;
+    record->peer.index = index;
     members->is_index_taken[index] = true;
     return CUSHARE_OK;
 }
@@ -161,11 +158,11 @@ cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
     }
     record->fixed = (cs_member){.events = events,
                                 .session = session,
+                                .peer = &record->peer,
                                 .max_held = attach->max_held,
-                                .is_lossless = attach->is_lossless && !members->is_buffer &&
-                                               !members->ring->is_queue,
-                                .is_passive = attach->is_passive,
-                                .is_own = attach->is_own && members->is_buffer};
+                                .acknowledges = attach->acknowledges,
+                                .is_lossless = attach->is_lossless && !members->ring->is_queue,
+                                .is_probe = attach->is_probe};
     record->members = members;
     record->doorbell.handle = CS_NO_HANDLE;
     cushare_status status = take_page_and_doorbell(record, attach);
@@ -190,18 +187,18 @@ uint64_t cs_member_finish_joining(cs_member *member) {
     member_record *record = record_of(member);
     uint64_t head = record->members->ring->head;
     record->peer.first = member->is_lossless || head == 0 ? head + 1 : head;
-    set_state(record, member->is_passive ? CS_MEMBER_PASSIVE : CS_MEMBER_READING);
+    set_state(record, member->is_probe ? CS_MEMBER_PROBING : CS_MEMBER_READING);
     return record->peer.first;
 }
 
 bool cs_member_holds_slot(const cs_member *member, uint32_t slot) {
-    return cs_load32(&member->page->claims[slot]) & 1;
+    return cs_load32(&member->peer->page->claims[slot]) & CS_CLAIM_HELD;
 }
 
 bool cs_member_has_caught_up(const cs_member *member) {
     uint64_t head = record_of(member)->members->ring->head;
-    return cs_load64(&member->page->awaited) > head ||
-           (cs_load32(&member->page->signals.ended) && cs_member_cursor(member) > head);
+    return cs_load64(&member->peer->page->awaited) > head ||
+           (cs_load32(&member->peer->page->signals.ended) && cs_ring_cursor(member->peer) > head);
 }
 
 uint32_t cs_member_count_held(const cs_member *member) {
@@ -212,23 +209,24 @@ uint32_t cs_member_count_held(const cs_member *member) {
     return held;
 }
 
-uint64_t cs_member_cursor(const cs_member *member) {
-    return cs_ring_cursor(&record_of(member)->peer);
+bool cs_member_has_failed(const cs_member *member) {
+    return cs_load32(&member->peer->page->signals.fault);
 }
 
-cs_progress cs_member_has_left_slot(const cs_member *member, uint32_t slot) {
-    const member_record *record = record_of(member);
-    return cs_ring_left_by(record->members->ring, &record->peer, slot);
-}
-
-cs_progress cs_member_has_finished(const cs_member *member, uint64_t number, uint32_t slot) {
-    const member_record *record = record_of(member);
-    return cs_ring_has_finished(record->members->ring, &record->peer, number, slot);
+void cs_member_describe(const cs_member *member, cushare_connection *connection) {
+    connection->held = cs_member_count_held(member);
+    connection->dropped = cs_load64(&member->peer->page->dropped);
+    if (cs_member_has_failed(member)) {
+        connection->peer_status = CUSHARE_PEER_FAULT;
+    } else if (cs_load64(&member->peer->page->unacknowledged)) {
+        connection->peer_status = CUSHARE_INCOMPLETE;
+    }
 }
 
 uint64_t cs_members_only_cursor(const cs_members *members) {
     const cs_member *member = cs_members_next(members, NULL);
-    return member && cs_member_is_in_ring(member) ? cs_member_cursor(member) : members->last_cursor;
+    return member && cs_member_is_in_ring(member) ? cs_ring_cursor(member->peer)
+                                                  : members->last_cursor;
 }
 
 static void count_loss(cs_members *members, uint64_t unread) {
@@ -237,7 +235,7 @@ static void count_loss(cs_members *members, uint64_t unread) {
 }
 
 static void account_for_unacknowledged(member_record *record) {
-    uint64_t newest = cs_load64(&record->fixed.page->unacknowledged);
+    uint64_t newest = cs_load64(&record->peer.page->unacknowledged);
     if (newest != record->unacknowledged) {
         record->unacknowledged = newest;
         count_loss(record->members, newest);
@@ -275,7 +273,7 @@ bool cs_member_is_reading(cs_member *member) {
     if (member->is_lossless && cs_member_is_in_ring(member)) {
         account_for_unacknowledged(record);
     }
-    if (record->state == CS_MEMBER_READING && cs_load32(&member->page->signals.ended)) {
+    if (record->state == CS_MEMBER_READING && cs_load32(&member->peer->page->signals.ended)) {
         cs_member_depart(member, false);
     }
     return record->state == CS_MEMBER_READING;
@@ -298,7 +296,7 @@ void cs_member_remove(cs_member *member) {
 
 void cs_members_ring_doorbells(cs_members *members) {
     CS_EACH_MEMBER(member, members) {
-        cs_peer_doorbell_ring(&record_of(member)->doorbell, &member->page->signals);
+        cs_peer_doorbell_ring(&record_of(member)->doorbell, &member->peer->page->signals);
     }
 }
 
@@ -310,14 +308,6 @@ uint32_t cs_members_count_reading(const cs_members *members) {
     return count;
 }
 
-uint32_t cs_members_count_holders(const cs_members *members) {
-    uint32_t count = 0;
-    CS_EACH_MEMBER(member, members) {
-        count += !member->is_own;
-    }
-    return count;
-}
-
 uint32_t cs_members_reserved_slots(const cs_members *members) {
     return (uint32_t)cs_min(count_reserved(members, UINT32_MAX), members->max_slots);
 }
@@ -325,7 +315,7 @@ uint32_t cs_members_reserved_slots(const cs_members *members) {
 bool cs_members_await_newest(const cs_members *members) {
     CS_EACH_MEMBER(member, members) {
         if (!member->is_lossless && !members->ring->is_queue && cs_member_is_reading(member) &&
-            cs_member_cursor(member) <= members->ring->head) {
+            cs_ring_cursor(member->peer) <= members->ring->head) {
             return true;
         }
     }

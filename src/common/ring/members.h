@@ -1,15 +1,15 @@
-/* A ring's members: its readers and holders, as the owner knows them. With the monitor's lock held.
- */
+/* A ring's members: its readers, as the owner knows them. With the monitor's lock held. */
 #ifndef CS_MEMBERS_H
 #define CS_MEMBERS_H
 
 #include "memory/segment.h"
 #include "ring/ring.h"
+#include "ring/sizing.h"
 
 typedef enum cs_member_state {
-    CS_MEMBER_ADMITTED, /* it has a place, and its reservation counts */
+    CS_MEMBER_ADMITTED, /* it has an index, and the slots that it reserves count */
     CS_MEMBER_JOINING,  /* it is offered segments */
-    CS_MEMBER_PASSIVE,  /* it holds memory, and takes no frames */
+    CS_MEMBER_PROBING,  /* it has imported the memory, and takes no frames */
     CS_MEMBER_READING,
     CS_MEMBER_LEAVING, /* it takes no more, but its claims still count */
     CS_MEMBER_LEFT,    /* it gave up before it had any claim */
@@ -28,19 +28,17 @@ typedef struct cs_member_events {
 typedef struct cs_member {
     const cs_member_events *events;
     void *session;
-    const cs_reader_page *page;
+    const cs_ring_peer *peer;
     uint32_t index; /* below CUSHARE_MAX_READERS, and reused after it has gone */
     uint32_t max_held;
-    bool is_lossless;
-    bool is_passive;
-    bool is_own;
+    cs_acknowledgement acknowledges;
+    bool is_lossless; /* it is owed every frame, which a queue's reader is not */
+    bool is_probe;
 } cs_member;
 
 typedef struct cs_members cs_members;
 
-/* The holders of a buffer reserve no slots, and are never lossless. */
-cushare_status cs_members_create(cs_ring *ring, bool is_buffer, uint32_t max_slots,
-                                 cs_members **members);
+cushare_status cs_members_create(cs_ring *ring, const cs_ring_plan *plan, cs_members **members);
 void cs_members_destroy(cs_members *members);
 
 /* In the order of arrival. `after` is NULL for the first, and so is the result past the last. */
@@ -71,22 +69,20 @@ bool cs_member_is_in_ring(const cs_member *member);
 /* Whether it still takes frames. This notices a reader that has closed. */
 bool cs_member_is_reading(cs_member *member);
 uint32_t cs_member_count_held(const cs_member *member);
-/* For one in the ring: cs_ring_cursor() and cs_ring_left_by(). */
-uint64_t cs_member_cursor(const cs_member *member);
+/* Whether its CUDA context has failed. */
+bool cs_member_has_failed(const cs_member *member);
+/* Fills in what its page says: `held`, `dropped` and `peer_status`. */
+void cs_member_describe(const cs_member *member, cushare_connection *connection);
 bool cs_member_holds_slot(const cs_member *member, uint32_t slot);
 /* Whether a lossless member has taken every frame, and has since come for another or closed. */
 bool cs_member_has_caught_up(const cs_member *member);
-cs_progress cs_member_has_left_slot(const cs_member *member, uint32_t slot);
 
-cs_progress cs_member_has_finished(const cs_member *member, uint64_t number, uint32_t slot);
 /* For a ring with one lossless reader: its cursor, also after it has gone. */
 uint64_t cs_members_only_cursor(const cs_members *members);
 
 /* After cs_bell_prepare(). */
 void cs_members_ring_doorbells(cs_members *members);
 uint32_t cs_members_count_reading(const cs_members *members);
-/* Other contexts that hold the memory. */
-uint32_t cs_members_count_holders(const cs_members *members);
 /* Slots that the readers' reservations need. */
 uint32_t cs_members_reserved_slots(const cs_members *members);
 /* Whether some `latest` reader has yet to take the newest frame. */

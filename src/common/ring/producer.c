@@ -3,19 +3,16 @@
  *
  * It goes from OPEN to ENDED to CLOSED. Then the reaper waits for the GPU, hangs up on the members
  * and lets the segments go. The links stay open until then, since readers take their end to mean
- * that no more fences will land. */
+ * that no more fences will complete. */
 #include "ring/producer.h"
+#include "ring/state.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define MIGRATION_TIMEOUT (3600 * CS_SECOND)
-/* Longer than a Python thread waits for the GIL between two slices of a wait. */
-#define WANT_LINGERS_FOR (20 * CS_MILLISECOND)
 
 typedef enum producer_phase { OPEN, ENDED, CLOSED } producer_phase;
-
-/* A slot that was discarded with no fence waits for a synchronisation that began after that. */
-typedef enum discard_state { NOT_DISCARDED, DISCARDED, SYNCHRONISING } discard_state;
 
 typedef struct producer_state {
     cs_producer fixed;
@@ -26,20 +23,16 @@ typedef struct producer_state {
     cs_ring ring;
     cs_armed_page armed;
     cs_producer_observer *observer;
-    cs_fences *fences;         /* NULL for a coherent buffer */
+    cs_fences *fences;
     cs_downloader *downloader; /* made with the first mirror */
     uint64_t published_bytes;
     cs_ring_needs recent; /* of the frames since the trim job was posted */
     bool is_trim_posted;
-    unsigned char discards[CUSHARE_MAX_SLOTS]; /* each a discard_state */
-    bool has_unfenced_work;
+    bool is_discarded[CUSHARE_MAX_SLOTS]; /* with no fence, so it waits for the whole device */
     bool is_lingering;
     uint64_t pinged_at;
     uint64_t closed_at;
     uint64_t migrating_since;
-    uint64_t wanted_until; /* 0 unless a buffer's slot is wanted with nobody waiting for it */
-    cs_job *unheld_job;
-    cs_job unwant_job;
     cs_job discard_job;
     cs_job migrate_job;
     cs_job trim_job;
@@ -135,25 +128,18 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     producer_state *self = state_of(producer);
     trim_later(self);
     tell_of_loss(self, member);
-    if (may_still_read && cs_member_is_in_ring(member) &&
-        !(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
+    if (may_still_read && cs_member_is_in_ring(member)) {
         cs_segments_demand_move(producer->segments);
     }
     cs_segments_forget(producer->segments, member, may_still_read);
     cs_member_remove(member);
     cs_monitor_wake(producer->monitor);
-    if (self->unheld_job && cs_members_count_holders(producer->members) == 0) {
-        cs_worker_post(producer->context->setup, cs_producer_when_unheld(producer, NULL));
-    }
 }
 
 void cs_producer_evict(cs_producer *producer, cs_member *member) {
     tell_of_loss(state_of(producer), member);
     cs_member_evict(member);
-    /* A buffer cannot move, so its holder learns at its release whether it was overwritten. */
-    if (!(producer->plan.policy.traits & CS_TRAIT_BUFFER)) {
-        cs_segments_note_evicted(producer->segments, member);
-    }
+    cs_segments_note_evicted(producer->segments, member);
     cs_monitor_wake(producer->monitor);
 }
 
@@ -166,7 +152,8 @@ static cs_progress progress_of(const cs_producer *producer, const cs_member *mem
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && progress != CS_IDLE; slot++) {
         if (cs_segments_of_slot(producer->segments, slot) &&
             !(skips_held && cs_member_holds_slot(member, slot))) {
-            progress = cs_progress_both(progress, cs_member_has_left_slot(member, slot));
+            progress =
+                cs_progress_both(progress, cs_ring_left_by(producer->ring, member->peer, slot));
         }
     }
     return progress;
@@ -180,13 +167,8 @@ cs_progress cs_producer_drain_progress_of(const cs_producer *producer, const cs_
     return progress_of(producer, member, cs_member_has_caught_up(member));
 }
 
-cs_job *cs_producer_when_unheld(cs_producer *producer, cs_job *job) {
-    cs_job *before = state_of(producer)->unheld_job;
-    state_of(producer)->unheld_job = job;
-    return before;
-}
-
-/* For a writer that goes quiet after growing. It looks less and less often, and then no more. */
+/* Frees the old segments of a writer that publishes no more after growing. The job looks less and
+ * less often, and gives up after MIGRATION_TIMEOUT. */
 static void migrate_later(producer_state *self) {
     uint64_t now = cushare_now_ns();
     uint64_t waited = now - self->migrating_since;
@@ -221,7 +203,7 @@ cushare_status cs_producer_trim(cs_producer *producer) {
     return trim_to(state_of(producer), (cs_ring_needs){0});
 }
 
-/* It comes again until a whole spell has passed without a frame. */
+/* It posts itself again, until `trim_after` has passed without a frame. */
 static void trim(cs_job *job) {
     producer_state *self = CS_CONTAINER(job, producer_state, trim_job);
     cs_monitor_lock(self->fixed.monitor);
@@ -250,37 +232,6 @@ uint64_t cs_producer_count_published_bytes(const cs_producer *producer) {
     return state_of(producer)->published_bytes;
 }
 
-static void unwant(cs_job *job) {
-    producer_state *self = CS_CONTAINER(job, producer_state, unwant_job);
-    cs_monitor_lock(self->fixed.monitor);
-    if (self->wanted_until > cushare_now_ns() && self->phase != CLOSED) {
-        post_job(&self->fixed, self->fixed.context->setup, job, self->wanted_until);
-    } else if (cs_producer_resume_want(&self->fixed)) {
-        cs_ring_unwant(&self->ring, 0);
-        cs_producer_notify(&self->fixed);
-    }
-    cs_monitor_unlock(self->fixed.monitor);
-    cs_producer_unref(&self->fixed);
-}
-
-void cs_producer_unwant_soon(cs_producer *producer) {
-    producer_state *self = state_of(producer);
-    self->wanted_until = cushare_now_ns() + WANT_LINGERS_FOR;
-    post_job(producer, producer->context->setup, &self->unwant_job, self->wanted_until);
-}
-
-bool cs_producer_resume_want(cs_producer *producer) {
-    bool is_wanted = state_of(producer)->wanted_until != 0;
-    state_of(producer)->wanted_until = 0;
-    return is_wanted;
-}
-
-void cs_producer_lend(cs_producer *producer, uint32_t slot) {
-    CS_ASSERT(!producer->ring->slots[slot].lent);
-    producer->ring->slots[slot].lent = true;
-    cs_segments_place_slot(producer->segments, slot);
-}
-
 cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot) {
     if (cs_segments_await_lossless(producer->segments)) {
         return CS_IDLE;
@@ -292,7 +243,8 @@ cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot) {
     cs_segments_migrate(producer->segments);
     cs_progress progress = cs_ring_take(producer->ring, slot);
     if (progress == CS_READY) {
-        cs_producer_lend(producer, *slot);
+        producer->ring->slots[*slot].lent = true;
+        cs_segments_move_slot(producer->segments, *slot);
     }
     return progress;
 }
@@ -314,10 +266,10 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     cs_download download = {segment, cs_segments_mirror_in_use(producer->segments, segment),
                             entry->slot, self->ring.head + 1, entry->bytes};
     /* Beside a download, asking whether the stream is idle is always worth it. */
-    entry->fenced = stream != CUSHARE_STREAM_UNKNOWN &&
-                    !cs_fences_can_skip(self->fences, stream, download.mirror != NULL);
-    if (entry->fenced) {
+    bool is_fenced = !cs_fences_can_skip(self->fences, stream, download.mirror != NULL);
+    if (is_fenced) {
         CS_TRY(fence_slot(self, entry->slot, stream));
+        entry->flags |= CS_ENTRY_FENCED;
     }
     entry->stamp = self->ring.slots[entry->slot].stamp;
     entry->segment = segment->shape.id;
@@ -340,9 +292,24 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     }
     /* Readers already know of the frame, so they upload while later chunks are being queued. */
     if (download.mirror) {
-        cs_downloader_start(self->downloader, &download, entry->fenced, stream);
+        cs_downloader_start(self->downloader, &download, is_fenced, stream);
     }
     return CUSHARE_OK;
+}
+
+bool cs_producer_withdraw(cs_producer *producer, uint64_t request) {
+    cs_ring *ring = producer->ring;
+    /* If its slot has been reused, the server is done with it. */
+    bool may_be_taken = true;
+    cs_monitor_lock(producer->monitor);
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        if (ring->slots[slot].request == request) {
+            cs_ring_withdraw(ring, slot);
+            may_be_taken = cs_members_only_cursor(producer->members) > ring->slots[slot].sequence;
+        }
+    }
+    cs_monitor_unlock(producer->monitor);
+    return may_be_taken;
 }
 
 static void take_back(producer_state *self, uint32_t slot) {
@@ -350,20 +317,18 @@ static void take_back(producer_state *self, uint32_t slot) {
     cs_monitor_wake(self->fixed.monitor);
 }
 
+/* A slot that is discarded during the wait needs a wait of its own, and posts this again. */
 static void finish_discards(cs_job *job) {
     producer_state *self = CS_CONTAINER(job, producer_state, discard_job);
+    bool is_covered[CUSHARE_MAX_SLOTS];
     cs_monitor_lock(self->fixed.monitor);
-    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        if (self->discards[slot] == DISCARDED) {
-            self->discards[slot] = SYNCHRONISING;
-        }
-    }
+    memcpy(is_covered, self->is_discarded, sizeof is_covered);
     cs_monitor_unlock(self->fixed.monitor);
     cs_await_all_streams(self->fixed.context);
     cs_monitor_lock(self->fixed.monitor);
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        if (self->discards[slot] == SYNCHRONISING) {
-            self->discards[slot] = NOT_DISCARDED;
+        if (is_covered[slot]) {
+            self->is_discarded[slot] = false;
             take_back(self, slot);
         }
     }
@@ -387,7 +352,7 @@ cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot,
     if (status != CUSHARE_OK) {
         cs_producer_fail(producer, cs_context_check_health(producer->context));
     }
-    self->discards[slot] = DISCARDED;
+    self->is_discarded[slot] = true;
     post_job(producer, producer->context->reaper, &self->discard_job, 0);
     return status;
 }
@@ -437,7 +402,7 @@ static void backfill_slot(cs_producer *producer, uint32_t slot) {
 
 void cs_producer_backfill(cs_producer *producer) {
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        if (producer->ring->is_tagged || slot == producer->ring->newest_slot) {
+        if (producer->plan.mirrors_backlog || slot == producer->ring->newest_slot) {
             backfill_slot(producer, slot);
         }
     }
@@ -464,20 +429,20 @@ static void destroy(cs_job *job) {
     if (self->ring.page) {
         cs_os_memory_unmap(self->ring.page, sizeof *self->ring.page);
     }
-    cs_os_handle_close(&producer->info.page);
+    cs_os_handle_close(&producer->page);
     cs_monitor_unref(producer->monitor);
     cs_context_count_lingering(context, -(int)self->is_lingering);
     free(self);
     cs_context_unref(context);
 }
 
-/* Members whose mappings depend on ours keep their links, and so our memory. */
+/* A member that maps `ipc` memory keeps its link, and that keeps the memory. */
 static void hang_up_on_members(producer_state *self) {
     cs_producer *producer = &self->fixed;
     CS_EACH_MEMBER(member, producer->members) {
         if (!cs_segments_are_pinned_by(producer->segments, member)) {
             member->events->hang_up(member->session);
-        } else if (!self->is_lingering && !member->is_own) {
+        } else if (!self->is_lingering) {
             self->is_lingering = true;
             cs_context_count_lingering(producer->context, 1);
         }
@@ -499,11 +464,10 @@ static void finish(cs_job *job) {
         cs_worker_post_at(context->reaper, job, cs_poll_again_at(self->closed_at));
         return;
     }
-    if (has_failed || self->has_unfenced_work) {
+    if (has_failed) {
         cs_await_all_streams(context);
     }
     cs_monitor_lock(producer->monitor);
-    cs_store32(&self->ring.page->is_settled, 1);
     hang_up_on_members(self);
     cs_segments_finish(producer->segments);
     cs_monitor_unlock(producer->monitor);
@@ -514,8 +478,7 @@ void cs_producer_end(cs_producer *producer, bool is_aborted) {
     producer_state *self = state_of(producer);
     if (self->phase == OPEN) {
         self->phase = ENDED;
-        cs_store32(&self->ring.page->signals.ended,
-                   is_aborted ? CS_ENDED_ABORTED : CS_ENDED_CLOSED);
+        cs_producer_end_at_exit(producer, is_aborted);
         cs_producer_notify(producer);
     }
 }
@@ -523,10 +486,6 @@ void cs_producer_end(cs_producer *producer, bool is_aborted) {
 void cs_producer_end_at_exit(cs_producer *producer, bool is_aborted) {
     cs_store32(&producer->ring->page->signals.ended,
                is_aborted ? CS_ENDED_ABORTED : CS_ENDED_CLOSED);
-}
-
-bool cs_producer_has_ended(const cs_producer *producer) {
-    return state_of(producer)->phase != OPEN;
 }
 
 void cs_producer_close(cs_producer *producer) {
@@ -537,7 +496,7 @@ void cs_producer_close(cs_producer *producer) {
     self->phase = CLOSED;
     self->closed_at = cushare_now_ns();
     cs_segments_close(producer->segments);
-    cs_job *timers[] = {&self->migrate_job, &self->unwant_job, &self->trim_job};
+    cs_job *timers[] = {&self->migrate_job, &self->trim_job};
     for (size_t i = 0; i < CS_COUNT(timers); i++) {
         if (cs_worker_cancel(producer->context->setup, timers[i])) {
             cs_producer_unref(producer);
@@ -554,66 +513,37 @@ cushare_status cs_producer_check_open(const cs_producer *producer) {
     return CUSHARE_OK;
 }
 
-void cs_producer_note_unfenced_work(cs_producer *producer) {
-    state_of(producer)->has_unfenced_work = true;
-}
-
-static cushare_status introduce(cs_producer *producer) {
-    const cushare_context *context = producer->context;
-    cs_owner_info *info = &producer->info;
-    CS_TRY(cs_random(&info->id, sizeof info->id));
-    info->id |= 1;
-    info->process_id = context->settings.process_id;
-    info->cuda_context = cs_device_address(context->device.cuda_context);
-    info->capabilities = CS_OWN_CAPABILITIES;
-    info->required = producer->plan.required;
-    info->policy = producer->plan.policy;
-    info->uuid = context->device.uuid;
-    if (info->policy.traits & CS_TRAIT_BUFFER) {
-        info->bytes = producer->plan.stride;
-        info->description_bytes = (uint32_t)producer->plan.description_stride;
-    }
-    return cs_os_memory_create(sizeof(cs_owner_page), 0, &info->page);
-}
-
 static cushare_status set_up(producer_state *self) {
     cs_producer *producer = &self->fixed;
-    uint32_t traits = producer->plan.policy.traits;
     void *address = NULL;
     CS_TRY(cs_monitor_create(&producer->monitor));
-    CS_TRY(introduce(producer));
-    CS_TRY(
-        cs_os_memory_map(producer->info.page, sizeof(cs_owner_page), CS_MEMORY_POPULATE, &address));
+    CS_TRY(cs_random(&producer->epoch, sizeof producer->epoch));
+    producer->epoch |= 1;
+    CS_TRY(cs_os_memory_create(sizeof(cs_owner_page), 0, &producer->page));
+    CS_TRY(cs_os_memory_map(producer->page, sizeof(cs_owner_page), CS_MEMORY_POPULATE, &address));
     cs_owner_page *page = address;
     self->ring.page = page;
-    self->ring.is_tagged = producer->plan.required != 0;
-    self->ring.is_queue = producer->plan.required & CS_CAPABILITY_QUEUE;
+    self->ring.is_queue = producer->plan.pattern == CS_PATTERN_QUEUE;
     cs_monitor_arm_in(producer->monitor, &self->armed, &page->signals);
-    if (!(traits & CS_TRAIT_COHERENT)) {
-        CS_TRY(cs_fences_open(producer->context, page->fences, sizeof page->fences, &self->fences));
-    }
-    CS_TRY(cs_members_create(&self->ring, traits & CS_TRAIT_BUFFER, producer->plan.max_slots,
-                             &producer->members));
+    CS_TRY(cs_fences_open(producer->context, page->fences, sizeof page->fences, &self->fences));
+    CS_TRY(cs_members_create(&self->ring, &producer->plan, &producer->members));
     CS_TRY(cs_segments_create(producer->context, producer->monitor, &producer->plan, &self->ring,
                               producer->members, &producer->segments));
     return cs_segments_grow(producer->segments, producer->plan.stride);
 }
 
 cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *plan,
-                                  uint64_t registry, cs_producer **producer) {
+                                  cs_producer **producer) {
     producer_state *made = calloc(1, sizeof *made);
     if (!made) {
         return cs_fail_memory();
     }
     cs_context_ref(context);
-    made->fixed = (cs_producer){.context = context,
-                                .plan = *plan,
-                                .info = {.registry = registry, .page = CS_NO_HANDLE},
-                                .ring = &made->ring};
+    made->fixed =
+        (cs_producer){.context = context, .plan = *plan, .page = CS_NO_HANDLE, .ring = &made->ring};
     made->references = 1;
     cs_job_init(&made->discard_job, finish_discards);
     cs_job_init(&made->migrate_job, migrate);
-    cs_job_init(&made->unwant_job, unwant);
     cs_job_init(&made->trim_job, trim);
     cs_job_init(&made->finish_job, finish);
     cs_job_init(&made->destroy_job, destroy);

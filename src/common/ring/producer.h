@@ -1,4 +1,4 @@
-/* The owner's end of a ring, behind both a channel's writer and a buffer's creator.
+/* The writer's end of a ring.
  *
  * Unless a comment says otherwise, call these with the monitor's lock held, and those that take a
  * stream with the CUDA context current. */
@@ -13,7 +13,8 @@ typedef struct cs_producer {
     cushare_context *context;
     cs_monitor *monitor;
     cs_ring_plan plan;
-    cs_owner_info info;
+    uint64_t epoch; /* random, so that readers can tell one writer of a name from the next */
+    cs_handle page;
     cs_ring *ring;
     cs_members *members;
     cs_segment_table *segments;
@@ -28,26 +29,23 @@ typedef struct cs_producer_observer {
 
 /* == Its life == */
 
-/* NULL ends that. */
+/* Sets the observer, or with NULL removes it. */
 void cs_producer_observe(cs_producer *producer, cs_producer_observer *observer);
 /* Keeps why a reader could not read, with the thread's message, until it is taken. */
 void cs_producer_note_refusal(cs_producer *producer, cushare_status status);
 cushare_status cs_producer_take_refusal(cs_producer *producer);
 
-/* Without the lock, with the CUDA context current. `registry` is 0 for a channel. */
+/* Without the lock, with the CUDA context current. */
 cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *plan,
-                                  uint64_t registry, cs_producer **producer);
+                                  cs_producer **producer);
 /* Tells the readers that nothing more will be published. */
 void cs_producer_end(cs_producer *producer, bool is_aborted);
 /* The same with no lock, when no other thread is left. The process's end wakes the readers. */
 void cs_producer_end_at_exit(cs_producer *producer, bool is_aborted);
-bool cs_producer_has_ended(const cs_producer *producer);
 /* Without the lock. Everything is freed in the background, once the GPU is done with it. */
 void cs_producer_close(cs_producer *producer);
 /* CUSHARE_NOT_FOUND once it is closed. */
 cushare_status cs_producer_check_open(const cs_producer *producer);
-/* The GPU may be using its memory behind no fence, so freeing waits for the whole CUDA context. */
-void cs_producer_note_unfenced_work(cs_producer *producer);
 /* With or without the lock. */
 void cs_producer_ref(cs_producer *producer);
 void cs_producer_unref(cs_producer *producer);
@@ -72,23 +70,15 @@ void cs_producer_evict(cs_producer *producer, cs_member *member);
 cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member);
 /* Likewise, but the frames that a lossless member keeps to the end of the stream do not count. */
 cs_progress cs_producer_drain_progress_of(const cs_producer *producer, const cs_member *member);
-/* Sets the job that goes to the setup worker when the last holder has gone, or NULL. Gives the one
- * that was still waiting for that. */
-cs_job *cs_producer_when_unheld(cs_producer *producer, cs_job *job);
 
 /* == Frames == */
 
 /* Takes a free slot of the current segment; with a NULL `slot` it only looks. */
 cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot);
-/* For a buffer's writer whose wait has run out: new readers stay held off for a moment, so that a
- * wait in slices keeps its place. The second gives that place back, if it is still kept. */
-void cs_producer_unwant_soon(cs_producer *producer);
-bool cs_producer_resume_want(cs_producer *producer);
-/* Marks a slot, which the ring has given up, as lent. */
-void cs_producer_lend(cs_producer *producer, uint32_t slot);
-/* `entry` has its slot, bytes, description_bytes, tag and mark, and perhaps a time; the rest is
- * filled in. With CUSHARE_STREAM_UNKNOWN the caller vouches that the frame is complete. */
+/* Fills in the entry's sequence number, segment and fence, and its time if that is 0. */
 cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void *stream);
+/* Without the lock. Takes a request back, and says whether the server may have it already. */
+bool cs_producer_withdraw(cs_producer *producer, uint64_t request);
 /* Takes back a lent slot, now or later, whatever it returns. */
 cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot, const cs_release *release);
 /* Whether all its own GPU work is done. */
@@ -102,7 +92,8 @@ cushare_status cs_producer_trim(cs_producer *producer);
 /* Gives a segment a mirror, unless it has one or is gone. It lets go of the lock meanwhile, and
  * needs the CUDA context to be current. */
 cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment);
-/* Mirrors the newest frame, for a reader that came after it; in a tagged ring, every frame. */
+/* Mirrors the newest frame, for a reader that came after it; or every frame, if the plan says so.
+ */
 void cs_producer_backfill(cs_producer *producer);
 
 #endif

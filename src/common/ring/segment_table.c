@@ -4,6 +4,7 @@
  * The current segment is the last in the list. A segment's `slots_in_use` counts the slots that
  * point to it; it is retired only when that is 0, and freed only when no member pins it. */
 #include "ring/segment_table.h"
+#include "ring/state.h"
 #include "wire/description.h"
 
 #include <inttypes.h>
@@ -15,7 +16,7 @@ typedef enum import_state { NOT_OFFERED, DEFERRED, PENDING, IMPORTED } import_st
 typedef struct import {
     unsigned char state; /* an import_state */
     bool reads_mirror;
-    bool pins; /* its mapping dies with ours, so ours must stay */
+    bool pins; /* it maps `ipc` memory, which this side must not free meanwhile */
 } import;
 
 typedef struct table_entry {
@@ -50,7 +51,6 @@ struct cs_segment_table {
     bool must_move;
     uint32_t evicted_count;
     bool is_evicted[CUSHARE_MAX_READERS]; /* by member index: it may read the current segment */
-    bool keeps_mirrors;
 };
 
 #define ENTRY_AT(list_node) CS_CONTAINER(list_node, table_entry, node)
@@ -183,7 +183,7 @@ static void offer(cs_segment_table *table, table_entry *entry, cs_member *member
     const cs_memory_kind *kind = cs_region_kind(entry->segment.data);
     import *of_member = &entry->imports[member->index];
     set_import_state(table, of_member, PENDING);
-    of_member->pins = member->is_own || (kind->import && !kind->outlives_owner);
+    of_member->pins = kind->import && !kind->outlives_owner;
     member->events->offer(member->session, &entry->segment);
 }
 
@@ -269,8 +269,7 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
     if (table->state == OPEN && plan(table, needs, &next->segment.shape)) {
         next->segment.shape.id = table->current ? table->current->segment.shape.id + 1 : 1;
         cs_monitor_unlock(table->monitor);
-        status = cs_segment_allocate(&next->segment, table->context, &table->plan->policy,
-                                     table->plan->alias);
+        status = cs_segment_allocate(&next->segment, table->context, &table->plan->policy);
         cs_monitor_lock(table->monitor);
     }
     if (status == CUSHARE_OUT_OF_MEMORY && table->evicted_count > 0) {
@@ -343,7 +342,7 @@ static void move_slot(cs_segment_table *table, uint32_t slot, table_entry *entry
     }
 }
 
-void cs_segments_place_slot(cs_segment_table *table, uint32_t slot) {
+void cs_segments_move_slot(cs_segment_table *table, uint32_t slot) {
     CS_ASSERT(slot < table->current->segment.shape.slots && !table->ring->slots[slot].readable);
     if (table->of_slot[slot] != table->current) {
         move_slot(table, slot, table->current);
@@ -403,7 +402,7 @@ void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
                                const cs_choice *choice) {
     import *of_member = &find(table, choice->segment)->imports[member->index];
     set_import_state(table, of_member, IMPORTED);
-    if (choice->transport == CUSHARE_TRANSPORT_STAGED && !member->is_own) {
+    if (choice->transport == CUSHARE_TRANSPORT_STAGED) {
         of_member->pins = false;
     }
 }
@@ -508,15 +507,11 @@ void cs_segments_note_reads_mirror(const cs_segment *segment, const cs_member *m
     entry_of(segment)->imports[member->index].reads_mirror = true;
 }
 
-void cs_segments_keep_mirrors(cs_segment_table *table) {
-    table->keeps_mirrors = true;
-}
-
 const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
                                            const cs_segment *segment) {
     const cs_mirror *mirror = cs_segments_mirror(segment);
-    if (!mirror || table->keeps_mirrors) {
-        return mirror;
+    if (!mirror) {
+        return NULL;
     }
     CS_EACH_MEMBER(member, table->members) {
         if (entry_of(segment)->imports[member->index].reads_mirror && cs_member_is_active(member)) {

@@ -6,7 +6,6 @@
 #define CS_SEGMENT_TABLE_H
 
 #include "ring/members.h"
-#include "ring/sizing.h"
 #include "staging/staging.h"
 
 typedef struct cs_segment_table cs_segment_table;
@@ -27,7 +26,7 @@ void cs_segments_destroy(cs_segment_table *table);
 const cs_segment *cs_segments_current(const cs_segment_table *table);
 /* Whether the current segment is too small for `bytes` or the reservations, or must be left. */
 bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes);
-/* Without the lock, with the CUDA context current. Sees to all of that. */
+/* Without the lock, with the CUDA context current. Makes a new segment, if one is needed. */
 cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes);
 /* Someone who is no longer counted may still read the slots, so they must move to new memory. */
 void cs_segments_demand_move(cs_segment_table *table);
@@ -44,7 +43,7 @@ uint64_t cs_segments_count_bytes(const cs_segment_table *table);
 /* NULL if the slot is empty. */
 const cs_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot);
 /* Moves a slot that the ring has given up to the current segment. */
-void cs_segments_place_slot(cs_segment_table *table, uint32_t slot);
+void cs_segments_move_slot(cs_segment_table *table, uint32_t slot);
 /* Empties the free slots of old segments. Returns whether some old segment is still in use. */
 bool cs_segments_migrate(cs_segment_table *table);
 bool cs_segments_have_old(const cs_segment_table *table);
@@ -69,7 +68,7 @@ bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_mem
 bool cs_segments_is_imported_by(const cs_segment *segment, const cs_member *member);
 /* Whether some lossless reader has one, for which the writer waits. */
 bool cs_segments_await_lossless(const cs_segment_table *table);
-/* Whether a mapping of the member's would die with ours. */
+/* Whether the member maps memory that would vanish under it if this side freed it. */
 bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member);
 
 /* == Mirrors == */
@@ -79,8 +78,6 @@ cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id);
 /* NULL if it has none. */
 const cs_mirror *cs_segments_mirror(const cs_segment *segment);
 void cs_segments_note_reads_mirror(const cs_segment *segment, const cs_member *member);
-/* From now on mirrors stay current, whether or not anyone reads them. */
-void cs_segments_keep_mirrors(cs_segment_table *table);
 /* The segment's mirror, if frames have to be copied to it; else NULL. */
 const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
                                            const cs_segment *segment);

@@ -1,6 +1,7 @@
 #include "ring/sizing.h"
 
-/* Slots let frames share one of the GPU's 140 us turns. On the host they only cost cache. */
+/* A GPU takes about 140 us to switch between processes, and with more slots more frames share one
+ * switch. On the host, more slots only cost cache misses. */
 #define DEVICE_BUDGET (256 * CS_MIB)
 #define HOST_BUDGET (32 * CS_MIB)
 
@@ -15,8 +16,7 @@ cs_segment_shape cs_ring_shape(const cs_ring_plan *plan, bool is_on_device,
                                const cs_ring_needs *needs) {
     uint64_t stride = cs_max(plan->stride, needs->stride);
     cs_segment_shape next = {
-        .stride =
-            plan->policy.traits & CS_TRAIT_BUFFER ? stride : cs_round_up(stride, CS_ALIGNMENT),
+        .stride = cs_round_up(stride, CS_ALIGNMENT),
         .description_stride =
             cs_max(plan->description_stride, cs_round_up(needs->description_stride, 64))};
     uint32_t reserved = needs->slots;

@@ -9,13 +9,13 @@ typedef struct cs_ring_plan {
     cs_policy policy;
     uint32_t slots; /* 0: by the memory budget */
     uint32_t max_slots;
-    uint32_t required;   /* the capabilities of a queue's or a request's reader */
-    bool skips_imports;  /* it publishes without waiting for readers to import a new segment */
-    uint64_t trim_after; /* 0: never */
+    cs_pattern pattern;
+    bool skips_imports;   /* it publishes without waiting for readers to import a new segment */
+    bool mirrors_backlog; /* a reader that begins to stage may be owed more than the newest frame */
+    uint64_t trim_after;  /* 0: never */
     uint64_t stride;
     uint64_t max_stride;
     uint64_t description_stride;
-    void *alias; /* the caller's memory, in place of an allocation */
 } cs_ring_plan;
 
 /* What frames and readers have turned out to need. */

@@ -27,7 +27,7 @@ static inline uint64_t cs_search_again_at(uint64_t since) {
     return now + cs_min(CS_MILLISECOND / 2 + (now - since) / 8, 50 * CS_MILLISECOND);
 }
 
-/* Fails with CUSHARE_NOT_FOUND. `kind` is "writer" or "buffer". */
+/* Fails with CUSHARE_NOT_FOUND. `kind` is what was looked for, such as "writer". */
 cushare_status cs_fail_name_not_found(const cushare_context *context, const char *kind,
                                       const char *name);
 

@@ -9,7 +9,6 @@
  * holds stays protected. */
 #include "session/handshake_server.h"
 #include "memory/choice.h"
-#include "memory/policy.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -39,17 +38,12 @@ cs_peer *cs_peer_of_member(const cs_member *member) {
 
 static void send_offer(void *owner, const cs_segment *segment) {
     cs_offer offer;
-    cs_message message;
     cs_segment_offer(segment, &offer);
-    cs_message_begin(&message, "offer");
-    cs_offer_put(&message, &offer);
-    cs_link_send(((session *)owner)->link, &message);
+    cs_send_packed(((session *)owner)->link, &cs_offer_message, &offer);
 }
 
 static void send_retire(void *owner, uint32_t segment) {
-    cs_message message;
-    cs_segment_message_begin(&message, "retire", segment);
-    cs_link_send(((session *)owner)->link, &message);
+    cs_send_packed(((session *)owner)->link, &cs_retire_message, &(cs_segment_notice){segment});
 }
 
 static void send_ping(void *owner) {
@@ -72,8 +66,7 @@ static void drop_stuck_importers(const cs_producer *producer, uint64_t now) {
 static cushare_status admit(session *self, cs_message *message, cs_attach *attach) {
     static const cs_member_events events = {send_offer, send_retire, send_ping, hang_up};
     cs_producer *producer = self->producer;
-    CS_TRY(cs_message_check(message));
-    CS_TRY(cs_capabilities_check(producer->info.required, attach->capabilities));
+    CS_TRY(cs_message_unpack(message, &cs_attach_message, attach));
     CS_TRY(cs_producer_check_open(producer));
     if (cs_producer_check(producer) != CUSHARE_OK) {
         return cs_fail(CUSHARE_PEER_FAULT, "the owner has failed: %s", cushare_last_error());
@@ -97,21 +90,25 @@ static cushare_status make_room(cs_producer *producer) {
 static cushare_status on_attach(session *self, cs_message *message) {
     cs_producer *producer = self->producer;
     cs_attach attach;
-    cs_attach_take(message, &attach);
     cushare_status status = admit(self, message, &attach);
     cs_os_handle_close(&attach.page);
     cs_os_handle_close(&attach.doorbell);
     CS_TRY(status);
     CS_TRY(make_room(producer));
 
-    cs_welcome welcome = {cs_member_begin_joining(self->member), self->member->index,
-                          cs_monitor_doorbell(producer->monitor)};
+    const cushare_context *context = producer->context;
+    cs_welcome welcome = {.owner = {.process_id = context->settings.process_id,
+                                    .cuda_context = cs_device_address(context->device.cuda_context),
+                                    .policy = producer->plan.policy,
+                                    .uuid = context->device.uuid},
+                          .epoch = producer->epoch,
+                          .pattern = producer->plan.pattern,
+                          .reader_id = cs_member_begin_joining(self->member),
+                          .reader_index = self->member->index,
+                          .page = producer->page,
+                          .doorbell = cs_monitor_doorbell(producer->monitor)};
     cs_peer_set_id(self->peer, welcome.reader_id);
-    cs_message reply;
-    cs_message_begin(&reply, "welcome");
-    cs_owner_info_put(&reply, &producer->info);
-    cs_welcome_put(&reply, &welcome);
-    cs_link_send(self->link, &reply);
+    cs_send_packed(self->link, &cs_welcome_message, &welcome);
     self->state = IMPORTING;
     cs_segments_offer_all(producer->segments, self->member);
     return CUSHARE_OK;
@@ -124,7 +121,7 @@ static const cs_segment *answered_segment(const session *self, uint32_t id) {
 static bool has_echo_arrived(const session *self, const cs_segment *segment,
                              const unsigned char *echo) {
     cs_producer *producer = self->producer;
-    cs_region *region = cs_region_ref(cs_segment_verified_region(segment));
+    cs_region *region = cs_region_ref(segment->data);
     cs_monitor_unlock(producer->monitor);
     bool has_arrived = cs_region_check_echo(region, self->member->index, echo) == CUSHARE_OK;
     cs_note_import(producer->context, cs_region_kind(region), has_arrived);
@@ -135,16 +132,13 @@ static bool has_echo_arrived(const session *self, const cs_segment *segment,
 
 static cushare_status on_imported(session *self, cs_message *message) {
     cs_import_report report;
-    cs_import_report_take(message, &report);
-    CS_TRY(cs_message_check(message));
+    CS_TRY(cs_message_unpack(message, &cs_imported_message, &report));
     uint32_t id = report.choice.segment;
     const cs_segment *segment = answered_segment(self, id);
     if (segment && self->state == IMPORTING && report.has_echo &&
         !has_echo_arrived(self, segment, report.echo)) {
-        cs_message reply;
-        cs_segment_message_begin(&reply, "distrust", id);
-        cs_message_put_text(&reply, "text", cushare_last_error());
-        cs_link_send(self->link, &reply);
+        cs_send_packed(self->link, &cs_echo_failed_message,
+                       &(cs_segment_notice){id, cushare_last_error()});
     } else if (answered_segment(self, id)) {
         cs_segments_note_imported(self->producer->segments, self->member, &report.choice);
         cs_peer_choose(self->peer, &report.choice, self->state == READY);
@@ -153,9 +147,7 @@ static cushare_status on_imported(session *self, cs_message *message) {
 }
 
 /* Gives the segment that the report is about, or NULL. */
-static const cs_segment *take_failed_import(session *self, cs_message *message,
-                                            cs_import_report *report) {
-    cs_import_report_take(message, report);
+static const cs_segment *note_failed_import(session *self, const cs_import_report *report) {
     const cs_segment *segment = answered_segment(self, report->choice.segment);
     if (segment && report->has_kind_failed) {
         cs_note_import(self->producer->context, cs_region_kind(segment->data), false);
@@ -163,48 +155,29 @@ static const cs_segment *take_failed_import(session *self, cs_message *message,
     return segment;
 }
 
-static void send_mirror(session *self, const cs_segment *segment, bool keeps_mirror) {
-    cs_producer *producer = self->producer;
-    if (keeps_mirror) {
-        cs_segments_keep_mirrors(producer->segments);
-    }
+static void send_mirror(session *self, const cs_segment *segment) {
+    const cs_mirror *mirror = cs_segments_mirror(segment);
+    cs_mirror_offer offer = {segment->shape.id, *cs_region_handle(mirror->region),
+                             mirror->why_unpinned};
     cs_segments_note_reads_mirror(segment, self->member);
-    cs_producer_backfill(producer);
-    cs_message reply;
-    cs_segment_message_begin(&reply, "mirror", segment->shape.id);
-    cs_message_put_number(&reply, "keep", keeps_mirror);
-    cs_mirror_put(&reply, cs_segments_mirror(segment));
-    cs_link_send(self->link, &reply);
+    cs_producer_backfill(self->producer);
+    cs_send_packed(self->link, &cs_mirror_message, &offer);
 }
 
 static cushare_status on_need_mirror(session *self, cs_message *message) {
     cs_producer *producer = self->producer;
-    const cs_policy *policy = &producer->plan.policy;
     cs_import_report report;
-    const cs_segment *segment = take_failed_import(self, message, &report);
-    cs_message_require(message,
-                       cs_policy_may_copy(policy) &&
-                           !(segment && cs_region_kind(segment->data)->is_on_host) &&
-                           (!report.keeps_mirror || (policy->traits & CS_TRAIT_BUFFER)),
-                       "type");
+    CS_TRY(cs_message_unpack(message, &cs_need_mirror_message, &report));
+    const cs_segment *segment = note_failed_import(self, &report);
+    cs_message_require(message, !segment || !cs_region_kind(segment->data)->is_on_host, "type");
     CS_TRY(cs_message_check(message));
     if (segment && !cs_segments_mirror(segment)) {
-        cushare_status status = cs_producer_make_mirror(producer, report.choice.segment);
-        if (status != CUSHARE_OK && report.keeps_mirror) {
-            /* The peer's own mapping is unharmed, so only its request fails. */
-            cs_message reply;
-            cs_message_begin_error(&reply, status);
-            cs_message_put_text(&reply, "type", "no_mirror");
-            cs_link_send(self->link, &reply);
-            return CUSHARE_OK;
-        }
-        CS_TRY(status);
+        CS_TRY(cs_producer_make_mirror(producer, report.choice.segment));
         segment = answered_segment(self, report.choice.segment);
     }
     if (segment) {
-        send_mirror(self, segment, report.keeps_mirror);
-    } else if (self->state == READY && !cs_segments_current(producer->segments) &&
-               !report.keeps_mirror) {
+        send_mirror(self, segment);
+    } else if (self->state == READY && !cs_segments_current(producer->segments)) {
         /* A retired one needs no answer, but one that was freed on closing does. */
         return cs_fail(CUSHARE_PEER_LOST,
                        "the writer closed before its last frame could be staged");
@@ -212,9 +185,7 @@ static cushare_status on_need_mirror(session *self, cs_message *message) {
     return CUSHARE_OK;
 }
 
-static cushare_status on_refused(session *self, cs_message *message) {
-    cs_import_report report;
-    take_failed_import(self, message, &report);
+static cushare_status on_error(session *self, cs_message *message) {
     cs_log(self->producer->context, CUSHARE_LOG_WARNING, "process %" PRId64 " cannot read: %s",
            cs_peer_pid(self->peer), cs_message_text(message, "text"));
     cs_producer_note_refusal(self->producer, cs_message_raise(message));
@@ -222,10 +193,18 @@ static cushare_status on_refused(session *self, cs_message *message) {
     return CUSHARE_OK;
 }
 
+static cushare_status on_refused(session *self, cs_message *message) {
+    cs_import_report report;
+    CS_TRY(cs_message_unpack(message, &cs_refused_message, &report));
+    note_failed_import(self, &report);
+    return on_error(self, message);
+}
+
 static cushare_status on_retired(session *self, cs_message *message) {
-    cs_segments_note_unmapped(self->producer->segments, self->member,
-                              cs_segment_message_take(message));
-    return cs_message_check(message);
+    cs_segment_notice notice;
+    CS_TRY(cs_message_unpack(message, &cs_retired_message, &notice));
+    cs_segments_note_unmapped(self->producer->segments, self->member, notice.segment);
+    return CUSHARE_OK;
 }
 
 static cushare_status on_ping(session *self, cs_message *message) {
@@ -242,7 +221,7 @@ static cushare_status on_pong(session *self, cs_message *message) {
     return CUSHARE_OK;
 }
 
-/* Any other message is ignored, as a later version's may be. */
+/* Any other message is ignored. */
 static const struct {
     const char *type;
     unsigned states;
@@ -252,7 +231,7 @@ static const struct {
     {"imported", IMPORTING | READY, on_imported},
     {"need_mirror", IMPORTING | READY, on_need_mirror},
     {"refused", IMPORTING | READY, on_refused},
-    {"error", IMPORTING | READY, on_refused},
+    {"error", IMPORTING | READY, on_error},
     {"retired", IMPORTING | READY, on_retired},
     {"ping", IMPORTING | READY, on_ping},
     {"pong", IMPORTING | READY, on_pong},
@@ -266,9 +245,8 @@ static cushare_status become_ready_if_answered(session *self) {
     }
     if (cs_member_get_state(self->member) == CS_MEMBER_JOINING &&
         !cs_segments_are_awaiting(segments, self->member)) {
-        cs_message message;
-        cs_ready_begin(&message, cs_member_finish_joining(self->member));
-        cs_link_send(self->link, &message);
+        cs_ready ready = {cs_member_finish_joining(self->member)};
+        cs_send_packed(self->link, &cs_ready_message, &ready);
         self->state = READY;
     }
     return CUSHARE_OK;

@@ -63,11 +63,7 @@ static cushare_status join_once(cs_producer *producer, const char *name, uint64_
     CS_TRY(cs_link_connect(producer->context, address, deadline, &join.link));
     cs_producer_ref(producer);
     cs_link_start(join.link, &handler, producer);
-    cs_message message;
-    cs_message_begin(&message, "join");
-    cs_message_put_text(&message, "name", name);
-    cs_message_put_number(&message, "requests", producer->ring->is_tagged);
-    cs_link_send(join.link, &message);
+    cs_send_packed(join.link, &cs_join_message, &(cs_join){name, producer->plan.pattern});
 
     cs_waiter waiter = {.context = producer->context,
                         .monitor = producer->monitor,
@@ -97,8 +93,8 @@ cushare_status cs_join_reader(cs_producer *producer, const char *name, uint64_t 
         }
         CS_TRY(cs_context_check_open(context));
         if (cushare_now_ns() >= deadline) {
-            return cs_fail_name_not_found(context, producer->ring->is_tagged ? "server" : "reader",
-                                          name);
+            bool is_client = producer->plan.pattern == CS_PATTERN_REQUESTS;
+            return cs_fail_name_not_found(context, is_client ? "server" : "reader", name);
         }
         CS_TRY(cs_sleep_until(context, cs_min(deadline, cs_search_again_at(began))));
     }

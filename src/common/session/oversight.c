@@ -24,13 +24,13 @@ void cs_ping_owner(cs_consumer *consumer, cs_progress progress) {
 }
 
 static bool can_hold_up(const cs_producer *producer, const cs_member *member) {
-    return cs_member_is_in_ring(member) && (member->is_lossless || producer->ring->is_queue ||
-                                            (producer->plan.policy.traits & CS_TRAIT_BUFFER));
+    return cs_member_is_in_ring(member) &&
+           (member->is_lossless || producer->plan.pattern == CS_PATTERN_QUEUE);
 }
 
 cushare_status cs_check_readers(const cs_producer *producer) {
     CS_EACH_MEMBER(member, producer->members) {
-        if (can_hold_up(producer, member) && cs_load32(&member->page->signals.fault) &&
+        if (can_hold_up(producer, member) && cs_member_has_failed(member) &&
             cs_producer_progress_of(producer, member) != CS_READY) {
             const cs_peer *peer = cs_peer_of_member(member);
             return cs_fail(
@@ -44,11 +44,8 @@ cushare_status cs_check_readers(const cs_producer *producer) {
 }
 
 static bool is_holding_up(const cs_producer *producer, const cs_member *member) {
-    uint64_t awaited =
-        member->is_lossless || producer->ring->is_queue ? 0 : cs_load64(&member->page->cursor);
-    bool has_turn = awaited != 0 && awaited <= producer->ring->head;
     return can_hold_up(producer, member) &&
-           (has_turn || cs_segments_current_is_awaiting(producer->segments, member) ||
+           (cs_segments_current_is_awaiting(producer->segments, member) ||
             cs_producer_progress_of(producer, member) != CS_READY);
 }
 
@@ -56,7 +53,7 @@ cushare_status cs_fail_held_up(const cs_producer *producer, const char *what) {
     const cs_member *slowest = NULL;
     CS_EACH_MEMBER(member, producer->members) {
         if (is_holding_up(producer, member) &&
-            (!slowest || cs_member_cursor(member) < cs_member_cursor(slowest))) {
+            (!slowest || cs_ring_cursor(member->peer) < cs_ring_cursor(slowest->peer))) {
             slowest = member;
         }
     }
@@ -78,7 +75,7 @@ cushare_status cs_fail_held_up(const cs_producer *producer, const char *what) {
 cushare_status cs_evict_reader(cs_producer *producer, uint64_t id) {
     CS_EACH_MEMBER(member, producer->members) {
         const cs_peer *peer = cs_peer_of_member(member);
-        if (cs_peer_id(peer) == id && cs_member_is_in_ring(member) && !member->is_own) {
+        if (cs_peer_id(peer) == id && cs_member_is_in_ring(member)) {
             cs_producer_evict(producer, member);
             cs_log(producer->context, CUSHARE_LOG_WARNING, "evicted reader %" PRIu64, id);
             cs_link_send_error(
@@ -88,24 +85,18 @@ cushare_status cs_evict_reader(cs_producer *producer, uint64_t id) {
             return CUSHARE_OK;
         }
     }
-    return cs_fail(
-        CUSHARE_NOT_FOUND, "no connected reader has the id %" PRIu64 "; take it from %s", id,
-        producer->plan.policy.traits & CS_TRAIT_BUFFER ? "cushare_buffer_get_holder"
-                                                       : "cushare_writer_get_connection");
+    return cs_fail(CUSHARE_NOT_FOUND,
+                   "no connected reader has the id %" PRIu64
+                   "; take it from cushare_writer_get_connection",
+                   id);
 }
 
 cushare_status cs_describe_reader(cs_producer *producer, uint32_t index,
                                   cushare_connection *connection) {
     uint32_t passed = 0;
     CS_EACH_MEMBER(member, producer->members) {
-        if (cs_member_is_reading(member) && !member->is_own && passed++ == index) {
-            connection->held = cs_member_count_held(member);
-            connection->dropped = cs_load64(&member->page->dropped);
-            if (cs_load32(&member->page->signals.fault)) {
-                connection->peer_status = CUSHARE_PEER_FAULT;
-            } else if (cs_load64(&member->page->unacknowledged)) {
-                connection->peer_status = CUSHARE_INCOMPLETE;
-            }
+        if (cs_member_is_reading(member) && passed++ == index) {
+            cs_member_describe(member, connection);
             cs_peer_describe(cs_peer_of_member(member), connection);
             return CUSHARE_OK;
         }
@@ -115,33 +106,26 @@ cushare_status cs_describe_reader(cs_producer *producer, uint32_t index,
 }
 
 void cs_describe_owner(const cs_consumer *consumer, cushare_connection *connection) {
-    connection->dropped = cs_load64(&consumer->ring->page->dropped);
+    connection->dropped = cs_consumer_count_dropped(consumer);
     connection->peer_status = cs_consumer_check(consumer) == CUSHARE_EVICTED
                                   ? CUSHARE_EVICTED
                                   : cs_consumer_owner_state(consumer).status;
     cs_peer_describe(cs_peer_of_consumer(consumer), connection);
 }
 
-/* Frames that it has yet to take. A `latest` reader of release 1.0 does not say. */
-static uint64_t lag_of(const cs_producer *producer, const cs_member *member) {
-    uint64_t next = producer->ring->head + 1;
-    bool is_known = member->is_lossless || cs_load64(&member->page->cursor) != 0;
-    return is_known && !(producer->plan.policy.traits & CS_TRAIT_BUFFER)
-               ? next - cs_min(next, cs_member_cursor(member))
-               : 0;
-}
-
 void cs_list_readers(cs_producer *producer, cs_listing *listing) {
-    /* A buffer's version 0 is its ring's first frame. */
-    listing->published = producer->ring->head - !!(producer->plan.policy.traits & CS_TRAIT_BUFFER);
+    uint64_t next = cs_ring_head(producer->ring) + 1;
+    listing->published = next - 1;
     listing->published_bytes = cs_producer_count_published_bytes(producer);
     listing->memory_bytes = cs_segments_count_bytes(producer->segments);
     CS_EACH_MEMBER(member, producer->members) {
-        if (cs_member_is_reading(member) && !member->is_own) {
+        if (cs_member_is_reading(member)) {
+            cushare_connection connection = {0};
+            cs_member_describe(member, &connection);
             listing->readers++;
-            listing->lag = cs_max(listing->lag, lag_of(producer, member));
+            listing->lag = cs_max(listing->lag, next - cs_min(next, cs_ring_cursor(member->peer)));
             listing->transports |= cs_peer_transport(cs_peer_of_member(member));
-            listing->dropped += cs_load64(&member->page->dropped);
+            listing->dropped += connection.dropped;
         }
     }
     if (!listing->transports) {

@@ -16,13 +16,19 @@ struct cs_peer {
     uint64_t pinged_at; /* 0 once it has answered */
 };
 
+void cs_send_packed(cs_link *link, const cs_message_type *type, const void *value) {
+    cs_message message;
+    cs_message_pack(&message, type, value);
+    cs_link_send(link, &message);
+}
+
 cushare_status cs_peer_create(cushare_context *context, cs_link *link, cs_peer **peer) {
     *peer = calloc(1, sizeof **peer);
     if (!*peer) {
         return cs_fail_memory();
     }
     (*peer)->context = context;
-    (*peer)->link = link ? cs_link_ref(link) : NULL;
+    (*peer)->link = cs_link_ref(link);
     return CUSHARE_OK;
 }
 
@@ -38,7 +44,7 @@ cs_link *cs_peer_link(const cs_peer *peer) {
 }
 
 int64_t cs_peer_pid(const cs_peer *peer) {
-    return peer->link ? cs_link_peer_pid(peer->link) : 0;
+    return cs_link_peer_pid(peer->link);
 }
 
 uint64_t cs_peer_id(const cs_peer *peer) {
@@ -72,7 +78,7 @@ cushare_transport cs_peer_transport(const cs_peer *peer) {
 }
 
 void cs_peer_ping(cs_peer *peer) {
-    if (peer->link && peer->pinged_at == 0) {
+    if (peer->pinged_at == 0) {
         peer->pinged_at = cushare_now_ns();
         cs_link_say(peer->link, "ping");
     }

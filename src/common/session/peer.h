@@ -8,7 +8,10 @@
 
 typedef struct cs_peer cs_peer;
 
-/* Takes a reference on the link, which is NULL for the owner of an orphaned buffer. */
+/* Packs a struct, and sends it. A failure ends the link. */
+void cs_send_packed(cs_link *link, const cs_message_type *type, const void *value);
+
+/* Takes a reference on the link. */
 cushare_status cs_peer_create(cushare_context *context, cs_link *link, cs_peer **peer);
 void cs_peer_destroy(cs_peer *peer);
 cs_link *cs_peer_link(const cs_peer *peer);

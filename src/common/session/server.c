@@ -63,7 +63,7 @@ static void on_end(void *owner, cs_link *link, cushare_status why) {
     forget(owner);
 }
 
-static void dismiss(served_link *served) {
+static void drop_link(served_link *served) {
     static const cs_link_handler nobody = {ignore_message, ignore_end, false};
     cs_link *link = served->link;
     report_leaving(served);
@@ -89,7 +89,7 @@ static void serve(void *owner, cs_link *link, cs_message *message) {
     }
 }
 
-static void dismiss_silent(cs_job *job) {
+static void drop_silent_links(cs_job *job) {
     cs_server *server = CS_CONTAINER(job, cs_server, silence_job);
     uint64_t now = cushare_now_ns();
     while (server->silent_count > 0) {
@@ -98,7 +98,7 @@ static void dismiss_silent(cs_job *job) {
             cs_worker_post_at(server->context->loop, job, due);
             return;
         }
-        dismiss(SERVED_AT(server->silent.next));
+        drop_link(SERVED_AT(server->silent.next));
     }
 }
 
@@ -117,7 +117,7 @@ static void accept_link(void *argument, cs_os_link *os) {
         cs_link_start(link, &handler, served);
     }
     cs_link_unref(link);
-    dismiss_silent(&server->silence_job);
+    drop_silent_links(&server->silence_job);
 }
 
 static void start_on_loop(void *argument) {
@@ -131,10 +131,10 @@ static void close_on_loop(void *argument) {
     cs_server *server = argument;
     cs_os_listener_close(server->listener);
     while (!cs_list_is_empty(&server->silent)) {
-        dismiss(SERVED_AT(server->silent.next));
+        drop_link(SERVED_AT(server->silent.next));
     }
     while (!cs_list_is_empty(&server->talking)) {
-        dismiss(SERVED_AT(server->talking.next));
+        drop_link(SERVED_AT(server->talking.next));
     }
     CS_ASSERT(server->silent_count == 0);
     cs_worker_cancel(server->context->loop, &server->silence_job);
@@ -168,7 +168,7 @@ cushare_status cs_server_open(cushare_context *context, const char *address,
     made->context = context;
     made->handler = handler;
     made->owner = owner;
-    cs_job_init(&made->silence_job, dismiss_silent);
+    cs_job_init(&made->silence_job, drop_silent_links);
     cs_list_init(&made->silent);
     cs_list_init(&made->talking);
     cs_worker_call(context->loop, start_on_loop, made);
@@ -198,8 +198,7 @@ cushare_status cs_server_check_request(cs_message *message, const char *type, co
                                        const char *kind) {
     const char *wanted = cs_message_text(message, "name");
     if (!cs_message_is(message, "attach") && !cs_message_is(message, "look_up") &&
-        !cs_message_is(message, "join") && !cs_message_is(message, "hold") &&
-        !cs_message_is(message, "remove")) {
+        !cs_message_is(message, "join") && !cs_message_is(message, "remove")) {
         cs_message_require(message, false, "type");
         return cs_message_check(message);
     }

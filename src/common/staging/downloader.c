@@ -1,5 +1,5 @@
 /* A downloader owns the copies from a ring's slots to their mirrors, under the monitor's lock. A
- * slot is not reused until its last chunk has landed, so it has at most one download. One that is
+ * slot is not reused until its last chunk has arrived, so it has at most one download. One that is
  * left to the copier holds references on its memory. */
 #include "staging/staging.h"
 
@@ -18,7 +18,7 @@ typedef struct slot_download {
     const char *from;
     uint64_t bytes;
     uint32_t chunk_bytes;
-    uint32_t base;   /* chunk k, from 1, sets `mirrored` to base + k */
+    cs_fence_word fence;
     cs_region *data; /* these two are set while it is left to the copier */
     cs_region *mirror;
 } slot_download;
@@ -34,21 +34,20 @@ struct cs_downloader {
 
 /* A frame takes about size + chunk + (size / chunk) * cost, which is least where the chunk is
  * the square root of size * cost. */
-static uint32_t choose_chunk_bytes(uint64_t frame_bytes, bool has_backlog) {
+uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog) {
     uint64_t chunk = CHUNK_COST_BYTES;
-    while (2 * chunk * chunk <= frame_bytes * CHUNK_COST_BYTES) {
+    while (2 * chunk * chunk <= bytes * CHUNK_COST_BYTES) {
         chunk *= 2;
     }
     chunk *= has_backlog ? BACKLOG_FACTOR : 1;
-    while (chunk < CS_GIB && chunk * MOST_CHUNKS < frame_bytes) {
+    while (chunk < CS_GIB && chunk * MOST_CHUNKS < bytes) {
         chunk *= 2;
     }
     return (uint32_t)chunk;
 }
 
 /* On the side stream. Into pageable memory it blocks until done. */
-static cushare_status queue_copies(const cs_download_site *site, uint32_t slot,
-                                   const slot_download *download) {
+static cushare_status queue_copies(const cs_download_site *site, const slot_download *download) {
     void *stream = cs_fences_side_stream(site->fences);
     uint32_t count = (uint32_t)cs_chunk_count(download->bytes, download->chunk_bytes);
     for (uint32_t chunk = 0; chunk < count; chunk++) {
@@ -58,8 +57,8 @@ static cushare_status queue_copies(const cs_download_site *site, uint32_t slot,
             CS_TRY(CS_CU(cuMemcpyDtoHAsync, download->to + at,
                          cs_device_address(download->from + at), bytes, stream));
         }
-        CS_TRY(cs_fences_submit(site->fences, stream, &site->ring->page->fences[slot].mirrored,
-                                download->base + chunk + 1));
+        CS_TRY(cs_fences_submit(site->fences, stream, download->fence.word,
+                                download->fence.base + chunk + 1));
     }
     return CUSHARE_OK;
 }
@@ -76,13 +75,12 @@ static void post_to_copier(cs_downloader *self, uint64_t due) {
 
 /* The oldest due download whose slot is filled, or CUSHARE_MAX_SLOTS. */
 static uint32_t next_download(const cs_downloader *self, bool *some_must_wait) {
-    const cs_ring *ring = self->site.ring;
     uint32_t next = CUSHARE_MAX_SLOTS;
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
         if (!self->slots[slot].data) {
             continue;
         }
-        if (cs_load32(&ring->page->fences[slot].filled) != ring->slots[slot].stamp) {
+        if (!cs_ring_has_filled(self->site.ring, slot)) {
             *some_must_wait = true;
         } else if (next == CUSHARE_MAX_SLOTS ||
                    self->slots[slot].sequence < self->slots[next].sequence) {
@@ -98,7 +96,7 @@ static void download_now(cs_downloader *self, uint32_t slot) {
     self->slots[slot].data = NULL;
     self->slots[slot].mirror = NULL;
     cs_monitor_unlock(self->site.monitor);
-    cushare_status status = queue_copies(&self->site, slot, &download);
+    cushare_status status = queue_copies(&self->site, &download);
     cs_stream_finish(cs_fences_side_stream(self->site.fences));
     cs_region_unref(&download.data);
     cs_region_unref(&download.mirror);
@@ -137,9 +135,6 @@ cushare_status cs_downloader_create(const cs_download_site *site, cs_downloader 
 
 void cs_downloader_announce(cs_downloader *self, const cs_download *download) {
     cs_ring *ring = self->site.ring;
-    uint32_t newest = ring->newest_slot;
-    bool has_backlog =
-        cs_load32(&ring->page->fences[newest].mirrored) != ring->slots[newest].mirror_target;
     slot_download *state = &self->slots[download->slot];
     CS_ASSERT(!state->data);
     state->sequence = download->sequence;
@@ -147,9 +142,9 @@ void cs_downloader_announce(cs_downloader *self, const cs_download *download) {
                 cs_shape_offset(&download->segment->shape, download->slot);
     state->from = cs_segment_slot(download->segment, download->slot);
     state->bytes = download->bytes;
-    state->chunk_bytes = choose_chunk_bytes(download->bytes, has_backlog);
-    state->base = cs_ring_announce_mirror(ring, download->slot, download->sequence, download->bytes,
-                                          state->chunk_bytes);
+    state->chunk_bytes = cs_choose_chunk_bytes(download->bytes, cs_ring_is_mirroring(ring));
+    state->fence = cs_ring_announce_mirror(ring, download->slot, download->sequence,
+                                           download->bytes, state->chunk_bytes);
 }
 
 void cs_downloader_start(cs_downloader *self, const cs_download *download, bool is_fenced,
@@ -164,7 +159,7 @@ void cs_downloader_start(cs_downloader *self, const cs_download *download, bool 
                      (!is_fenced || (stream != CUSHARE_STREAM_UNKNOWN &&
                                      cs_fences_follow(self->site.fences, stream) == CUSHARE_OK));
     if (can_queue) {
-        fail_unless_ok(self, queue_copies(&self->site, download->slot, state));
+        fail_unless_ok(self, queue_copies(&self->site, state));
         return;
     }
     state->data = cs_region_ref(download->segment->data);

@@ -13,33 +13,22 @@ cushare_status cs_mirror_create(cs_mirror *mirror, cushare_context *context, con
     return cs_region_pass_canary(mirror->region, data);
 }
 
-void cs_mirror_put(cs_message *message, const cs_mirror *mirror) {
-    cs_message_put_text(message, "why_unpinned", mirror->why_unpinned);
-    cs_memory_handle_put(message, "mirror", cs_region_handle(mirror->region));
-}
-
 static void note_unpinned(cs_mapping *mapping, const char *why) {
     mapping->choice.is_unpinned = true;
     cs_reasons_add(&mapping->choice.reasons, CUSHARE_TRANSPORT_STAGED, "%s", why);
 }
 
-cushare_status cs_mirror_take(cs_message *message, cs_mapping *mapping, bool is_awaited) {
-    cs_memory_handle mirror;
-    cs_memory_handle_take(message, "mirror", &mirror);
-    cs_message_require(message,
-                       cs_memory_handle_holds(&mirror, cs_shape_bytes(&mapping->offer.shape)) &&
-                           mirror.kind->is_on_host,
-                       "mirror");
-    const char *why_unpinned = cs_message_text(message, "why_unpinned");
-    cushare_status status = cs_message_check(message);
-    if (status == CUSHARE_OK && !mapping->offer.mirror.kind) {
-        cs_memory_handle_move(&mapping->offer.mirror, &mirror);
+cushare_status cs_mirror_accept(cs_mirror_offer *mirror, cs_mapping *mapping) {
+    if (!cs_memory_handle_holds(&mirror->memory, cs_shape_bytes(&mapping->offer.shape)) ||
+        !mirror->memory.kind->is_on_host) {
+        return cs_fail(CUSHARE_PROTOCOL, "the writer offered a mirror that cannot hold its frames; "
+                                         "check that it is a cushare program");
     }
-    if (status == CUSHARE_OK && is_awaited && why_unpinned[0]) {
-        note_unpinned(mapping, why_unpinned);
+    cs_memory_handle_move(&mapping->offer.mirror, &mirror->memory);
+    if (mirror->why_unpinned[0]) {
+        note_unpinned(mapping, mirror->why_unpinned);
     }
-    cs_memory_handle_free(&mirror);
-    return status;
+    return CUSHARE_OK;
 }
 
 bool cs_staging_can_import(const cs_mapping *mapping) {
@@ -47,23 +36,14 @@ bool cs_staging_can_import(const cs_mapping *mapping) {
 }
 
 cushare_status cs_staging_check_allowed(cs_mapping *mapping, const cs_importer *importer) {
-    const cs_policy *owner = &importer->owner->policy;
     cs_reasons *reasons = &mapping->choice.reasons;
-    cs_policy reader = {importer->policy.transports, owner->traits};
-    bool is_orphaned = importer->owner_place == CS_OWNER_GONE;
     /* An unpinned mirror's reason says only why it is slow. */
     bool is_untried =
         mapping->choice.is_unpinned || !cs_reasons_have(reasons, CUSHARE_TRANSPORT_STAGED);
-    /* An owner that left a host copy behind has consented to its use. */
-    bool is_allowed = is_untried && cs_policy_allows_staged(&reader, "reader", reasons) &&
-                      ((is_orphaned && mapping->offer.mirror.kind) ||
-                       cs_policy_allows_staged(owner, "owner", reasons));
-    if (is_allowed && (!is_orphaned || cs_staging_can_import(mapping))) {
+    if (is_untried && cs_policy_allows_staged(&importer->policy, "reader", reasons) &&
+        cs_policy_allows_staged(&importer->owner->policy, "owner", reasons)) {
         return CUSHARE_OK;
     }
-    cs_reasons_add(
-        reasons, CUSHARE_TRANSPORT_STAGED,
-        "the creator has gone, and made no host copy (CUSHARE_TICKET_HOST_COPY asks for one)");
     CS_TRY(cs_device_check_health(&importer->context->device));
     return cs_reasons_fail(reasons);
 }
@@ -84,13 +64,13 @@ cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importe
     return cs_region_pass_canary(mapping->copy, mapping->shared);
 }
 
-cs_progress cs_staging_arrival(const cs_mapping *mapping, const cs_owner_page *page,
+cs_progress cs_staging_arrival(const cs_mapping *mapping, const cs_ring_reader *ring,
                                const cs_entry *entry, uint64_t *bytes) {
     if (mapping->choice.transport == CUSHARE_TRANSPORT_STAGED &&
-        !mapping->offer.data.kind->is_on_host && !mapping->offer.mirror_is_snapshot) {
-        return cs_ring_mirrored(page, entry, bytes);
+        !mapping->offer.data.kind->is_on_host) {
+        return cs_ring_mirrored(ring, entry, bytes);
     }
-    bool is_filled = cs_ring_is_filled(page, entry);
+    bool is_filled = cs_ring_is_filled(ring, entry);
     *bytes = is_filled ? entry->bytes : 0;
     return is_filled ? CS_READY : CS_BUSY;
 }

@@ -9,6 +9,10 @@
 #include "runtime/fences.h"
 #include "runtime/wait.h"
 
+/* The size of the chunks in which to copy this many bytes. `has_backlog`: an earlier copy is still
+ * under way. Needs no CUDA context. */
+uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog);
+
 /* == mirror.c: a segment's mirror, at both ends == */
 
 typedef struct cs_mirror {
@@ -19,9 +23,8 @@ typedef struct cs_mirror {
 /* Drop its region also after a failure. */
 cushare_status cs_mirror_create(cs_mirror *mirror, cushare_context *context, const cs_region *data,
                                 uint64_t bytes);
-/* "mirror". Taking it puts the mirror in the mapping's offer, unless that has one. */
-void cs_mirror_put(cs_message *message, const cs_mirror *mirror);
-cushare_status cs_mirror_take(cs_message *message, cs_mapping *mapping, bool is_awaited);
+/* Moves an offered mirror into a mapping that waits for one. */
+cushare_status cs_mirror_accept(cs_mirror_offer *mirror, cs_mapping *mapping);
 
 /* For a mapping that no zero-copy transport reaches: fails with every reason, unless it may stage.
  */
@@ -30,14 +33,14 @@ cushare_status cs_staging_check_allowed(cs_mapping *mapping, const cs_importer *
 bool cs_staging_can_import(const cs_mapping *mapping);
 cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importer);
 /* On any transport: whether the owner's part of a frame is done, and how many bytes have come. */
-cs_progress cs_staging_arrival(const cs_mapping *mapping, const cs_owner_page *page,
+cs_progress cs_staging_arrival(const cs_mapping *mapping, const cs_ring_reader *ring,
                                const cs_entry *entry, uint64_t *bytes);
 
 /* == downloader.c: the owner's copies. With the monitor's lock held == */
 
 typedef struct cs_downloader cs_downloader;
 
-/* All of it outlives the downloader. */
+/* What a downloader needs of its producer. All of it outlives the downloader. */
 typedef struct cs_download_site {
     cushare_context *context;
     cs_monitor *monitor;
@@ -80,14 +83,13 @@ typedef enum cs_upload_state {
     CS_UPLOAD_DONE
 } cs_upload_state;
 
-cushare_status cs_uploader_create(cs_fences *fences, cs_reader_page *page, cs_uploader **uploader);
+cushare_status cs_uploader_create(cs_fences *fences, cs_ring_reader *ring, cs_uploader **uploader);
 void cs_uploader_destroy(cs_uploader *self);
-/* NULL has begun nothing. */
+/* `self` may be NULL, and has then begun nothing. */
 cs_upload_state cs_uploader_state(const cs_uploader *self, const cs_entry *entry);
 /* Queues what has arrived of a frame and is not queued yet. `waiter`, which may be NULL, is told to
  * spin while the frame flows, and to outlast its timeout for this side's own copies. */
 cushare_status cs_uploader_advance(cs_uploader *self, const cs_mapping *mapping,
-                                   const cs_owner_page *page, const cs_entry *entry,
-                                   cs_waiter *waiter);
+                                   const cs_entry *entry, cs_waiter *waiter);
 
 #endif

@@ -10,8 +10,8 @@
 #define SLOW_BUS_BYTES_PER_NS 8
 
 typedef struct slot_upload {
-    uint64_t sequence; /* the frame that the rest is about */
-    uint32_t mark;     /* its delivery, since a failed job may have written to this side's copy */
+    uint64_t sequence;     /* the frame that the rest is about */
+    uint32_t redeliveries; /* a job that failed may have written to this side's copy */
     uint64_t queued_bytes;
     uint32_t target; /* what `uploaded` will reach */
     bool is_queued;
@@ -19,18 +19,18 @@ typedef struct slot_upload {
 
 struct cs_uploader {
     cs_fences *fences;
-    cs_reader_page *page;
+    cs_ring_reader *ring;
     slot_upload slots[CUSHARE_MAX_SLOTS];
 };
 
-cushare_status cs_uploader_create(cs_fences *fences, cs_reader_page *page, cs_uploader **uploader) {
+cushare_status cs_uploader_create(cs_fences *fences, cs_ring_reader *ring, cs_uploader **uploader) {
     CS_TRY(cs_fences_make_side_stream(fences));
     *uploader = calloc(1, sizeof **uploader);
     if (!*uploader) {
         return cs_fail_memory();
     }
     (*uploader)->fences = fences;
-    (*uploader)->page = page;
+    (*uploader)->ring = ring;
     return CUSHARE_OK;
 }
 
@@ -39,7 +39,7 @@ void cs_uploader_destroy(cs_uploader *self) {
 }
 
 static bool is_about(const slot_upload *upload, const cs_entry *entry) {
-    return upload->sequence == entry->sequence && upload->mark == entry->mark;
+    return upload->sequence == entry->sequence && upload->redeliveries == entry->redeliveries;
 }
 
 cs_upload_state cs_uploader_state(const cs_uploader *self, const cs_entry *entry) {
@@ -50,7 +50,7 @@ cs_upload_state cs_uploader_state(const cs_uploader *self, const cs_entry *entry
     if (!upload->is_queued) {
         return CS_UPLOAD_PARTLY_QUEUED;
     }
-    return cs_load32(&self->page->fences[entry->slot].uploaded) == upload->target
+    return cs_load32(cs_ring_upload_word(self->ring, entry->slot)) == upload->target
                ? CS_UPLOAD_DONE
                : CS_UPLOAD_QUEUED;
 }
@@ -71,7 +71,7 @@ static cushare_status queue_copy(cs_uploader *self, const cs_mapping *mapping, u
         }
     }
     if (is_whole) {
-        CS_TRY(cs_fences_submit(self->fences, stream, &self->page->fences[slot].uploaded,
+        CS_TRY(cs_fences_submit(self->fences, stream, cs_ring_upload_word(self->ring, slot),
                                 upload->target + 1));
         upload->target++;
         upload->is_queued = true;
@@ -80,19 +80,19 @@ static cushare_status queue_copy(cs_uploader *self, const cs_mapping *mapping, u
 }
 
 cushare_status cs_uploader_advance(cs_uploader *self, const cs_mapping *mapping,
-                                   const cs_owner_page *page, const cs_entry *entry,
-                                   cs_waiter *waiter) {
+                                   const cs_entry *entry, cs_waiter *waiter) {
     slot_upload *upload = &self->slots[entry->slot];
     if (!is_about(upload, entry)) {
-        *upload = (slot_upload){
-            .sequence = entry->sequence, .mark = entry->mark, .target = upload->target};
+        *upload = (slot_upload){.sequence = entry->sequence,
+                                .redeliveries = entry->redeliveries,
+                                .target = upload->target};
     }
     uint64_t arrived;
-    cs_progress progress = cs_staging_arrival(mapping, page, entry, &arrived);
+    cs_progress progress = cs_staging_arrival(mapping, self->ring, entry, &arrived);
     /* Once the frame is filled, copies follow each other closely. Spin for as long as the rest of
      * them may take, though not for a writer that has stopped half way. */
     if (waiter && progress != CS_IDLE && (arrived > upload->queued_bytes || !waiter->spin_until) &&
-        (arrived > 0 || cs_ring_is_filled(page, entry))) {
+        (arrived > 0 || cs_ring_is_filled(self->ring, entry))) {
         waiter->spin_until = cushare_now_ns() + CHUNK_TIMEOUT + arrived / SLOW_BUS_BYTES_PER_NS;
     }
     if (!upload->is_queued && progress != CS_IDLE) {

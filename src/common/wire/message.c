@@ -7,6 +7,8 @@
 
 enum { LONGEST_BYTES_VALUE = 64 };
 
+#define VERSION_MISMATCH "the two processes run different versions of cushare"
+
 void cs_message_begin(cs_message *message, const char *type) {
     memset(message, 0, sizeof *message);
     message->json = cJSON_CreateObject();
@@ -18,6 +20,11 @@ void cs_message_begin_error(cs_message *message, cushare_status status) {
     cs_message_begin(message, "error");
     cs_message_put_number(message, "status", (uint64_t)status);
     cs_message_put_text(message, "text", cushare_last_error());
+    if (cs_error_is_version_mismatch()) {
+        /* Protocol 1 shows a peer's text only if "v" is 1, and this text has the remedy. */
+        cs_message_put_number(message, "v", 1);
+        cs_message_put_number(message, "speaks", CS_PROTOCOL);
+    }
 }
 
 void cs_message_begin_copy(cs_message *message, const char *type, const cs_message *original) {
@@ -36,17 +43,29 @@ static bool is_flat(const cJSON *json) {
     return cJSON_IsObject(json) && !item;
 }
 
+bool cs_error_is_version_mismatch(void) {
+    return strncmp(cushare_last_error(), VERSION_MISMATCH, strlen(VERSION_MISMATCH)) == 0;
+}
+
+/* The text goes to both processes, so it says neither "this side" nor "the peer". */
+static cushare_status fail_version_mismatch(uint64_t version) {
+    return cs_fail(CUSHARE_PROTOCOL,
+                   VERSION_MISMATCH
+                   ", with protocols %" PRIu64 " and %" PRIu64
+                   "; restart the older process with the newer cushare. If it is a keeper, first "
+                   "save what it holds with the older tools, and then stop it",
+                   cs_min(version, CS_PROTOCOL), cs_max(version, CS_PROTOCOL));
+}
+
 static cushare_status check_envelope(cs_message *message) {
     if (!message->json) {
         return cs_fail(CUSHARE_PROTOCOL, "a control message is not JSON, or memory ran out while "
                                          "reading it; check that the peer is a cushare program");
     }
-    uint64_t version = cs_message_number(message, "v", UINT32_MAX);
-    if (version > CS_PROTOCOL) {
-        return cs_fail(CUSHARE_PROTOCOL,
-                       "one side needs protocol version %" PRIu64 " and the other, cushare %s, "
-                       "speaks version %d; upgrade the older one",
-                       version, cushare_version(), CS_PROTOCOL);
+    const char *key = cs_message_has(message, "speaks") ? "speaks" : "v";
+    uint64_t version = cs_message_number(message, key, UINT32_MAX);
+    if (version != 0 && version != CS_PROTOCOL) {
+        return fail_version_mismatch(version);
     }
     cs_message_require(message, version > 0 && is_flat(message->json), "v");
     cs_message_require(message, cs_message_text(message, "type")[0] != '\0', "type");

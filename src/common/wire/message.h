@@ -6,8 +6,8 @@
 
 #include "platform.h"
 
-/* A message's "v" is the oldest protocol that can understand it. */
-#define CS_PROTOCOL 1
+/* Both ends of a link must speak this very version. */
+#define CS_PROTOCOL 2
 
 typedef struct cs_message {
     struct cJSON *json;
@@ -23,9 +23,11 @@ void cs_message_begin(cs_message *message, const char *type);
 void cs_message_begin_error(cs_message *message, cushare_status status);
 /* A message of another type with all that `original` has, whose handles it borrows. */
 void cs_message_begin_copy(cs_message *message, const char *type, const cs_message *original);
-/* Takes over the handles, also when it fails. */
+/* Takes over the handles, also when it fails. A message of another protocol version fails. */
 cushare_status cs_message_parse(cs_message *message, const char *bytes, size_t length,
                                 const cs_handle *handles, size_t handle_count);
+/* Whether the thread's last failure was a peer of another protocol version. */
+bool cs_error_is_version_mismatch(void);
 cushare_status cs_message_print(const cs_message *message, char *out, size_t size);
 /* Leaves `from` empty. */
 void cs_message_move(cs_message *to, cs_message *from);

@@ -1,0 +1,67 @@
+/* What a writer, a reader and a client have in common. Each of their structs starts with an
+ * endpoint, and is freed with it. An endpoint is a user of its context. */
+#ifndef CS_ENDPOINT_H
+#define CS_ENDPOINT_H
+
+#include "ring/producer.h"
+#include "runtime/waitable.h"
+
+/* How long a close waits for readers to import the ring, and for the GPU. */
+#define CS_CLOSING_IMPORTS_MS 1000
+#define CS_CLOSING_FLUSH_MS 10000
+
+/* What an endpoint can be waited on for. */
+typedef enum cs_event {
+    CS_EVENT_FRAME, /* a free slot, or a frame */
+    CS_EVENT_PEER,  /* readers, or a writer */
+    CS_EVENT_DRAINED,
+    CS_EVENT_DEMAND,
+    CS_EVENT_COUNT
+} cs_event;
+
+typedef struct cs_endpoint {
+    cushare_context *context;
+    cs_monitor *monitor;
+    cushare_waitable *waitables[CS_EVENT_COUNT]; /* NULL where there is no such event */
+    char name[CUSHARE_MAX_NAME_BYTES + 1];
+    /* Optional. It frees what the rest of the struct owns, after the last reference. */
+    void (*destroy)(struct cs_endpoint *endpoint);
+    uint32_t references;
+
+    /* The rest is under the monitor's lock. */
+    cs_list spare_frames;
+    uint32_t held; /* frames on loan */
+    bool is_closed;
+} cs_endpoint;
+
+/* Allocates a zeroed struct of `size` bytes that starts with an endpoint. With a NULL `monitor` it
+ * makes its own. */
+cushare_status cs_endpoint_create(size_t size, cushare_context *context, const char *name,
+                                  cs_monitor *monitor, cs_endpoint **endpoint);
+/* Adds a waitable with the waiter's check, ping and subject, before the endpoint is in use. */
+cushare_status cs_endpoint_add_waitable(cs_endpoint *endpoint, cs_event event, cs_waiter waiter);
+/* Without the lock. Ends the waits that are under way, and fails later ones. */
+void cs_endpoint_close(cs_endpoint *endpoint);
+/* The handle, each frame on loan and each call under way hold a reference. */
+void cs_endpoint_ref(cs_endpoint *endpoint);
+void cs_endpoint_unref(cs_endpoint *endpoint);
+
+/* These two need the lock. Refresh after a call that may have taken what made a waitable ready. */
+void cs_endpoint_refresh(cs_endpoint *endpoint);
+cushare_status cs_endpoint_check_open(const cs_endpoint *endpoint);
+
+/* The endpoint of a cushare_writer, cushare_reader or cushare_client. */
+static inline cs_endpoint *cs_endpoint_of(void *handle) {
+    return handle;
+}
+
+/* The check of a handle at the start of a public call: not NULL, and not from before a fork. */
+static inline cushare_status cs_handle_check(void *handle) {
+    return cs_context_check(handle ? cs_endpoint_of(handle)->context : NULL);
+}
+
+static inline cushare_waitable *cs_handle_waitable(void *handle, cs_event event) {
+    return handle ? cs_endpoint_of(handle)->waitables[event] : NULL;
+}
+
+#endif

@@ -1,0 +1,166 @@
+#include "pattern/writer.h"
+#include "session/handshake_client.h"
+
+#include <stdlib.h>
+
+cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame) {
+    cs_list *node = cs_list_pop(&endpoint->spare_frames);
+    *frame = node ? CS_CONTAINER(node, cushare_frame, node) : calloc(1, sizeof **frame);
+    if (!*frame) {
+        return cs_fail_memory();
+    }
+    (*frame)->endpoint = endpoint;
+    cs_description_clear(&(*frame)->description);
+    return CUSHARE_OK;
+}
+
+void cs_frame_recycle(cushare_frame *frame) {
+    frame->endpoint->held -= frame->is_on_loan;
+    frame->is_on_loan = false;
+    cs_list_append(&frame->endpoint->spare_frames, &frame->node);
+}
+
+void cs_frame_lend(cushare_frame *frame, const cs_loan *loan, char *data, uint64_t epoch) {
+    frame->loan = *loan;
+    frame->data = data;
+    frame->epoch = epoch;
+    frame->is_on_loan = true;
+    frame->on_end = (cs_frame_callback){NULL, NULL};
+    frame->endpoint->held++;
+}
+
+cushare_status cs_frame_lend_received(cushare_frame *frame, const cs_loan *loan) {
+    const cs_entry *entry = &loan->entry;
+    cushare_status status = CUSHARE_OK;
+    if (entry->description_bytes) {
+        status = cs_description_unpack(&frame->description,
+                                       cs_mapping_description(loan->mapping, entry->slot),
+                                       entry->description_bytes, entry->bytes);
+    }
+    if (status != CUSHARE_OK) {
+        /* The frame is used up, and a lossless reader must not skip it in silence. */
+        cs_consumer_fail(loan->consumer, status);
+        cs_consumer_abandon(loan);
+        return status;
+    }
+    cs_frame_lend(frame, loan, cs_mapping_slot(loan->mapping, entry->slot),
+                  loan->consumer->welcome.epoch);
+    return CUSHARE_OK;
+}
+
+cushare_status cs_frame_check_on_loan(const cushare_frame *frame) {
+    if (!frame) {
+        return cs_fail_null("frame");
+    }
+    CS_TRY(cs_context_check(frame->endpoint->context));
+    if (!frame->is_on_loan) {
+        return cs_fail(
+            CUSHARE_INVALID_STATE,
+            "the frame has been published or released already; do not use it after that");
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_frame_check_received(const cushare_frame *frame) {
+    CS_TRY(cs_frame_check_on_loan(frame));
+    return frame->loan.consumer
+               ? CUSHARE_OK
+               : cs_fail(CUSHARE_INVALID_STATE,
+                         "the frame was acquired, not received; publish it instead");
+}
+
+static cs_region *region_of(const cushare_frame *frame) {
+    return frame->loan.consumer ? cs_mapping_region(frame->loan.mapping) : frame->segment->data;
+}
+
+cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **context,
+                                   cs_region **region) {
+    CS_TRY(cs_frame_check_on_loan(frame));
+    *region = cs_region_ref(region_of(frame));
+    *context = frame->endpoint->context;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_frame_get_import(cushare_frame *frame, void **imported, uint64_t *offset) {
+    const cs_loan *loan = &frame->loan;
+    const cs_segment_shape *shape =
+        loan->consumer ? &loan->mapping->offer.shape : &frame->segment->shape;
+    cs_region *region = region_of(frame);
+    *offset = cs_region_handle(region)->offset + cs_shape_offset(shape, loan->entry.slot);
+    cs_device_guard guard;
+    CS_TRY(cs_device_enter(&frame->endpoint->context->device, &guard));
+    cushare_status status = cs_region_get_foreign(region, imported);
+    cs_device_leave(&guard);
+    return status;
+}
+
+static bool is_queued(const cushare_frame *frame) {
+    return frame->loan.consumer->welcome.pattern == CS_PATTERN_QUEUE;
+}
+
+static bool is_passed_on(const cushare_frame *frame) {
+    return frame->loan.consumer->options.acknowledges == CS_ACKNOWLEDGES_ALL;
+}
+
+void cs_frame_acknowledge(cushare_frame *frame) {
+    if (is_queued(frame) || is_passed_on(frame)) {
+        cs_monitor_lock(frame->endpoint->monitor);
+        cs_consumer_acknowledge(&frame->loan);
+        cs_monitor_unlock(frame->endpoint->monitor);
+    }
+}
+
+cushare_status cs_frame_requeue(cushare_frame *frame) {
+    if (!is_queued(frame) || !is_passed_on(frame)) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "only a queue's frame can go back, from a reader whose acknowledges is 2");
+    }
+    cs_consumer_requeue(&frame->loan);
+    return CUSHARE_OK;
+}
+
+void cs_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
+    const cs_entry *entry = &frame->loan.entry;
+    uint64_t sequence = entry->origin ? entry->origin : entry->sequence;
+    *info = (cushare_frame_info){
+        0, sequence, entry->time_ns, frame->epoch, frame->loan.dropped, entry->request};
+    if (frame->loan.consumer) {
+        info->peer_pid = cs_peer_pid(cs_peer_of_consumer(frame->loan.consumer));
+        info->is_queued = is_queued(frame);
+        info->redeliveries = info->is_queued ? entry->redeliveries : 0;
+    }
+}
+
+cushare_status cs_frame_release(cushare_frame *frame, void *stream) {
+    cs_endpoint *endpoint = frame->endpoint;
+    cs_frame_callback on_end = frame->on_end;
+    uint64_t request = frame->loan.entry.request;
+    cs_release release;
+    CS_TRY(cs_release_begin(endpoint->context, stream, &release));
+    cs_monitor_lock(endpoint->monitor);
+    cushare_status status = frame->loan.consumer ? cs_consumer_release(&frame->loan, &release)
+                                                 : cs_writer_discard(frame, &release);
+    cs_frame_recycle(frame);
+    cs_monitor_wake(endpoint->monitor);
+    cs_monitor_unlock(endpoint->monitor);
+    cs_release_end(&release);
+    if (on_end.run) {
+        /* Not initialised whole, since its text is large and this runs for each request. */
+        cs_failure failure;
+        failure.status = CUSHARE_OK;
+        cs_failure_keep(&failure, status);
+        on_end.run(on_end.owner, request, false);
+        cs_failure_raise(&failure);
+    }
+    cs_endpoint_unref(endpoint);
+    return status;
+}
+
+cushare_status cs_frame_give_up(cushare_frame *frame, void *stream, cushare_status status) {
+    cs_failure cause = {CUSHARE_OK, ""};
+    cs_failure_keep(&cause, status);
+    if (cs_frame_release(frame, stream) == CUSHARE_CAPTURING) {
+        cs_frame_release(frame, CUSHARE_STREAM_UNKNOWN);
+    }
+    return cs_failure_raise(&cause);
+}

@@ -1,0 +1,238 @@
+/* The writer that was served last goes to the back of the list, which gives each its turn. A
+ * writer's record goes when a receive finds that nothing more will come from it. */
+#include "pattern/inbox.h"
+#include "session/oversight.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool is_server(const cs_inbox *inbox) {
+    return inbox->reader.options.pattern == CS_PATTERN_REQUESTS;
+}
+
+static void describe_source(const cs_source *source, cushare_connection *connection) {
+    cs_describe_owner(source->picker.consumer, connection);
+    connection->id = source->picker.consumer->welcome.epoch;
+}
+
+static void drop(cs_inbox *inbox, cs_source *source) {
+    if (inbox->last == source) {
+        inbox->last_gone = (cushare_connection){0};
+        describe_source(source, &inbox->last_gone);
+        inbox->last = NULL;
+    }
+    cs_picker_close(&source->picker);
+    if (source->replies) {
+        cs_endpoint_unref(cs_endpoint_of(source->replies));
+    }
+    cs_list_remove(&source->node);
+    inbox->count--;
+    free(source);
+}
+
+/* How many frames a writer that is ready has published, and this side has yet to take. */
+static uint64_t backlog_of(const cs_source *source) {
+    uint64_t end = cs_ring_read_head(source->picker.consumer->ring) + 1;
+    return end - cs_min(end, cs_picker_next(&source->picker));
+}
+
+/* Whether a writer has gone, and left nothing for the application to hear of. */
+static bool is_spent(const cs_inbox *inbox, const cs_source *source) {
+    const cs_consumer *consumer = source->picker.consumer;
+    if (!cs_consumer_is_ready(consumer)) {
+        return cs_consumer_link(consumer) != CS_LINK_UP;
+    }
+    cushare_status status = cs_consumer_owner_state(consumer).status;
+    /* Nobody waits for the replies to a client that has gone. */
+    return is_server(inbox) ? status != CUSHARE_OK
+                            : status == CUSHARE_END && backlog_of(source) == 0;
+}
+
+static cushare_status admit(cs_inbox *inbox, cs_link *link) {
+    const cs_endpoint *endpoint = &inbox->reader.endpoint;
+    CS_LIST_EACH(node, &inbox->sources) {
+        if (is_spent(inbox, CS_SOURCE_AT(node))) {
+            drop(inbox, CS_SOURCE_AT(node));
+        }
+    }
+    if (inbox->count == CUSHARE_MAX_WRITERS) {
+        return cs_fail(CUSHARE_LIMIT, "\"%s\" has %d %s already, which is the limit; close one",
+                       endpoint->name, CUSHARE_MAX_WRITERS,
+                       is_server(inbox) ? "clients" : "writers");
+    }
+    cs_source *source = calloc(1, sizeof *source);
+    if (!source) {
+        return cs_fail_memory();
+    }
+    cs_list_append(&inbox->sources, &source->node);
+    inbox->count++;
+    cushare_status status =
+        cs_handshake_attach(endpoint->context, endpoint->monitor, cs_link_ref(link), endpoint->name,
+                            &inbox->reader.options, &source->picker.consumer);
+    if (status != CUSHARE_OK) {
+        drop(inbox, source);
+    }
+    return status;
+}
+
+static cushare_status send_listing(const cs_inbox *inbox, cs_link *link) {
+    cs_listing listing = {.kind = is_server(inbox) ? "server" : "inbox",
+                          .name = inbox->reader.endpoint.name,
+                          .published = inbox->frames,
+                          .published_bytes = inbox->bytes};
+    CS_LIST_EACH(node, &inbox->sources) {
+        const cs_consumer *consumer = CS_SOURCE_AT(node)->picker.consumer;
+        if (cs_consumer_is_ready(consumer) &&
+            cs_consumer_owner_state(consumer).status == CUSHARE_OK) {
+            listing.readers++;
+            listing.transports |= cs_peer_transport(cs_peer_of_consumer(consumer));
+            listing.lag += backlog_of(CS_SOURCE_AT(node));
+        }
+    }
+    cs_message reply;
+    cs_listing_begin(&reply, &listing);
+    cs_link_send(link, &reply);
+    return CUSHARE_OK;
+}
+
+cushare_status cs_inbox_serve(void *inbox, cs_link *link, cs_message *message) {
+    cs_inbox *self = inbox;
+    const cs_endpoint *endpoint = &self->reader.endpoint;
+    bool is_question = cs_message_is(message, "describe");
+    if (!is_question) {
+        cs_join join = {0};
+        bool fits = cs_message_is(message, "join") &&
+                    cs_message_unpack(message, &cs_join_message, &join) == CUSHARE_OK &&
+                    join.pattern == self->reader.options.pattern;
+        CS_TRY(cs_server_check_request(message, fits ? "join" : "", endpoint->name,
+                                       is_server(self) ? "server, for clients"
+                                                       : "reader, for writers to open"));
+    }
+    cs_monitor_lock(endpoint->monitor);
+    cushare_status status = is_question ? send_listing(self, link) : admit(self, link);
+    cs_monitor_unlock(endpoint->monitor);
+    return status;
+}
+
+static cs_progress report_loss(cs_inbox *inbox, cs_source *source, cs_waiter *waiter) {
+    const cs_consumer *consumer = source->picker.consumer;
+    cushare_status cause = cs_consumer_check(consumer);
+    cs_set_error("the writer of epoch %" PRIu64 " (process %" PRId64 ") is lost after %" PRIu64
+                 " frames: %s; the others go on",
+                 consumer->welcome.epoch, cs_peer_pid(cs_peer_of_consumer(consumer)),
+                 source->picker.passed,
+                 cause == CUSHARE_OK ? "it died, aborted or failed" : cushare_last_error());
+    cs_failure loss = {CUSHARE_OK, ""};
+    cs_failure_keep(&loss, CUSHARE_PEER_LOST);
+    inbox->last = source;
+    drop(inbox, source);
+    inbox->last_gone.peer_status = CUSHARE_PEER_LOST;
+    return cs_waiter_end(waiter, cs_failure_raise(&loss));
+}
+
+static cs_progress note_served(cs_inbox *inbox, cs_source *source, const cs_loan *loan) {
+    inbox->frames++;
+    inbox->bytes += loan->entry.bytes;
+    inbox->last = source;
+    cs_list_remove(&source->node);
+    cs_list_append(&inbox->sources, &source->node);
+    return CS_READY;
+}
+
+cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *loan) {
+    cs_inbox *inbox = cs_inbox_of(reader);
+    cs_progress nearest = CS_IDLE;
+    uint32_t full = 0;
+    bool is_held_back = false;
+    CS_LIST_EACH(node, &inbox->sources) {
+        cs_source *source = CS_SOURCE_AT(node);
+        if (is_spent(inbox, source)) {
+            drop(inbox, source);
+            continue;
+        }
+        if (!cs_picker_is_ready(&source->picker)) {
+            continue;
+        }
+        /* A client's own limit bounds its requests. */
+        bool has_room = is_server(inbox) ||
+                        cs_consumer_count_held(source->picker.consumer) < reader->options.max_held;
+        cs_progress progress = cs_picker_pick(&source->picker, waiter, has_room ? loan : NULL);
+        cushare_status outcome = waiter->outcome;
+        waiter->outcome = CUSHARE_OK;
+        if (outcome == CUSHARE_END || (outcome != CUSHARE_OK && is_server(inbox))) {
+            drop(inbox, source);
+        } else if (outcome != CUSHARE_OK) {
+            return loan ? report_loss(inbox, source, waiter) : cs_waiter_end(waiter, outcome);
+        } else if (!has_room) {
+            full++;
+            is_held_back = is_held_back || progress == CS_READY;
+        } else if (progress == CS_READY) {
+            return loan ? note_served(inbox, source, loan) : CS_READY;
+        } else {
+            nearest = cs_progress_either(nearest, progress);
+        }
+    }
+    if (loan && nearest == CS_IDLE && (is_held_back || (full > 0 && full == inbox->count))) {
+        return cs_waiter_end(waiter,
+                             cs_fail(CUSHARE_LIMIT,
+                                     "the reader holds the %u frames that it reserved of a writer; "
+                                     "release one, or make it with a larger max_held",
+                                     (unsigned)reader->options.max_held));
+    }
+    return nearest;
+}
+
+void cs_inbox_ping(cushare_reader *reader, cs_progress progress) {
+    CS_LIST_EACH(node, &cs_inbox_of(reader)->sources) {
+        const cs_source *source = CS_SOURCE_AT(node);
+        if (cs_picker_is_ready(&source->picker) && backlog_of(source) > 0) {
+            cs_ping_owner(source->picker.consumer, progress);
+        }
+    }
+}
+
+const char *cs_inbox_explain(const cushare_reader *reader, cs_progress progress) {
+    (void)reader;
+    return progress == CS_BUSY ? "GPU work on the next one is not done" : "nobody has sent more";
+}
+
+void cs_inbox_describe(const cushare_reader *reader, cushare_connection *connection) {
+    const cs_inbox *inbox = cs_inbox_of(reader);
+    if (inbox->last) {
+        describe_source(inbox->last, connection);
+    } else {
+        *connection = inbox->last_gone;
+    }
+}
+
+void cs_inbox_close(cushare_reader *reader) {
+    cs_inbox *inbox = cs_inbox_of(reader);
+    cs_server_close(&inbox->server);
+    cs_monitor_lock(reader->endpoint.monitor);
+    CS_LIST_EACH(node, &inbox->sources) {
+        drop(inbox, CS_SOURCE_AT(node));
+    }
+    cs_monitor_unlock(reader->endpoint.monitor);
+}
+
+cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
+                                    const cs_attach_options *options, const cs_reader_ops *ops,
+                                    const cs_server_handler *handler, cushare_reader **reader) {
+    CS_TRY(cs_reader_create(context, name, options, ops, reader));
+    cs_inbox *inbox = cs_inbox_of(*reader);
+    /* Each writer has no other reader and sends no frame twice, so writing to one harms nobody. */
+    if (options->protection == CS_READ_ONLY_PREFERRED) {
+        inbox->reader.options.protection = CS_WRITABLE;
+    }
+    cs_list_init(&inbox->sources);
+    cs_choice_describe(&(cs_choice){0}, &inbox->last_gone);
+    return cs_reader_keep_if_made(
+        cs_server_open_name(context, name, handler, inbox, &inbox->server), reader);
+}
+
+cushare_status cs_inbox_create(cushare_context *context, const char *name,
+                               const cs_attach_options *options, cushare_reader **reader) {
+    static const cs_reader_ops ops = {CS_INBOX_OPS, .close = cs_inbox_close};
+    static const cs_server_handler handler = {cs_inbox_serve, NULL};
+    return cs_inbox_create_with(context, name, options, &ops, &handler, reader);
+}

@@ -1,0 +1,20 @@
+/* A client: a writer of requests, and a consumer of their replies. */
+#ifndef CS_REQUEST_CLIENT_H
+#define CS_REQUEST_CLIENT_H
+
+#include "pattern/frame.h"
+
+/* Each does the work of the cushare_client function with the same ending. */
+cushare_status cs_requests_open(cushare_context *context, const char *name,
+                                const cushare_client_options *options, uint64_t deadline,
+                                cushare_client **client);
+void cs_requests_close(cushare_client *client);
+cushare_status cs_requests_acquire(cushare_client *client, uint64_t bytes,
+                                   const cushare_description *description, void *stream,
+                                   uint64_t deadline, cushare_frame **frame);
+cushare_status cs_requests_receive(cushare_client *client, uint64_t *request, void *stream,
+                                   uint64_t deadline, cushare_frame **reply);
+cushare_status cs_requests_cancel(cushare_client *client, uint64_t request, int *may_be_taken);
+void cs_requests_get_connection(cushare_client *client, cushare_connection *connection);
+
+#endif
