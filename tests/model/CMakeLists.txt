@@ -1,6 +1,7 @@
-# The real ring.c, with the model's atomics ahead of the library's on the include path.
+# The real ring, with the model's atomics ahead of the library's on the include path.
 add_executable(model actors.c main.c program.c queue_actors.c search.c table.c
-    "${PROJECT_SOURCE_DIR}/src/common/ring/ring.c")
+    "${PROJECT_SOURCE_DIR}/src/common/ring/ring.c"
+    "${PROJECT_SOURCE_DIR}/src/common/ring/state.c")
 target_include_directories(model PRIVATE
     substitute . "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src/common")
 cushare_warnings(model)

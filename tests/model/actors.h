@@ -1,4 +1,4 @@
-/* The owner and the readers of a channel. They call the real ring.c in the order that
+/* The owner and the readers of a channel. They call the real ring in the order that
  * the library does; the comment on each names the code that it stands for. */
 #ifndef MODEL_ACTORS_H
 #define MODEL_ACTORS_H

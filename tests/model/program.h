@@ -31,7 +31,7 @@ typedef struct action {
     const char *where; /* or what was violated */
 } action;
 
-/* Takes something out of a function of ring.c, to show that the check would notice. */
+/* Takes something out of a function of the ring, to show that the check would notice. */
 typedef struct cut {
     enum { CUT_NOTHING, CUT_FENCE, CUT_SECOND_LOOK, CUT_CLEARING } kind;
     const char *function;

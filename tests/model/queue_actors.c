@@ -1,4 +1,4 @@
-/* A queue's owner and two workers. They call the real ring.c in the order that pattern/queue.c and
+/* A queue's owner and two workers. They call the real ring in the order that pattern/queue.c and
  * pattern/queue_reader.c do. The owner may recall a frame at any moment, once. */
 #include "actors.h"
 #include "ring/state.h"

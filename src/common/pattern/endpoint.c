@@ -1,5 +1,5 @@
+#include "pattern/endpoint.h"
 #include "base/text.h"
-#include "pattern/frame.h"
 
 #include <stdlib.h>
 
@@ -81,4 +81,21 @@ cushare_status cs_endpoint_check_open(const cs_endpoint *endpoint) {
         return cs_fail(CUSHARE_CLOSED, "this end of \"%s\" has been closed", endpoint->name);
     }
     return CUSHARE_OK;
+}
+
+cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame) {
+    cs_list *node = cs_list_pop(&endpoint->spare_frames);
+    *frame = node ? CS_CONTAINER(node, cushare_frame, node) : calloc(1, sizeof **frame);
+    if (!*frame) {
+        return cs_fail_memory();
+    }
+    (*frame)->endpoint = endpoint;
+    cs_description_clear(&(*frame)->description);
+    return CUSHARE_OK;
+}
+
+void cs_frame_recycle(cushare_frame *frame) {
+    frame->endpoint->held -= frame->is_on_loan;
+    frame->is_on_loan = false;
+    cs_list_append(&frame->endpoint->spare_frames, &frame->node);
 }

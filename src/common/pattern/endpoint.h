@@ -3,8 +3,10 @@
 #ifndef CS_ENDPOINT_H
 #define CS_ENDPOINT_H
 
+#include "ring/consumer.h"
 #include "ring/producer.h"
 #include "runtime/waitable.h"
+#include "wire/description.h"
 
 /* How long a close waits for readers to import the ring, and for the GPU. */
 #define CS_CLOSING_IMPORTS_MS 1000
@@ -34,6 +36,27 @@ typedef struct cs_endpoint {
     bool is_closed;
 } cs_endpoint;
 
+/* Runs with no lock held, once a frame has been published or released. */
+typedef struct cs_frame_callback {
+    void (*run)(void *owner, uint64_t request, bool was_published);
+    void *owner;
+} cs_frame_callback;
+
+/* A frame is either spare, and then its endpoint's, or on loan. One on loan belongs to the thread
+ * that uses it, and holds a reference on its endpoint. */
+struct cushare_frame {
+    cs_list node;
+    cs_endpoint *endpoint;
+    bool is_on_loan;
+    char *data;
+    uint64_t epoch;
+    cs_loan loan;              /* a writer's frame has only the entry */
+    const cs_segment *segment; /* these two are only in a writer's frame */
+    cs_producer *producer;
+    cs_description description;
+    cs_frame_callback on_end;
+};
+
 /* Allocates a zeroed struct of `size` bytes that starts with an endpoint. With a NULL `monitor` it
  * makes its own. */
 cushare_status cs_endpoint_create(size_t size, cushare_context *context, const char *name,
@@ -46,9 +69,13 @@ void cs_endpoint_close(cs_endpoint *endpoint);
 void cs_endpoint_ref(cs_endpoint *endpoint);
 void cs_endpoint_unref(cs_endpoint *endpoint);
 
-/* These two need the lock. Refresh after a call that may have taken what made a waitable ready. */
+/* These four need the lock. Refresh after a call that may have taken what made a waitable ready. */
 void cs_endpoint_refresh(cs_endpoint *endpoint);
 cushare_status cs_endpoint_check_open(const cs_endpoint *endpoint);
+/* Gets a frame ready, so that lending it cannot fail. Frames are reused, so a steady stream
+ * allocates nothing. */
+cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame);
+void cs_frame_recycle(cushare_frame *frame);
 
 /* The endpoint of a cushare_writer, cushare_reader or cushare_client. */
 static inline cs_endpoint *cs_endpoint_of(void *handle) {

@@ -1,24 +1,5 @@
-#include "pattern/writer.h"
+#include "pattern/frame.h"
 #include "session/handshake_client.h"
-
-#include <stdlib.h>
-
-cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame) {
-    cs_list *node = cs_list_pop(&endpoint->spare_frames);
-    *frame = node ? CS_CONTAINER(node, cushare_frame, node) : calloc(1, sizeof **frame);
-    if (!*frame) {
-        return cs_fail_memory();
-    }
-    (*frame)->endpoint = endpoint;
-    cs_description_clear(&(*frame)->description);
-    return CUSHARE_OK;
-}
-
-void cs_frame_recycle(cushare_frame *frame) {
-    frame->endpoint->held -= frame->is_on_loan;
-    frame->is_on_loan = false;
-    cs_list_append(&frame->endpoint->spare_frames, &frame->node);
-}
 
 void cs_frame_lend(cushare_frame *frame, const cs_loan *loan, char *data, uint64_t epoch) {
     frame->loan = *loan;
@@ -138,8 +119,10 @@ cushare_status cs_frame_release(cushare_frame *frame, void *stream) {
     cs_release release;
     CS_TRY(cs_release_begin(endpoint->context, stream, &release));
     cs_monitor_lock(endpoint->monitor);
-    cushare_status status = frame->loan.consumer ? cs_consumer_release(&frame->loan, &release)
-                                                 : cs_writer_discard(frame, &release);
+    cushare_status status =
+        frame->loan.consumer
+            ? cs_consumer_release(&frame->loan, &release)
+            : cs_producer_discard(frame->producer, frame->loan.entry.slot, &release);
     cs_frame_recycle(frame);
     cs_monitor_wake(endpoint->monitor);
     cs_monitor_unlock(endpoint->monitor);

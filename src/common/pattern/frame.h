@@ -1,36 +1,11 @@
-/* A frame is either spare, and then its endpoint's, or on loan. One on loan belongs to the thread
- * that uses it, and holds a reference on its endpoint. */
+/* What the thread that has a frame on loan can do with it, whoever lent it. */
 #ifndef CS_FRAME_H
 #define CS_FRAME_H
 
 #include "pattern/endpoint.h"
-#include "ring/consumer.h"
-#include "wire/description.h"
-
-/* Runs with no lock held, once a frame has been published or released. */
-typedef struct cs_frame_callback {
-    void (*run)(void *owner, uint64_t request, bool was_published);
-    void *owner;
-} cs_frame_callback;
-
-struct cushare_frame {
-    cs_list node;
-    cs_endpoint *endpoint;
-    bool is_on_loan;
-    char *data;
-    uint64_t epoch;
-    cs_loan loan;              /* a writer's frame has only the entry */
-    const cs_segment *segment; /* only in a writer's frame */
-    cs_description description;
-    cs_frame_callback on_end;
-};
 
 /* == With the endpoint's lock held == */
 
-/* Gets a frame ready, so that lending it cannot fail. Frames are reused, so a steady stream
- * allocates nothing. */
-cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame);
-void cs_frame_recycle(cushare_frame *frame);
 /* The frame takes over a reference on its endpoint. */
 void cs_frame_lend(cushare_frame *frame, const cs_loan *loan, char *data, uint64_t epoch);
 /* The same for a frame that was received. If its description is bad, this fails the consumer and

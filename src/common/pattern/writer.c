@@ -147,6 +147,7 @@ static cushare_status lend_slot(cushare_writer *writer, uint64_t bytes, uint64_t
     if (status == CUSHARE_OK) {
         cs_loan loan = {.entry = {.slot = wait.slot, .bytes = bytes}};
         cs_producer_note_needs(producer, bytes, 0);
+        lent->producer = producer;
         lent->segment = cs_segments_of_slot(producer->segments, wait.slot);
         cs_frame_lend(lent, &loan, cs_segment_slot(lent->segment, wait.slot), producer->epoch);
         *frame = lent;
@@ -202,7 +203,7 @@ static cushare_writer *writer_of(const cushare_frame *frame) {
 
 cushare_status cs_writer_describe(cushare_frame *frame, const cushare_description *description,
                                   bool *next_has_room) {
-    cs_producer *producer = writer_of(frame)->sender.producer;
+    cs_producer *producer = frame->producer;
     uint64_t frame_bytes = frame->loan.entry.bytes;
     uint64_t cap = writer_of(frame)->max_description_bytes;
     uint64_t room =
@@ -271,10 +272,6 @@ cushare_status cs_writer_publish(cushare_frame *frame, void *stream) {
     }
     cs_endpoint_unref(endpoint);
     return CUSHARE_OK;
-}
-
-cushare_status cs_writer_discard(cushare_frame *frame, const cs_release *release) {
-    return cs_producer_discard(writer_of(frame)->sender.producer, frame->loan.entry.slot, release);
 }
 
 cushare_status cs_writer_fill_and_publish(cushare_frame *frame, const void *data, void *stream) {

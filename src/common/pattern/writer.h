@@ -1,4 +1,4 @@
-/* A writer of any pattern. Call these with no lock held, unless a comment says otherwise. */
+/* A writer of any pattern. Call these with no lock held. */
 #ifndef CS_WRITER_H
 #define CS_WRITER_H
 
@@ -34,8 +34,6 @@ cushare_status cs_writer_describe(cushare_frame *frame, const cushare_descriptio
 cushare_status cs_writer_publish(cushare_frame *frame, void *stream);
 /* Copies `data` into an acquired frame and publishes it. After a failure it releases the frame. */
 cushare_status cs_writer_fill_and_publish(cushare_frame *frame, const void *data, void *stream);
-/* With the lock held: takes back the slot of a frame that is not published. */
-cushare_status cs_writer_discard(cushare_frame *frame, const cs_release *release);
 
 /* Each does the work of the public function with the same name. */
 cushare_status cs_writer_relay(cushare_writer *writer, const cushare_frame *frame, void *stream,

@@ -103,7 +103,8 @@ cushare_status cs_consumer_check(const cs_consumer *consumer) {
 void cs_consumer_check_for_fault(cs_consumer *consumer) {
     cushare_status status = cs_context_check_health(consumer->context);
     if (status != CUSHARE_OK) {
-        /* It does not leave: the owner is to hear of this, and decide. */
+        /* The reader does not leave the ring, so that the owner reports the fault and can evict it.
+         */
         cs_failure_keep(&state_of(consumer)->failure, status);
         cs_store32(&consumer->ring->page->signals.fault, 1);
         cs_consumer_notify(consumer);

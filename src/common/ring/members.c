@@ -101,8 +101,8 @@ static cushare_status take_page_and_doorbell(member_record *record, cs_attach *a
 }
 
 static uint32_t count_reserved(const cs_members *members, uint32_t most_small) {
-    /* Lossless readers hold the same frames, more or less. Each `latest` reader may hold its own,
-     * and the newest frame is kept for them besides. */
+    /* Lossless readers mostly hold the same frames, so they share a reservation. Each `latest`
+     * reader may hold its own, and the newest frame is kept for them besides. */
     uint32_t shared = 1;
     uint32_t small = 0;
     uint32_t large = 0;
@@ -250,7 +250,7 @@ static void account_for_unread(member_record *record, bool died) {
         !cs_member_has_caught_up(&record->fixed)) {
         unread = cs_max(cs_min(unread, head), 1);
     }
-    /* One that has read everything and leaves is owed nothing more. */
+    /* A reader that leaves after reading everything is no loss. */
     if (died || unread <= head) {
         count_loss(members, unread);
     }

@@ -23,7 +23,7 @@ typedef struct cs_producer {
 /* For a pattern that decides by itself who gets a frame. Both run with the lock held. */
 typedef struct cs_producer_observer {
     void (*published)(struct cs_producer_observer *observer, const cs_entry *entry);
-    /* Its claims are about to stop counting. It may be told twice. */
+    /* The member is about to be evicted or removed. This may come twice for one member. */
     void (*losing)(struct cs_producer_observer *observer, const cs_member *member);
 } cs_producer_observer;
 
@@ -31,7 +31,8 @@ typedef struct cs_producer_observer {
 
 /* Sets the observer, or with NULL removes it. */
 void cs_producer_observe(cs_producer *producer, cs_producer_observer *observer);
-/* Keeps why a reader could not read, with the thread's message, until it is taken. */
+/* The first keeps the thread's message, which says why a reader could not import the ring. The
+ * second fails with that, once. */
 void cs_producer_note_refusal(cs_producer *producer, cushare_status status);
 cushare_status cs_producer_take_refusal(cs_producer *producer);
 

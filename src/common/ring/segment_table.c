@@ -46,7 +46,7 @@ struct cs_segment_table {
     uint32_t old_count;     /* not current, and not retired */
     uint32_t pending_count; /* imports, by any member */
     uint32_t fewest_slots;
-    uint64_t description_stride; /* that some frame has needed */
+    uint64_t description_stride; /* the largest that a frame has needed */
     uint64_t trimmed_at_head;    /* while that frame is the newest, it does not keep its segment */
     bool must_move;
     uint32_t evicted_count;
@@ -90,7 +90,7 @@ static void retire(cs_segment_table *table, table_entry *entry) {
         if (of_member->state >= PENDING && state != CS_MEMBER_EVICTED) {
             member->events->retire(member->session, entry->segment.shape.id);
         }
-        /* One that is still joining must answer the offer, as that is what makes it ready. */
+        /* A reader that is still joining must answer the offer, as that is what makes it ready. */
         if (state != CS_MEMBER_JOINING || of_member->state != PENDING) {
             set_import_state(table, of_member, NOT_OFFERED);
         }
@@ -244,7 +244,8 @@ static uint64_t footprint(const cs_segment_shape *shape) {
 static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_segment_shape *next) {
     const cs_segment_shape *current = &table->current->segment.shape;
     bool is_busy = needs.stride > 0;
-    /* A stream that goes on would only ask for its extra slots again. */
+    /* A writer that is still publishing keeps its extra slots, as it would only demand them again.
+     */
     uint32_t fewest_slots = is_busy ? table->fewest_slots : 0;
     needs.slots = (uint32_t)cs_max(cs_members_reserved_slots(table->members), fewest_slots);
     *next = cs_ring_shape(table->plan, cs_context_on_device(table->context), &needs);

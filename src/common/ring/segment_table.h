@@ -28,7 +28,8 @@ const cs_segment *cs_segments_current(const cs_segment_table *table);
 bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes);
 /* Without the lock, with the CUDA context current. Makes a new segment, if one is needed. */
 cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes);
-/* Someone who is no longer counted may still read the slots, so they must move to new memory. */
+/* A reader whose claims no longer count may still read the slots, so they must move to new memory.
+ */
 void cs_segments_demand_move(cs_segment_table *table);
 /* Likewise, but only for as long as that member's process is connected. */
 void cs_segments_note_evicted(cs_segment_table *table, const cs_member *member);
@@ -66,7 +67,7 @@ void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool m
 bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member);
 bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member);
 bool cs_segments_is_imported_by(const cs_segment *segment, const cs_member *member);
-/* Whether some lossless reader has one, for which the writer waits. */
+/* Whether some lossless reader has an offer to answer, for which the writer waits. */
 bool cs_segments_await_lossless(const cs_segment_table *table);
 /* Whether the member maps memory that would vanish under it if this side freed it. */
 bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member);

@@ -178,7 +178,7 @@ static cushare_status on_need_mirror(session *self, cs_message *message) {
     if (segment) {
         send_mirror(self, segment);
     } else if (self->state == READY && !cs_segments_current(producer->segments)) {
-        /* A retired one needs no answer, but one that was freed on closing does. */
+        /* The reader gets "retire" for a retired segment, but nothing for one freed on closing. */
         return cs_fail(CUSHARE_PEER_LOST,
                        "the writer closed before its last frame could be staged");
     }

@@ -1,5 +1,6 @@
-/* A server owns its listener and the links that nobody has taken over. All of it is the loop's, so
- * it has no lock. Each link is in `silent` until its first message, and then in `talking`. */
+/* A server owns its listener and the links that nobody has taken over. Only the loop uses
+ * them, so it has no lock. Each link is in `silent` until its first message, and then in `talking`.
+ */
 #include "session/server.h"
 
 #include <stdlib.h>

@@ -5,9 +5,9 @@
 
 #include <stdlib.h>
 
-/* What the bus would have carried in the time that one more chunk and its fence cost. */
+/* The cost of one more chunk and its fence, as the bytes that the bus carries in that time. */
 #define CHUNK_COST_BYTES (256 * CS_KIB)
-/* Behind another frame the bus is busy both ways already, so chunks only cost. */
+/* Behind another frame the bus is busy both ways already, so chunks can be this much larger. */
 #define BACKLOG_FACTOR 4
 /* So that queueing a huge frame does not fill the driver's queue, and block. */
 #define MOST_CHUNKS 256

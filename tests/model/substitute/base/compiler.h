@@ -1,4 +1,4 @@
-/* Takes the place of the library's header, so that the real ring.c runs on the model's memory. */
+/* Takes the place of the library's header, so that the real ring runs on the model's memory. */
 #ifndef CS_COMPILER_H
 #define CS_COMPILER_H
 
