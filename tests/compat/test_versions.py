@@ -1,4 +1,4 @@
-"""A process of the release meets one of today's, in each direction. scripts/test compat runs this."""
+"""Processes of the release and of today meet, in each direction. scripts/test compat runs this."""
 
 import json
 import os
@@ -16,7 +16,7 @@ both_directions = pytest.mark.parametrize(("owner", "visitor"), [("old", "new"),
 
 
 class Tools:
-    """Runs the `cushare` of either version on the host, with the names in a folder of the test's."""
+    """Runs the `cushare` of either version, with the names in the test's own folder."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -76,8 +76,8 @@ def tools(tmp_path_factory):
 @both_directions
 def test_a_writer_refuses_another_version_and_goes_on(tools, owner, visitor):
     writer = tools.start_writer(owner)
-    output, _ = tools.run(visitor, "recv", "frames", "got", "--device", "host", "--json", status=1)
-    summary = json.loads(output)
+    _, errors = tools.run(visitor, "recv", "frames", "got", "--device", "host", "--json", status=1)
+    summary = json.loads(errors.splitlines()[-1])
     assert summary["status"] == "CUSHARE_PROTOCOL"
     assert "protocols 1 and 2; restart the older process" in summary["error"]
 

@@ -37,8 +37,7 @@ static inline uint64_t cs_shape_offset(const cs_segment_shape *shape, uint32_t s
 typedef struct cs_offer {
     cs_segment_shape shape;
     cs_memory_handle data;
-    cs_memory_handle
-        witness; /* for a buffer whose data has no tail: takes the trial in its place */
+    cs_memory_handle witness; /* only a buffer has one: it is verified if `data` has no tail */
     cs_memory_handle descriptions;
     cs_memory_handle mirror; /* comes later, in a cs_mirror_offer */
     cs_reasons reasons;

@@ -103,11 +103,11 @@ static cushare_status on_mirror(session *self, cs_message *message) {
     cs_mapping *mapping = cs_consumer_find_mapping(self->consumer, mirror.segment);
     cs_message_require(message, mapping && !cs_consumer_mapping_is_usable(mapping), "segment");
     cushare_status status = cs_message_check(message);
-    if (status == CUSHARE_OK) {
+    if (mapping && status == CUSHARE_OK) {
         status = cs_mirror_accept(&mirror, mapping);
     }
     cs_memory_handle_free(&mirror.memory);
-    return status == CUSHARE_OK ? import_and_report(self, mapping) : status;
+    return mapping && status == CUSHARE_OK ? import_and_report(self, mapping) : status;
 }
 
 static cushare_status on_echo_failed(session *self, cs_message *message) {
