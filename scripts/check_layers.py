@@ -7,7 +7,7 @@ from pathlib import Path
 # docs/architecture.md says what each holds. The slot state machine lies below the rest of ring/.
 LAYERS = [
     "base", "platform.h", "wire", "ring/ring", "cuda", "runtime", "memory", "staging", "ring",
-    "session", "pattern", "registry", "copies", "pool", "api",
+    "session", "pattern", "share", "buffer", "directory", "api",
 ]  # fmt: skip
 ROOT = Path(__file__).resolve().parent.parent / "src" / "common"
 

@@ -60,6 +60,9 @@ cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags
 extern const bool cs_os_memory_can_map_over;
 cushare_status cs_os_memory_map_over(cs_handle memory, uint64_t bytes, unsigned flags,
                                      void *address);
+/* Makes whole pages of a mapping that was made writable read-only, or writable again. */
+cushare_status cs_os_memory_protect(void *address, uint64_t bytes, bool is_writable);
+size_t cs_os_page_bytes(void);
 void cs_os_memory_unmap(void *address, uint64_t bytes);
 
 /* == doorbell.c: wake-ups within and between processes ==
@@ -167,6 +170,9 @@ typedef struct cs_os_link_events {
      * this user away, PROTOCOL for bad framing, LIMIT when handles could not be received. The
      * callee still has to close the link. */
     void (*ended)(void *argument, cushare_status why);
+    /* Optional. Asked when a message's handles could not be received: with true the message arrives
+     * with none of them, and the link goes on. */
+    bool (*can_lose_handles)(void *argument);
 } cs_os_link_events;
 
 /* On the loop thread, where the events arrive. A flooding peer does not starve other links. */

@@ -171,7 +171,8 @@ static cushare_status check_packet(cs_os_link *link, const inbound *packet, size
         return cs_fail(CUSHARE_PROTOCOL, "the peer sent a badly framed message; check that it is "
                                          "a cushare program");
     }
-    if (packet->handle_count < head->handle_count) {
+    if (packet->handle_count < head->handle_count &&
+        !(link->events->can_lose_handles && link->events->can_lose_handles(link->argument))) {
         errno = EMFILE;
         return cs_errno_fail("receiving the peer's descriptors", NULL);
     }
@@ -221,7 +222,8 @@ static cushare_status receive(cs_os_link *link, inbound *packet) {
     if (status == CUSHARE_OK) {
         status = check_sender(link, &sender);
     }
-    while (status != CUSHARE_OK && packet->handle_count > 0) {
+    bool is_whole = status == CUSHARE_OK && packet->handle_count == packet->header.handle_count;
+    while (!is_whole && packet->handle_count > 0) {
         cs_os_handle_close(&packet->handles[--packet->handle_count]);
     }
     return status;

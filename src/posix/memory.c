@@ -153,6 +153,16 @@ cushare_status cs_os_memory_map_over(cs_handle memory, uint64_t bytes, unsigned 
     return map(memory, bytes, flags, &address);
 }
 
+cushare_status cs_os_memory_protect(void *address, uint64_t bytes, bool is_writable) {
+    return mprotect(address, bytes, is_writable ? PROT_READ | PROT_WRITE : PROT_READ) == 0
+               ? CUSHARE_OK
+               : cs_errno_fail("mprotect", NULL);
+}
+
+size_t cs_os_page_bytes(void) {
+    return (size_t)getpagesize();
+}
+
 void cs_os_memory_unmap(void *address, uint64_t bytes) {
     if (address) {
         munmap(address, bytes);

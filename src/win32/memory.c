@@ -73,6 +73,20 @@ cushare_status cs_os_memory_map_over(cs_handle memory, uint64_t bytes, unsigned 
     return cs_fail(CUSHARE_SYSTEM, "a view cannot be replaced in place on Windows");
 }
 
+cushare_status cs_os_memory_protect(void *address, uint64_t bytes, bool is_writable) {
+    DWORD before = 0;
+    return VirtualProtect(address, (SIZE_T)bytes, is_writable ? PAGE_READWRITE : PAGE_READONLY,
+                          &before)
+               ? CUSHARE_OK
+               : cs_win_fail("VirtualProtect", GetLastError());
+}
+
+size_t cs_os_page_bytes(void) {
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    return system.dwPageSize;
+}
+
 void cs_os_memory_unmap(void *address, uint64_t bytes) {
     (void)bytes;
     if (address) {

@@ -1,98 +1,33 @@
-/* Giving a buffer a name or a ticket, and reading or revoking a ticket. */
+/* Names, tickets and keepers. */
 #include "api/buffer.h"
 #include "base/name.h"
 #include "base/options.h"
-#include "memory/policy.h"
-#include "registry/host_copy.h"
-#include "registry/keeper.h"
-#include "registry/registry_client.h"
 
 #include <inttypes.h>
 
-/* A century, in milliseconds: as good as never, and short to write. */
-#define LONGEST_TTL_MS UINT64_C(3155760000000)
-
-static bool can_be_copied(const cs_allocation *allocation) {
-    return cs_policy_may_copy(&allocation->owner->policy);
-}
-
-/* Makes sure that whoever is told of the buffer, in the way that `flags` say, can open it. */
-static cushare_status make_reachable(cs_allocation *allocation, uint32_t flags, uint64_t deadline) {
-    bool is_orphan = false;
-    if (allocation->producer) {
-        cs_registry *registry = NULL;
-        CS_TRY(cs_registry_get(allocation->context, &registry));
-        CS_TRY(cs_registry_listen(registry));
-    } else {
-        cs_monitor_lock(allocation->monitor);
-        is_orphan = cs_consumer_owner_state(allocation->consumer).status != CUSHARE_OK;
-        cs_monitor_unlock(allocation->monitor);
-    }
-    bool is_durable = flags & CUSHARE_TICKET_DURABLE;
-    bool needs_copy = can_be_copied(allocation) && !allocation->kind->is_on_host &&
-                      ((flags & CUSHARE_TICKET_HOST_COPY) ||
-                       (!allocation->kind->outlives_owner && (is_durable || is_orphan)));
-    return is_durable || needs_copy ? cs_allocation_secure(allocation, needs_copy, deadline)
-                                    : CUSHARE_OK;
-}
-
-static cushare_status share_name(cushare_buffer *buffer, const char *name) {
-    CS_TRY(cs_name_check(name));
-    if (buffer->versions) {
-        return cs_versions_share(buffer->versions, name);
-    }
-    if (buffer->hold) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE,
-                       "a range has no name; give it a ticket, or use cushare_buffer_create");
-    }
-    CS_TRY(make_reachable(buffer->allocation, 0, cs_exchange_deadline(0)));
-    return cs_names_add(buffer->names, name);
+static cushare_status begin_sharing(cushare_buffer *buffer, cs_device_guard *guard) {
+    CS_TRY(cs_context_check(buffer ? buffer->context : NULL));
+    CS_TRY(cs_directory_listen(cs_directory_of(buffer->sharing)));
+    return cs_buffer_call_begin(buffer, guard);
 }
 
 cushare_status cushare_buffer_share(cushare_buffer *buffer, const char *name) {
-    CS_TRY(cs_buffer_begin_call(buffer));
-    cushare_status status = share_name(buffer, name);
-    cs_buffer_unref(buffer);
-    return status;
+    cs_device_guard guard;
+    CS_TRY(begin_sharing(buffer, &guard));
+    cushare_status status = cs_name_check(name);
+    return cs_buffer_call_end(buffer, &guard,
+                              status == CUSHARE_OK ? cs_issue_name(buffer, name) : status);
 }
 
-cushare_status cushare_buffer_remove(cushare_context *context, const char *name,
-                                     int64_t timeout_ms) {
-    CS_TRY(cs_context_check(context));
-    CS_TRY(cs_name_check(name));
-    char address[CS_ADDRESS_BYTES];
-    cs_address_of_name(name, address);
-    uint64_t deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
-    cs_client *client = NULL;
-    cs_context_add_user(context);
-    cushare_status status = cs_client_open(context, address, deadline, &client);
-    if (status == CUSHARE_OK) {
-        cs_message request;
-        cs_message reply;
-        cs_message_begin(&request, "remove");
-        cs_message_put_text(&request, "name", name);
-        status = cs_client_call(client, &request, "done", deadline, &reply);
-        cs_message_free(&reply);
-        cs_client_close(&client);
-    }
-    status = status == CUSHARE_NOT_FOUND ? cs_fail_name_not_found(context, "buffer", name) : status;
-    cs_context_remove_user(context);
-    return status;
-}
-
-static cushare_status check_ticket_options(const cushare_buffer *buffer,
-                                           const cushare_ticket_options *options) {
-    const cs_allocation *allocation = buffer->allocation;
-    bool is_durable = options->flags & CUSHARE_TICKET_DURABLE;
+static cushare_status read_ticket_options(const cushare_buffer *buffer,
+                                          const cushare_ticket_options *given,
+                                          cushare_ticket_options *options) {
+    CS_TRY(cs_options_read(options, sizeof *options, given, "cushare_ticket_options"));
     if ((options->flags & ~CS_TICKET_PUBLIC_FLAGS) || options->reserved) {
         return cs_fail(
             CUSHARE_INVALID_ARGUMENT,
             "flags is %#x and reserved %u; use CUSHARE_TICKET_ flags, and leave reserved 0",
             (unsigned)options->flags, (unsigned)options->reserved);
-    }
-    if (buffer->versions) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE,
-                       "a buffer with several copies has no tickets; give it a name");
     }
     if (!cs_range_fits(options->offset, options->bytes, buffer->bytes)) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
@@ -100,88 +35,105 @@ static cushare_status check_ticket_options(const cushare_buffer *buffer,
                        " runs past the handle's %" PRIu64 " bytes; shorten it",
                        options->bytes, options->offset, buffer->bytes);
     }
-    if ((options->keeper || options->group) && !is_durable) {
+    if ((options->keeper || options->group) && !(options->flags & CUSHARE_TICKET_DURABLE)) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "a keeper or a group is named; add CUSHARE_TICKET_DURABLE to use it");
     }
-    if (buffer->hold) {
-        if (cs_range_is_private(cs_hold_range(buffer->hold))) {
-            return cs_fail(CUSHARE_NOT_SHAREABLE,
-                           "the range is of a private pool; use a pool without that flag");
-        }
-        if (options->flags & ~(uint32_t)CUSHARE_TICKET_MULTIPLE_USE) {
-            return cs_fail(
-                CUSHARE_NOT_SHAREABLE,
-                "a range has only ordinary tickets; for a durable one, use cushare_buffer_create");
-        }
-        return CUSHARE_OK;
-    }
-    if (is_durable && cs_allocation_has(allocation, CS_TRAIT_ALIAS)) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE,
-                       "an alias is the caller's own memory, and cannot outlive it; export with "
-                       "CUSHARE_EXPORT_COPY for a durable ticket");
-    }
-    if (is_durable && !allocation->kind->outlives_owner && !can_be_copied(allocation)) {
-        return cs_fail(
-            CUSHARE_NOT_SHAREABLE,
-            "a coherent buffer on ipc cannot be opened after its creator exits, and a copy would "
-            "not be coherent; use an ordinary ticket, or the transport mapped");
-    }
-    if ((options->flags & CUSHARE_TICKET_HOST_COPY) && !can_be_copied(allocation)) {
-        return cs_fail(
-            CUSHARE_NOT_SHAREABLE,
-            "a coherent buffer or an alias is never copied; drop CUSHARE_TICKET_HOST_COPY");
-    }
-    return CUSHARE_OK;
+    CS_TRY(options->keeper ? cs_name_check(options->keeper) : CUSHARE_OK);
+    return cs_check_interrupt(buffer->context);
 }
 
-static cushare_status share_ticket(cushare_buffer *buffer, const cushare_ticket_options *given,
-                                   int64_t timeout_ms, char *text) {
-    cs_allocation *allocation = buffer->allocation;
+cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
+                                           const cushare_ticket_options *given, int64_t timeout_ms,
+                                           char text[CUSHARE_TICKET_BYTES]) {
+    if (!text) {
+        return cs_fail_null("ticket");
+    }
+    text[0] = '\0';
     cushare_ticket_options options;
-    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_ticket_options"));
-    CS_TRY(check_ticket_options(buffer, &options));
-    CS_TRY(cs_check_interrupt(buffer->context));
-    uint64_t deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
-    if (allocation) {
-        CS_TRY(make_reachable(allocation, options.flags, deadline));
+    cs_device_guard guard;
+    cs_ticket ticket;
+    CS_TRY(begin_sharing(buffer, &guard));
+    cushare_status status = read_ticket_options(buffer, given, &options);
+    if (status == CUSHARE_OK) {
+        status =
+            cs_issue_ticket(buffer, &options, cs_exchange_deadline(cs_deadline(timeout_ms)), &ticket);
     }
-    bool is_in_directory = buffer->context->settings.name_space.directory != NULL;
-    cs_ticket ticket = {.buffer_id = buffer->owner->id,
-                        .offset = buffer->offset + options.offset,
-                        .bytes = options.bytes ? options.bytes : buffer->bytes - options.offset,
-                        .expires_unix_ms =
-                            options.ttl_ms ? cs_unix_ms() + cs_min(options.ttl_ms, LONGEST_TTL_MS)
-                                           : 0,
-                        .flags = options.flags | (is_in_directory ? CS_TICKET_IN_DIRECTORY : 0) |
-                                 (buffer->hold ? CS_TICKET_OF_RANGE : 0),
-                        .uuid = buffer->owner->uuid};
-    CS_TRY(cs_random(ticket.secret, sizeof ticket.secret));
-    if (options.flags & CUSHARE_TICKET_DURABLE) {
-        CS_TRY(cs_keeper_deposit(allocation, &ticket, options.keeper, options.group,
-                                 cs_exchange_deadline(deadline)));
-    } else {
-        cs_registry *registry = NULL;
-        CS_TRY(cs_registry_get(buffer->context, &registry));
-        CS_TRY(cs_registry_issue(registry, &ticket,
-                                 buffer->hold ? cs_hold_shareable(buffer->hold)
-                                              : cs_allocation_shareable(allocation)));
-    }
+    CS_TRY(cs_buffer_call_end(buffer, &guard, status));
     cs_ticket_print(&ticket, text);
     return CUSHARE_OK;
 }
 
-cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
-                                           const cushare_ticket_options *options,
-                                           int64_t timeout_ms, char ticket[CUSHARE_TICKET_BYTES]) {
-    if (!ticket) {
-        return cs_fail_null("ticket");
+/* == Opening == */
+
+static cushare_status read_open_options(const cushare_context *context,
+                                        const cushare_open_options *given, cs_handle_options *read) {
+    cushare_open_options options;
+    CS_TRY(cs_context_check(context));
+    CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_open_options"));
+    if (options.flags & ~(uint32_t)(CUSHARE_BUFFER_ALLOW_MAPPED | CUSHARE_BUFFER_HOLD_ONLY |
+                                    CUSHARE_BUFFER_READ_ONLY | CUSHARE_BUFFER_WRITABLE) &&
+        options.flags != CUSHARE_BUFFER_TAKE_OVER) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "flags is %#x; opening a buffer takes only ALLOW_MAPPED, HOLD_ONLY, "
+                       "READ_ONLY and WRITABLE, or TAKE_OVER alone",
+                       (unsigned)options.flags);
     }
-    ticket[0] = '\0';
-    CS_TRY(cs_buffer_begin_call(buffer));
-    cushare_status status = share_ticket(buffer, options, timeout_ms, ticket);
-    cs_buffer_unref(buffer);
-    return status;
+    if ((options.flags & CUSHARE_BUFFER_READ_ONLY) && (options.flags & CUSHARE_BUFFER_WRITABLE)) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "flags has both READ_ONLY and WRITABLE; drop one");
+    }
+    *read = (cs_handle_options){
+        .policy = {context->settings.transports,
+                   options.flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U},
+        .protection = options.flags & CUSHARE_BUFFER_READ_ONLY ? CS_READ_ONLY_REQUIRED
+                      : options.flags & (CUSHARE_BUFFER_WRITABLE | CUSHARE_BUFFER_TAKE_OVER)
+                          ? CS_WRITABLE
+                          : CS_READ_ONLY_PREFERRED,
+        .is_hold_only = options.flags & CUSHARE_BUFFER_HOLD_ONLY,
+        .takes_over = options.flags & CUSHARE_BUFFER_TAKE_OVER};
+    CS_TRY(cs_transports_narrow(&read->policy.transports, options.transports));
+    return cs_check_interrupt(context);
+}
+
+cushare_status cushare_buffer_open(cushare_context *context, const char *name,
+                                   const cushare_open_options *given, int64_t timeout_ms,
+                                   cushare_buffer **buffer) {
+    if (!buffer) {
+        return cs_fail_null("buffer");
+    }
+    *buffer = NULL;
+    cs_handle_options options;
+    cs_directory_call call;
+    CS_TRY(cs_name_check(name));
+    CS_TRY(read_open_options(context, given, &options));
+    CS_TRY(cs_directory_call_begin(context, &call));
+    return cs_directory_call_end(
+        &call, cs_open_name(call.directory, name, &options, cs_deadline(timeout_ms), buffer));
+}
+
+static cushare_status read_ticket(const cushare_context *context, const char *text,
+                                  cs_ticket *ticket) {
+    CS_TRY(cs_context_check(context));
+    CS_TRY(cs_ticket_parse(text, ticket));
+    CS_TRY(cs_ticket_check_expiry(ticket));
+    return cs_check_interrupt(context);
+}
+
+cushare_status cushare_buffer_open_ticket(cushare_context *context, const char *text,
+                                          const cushare_open_options *given, int64_t timeout_ms,
+                                          cushare_buffer **buffer) {
+    if (!buffer) {
+        return cs_fail_null("buffer");
+    }
+    *buffer = NULL;
+    cs_ticket ticket;
+    cs_handle_options options;
+    cs_directory_call call;
+    CS_TRY(read_ticket(context, text, &ticket));
+    CS_TRY(read_open_options(context, given, &options));
+    options.deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
+    CS_TRY(cs_directory_call_begin(context, &call));
+    return cs_directory_call_end(&call, cs_open_ticket(call.directory, &ticket, &options, buffer));
 }
 
 cushare_status cushare_ticket_info(const char *text, cushare_ticket_details *details) {
@@ -198,28 +150,65 @@ cushare_status cushare_ticket_info(const char *text, cushare_ticket_details *det
     return cs_info_write(details, &whole, sizeof whole, "cushare_ticket_details");
 }
 
+/* == Ending == */
+
 cushare_status cushare_ticket_revoke(cushare_context *context, const char *text,
                                      int64_t timeout_ms) {
     cs_ticket ticket;
-    cs_registry *registry = NULL;
-    CS_TRY(cs_registry_get(context, &registry));
-    CS_TRY(cs_ticket_parse(text, &ticket));
-    CS_TRY(cs_ticket_check_expiry(&ticket));
-    CS_TRY(cs_check_interrupt(context));
-    /* This needs no descriptor, so it is a way out when they have run short. */
-    if (ticket.registry == cs_registry_id(registry)) {
-        return cs_registry_revoke(registry, &ticket);
+    cs_directory_call call;
+    CS_TRY(read_ticket(context, text, &ticket));
+    CS_TRY(cs_directory_call_begin(context, &call));
+    uint64_t deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
+    return cs_directory_call_end(&call, cs_revoke_ticket(call.directory, &ticket, deadline));
+}
+
+cushare_status cushare_buffer_remove(cushare_context *context, const char *name,
+                                     int64_t timeout_ms) {
+    cs_directory_call call;
+    CS_TRY(cs_context_check(context));
+    CS_TRY(cs_name_check(name));
+    CS_TRY(cs_directory_call_begin(context, &call));
+    uint64_t deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
+    return cs_directory_call_end(&call, cs_remove_name(call.directory, name, deadline));
+}
+
+/* == Keepers == */
+
+cushare_status cushare_keeper_revoke_group(cushare_context *context, const char *keeper,
+                                           uint64_t group, int64_t timeout_ms) {
+    cs_directory_call call;
+    CS_TRY(cs_context_check(context));
+    CS_TRY(keeper ? cs_name_check(keeper) : CUSHARE_OK);
+    if (group == 0) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "group is 0, which means none; give the tickets another");
     }
-    cs_client *client = NULL;
-    cs_message reply;
+    CS_TRY(cs_directory_call_begin(context, &call));
+    uint64_t deadline = cs_exchange_deadline(cs_deadline(timeout_ms));
+    return cs_directory_call_end(&call, cs_revoke_group(call.directory, keeper, group, deadline));
+}
+
+cushare_status cushare_keeper_start(cushare_context *context, const char *name) {
+    cs_directory *directory = NULL;
+    CS_TRY(cs_directory_get(context, &directory));
+    CS_TRY(name ? cs_name_check(name) : CUSHARE_OK);
+    cushare_status status = cs_directory_start_keeping(directory, name ? name : "");
+    if (status == CUSHARE_NAME_IN_USE) {
+        cs_set_error("the keeper name \"%s\" is in use by a live process; use that keeper, or "
+                     "choose another name",
+                     name ? name : "(default)");
+    }
+    return status;
+}
+
+cushare_status cushare_keeper_wait_idle(cushare_context *context, uint64_t idle_ms,
+                                        int64_t timeout_ms) {
+    cs_directory *directory = NULL;
+    CS_TRY(cs_directory_get(context, &directory));
     cs_context_add_user(context);
-    cushare_status status =
-        cs_registry_ask(context, &ticket, "revoke", false,
-                        cs_exchange_deadline(cs_deadline(timeout_ms)), &client, &reply);
-    cs_message_free(&reply);
-    if (status == CUSHARE_OK) {
-        cs_registry_return_client(context, ticket.registry, &client);
-    }
+    cushare_status status = cs_directory_await_idle(
+        directory, cs_min(idle_ms, INT64_MAX / CS_MILLISECOND) * CS_MILLISECOND,
+        cs_deadline(timeout_ms));
     cs_context_remove_user(context);
     return status;
 }

@@ -1,7 +1,5 @@
 #include "memory/alias.h"
 
-#include <inttypes.h>
-
 /* 0 if the driver does not know the pointer or the attribute. */
 static uint64_t pointer_attribute(const void *pointer, int attribute) {
     uint64_t value = 0;
@@ -51,34 +49,6 @@ cushare_status cs_alias_classify(const cushare_context *context, const void *dat
     return CUSHARE_OK;
 }
 
-static cushare_status export_in_place(cushare_context *context, const cs_memory_kind *kind,
-                                      void *data, uint64_t bytes, cs_region **region,
-                                      cs_region **witness) {
-    /* The witness goes first: some drivers zero what they export, and that must not be the
-     * caller's data. */
-    CS_TRY(cs_alias_explain(cs_region_create(context, kind, 0, 0, witness)));
-    CS_TRY(cs_region_alias(context, kind, data, region));
-    const cs_memory_handle *memory = cs_region_handle(*region);
-    if (!cs_memory_handle_holds(memory, bytes)) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "%" PRIu64
-                       " bytes from the pointer run past its allocation, which ends after %" PRIu64
-                       "; check the length, or use CUSHARE_EXPORT_COPY if it spans several",
-                       bytes, memory->size - memory->offset);
-    }
-    return CUSHARE_OK;
-}
-
-cushare_status cs_alias_check_allowed(const cs_policy *policy, const cs_memory_kind *kind,
-                                      cs_reasons *reasons) {
-    cs_reasons_add(reasons, cs_transports_better_than(kind->transport),
-                   "the aliased memory is from %s", kind->allocator);
-    if (!cs_reasons_allow(reasons, kind->transport, policy->transports, "owner")) {
-        return cs_reasons_fail(reasons);
-    }
-    return CUSHARE_OK;
-}
-
 cushare_status cs_alias_explain(cushare_status status) {
     if (status == CUSHARE_CUDA || status == CUSHARE_NOT_SHAREABLE) {
         return cs_fail(
@@ -89,11 +59,25 @@ cushare_status cs_alias_explain(cushare_status status) {
     return status;
 }
 
-cushare_status cs_alias_region(cushare_context *context, const cs_policy *policy, void *data,
-                               uint64_t bytes, cs_region **region, cs_region **witness,
-                               cs_reasons *reasons) {
-    const cs_memory_kind *kind = NULL;
-    CS_TRY(cs_alias_classify(context, data, &kind));
-    CS_TRY(cs_alias_check_allowed(policy, kind, reasons));
-    return export_in_place(context, kind, data, bytes, region, witness);
+cushare_status cs_alias_export(const cushare_context *context, const cs_memory_kind *kind,
+                               char *base, cs_memory_handle *handle) {
+    cs_cu_pointer found = 0;
+    size_t size = 0;
+    CS_TRY(CS_CU(cuMemGetAddressRange, &found, &size, cs_device_address(base)));
+    cs_memory memory = {.handle = {.kind = kind,
+                                   .size = size,
+                                   .tail = size,
+                                   .handle = CS_NO_HANDLE,
+                                   .owner_address = cs_device_address(base)},
+                        .device = base};
+    cushare_status status = kind->export_handle(&memory);
+    *handle = memory.handle;
+    /* A witness of its kind has been exported already, so the driver is not to blame. */
+    if (status == CUSHARE_CUDA && cs_device_check_health(&context->device) == CUSHARE_OK) {
+        return cs_fail(CUSHARE_NOT_SHAREABLE,
+                       "this memory cannot be shared in place (%s), as when it came from another "
+                       "process; share its buffer onward, or use CUSHARE_EXPORT_COPY",
+                       cushare_last_error());
+    }
+    return status;
 }

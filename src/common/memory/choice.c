@@ -29,8 +29,9 @@ static cushare_status try_device_kinds(const choosing *choice, uint32_t skipped)
             (skipped & kind->transport)) {
             continue;
         }
+        unsigned flags = choice->policy->traits & CS_TRAIT_BUFFER ? CS_REGION_OPTIONAL_TAIL : 0;
         cushare_status status =
-            cs_region_create(choice->context, kind, choice->bytes, 0, choice->region);
+            cs_region_create(choice->context, kind, choice->bytes, flags, choice->region);
         if (is_final(status)) {
             return status;
         }
@@ -64,10 +65,39 @@ static cushare_status try_mapped(const choosing *choice) {
     return CUSHARE_OK;
 }
 
+/* Coherent memory can neither move nor be staged once a peer has failed to import it. So where it
+ * may be on the host, this process first imports an export of its own. Only `vmm` allows that, and
+ * a driver that fails there is not trusted with `ipc` either. */
+static bool do_imports_fail(const choosing *choice) {
+    const uint32_t traits = CS_TRAIT_COHERENT | CS_TRAIT_ALLOW_MAPPED;
+    const uint32_t transports = CUSHARE_TRANSPORT_VMM | CUSHARE_TRANSPORT_MAPPED;
+    cushare_context *context = choice->context;
+    cs_region *exported = NULL;
+    cs_region *imported = NULL;
+    if ((choice->policy->traits & traits) != traits ||
+        (choice->policy->transports & transports) != transports ||
+        cs_context_finding(context, CS_FOUND_SELF_IMPORTED) ||
+        cs_region_create(context, &cs_vmm_memory, 0, 0, &exported) != CUSHARE_OK) {
+        return false;
+    }
+    cushare_status status = cs_region_import(context, cs_region_handle(exported), 0, &imported);
+    if (status == CUSHARE_OK) {
+        cs_context_add_finding(context, CS_FOUND_SELF_IMPORTED, CUSHARE_TRANSPORT_VMM);
+    } else if (!is_final(status)) {
+        cs_reasons_add(choice->reasons, CUSHARE_TRANSPORTS_DEVICE,
+                       "this driver cannot import its own export: %s", cushare_last_error());
+    }
+    cs_region_unref(&imported);
+    cs_region_unref(&exported);
+    return !is_final(status);
+}
+
 static cushare_status choose_on_device(const choosing *choice) {
     cushare_context *context = choice->context;
-    uint32_t doubted = cs_context_finding(context, CS_FOUND_NOT_IMPORTED) &
-                       ~cs_context_finding(context, CS_FOUND_IMPORTED);
+    uint32_t doubted = do_imports_fail(choice)
+                           ? CUSHARE_TRANSPORTS_DEVICE
+                           : cs_context_finding(context, CS_FOUND_NOT_IMPORTED) &
+                                 ~cs_context_finding(context, CS_FOUND_IMPORTED);
     cushare_status status = try_device_kinds(choice, doubted);
     if (status == CUSHARE_NO_TRANSPORT) {
         status = try_mapped(choice);
@@ -88,7 +118,11 @@ static cushare_status choose_on_device(const choosing *choice) {
         cs_reasons_add(choice->reasons, CUSHARE_TRANSPORT_HOST, "the owner is on a GPU");
         return cs_reasons_fail(choice->reasons);
     }
-    return cs_region_create(context, &cs_private_memory, choice->bytes, 0, choice->region);
+    /* Each holder of a staged buffer has device memory of its own, so the shared copy is on the
+     * host. */
+    bool is_buffer = choice->policy->traits & CS_TRAIT_BUFFER;
+    return cs_region_create(context, is_buffer ? &cs_host_memory : &cs_private_memory,
+                            choice->bytes, 0, choice->region);
 }
 
 cushare_status cs_choose_region(cushare_context *context, const cs_policy *policy, uint64_t bytes,

@@ -62,7 +62,7 @@ static cushare_status create(cushare_context *context, cs_service **service) {
         free(made);
         return cs_fail_memory();
     }
-    made->base = (cs_service){stop, destroy, NULL};
+    made->base = (cs_service){stop, destroy};
     made->importer = &context->settings.importer;
     cs_list_init(&made->imports);
     *service = &made->base;

@@ -99,8 +99,9 @@ bool cs_region_is_read_only(const cs_region *region) {
 }
 
 static uint64_t cell_offset(const cs_region *region, size_t cell) {
-    CS_ASSERT(cs_memory_handle_has_tail(&region->memory.handle) && cell <= OWNERS_CELL);
-    return region->memory.handle.tail + cell * CS_CANARY_BYTES;
+    const cs_memory_handle *handle = &region->memory.handle;
+    CS_ASSERT(cell <= (cs_memory_handle_has_tail(handle) ? OWNERS_CELL : 0));
+    return cs_memory_handle_has_tail(handle) ? handle->tail + cell * CS_CANARY_BYTES : 0;
 }
 
 /* Through the GPU where it can see the region, since that is in doubt. */
@@ -173,8 +174,12 @@ static cushare_status allocate(cs_region *region, uint64_t bytes, unsigned flags
                                               "owner's copy when it was last tried");
     }
     handle->tail = cs_round_up(bytes, CS_ALIGNMENT);
-    handle->size = handle->tail + CS_TAIL_BYTES;
+    bool may_omit_tail = (flags & CS_REGION_OPTIONAL_TAIL) && handle->kind->allocator && bytes > 0;
+    handle->size = handle->tail + (may_omit_tail ? 0 : CS_TAIL_BYTES);
     CS_TRY(handle->kind->allocate(&region->memory, &region->context->device, flags));
+    if (handle->size - handle->tail < CS_TAIL_BYTES) {
+        handle->tail = handle->size;
+    }
     handle->owner_address = cs_device_address(cs_region_data(region));
     CS_TRY(cs_random(handle->canary, CS_CANARY_BYTES));
     CS_TRY(copy_cell(region, cell_address(region, 0), handle->canary));
@@ -207,30 +212,6 @@ cushare_status cs_region_create(cushare_context *context, const cs_memory_kind *
     if (status == CUSHARE_OUT_OF_MEMORY) {
         cs_set_error("no room for %" PRIu64 " bytes of %s memory (%s); free some, or ask for less",
                      bytes, kind->is_on_host ? "host" : "device", cushare_last_error());
-    }
-    return status;
-}
-
-cushare_status cs_region_alias(cushare_context *context, const cs_memory_kind *kind, char *data,
-                               cs_region **region) {
-    cs_cu_pointer base = 0;
-    size_t size = 0;
-    CS_TRY(CS_CU(cuMemGetAddressRange, &base, &size, cs_device_address(data)));
-    CS_TRY(new_region(context, kind, region));
-    cs_memory *memory = &(*region)->memory;
-    (*region)->is_borrowed = true;
-    memory->device = cs_device_pointer(base);
-    memory->handle.size = size;
-    memory->handle.tail = size;
-    memory->handle.offset = (uint64_t)(data - memory->device);
-    memory->handle.owner_address = cs_device_address(data);
-    cushare_status status = keep_if_made(kind->export_handle(memory), region);
-    /* A witness of its kind has been exported already, so the driver is not to blame. */
-    if (status == CUSHARE_CUDA && cs_device_check_health(&context->device) == CUSHARE_OK) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE,
-                       "this memory cannot be shared in place (%s), as when it came from another "
-                       "process; share its buffer onward, or use CUSHARE_EXPORT_COPY",
-                       cushare_last_error());
     }
     return status;
 }
@@ -305,14 +286,15 @@ cushare_status cs_region_get_foreign(cs_region *region, void **object) {
 }
 
 cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_handle *piece,
-                                      uint64_t total_bytes, cs_region **region) {
+                                      uint64_t total_bytes, unsigned flags, cs_region **region) {
     if (!*region) {
         CS_TRY(new_import(context, piece, region));
+        (*region)->is_read_only = flags & CS_MEMORY_READ_ONLY;
         (*region)->memory.handle.size = total_bytes;
         (*region)->memory.handle.tail = total_bytes;
     }
     return keep_if_made(piece->kind->import_piece(&(*region)->memory, &context->device,
-                                                  piece->handle, piece->size, 0),
+                                                  piece->handle, piece->size, flags),
                         region);
 }
 

@@ -8,12 +8,13 @@
 
 typedef struct cs_region cs_region;
 
+/* Beside the cs_memory_flag bits: leave the tail out where it would take another granule of device
+ * memory. Importers must then verify a witness, and the region's first bytes are not zeros. */
+#define CS_REGION_OPTIONAL_TAIL 256U
+
 /* `flags` are cs_memory_flag bits. */
 cushare_status cs_region_create(cushare_context *context, const cs_memory_kind *kind,
                                 uint64_t bytes, unsigned flags, cs_region **region);
-/* Exports the caller's own allocation around `data`, which gets no tail. */
-cushare_status cs_region_alias(cushare_context *context, const cs_memory_kind *kind, char *data,
-                               cs_region **region);
 /* Maps and verifies a peer's memory. The caller keeps the handle. */
 cushare_status cs_region_import(cushare_context *context, const cs_memory_handle *memory,
                                 unsigned flags, cs_region **region);
@@ -25,7 +26,7 @@ cushare_status cs_region_get_foreign(cs_region *region, void **object);
 /* Maps one of several allocations that lie end to end and make up `total_bytes`. *region is NULL
  * for the first, and after a failure. */
 cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_handle *piece,
-                                      uint64_t total_bytes, cs_region **region);
+                                      uint64_t total_bytes, unsigned flags, cs_region **region);
 /* As cs_region_import(), for memory of this process, which is used at its owner's address. */
 cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle *memory,
                                 cs_region **region);

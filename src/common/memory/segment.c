@@ -14,12 +14,8 @@ cushare_status cs_segment_allocate(cs_segment *segment, cushare_context *context
                        " bytes are over the limit of 1 TiB; use fewer or smaller",
                        (unsigned)shape->slots, shape->stride);
     }
-    if (alias) {
-        CS_TRY(cs_alias_region(context, policy, alias, bytes, &segment->data, &segment->witness,
-                               &segment->reasons));
-    } else {
-        CS_TRY(cs_choose_region(context, policy, bytes, &segment->data, &segment->reasons));
-    }
+    (void)alias;
+    CS_TRY(cs_choose_region(context, policy, bytes, &segment->data, &segment->reasons));
     if (shape->description_stride == 0) {
         return CUSHARE_OK;
     }

@@ -149,16 +149,6 @@ void cs_context_add_user(cushare_context *context) {
     cs_add32(&state_of(context)->users, 1);
 }
 
-bool cs_context_try_add_user(cushare_context *context) {
-    uint32_t *users = &state_of(context)->users;
-    for (uint32_t count = cs_load32(users); count > 0; count = cs_load32(users)) {
-        if (cs_replace32(users, count, count + 1)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 bool cs_context_has_users(const cushare_context *context) {
     return cs_load32(&state_of(context)->users) > 0;
 }
@@ -171,15 +161,6 @@ static cs_service *existing_service(cushare_context *context, int kind) {
     cs_service *service = NULL;
     cs_context_service(context, (cs_service_kind)kind, NULL, &service);
     return service;
-}
-
-static void wake_services(cushare_context *context) {
-    for (int kind = 0; kind < CS_SERVICE_COUNT; kind++) {
-        cs_service *service = existing_service(context, kind);
-        if (service && service->wake) {
-            service->wake(service);
-        }
-    }
 }
 
 static void stop_services(cushare_context *context) {
@@ -344,7 +325,6 @@ void cushare_context_close(cushare_context *context) {
     }
     context_state *self = state_of(context);
     cs_store32(&self->is_closed, 1);
-    wake_services(context);
     if (cs_add32(&self->users, -1) != 0) {
         return;
     }

@@ -41,8 +41,6 @@ cushare_status cs_check_interrupt(const cushare_context *context);
 cushare_status cs_context_check_health(const cushare_context *context);
 
 void cs_context_add_user(cushare_context *context);
-/* For a caller that is no user itself. False if the last one has gone. */
-bool cs_context_try_add_user(cushare_context *context);
 void cs_context_remove_user(cushare_context *context);
 bool cs_context_has_users(const cushare_context *context);
 void cs_context_ref(cushare_context *context);
@@ -55,18 +53,11 @@ void cs_context_count_lingering(cushare_context *context, int change);
 typedef struct cs_service {
     void (*stop)(struct cs_service *service); /* the last user has gone; must not block */
     void (*destroy)(struct cs_service *service);
-    void (*wake)(struct cs_service *service); /* the context's own handle has closed */
 } cs_service;
 
 /* They stop in this order. */
 typedef enum cs_service_kind {
-    CS_SERVICE_REGISTRY,
-    CS_SERVICE_REGISTRY_CLIENT,
-    CS_SERVICE_ALLOCATIONS,
-    CS_SERVICE_LENDER,
-    CS_SERVICE_BORROWER,
-    CS_SERVICE_CLOSER,
-    CS_SERVICE_WITNESSES,
+    CS_SERVICE_DIRECTORY,
     CS_SERVICE_WATCHER,
     CS_SERVICE_COMPLETER,
     CS_SERVICE_FOREIGN,
@@ -84,6 +75,7 @@ typedef enum cs_finding {
     CS_FOUND_IMPORTED,      /* transports that some peer has imported */
     CS_FOUND_NOT_IMPORTED,  /* transports that a peer on this GPU failed to import */
     CS_FOUND_DESTRUCTIVE,   /* transports whose export destroyed the owner's bytes */
+    CS_FOUND_SELF_IMPORTED, /* transports whose exports this process could import itself */
     CS_FINDING_COUNT
 } cs_finding;
 

@@ -48,6 +48,7 @@ static cushare_status try_stream_write(const cs_fences *fences) {
     const uint32_t pattern = 0x5AC3A53C;
     void *stream = fences->context->device.stream;
     uint32_t *spare = (uint32_t *)(void *)(fences->words + SPARE_WORD_OFFSET);
+    cs_store32(spare, 0);
     CS_TRY(write_from_stream(fences, stream, spare, pattern));
     bool is_flushed = arrives_unaided(spare, pattern);
     if (!is_flushed && !cs_driver_batches()) {

@@ -190,7 +190,9 @@ static bool sleep_once(waiting *wait, uint64_t until) {
                 cs_os_thread_yield();
                 break;
             }
+            waiter->will_sleep = true;
             may_sleep = check_one(waiter) >= before;
+            waiter->will_sleep = false;
             if (wait->count == 1 && waiter->progress == CS_READY) {
                 leave_sleepers(waiter->monitor, false);
                 return true;

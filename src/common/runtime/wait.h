@@ -45,6 +45,8 @@ typedef struct cs_waiter {
     bool ignores_interrupt;
     bool is_callers; /* the application is asking for more, and this is no look on its behalf */
 
+    bool will_sleep; /* set for the last check before a sleep, so that it can ask to be woken */
+
     /* A check may set these. */
     cushare_status outcome;
     uint64_t recheck_at;  /* look again by then, even if nothing rings */

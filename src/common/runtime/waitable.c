@@ -38,6 +38,7 @@ static cs_progress peek(cushare_waitable *waitable, cs_waiter *waiter) {
     }
     cs_waiter own = waitable->waiter;
     own.is_callers = waiter->is_callers;
+    own.will_sleep = waiter->will_sleep;
     own.recheck_at = CS_NEVER;
     cs_progress progress = own.check(&own);
     waiter->recheck_at = own.recheck_at;

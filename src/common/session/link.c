@@ -60,8 +60,7 @@ static void announce_end(cs_link *link) {
 }
 
 /* On the loop. The end is announced at once, unless messages are still to be handled. */
-static void end(void *argument, cushare_status why) {
-    cs_link *link = argument;
+static void end(cs_link *link, cushare_status why) {
     uv_mutex_lock(&link->lock);
     cs_os_link *os = link->os;
     link->os = NULL;
@@ -169,7 +168,9 @@ static void receive(void *argument, const char *bytes, size_t length, const cs_h
     link->peer_pid = cs_os_link_peer_pid(link->os);
     bool is_wanted = !link->is_closing;
     uv_mutex_unlock(&link->lock);
-    if (is_wanted && status != CUSHARE_OK) {
+    if (is_wanted && status != CUSHARE_OK && link->handler->faulted) {
+        link->handler->faulted(link->owner, status, true);
+    } else if (is_wanted && status != CUSHARE_OK) {
         cut(link, status);
     } else if (is_wanted) {
         cs_log(link->context, CUSHARE_LOG_DEBUG, "\"%s\" from process %" PRId64,
@@ -179,8 +180,21 @@ static void receive(void *argument, const char *bytes, size_t length, const cs_h
     cs_message_free(&message);
 }
 
+static void on_os_end(void *argument, cushare_status why) {
+    cs_link *link = argument;
+    if (why != CUSHARE_PEER_LOST && link->handler->faulted) {
+        link->handler->faulted(link->owner, why, false);
+    } else {
+        end(link, why);
+    }
+}
+
+static bool can_lose_handles(void *argument) {
+    return ((const cs_link *)argument)->handler->faulted != NULL;
+}
+
 static void start_on_loop(cs_job *job) {
-    static const cs_os_link_events events = {receive, end};
+    static const cs_os_link_events events = {receive, on_os_end, can_lose_handles};
     cs_link *link = CS_CONTAINER(job, cs_link, start_job);
     cushare_status status =
         cs_os_link_start(link->os, cs_worker_os_loop(link->context->loop), &events, link);
@@ -243,16 +257,17 @@ void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owne
 cushare_status cs_link_send(cs_link *link, cs_message *message) {
     char text[CS_MAX_MESSAGE_BYTES];
     cushare_status status = cs_message_print(message, text, sizeof text);
+    uv_mutex_lock(&link->lock);
+    bool outlasts_faults = link->handler && link->handler->faulted;
     if (status == CUSHARE_OK) {
-        uv_mutex_lock(&link->lock);
         status = link->os ? cs_os_link_send(link->os, text, strlen(text), message->handles,
                                             message->handle_count)
                           : cs_failure_raise(&link->end);
-        uv_mutex_unlock(&link->lock);
     }
+    uv_mutex_unlock(&link->lock);
     cs_message_free(message);
     /* What a lost peer sent before it went is still to be read. */
-    if (status != CUSHARE_OK && status != CUSHARE_PEER_LOST) {
+    if (status != CUSHARE_OK && status != CUSHARE_PEER_LOST && !outlasts_faults) {
         cs_link_close(link, status);
     }
     return status;

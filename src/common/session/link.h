@@ -19,6 +19,10 @@ typedef struct cs_link_handler {
     void (*ended)(void *owner, cs_link *link, cushare_status why);
     bool may_block;                   /* messages then go to the setup worker, not the loop */
     void (*handed_over)(void *owner); /* optional: the last call, if another handler takes over */
+    /* Optional, on the loop. With it, a fault does not end the link, because the peer would take
+     * that for this process's death. `can_hear` says whether messages and the end still arrive. A
+     * message whose handles could not be received arrives without them. */
+    void (*faulted)(void *owner, cushare_status why, bool can_hear);
 } cs_link_handler;
 
 static inline uint64_t cs_exchange_deadline(uint64_t deadline) {
@@ -36,7 +40,8 @@ void cs_link_start(cs_link *link, const cs_link_handler *handler, void *owner);
 void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owner,
                        cs_message *message);
 
-/* Frees the message. A failure ends the link, so callers may leave it to `ended`. */
+/* Frees the message. Unless the handler has `faulted`, a failure ends the link, so callers may
+ * leave it to `ended`. */
 cushare_status cs_link_send(cs_link *link, cs_message *message);
 /* Sends a message that is only a type. */
 void cs_link_say(cs_link *link, const char *type);

@@ -34,7 +34,7 @@ struct cs_downloader {
 
 /* A frame takes about size + chunk + (size / chunk) * cost, which is least where the chunk is
  * the square root of size * cost. */
-static uint32_t choose_chunk_bytes(uint64_t frame_bytes, bool has_backlog) {
+uint32_t cs_choose_chunk_bytes(uint64_t frame_bytes, bool has_backlog) {
     uint64_t chunk = CHUNK_COST_BYTES;
     while (2 * chunk * chunk <= frame_bytes * CHUNK_COST_BYTES) {
         chunk *= 2;
@@ -147,7 +147,7 @@ void cs_downloader_announce(cs_downloader *self, const cs_download *download) {
                 cs_shape_offset(&download->segment->shape, download->slot);
     state->from = cs_segment_slot(download->segment, download->slot);
     state->bytes = download->bytes;
-    state->chunk_bytes = choose_chunk_bytes(download->bytes, has_backlog);
+    state->chunk_bytes = cs_choose_chunk_bytes(download->bytes, has_backlog);
     state->base = cs_ring_announce_mirror(ring, download->slot, download->sequence, download->bytes,
                                           state->chunk_bytes);
 }

@@ -35,6 +35,7 @@ cs_progress cs_staging_arrival(const cs_mapping *mapping, const cs_owner_page *p
 
 /* == downloader.c: the owner's copies. With the monitor's lock held == */
 
+uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog);
 typedef struct cs_downloader cs_downloader;
 
 /* All of it outlives the downloader. */

@@ -41,6 +41,10 @@ static void put_field(cs_message *message, const cs_field *field, const void *me
 
 void cs_message_pack(cs_message *message, const cs_message_type *type, const void *value) {
     cs_message_begin(message, type->name);
+    cs_message_put_fields(message, type, value);
+}
+
+void cs_message_put_fields(cs_message *message, const cs_message_type *type, const void *value) {
     for (size_t i = 0; i < type->field_count; i++) {
         put_field(message, &type->fields[i], (const char *)value + type->fields[i].offset);
     }
@@ -71,10 +75,14 @@ static void take_field(cs_message *message, const cs_field *field, void *member)
     }
 }
 
-cushare_status cs_message_unpack(cs_message *message, const cs_message_type *type, void *value) {
-    cs_message_require(message, cs_message_is(message, type->name), "type");
+void cs_message_take_fields(cs_message *message, const cs_message_type *type, void *value) {
     for (size_t i = 0; i < type->field_count; i++) {
         take_field(message, &type->fields[i], (char *)value + type->fields[i].offset);
     }
+}
+
+cushare_status cs_message_unpack(cs_message *message, const cs_message_type *type, void *value) {
+    cs_message_require(message, cs_message_is(message, type->name), "type");
+    cs_message_take_fields(message, type, value);
     return cs_message_check(message);
 }

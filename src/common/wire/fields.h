@@ -47,6 +47,9 @@ typedef struct cs_message_type {
 
 /* Begins a message that holds the struct. The message borrows the struct's handles. */
 void cs_message_pack(cs_message *message, const cs_message_type *type, const void *value);
+/* The same for fields that several types of message have, in a message of any type. */
+void cs_message_put_fields(cs_message *message, const cs_message_type *type, const void *value);
+void cs_message_take_fields(cs_message *message, const cs_message_type *type, void *value);
 /* Fills the struct's fields, and checks the message. The struct then owns its handles, also after
  * a failure. */
 cushare_status cs_message_unpack(cs_message *message, const cs_message_type *type, void *value);

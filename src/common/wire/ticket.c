@@ -191,14 +191,3 @@ cushare_status cs_ticket_fail_forgotten(const cs_ticket *ticket) {
                    once ? "already used or revoked" : "revoked",
                    ticket->flags & CUSHARE_TICKET_DURABLE ? ", or its keeper was ended" : "");
 }
-
-void cs_ticket_put(cs_message *message, const cs_ticket *ticket) {
-    char text[CUSHARE_TICKET_BYTES];
-    cs_ticket_print(ticket, text);
-    cs_message_put_text(message, "ticket", text);
-}
-
-void cs_ticket_take(cs_message *message, cs_ticket *ticket) {
-    cushare_status status = cs_ticket_parse(cs_message_text(message, "ticket"), ticket);
-    cs_message_require(message, status == CUSHARE_OK, "ticket");
-}

@@ -2,15 +2,13 @@
 #ifndef CS_TICKET_H
 #define CS_TICKET_H
 
+#include "base/status.h"
 #include "base/uuid.h"
-#include "wire/message.h"
 
 #define CS_SECRET_BYTES 16
 
 /* Beside the public flags: it was issued under a directory. */
 #define CS_TICKET_IN_DIRECTORY 64U
-/* Likewise: it opens a range, and `buffer_id` is that of its segment. */
-#define CS_TICKET_OF_RANGE 32U
 #define CS_TICKET_PUBLIC_FLAGS                                                                     \
     ((uint32_t)(CUSHARE_TICKET_MULTIPLE_USE | CUSHARE_TICKET_DURABLE | CUSHARE_TICKET_HOST_COPY))
 
@@ -27,9 +25,6 @@ typedef struct cs_ticket {
 
 void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]);
 cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket);
-
-void cs_ticket_put(cs_message *message, const cs_ticket *ticket);
-void cs_ticket_take(cs_message *message, cs_ticket *ticket);
 
 /* Fails with the message for EXPIRED, USED or REVOKED. */
 cushare_status cs_ticket_fail(cushare_status state);
