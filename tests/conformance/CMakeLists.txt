@@ -8,6 +8,8 @@ cushare_test_program(conformance driver_calls.c main.c samples.c
     guards.c
     keepers.c many_writers.c ordering.c peers.c pools.c progress.c protection.c queues.c requests.c
     selection.c sizing.c stream_pairs.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
+target_sources(conformance PRIVATE contract_durable.c contract_handles.c contract_kinds.c
+    contract_tickets.c contract_writers.c contract_$<IF:$<BOOL:${WIN32}>,win32,posix>.c)
 target_link_libraries(conformance PRIVATE cuda_sim_headers test_actor)
 if(TARGET cushare_cli)
     add_dependencies(conformance cushare_cli cushare_probe_cli)
@@ -15,7 +17,7 @@ endif()
 
 set(channels context/ argument/ selection/ channel/ waiting/ ordering/ sizing/ protection/)
 set(lifetimes peer/ buffer/ export/ ticket/ keeper/ os/ flat/ guard/ pool/ progress/
-    writers/ queue/ request/ copies/)
+    writers/ queue/ request/ copies/ contract/)
 
 foreach(setups IN ITEMS
         vmm ipc mapped staged host host-to-device,device-to-host linux,no-stream-writes
@@ -43,7 +45,8 @@ foreach(setup IN ITEMS vmm ipc mapped staged host linux)
     cushare_test(conformance/gpu/${setup} LABELS gpu
         COMMAND conformance --gpu --setup ${setup} ${channels} ${lifetimes})
 endforeach()
-set(few_kills ${channels} peer/writer-killed buffer/ export/ ticket/single-use ticket/ranges)
+set(few_kills ${channels} peer/writer-killed buffer/ export/ ticket/single-use ticket/ranges
+    contract/by- contract/allow-mapped contract/any-writer-turns contract/any-writer-increments)
 cushare_test(conformance/gpu/mixed LABELS gpu
     COMMAND conformance --gpu --setup host-to-device,device-to-host ${few_kills})
 # These faults are added in front of the real driver.

@@ -389,13 +389,15 @@ static void misuse_is_named(void) {
     cushare_buffer *other = NULL;
     const cushare_buffer_options wrong[] = {
         SIZED(cushare_buffer_options, .max_copies = CUSHARE_MAX_COPIES + 1),
-        SIZED(cushare_buffer_options, .flags = CUSHARE_BUFFER_DURABLE),
-        SIZED(cushare_buffer_options, .flags = CUSHARE_BUFFER_COHERENT, .max_copies = 2),
-        SIZED(cushare_buffer_options, .keeper = "unused", .max_copies = 2)};
+        SIZED(cushare_buffer_options, .flags = CUSHARE_BUFFER_COHERENT, .max_copies = 2)};
     for (size_t i = 0; i < CS_COUNT(wrong); i++) {
         CHECK_FAILS(cushare_buffer_create(me.context, 1, &wrong[i], &other),
                     CUSHARE_INVALID_ARGUMENT, "max_copies");
     }
+    cushare_buffer_options not_durable =
+        SIZED(cushare_buffer_options, .keeper = "unused", .max_copies = 2);
+    CHECK_FAILS(cushare_buffer_create(me.context, 1, &not_durable, &other),
+                CUSHARE_INVALID_ARGUMENT, "DURABLE");
     create_writer(0);
     create_with(2, 0);
     CHECK_FAILS(cushare_buffer_share(me.buffer, test_name()), CUSHARE_NAME_IN_USE, "");
@@ -403,9 +405,6 @@ static void misuse_is_named(void) {
                 "not durable");
     close_writer(0);
     share_name(0);
-    CHECK_FAILS(cushare_buffer_share(me.buffer, "second"), CUSHARE_NOT_SHAREABLE, "one name");
-    CHECK_FAILS(cushare_buffer_share_ticket(me.buffer, NULL, 0, me.ticket), CUSHARE_NOT_SHAREABLE,
-                "name");
     CHECK_FAILS(cushare_buffer_remove(me.context, test_name(), 0), CUSHARE_INVALID_STATE,
                 "not durable");
     CHECK_OK(cushare_buffer_open(me.context, test_name(), NULL, 0, &other));

@@ -457,14 +457,9 @@ static void bad_requests(void) {
     become(OWNER);
     create_pool(0);
     allocate(1);
-    CHECK_FAILS(cushare_buffer_share(me.buffer, test_name()), CUSHARE_NOT_SHAREABLE, "ticket");
-    CHECK_FAILS(cushare_buffer_share_ticket(
-                    me.buffer, &SIZED(cushare_ticket_options, .flags = CUSHARE_TICKET_DURABLE), 0,
-                    me.ticket),
-                CUSHARE_NOT_SHAREABLE, "durable");
     CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 0, NULL, 0),
                 CUSHARE_INVALID_STATE, "coherent");
-    static char text[5000];
+    static char text[CUSHARE_MAX_DESCRIPTION_BYTES + 1];
     cushare_buffer *none = NULL;
     cushare_description long_one =
         SIZED(cushare_description, .metadata = text, .metadata_bytes = sizeof text);

@@ -85,6 +85,7 @@ typedef struct test_case {
     test_body body;
     uint32_t setups;
     uint32_t limit_s; /* 0: 180. CUSHARE_TEST_LIMIT_S overrides it */
+    int64_t argument; /* what test_argument() gives the body */
 } test_case;
 
 /* `groups` ends with NULL, and each group with a case whose name is NULL. */

@@ -206,7 +206,7 @@ static void run_case(const test_case *one, test_peer **process, tally *counts) {
     if (!*process) {
         *process = test_peer_create(NULL);
     }
-    test_peer_run(*process, one->body, 0);
+    test_peer_run(*process, one->body, one->argument);
     int code = test_peer_outcome(*process, start + limit_s(one) * CS_SECOND);
     report(counts, one->name, code, start);
     if (code != 0) {
