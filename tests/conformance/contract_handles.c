@@ -101,6 +101,7 @@ static void expect_no_name(int64_t number) {
 }
 
 static void names_end_with_their_handle(void) {
+    test_peer *other = start(GUEST);
     test_peer *creator = start_creator(KIND);
     ASK(creator, share_numbered_name, 1);
     ASK(creator, share_numbered_name, 2);
@@ -112,13 +113,14 @@ static void names_end_with_their_handle(void) {
     CHECK_FAILS(cushare_buffer_share(me.buffer, numbered_name(1)), CUSHARE_NAME_IN_USE,
                 test_name());
     share_numbered_name(3);
+    ASK(other, open_numbered_name, 3);
+    ASK(other, load, 1);
+    close_buffer(0);
+    ASK(other, expect_no_name, 3);
+    DISMISS(other);
     ASK(creator, close_buffer, 0);
     expect_no_name(1);
     expect_no_name(2);
-    ASK(creator, open_numbered_name, 3);
-    ASK(creator, load, 1);
-    close_buffer(0);
-    ASK(creator, expect_no_name, 3);
     DISMISS(creator);
 }
 

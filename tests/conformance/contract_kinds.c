@@ -150,6 +150,7 @@ void store(int64_t number) {
     }
     CHECK_OK(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_WRITE, (uint64_t)number - 1,
                                     me.stream, PATIENT_MS));
+    CHECK_EQUAL(buffer_info().version, number - 1);
     poke(number);
     end_access(0);
     /* Once the version is complete, a rule may kill or stop this process. */

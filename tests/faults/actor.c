@@ -5,8 +5,9 @@
 #define GIVE_UP_AFTER (5 * CS_MILLISECOND)
 
 const scenario *const scenarios[SCENARIOS] = {
-    &channel_scenario, &buffer_scenario, &writers_scenario, &queue_scenario,   &request_scenario,
-    &copies_scenario,  &keeper_scenario, &export_scenario,  &progress_scenario};
+    &channel_scenario, &buffer_scenario, &writers_scenario,  &queue_scenario,
+    &request_scenario, &copies_scenario, &handover_scenario, &handover_copies_scenario,
+    &pool_scenario,    &keeper_scenario, &export_scenario,   &progress_scenario};
 role_handles my;
 scoreboard *board;
 
@@ -170,12 +171,14 @@ static bool close_handles(void) {
     DO(cushare_client_close(my.client));
     DO(cushare_buffer_close(my.buffer));
     DO(cushare_buffer_close(my.second_buffer));
+    DO(cushare_pool_close(my.pool));
     DO(cushare_context_close(my.second_context));
     my.frame = NULL;
     my.writer = NULL;
     my.reader = NULL;
     my.client = NULL;
     my.buffer = my.second_buffer = NULL;
+    my.pool = NULL;
     my.second_context = NULL;
     return is_well;
 }

@@ -32,18 +32,35 @@ static void report(const char *since, delays *all) {
     free(all->ns);
 }
 
+/* Gives how many there are. */
+static uint32_t choose_scenarios(uint32_t chosen[ENDLESS_SCENARIOS]) {
+    uint32_t count = 0;
+    for (uint32_t which = 0; which < ENDLESS_SCENARIOS; which++) {
+        /* A keeper has no kernels in flight, so the real GPU's time goes to the other scenarios. */
+        bool is_wasted = test_on_real_gpu() && scenarios[which] == &keeper_scenario;
+        if (setting("SCENARIO", which) == which && !is_wasted &&
+            !test_on(scenarios[which]->impossible_on)) {
+            chosen[count++] = which;
+        }
+    }
+    return count;
+}
+
 static void strike_at_random(fate planned, uint64_t rounds) {
     delays after_signal = {calloc(rounds * ROLES, sizeof(uint64_t)), 0};
     delays after_end = {calloc(rounds * ROLES, sizeof(uint64_t)), 0};
     CHECK(after_signal.ns && after_end.ns);
     uint64_t forks = 0;
-    /* A keeper has no kernels in flight, so the real GPU's time goes to the other scenarios. */
-    uint32_t in_use = test_on_real_gpu() ? ENDLESS_SCENARIOS - 1 : ENDLESS_SCENARIOS;
-    uint64_t batch = cs_min(ROUNDS_A_SCENARIO, (rounds + in_use - 1) / in_use);
+    uint32_t chosen[ENDLESS_SCENARIOS];
+    uint32_t in_use = choose_scenarios(chosen);
+    if (in_use == 0) {
+        test_skip("that scenario does not run here");
+    }
+    uint64_t batch = cs_min(ROUNDS_A_SCENARIO, cs_max(1, rounds / in_use));
     seed_random();
     for (uint64_t round = 0; round < rounds;) {
         worker_group workers;
-        workers_open(&workers, (uint32_t)setting("SCENARIO", round / batch % in_use));
+        workers_open(&workers, chosen[round / batch % in_use]);
         for (uint64_t end = cs_min(rounds, round + batch); round < end; round++) {
             fault_plan next = {planned, (uint32_t)(round % ROLES), 0,
                                random_below(MOMENTS(workers.scenario))};
@@ -68,15 +85,15 @@ static void strike_at_random(fate planned, uint64_t rounds) {
 }
 
 static void random_kills(void) {
-    strike_at_random(FATE_KILLED, setting("KILLS", 36));
+    strike_at_random(FATE_KILLED, setting("KILLS", 60));
 }
 
 static void random_stops(void) {
-    strike_at_random(FATE_STOPPED, setting("STOPS", 18));
+    strike_at_random(FATE_STOPPED, setting("STOPS", 30));
 }
 
 static void random_forks(void) {
-    strike_at_random(FATE_FORKING, setting("STOPS", 18));
+    strike_at_random(FATE_FORKING, setting("STOPS", 30));
 }
 
 void tally(const char *what, uint64_t count) {

@@ -37,7 +37,11 @@ bool payload_check(cushare_context *context, const void *data, uint64_t bytes, u
     cushare_frame *frame = my.frame;
     cushare_buffer *buffer = my.second_buffer ? my.second_buffer : my.buffer;
     my.frame = NULL;
-    if (WENT_WELL(frame ? cushare_frame_release(frame, my.stream)
+    /* A coherent buffer has no release, so nothing excuses its wrong bytes. */
+    cushare_buffer_info info = {sizeof info};
+    CHECK(frame || cushare_buffer_get_info(buffer, &info) == CUSHARE_OK);
+    if ((info.flags & CUSHARE_BUFFER_COHERENT) ||
+        WENT_WELL(frame ? cushare_frame_release(frame, my.stream)
                         : cushare_buffer_release(buffer, my.stream))) {
         test_fail(TEST_HERE, "role %u read wrong bytes for seed %" PRIu64, (unsigned)my.role, seed);
     }

@@ -74,14 +74,16 @@ typedef struct scenario {
     role roles[ROLES];
     bool meets_in_directory;
     void (*check_round)(void); /* optional: in the runner, when all are done */
+    uint32_t impossible_on;    /* setups that cannot share its kind of memory */
 } scenario;
 
 extern const scenario channel_scenario, buffer_scenario, keeper_scenario, export_scenario,
-    progress_scenario, writers_scenario, queue_scenario, request_scenario, copies_scenario;
+    progress_scenario, writers_scenario, queue_scenario, request_scenario, copies_scenario,
+    handover_scenario, handover_copies_scenario, pool_scenario;
 /* The last, progress_scenario, is only for FATE_PAUSED. */
-#define SCENARIOS 9
-/* The first ones can go on for as long as a load is wanted. The last of them is the keeper's. */
-#define ENDLESS_SCENARIOS 7
+#define SCENARIOS 12
+/* The first ones can go on for as long as a load is wanted. */
+#define ENDLESS_SCENARIOS 10
 extern const scenario *const scenarios[SCENARIOS];
 
 /* == actor.c == */
@@ -96,6 +98,7 @@ typedef struct role_handles {
     cushare_reader *reader;
     cushare_client *client;
     cushare_frame *frame;
+    cushare_pool *pool;
     cushare_buffer *buffer, *second_buffer;
     bool has_lost_a_loan; /* that was its last error */
 } role_handles;

@@ -60,7 +60,7 @@ static void sweep(const char *what, call_filter is_wanted, fate planned) {
     uint64_t struck = 0;
     seed_random();
     for (uint32_t which = 0; which < SCENARIOS; which++) {
-        if (setting("SCENARIO", which) != which ||
+        if (setting("SCENARIO", which) != which || test_on(scenarios[which]->impossible_on) ||
             (scenarios[which] == &progress_scenario) != (planned == FATE_PAUSED)) {
             continue;
         }
