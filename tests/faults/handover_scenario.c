@@ -65,7 +65,8 @@ static bool create(uint32_t max_copies) {
     TRY(cushare_buffer_share(my.buffer, test_name()));
     cs_store32(&board->is_served, 1);
     WAIT_UNTIL(has_joined_or_left(FIRST_HOLDER) || has_joined_or_left(SECOND_HOLDER));
-    NEED(take_turns());
+    /* A creator's own reads may go through its listener, and would then wait out their time. */
+    NEED((board->plan.victim == CREATOR && victim_may_not_accept()) || take_turns());
     WAIT_UNTIL(is_done(FIRST_HOLDER) && is_done(SECOND_HOLDER));
     TRY(cushare_buffer_wait_unshared(my.buffer, PATIENT_MS));
     return true;
