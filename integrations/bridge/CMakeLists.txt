@@ -12,7 +12,7 @@ endif()
 add_executable(cushare_bridge
     address.c connection.c destination.c events.c failure.c key.c local_key.c main.c messages.c
     pull.c rate.c remote_clock.c serve.c source.c tls.c transfer.c transfer_tls.c
-    ${PROJECT_SOURCE_DIR}/tools/shared/pinned.c)
+    ${PROJECT_SOURCE_DIR}/tools/shared/failure.c ${PROJECT_SOURCE_DIR}/tools/shared/pinned.c)
 set_target_properties(cushare_bridge PROPERTIES OUTPUT_NAME cushare-bridge)
 target_include_directories(cushare_bridge PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(cushare_bridge

@@ -26,11 +26,11 @@ static cushare_status resolve(const char *text, struct addrinfo **found) {
     char host[ADDRESS_TEXT_BYTES];
     (void)snprintf(host, sizeof host, "%.*s", length - 2 * brackets, text + brackets);
     if (!port[0] || port[strspn(port, "0123456789")] || strtoul(port, NULL, 10) > UINT16_MAX) {
-        return fail(CUSHARE_INVALID_ARGUMENT, "\"%s\" is no address; give ADDRESS:PORT", text);
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "\"%s\" is no address; give ADDRESS:PORT", text);
     }
     const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     int error = getaddrinfo(host[0] ? host : "127.0.0.1", port, &hints, found);
-    return error ? fail(CUSHARE_PEER_LOST, "cannot find \"%s\": %s", host, gai_strerror(error))
+    return error ? tool_fail(CUSHARE_PEER_LOST, "cannot find \"%s\": %s", host, gai_strerror(error))
                  : CUSHARE_OK;
 }
 
@@ -44,10 +44,11 @@ bool address_limit_waits(int socket, uint64_t timeout_ns) {
 static cushare_status open_socket(const bridge_options *options, const struct addrinfo *address,
                                   bool listens, int *made) {
     if (!options->key && !is_loopback(address->ai_addr)) {
-        return fail(CUSHARE_DENIED,
-                    "%s is not loopback, so it needs --key FILE; make one with `cushare-bridge key "
-                    "FILE`, and give both sides the same",
-                    options->address);
+        return tool_fail(
+            CUSHARE_DENIED,
+            "%s is not loopback, so it needs --key FILE; make one with `cushare-bridge key "
+            "FILE`, and give both sides the same",
+            options->address);
     }
     const int yes = 1;
     *made = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -59,8 +60,8 @@ static cushare_status open_socket(const bridge_options *options, const struct ad
     if (is_open) {
         return CUSHARE_OK;
     }
-    set_error("cannot %s %s: %s", listens ? "listen on" : "reach", options->address,
-              strerror(errno == EINPROGRESS ? ETIMEDOUT : errno));
+    tool_set_error("cannot %s %s: %s", listens ? "listen on" : "reach", options->address,
+                   strerror(errno == EINPROGRESS ? ETIMEDOUT : errno));
     close(*made);
     *made = -1;
     return listens ? CUSHARE_SYSTEM : CUSHARE_PEER_LOST;
@@ -68,7 +69,7 @@ static cushare_status open_socket(const bridge_options *options, const struct ad
 
 static cushare_status open_first(const bridge_options *options, bool listens, int *made) {
     struct addrinfo *found = NULL;
-    TRY(resolve(options->address, &found));
+    TOOL_TRY(resolve(options->address, &found));
     cushare_status status = CUSHARE_PEER_LOST;
     /* IPv4 first, which UCX prefers too. */
     for (int wants_ipv4 = 1; wants_ipv4 >= 0; wants_ipv4--) {
@@ -139,7 +140,7 @@ cushare_status address_devices(int connection, char text[ADDRESS_TEXT_BYTES]) {
     print_end(connection, false, own, port);
     (void)snprintf(text, ADDRESS_TEXT_BYTES, "%s", strncmp(own, "127.", 4) == 0 ? "lo" : "");
     if (getifaddrs(&interfaces) != 0) {
-        return fail(CUSHARE_SYSTEM, "cannot list the network interfaces: %s", strerror(errno));
+        return tool_fail(CUSHARE_SYSTEM, "cannot list the network interfaces: %s", strerror(errno));
     }
     for (const struct ifaddrs *at = interfaces; at && !text[0]; at = at->ifa_next) {
         if (at->ifa_addr &&
@@ -151,7 +152,7 @@ cushare_status address_devices(int connection, char text[ADDRESS_TEXT_BYTES]) {
     }
     freeifaddrs(interfaces);
     if (!text[0]) {
-        return fail(CUSHARE_SYSTEM, "no network interface has the address %s", own);
+        return tool_fail(CUSHARE_SYSTEM, "no network interface has the address %s", own);
     }
     add_rdma_device(text);
     return CUSHARE_OK;

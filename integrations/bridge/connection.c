@@ -85,8 +85,8 @@ void connection_wait(connection *self, watch watches[MOST_WATCHES], uint64_t tim
 static cushare_status check_silence(const connection *self) {
     return cushare_now_ns() - self->heard_at < self->silence_ns
                ? CUSHARE_TIMEOUT
-               : fail(CUSHARE_PEER_LOST, "the link has been silent for %g s",
-                      (double)self->silence_ns / 1e9);
+               : tool_fail(CUSHARE_PEER_LOST, "the link has been silent for %g s",
+                           (double)self->silence_ns / 1e9);
 }
 
 static cushare_status read_some(connection *self, void *bytes, size_t count, size_t *done) {
@@ -101,20 +101,20 @@ static cushare_status read_some(connection *self, void *bytes, size_t count, siz
 static cushare_status read_message(connection *self) {
     do {
         if (self->head_received < MESSAGE_HEAD_BYTES) {
-            TRY(read_some(self, self->head, MESSAGE_HEAD_BYTES, &self->head_received));
+            TOOL_TRY(read_some(self, self->head, MESSAGE_HEAD_BYTES, &self->head_received));
             self->incoming.type = 0;
         }
         if (!self->incoming.type) {
             message parsed;
-            TRY(message_parse_head(self->head, &parsed));
+            TOOL_TRY(message_parse_head(self->head, &parsed));
             free(self->body);
             parsed.body = self->body = calloc((size_t)parsed.body_bytes + 1, 1);
             if (!self->body) {
-                return fail_memory();
+                return tool_fail_memory();
             }
             self->incoming = parsed;
         }
-        TRY(read_some(self, self->body, self->incoming.body_bytes, &self->body_received));
+        TOOL_TRY(read_some(self, self->body, self->incoming.body_bytes, &self->body_received));
         self->head_received = self->body_received = 0;
     } while (self->incoming.type == MESSAGE_PING);
     self->next = self->incoming;
@@ -122,7 +122,7 @@ static cushare_status read_message(connection *self) {
 }
 
 static cushare_status take_message(connection *self, message *received) {
-    TRY(self->next.type ? CUSHARE_OK : read_message(self));
+    TOOL_TRY(self->next.type ? CUSHARE_OK : read_message(self));
     *received = self->next;
     self->next.type = received->type == MESSAGE_DATA ? MESSAGE_DATA : 0;
     return CUSHARE_OK;
@@ -146,7 +146,7 @@ static cushare_status await_message(connection *self, message_type type, message
     while ((status = take_message(self, received)) == CUSHARE_TIMEOUT) {
         wait_for_bytes(self);
     }
-    TRY(status);
+    TOOL_TRY(status);
     return received->type == type ? CUSHARE_OK : message_fail(received);
 }
 
@@ -171,14 +171,14 @@ static cushare_status receive_data(connection *self, char *data, size_t bytes) {
     do {
         message head;
         cushare_status status;
-        TRY(await_message(self, MESSAGE_DATA, &head));
+        TOOL_TRY(await_message(self, MESSAGE_DATA, &head));
         size_t count = head.data_bytes < bytes - done ? head.data_bytes : bytes - done;
         count = count < SLICE_BYTES ? count : SLICE_BYTES;
         for (size_t end = done + count;
              (status = read_some(self, data, end, &done)) == CUSHARE_TIMEOUT;) {
             wait_for_bytes(self);
         }
-        TRY(status);
+        TOOL_TRY(status);
         self->next.data_bytes -= count;
         self->next.type = self->next.data_bytes ? MESSAGE_DATA : 0;
         ping_if_due(self);
@@ -199,7 +199,7 @@ cushare_status connection_receive_data(connection *self, void *data, size_t byte
  * so only the last report has to be kept. CUSHARE_TIMEOUT means that all is well. */
 static cushare_status listen_while_sending(connection *self) {
     while (!self->next.type || self->next.type == MESSAGE_PROGRESS) {
-        TRY(read_message(self));
+        TOOL_TRY(read_message(self));
     }
     return self->next.type == MESSAGE_ERROR ? message_fail(&self->next)
            : self->next.type == MESSAGE_END ? CUSHARE_END
@@ -211,7 +211,7 @@ static cushare_status write_all(connection *self, const void *bytes, size_t coun
     cushare_status status;
     while ((status = tls_write(self->stream, bytes, count, &done)) != CUSHARE_OK) {
         cushare_status heard = listen_while_sending(self);
-        TRY(heard == CUSHARE_TIMEOUT ? CUSHARE_OK : heard);
+        TOOL_TRY(heard == CUSHARE_TIMEOUT ? CUSHARE_OK : heard);
         if (status != CUSHARE_TIMEOUT || cushare_now_ns() > self->give_up_at) {
             return CUSHARE_PEER_LOST;
         }
@@ -224,12 +224,12 @@ static cushare_status write_message(connection *self, const message *sent, const
                                     size_t rest_bytes) {
     unsigned char head[MESSAGE_HEAD_BYTES];
     if (self->is_mid_message) {
-        return fail(CUSHARE_PEER_LOST, "the link is cut: a message could not be sent");
+        return tool_fail(CUSHARE_PEER_LOST, "the link is cut: a message could not be sent");
     }
     message_print_head(sent, head);
     self->is_mid_message = true;
-    TRY(write_all(self, head, sizeof head));
-    TRY(write_all(self, rest, rest_bytes));
+    TOOL_TRY(write_all(self, head, sizeof head));
+    TOOL_TRY(write_all(self, rest, rest_bytes));
     self->is_mid_message = false;
     return CUSHARE_OK;
 }
@@ -260,19 +260,19 @@ static void destroy(connection *self) {
 
 static cushare_status start(connection *self) {
     cushare_status status;
-    TRY(events_open(&self->events));
+    TOOL_TRY(events_open(&self->events));
     while ((status = tls_handshake(self->stream)) == CUSHARE_TIMEOUT) {
         if (check_silence(self) != CUSHARE_TIMEOUT) {
-            return fail(CUSHARE_PEER_LOST, "the other side fell silent during the handshake");
+            return tool_fail(CUSHARE_PEER_LOST, "the other side fell silent during the handshake");
         }
         wait_for_socket(self, UV_READABLE);
     }
-    TRY(status);
+    TOOL_TRY(status);
     self->heard_at = cushare_now_ns();
     int error = uv_mutex_init(&self->lock);
     error = error ? error : uv_cond_init(&self->closing);
     error = error ? error : uv_thread_create(&self->pinger, keep_pinging, self);
-    return error ? fail(CUSHARE_SYSTEM, "cannot start a thread: %s", uv_strerror(error))
+    return error ? tool_fail(CUSHARE_SYSTEM, "cannot start a thread: %s", uv_strerror(error))
                  : CUSHARE_OK;
 }
 
@@ -280,7 +280,7 @@ cushare_status connection_open(tls *stream, uint64_t silence_ns, connection **se
     *self = malloc(sizeof **self);
     if (!*self) {
         tls_close(stream);
-        return fail_memory();
+        return tool_fail_memory();
     }
     **self = (connection){stream, .silence_ns = silence_ns, .give_up_at = UINT64_MAX,
                           .heard_at = cushare_now_ns()};

@@ -41,10 +41,10 @@ static uint32_t wanted_readers(const destination *self) {
 static cushare_status check_limit(const destination *self, uint64_t bytes, uint64_t usual_limit) {
     uint64_t limit = self->options->max_bytes ? self->options->max_bytes : usual_limit;
     return bytes <= limit ? CUSHARE_OK
-                          : fail(CUSHARE_TOO_LARGE,
-                                 "%" PRIu64 " bytes at once are over the limit of %" PRIu64
-                                 "; raise --max-bytes",
-                                 bytes, limit);
+                          : tool_fail(CUSHARE_TOO_LARGE,
+                                      "%" PRIu64 " bytes at once are over the limit of %" PRIu64
+                                      "; raise --max-bytes",
+                                      bytes, limit);
 }
 
 /* == Streams == */
@@ -61,15 +61,15 @@ static cushare_status create_buffer(destination *self, const message *offer) {
                                             .description = &description,
                                             .max_copies = CUSHARE_MAX_COPIES};
     char *storage;
-    TRY(check_limit(self, offer->buffer.bytes, MOST_BUFFER_BYTES));
+    TOOL_TRY(check_limit(self, offer->buffer.bytes, MOST_BUFFER_BYTES));
     self->buffer.description = malloc((size_t)offer->body_bytes + 1);
     if (!self->buffer.description) {
-        return fail_memory();
+        return tool_fail_memory();
     }
     memcpy(self->buffer.description, offer->body, offer->body_bytes);
     self->buffer.description_bytes = offer->body_bytes;
-    TRY(cushare_description_unpack(offer->body, offer->body_bytes, offer->buffer.bytes,
-                                   &description, &storage));
+    TOOL_TRY(cushare_description_unpack(offer->body, offer->body_bytes, offer->buffer.bytes,
+                                        &description, &storage));
     cushare_status status =
         cushare_buffer_create(self->context, offer->buffer.bytes, &options, &self->buffer.handle);
     cushare_free(storage);
@@ -86,7 +86,7 @@ static cushare_status open_buffer(destination *self, const message *offer) {
                 self->options->local_name);
         }
         close_buffer(self);
-        TRY(create_buffer(self, offer));
+        TOOL_TRY(create_buffer(self, offer));
     }
     buffer->server_version = buffer->server_id == offer->buffer.id ? buffer->server_version : 0;
     buffer->server_id = offer->buffer.id;
@@ -100,17 +100,17 @@ static cushare_status open_writer(destination *self, connection *link) {
     cushare_status status =
         cushare_writer_create(self->context, self->options->local_name, &options, &self->writer);
     if (status == CUSHARE_NAME_IN_USE) {
-        return fail(status, "\"%s\" is in use on this machine; choose another name with --as",
-                    self->options->local_name);
+        return tool_fail(status, "\"%s\" is in use on this machine; choose another name with --as",
+                         self->options->local_name);
     }
-    TRY(status);
+    TOOL_TRY(status);
     for (int naps = 1; (status = cushare_writer_wait_readers(self->writer, wanted_readers(self),
                                                              NAP_MS)) == CUSHARE_TIMEOUT;
          naps++) {
         if (naps == NOTICE_AFTER_MS / NAP_MS) {
             say("\"%s\": waiting for readers on this machine", self->options->local_name);
         }
-        TRY(connection_check(link));
+        TOOL_TRY(connection_check(link));
     }
     return status;
 }
@@ -118,9 +118,9 @@ static cushare_status open_writer(destination *self, connection *link) {
 cushare_status destination_begin_stream(destination *self, const message *offer, connection *link,
                                         uint64_t *version) {
     self->is_queue = offer->type == MESSAGE_QUEUE;
-    TRY(offer->type == MESSAGE_BUFFER                      ? open_buffer(self, offer)
-        : offer->type == MESSAGE_CHANNEL || self->is_queue ? open_writer(self, link)
-                                                           : message_fail(offer));
+    TOOL_TRY(offer->type == MESSAGE_BUFFER                      ? open_buffer(self, offer)
+             : offer->type == MESSAGE_CHANNEL || self->is_queue ? open_writer(self, link)
+                                                                : message_fail(offer));
     *version = self->buffer.server_version;
     return CUSHARE_OK;
 }
@@ -130,8 +130,8 @@ static bool has_lost_frames(const destination *self) {
 }
 
 static cushare_status fail_lost_frames(void) {
-    return fail(CUSHARE_PEER_LOST,
-                "a reader of the pulled channel died, or left with frames unread");
+    return tool_fail(CUSHARE_PEER_LOST,
+                     "a reader of the pulled channel died, or left with frames unread");
 }
 
 cushare_status destination_end_stream(destination *self, bool is_whole) {
@@ -150,7 +150,7 @@ cushare_status destination_create(const bridge_options *options, cushare_context
     *self = malloc(sizeof **self);
     if (!*self) {
         cushare_context_close(context);
-        return fail_memory();
+        return tool_fail_memory();
     }
     **self = (destination){options, context};
     return CUSHARE_OK;
@@ -172,7 +172,7 @@ cushare_status destination_check_size(const destination *self, uint64_t bytes) {
     }
     return bytes == cushare_buffer_bytes(self->buffer.handle)
                ? CUSHARE_OK
-               : fail(CUSHARE_PROTOCOL, "the other side sent a version of the wrong size");
+               : tool_fail(CUSHARE_PROTOCOL, "the other side sent a version of the wrong size");
 }
 
 static cushare_status acquire_frame(destination *self, const announcement *next,
@@ -180,7 +180,7 @@ static cushare_status acquire_frame(destination *self, const announcement *next,
     cushare_status status = CUSHARE_TOO_LARGE;
     /* After a description that was too large, the next frame has room. */
     for (int attempt = 0; attempt < 2 && status == CUSHARE_TOO_LARGE; attempt++) {
-        TRY(cushare_writer_acquire(self->writer, next->bytes, NULL, 0, frame));
+        TOOL_TRY(cushare_writer_acquire(self->writer, next->bytes, NULL, 0, frame));
         status = cushare_frame_describe(*frame, &next->description);
         status = status == CUSHARE_OK ? cushare_frame_set_origin(*frame, &next->origin) : status;
         (void)(status == CUSHARE_OK ? CUSHARE_OK : cushare_frame_release(*frame, NULL));
@@ -190,9 +190,9 @@ static cushare_status acquire_frame(destination *self, const announcement *next,
 
 cushare_status destination_acquire(destination *self, const announcement *next, void **data) {
     cushare_frame **frame = &self->frames[self->acquired % WINDOW];
-    TRY(self->writer
-            ? acquire_frame(self, next, frame)
-            : cushare_buffer_acquire(self->buffer.handle, CUSHARE_ACCESS_OVERWRITE, 0, NULL, 0));
+    TOOL_TRY(self->writer ? acquire_frame(self, next, frame)
+                          : cushare_buffer_acquire(self->buffer.handle, CUSHARE_ACCESS_OVERWRITE, 0,
+                                                   NULL, 0));
     self->acquired++;
     *data = self->writer ? cushare_frame_data(*frame) : cushare_buffer_data(self->buffer.handle);
     return CUSHARE_OK;
@@ -205,25 +205,25 @@ static cushare_status check_readers(const destination *self) {
     if (!self->writer || wanted_readers(self) == 0 || (self->is_queue && self->options->follows)) {
         return CUSHARE_OK;
     }
-    TRY(cushare_writer_get_info(self->writer, &info));
+    TOOL_TRY(cushare_writer_get_info(self->writer, &info));
     return info.readers > 0 ? CUSHARE_OK : info.readers_lost > 0 ? fail_lost_frames() : CUSHARE_END;
 }
 
 cushare_status destination_publish(destination *self, uint64_t version) {
     local_buffer *buffer = &self->buffer;
     if (self->writer) {
-        TRY(check_readers(self));
-        TRY(cushare_frame_publish(self->frames[self->progress.published % WINDOW], NULL));
+        TOOL_TRY(check_readers(self));
+        TOOL_TRY(cushare_frame_publish(self->frames[self->progress.published % WINDOW], NULL));
         self->progress.published++;
         self->published_at = cushare_now_ns();
         return CUSHARE_OK;
     }
-    TRY(cushare_buffer_release(buffer->handle, NULL));
+    TOOL_TRY(cushare_buffer_release(buffer->handle, NULL));
     self->progress.published++;
     buffer->server_version = version;
     /* The name appears only now, so that nobody reads the zeros before the first version. */
-    TRY(buffer->is_shared ? CUSHARE_OK
-                          : cushare_buffer_share(buffer->handle, self->options->local_name));
+    TOOL_TRY(buffer->is_shared ? CUSHARE_OK
+                               : cushare_buffer_share(buffer->handle, self->options->local_name));
     buffer->is_shared = true;
     return CUSHARE_OK;
 }
@@ -256,7 +256,7 @@ static cushare_status withdraw_unwanted_job(destination *self, bool has_workers)
     }
     cushare_reader *reader;
     cushare_frame *job = NULL;
-    TRY(cushare_reader_open(self->context, self->options->local_name, NULL, NAP_MS, &reader));
+    TOOL_TRY(cushare_reader_open(self->context, self->options->local_name, NULL, NAP_MS, &reader));
     self->progress.unwanted += cushare_reader_receive(reader, NULL, NAP_MS, &job) == CUSHARE_OK;
     cushare_status status = cushare_frame_release(job, NULL);
     cushare_reader_close(reader);
@@ -267,7 +267,7 @@ cushare_status destination_get_progress(destination *self, uint64_t most_room, p
     /* Before the drain, so that what the last reader did is reported along with its leaving. */
     cushare_status readers = check_readers(self);
     *now = self->progress;
-    TRY(withdraw_unwanted_job(self, readers == CUSHARE_OK));
+    TOOL_TRY(withdraw_unwanted_job(self, readers == CUSHARE_OK));
     cushare_status drain =
         awaits_readers(self) ? cushare_writer_drain(self->writer, 0) : CUSHARE_TIMEOUT;
     if (drain == CUSHARE_OK || drain == CUSHARE_PEER_LOST) {

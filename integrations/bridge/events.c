@@ -15,7 +15,7 @@ cushare_status events_open(events **self) {
     if (error) {
         free(*self);
         *self = NULL;
-        return fail(CUSHARE_SYSTEM, "cannot make an event loop: %s", uv_strerror(error));
+        return tool_fail(CUSHARE_SYSTEM, "cannot make an event loop: %s", uv_strerror(error));
     }
     uv_timer_init(&(*self)->loop, &(*self)->timer);
     return CUSHARE_OK;

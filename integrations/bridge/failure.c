@@ -3,15 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-void set_error(const char *format, ...) {
-    char text[ERROR_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    cushare_set_last_error(text);
-}
-
 void say(const char *format, ...) {
     unsigned char text[ERROR_TEXT_BYTES];
     va_list arguments;

@@ -17,7 +17,7 @@ static const char ignored_bytes[] = " \t\r\n\xEF\xBB\xBF\xFE\xFF";
 cushare_status key_generate(shared_key *key) {
     return RAND_priv_bytes(key->bytes, sizeof key->bytes) == 1
                ? CUSHARE_OK
-               : fail(CUSHARE_SYSTEM, "OpenSSL has no random bytes for a key");
+               : tool_fail(CUSHARE_SYSTEM, "OpenSSL has no random bytes for a key");
 }
 
 cushare_status key_read_file(const char *path, shared_key *key) {
@@ -27,7 +27,7 @@ cushare_status key_read_file(const char *path, shared_key *key) {
     int error = !file || ferror(file) ? errno : 0;
     (void)(file ? fclose(file) : 0);
     if (error) {
-        return fail(CUSHARE_SYSTEM, "cannot read the key \"%s\": %s", path, strerror(error));
+        return tool_fail(CUSHARE_SYSTEM, "cannot read the key \"%s\": %s", path, strerror(error));
     }
     size_t counted = 0;
     for (size_t i = 0; i < count; i++) {
@@ -35,28 +35,29 @@ cushare_status key_read_file(const char *path, shared_key *key) {
         counted += !memchr(ignored_bytes, bytes[i], sizeof ignored_bytes);
     }
     if (count < FEWEST_FILE_BYTES || counted < FEWEST_COUNTED_BYTES || count > MOST_FILE_BYTES) {
-        return fail(CUSHARE_INVALID_ARGUMENT,
-                    "the key \"%s\" must have 16 to 4096 bytes, apart from white space; make one "
-                    "with `cushare-bridge key FILE`",
-                    path);
+        return tool_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "the key \"%s\" must have 16 to 4096 bytes, apart from white space; make one "
+            "with `cushare-bridge key FILE`",
+            path);
     }
     return EVP_Digest(bytes, counted, key->bytes, NULL, EVP_sha256(), NULL) == 1
                ? CUSHARE_OK
-               : fail(CUSHARE_SYSTEM, "OpenSSL has no SHA-256; check its configuration");
+               : tool_fail(CUSHARE_SYSTEM, "OpenSSL has no SHA-256; check its configuration");
 }
 
 cushare_status key_create_file(const char *path) {
     shared_key key;
     char text[2 * sizeof key.bytes + 1];
-    TRY(key_generate(&key));
+    TOOL_TRY(key_generate(&key));
     for (size_t i = 0; i < sizeof key.bytes; i++) {
         (void)snprintf(text + 2 * i, 3, "%02x", key.bytes[i]);
     }
     int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0 && errno == EEXIST) {
-        return fail(CUSHARE_INVALID_ARGUMENT,
-                    "\"%s\" exists, and may be a key in use; remove it, or choose another name",
-                    path);
+        return tool_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "\"%s\" exists, and may be a key in use; remove it, or choose another name", path);
     }
     bool is_written = file >= 0 && dprintf(file, "%s\n", text) > 0 && fsync(file) == 0;
     int error = errno;
@@ -64,7 +65,7 @@ cushare_status key_create_file(const char *path) {
         close(file);
         (void)(is_written ? 0 : unlink(path));
     }
-    return is_written
-               ? CUSHARE_OK
-               : fail(CUSHARE_SYSTEM, "cannot write the key \"%s\": %s", path, strerror(error));
+    return is_written ? CUSHARE_OK
+                      : tool_fail(CUSHARE_SYSTEM, "cannot write the key \"%s\": %s", path,
+                                  strerror(error));
 }

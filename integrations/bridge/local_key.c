@@ -34,7 +34,7 @@ cushare_status local_key_listen(int tcp_socket, int *listener) {
     *listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (*listener < 0 || bind(*listener, &address.any, sizeof address.local) != 0 ||
         listen(*listener, SOMAXCONN) != 0) {
-        return fail(
+        return tool_fail(
             CUSHARE_SYSTEM,
             "cannot listen on the Unix socket \"@%s\": %s; choose another port, or use --key",
             address.local.sun_path + 1, strerror(errno));
@@ -52,7 +52,7 @@ cushare_status local_key_answer(int listener, const shared_key *key) {
     close(asker);
     return user == geteuid()
                ? CUSHARE_OK
-               : fail(CUSHARE_DENIED, "user %u is not served without --key", (unsigned)user);
+               : tool_fail(CUSHARE_DENIED, "user %u is not served without --key", (unsigned)user);
 }
 
 static cushare_status ask(int asker, const unix_address *address, shared_key *key) {
@@ -61,14 +61,15 @@ static cushare_status ask(int asker, const unix_address *address, shared_key *ke
     }
     uid_t owner = user_of_peer(asker);
     if (owner != geteuid() && owner != (uid_t)-1) {
-        return fail(CUSHARE_DENIED,
-                    "the server belongs to user %u, and without a key serves only that user; give "
-                    "both sides the same --key",
-                    (unsigned)owner);
+        return tool_fail(
+            CUSHARE_DENIED,
+            "the server belongs to user %u, and without a key serves only that user; give "
+            "both sides the same --key",
+            (unsigned)owner);
     }
     return owner == geteuid() && recv(asker, key, sizeof *key, MSG_WAITALL) == sizeof *key
                ? CUSHARE_OK
-               : fail(CUSHARE_PEER_LOST, "the server does not answer, as if stopped");
+               : tool_fail(CUSHARE_PEER_LOST, "the server does not answer, as if stopped");
 }
 
 cushare_status local_key_fetch(int tcp_socket, uint64_t timeout_ns, shared_key *key) {
@@ -77,7 +78,7 @@ cushare_status local_key_fetch(int tcp_socket, uint64_t timeout_ns, shared_key *
     cushare_status status =
         asker >= 0 && address_limit_waits(asker, timeout_ns)
             ? ask(asker, &address, key)
-            : fail(CUSHARE_SYSTEM, "cannot make a Unix socket: %s", strerror(errno));
+            : tool_fail(CUSHARE_SYSTEM, "cannot make a Unix socket: %s", strerror(errno));
     close(asker);
     return status;
 }

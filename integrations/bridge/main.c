@@ -117,8 +117,8 @@ static int report(cushare_status status) {
 static cushare_status run(bool serves, bridge_options options, const char *key_path) {
     shared_key key;
     (void)signal(SIGPIPE, SIG_IGN);
-    TRY(options.trusts_network ? transfer_check_ucx() : CUSHARE_OK);
-    TRY(key_path ? key_read_file(key_path, &key) : CUSHARE_OK);
+    TOOL_TRY(options.trusts_network ? transfer_check_ucx() : CUSHARE_OK);
+    TOOL_TRY(key_path ? key_read_file(key_path, &key) : CUSHARE_OK);
     options.key = key_path ? &key : NULL;
     return serves ? serve(&options) : pull(&options);
 }

@@ -26,14 +26,15 @@ cushare_status message_parse_head(const unsigned char head[MESSAGE_HEAD_BYTES], 
     memcpy(words, head, sizeof words);
     uint32_t type = (uint32_t)le64toh(words[0]);
     if (type < MESSAGE_PING || type > MESSAGE_END) {
-        return fail(CUSHARE_PROTOCOL, "the other side sent a message of the unknown type %u", type);
+        return tool_fail(CUSHARE_PROTOCOL, "the other side sent a message of the unknown type %u",
+                         type);
     }
     *parsed = (message){(message_type)type, .body = "", (uint32_t)(le64toh(words[0]) >> 32)};
     for (size_t i = 0; i < MESSAGE_NUMBERS; i++) {
         parsed->numbers[i] = le64toh(words[1 + i]);
     }
     if (parsed->body_bytes > most_body_bytes(parsed->type)) {
-        return fail(CUSHARE_PROTOCOL, "the other side sent a message that is too long");
+        return tool_fail(CUSHARE_PROTOCOL, "the other side sent a message that is too long");
     }
     return CUSHARE_OK;
 }
@@ -49,11 +50,11 @@ void message_print_head(const message *given, unsigned char head[MESSAGE_HEAD_BY
 
 cushare_status message_fail(const message *unexpected) {
     if (unexpected->type != MESSAGE_ERROR) {
-        return fail(CUSHARE_PROTOCOL, "the other side sent a message out of turn");
+        return tool_fail(CUSHARE_PROTOCOL, "the other side sent a message out of turn");
     }
     /* No peer can make a failure pass for success, a pause or the end. */
     bool is_failure =
         unexpected->status >= CUSHARE_PEER_LOST && unexpected->status <= CUSHARE_NOT_TAKEN;
-    return fail(is_failure ? unexpected->status : CUSHARE_PEER_LOST, "the other side says: %s",
-                unexpected->body);
+    return tool_fail(is_failure ? unexpected->status : CUSHARE_PEER_LOST, "the other side says: %s",
+                     unexpected->body);
 }

@@ -47,14 +47,14 @@ static cushare_status connect_to_server(puller *self) {
     shared_key local_key;
     int socket;
     tls *stream;
-    TRY(address_connect(options, &socket));
+    TOOL_TRY(address_connect(options, &socket));
     cushare_status status =
         options->key ? CUSHARE_OK : local_key_fetch(socket, options->silence_ns, &local_key);
     if (status != CUSHARE_OK) {
         close(socket);
         return status;
     }
-    TRY(tls_open(socket, false, options->key ? options->key : &local_key, &stream));
+    TOOL_TRY(tls_open(socket, false, options->key ? options->key : &local_key, &stream));
     return connection_open(stream, options->silence_ns, &self->link);
 }
 
@@ -76,23 +76,24 @@ static cushare_status set_up(puller *self) {
     const bridge_options *options = self->options;
     local_side *local = self->local;
     message received, start = {MESSAGE_START};
-    TRY(connect_to_server(self));
-    TRY(connection_send(self->link,
-                        (message){MESSAGE_ASK, .ask = {options->is_latest, options->trusts_network},
-                                  options->names[0], (uint32_t)strlen(options->names[0])}));
-    TRY((options->trusts_network ? transfer_open_ucx : transfer_open_tls)(options, self->link, true,
-                                                                          &self->transfer));
+    TOOL_TRY(connect_to_server(self));
+    TOOL_TRY(connection_send(
+        self->link, (message){MESSAGE_ASK, .ask = {options->is_latest, options->trusts_network},
+                              options->names[0], (uint32_t)strlen(options->names[0])}));
+    TOOL_TRY((options->trusts_network ? transfer_open_ucx : transfer_open_tls)(
+        options, self->link, true, &self->transfer));
     if (!local->destination) {
-        TRY(transfer_create_context(self->transfer, options->device, false, &local->context));
-        TRY(destination_create(options, local->context, &local->destination));
+        TOOL_TRY(transfer_create_context(self->transfer, options->device, false, &local->context));
+        TOOL_TRY(destination_create(options, local->context, &local->destination));
     }
-    TRY(await_offer(self, &received));
+    TOOL_TRY(await_offer(self, &received));
     self->is_buffer = received.type == MESSAGE_BUFFER;
-    TRY(destination_begin_stream(local->destination, &received, self->link, &start.start.version));
-    TRY(connection_send(self->link, start));
-    TRY(connection_expect(self->link, MESSAGE_START, &received));
+    TOOL_TRY(
+        destination_begin_stream(local->destination, &received, self->link, &start.start.version));
+    TOOL_TRY(connection_send(self->link, start));
+    TOOL_TRY(connection_expect(self->link, MESSAGE_START, &received));
     remote_clock_observe(&self->clock, received.start.sent_ns);
-    TRY(self->transfer->connect(self->transfer, local->context));
+    TOOL_TRY(self->transfer->connect(self->transfer, local->context));
     say("\"%s\": pulling from %s over %s", options->local_name, options->address,
         self->transfer->name);
     return CUSHARE_OK;
@@ -103,7 +104,7 @@ static cushare_status take_announcement(puller *self, const message *frame) {
         self->announced - self->published == (self->is_buffer ? 1 : WINDOW)) {
         return message_fail(frame);
     }
-    TRY(destination_check_size(self->local->destination, frame->frame.bytes));
+    TOOL_TRY(destination_check_size(self->local->destination, frame->frame.bytes));
     announcement *next = &self->frames[self->announced++ % WINDOW];
     cushare_free(next->storage);
     *next = (announcement){frame->frame.bytes, .description = {sizeof next->description}};
@@ -115,8 +116,8 @@ static cushare_status take_announcement(puller *self, const message *frame) {
     next->origin = (cushare_frame_info){sizeof next->origin, frame->frame.sequence,
                                         remote_clock_stamp(&self->clock, frame->frame.time_ns),
                                         .redeliveries = (uint32_t)frame->frame.redeliveries};
-    TRY(cushare_description_unpack(frame->body, frame->body_bytes, next->bytes, &next->description,
-                                   &next->storage));
+    TOOL_TRY(cushare_description_unpack(frame->body, frame->body_bytes, next->bytes,
+                                        &next->description, &next->storage));
     if (next->description.image && next->description.image->capture_ns) {
         next->image = *next->description.image;
         next->image.capture_ns += next->origin.time_ns - frame->frame.time_ns;
@@ -138,7 +139,7 @@ static cushare_status take_messages(puller *self) {
             self->intact++;
             self->version = received.intact_version;
         } else {
-            TRY(take_announcement(self, &received));
+            TOOL_TRY(take_announcement(self, &received));
         }
     }
     return status == CUSHARE_TIMEOUT ? CUSHARE_OK : status;
@@ -149,18 +150,18 @@ static cushare_status begin_receiving(puller *self) {
     for (; self->begun < self->announced; self->begun++) {
         const announcement *next = &self->frames[self->begun % WINDOW];
         void *data;
-        TRY(destination_acquire(self->local->destination, next, &data));
+        TOOL_TRY(destination_acquire(self->local->destination, next, &data));
         rate_begin_frame(&self->meter);
-        TRY(self->transfer->begin(self->transfer, data, next->bytes));
+        TOOL_TRY(self->transfer->begin(self->transfer, data, next->bytes));
     }
     return CUSHARE_OK;
 }
 
 static cushare_status publish_what_has_arrived(puller *self) {
-    TRY(self->transfer->advance(self->transfer));
+    TOOL_TRY(self->transfer->advance(self->transfer));
     for (; self->published < self->transfer->finished && self->published < self->intact;
          self->published++) {
-        TRY(destination_publish(self->local->destination, self->version));
+        TOOL_TRY(destination_publish(self->local->destination, self->version));
         rate_end_frame(&self->meter, self->frames[self->published % WINDOW].bytes);
     }
     return CUSHARE_OK;
@@ -181,7 +182,7 @@ static cushare_status report_progress(puller *self, bool is_full) {
                                                      most_room(self, is_full), &report.progress);
     if (memcmp(&report.progress, &self->reported, sizeof self->reported) != 0) {
         self->reported = report.progress;
-        TRY(connection_send(self->link, report));
+        TOOL_TRY(connection_send(self->link, report));
     }
     return status;
 }
@@ -190,19 +191,19 @@ static cushare_status report_progress(puller *self, bool is_full) {
 static cushare_status stream(puller *self) {
     destination *local = self->local->destination;
     for (;;) {
-        TRY(take_messages(self));
+        TOOL_TRY(take_messages(self));
         if (self->has_ended) {
             return CUSHARE_OK;
         }
         cushare_status status = begin_receiving(self);
         bool is_full = status == CUSHARE_TIMEOUT;
-        TRY(is_full ? CUSHARE_OK : status);
-        TRY(publish_what_has_arrived(self));
-        TRY(report_progress(self, is_full));
+        TOOL_TRY(is_full ? CUSHARE_OK : status);
+        TOOL_TRY(publish_what_has_arrived(self));
+        TOOL_TRY(report_progress(self, is_full));
         cushare_waitable *const awaited[MOST_WAITABLES] = {
             is_full ? destination_room_waitable(local) : NULL, destination_done_waitable(local),
             destination_demand_waitable(local)};
-        TRY(transfer_sleep(self->transfer, self->link, awaited));
+        TOOL_TRY(transfer_sleep(self->transfer, self->link, awaited));
     }
 }
 
@@ -219,7 +220,7 @@ static cushare_status tear_down(puller *self, cushare_status status) {
     }
     destination *local = self->local->destination;
     cushare_status closing = local ? destination_end_stream(local, self->has_ended) : status;
-    status = status == CUSHARE_OK ? closing : fail(status, "%s", cause);
+    status = status == CUSHARE_OK ? closing : tool_fail(status, "%s", cause);
     /* Last, since it can take a while, and a reader must not join the channel meanwhile. */
     connection_close(self->link, self->has_ended ? CUSHARE_OK : status);
     return status;

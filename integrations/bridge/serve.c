@@ -73,9 +73,10 @@ static _Noreturn void serve_in_child(server *self, handshake *own, pid_t parent)
     connection *link = NULL;
     cushare_status status = connection_open(own->stream, self->options->silence_ns, &link);
     if (status == CUSHARE_OK) {
-        status = self->pullers < MOST_PULLERS
-                     ? serve_puller(self->options, link)
-                     : fail(CUSHARE_LIMIT,
+        status =
+            self->pullers < MOST_PULLERS
+                ? serve_puller(self->options, link)
+                : tool_fail(CUSHARE_LIMIT,
                             "the server has %d pullers, which is the limit; start another on a "
                             "second port",
                             MOST_PULLERS);
@@ -95,7 +96,7 @@ static cushare_status fork_child(server *self, handshake *proved) {
     }
     self->pullers += child > 0;
     return child > 0 ? CUSHARE_OK
-                     : fail(CUSHARE_LIMIT, "cannot start a process: %s", strerror(errno));
+                     : tool_fail(CUSHARE_LIMIT, "cannot start a process: %s", strerror(errno));
 }
 
 static void free_handshake(uv_handle_t *poll) {
@@ -135,7 +136,7 @@ static void on_sweep(uv_timer_t *timer) {
     }
     while (self->handshake_count > 0 && self->handshakes[0]->deadline < cushare_now_ns()) {
         end_handshake(self, self->handshakes[0],
-                      fail(CUSHARE_TIMEOUT, "it did not prove the key in time"));
+                      tool_fail(CUSHARE_TIMEOUT, "it did not prove the key in time"));
     }
     if (self->pullers == 0 && self->handshake_count == 0) {
         uv_timer_stop(timer);
@@ -144,12 +145,12 @@ static void on_sweep(uv_timer_t *timer) {
 
 static cushare_status begin_handshake(server *self, int socket) {
     tls *stream;
-    TRY(tls_open(socket, true, &self->key, &stream));
+    TOOL_TRY(tls_open(socket, true, &self->key, &stream));
     handshake *made = calloc(1, sizeof *made);
     if (!made || uv_poll_init(&self->loop, &made->poll, socket) != 0) {
         free(made);
         tls_close(stream);
-        return fail_memory();
+        return tool_fail_memory();
     }
     uint64_t allowed = self->options->silence_ns;
     made->stream = stream;
@@ -171,11 +172,12 @@ static void on_connection(uv_poll_t *poll, int error, int ready) {
     server *self = poll->loop->data;
     int socket = accept4(self->listener, NULL, NULL, SOCK_CLOEXEC);
     if (socket < 0 && (errno == EMFILE || errno == ENFILE)) {
-        set_error("cannot accept a connection: %s", strerror(errno));
+        tool_set_error("cannot accept a connection: %s", strerror(errno));
         uv_stop(&self->loop);
     } else if (socket >= 0 && self->handshake_count == self->most_handshakes) {
-        end_handshake(self, self->handshakes[0],
-                      fail(CUSHARE_LIMIT, "it had not proved the key when its place was needed"));
+        end_handshake(
+            self, self->handshakes[0],
+            tool_fail(CUSHARE_LIMIT, "it had not proved the key when its place was needed"));
     }
     cushare_status status = socket >= 0 ? begin_handshake(self, socket) : CUSHARE_OK;
     if (status != CUSHARE_OK) {
@@ -194,17 +196,18 @@ static void on_key_request(uv_poll_t *poll, int error, int ready) {
 }
 
 static cushare_status open_sockets(server *self) {
-    TRY(address_bind(self->options, &self->listener));
+    TOOL_TRY(address_bind(self->options, &self->listener));
     if (self->options->key) {
         self->key = *self->options->key;
     } else {
-        TRY(key_generate(&self->key));
-        TRY(local_key_listen(self->listener, &self->key_listener));
+        TOOL_TRY(key_generate(&self->key));
+        TOOL_TRY(local_key_listen(self->listener, &self->key_listener));
     }
     /* Only now, since a puller that got in earlier would find no key to ask for. */
-    return listen(self->listener, SOMAXCONN) == 0 ? CUSHARE_OK
-                                                  : fail(CUSHARE_SYSTEM, "cannot listen on %s: %s",
-                                                         self->options->address, strerror(errno));
+    return listen(self->listener, SOMAXCONN) == 0
+               ? CUSHARE_OK
+               : tool_fail(CUSHARE_SYSTEM, "cannot listen on %s: %s", self->options->address,
+                           strerror(errno));
 }
 
 static int poll_listener(server *self, uv_poll_t *poll, int listener, uv_poll_cb on_ready) {
@@ -219,7 +222,7 @@ cushare_status serve(const bridge_options *options) {
     self = (server){options, .key_listener = -1,
                     .most_handshakes =
                         spare_descriptors < MOST_HANDSHAKES ? spare_descriptors : MOST_HANDSHAKES};
-    TRY(open_sockets(&self));
+    TOOL_TRY(open_sockets(&self));
     int error = uv_loop_init(&self.loop);
     error = error ? error : uv_timer_init(&self.loop, &self.sweep);
     error = error ? error : poll_listener(&self, &self.listening, self.listener, on_connection);
@@ -227,7 +230,7 @@ cushare_status serve(const bridge_options *options) {
         error = poll_listener(&self, &self.key_listening, self.key_listener, on_key_request);
     }
     if (error) {
-        return fail(CUSHARE_SYSTEM, "cannot make an event loop: %s", uv_strerror(error));
+        return tool_fail(CUSHARE_SYSTEM, "cannot make an event loop: %s", uv_strerror(error));
     }
     address_describe(self.listener, false, address);
     say("listening on %s, for %s%s", address,

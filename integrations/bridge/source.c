@@ -36,21 +36,22 @@ typedef struct source {
 
 static cushare_status take_request(source *self) {
     message ask;
-    TRY(connection_expect(self->link, MESSAGE_ASK, &ask));
+    TOOL_TRY(connection_expect(self->link, MESSAGE_ASK, &ask));
     self->is_latest = ask.ask.is_latest;
     self->uses_ucx = ask.ask.wants_ucx;
     if (self->uses_ucx && !self->options->trusts_network) {
-        return fail(CUSHARE_DENIED, "only the puller has --trusted-network; leave it out, or give "
-                                    "it to the server too");
+        return tool_fail(CUSHARE_DENIED,
+                         "only the puller has --trusted-network; leave it out, or give "
+                         "it to the server too");
     }
     for (int i = 0; i < self->options->name_count; i++) {
         const char *name = self->options->names[i];
         self->name =
             strlen(name) == ask.body_bytes && strcmp(name, ask.body) == 0 ? name : self->name;
     }
-    return self->name
-               ? CUSHARE_OK
-               : fail(CUSHARE_DENIED, "\"%s\" is not among the names that are served", ask.body);
+    return self->name ? CUSHARE_OK
+                      : tool_fail(CUSHARE_DENIED, "\"%s\" is not among the names that are served",
+                                  ask.body);
 }
 
 static uint32_t most_held(const source *self) {
@@ -79,9 +80,9 @@ static cushare_status keep_trying(source *self, cushare_status (*open)(source *,
                                   int device, uint32_t transports) {
     cushare_status status;
     cushare_context_close(self->context);
-    TRY(transfer_create_context(self->transfer, device, true, &self->context));
+    TOOL_TRY(transfer_create_context(self->transfer, device, true, &self->context));
     while ((status = open(self, transports)) == CUSHARE_NOT_FOUND) {
-        TRY(connection_check(self->link));
+        TOOL_TRY(connection_check(self->link));
     }
     return status;
 }
@@ -106,7 +107,7 @@ static cushare_status find_kind(source *self) {
     bool is_read_here = false;
     char *json;
     const cJSON *entry;
-    TRY(cushare_list(self->context, 0, &json));
+    TOOL_TRY(cushare_list(self->context, 0, &json));
     cJSON *list = cJSON_Parse(json);
     const cJSON *entries = cJSON_GetObjectItem(list, "entries");
     cJSON_ArrayForEach(entry, entries) {
@@ -117,18 +118,19 @@ static cushare_status find_kind(source *self) {
     }
     cJSON_Delete(list);
     cushare_free(json);
-    return is_read_here ? fail(CUSHARE_NOT_SHAREABLE,
-                               "\"%s\" belongs to a reader or a server; only a writer's channel or "
-                               "queue, or a buffer, can be pulled",
-                               self->name)
-                        : CUSHARE_OK;
+    return is_read_here
+               ? tool_fail(CUSHARE_NOT_SHAREABLE,
+                           "\"%s\" belongs to a reader or a server; only a writer's channel or "
+                           "queue, or a buffer, can be pulled",
+                           self->name)
+               : CUSHARE_OK;
 }
 
 static cushare_status send_described(source *self, message sent,
                                      const cushare_description *description) {
     char *packed;
     size_t bytes;
-    TRY(cushare_description_pack(description, &packed, &bytes));
+    TOOL_TRY(cushare_description_pack(description, &packed, &bytes));
     sent.body = packed;
     sent.body_bytes = (uint32_t)bytes;
     cushare_status status = connection_send(self->link, sent);
@@ -139,11 +141,11 @@ static cushare_status send_described(source *self, message sent,
 static cushare_status offer_buffer(source *self) {
     cushare_description description = {.struct_size = sizeof description};
     cushare_buffer_info info = {.struct_size = sizeof info};
-    TRY(cushare_buffer_get_info(self->buffer, &info));
-    TRY(cushare_buffer_get_description(self->buffer, &description));
+    TOOL_TRY(cushare_buffer_get_info(self->buffer, &info));
+    TOOL_TRY(cushare_buffer_get_description(self->buffer, &description));
     if (info.flags & CUSHARE_BUFFER_COHERENT) {
-        return fail(CUSHARE_NOT_SHAREABLE,
-                    "\"%s\" is a coherent buffer, and has no versions to send", self->name);
+        return tool_fail(CUSHARE_NOT_SHAREABLE,
+                         "\"%s\" is a coherent buffer, and has no versions to send", self->name);
     }
     return send_described(
         self, (message){MESSAGE_BUFFER, .buffer = {cushare_buffer_bytes(self->buffer), info.id}},
@@ -156,21 +158,22 @@ static cushare_status offer(source *self) {
     if (status != CUSHARE_INVALID_ARGUMENT) {
         return status == CUSHARE_OK ? offer_buffer(self) : status;
     }
-    TRY(find_kind(self));
+    TOOL_TRY(find_kind(self));
     return connection_send(self->link, (message){self->is_queue ? MESSAGE_QUEUE : MESSAGE_CHANNEL});
 }
 
 /* A channel is joined only once the puller has its own readers, so that it drops no frame. */
 static cushare_status set_up(source *self) {
     message start;
-    TRY(take_request(self));
-    TRY((self->uses_ucx ? transfer_open_ucx : transfer_open_tls)(self->options, self->link, false,
-                                                                 &self->transfer));
-    TRY(offer(self));
-    TRY(connection_expect(self->link, MESSAGE_START, &start));
+    TOOL_TRY(take_request(self));
+    TOOL_TRY((self->uses_ucx ? transfer_open_ucx : transfer_open_tls)(self->options, self->link,
+                                                                      false, &self->transfer));
+    TOOL_TRY(offer(self));
+    TOOL_TRY(connection_expect(self->link, MESSAGE_START, &start));
     self->version = start.start.version;
-    TRY(self->buffer ? CUSHARE_OK : open_where_it_is(self, open_reader));
-    TRY(connection_send(self->link, (message){MESSAGE_START, .start.sent_ns = cushare_now_ns()}));
+    TOOL_TRY(self->buffer ? CUSHARE_OK : open_where_it_is(self, open_reader));
+    TOOL_TRY(
+        connection_send(self->link, (message){MESSAGE_START, .start.sent_ns = cushare_now_ns()}));
     return self->transfer->connect(self->transfer, self->context);
 }
 
@@ -187,23 +190,23 @@ static cushare_status note_end(source *self, cushare_status status) {
 
 static cushare_status send_bytes(source *self, void *data, uint64_t bytes) {
     rate_begin_frame(&self->meter);
-    TRY(self->transfer->begin(self->transfer, data, bytes));
+    TOOL_TRY(self->transfer->begin(self->transfer, data, bytes));
     rate_end_frame(&self->meter, bytes);
     return CUSHARE_OK;
 }
 
 static cushare_status release_version(source *self) {
     /* Only the release shows that no write came between, as one does after an eviction. */
-    TRY(cushare_buffer_release(self->buffer, NULL));
+    TOOL_TRY(cushare_buffer_release(self->buffer, NULL));
     return connection_send(self->link, (message){MESSAGE_INTACT, .intact_version = self->version});
 }
 
 /* A frame that is released with no acknowledgement tells the writer of a loss. */
 static cushare_status release_frame(source *self) {
     cushare_frame *frame = self->frames[self->released % WINDOW];
-    TRY(self->far.unwanted != self->passed_on.unwanted ? cushare_frame_requeue(frame)
-        : self->far.losses == self->passed_on.losses   ? cushare_frame_acknowledge(frame)
-                                                       : CUSHARE_OK);
+    TOOL_TRY(self->far.unwanted != self->passed_on.unwanted ? cushare_frame_requeue(frame)
+             : self->far.losses == self->passed_on.losses   ? cushare_frame_acknowledge(frame)
+                                                            : CUSHARE_OK);
     self->passed_on = self->far;
     return cushare_frame_release(frame, NULL);
 }
@@ -214,7 +217,7 @@ static cushare_status release_what_is_sent(source *self) {
             self->far.done < self->sent) {
             break;
         }
-        TRY(self->buffer ? release_version(self) : release_frame(self));
+        TOOL_TRY(self->buffer ? release_version(self) : release_frame(self));
     }
     return CUSHARE_OK;
 }
@@ -227,7 +230,7 @@ static cushare_status send_version(source *self) {
     if (status != CUSHARE_OK && status != CUSHARE_INCOMPLETE) {
         return note_end(self, status);
     }
-    TRY(cushare_buffer_get_info(self->buffer, &info));
+    TOOL_TRY(cushare_buffer_get_info(self->buffer, &info));
     bool is_newer = info.version > self->version;
     self->version = info.version;
     if (status == CUSHARE_INCOMPLETE) {
@@ -235,7 +238,7 @@ static cushare_status send_version(source *self) {
     }
     uint64_t bytes = cushare_buffer_bytes(self->buffer);
     self->sent++;
-    TRY(connection_send(self->link, (message){MESSAGE_FRAME, .frame = {bytes}}));
+    TOOL_TRY(connection_send(self->link, (message){MESSAGE_FRAME, .frame = {bytes}}));
     return send_bytes(self, cushare_buffer_data(self->buffer), bytes);
 }
 
@@ -248,17 +251,17 @@ static cushare_status send_frame(source *self) {
         return note_end(self, status);
     }
     self->frames[self->sent++ % WINDOW] = frame;
-    TRY(release_what_is_sent(self));
-    TRY(cushare_frame_get_info(frame, &info));
+    TOOL_TRY(release_what_is_sent(self));
+    TOOL_TRY(cushare_frame_get_info(frame, &info));
     if (info.is_queued != self->is_queue) {
-        return fail(CUSHARE_PEER_LOST, "\"%s\" got a writer of another kind; pull it again",
-                    self->name);
+        return tool_fail(CUSHARE_PEER_LOST, "\"%s\" got a writer of another kind; pull it again",
+                         self->name);
     }
     uint64_t bytes = cushare_frame_bytes(frame);
-    TRY(cushare_frame_get_description(frame, &description));
+    TOOL_TRY(cushare_frame_get_description(frame, &description));
     const message announcement = {MESSAGE_FRAME, .frame = {bytes, cushare_now_ns(), info.sequence,
                                                            info.time_ns, info.redeliveries}};
-    TRY(send_described(self, announcement, &description));
+    TOOL_TRY(send_described(self, announcement, &description));
     return send_bytes(self, cushare_frame_data(frame), bytes);
 }
 
@@ -292,32 +295,32 @@ static bool has_sent_everything(const source *self) {
 static cushare_status stream(source *self) {
     while (!has_sent_everything(self)) {
         cushare_status status = take_progress(self);
-        TRY(status == CUSHARE_OK ? self->transfer->advance(self->transfer) : CUSHARE_OK);
+        TOOL_TRY(status == CUSHARE_OK ? self->transfer->advance(self->transfer) : CUSHARE_OK);
         /* What the puller reported before it failed or left is no loss. */
-        TRY(release_what_is_sent(self));
-        TRY(status);
+        TOOL_TRY(release_what_is_sent(self));
+        TOOL_TRY(status);
         status = !may_send(self) ? CUSHARE_TIMEOUT
                  : self->buffer  ? send_version(self)
                                  : send_frame(self);
-        TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
+        TOOL_TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
         /* A buffer's acquire has done the waiting already. */
         if (status == CUSHARE_TIMEOUT && !has_sent_everything(self) &&
             !(self->buffer && may_send(self))) {
             cushare_waitable *const awaited[MOST_WAITABLES] = {
                 may_send(self) ? cushare_reader_waitable(self->reader) : NULL};
-            TRY(transfer_sleep(self->transfer, self->link, awaited));
+            TOOL_TRY(transfer_sleep(self->transfer, self->link, awaited));
         }
     }
     return self->end == CUSHARE_END ? connection_send(self->link, (message){MESSAGE_END})
-                                    : fail(self->end, "%s", self->end_text);
+                                    : tool_fail(self->end, "%s", self->end_text);
 }
 
 /* The writer sees a reader that has left, unless a channel's frames were on their way. */
 static cushare_status leave(source *self) {
     if (self->is_queue && self->far.published < self->sent) {
         cushare_frame *job = self->frames[self->released++ % WINDOW];
-        TRY(cushare_frame_requeue(job));
-        TRY(cushare_frame_release(job, NULL));
+        TOOL_TRY(cushare_frame_requeue(job));
+        TOOL_TRY(cushare_frame_release(job, NULL));
     }
     cushare_reader_close(self->released == self->sent ? self->reader : NULL);
     return CUSHARE_OK;
@@ -326,7 +329,7 @@ static cushare_status leave(source *self) {
 cushare_status serve_puller(const bridge_options *options, connection *link) {
     char peer[ADDRESS_TEXT_BYTES];
     source self = {options, link};
-    TRY(set_up(&self));
+    TOOL_TRY(set_up(&self));
     address_describe(connection_socket(link), true, peer);
     say("\"%s\": sending to %s over %s", self.name, peer, self.transfer->name);
     self.meter.name = self.name;

@@ -81,13 +81,14 @@ cushare_status tls_open(int socket, bool is_server, const shared_key *key, tls *
     *self = OPENSSL_malloc(sizeof **self);
     if (!*self) {
         close(socket);
-        return fail_memory();
+        return tool_fail_memory();
     }
     **self = (tls){socket, context ? SSL_new(context) : NULL, *key};
     if (!(*self)->ssl || !SSL_set_app_data((*self)->ssl, *self) || !attach_socket(*self)) {
         tls_close(*self);
         *self = NULL;
-        return fail(CUSHARE_SYSTEM, "cannot start TLS 1.3: %s", describe_error(ERR_get_error()));
+        return tool_fail(CUSHARE_SYSTEM, "cannot start TLS 1.3: %s",
+                         describe_error(ERR_get_error()));
     }
     SSL_set_verify((*self)->ssl, is_server ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
     (is_server ? SSL_set_accept_state : SSL_set_connect_state)((*self)->ssl);
@@ -111,17 +112,19 @@ static cushare_status fail_handshake(unsigned long error) {
     case SSL_R_BINDER_DOES_NOT_VERIFY:
     case SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER:
     case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
-        return fail(CUSHARE_DENIED,
-                    "the two sides have different keys; give both the same --key, without which "
-                    "only the same user is served, and not through a tunnel");
+        return tool_fail(
+            CUSHARE_DENIED,
+            "the two sides have different keys; give both the same --key, without which "
+            "only the same user is served, and not through a tunnel");
     case SSL_R_DECRYPTION_FAILED_OR_BAD_RECORD_MAC:
     case SSL_R_SSLV3_ALERT_BAD_RECORD_MAC:
-        return fail(CUSHARE_PEER_LOST, "the handshake was altered or replayed on its way");
+        return tool_fail(CUSHARE_PEER_LOST, "the handshake was altered or replayed on its way");
     default:
-        return fail(CUSHARE_PROTOCOL,
-                    "the other side is no cushare-bridge, or is of another release (%s); check the "
-                    "address, and run the same release on both sides",
-                    describe_error(error));
+        return tool_fail(
+            CUSHARE_PROTOCOL,
+            "the other side is no cushare-bridge, or is of another release (%s); check the "
+            "address, and run the same release on both sides",
+            describe_error(error));
     }
 }
 
@@ -135,15 +138,15 @@ static cushare_status explain(tls *self, int result, bool is_handshake) {
     unsigned long error = ERR_get_error();
     ERR_clear_error();
     if (kind != SSL_ERROR_SSL || ERR_GET_REASON(error) == SSL_R_UNEXPECTED_EOF_WHILE_READING) {
-        return fail(
+        return tool_fail(
             CUSHARE_PEER_LOST, "the link is cut%s: %s", is_handshake ? " during the handshake" : "",
             kind == SSL_ERROR_SYSCALL && cause ? strerror(cause) : "the other side has gone");
     }
     return is_handshake ? fail_handshake(error)
-                        : fail(CUSHARE_PEER_LOST,
-                               "the stream was altered or replayed on its way, so the link is "
-                               "given up (%s)",
-                               describe_error(error));
+                        : tool_fail(CUSHARE_PEER_LOST,
+                                    "the stream was altered or replayed on its way, so the link is "
+                                    "given up (%s)",
+                                    describe_error(error));
 }
 
 cushare_status tls_handshake(tls *self) {
@@ -175,7 +178,7 @@ static cushare_status renew_key(tls *self) {
 
 cushare_status tls_write(tls *self, const void *bytes, size_t count, size_t *done) {
     for (size_t put; *done < count; *done += put) {
-        TRY(self->bytes_under_key < RENEW_AFTER_BYTES ? CUSHARE_OK : renew_key(self));
+        TOOL_TRY(self->bytes_under_key < RENEW_AFTER_BYTES ? CUSHARE_OK : renew_key(self));
         errno = 0;
         if (SSL_write_ex(self->ssl, (const char *)bytes + *done, count - *done, &put) != 1) {
             return explain(self, 0, false);

@@ -18,7 +18,8 @@ cushare_status transfer_sleep(transfer *self, connection *link,
     watch watches[MOST_WATCHES] = {0};
     for (size_t i = 0; i < MOST_WAITABLES; i++) {
         intptr_t pollable = -1;
-        TRY(waitables[i] ? cushare_waitable_get_pollable(waitables[i], &pollable) : CUSHARE_OK);
+        TOOL_TRY(waitables[i] ? cushare_waitable_get_pollable(waitables[i], &pollable)
+                              : CUSHARE_OK);
         watches[2 + i] = (watch){(int)pollable, waitables[i] ? UV_READABLE : 0};
     }
     connection_wait(link, watches, self->prepare_to_sleep(self, &watches[1]));

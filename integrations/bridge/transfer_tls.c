@@ -23,7 +23,7 @@ typedef struct tls_transfer {
 static cushare_status connect_tls(transfer *shared, cushare_context *context) {
     tls_transfer *self = (tls_transfer *)shared;
     cushare_context_info info = {.struct_size = sizeof info};
-    TRY(cushare_context_get_info(context, &info));
+    TOOL_TRY(cushare_context_get_info(context, &info));
     self->gpu = info.location == CUSHARE_LOCATION_DEVICE ? context : NULL;
     return self->gpu ? pinned_allocate(&self->pieces, context, 2 * (size_t)PIECE_BYTES)
                      : CUSHARE_OK;
@@ -42,11 +42,11 @@ static cushare_status send_from_gpu(tls_transfer *self, const char *data, uint64
         const char *downloaded = self->pieces.on_host + self->turn;
         size_t count = piece_bytes(bytes, offset);
         self->turn = PIECE_BYTES - self->turn;
-        TRY(count ? cushare_copy(self->gpu, self->pieces.on_device + self->turn, data + offset,
-                                 count, NULL)
-                  : CUSHARE_OK);
-        TRY(ready ? connection_send_data(self->link, downloaded, ready) : CUSHARE_OK);
-        TRY(count ? finish_copy(self) : CUSHARE_OK);
+        TOOL_TRY(count ? cushare_copy(self->gpu, self->pieces.on_device + self->turn, data + offset,
+                                      count, NULL)
+                       : CUSHARE_OK);
+        TOOL_TRY(ready ? connection_send_data(self->link, downloaded, ready) : CUSHARE_OK);
+        TOOL_TRY(count ? finish_copy(self) : CUSHARE_OK);
         ready = count;
     }
     return CUSHARE_OK;
@@ -57,10 +57,10 @@ static cushare_status receive_to_gpu(tls_transfer *self, char *data, uint64_t by
     for (uint64_t offset = 0; offset < bytes; offset += PIECE_BYTES) {
         size_t count = piece_bytes(bytes, offset);
         self->turn = PIECE_BYTES - self->turn;
-        TRY(connection_receive_data(self->link, self->pieces.on_host + self->turn, count));
-        TRY(finish_copy(self));
-        TRY(cushare_copy(self->gpu, data + offset, self->pieces.on_device + self->turn, count,
-                         NULL));
+        TOOL_TRY(connection_receive_data(self->link, self->pieces.on_host + self->turn, count));
+        TOOL_TRY(finish_copy(self));
+        TOOL_TRY(cushare_copy(self->gpu, data + offset, self->pieces.on_device + self->turn, count,
+                              NULL));
     }
     return CUSHARE_OK;
 }
@@ -68,10 +68,11 @@ static cushare_status receive_to_gpu(tls_transfer *self, char *data, uint64_t by
 static cushare_status begin(transfer *shared, void *data, uint64_t bytes) {
     tls_transfer *self = (tls_transfer *)shared;
     if (self->gpu && bytes > 0) {
-        TRY(self->is_puller ? receive_to_gpu(self, data, bytes) : send_from_gpu(self, data, bytes));
+        TOOL_TRY(self->is_puller ? receive_to_gpu(self, data, bytes)
+                                 : send_from_gpu(self, data, bytes));
     } else {
-        TRY(self->is_puller ? connection_receive_data(self->link, data, bytes)
-                            : connection_send_data(self->link, data, bytes));
+        TOOL_TRY(self->is_puller ? connection_receive_data(self->link, data, bytes)
+                                 : connection_send_data(self->link, data, bytes));
     }
     shared->finished++;
     return CUSHARE_OK;
@@ -101,7 +102,7 @@ cushare_status transfer_open_tls(const bridge_options *options, connection *link
     tls_transfer *made = malloc(sizeof *made);
     *self = (transfer *)made;
     if (!made) {
-        return fail_memory();
+        return tool_fail_memory();
     }
     *made = (tls_transfer){{connect_tls, begin, advance, prepare_to_sleep, close_tls,
                             .takes_gpu_memory = true, .held_frames = HELD_FRAMES,

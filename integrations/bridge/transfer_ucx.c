@@ -40,20 +40,20 @@ typedef struct ucx_transfer {
 } ucx_transfer;
 
 static cushare_status check(const char *what, ucs_status_t status) {
-    return status == UCS_OK
-               ? CUSHARE_OK
-               : fail(CUSHARE_PEER_LOST, "UCX could not %s: %s", what, ucs_status_string(status));
+    return status == UCS_OK ? CUSHARE_OK
+                            : tool_fail(CUSHARE_PEER_LOST, "UCX could not %s: %s", what,
+                                        ucs_status_string(status));
 }
 
 static cushare_status start_ucx(ucx_transfer *self, ucp_config_t *config) {
     char devices[ADDRESS_TEXT_BYTES];
     if (!getenv("UCX_NET_DEVICES")) {
-        TRY(address_devices(connection_socket(self->link), devices));
-        TRY(check("keep to one interface", ucp_config_modify(config, "NET_DEVICES", devices)));
+        TOOL_TRY(address_devices(connection_socket(self->link), devices));
+        TOOL_TRY(check("keep to one interface", ucp_config_modify(config, "NET_DEVICES", devices)));
     }
     const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                      .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
-    TRY(check("start", ucp_init(&parameters, config, &self->context)));
+    TOOL_TRY(check("start", ucp_init(&parameters, config, &self->context)));
     ucp_context_attr_t facts = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
     self->shared.takes_gpu_memory = ucp_context_query(self->context, &facts) == UCS_OK &&
                                     (facts.memory_types >> UCS_MEMORY_TYPE_CUDA & 1);
@@ -63,13 +63,13 @@ static cushare_status start_ucx(ucx_transfer *self, ucp_config_t *config) {
 /* UCX works in the thread's current CUDA context, and cushare leaves that as it finds it. */
 static cushare_status use_memory_of(ucx_transfer *self, cushare_context *context) {
     cushare_context_info info = {.struct_size = sizeof info};
-    TRY(cushare_context_get_info(context, &info));
+    TOOL_TRY(cushare_context_get_info(context, &info));
     self->memory_type = info.cuda_context ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
     void *driver = info.cuda_context ? dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) : NULL;
     int (*set_current)(void *) = NULL;
     *(void **)&set_current = driver ? dlsym(driver, "cuCtxSetCurrent") : NULL;
     if (info.cuda_context && (!set_current || set_current(info.cuda_context) != 0)) {
-        return fail(CUSHARE_CUDA, "cannot give UCX the CUDA context; use --device host");
+        return tool_fail(CUSHARE_CUDA, "cannot give UCX the CUDA context; use --device host");
     }
     return CUSHARE_OK;
 }
@@ -77,7 +77,7 @@ static cushare_status use_memory_of(ucx_transfer *self, cushare_context *context
 static cushare_status send_address(ucx_transfer *self) {
     ucp_address_t *address;
     size_t bytes;
-    TRY(check("give its address", ucp_worker_get_address(self->worker, &address, &bytes)));
+    TOOL_TRY(check("give its address", ucp_worker_get_address(self->worker, &address, &bytes)));
     cushare_status status =
         connection_send(self->link, (message){MESSAGE_ADDRESS, .first_tag = self->first_tag,
                                               (const char *)address, (uint32_t)bytes});
@@ -118,22 +118,23 @@ static cushare_status connect_ucx(transfer *shared, cushare_context *context) {
     const ucp_worker_params_t alone = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                        .thread_mode = UCS_THREAD_MODE_SINGLE};
     message theirs;
-    TRY(use_memory_of(self, context));
-    TRY(check("make a worker", ucp_worker_create(self->context, &alone, &self->worker)));
-    TRY(check("wait for events", ucp_worker_get_efd(self->worker, &self->events)));
+    TOOL_TRY(use_memory_of(self, context));
+    TOOL_TRY(check("make a worker", ucp_worker_create(self->context, &alone, &self->worker)));
+    TOOL_TRY(check("wait for events", ucp_worker_get_efd(self->worker, &self->events)));
     if (self->is_puller) {
         /* A random tag keeps a stray message of an earlier connection from passing for a frame. */
         (void)RAND_bytes((unsigned char *)&self->first_tag, sizeof self->first_tag);
-        TRY(send_address(self));
+        TOOL_TRY(send_address(self));
     }
-    TRY(connection_expect(self->link, MESSAGE_ADDRESS, &theirs));
+    TOOL_TRY(connection_expect(self->link, MESSAGE_ADDRESS, &theirs));
     const ucp_ep_params_t parameters = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                                       UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                                       UCP_EP_PARAM_FIELD_ERR_HANDLER,
                                         .address = (const ucp_address_t *)theirs.body,
                                         .err_mode = UCP_ERR_HANDLING_MODE_PEER,
                                         .err_handler = {on_failure, self}};
-    TRY(check("reach the other side", ucp_ep_create(self->worker, &parameters, &self->endpoint)));
+    TOOL_TRY(
+        check("reach the other side", ucp_ep_create(self->worker, &parameters, &self->endpoint)));
     note_transports(self);
     self->first_tag = self->is_puller ? self->first_tag : theirs.first_tag;
     return self->is_puller ? CUSHARE_OK : send_address(self);
@@ -172,7 +173,7 @@ static cushare_status check_moving(const ucx_transfer *self) {
     uint64_t bytes = self->flights[self->shared.finished % WINDOW].bytes;
     if (self->is_puller &&
         cushare_now_ns() - self->moved_at > self->silence_ns + bytes * SLOWEST_NS_A_BYTE) {
-        return fail(
+        return tool_fail(
             CUSHARE_PEER_LOST,
             "the other side answers, but no frame comes; a firewall may be closed to UCX's ports");
     }
@@ -190,7 +191,7 @@ static cushare_status advance(transfer *shared) {
         if (status == UCS_INPROGRESS) {
             break;
         }
-        TRY(check("move a frame", frame->is_short ? UCS_ERR_MESSAGE_TRUNCATED : status));
+        TOOL_TRY(check("move a frame", frame->is_short ? UCS_ERR_MESSAGE_TRUNCATED : status));
         if (frame->request) {
             ucp_request_free(frame->request);
             frame->request = NULL;
@@ -250,7 +251,7 @@ cushare_status transfer_open_ucx(const bridge_options *options, connection *link
     ucx_transfer *made = malloc(sizeof *made);
     *self = (transfer *)made;
     if (!made) {
-        return fail_memory();
+        return tool_fail_memory();
     }
     *made = (ucx_transfer){{connect_ucx, begin, advance, prepare_to_sleep, close_ucx,
                             .held_frames = WINDOW, .frames_ahead = WINDOW, .name = "UCX"},
@@ -261,7 +262,7 @@ cushare_status transfer_open_ucx(const bridge_options *options, connection *link
     (void)setenv("UCX_TCP_TX_SEG_SIZE", "256k", 0);
     (void)setenv("UCX_TCP_RX_SEG_SIZE", "256k", 0);
     ucp_config_t *config;
-    TRY(check("read its settings", ucp_config_read(NULL, NULL, &config)));
+    TOOL_TRY(check("read its settings", ucp_config_read(NULL, NULL, &config)));
     cushare_status status = start_ucx(made, config);
     ucp_config_release(config);
     return status;

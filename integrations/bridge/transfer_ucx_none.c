@@ -2,9 +2,10 @@
 #include "transfer.h"
 
 cushare_status transfer_check_ucx(void) {
-    return fail(CUSHARE_NO_TRANSPORT,
-                "this cushare-bridge was built without UCX; leave out --trusted-network, or build "
-                "it where UCX 1.13 or later is installed");
+    return tool_fail(
+        CUSHARE_NO_TRANSPORT,
+        "this cushare-bridge was built without UCX; leave out --trusted-network, or build "
+        "it where UCX 1.13 or later is installed");
 }
 
 cushare_status transfer_open_ucx(const bridge_options *options, connection *link, bool is_puller,

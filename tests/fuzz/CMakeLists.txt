@@ -22,6 +22,6 @@ foreach(name streams weights)
 endforeach()
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     set(bridge ${PROJECT_SOURCE_DIR}/integrations/bridge)
-    cushare_fuzz_target(bridge
+    cushare_fuzz_target(bridge ${PROJECT_SOURCE_DIR}/tools/shared/failure.c
         ${bridge}/connection.c ${bridge}/events.c ${bridge}/failure.c ${bridge}/messages.c)
 endif()

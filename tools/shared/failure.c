@@ -1,10 +1,14 @@
-#include "shared/support.h"
+#include "shared/failure.h"
+
+#include <stdarg.h>
+#include <stdio.h>
 
 void tool_set_error(const char *format, ...) {
-    char message[TOOL_MESSAGE_BYTES];
+    /* This is longer than the library keeps, so that the library cuts it, between characters. */
+    char message[2 * TOOL_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    cs_format_list(message, sizeof message, format, arguments);
+    (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     cushare_set_last_error(message);
 }
@@ -12,7 +16,7 @@ void tool_set_error(const char *format, ...) {
 void tool_failure_keep(tool_failure *failure, cushare_status status) {
     if (failure->status == CUSHARE_OK && status != CUSHARE_OK) {
         failure->status = status;
-        cs_text_copy(failure->message, sizeof failure->message, cushare_last_error());
+        (void)snprintf(failure->message, sizeof failure->message, "%s", cushare_last_error());
     }
 }
 

@@ -26,26 +26,12 @@ void tool_print(uv_file stream, const char *format, ...) {
     write_text(stream, text);
 }
 
-/* How many bytes go on a line: up to the last space that fits. A longer word, such as a path,
- * is cut between characters. */
-static size_t line_length(const char *text, int columns) {
-    size_t last_space = 0;
-    size_t length = 0;
-    for (; text[length]; length++) {
-        last_space = text[length] == ' ' ? length : last_space;
-        if ((text[length] & 0xC0) != 0x80 && columns-- == 0) {
-            return last_space ? last_space : length;
-        }
-    }
-    return length;
-}
-
 void tool_print_wrapped(uv_file stream, const char *lead, int indent, const char *text) {
     char printable[TEXT_BYTES];
     cs_text_printable(printable, sizeof printable, text);
     const char *next = printable;
     do {
-        size_t length = line_length(next, TOOL_COLUMNS - indent);
+        size_t length = tool_line_length(next, TOOL_COLUMNS - indent);
         tool_print(stream, "%*s%.*s\n", next == printable ? 0 : indent,
                    next == printable ? lead : "", (int)length, next);
         next += length + strspn(next + length, " ");

@@ -8,7 +8,6 @@
 #include <cjson/cJSON.h>
 
 enum { TOOL_SUCCESS = 0, TOOL_FAILURE = 1, TOOL_USAGE = 2 };
-enum { TOOL_COLUMNS = 79 };
 
 /* What error messages start with, such as "cushare send". tool_parse() sets it. */
 extern const char *tool_name;
