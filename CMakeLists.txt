@@ -35,6 +35,7 @@ include(cmake/Bundle.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
+include(cmake/Manuals.cmake)
 
 set(CUSHARE_HAVE_CUDA OFF)
 if(CUSHARE_USE_CUDA_TOOLKIT AND (CUSHARE_BUILD_TESTS OR CUSHARE_BUILD_EXAMPLES))

@@ -17,23 +17,7 @@ macro(cushare_integration_lacks option need)
     return()
 endmacro()
 
-# Installs PROGRAM's page from man/, and its completions from completions/, both under FOLDER.
-function(cushare_install_manual program folder)
-    set(data "${CMAKE_INSTALL_DATADIR}")
-    set(completions "${folder}/completions")
-    # Under /usr, Debian's zsh looks only in a folder of its own.
-    set(zsh_folder site-functions)
-    if(CMAKE_INSTALL_PREFIX STREQUAL "/usr" AND EXISTS /etc/debian_version)
-        set(zsh_folder vendor-completions)
-    endif()
-    install(FILES ${folder}/man/${program}.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
-    install(FILES ${completions}/${program}.bash RENAME ${program}
-        DESTINATION "${data}/bash-completion/completions")
-    install(FILES ${completions}/_${program} DESTINATION "${data}/zsh/${zsh_folder}")
-    install(FILES ${completions}/${program}.fish DESTINATION "${data}/fish/vendor_completions.d")
-endfunction()
-
-# What an installed part needs, to find the library wherever the tree is put.
+# Lets TARGET, installed in FROM_FOLDER, find the library wherever the tree is put.
 function(cushare_link_relative target from_folder)
     cmake_path(ABSOLUTE_PATH from_folder BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}")
     cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY "${from_folder}"

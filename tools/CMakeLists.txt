@@ -4,8 +4,8 @@ else()
     set(platform posix)
 endif()
 
-# Holds main(); a program that links it defines tool_main().
-file(GLOB sources CONFIGURE_DEPENDS shared/*.c ${platform}/*.c)
+# This library holds main(); a program that links it defines tool_main().
+file(GLOB sources CONFIGURE_DEPENDS arguments/*.c shared/*.c ${platform}/*.c)
 add_library(cushare_tool_shared OBJECT ${sources})
 target_include_directories(cushare_tool_shared PUBLIC .)
 target_link_libraries(cushare_tool_shared PUBLIC cushare_internal)
@@ -25,6 +25,11 @@ function(cushare_add_tool target name)
     cushare_precompile_libuv(${target})
 endfunction()
 cushare_add_tool(cushare_cli cushare cushare/*.c formats/*.c)
-cushare_add_tool(cushare_bench_cli cushare-bench bench/*.c)
+cushare_add_tool(cushare_bench_cli cushare-bench bench/*.c cushare/command_line.c)
 add_dependencies(cushare_cli cushare_bench_cli)
 cushare_add_tool(cushare_probe_cli cushare-probe probe/*.c)
+
+if(CUSHARE_INSTALL AND NOT WIN32)
+    cushare_add_manuals(cushare_cli cushare/command_line.c)
+    cushare_add_manuals(cushare_probe_cli probe/command_line.c)
+endif()

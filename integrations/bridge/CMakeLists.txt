@@ -9,10 +9,14 @@ if(NOT OpenSSL_FOUND)
     cushare_integration_lacks(CUSHARE_BUILD_BRIDGE "Linux and OpenSSL 3.0")
 endif()
 
-add_executable(cushare_bridge
-    address.c connection.c destination.c events.c failure.c key.c local_key.c main.c messages.c
-    pull.c rate.c remote_clock.c serve.c source.c tls.c transfer.c transfer_tls.c
-    ${PROJECT_SOURCE_DIR}/tools/shared/failure.c ${PROJECT_SOURCE_DIR}/tools/shared/pinned.c)
+# What the bridge shares with the tools is compiled here without the library's private headers.
+set(shared
+    arguments/help.c arguments/parse.c arguments/value.c
+    shared/failure.c shared/pinned.c shared/text.c shared/units.c)
+list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/tools/)
+add_executable(cushare_bridge ${shared}
+    address.c command_line.c connection.c destination.c events.c failure.c key.c local_key.c main.c
+    messages.c pull.c rate.c remote_clock.c serve.c source.c tls.c transfer.c transfer_tls.c)
 set_target_properties(cushare_bridge PROPERTIES OUTPUT_NAME cushare-bridge)
 target_include_directories(cushare_bridge PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(cushare_bridge
@@ -37,5 +41,5 @@ endif()
 if(CUSHARE_INSTALL)
     cushare_link_relative(cushare_bridge "${CMAKE_INSTALL_BINDIR}")
     install(TARGETS cushare_bridge)
-    cushare_install_manual(cushare-bridge .)
+    cushare_add_manuals(cushare_bridge command_line.c)
 endif()

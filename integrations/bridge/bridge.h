@@ -1,27 +1,29 @@
-/* What the command line chose, and the two commands that carry data. */
+/* The two commands that carry data, and their options. */
 #ifndef BRIDGE_H
 #define BRIDGE_H
 
+#include "arguments/table.h"
 #include "key.h"
 
-enum { DEVICE_AUTO = -1, DEVICE_HOST = -2 };
+/* Without --readers, a pull waits for one reader, or with --latest for none. */
+#define READERS_BY_DELIVERY UINT64_MAX
 
 typedef struct bridge_options {
     const char *address;
-    char **names;
-    int name_count;
+    tool_names served_names;
+    const char *remote_name; /* the one that a pull asks the server for */
     const char *local_name;
     int device;
     const shared_key *key; /* NULL without --key */
     bool trusts_network;
     bool is_latest;
     bool follows;
-    int readers;        /* -1: by the delivery */
-    uint64_t max_bytes; /* 0: by the kind */
+    uint64_t readers;
+    uint64_t max_bytes; /* 0 leaves frames and buffers each their usual limit */
     uint64_t silence_ns;
 } bridge_options;
 
-/* Returns only on failure. */
+/* serve() returns only on failure; pull() also returns when the stream ends. */
 cushare_status serve(const bridge_options *options);
 cushare_status pull(const bridge_options *options);
 

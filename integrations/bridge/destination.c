@@ -34,8 +34,8 @@ struct destination {
 };
 
 static uint32_t wanted_readers(const destination *self) {
-    return self->options->readers >= 0 ? (uint32_t)self->options->readers
-                                       : !self->options->is_latest;
+    return self->options->readers != READERS_BY_DELIVERY ? (uint32_t)self->options->readers
+                                                         : !self->options->is_latest;
 }
 
 static cushare_status check_limit(const destination *self, uint64_t bytes, uint64_t usual_limit) {

@@ -63,7 +63,7 @@ static cushare_status await_offer(puller *self, message *offer) {
     cushare_status status;
     while ((status = connection_poll(self->link, offer)) == CUSHARE_TIMEOUT) {
         if (cushare_now_ns() > notice_at) {
-            say("\"%s\": waiting for it to appear at %s", self->options->names[0],
+            say("\"%s\": waiting for it to appear at %s", self->options->remote_name,
                 self->options->address);
             notice_at = UINT64_MAX;
         }
@@ -79,7 +79,7 @@ static cushare_status set_up(puller *self) {
     TOOL_TRY(connect_to_server(self));
     TOOL_TRY(connection_send(
         self->link, (message){MESSAGE_ASK, .ask = {options->is_latest, options->trusts_network},
-                              options->names[0], (uint32_t)strlen(options->names[0])}));
+                              options->remote_name, (uint32_t)strlen(options->remote_name)}));
     TOOL_TRY((options->trusts_network ? transfer_open_ucx : transfer_open_tls)(
         options, self->link, true, &self->transfer));
     if (!local->destination) {

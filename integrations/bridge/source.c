@@ -44,8 +44,8 @@ static cushare_status take_request(source *self) {
                          "only the puller has --trusted-network; leave it out, or give "
                          "it to the server too");
     }
-    for (int i = 0; i < self->options->name_count; i++) {
-        const char *name = self->options->names[i];
+    for (int i = 0; i < self->options->served_names.count; i++) {
+        const char *name = self->options->served_names.items[i];
         self->name =
             strlen(name) == ask.body_bytes && strcmp(name, ask.body) == 0 ? name : self->name;
     }
@@ -90,8 +90,8 @@ static cushare_status keep_trying(source *self, cushare_status (*open)(source *,
 /* What is on the host already needs no trip to a GPU. */
 static cushare_status open_where_it_is(source *self, cushare_status (*open)(source *, uint32_t)) {
     int device = self->options->device;
-    cushare_status status = device == DEVICE_AUTO
-                                ? keep_trying(self, open, DEVICE_HOST, CUSHARE_TRANSPORT_HOST)
+    cushare_status status = device == TOOL_DEVICE_AUTO
+                                ? keep_trying(self, open, TOOL_DEVICE_HOST, CUSHARE_TRANSPORT_HOST)
                                 : CUSHARE_NO_TRANSPORT;
     return status == CUSHARE_NO_TRANSPORT ? keep_trying(self, open, device, 0) : status;
 }

@@ -3,10 +3,11 @@
 cushare_status transfer_create_context(const transfer *self, int device, bool is_for_gpu,
                                        cushare_context **context) {
     cushare_context_options options = {sizeof options, CUSHARE_LOCATION_HOST};
-    if (device != DEVICE_HOST && self->takes_gpu_memory) {
-        options.location = device == DEVICE_AUTO ? CUSHARE_LOCATION_AUTO : CUSHARE_LOCATION_DEVICE;
-        options.device = device == DEVICE_AUTO ? 0 : device;
-    } else if (device >= 0 || (device == DEVICE_AUTO && is_for_gpu)) {
+    if (device != TOOL_DEVICE_HOST && self->takes_gpu_memory) {
+        options.location =
+            device == TOOL_DEVICE_AUTO ? CUSHARE_LOCATION_AUTO : CUSHARE_LOCATION_DEVICE;
+        options.device = device == TOOL_DEVICE_AUTO ? 0 : device;
+    } else if (device >= 0 || (device == TOOL_DEVICE_AUTO && is_for_gpu)) {
         say("UCX cannot use GPU memory here, so frames are staged through the host; a UCX with its "
             "CUDA module can");
     }

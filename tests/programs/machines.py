@@ -55,16 +55,16 @@ class Machines:
             finally:
                 assert setns(own.fileno(), 0) == 0
 
-    def serve(self, names="a", port=0):
-        options = f"--listen {self.host}:{port} --key key --timeout 2 {self.mode}"
+    def serve(self, names="a", port=0, timeout=2):
+        options = f"--listen {self.host}:{port} --key key --timeout {timeout} {self.mode}"
         self.server = self.sh.start(
             "exec " + self.serving(f"cushare-bridge serve {options} {names}")
         )
         self.port = port_of(self.server)
 
-    def pull(self, options="a", key="--key key", address=None):
+    def pull(self, options="a", key="--key key", address=None, timeout=2):
         address = address or f"{self.host}:{self.port}"
-        line = f"cushare-bridge pull {address} {key} --timeout 2 {self.mode} {options}"
+        line = f"cushare-bridge pull {address} {key} --timeout {timeout} {self.mode} {options}"
         return self.sh.start("exec " + self.pulling(line))
 
     def cut(self, is_cut):

@@ -156,7 +156,7 @@ def test_stamps_cross_and_a_backlog_neither_grows_long_nor_moves_them(net, here,
 
 def test_a_latest_reader_learns_what_was_never_sent(net, here, there):
     net.serve()
-    puller = net.pull("a --latest --timeout 60")
+    puller = net.pull("a --latest", timeout=60)
     with (
         cushare.Writer("a", **here) as writer,
         cushare.Reader("a", PATIENCE, delivery="latest", **there) as reader,
@@ -342,8 +342,8 @@ def test_a_write_that_was_given_up_is_passed_over(net, here, there):
 
 
 def test_a_version_that_a_write_overlapped_is_never_published(sh, net, here, there):
-    net.serve("--timeout 60 a")
-    puller = net.pull("a --timeout 60 --device host")
+    net.serve(timeout=60)
+    puller = net.pull("a --device host", timeout=60)
     with cushare.Buffer(64 << 20, "uint8", **here) as buffer:
         buffer.share("a")
         write(buffer, 1)

@@ -8,7 +8,7 @@ set_target_properties(fake_nvml PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON C_VISIB
 cushare_warnings(fake_nvml)
 
 cushare_test_program(tool_tests
-    main.c run.c schema.c manuals.c probe.c probe_options.c streams.c tickets.c usage.c
+    main.c run.c schema.c probe.c probe_options.c streams.c tickets.c usage.c
     $<IF:$<BOOL:${WIN32}>,win32.c,posix.c>
     ${PROJECT_SOURCE_DIR}/tools/shared/json.c ${PROJECT_SOURCE_DIR}/tools/shared/units.c)
 target_include_directories(tool_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
@@ -17,9 +17,25 @@ target_compile_definitions(tool_tests PRIVATE
 add_dependencies(tool_tests cushare_cli cushare_probe_cli fake_nvml)
 cushare_precompile_libuv(tool_tests)
 
+# tests/programs/test_manuals.py runs these, to compare each table with what is made from it.
+function(cushare_table_printer program folder)
+    set(target print_table_${program})
+    add_executable(${target} print_table.c ${PROJECT_SOURCE_DIR}/${folder}/command_line.c)
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+    target_include_directories(${target} PRIVATE
+        ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tools)
+    target_link_libraries(${target} PRIVATE cushare::cjson)
+    cushare_warnings(${target})
+endfunction()
+if(NOT WIN32)
+    cushare_table_printer(cushare tools/cushare)
+    cushare_table_printer(cushare-probe tools/probe)
+    cushare_table_printer(cushare-bridge integrations/bridge)
+endif()
+
 cushare_test(tools/layers COMMAND ${CMAKE_COMMAND} -DTOOLS=${PROJECT_SOURCE_DIR}/tools
     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake)
-cushare_test(tools/usage COMMAND tool_tests usage/ manual/)
+cushare_test(tools/usage COMMAND tool_tests usage/)
 cushare_test(tools/profiles COMMAND tool_tests profile/report)
 # Starting a process is slow under Wine.
 if(WIN32)

@@ -81,7 +81,7 @@ void check_report(const cJSON *report);
 /* Why the report breaks the schema; empty if it does not. */
 const char *report_problem(const cJSON *report);
 
-extern const test_case manual_cases[], probe_cases[], probe_option_cases[], stream_cases[],
-    ticket_cases[], usage_cases[], os_cases[];
+extern const test_case probe_cases[], probe_option_cases[], stream_cases[], ticket_cases[],
+    usage_cases[], os_cases[];
 
 #endif

@@ -3,10 +3,11 @@
 #include "bench/plan.h"
 #include "bench/table.h"
 #include "bench/worker.h"
-#include "shared/arguments.h"
+#include "cushare/command_line.h"
 #include "shared/json.h"
 #include "shared/progress.h"
 #include "shared/units.h"
+#include "shared/usage.h"
 
 #include <string.h>
 
@@ -260,32 +261,21 @@ static int run_plan(bench_run *run) {
 }
 
 int tool_main(int argc, char **argv) {
-    bench_run run = {.workers.timeout_ms = 30000, .device = TOOL_DEVICE_AUTO, .wanted = UINT32_MAX};
-    const char *only = NULL;
-    bool list = false;
-    bool worker = false;
-    const tool_option options[] = {
-        tool_device_option(&run.device),
-        tool_flag_option("--json", &run.json, "print the report as JSON"),
-        {"--only NAME[,NAME]", TOOL_TEXT, &only, "run only these measures", 0, 0},
-        tool_flag_option("--list", &list, "name the measures"),
-        tool_flag_option("--quick", &run.workers.quick,
-                         "only check that the rows run: few samples, and no verdicts"),
-        {"--timeout SECONDS", TOOL_TIME, &run.workers.timeout_ms,
-         "give up on a row after this long (default: 30)", 1, 0},
-        tool_flag_option("--worker", &worker, NULL),
-    };
-    const tool_command command = {
-        "cushare bench",
-        "Measures the library between two processes, beside raw driver calls, in under a minute. "
-        "It exits 1 if a row fails, but not for a missed goal.",
-        options, CS_COUNT(options)};
-    int exit_code = TOOL_SUCCESS;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
+    (void)argc;
+    int exit_code;
+    const tool_command *command = &tool_command_line.command.commands[COMMAND_BENCH];
+    if (!tool_read_command_line(command, argv, &exit_code)) {
         return exit_code;
     }
-    if (only != NULL && parse_measures(only, &run.wanted) != CUSHARE_OK) {
+    bench_run run = {.workers = {.timeout_ms = given.timeout_ms, .quick = given.is_quick},
+                     .device = given.device,
+                     .wanted = UINT32_MAX,
+                     .json = given.json};
+    if (given.measures != NULL && parse_measures(given.measures, &run.wanted) != CUSHARE_OK) {
         return tool_usage_error("%s", cushare_last_error());
     }
-    return worker ? bench_worker_main() : list ? list_measures() : run_plan(&run);
+    if (given.is_child) {
+        return bench_worker_main();
+    }
+    return given.lists_measures ? list_measures() : run_plan(&run);
 }

@@ -1,7 +1,7 @@
 #include "bench/worker.h"
 
 #include "bench/plan.h"
-#include "shared/arguments.h"
+#include "shared/print.h"
 #include "shared/child.h"
 #include "shared/json.h"
 

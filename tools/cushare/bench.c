@@ -1,6 +1,5 @@
 /* The benchmark is a program of its own, so that its driver calls stay out of the keeper. */
 #include "commands.h"
-#include "shared/print.h"
 
 #include <string.h>
 
@@ -19,10 +18,8 @@ static cushare_status find_benchmark(char *program, size_t size) {
     return cs_tool_find("cushare-bench", NULL, program, size);
 }
 
-int bench_main(int argc, char **argv) {
+int bench_main(char **argv) {
     char program[CS_PATH_BYTES];
-    (void)argc;
-    tool_name = "cushare bench";
     if (find_benchmark(program, sizeof program) != CUSHARE_OK) {
         return tool_error("%s", cushare_last_error());
     }

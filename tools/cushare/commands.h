@@ -1,18 +1,22 @@
-/* The commands of `cushare`. Each gets its own name as argv[0], and returns the exit code. */
+/* The commands of `cushare`. Each reads its options from `given`, and returns the exit code. */
 #ifndef TOOL_COMMANDS_H
 #define TOOL_COMMANDS_H
 
-int send_main(int argc, char **argv);
-int recv_main(int argc, char **argv);
-int demo_main(int argc, char **argv);
-int put_main(int argc, char **argv);
-int get_main(int argc, char **argv);
-int load_main(int argc, char **argv);
-int save_main(int argc, char **argv);
-int rm_main(int argc, char **argv);
-int ls_main(int argc, char **argv);
-int top_main(int argc, char **argv);
-int keeper_main(int argc, char **argv);
-int bench_main(int argc, char **argv);
+#include "cushare/command_line.h"
+#include "shared/usage.h"
+
+int send_main(void);
+int recv_main(void);
+int demo_main(void);
+int put_main(void);
+int get_main(void);
+int load_main(void);
+int save_main(void);
+int rm_main(void);
+int ls_main(void);
+int top_main(void);
+int keeper_main(void);
+/* Passes argv[1] onward to cushare-bench, and overwrites argv[0]. */
+int bench_main(char **argv);
 
 #endif

@@ -6,7 +6,7 @@
 #include "shared/units.h"
 #include "transfer.h"
 
-enum { DEFAULT_TIMEOUT_MS = 60000, EXIT_WAIT_MS = 5000 };
+enum { EXIT_WAIT_MS = 5000 };
 
 typedef struct demo {
     transfer run;
@@ -126,35 +126,12 @@ static void print_text(const demo *self) {
                text);
 }
 
-int demo_main(int argc, char **argv) {
-    demo self = {
-        .run = transfer_defaults(),
-        .pattern = {.frames = 64, .frame_bytes = 4 * CS_MIB, .timeout_ms = DEFAULT_TIMEOUT_MS}};
-    bool is_reader = false;
-    tool_option timeout = transfer_timeout_option(
-        &self.pattern.timeout_ms, "the longest wait for the other process (default: 60)");
-    timeout.least = 1;
-    const tool_option options[] = {
-        tool_device_option(&self.run.device),
-        {.name = "--frames N",
-         .kind = TOOL_COUNT,
-         .target = &self.pattern.frames,
-         .help = "frames to stream (default: 64)",
-         .least = 1},
-        transfer_frame_bytes_option(&self.pattern.frame_bytes, "each frame's size (default: 4M)"),
-        timeout,
-        tool_flag_option("--json", &self.run.json, "print the result as one line of JSON"),
-        tool_flag_option("--reader", &is_reader, NULL),
-    };
-    const tool_command command = {"cushare demo",
-                                  "Streams frames to a second process, which checks every byte, "
-                                  "and prints the transport, the reason for it and the rate.",
-                                  options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
-    if (is_reader) {
+int demo_main(void) {
+    demo self = {.run = transfer_from_arguments(),
+                 .pattern = {.frames = given.count,
+                             .frame_bytes = given.frame_bytes,
+                             .timeout_ms = given.timeout_ms}};
+    if (given.is_child) {
         return run_reader();
     }
     tool_unique_name(self.name, sizeof self.name, "cushare-demo");

@@ -89,37 +89,15 @@ static void reissue_ticket(getter *self) {
     }
 }
 
-int get_main(int argc, char **argv) {
-    getter self = {.path = "-",
-                   .device = TOOL_DEVICE_AUTO,
-                   .timeout_ms = CUSHARE_FOREVER,
+int get_main(void) {
+    getter self = {.source = given.ticket_or_name,
+                   .path = given.path,
+                   .device = given.device,
+                   .timeout_ms = given.timeout_ms,
                    .details = {.struct_size = sizeof self.details}};
-    const tool_option options[] = {
-        {.name = "TICKET|NAME",
-         .kind = TOOL_TEXT,
-         .target = &self.source,
-         .help = "a ticket, or - to read one from standard input; or the name of a buffer"},
-        {.name = "[FILE|-]",
-         .kind = TOOL_TEXT,
-         .target = &self.path,
-         .help = "where to write (default: standard output)"},
-        tool_device_option(&self.device),
-        transfer_timeout_option(
-            &self.timeout_ms,
-            "the longest wait for the holder (default: 60), and for a name to appear (default: 0)"),
-    };
-    const tool_command command = {
-        "cushare get",
-        "Writes the bytes of a ticket or a named buffer. If writing fails "
-        "after the ticket is used up, it prints a new one on stderr.",
-        options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
     self.waits_for_name = self.timeout_ms != CUSHARE_FOREVER;
     self.timeout_ms = self.waits_for_name ? self.timeout_ms : DEFAULT_TIMEOUT_MS;
-    exit_code = transfer_exit_code(get_output(&self));
+    int exit_code = transfer_exit_code(get_output(&self));
     tool_file_close(&self.output);
     if (exit_code != TOOL_SUCCESS && is_used_up(&self)) {
         reissue_ticket(&self);

@@ -1,14 +1,7 @@
 #include "commands.h"
-#include "shared/arguments.h"
 
 #define IDLE_MS 1000
 #define CENTURY_MS (UINT64_C(36525) * 24 * 3600 * 1000)
-
-typedef struct keeper_options {
-    const char *name;
-    const char *directory;
-    const char *allowed_users;
-} keeper_options;
 
 /* The detached process starts in the root folder, where a relative path means another place. */
 static void absolute_directory(const char *directory, char *path, size_t size) {
@@ -18,29 +11,29 @@ static void absolute_directory(const char *directory, char *path, size_t size) {
     uv_fs_req_cleanup(&request);
 }
 
-static cushare_status detach(const keeper_options *options) {
+static cushare_status detach(void) {
     char program[CS_PATH_BYTES];
     char from_environment[CS_PATH_BYTES];
     char directory[CS_PATH_BYTES];
     cs_os_program_path(program, sizeof program);
     const char *argv[9] = {program, "keeper"};
     const char **next = argv + 2;
-    const char *given = options->directory;
-    if (!given && cs_os_environment("CUSHARE_DIR", from_environment, sizeof from_environment)) {
-        given = from_environment;
+    const char *place = given.directory;
+    if (!place && cs_os_environment("CUSHARE_DIR", from_environment, sizeof from_environment)) {
+        place = from_environment;
     }
-    if (given) {
-        absolute_directory(given, directory, sizeof directory);
+    if (place) {
+        absolute_directory(place, directory, sizeof directory);
         *next++ = "--directory";
         *next++ = directory;
     }
-    if (options->allowed_users) {
+    if (given.allowed_users) {
         *next++ = "--allow-users";
-        *next++ = options->allowed_users;
+        *next++ = given.allowed_users;
     }
-    if (options->name) {
+    if (given.name) {
         *next++ = "--name";
-        *next = options->name;
+        *next = given.name;
     }
     return cs_os_process_detach(argv);
 }
@@ -65,50 +58,23 @@ static cushare_status keep_until_idle(cushare_context *context) {
     return cushare_keeper_wait_idle(context, IDLE_MS, CUSHARE_FOREVER);
 }
 
-int keeper_main(int argc, char **argv) {
-    keeper_options given = {0};
-    bool detached = false;
-    const tool_option options[] = {
-        {.name = "--name NAME",
-         .kind = TOOL_NAME,
-         .target = &given.name,
-         .help = "keep tickets that ask for this keeper, until interrupted"},
-        {.name = "--directory DIR",
-         .kind = TOOL_TEXT,
-         .target = &given.directory,
-         .help = "the meeting place (default: CUSHARE_DIR, or none)"},
-        {.name = "--allow-users LIST",
-         .kind = TOOL_TEXT,
-         .target = &given.allowed_users,
-         .help = "other users to serve: ids or SIDs with commas, or * (default: "
-                 "CUSHARE_ALLOW_USERS, or none)"},
-        tool_flag_option("--detach", &detached, "start it in the background, and exit"),
-    };
-    const tool_command command = {"cushare keeper",
-                                  "Holds durable tickets, and their memory, after the processes "
-                                  "that made them have gone. It never loads CUDA. Without --name "
-                                  "it is the keeper that the library starts on demand, which "
-                                  "exits once it has held nothing for a second.",
-                                  options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
-    /* Made before detaching too, so that wrong options fail where they can be seen. */
+int keeper_main(void) {
+    /* The context is made before detaching too, so that wrong options fail where they can be seen.
+     */
     const cushare_context_options context_options = {.struct_size = sizeof context_options,
                                                      .location = CUSHARE_LOCATION_HOST,
                                                      .directory = given.directory,
                                                      .allowed_users = given.allowed_users};
     cushare_context *context;
     cushare_status status = cushare_context_create(&context_options, &context);
-    if (status == CUSHARE_OK && detached) {
-        status = detach(&given);
+    if (status == CUSHARE_OK && given.detaches) {
+        status = detach();
     } else if (status == CUSHARE_OK) {
         tool_os_raise_file_limit();
         status =
             given.name ? keep_until_interrupted(context, given.name) : keep_until_idle(context);
     }
-    exit_code = tool_exit_code(status);
+    int exit_code = tool_exit_code(status);
     cushare_context_close(context);
     return exit_code;
 }

@@ -137,35 +137,14 @@ static void print_summary(const loader *self, uint64_t started_ns) {
     }
 }
 
-int load_main(int argc, char **argv) {
-    loader self = {.device = TOOL_DEVICE_AUTO};
-    const tool_option options[] = {
-        {.name = "FILE",
-         .kind = TOOL_TEXT,
-         .target = &self.path,
-         .help = "a .safetensors or .npy file, or a sharded model's index or folder"},
-        {.name = "NAME", .kind = TOOL_NAME, .target = &self.name, .help = "the name to give it"},
-        tool_device_option(&self.device),
-        {.name = "--stamp TEXT",
-         .kind = TOOL_TEXT,
-         .target = &self.stamp,
-         .help = "a configuration that cushare.torch.attach() must match (default: the file's)"},
-        {.name = "--keeper NAME",
-         .kind = TOOL_NAME,
-         .target = &self.keeper,
-         .help = "a running `cushare keeper --name NAME` (default: one started on demand)"},
-    };
-    const tool_command command = {
-        "cushare load",
-        "Makes a file's tensors resident under a name, and exits. A keeper "
-        "process holds them until `cushare rm NAME`.",
-        options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
+int load_main(void) {
+    loader self = {.path = given.path,
+                   .name = given.name,
+                   .device = given.device,
+                   .stamp = given.stamp,
+                   .keeper = given.keeper};
     uint64_t started_ns = cushare_now_ns();
-    exit_code = transfer_exit_code(load(&self));
+    int exit_code = transfer_exit_code(load(&self));
     if (exit_code == TOOL_SUCCESS) {
         print_summary(&self, started_ns);
     }

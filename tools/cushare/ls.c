@@ -2,8 +2,6 @@
 #include "listing.h"
 #include "transfer.h"
 
-enum { DEFAULT_TIMEOUT_MS = 2000 };
-
 static tool_quantity expiry_text(const cJSON *held) {
     tool_quantity expiry = {"never"};
     double at_ms = tool_json_number(held, "expires_unix_ms");
@@ -76,26 +74,11 @@ static cushare_status list(cushare_context *context, int64_t timeout_ms, bool js
     return CUSHARE_OK;
 }
 
-int ls_main(int argc, char **argv) {
-    int64_t timeout_ms = DEFAULT_TIMEOUT_MS;
-    bool json = false;
-    const tool_option options[] = {
-        transfer_timeout_option(&timeout_ms, "the longest wait for the owners (default: 2)"),
-        tool_flag_option("--json", &json, "print the list as one line of JSON"),
-    };
-    const tool_command command = {
-        "cushare ls",
-        "Lists this user's live channels and named buffers, with the "
-        "owner's process id, size, readers, transport and dropped frames; and what keepers hold.",
-        options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
+int ls_main(void) {
     tool_endpoint endpoint;
     cushare_status status = tool_endpoint_open(&endpoint, TOOL_DEVICE_HOST);
-    exit_code =
-        tool_exit_code(status == CUSHARE_OK ? list(endpoint.context, timeout_ms, json) : status);
+    int exit_code = tool_exit_code(
+        status == CUSHARE_OK ? list(endpoint.context, given.timeout_ms, given.json) : status);
     tool_endpoint_close(&endpoint);
     return exit_code;
 }

@@ -101,34 +101,10 @@ static cushare_status put_input(putter *self) {
     return tool_check_stdout();
 }
 
-int put_main(int argc, char **argv) {
-    putter self = {.device = TOOL_DEVICE_AUTO};
-    const tool_option options[] = {
-        {.name = "FILE|-",
-         .kind = TOOL_TEXT,
-         .target = &self.path,
-         .help = "what to load; - is standard input"},
-        tool_device_option(&self.device),
-        {.name = "--ttl SECONDS",
-         .kind = TOOL_TIME,
-         .target = &self.ttl_ms,
-         .help = "when an unused ticket expires and frees its memory (default: never)",
-         .least = 1},
-        {.name = "--keeper NAME",
-         .kind = TOOL_NAME,
-         .target = &self.keeper,
-         .help = "a running `cushare keeper --name NAME` (default: one started on demand)"},
-    };
-    const tool_command command = {"cushare put",
-                                  "Loads a file into a buffer, prints a ticket and exits. The "
-                                  "ticket opens the buffer once, with `cushare get` or from a "
-                                  "program. Until then a keeper process holds the memory.",
-                                  options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
-    exit_code = transfer_exit_code(put_input(&self));
+int put_main(void) {
+    putter self = {
+        .path = given.path, .device = given.device, .ttl_ms = given.ttl_ms, .keeper = given.keeper};
+    int exit_code = transfer_exit_code(put_input(&self));
     tool_file_close(&self.input);
     cushare_buffer_close(self.buffer);
     tool_endpoint_close(&self.endpoint);

@@ -89,55 +89,18 @@ static cushare_status receive_output(receiver *self) {
 }
 
 static cushare_status choose_format(const char *video, const char *name, frame_format *format) {
-    if (video && strcmp(video, "raw") != 0 && strcmp(video, "y4m") != 0) {
-        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--video takes raw or y4m, not \"%s\"", video);
-    }
     *format = !video ? FORMAT_BYTES : video[0] == 'r' ? FORMAT_RAW_VIDEO : FORMAT_Y4M;
     return transfer_choose_format(name, format);
 }
 
-int recv_main(int argc, char **argv) {
-    receiver self = {.run = transfer_defaults(), .path = "-", .most_frames = UINT64_MAX};
-    const char *video = NULL;
-    const char *format = NULL;
+int recv_main(void) {
+    receiver self = {.run = transfer_from_arguments(),
+                     .path = given.path,
+                     .most_frames = given.count,
+                     .is_latest = given.is_latest,
+                     .follows = given.follows};
     self.frames = (frame_output){.file = &self.output, .endpoint = &self.run.endpoint};
-    const tool_option options[] = {
-        {.name = "NAME", .kind = TOOL_NAME, .target = &self.run.name, .help = "the channel"},
-        {.name = "[FILE|-]",
-         .kind = TOOL_TEXT,
-         .target = &self.path,
-         .help = "where to write; a file is replaced when the first data comes (default: "
-                 "standard output)"},
-        tool_device_option(&self.run.device),
-        transfer_timeout_option(&self.run.timeout_ms, "the longest wait for a writer or for a "
-                                                      "frame (default: no limit)"),
-        {.name = "--video raw|y4m",
-         .kind = TOOL_TEXT,
-         .target = &video,
-         .help = "write each frame's picture, without its padding"},
-        {.name = "--format NAME",
-         .kind = TOOL_TEXT,
-         .target = &format,
-         .help = "frames: a recording that `cushare send` can play (default: bytes)"},
-        {.name = "--frames N",
-         .kind = TOOL_COUNT,
-         .target = &self.most_frames,
-         .help = "stop after this many (default: at the end)",
-         .least = 1},
-        tool_flag_option("--latest", &self.is_latest,
-                         "take only the newest frame, and never hold the writer up"),
-        tool_flag_option("--follow", &self.follows, "when the writer goes, wait for the next one"),
-        tool_flag_option("--json", &self.run.json, "print the summary as one line of JSON"),
-    };
-    const tool_command command = {"cushare recv",
-                                  "Writes every frame of a channel to a file or pipe, and prints "
-                                  "a summary on stderr. It fails if the writer dies.",
-                                  options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
-    if (choose_format(video, format, &self.frames.format) != CUSHARE_OK) {
+    if (choose_format(given.video, given.format, &self.frames.format) != CUSHARE_OK) {
         return tool_usage_error("%s", cushare_last_error());
     }
     transfer_stop(&self.run, receive_output(&self));
@@ -146,7 +109,7 @@ int recv_main(int argc, char **argv) {
         (void)cushare_reader_get_connection(self.reader, &self.run.connection);
     }
     tool_file_close(&self.output);
-    exit_code = transfer_report(&self.run, "Received", "missed", self.missed);
+    int exit_code = transfer_report(&self.run, "Received", "missed", self.missed);
     if (self.missed && exit_code == TOOL_SUCCESS && !self.run.json) {
         tool_print(TOOL_STDERR, "  joined after the first %" PRIu64 " frame%s\n", self.missed,
                    tool_plural(self.missed));

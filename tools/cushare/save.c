@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_TIMEOUT_MS = 60000, GATHERED_BYTES = 1 << 20 };
+enum { GATHERED_BYTES = 1 << 20 };
 
 typedef struct saver {
     const char *name;
@@ -165,29 +165,15 @@ static cushare_status save(saver *self) {
     return CUSHARE_OK;
 }
 
-int save_main(int argc, char **argv) {
-    saver self = {.device = TOOL_DEVICE_AUTO, .timeout_ms = DEFAULT_TIMEOUT_MS};
-    const tool_option options[] = {
-        {.name = "NAME", .kind = TOOL_NAME, .target = &self.name, .help = "a named buffer"},
-        {.name = "FILE",
-         .kind = TOOL_TEXT,
-         .target = &self.path,
-         .help = "a .safetensors or .npy file"},
-        tool_device_option(&self.device),
-        transfer_timeout_option(&self.timeout_ms, "the longest wait for a version (default: 60)"),
-    };
-    const tool_command command = {"cushare save",
-                                  "Writes the newest version of a buffer's tensors. The file is "
-                                  "replaced whole, or not at all.",
-                                  options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
+int save_main(void) {
+    saver self = {.name = given.name,
+                  .path = given.path,
+                  .device = given.device,
+                  .timeout_ms = given.timeout_ms};
     if (!has_suffix(self.path, ".npy") && !has_suffix(self.path, ".safetensors")) {
         return tool_usage_error("\"%s\" must end in .safetensors or .npy", self.path);
     }
-    exit_code = transfer_exit_code(save(&self));
+    int exit_code = transfer_exit_code(save(&self));
     tool_file_close(&self.output);
     cushare_buffer_close(self.buffer);
     tool_endpoint_close(&self.endpoint);

@@ -284,62 +284,21 @@ static cushare_status choose_format(sender *self, const char *video, const char 
     return CUSHARE_OK;
 }
 
-int send_main(int argc, char **argv) {
-    sender self = {
-        .run = transfer_defaults(), .path = "-", .frame_bytes = CS_MIB, .wanted_readers = 1};
-    const char *video = NULL;
-    const char *format = NULL;
+int send_main(void) {
+    sender self = {.run = transfer_from_arguments(),
+                   .path = given.path,
+                   .frame_bytes = given.frame_bytes,
+                   .slots = given.slots,
+                   .wanted_readers = given.readers,
+                   .is_paced = given.is_paced};
     self.frames.file = &self.input;
-    const tool_option options[] = {
-        {.name = "NAME", .kind = TOOL_NAME, .target = &self.run.name, .help = "the channel"},
-        {.name = "[FILE|-]",
-         .kind = TOOL_TEXT,
-         .target = &self.path,
-         .help = "what to send (default: standard input)"},
-        tool_device_option(&self.run.device),
-        transfer_timeout_option(&self.run.timeout_ms,
-                                "the longest wait for readers to come or to take a frame "
-                                "(default: no limit)"),
-        transfer_frame_bytes_option(&self.frame_bytes,
-                                    "the largest frame of plain bytes (default: 1M)"),
-        {.name = "--video SPEC",
-         .kind = TOOL_TEXT,
-         .target = &video,
-         .help = "send a picture in each frame: y4m, or such as 1920x1080:nv12[@30]"},
-        {.name = "--format NAME",
-         .kind = TOOL_TEXT,
-         .target = &format,
-         .help = "frames: play a recording of `cushare recv` (default: bytes)"},
-        tool_flag_option("--pace", &self.is_paced,
-                         "keep the video's rate, or the recording's times"),
-        {.name = "--slots N",
-         .kind = TOOL_COUNT,
-         .target = &self.slots,
-         .help = "frames in flight (default: 4 for video, else by their size)",
-         .least = 1,
-         .most = CUSHARE_MAX_SLOTS},
-        {.name = "--readers N",
-         .kind = TOOL_COUNT,
-         .target = &self.wanted_readers,
-         .help = "readers to wait for; with 0, frames that nobody reads are dropped (default: 1)",
-         .most = CUSHARE_MAX_READERS},
-        tool_flag_option("--json", &self.run.json, "print the summary as one line of JSON"),
-    };
-    const tool_command command = {"cushare send",
-                                  "Sends a file or pipe through a channel. It succeeds once the "
-                                  "readers have taken every byte, and prints a summary on stderr.",
-                                  options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
-    if (choose_format(&self, video, format) != CUSHARE_OK) {
+    if (choose_format(&self, given.video, given.format) != CUSHARE_OK) {
         return tool_usage_error("%s", cushare_last_error());
     }
     transfer_stop(&self.run, send_input(&self));
     frame_input_close(&self.frames);
     tool_file_close(&self.input);
-    exit_code = transfer_report(&self.run, "Sent", "readers", self.first_count);
+    int exit_code = transfer_report(&self.run, "Sent", "readers", self.first_count);
     (void)(self.complete ? cushare_writer_close(self.writer) : cushare_writer_abort(self.writer));
     tool_endpoint_close(&self.run.endpoint);
     return transfer_exit(exit_code);

@@ -2,7 +2,7 @@
 #include "listing.h"
 #include "transfer.h"
 
-enum { DEFAULT_INTERVAL_MS = 1000, ANSWER_MS = 250, NAP_MS = 20 };
+enum { ANSWER_MS = 250, NAP_MS = 20 };
 
 typedef struct monitor {
     int64_t interval_ms;
@@ -78,36 +78,14 @@ static cushare_status watch(monitor *self, cushare_context *context) {
     return CUSHARE_OK;
 }
 
-int top_main(int argc, char **argv) {
-    monitor self = {.interval_ms = DEFAULT_INTERVAL_MS, .count = UINT64_MAX};
-    const tool_option options[] = {
-        {.name = "--interval SECONDS",
-         .kind = TOOL_TIME,
-         .target = &self.interval_ms,
-         .help = "the time between updates (default: 1)",
-         .least = 1},
-        {.name = "--count N",
-         .kind = TOOL_COUNT,
-         .target = &self.count,
-         .help = "exit after this many updates (default: at Ctrl-C)",
-         .least = 1},
-        tool_flag_option("--json", &self.json, "print each update as one line of JSON"),
-    };
-    const tool_command command = {
-        "cushare top",
-        "Shows each channel's and named buffer's rate, memory and transport, the frames that its "
-        "slowest reader has yet to take, and those that readers have dropped.",
-        options, CS_COUNT(options)};
-    int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
-        return exit_code;
-    }
+int top_main(void) {
+    monitor self = {.interval_ms = given.interval_ms, .count = given.count, .json = given.json};
     tool_endpoint endpoint;
     cushare_status status = tool_endpoint_open(&endpoint, TOOL_DEVICE_HOST);
     if (status == CUSHARE_OK) {
         status = watch(&self, endpoint.context);
     }
-    exit_code = tool_exit_code(status == CUSHARE_INTERRUPTED ? CUSHARE_OK : status);
+    int exit_code = tool_exit_code(status == CUSHARE_INTERRUPTED ? CUSHARE_OK : status);
     cJSON_Delete(self.before);
     tool_endpoint_close(&endpoint);
     return exit_code;

@@ -1,4 +1,5 @@
 #include "transfer.h"
+#include "cushare/command_line.h"
 #include "shared/json.h"
 #include "shared/progress.h"
 #include "shared/units.h"
@@ -8,23 +9,12 @@
 
 enum { LEAST_CONNECTED_TIMEOUT_MS = 1000 };
 
-transfer transfer_defaults(void) {
-    return (transfer){.device = TOOL_DEVICE_AUTO,
-                      .timeout_ms = CUSHARE_FOREVER,
+transfer transfer_from_arguments(void) {
+    return (transfer){.name = given.name,
+                      .device = given.device,
+                      .timeout_ms = given.timeout_ms,
+                      .json = given.json,
                       .connection = {.struct_size = sizeof(cushare_connection)}};
-}
-
-tool_option transfer_frame_bytes_option(uint64_t *frame_bytes, const char *help) {
-    return (tool_option){.name = "--frame-bytes N",
-                         .kind = TOOL_SIZE,
-                         .target = frame_bytes,
-                         .help = help,
-                         .least = 1};
-}
-
-tool_option transfer_timeout_option(int64_t *timeout_ms, const char *help) {
-    return (tool_option){
-        .name = "--timeout SECONDS", .kind = TOOL_TIME, .target = timeout_ms, .help = help};
 }
 
 cushare_status transfer_choose_format(const char *name, frame_format *format) {
@@ -33,10 +23,6 @@ cushare_status transfer_choose_format(const char *name, frame_format *format) {
     }
     if (*format != FORMAT_BYTES) {
         return tool_fail(CUSHARE_INVALID_ARGUMENT, "give --video or --format, not both");
-    }
-    if (strcmp(name, "frames") != 0 && strcmp(name, "bytes") != 0) {
-        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--format takes bytes or frames, not \"%s\"",
-                         name);
     }
     *format = name[0] == 'f' ? FORMAT_RECORDING : FORMAT_BYTES;
     return CUSHARE_OK;

@@ -23,9 +23,7 @@ typedef struct transfer {
     tool_failure failure;
 } transfer;
 
-transfer transfer_defaults(void);
-tool_option transfer_frame_bytes_option(uint64_t *frame_bytes, const char *help);
-tool_option transfer_timeout_option(int64_t *timeout_ms, const char *help);
+transfer transfer_from_arguments(void);
 
 /* Takes the value of --format, or NULL. `format` is what --video has chosen, if anything. */
 cushare_status transfer_choose_format(const char *name, frame_format *format);
@@ -35,11 +33,11 @@ void transfer_start(transfer *run);
 /* Stops the clock and keeps the outcome, with the thread's message. */
 void transfer_stop(transfer *run, cushare_status status);
 
-/* Why the transport is not the best one; empty if it is. */
+/* Writes why the transport is not the best one, or nothing if it is. */
 void transfer_reason(const transfer *run, char *text, size_t size);
 /* The summary as JSON, for the caller to add to and delete. */
 cJSON *transfer_json(const transfer *run);
-/* "3 frames, 2.5 MiB in 0.01 s (262 MB/s)" */
+/* Writes text such as "3 frames, 2.5 MiB in 0.01 s (262 MB/s)". */
 void transfer_totals(const transfer *run, char *text, size_t size);
 /* Prints the summary, and the failure if there was one, on stderr. `extra_key` counts something
  * more in the JSON. Returns the exit code. */

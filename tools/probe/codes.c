@@ -1,5 +1,5 @@
 #include "codes.h"
-#include "shared/arguments.h"
+#include "shared/usage.h"
 #include "shared/json.h"
 
 #include <ctype.h>

@@ -1,20 +1,11 @@
 #include "codes.h"
+#include "command_line.h"
 #include "report.h"
-#include "shared/arguments.h"
+#include "shared/usage.h"
 #include "shared/progress.h"
 #include "worker.h"
 
-enum { DEFAULT_TIMEOUT_MS = 10000, BENCH_LIMIT_MS = 300000 };
-
-typedef struct request {
-    bool json;
-    bool bench;
-    const char *requirement;
-    const char *connect;
-    const char *explain;
-    int device;
-    int64_t timeout_ms;
-} request;
+enum { BENCH_LIMIT_MS = 300000 };
 
 static cushare_status run_bench(int device, cJSON **figures) {
     char program[CS_PATH_BYTES];
@@ -51,11 +42,11 @@ static void add_bench(cJSON *report, int device) {
     cJSON_Delete(figures);
 }
 
-static cJSON *make_report(const request *asked, probe_workers *workers) {
+static cJSON *make_report(probe_workers *workers) {
     cJSON *report = cJSON_CreateObject();
     tool_json_set_number(report, "schema", 1);
     tool_json_set_text(report, "version", cushare_version());
-    /* These are known last, and read first. */
+    /* These keys are filled in last, but are added now so that they come first in the JSON. */
     tool_json_set_text(report, "verdict", "");
     tool_json_set_text(report, "selected", "none");
     tool_json_set(report, "transports", cJSON_CreateArray());
@@ -63,31 +54,31 @@ static cJSON *make_report(const request *asked, probe_workers *workers) {
     probe_survey(report, workers);
     tool_progress("Trying the transports");
     probe_try_transports(report, workers);
-    if (asked->connect) {
-        probe_connect(report, workers, asked->connect, asked->device);
+    if (given.connect) {
+        probe_connect(report, workers, given.connect, given.device);
     }
-    if (!asked->connect) {
+    if (!given.connect) {
         tool_progress("Trying Vulkan and OpenGL");
-        probe_try_graphics(report, asked->timeout_ms);
+        probe_try_graphics(report, given.timeout_ms);
     }
     probe_diagnose(report);
-    if (asked->bench) {
+    if (given.bench) {
         probe_workers_dismiss(workers);
-        add_bench(report, asked->device);
+        add_bench(report, given.device);
     }
     tool_progress_clear();
     return report;
 }
 
-static int run_probe(const request *asked) {
-    probe_workers workers = {.timeout_ms = asked->timeout_ms, .started_ns = cushare_now_ns()};
-    cJSON *report = make_report(asked, &workers);
-    bool met = !asked->requirement || probe_require(report, asked->requirement);
-    bool failed = asked->connect
+static int run_probe(void) {
+    probe_workers workers = {.timeout_ms = given.timeout_ms, .started_ns = cushare_now_ns()};
+    cJSON *report = make_report(&workers);
+    bool met = !given.requirement || probe_require(report, given.requirement);
+    bool failed = given.connect
                       ? tool_json_is(tool_json_get(report, "connect"), "transport", "none")
                       : tool_json_is(report, "selected", "none");
     failed |= !tool_json_is(tool_json_get(report, "bench"), "error", "");
-    if (asked->json) {
+    if (given.json) {
         tool_print_json(TOOL_STDOUT, report, true);
     } else {
         probe_print(report);
@@ -96,65 +87,27 @@ static int run_probe(const request *asked) {
     /* Contexts are slow to end, so the report does not wait for that. */
     probe_workers_dismiss(&workers);
     if (!met) {
-        return tool_error("the requirement \"%s\" is not met", asked->requirement);
+        return tool_error("the requirement \"%s\" is not met", given.requirement);
     }
     int exit_code = tool_exit_code(CUSHARE_OK);
     return failed ? TOOL_FAILURE : exit_code;
 }
 
 int tool_main(int argc, char **argv) {
-    request asked = {.device = TOOL_DEVICE_AUTO, .timeout_ms = DEFAULT_TIMEOUT_MS};
-    bool is_worker = false;
-    tool_option device = tool_device_option(&asked.device);
-    device.help = "where --connect and --bench run (default: auto)";
-    const tool_option options[] = {
-        tool_flag_option("--json", &asked.json, "print the report as JSON"),
-        {.name = "--require WHAT",
-         .kind = TOOL_TEXT,
-         .target = &asked.requirement,
-         .help = "exit 1 unless every GPU, or the connection of --connect, offers it: gpu, "
-                 "zero-copy, device, vmm, ipc, mapped, staged or host"},
-        {.name = "--connect NAME",
-         .kind = TOOL_NAME,
-         .target = &asked.connect,
-         .help = "say what this process would get from that live writer, and why"},
-        tool_flag_option("--bench", &asked.bench, "measure latency and bandwidth too"),
-        {.name = "--explain CODE",
-         .kind = TOOL_TEXT,
-         .target = &asked.explain,
-         .help = "only explain a CUDA error, given its number, name or message"},
-        device,
-        {.name = "--timeout SECONDS",
-         .kind = TOOL_TIME,
-         .target = &asked.timeout_ms,
-         .help = "how long one step may take before it counts as hung (default: 10)",
-         .least = 1},
-        tool_flag_option("--worker", &is_worker, NULL),
-    };
-    const tool_command command = {"cushare-probe",
-                                  "Tries every transport on every GPU with a real second process. "
-                                  "It prints what works, why the rest does not, and what cushare "
-                                  "will select.",
-                                  options, CS_COUNT(options)};
+    (void)argc;
     int exit_code;
-    if (!tool_parse(&command, argc, argv, &exit_code)) {
+    if (!tool_read_command_line(&tool_command_line.command, argv, &exit_code)) {
         return exit_code;
     }
-    if (is_worker) {
+    if (given.is_worker) {
         return probe_worker_main();
     }
-    if (asked.requirement && !probe_is_requirement(asked.requirement)) {
-        return tool_usage_error(
-            "--require needs gpu, zero-copy, device, vmm, ipc, mapped, staged or host, "
-            "not \"%s\"",
-            asked.requirement);
-    }
-    if (asked.explain && (asked.requirement || asked.connect || asked.bench)) {
+    if (given.explain && (given.requirement || given.connect || given.bench)) {
         return tool_usage_error("--explain does not go with --require, --connect or --bench");
     }
-    if (asked.device != TOOL_DEVICE_AUTO && !asked.connect && !asked.bench) {
+    if (given.device != TOOL_DEVICE_AUTO && !given.connect && !given.bench) {
         return tool_usage_error("--device goes with --connect or --bench; to probe only some GPUs, "
                                 "set CUDA_VISIBLE_DEVICES");
     }
-    return asked.explain ? probe_explain(asked.explain, asked.json) : run_probe(&asked);
+    return given.explain ? probe_explain(given.explain, given.json) : run_probe();
 }

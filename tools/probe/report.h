@@ -24,8 +24,7 @@ int probe_cause_length(const char *message);
 const char *probe_driver_problem(const cJSON *driver);
 const char *probe_driver_remedy(const cJSON *driver);
 
-/* requirement.c: "gpu", "zero-copy" or a transport's name. */
-bool probe_is_requirement(const char *text);
+/* requirement.c */
 bool probe_is_zero_copy(const char *transport);
 /* Sets "requirement", and returns whether it is met. */
 bool probe_require(cJSON *report, const char *requirement);

@@ -16,11 +16,6 @@ static bool uses_gpu(const char *transport) {
     return probe_is_zero_copy(transport) || strcmp(transport, "staged") == 0;
 }
 
-bool probe_is_requirement(const char *text) {
-    return strcmp(text, "gpu") == 0 || strcmp(text, "zero-copy") == 0 ||
-           strcmp(text, "device") == 0 || strcmp(text, "host") == 0 || uses_gpu(text);
-}
-
 /* `transports` is NULL for a connection, which has only the one that it uses. */
 static bool meets(const char *requirement, const char *selected, const cJSON *transports) {
     if (strcmp(requirement, "gpu") == 0) {

@@ -1,7 +1,7 @@
 /* Which trials to run, and what their outcomes say about each transport. */
 #include "codes.h"
 #include "report.h"
-#include "shared/arguments.h"
+#include "shared/print.h"
 #include "trial.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 #include "trial.h"
-#include "shared/arguments.h"
+#include "shared/print.h"
 
 /* Each hang costs a whole timeout, and a machine can have hundreds of trials. */
 enum { MAX_HANGS = 4 };

@@ -2,7 +2,7 @@
 #ifndef TOOL_ENDPOINT_H
 #define TOOL_ENDPOINT_H
 
-#include "shared/arguments.h"
+#include "shared/print.h"
 
 typedef struct tool_endpoint {
     cushare_context *context;
@@ -12,10 +12,10 @@ typedef struct tool_endpoint {
 
 /* `device` is an ordinal, TOOL_DEVICE_AUTO or TOOL_DEVICE_HOST. */
 cushare_status tool_endpoint_open(tool_endpoint *endpoint, int device);
-/* Stops catching interrupts too. Also for a zeroed endpoint, or after a failed open. */
+/* Closing also stops catching interrupts. The endpoint may be zeroed, or have failed to open. */
 void tool_endpoint_close(tool_endpoint *endpoint);
 
-/* Between any two places, and done on return. */
+/* Copies between any two kinds of memory, and waits until the copy is done. */
 cushare_status tool_endpoint_copy(const tool_endpoint *endpoint, void *to, const void *from,
                                   size_t bytes);
 
@@ -37,7 +37,7 @@ cushare_status tool_endpoint_send(tool_endpoint *endpoint, cushare_writer *write
 /* Releases the frame whatever `status` is, and returns the first failure with its message. */
 cushare_status tool_release_after(cushare_status status, cushare_frame *frame);
 
-/* "GPU 0 (NVIDIA H100)" or "the host" */
+/* Writes "GPU 0 (NVIDIA H100)" or "the host". */
 void tool_endpoint_describe(const tool_endpoint *endpoint, char *text, size_t size);
 
 #endif

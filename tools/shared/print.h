@@ -2,14 +2,13 @@
 #ifndef TOOL_PRINT_H
 #define TOOL_PRINT_H
 
+#include "arguments/parse.h"
 #include "shared/support.h"
 #include "shared/os.h"
 
 #include <cjson/cJSON.h>
 
-enum { TOOL_SUCCESS = 0, TOOL_FAILURE = 1, TOOL_USAGE = 2 };
-
-/* What error messages start with, such as "cushare send". tool_parse() sets it. */
+/* Error messages start with this, such as "cushare send". tool_read_command_line() sets it. */
 extern const char *tool_name;
 
 /* Use these in place of printf, which garbles UTF-8 on a Windows console. */
@@ -17,7 +16,7 @@ void tool_print(uv_file stream, const char *format, ...) CS_PRINTF(2, 3);
 /* Prints `lead` as it is, then `text` made printable and wrapped at TOOL_COLUMNS. The lead must
  * take up `indent` columns, by which later lines are indented. */
 void tool_print_wrapped(uv_file stream, const char *lead, int indent, const char *text);
-/* Prints it, on one line unless `indented`, and deletes it. */
+/* Prints `json`, on one line unless `indented`, and deletes it. */
 void tool_print_json(uv_file stream, cJSON *json, bool indented);
 
 /* Prints "NAME: message" on stderr, made printable, and returns TOOL_FAILURE. */

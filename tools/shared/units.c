@@ -1,9 +1,11 @@
 #include "shared/units.h"
-#include "shared/support.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 typedef struct unit {
     const char *name;
@@ -29,7 +31,8 @@ static bool names_unit(const char *text, const char *name) {
     return !*name && !*text;
 }
 
-/* Plain decimals only: strtod alone would take signs, exponents, hexadecimal and "nan". */
+/* This takes only plain decimals, since strtod alone would take signs, exponents, hexadecimal and
+ * "nan". */
 static bool parse_scaled(const char *text, const unit *units, size_t count, double *value,
                          double *factor) {
     size_t whole = strspn(text, digits);
@@ -62,7 +65,7 @@ bool tool_parse_size(const char *text, uint64_t *bytes) {
     double value;
     double factor;
     /* There is no fraction of a byte, and "1.000" may well mean a thousand. */
-    if (!parse_scaled(text, size_units, CS_COUNT(size_units), &value, &factor) ||
+    if (!parse_scaled(text, size_units, COUNT_OF(size_units), &value, &factor) ||
         (factor < 2 && strchr(text, '.'))) {
         return false;
     }
@@ -73,7 +76,7 @@ bool tool_parse_size(const char *text, uint64_t *bytes) {
 bool tool_parse_time(const char *text, uint64_t *milliseconds) {
     double value;
     double factor;
-    if (!parse_scaled(text, time_units, CS_COUNT(time_units), &value, &factor)) {
+    if (!parse_scaled(text, time_units, COUNT_OF(time_units), &value, &factor)) {
         return false;
     }
     *milliseconds = to_whole(value + 0.999);
@@ -83,25 +86,25 @@ bool tool_parse_time(const char *text, uint64_t *milliseconds) {
 tool_quantity tool_size_text(uint64_t bytes) {
     static const char *const names[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
     size_t power = 0;
-    while (power + 1 < CS_COUNT(names) && bytes >> (10 * (power + 1))) {
+    while (power + 1 < COUNT_OF(names) && bytes >> (10 * (power + 1))) {
         power++;
     }
     uint64_t step = UINT64_C(1) << (10 * power);
     tool_quantity size;
-    cs_format(size.text, sizeof size.text, "%.*f %s", bytes % step ? 1 : 0,
-              (double)bytes / (double)step, names[power]);
+    (void)snprintf(size.text, sizeof size.text, "%.*f %s", bytes % step ? 1 : 0,
+                   (double)bytes / (double)step, names[power]);
     return size;
 }
 
 tool_quantity tool_rate_text(uint64_t bytes, uint64_t nanoseconds) {
     static const char *const names[] = {"B/s", "kB/s", "MB/s", "GB/s", "TB/s"};
-    double value = (double)bytes * 1e9 / (double)cs_max(nanoseconds, 1);
+    double value = (double)bytes * 1e9 / (double)(nanoseconds ? nanoseconds : 1);
     size_t power = 0;
-    for (; value >= 999.5 && power + 1 < CS_COUNT(names); power++) {
+    for (; value >= 999.5 && power + 1 < COUNT_OF(names); power++) {
         value /= 1000;
     }
     tool_quantity rate;
-    cs_format(rate.text, sizeof rate.text, "%.*f %s", power && value < 99.95 ? 1 : 0, value,
-              names[power]);
+    (void)snprintf(rate.text, sizeof rate.text, "%.*f %s", power && value < 99.95 ? 1 : 0, value,
+                   names[power]);
     return rate;
 }

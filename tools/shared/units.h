@@ -2,22 +2,23 @@
 #ifndef TOOL_UNITS_H
 #define TOOL_UNITS_H
 
-#include "shared/support.h"
+#include <stdbool.h>
+#include <stdint.h>
 
 /* A number too large for 64 bits gives UINT64_MAX, for the caller's range check to refuse. */
 bool tool_parse_count(const char *text, uint64_t *count);
-/* 4096, 64K, 1.5GiB (powers of 1024), or 4MB (powers of 1000), in either case. */
+/* Takes 4096, 64K, 1.5GiB (powers of 1024), or 4MB (powers of 1000), in either case. */
 bool tool_parse_size(const char *text, uint64_t *bytes);
-/* Seconds, such as 2 or 0.5, or with a unit: 250ms, 10s, 5m, 2h, 1d. Rounds up. */
+/* Takes seconds, such as 2 or 0.5, or a unit: 250ms, 10s, 5m, 2h, 1d. It rounds up. */
 bool tool_parse_time(const char *text, uint64_t *milliseconds);
 
 typedef struct tool_quantity {
     char text[32];
 } tool_quantity;
 
-/* "512 B", "4 MiB", "1.5 GiB". The text lasts until the end of the calling statement. */
+/* Returns "512 B" or "1.5 GiB". The text lasts until the end of the calling statement. */
 tool_quantity tool_size_text(uint64_t bytes);
-/* "850 MB/s", "12.3 GB/s" */
+/* Returns "850 MB/s" or "12.3 GB/s". */
 tool_quantity tool_rate_text(uint64_t bytes, uint64_t nanoseconds);
 
 /* The ending for a noun that follows `count`. */
