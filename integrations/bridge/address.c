@@ -17,7 +17,7 @@ static bool is_loopback(const struct sockaddr *address) {
     return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
-/* HOST:PORT, [IPV6]:PORT, or PORT alone for loopback. */
+/* The text is HOST:PORT, [IPV6]:PORT, or PORT alone for loopback. */
 static cushare_status resolve(const char *text, struct addrinfo **found) {
     const char *colon = strrchr(text, ':');
     const char *port = colon ? colon + 1 : text;
@@ -71,7 +71,7 @@ static cushare_status open_first(const bridge_options *options, bool listens, in
     struct addrinfo *found = NULL;
     TOOL_TRY(resolve(options->address, &found));
     cushare_status status = CUSHARE_PEER_LOST;
-    /* IPv4 first, which UCX prefers too. */
+    /* IPv4 addresses are tried first, because UCX prefers them too. */
     for (int wants_ipv4 = 1; wants_ipv4 >= 0; wants_ipv4--) {
         for (const struct addrinfo *at = found; at && status != CUSHARE_OK; at = at->ai_next) {
             status = (at->ai_family == AF_INET) == wants_ipv4

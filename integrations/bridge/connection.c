@@ -36,7 +36,7 @@ struct connection {
 
 /* == Pings and waits == */
 
-/* Behind an empty buffer a ping always fits, so this never leaves half of one. */
+/* A ping is sent only when the send buffer is empty, so it is never written in part. */
 static void ping_if_due(connection *self) {
     unsigned char head[MESSAGE_HEAD_BYTES];
     size_t done = 0;
@@ -97,7 +97,7 @@ static cushare_status read_some(connection *self, void *bytes, size_t count, siz
     return self->is_drained ? check_silence(self) : status;
 }
 
-/* Makes the next message that is no ping `next`. */
+/* Reads past any pings, and leaves the first other message in `self->next`. */
 static cushare_status read_message(connection *self) {
     do {
         if (self->head_received < MESSAGE_HEAD_BYTES) {

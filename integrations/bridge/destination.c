@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* More would only let a slow reader fall further behind. */
+/* More slots would only let a slow reader fall further behind. */
 enum { SLOTS = WINDOW };
 /* A worker that asked for a job may since have timed out, and turned to something else. */
 #define JOB_PICKUP_NS (1000 * MILLISECOND)
@@ -264,7 +264,8 @@ static cushare_status withdraw_unwanted_job(destination *self, bool has_workers)
 }
 
 cushare_status destination_get_progress(destination *self, uint64_t most_room, progress *now) {
-    /* Before the drain, so that what the last reader did is reported along with its leaving. */
+    /* Readers are checked before the drain, so that what the last one did is reported along with
+     * its leaving. */
     cushare_status readers = check_readers(self);
     *now = self->progress;
     TOOL_TRY(withdraw_unwanted_job(self, readers == CUSHARE_OK));

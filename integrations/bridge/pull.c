@@ -16,7 +16,7 @@ enum { RETRY_MS = 500 };
 #define STALL_NS (5 * MILLISECOND)
 #define SLOW_READER_NS (1000 * MILLISECOND)
 
-/* What lasts from one connection to the next. */
+/* This state lasts from one connection to the next, for --follow. */
 typedef struct local_side {
     cushare_context *context; /* the destination's */
     destination *destination;
@@ -145,7 +145,7 @@ static cushare_status take_messages(puller *self) {
     return status == CUSHARE_TIMEOUT ? CUSHARE_OK : status;
 }
 
-/* CUSHARE_TIMEOUT if the local readers leave no room. */
+/* Returns CUSHARE_TIMEOUT if the local readers leave no room. */
 static cushare_status begin_receiving(puller *self) {
     for (; self->begun < self->announced; self->begun++) {
         const announcement *next = &self->frames[self->begun % WINDOW];
@@ -187,7 +187,7 @@ static cushare_status report_progress(puller *self, bool is_full) {
     return status;
 }
 
-/* CUSHARE_END if the readers have left before the writer. */
+/* Returns CUSHARE_END if the readers have left before the writer. */
 static cushare_status stream(puller *self) {
     destination *local = self->local->destination;
     for (;;) {
@@ -207,7 +207,7 @@ static cushare_status stream(puller *self) {
     }
 }
 
-/* Keeps the message of the failure that it is given. */
+/* Returns `status` with its own message, which the cleanup would otherwise overwrite. */
 static cushare_status tear_down(puller *self, cushare_status status) {
     char cause[ERROR_TEXT_BYTES] = "";
     strncpy(cause, cushare_last_error(), sizeof cause - 1);
@@ -221,7 +221,8 @@ static cushare_status tear_down(puller *self, cushare_status status) {
     destination *local = self->local->destination;
     cushare_status closing = local ? destination_end_stream(local, self->has_ended) : status;
     status = status == CUSHARE_OK ? closing : tool_fail(status, "%s", cause);
-    /* Last, since it can take a while, and a reader must not join the channel meanwhile. */
+    /* The connection closes last, since that can take a while, and a reader must not join the
+     * channel meanwhile. */
     connection_close(self->link, self->has_ended ? CUSHARE_OK : status);
     return status;
 }

@@ -203,7 +203,7 @@ static cushare_status open_sockets(server *self) {
         TOOL_TRY(key_generate(&self->key));
         TOOL_TRY(local_key_listen(self->listener, &self->key_listener));
     }
-    /* Only now, since a puller that got in earlier would find no key to ask for. */
+    /* Listening starts last, since a puller that got in earlier would find no key to ask for. */
     return listen(self->listener, SOMAXCONN) == 0
                ? CUSHARE_OK
                : tool_fail(CUSHARE_SYSTEM, "cannot listen on %s: %s", self->options->address,

@@ -58,7 +58,7 @@ static uint32_t most_held(const source *self) {
     return self->buffer || self->is_latest || self->is_queue ? 1 : self->transfer->held_frames;
 }
 
-/* For UCX these two map the memory writable, since it registers it so with an RDMA card. */
+/* With UCX, buffers and frames are mapped writable, as UCX registers them so with an RDMA card. */
 static cushare_status open_buffer(source *self, uint32_t transports) {
     const cushare_open_options options = {sizeof options,
                                           self->uses_ucx ? CUSHARE_BUFFER_WRITABLE : 0, transports};
@@ -270,7 +270,7 @@ static bool may_send(const source *self) {
            self->sent - self->far.published < self->far.room;
 }
 
-/* CUSHARE_END if the puller is leaving, as its readers have. */
+/* Returns CUSHARE_END if the puller is leaving, as its readers have. */
 static cushare_status take_progress(source *self) {
     message received;
     cushare_status status;

@@ -90,7 +90,8 @@ static void on_failure(void *argument, ucp_ep_h endpoint, ucs_status_t status) {
     ((ucx_transfer *)argument)->failure = status;
 }
 
-/* From lines such as "lane[0]:  1:tcp/lo.0 md[1] ...", the one source that every version has. */
+/* The transports are read from lines such as "lane[0]:  1:tcp/lo.0 md[1] ...", since those are the
+ * one source that every version of UCX has. */
 static void note_transports(ucx_transfer *self) {
     char *text = NULL;
     size_t bytes = 0;
@@ -168,7 +169,8 @@ static cushare_status begin(transfer *shared, void *data, uint64_t bytes) {
     return UCS_PTR_IS_ERR(request) ? check("move a frame", UCS_PTR_STATUS(request)) : CUSHARE_OK;
 }
 
-/* A sender cannot tell, since it also waits while the puller has no room. */
+/* Only a puller can tell that a frame is stuck, since a sender also waits while the puller has no
+ * room. */
 static cushare_status check_moving(const ucx_transfer *self) {
     uint64_t bytes = self->flights[self->shared.finished % WINDOW].bytes;
     if (self->is_puller &&
@@ -182,7 +184,7 @@ static cushare_status check_moving(const ucx_transfer *self) {
 
 static cushare_status advance(transfer *shared) {
     ucx_transfer *self = (ucx_transfer *)shared;
-    /* Bounded, so that a finished frame does not wait for those behind it. */
+    /* The turns are limited, so that a finished frame does not wait for those behind it. */
     for (int turn = 0; turn < 16 && ucp_worker_progress(self->worker); turn++) {
     }
     for (; self->shared.finished < self->begun; self->shared.finished++) {

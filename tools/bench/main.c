@@ -79,7 +79,7 @@ static void describe_host(cJSON *machine) {
     }
 }
 
-/* `verdict` is "skipped" or "failed". Without a step, it concerns all of the GPU's. */
+/* `verdict` is "skipped" or "failed". Without a step, the gap covers every GPU row. */
 static void add_gap(bench_run *run, const char *verdict, const char *name, const bench_step *step,
                     const char *reason) {
     cJSON *gap = tool_json_append(tool_json_get(run->report, verdict));

@@ -9,7 +9,8 @@
 #define QUICK_SLOTS 4
 /* Without kernels the CPU fills and checks each payload, and copies it. */
 #define FRAME_BYTES_WITHOUT_KERNELS (64 * CS_MIB)
-/* Two contestants, with two slots on each of two sides, and half as much again to spare. */
+/* The room is for two contestants, with two slots on each of two sides, and half as much again to
+ * spare. */
 #define FRAMES_OF_ROOM 12
 #define DEFAULT_RING_BYTES (256 * CS_MIB)
 

@@ -11,7 +11,8 @@ static cushare_status find_benchmark(char *program, size_t size) {
         length--;
     }
     folder[length] = '\0';
-    /* The one beside this program measures the same build, whatever CUSHARE_TOOLS_DIR says. */
+    /* The benchmark beside this program measures the same build, whatever CUSHARE_TOOLS_DIR says.
+     */
     if (length > 0 && cs_os_program_find(folder, "cushare-bench", program, size)) {
         return CUSHARE_OK;
     }

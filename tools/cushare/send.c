@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-/* More would only let a slow reader fall further behind. */
+/* More slots would only let a slow reader fall further behind. */
 enum { VIDEO_SLOTS = 4, NAP_MS = 20 };
 
 typedef struct sender {
@@ -156,7 +156,7 @@ static cushare_status fill_and_publish(sender *self, cushare_frame *frame) {
     return cushare_frame_publish(frame, NULL);
 }
 
-/* CUSHARE_END after the last. */
+/* Returns CUSHARE_END after the last frame. */
 static cushare_status send_next_frame(sender *self) {
     cushare_frame *frame;
     TOOL_TRY(frame_input_next(&self->frames));
@@ -243,7 +243,7 @@ static cushare_status finish(sender *self) {
         TOOL_TRY(cushare_frame_describe(frame, &whole_stream));
         TOOL_TRY(cushare_frame_publish(frame, NULL));
     }
-    /* One that has read everything may leave now, and one that came late is owed nothing. */
+    /* A reader that has read everything may leave now, and one that came late is owed nothing. */
     bool has_loss =
         lost_while_sending || self->has_far_loss || (status == CUSHARE_PEER_LOST && self->lost);
     return has_loss ? fail_lost(self) : CUSHARE_OK;
