@@ -426,7 +426,12 @@ typedef struct cushare_tensor {
 /** What the bytes of a frame or buffer mean. It takes 16 + 16 * rank bytes a tensor, plus the
  * metadata, plus 176 for an image. An image's planes are put in front of the tensors, unless they
  * are there already, so a description that was read can be passed on as it is. A plane's shape is
- * [rows, columns], or [rows, columns, channels] where samples are interleaved. */
+ * [rows, columns], or [rows, columns, channels] where samples are interleaved.
+ *
+ * A tensor's name is any UTF-8 text up to its NUL, even an empty one. Only the cap on the whole
+ * description limits its length: names take their bytes, NULs included, plus 8 in all. Planes that
+ * are put in front of named tensors are called "plane0", "plane1" and so on. To give one tensor two
+ * names, list it twice. The library allows one name twice; Python and `cushare save` do not. */
 typedef struct cushare_description {
     size_t struct_size;
     const cushare_tensor *tensors; /**< Zero or more tensors. */
@@ -434,6 +439,7 @@ typedef struct cushare_description {
     const void *metadata;          /**< The caller's own bytes, in host memory. */
     size_t metadata_bytes;         /**< Their length. */
     const cushare_image *image;    /**< The picture that the bytes hold, or NULL. */
+    const char *const *names;      /**< A name for each entry in `tensors`, or NULL for none. */
 } cushare_description;
 
 /** Turns a description into bytes for a file or a network, which later versions can read too. The

@@ -219,6 +219,17 @@ inline std::string probe(cushare_probe_options options = {}) {
     return detail::text_from(cushare_probe, detail::sized(options));
 }
 
+/** The first tensor of this name, or nullptr. It lasts as long as the description's tensors. */
+inline const cushare_tensor *find_tensor(const cushare_description &description,
+                                         const std::string &name) noexcept {
+    for (size_t i = 0; description.names && i < description.tensor_count; i++) {
+        if (name == description.names[i]) {
+            return &description.tensors[i];
+        }
+    }
+    return nullptr;
+}
+
 inline std::string pack(cushare_description description) {
     char *packed = nullptr;
     size_t bytes = 0;

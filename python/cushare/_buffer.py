@@ -18,7 +18,7 @@ from cushare._context import (
 from cushare._endpoint import Connection, Endpoint, Memory
 from cushare._errors import Error, InvalidStateError
 from cushare._native import Array, Loan
-from cushare._structure import escape, lone_array, own_metadata, pack, unpack
+from cushare._structure import Labels, escape, lone_array, own_metadata, pack, unpack
 from cushare._typing import Self, Unpack
 
 # cushare_buffer_flag and cushare_ticket_flag.
@@ -176,8 +176,8 @@ class Buffer(Endpoint, Memory):
         self = cls.__new__(cls)
         self._configure(**options)
         on = stream_handle(stream, self.context._ordinal)
-        arrays, metadata, stable = pack(value, metadata, self.context, on, keeps_ties=True)
-        self._create(arrays, metadata, coherent, max_copies, durable)
+        arrays, labels, stable = pack(value, metadata, self.context, on, keeps_ties=True)
+        self._create(arrays, labels, coherent, max_copies, durable)
         if coherent:
             _native.buffer_memory(self._handle, on).fill(arrays)
         else:
@@ -237,7 +237,7 @@ class Buffer(Endpoint, Memory):
     def _create(
         self,
         arrays: tuple[Array, ...],
-        metadata: bytes,
+        metadata: Labels,
         coherent: bool,
         max_copies: int,
         durable: bool,
@@ -379,9 +379,23 @@ class Buffer(Endpoint, Memory):
         return Connection(**self._handle.connection())
 
 
+# The buffers of Publishers that were dropped unclosed, which go on serving their names.
+abandoned: dict[str, Buffer] = {}
+
+
+def close_abandoned(name: str) -> bool:
+    """Frees the name if a dropped Publisher of this process has it, and says whether one did."""
+    buffer = abandoned.pop(name, None)
+    if buffer is None or buffer._handle.closed:
+        return False
+    buffer.close()
+    return True
+
+
 def remove_buffer(name: str, timeout: float | None = _TICKET_TIMEOUT) -> None:
-    """Ends a durable name. Its memory goes with its last holder."""
-    _native.remove_buffer(context_for("host")._handle, name, timeout)
+    """Ends a durable name, or a dropped Publisher's. Its memory goes with its last holder."""
+    if not close_abandoned(name):
+        _native.remove_buffer(context_for("host")._handle, name, timeout)
 
 
 def ticket_info(ticket: str) -> TicketInfo:

@@ -56,8 +56,8 @@ class Request(Frame):
     def reply(self, value: Any, *, metadata: bytes = b"", stream: Stream = None) -> None:
         """Sends a copy of anything that Writer.send() takes. It never waits for the client."""
         on = stream_handle(self._stream_or_default(stream), self._context._ordinal)
-        arrays, metadata, stable = pack(value, metadata, self._context, on)
-        _native.reply(self._loan(), arrays, metadata, on)
+        arrays, labels, stable = pack(value, metadata, self._context, on)
+        _native.reply(self._loan(), arrays, labels, on)
         if not stable:
             self._context._handle.synchronize(on)
         self._held = None

@@ -1,14 +1,15 @@
-"""Turns a value into arrays and metadata, and back.
+"""Turns a value into arrays and the rest of their description, and back.
 
-A lone array needs nothing but its tensor description, as from a C program. Any other value puts
-its outline before the caller's metadata: MARK, JSON, NUL.
+A lone array is one tensor, as from a C program, and a dict of arrays is tensors with names. Any
+other value also needs an outline, which goes before the caller's metadata: MARK, JSON, NUL.
 """
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, is_dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from cushare._arrays import Adopter, Convert, Shape, adopter_for, blank, unconverted
 from cushare._context import Context
@@ -16,7 +17,12 @@ from cushare._errors import Error, InvalidArgumentError, ProtocolError
 from cushare._native import Array, Loan
 from cushare._outline import Outliner, Rebuilder, is_lone_array
 
+Labels: TypeAlias = bytes | tuple[bytes, dict[str, int]] | tuple[bytes, dict[str, int], bytes]
+"""A description's metadata; or that, each tensor's name with its array's index, and any image."""
+
 _MARK = b"cushare.outline\0"
+# A name is a C string in UTF-8, which can hold neither a NUL nor half of a surrogate pair.
+_NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -27,26 +33,38 @@ class Spec:
     dtype: Any = "uint8"
 
 
-def _with_outline(outline: Any, metadata: bytes) -> bytes:
-    return _MARK + json.dumps(outline, separators=(",", ":")).encode() + b"\0" + metadata
+def labels_for(outline: Any, array_count: int, metadata: bytes) -> Labels:
+    """Names the arrays if they are all items of one mapping, and adds the outline if it says more.
+
+    Arrays that are tied have several names for one index.
+    """
+    pairs = outline[1] if isinstance(outline, list) and outline[0] == "dict" else ()
+    names = {key: item for key, item in pairs if isinstance(key, str) and isinstance(item, int)}
+    if len(set(names.values())) < array_count or _NOT_IN_NAMES.search("".join(names)):
+        names = {}
+    is_flat_dict = names and len(names) == len(pairs) and len(outline) == 2
+    if is_flat_dict and isinstance(metadata, bytes) and not metadata.startswith(_MARK):
+        return metadata, names
+    metadata = _MARK + json.dumps(outline, separators=(",", ":")).encode() + b"\0" + metadata
+    if not names:
+        return metadata
+    # The outline refers to tensors by their arrays' indices, so further names of an array go last.
+    first_names = {index: key for key, index in reversed(names.items())}
+    return metadata, {first_names[index]: index for index in range(array_count)} | names
 
 
 def escape(metadata: bytes) -> bytes:
-    """The metadata to go with a lone array."""
+    """The metadata for a lone array, changed if a reader would mistake it for an outline."""
     if not isinstance(metadata, bytes):
         raise TypeError(f"metadata is bytes, not {type(metadata).__name__}")
     return _MARK + b"0\0" + metadata if metadata.startswith(_MARK) else metadata
 
 
-def escape_for_image(metadata: bytes) -> bytes:
+def labels_for_image(image: bytes, metadata: bytes) -> Labels:
+    """The library makes a tensor of each plane, so the arrays only give the frame's size."""
     if escape(metadata) != metadata:
         raise InvalidArgumentError(f"an image's metadata cannot start with {_MARK!r}")
-    return metadata
-
-
-def named(indices: Mapping[str, int], metadata: bytes) -> bytes:
-    """The metadata for a dict of these arrays."""
-    return _with_outline(["dict", list(indices.items())], metadata)
+    return metadata, {}, image
 
 
 @functools.lru_cache(maxsize=256)
@@ -61,31 +79,35 @@ def _outline_of(value: Any, outliner: Outliner) -> Any:
         raise TypeError("cannot send a value that contains itself, or nests so deeply") from None
 
 
+def _place_of(array: Array) -> tuple[Any, ...]:
+    return array.address, array.shape, array.strides, array.dtype
+
+
 def pack(
     value: Any, metadata: bytes, context: Context, stream: int, keeps_ties: bool = False
-) -> tuple[tuple[Array, ...], bytes, bool]:
-    """Also says whether the arrays stay as they are until the stream has copied them."""
+) -> tuple[tuple[Array, ...], Labels, bool]:
+    """Gives the arrays, their labels, and whether they stay unchanged until the stream has copied
+    them. With `keeps_ties`, an array that appears twice is stored once."""
     if adopter := _adopter_if_lone(value.__class__):
         array, stable = adopter(value, context, stream)
         return (array,), metadata if metadata == b"" else escape(metadata), stable
     adopted: list[tuple[Array, bool]] = []
-
     seen: dict[Any, tuple[int, Any]] = {}
 
     def add_array(source: Any) -> int:
         array, stable = adopter_for(source.__class__)(source, context, stream)
         index = len(adopted)
         if keeps_ties and array.nbytes:
-            # One that is not compact was copied just now, and is known only by its object.
-            place = array.address, array.shape, array.strides, array.dtype
-            index, _ = seen.setdefault(place, (index, array))
+            # An array with gaps was just copied to a new address, so compare objects too.
+            index, _ = seen.setdefault(_place_of(array), (index, array))
             index, _ = seen.setdefault(id(source), (index, source))
         if index == len(adopted):
             adopted.append((array, stable))
         return index
 
-    metadata = _with_outline(_outline_of(value, Outliner(add_array, context)), metadata)
-    return tuple(array for array, _ in adopted), metadata, all(stable for _, stable in adopted)
+    outline = _outline_of(value, Outliner(add_array, context))
+    labels = labels_for(outline, len(adopted), metadata)
+    return tuple(array for array, _ in adopted), labels, all(stable for _, stable in adopted)
 
 
 def _is_structure(shape: Any) -> bool:
@@ -96,7 +118,7 @@ def _is_structure(shape: Any) -> bool:
 
 def pack_blanks(
     shape: Any, dtype: Any, metadata: bytes, context: Context
-) -> tuple[tuple[Array, ...], bytes]:
+) -> tuple[tuple[Array, ...], Labels]:
     """Describes one array, or a structure of Specs."""
     if isinstance(shape, Spec):
         shape, dtype = shape.shape, shape.dtype
@@ -112,28 +134,44 @@ def pack_blanks(
         blanks.append(blank(spec.shape, spec.dtype))
         return len(blanks) - 1
 
-    metadata = _with_outline(_outline_of(shape, Outliner(add_array, context, (Spec,))), metadata)
-    return tuple(blanks), metadata
+    outline = _outline_of(shape, Outliner(add_array, context, (Spec,)))
+    return tuple(blanks), labels_for(outline, len(blanks), metadata)
 
 
 def own_metadata(loan: Loan) -> bytes:
+    """The sender's own metadata, without any outline."""
     metadata = loan.metadata
     return metadata[len(_MARK) :].partition(b"\0")[2] if metadata.startswith(_MARK) else metadata
 
 
-def _outline_in(metadata: bytes) -> Any:
-    return json.loads(metadata[len(_MARK) :].partition(b"\0")[0])
+def _by_name(names: tuple[str, ...], arrays: tuple[Array, ...], convert: Convert) -> dict[str, Any]:
+    """Tensors that describe the same elements are tied, and so become one object."""
+    value: dict[str, Any] = {}
+    converted = {}
+    for name, array in zip(names, arrays, strict=True):
+        if name in value:
+            raise ProtocolError(
+                f"the sender has named two tensors {name!r}; give each its own name"
+            )
+        place = _place_of(array) if array.nbytes else name
+        if place not in converted:
+            converted[place] = convert(array)
+        value[name] = converted[place]
+    return value
 
 
 def unpack(loan: Loan, convert: Convert, convert_host: Convert | None = None) -> Any:
-    """`convert_host` is for the arrays that the outline itself holds, which are no loan's."""
-    arrays, metadata = loan.contents()
+    """Gives the value. `convert_host` converts OnHost arrays, whose bytes are in the outline."""
+    arrays, names, metadata = loan.contents()
     if not metadata.startswith(_MARK):
+        if names:
+            return _by_name(names, arrays, convert)
         if len(arrays) == 1:
             return convert(arrays[0])
         return [convert(array) for array in arrays] if arrays else convert(loan.as_bytes())
     try:
-        return Rebuilder(arrays, convert, convert_host or convert).rebuild(_outline_in(metadata))
+        outline = json.loads(metadata[len(_MARK) :].partition(b"\0")[0])
+        return Rebuilder(arrays, convert, convert_host or convert).rebuild(outline)
     except Error:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
@@ -142,7 +180,7 @@ def unpack(loan: Loan, convert: Convert, convert_host: Convert | None = None) ->
 
 def lone_array(loan: Loan) -> Array:
     """The memory of a value that is one array, or bytes."""
-    arrays, metadata = loan.contents()
+    arrays, _, metadata = loan.contents()
     is_bytes = metadata.startswith((_MARK + b'["bytes",', _MARK + b'["bytearray",'))
     value = arrays[0] if is_bytes and arrays else unpack(loan, unconverted)
     if not isinstance(value, Array):

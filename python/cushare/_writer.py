@@ -15,12 +15,9 @@ from cushare._frame import Frame, LostFrame, WritableFrame
 from cushare._image import Image, bytes_of, placed, placed_over
 from cushare._libraries import Library
 from cushare._native import Array, Loan
-from cushare._structure import escape_for_image, pack, pack_blanks
+from cushare._structure import Labels, labels_for_image, pack, pack_blanks
 from cushare._typing import Self
 from cushare._unclosed import Watch, is_failure
-
-# Stands in for an image and its planes while a frame is acquired, so that they will fit.
-_IMAGE_ROOM = bytes(512)
 
 
 def send_copy(
@@ -31,27 +28,20 @@ def send_copy(
     timeout: float | None,
     *call: Loan,
 ) -> None:
-    """Through a writer, or through a client, whose call then has the request."""
+    """Sends through a writer; or through a client, and then stores the request in `call`."""
     context = sender.context
     on = stream_handle(stream, context._ordinal)
-    arrays, metadata, stable = pack(value, metadata, context, on)
-    _native.send(sender._handle, arrays, metadata, on, timeout, *call)
+    arrays, labels, stable = pack(value, metadata, context, on)
+    _native.send(sender._handle, arrays, labels, on, timeout, *call)
     if not stable:
         context._handle.synchronize(on)
 
 
-def lend(
-    library: Library,
-    stream: Stream,
-    acquire: Callable[[], Loan],
-    prepare: Callable[[Loan], None] | None = None,
-) -> WritableFrame:
-    """Discards the frame if anything raises meanwhile, since a traceback would keep its slot."""
+def lend(library: Library, stream: Stream, acquire: Callable[[], Loan]) -> WritableFrame:
+    """Wraps what `acquire` gives. An exception releases it, since a traceback would keep its slot."""
     loan = None
     try:
         loan = acquire()
-        if prepare:
-            prepare(loan)
         return WritableFrame(loan, library, stream)
     except BaseException:
         if loan:
@@ -157,28 +147,10 @@ class Writer(Endpoint):
             array.to_host() if array.strides != blank(array.shape, array.dtype).strides else array
             for array in arrays
         )
-        image = placed_over(image, planes)
-        with self._acquire_image(image, planes, metadata, stream, timeout) as frame:
-            frame._loan().fill(planes)
+        labels = labels_for_image(bytes_of(placed_over(image, planes)), metadata)
+        _native.send(self._handle, planes, labels, on, timeout)
         if not stable:
             self.context._handle.synchronize(on)
-
-    def _acquire_image(
-        self,
-        image: Image,
-        arrays: tuple[Array, ...],
-        metadata: bytes,
-        stream: Stream,
-        timeout: float | None,
-    ) -> WritableFrame:
-        on = stream_handle(stream, self.context._ordinal)
-        described, metadata = bytes_of(image), escape_for_image(metadata)
-        return lend(
-            self._library,
-            stream,
-            lambda: _native.acquire(self._handle, arrays, metadata + _IMAGE_ROOM, on, timeout),
-            lambda loan: _native.describe_image(loan, described, metadata),
-        )
 
     def relay(self, frame: Frame, timeout: float | None = None, *, stream: Stream = None) -> None:
         """Sends a copy of a received frame, with its metadata and its time stamp."""
@@ -214,11 +186,14 @@ class Writer(Endpoint):
 
         In place of a shape it takes an Image, or any value for send() with a Spec for each array.
         """
-        if isinstance(shape, Image):
-            room = (blank(shape.nbytes, "uint8"),)
-            return self._acquire_image(placed(shape), room, metadata, stream, timeout)
         on = stream_handle(stream, self.context._ordinal)
-        blanks = pack_blanks(shape, dtype, metadata, self.context)
+        if isinstance(shape, Image):
+            blanks: tuple[tuple[Array, ...], Labels] = (
+                (blank(shape.nbytes, "uint8"),),
+                labels_for_image(bytes_of(placed(shape)), metadata),
+            )
+        else:
+            blanks = pack_blanks(shape, dtype, metadata, self.context)
         return lend(
             self._library, stream, lambda: _native.acquire(self._handle, *blanks, on, timeout)
         )

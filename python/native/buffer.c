@@ -1,18 +1,6 @@
 /* Buffers and tickets. */
 #include "native.h"
 
-/* Takes each array's address as its offset, and keeps its strides. */
-static void place_as_given(layout *plan, PyObject *arrays, uint64_t bytes) {
-    for (size_t i = 0; i < plan->description.tensor_count; i++) {
-        const Array *array = (const Array *)PyTuple_GetItem(arrays, (Py_ssize_t)i);
-        plan->tensors[i].offset = (uintptr_t)array->data;
-        for (int axis = 0; axis < array->rank; axis++) {
-            plan->tensors[i].strides[axis] = array->strides[axis] / dtype_bytes(array->dtype);
-        }
-    }
-    plan->bytes = bytes;
-}
-
 /* buffer_create(context, arrays, metadata, flags, transports, max_copies, placed_bytes): zeros,
  * with room for such arrays. With `placed_bytes`, they say where they go. */
 static PyObject *buffer_create(PyObject *module, PyObject *args) {
@@ -26,11 +14,9 @@ static PyObject *buffer_create(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!OOO&O&O&O&", handle_type, &context, &arrays, &metadata,
                           to_uint32, &options.flags, to_uint32, &options.transports, to_uint32,
                           &options.max_copies, to_uint64, &placed_bytes) ||
-        !handle_check(context, KIND_CONTEXT) || !layout_plan(&plan, arrays, metadata)) {
+        !handle_check(context, KIND_CONTEXT) ||
+        !layout_plan_placed(&plan, arrays, metadata, placed_bytes)) {
         return NULL;
-    }
-    if (placed_bytes) {
-        place_as_given(&plan, arrays, placed_bytes);
     }
     cushare_buffer *buffer;
     PyThreadState *thread = PyEval_SaveThread();

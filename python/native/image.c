@@ -1,7 +1,7 @@
 /* Images, which cross to Python as the bytes of a cushare_image. */
 #include "native.h"
 
-static int to_image(PyObject *object, void *image) {
+int to_image(PyObject *object, void *image) {
     char *bytes;
     Py_ssize_t length;
     if (PyBytes_AsStringAndSize(object, &bytes, &length) < 0) {
@@ -61,27 +61,10 @@ static PyObject *frame_image(PyObject *module, PyObject *args) {
     return description.image ? image_to_bytes(description.image) : Py_NewRef(Py_None);
 }
 
-/* describe_image(loan, image, metadata): in place of an acquired frame's tensors. */
-static PyObject *describe_image(PyObject *module, PyObject *args) {
-    (void)module;
-    Loan *loan;
-    cushare_image image;
-    const char *metadata;
-    Py_ssize_t length;
-    if (!PyArg_ParseTuple(args, "O!O&y#", loan_type, &loan, to_image, &image, &metadata, &length) ||
-        !loan_check_frame(loan)) {
-        return NULL;
-    }
-    cushare_description description = {sizeof description, NULL,           0,
-                                       metadata,           (size_t)length, &image};
-    return succeeded(cushare_frame_describe(loan->frame, &description)) ? Py_NewRef(Py_None) : NULL;
-}
-
 PyMethodDef image_functions[] = {
     {"parse_pixel_format", parse_pixel_format, METH_VARARGS, NULL},
     {"pixel_format_name", pixel_format_name, METH_VARARGS, NULL},
     {"image_layout", image_layout, METH_VARARGS, NULL},
     {"frame_image", frame_image, METH_VARARGS, NULL},
-    {"describe_image", describe_image, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

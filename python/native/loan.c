@@ -156,7 +156,19 @@ static PyObject *view(Loan *loan, const cushare_tensor *tensor) {
                                  has_strides ? tensor->strides : NULL);
 }
 
-/* The described arrays, and the metadata. */
+static PyObject *names_to_tuple(const cushare_description *description) {
+    size_t count = description->names ? description->tensor_count : 0;
+    PyObject *names = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; names && i < count; i++) {
+        PyObject *name = PyUnicode_FromString(description->names[i]);
+        if (!name || PyTuple_SetItem(names, (Py_ssize_t)i, name) < 0) {
+            Py_CLEAR(names);
+        }
+    }
+    return names;
+}
+
+/* The described arrays, their names if they have any, and the metadata. */
 static PyObject *contents(PyObject *self, PyObject *unused) {
     (void)unused;
     Loan *loan = (Loan *)self;
@@ -171,7 +183,8 @@ static PyObject *contents(PyObject *self, PyObject *unused) {
             Py_CLEAR(arrays);
         }
     }
-    return Py_BuildValue("Ny#", arrays, description.metadata ? description.metadata : "",
+    return Py_BuildValue("NNy#", arrays, arrays ? names_to_tuple(&description) : NULL,
+                         description.metadata ? description.metadata : "",
                          (Py_ssize_t)description.metadata_bytes);
 }
 

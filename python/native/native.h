@@ -260,11 +260,17 @@ Array *array_to_host(Array *array);
 typedef struct layout {
     cushare_description description;
     uint64_t bytes;
-    cushare_tensor *tensors;
+    cushare_tensor *tensors; /* One for each array. */
+    cushare_tensor *named;   /* One for each name, followed by the names; or NULL. */
+    cushare_image image;
     cushare_tensor only; /* Spares the common case an allocation. */
 } layout;
 
-bool layout_plan(layout *plan, PyObject *arrays, PyObject *metadata);
+/* `labels` is the metadata; or a tuple of that, a dict from the name of each tensor to describe to
+ * its array's index, and optionally the bytes of a cushare_image. It must outlive the plan. */
+bool layout_plan(layout *plan, PyObject *arrays, PyObject *labels);
+/* Unless `placed_bytes` is 0, that is the size, and each array's address is its offset. */
+bool layout_plan_placed(layout *plan, PyObject *arrays, PyObject *labels, uint64_t placed_bytes);
 void layout_free(layout *plan);
 bool layout_fill(Loan *loan, PyObject *arrays);
 
@@ -279,6 +285,8 @@ extern PyMethodDef pool_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef allocator_functions[];
 
+/* A converter for PyArg_ParseTuple, from the bytes of a cushare_image. */
+int to_image(PyObject *object, void *image);
 /* Fills a draft with the arrays and publishes it, or discards it. Takes over the reference. */
 bool send_draft(PyObject *draft, PyObject *arrays);
 /* Gives a loan of an open buffer its memory. */

@@ -1,12 +1,13 @@
 """publish() and attach(): on the CPU, and on a GPU where PyTorch has one."""
 
 import copy
+import gc
 import threading
 import time
 
 import cushare
 import pytest
-from support import EXAMPLES, PATIENCE, finish, program, run, started
+from support import EXAMPLES, PATIENCE, eventually, finish, program, run, started
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 from cushare.torch import MismatchError, attach, publish  # noqa: E402
@@ -128,10 +129,38 @@ def test_every_difference_is_listed_and_nothing_changes(name):
         assert publisher.version == 1
 
 
+@pytest.mark.parametrize("ending", ["publish", "durable", "remove"])
+def test_a_dropped_publisher_serves_until_its_name_is_wanted(name, where, ending):
+    first, second, served = (Model().to(where) for _ in range(3))
+    publisher = publish(first, name)
+    with pytest.raises(cushare.NameInUseError):
+        publish(second, name)
+    del publisher
+    gc.collect()
+    with attach(served, name, 0) as weights:
+        assert torch.equal(served.embed.weight, first.embed.weight)
+        if ending != "remove":
+            with publish(second, name, durable=ending == "durable"):
+                eventually(
+                    lambda: torch.equal(served.state_dict()["head.weight"], second.head.weight)
+                )
+        if ending != "publish":
+            cushare.remove_buffer(name)
+        assert weights.version == 1
+    with pytest.raises(cushare.NotFoundError):
+        attach(Model(), name, 0)
+
+
+def test_keys_are_the_tensors_names(name, where):
+    source = Model().to(where)
+    with publish(source, name, stamp="int4") as publisher, publisher.buffer.read():
+        _, names, metadata = publisher.buffer._loan().contents()
+    assert set(names) == {*source.state_dict(), "scale"}
+    assert metadata == b'{"format": "pt", "cushare.stamp": "int4"}'
+
+
 def test_a_partial_update_keeps_the_rest(name, where):
     source, served = Model().to(where), Model().to(where)
-    publish(source, f"dropped {name}")
-    attach(Model(), f"dropped {name}", 0).close()
     with publish(source, name) as publisher, attach(served, name) as weights:
         publisher.update({"norm.bias": torch.full((8,), 5.0)}, partial=True)
         with weights.current():

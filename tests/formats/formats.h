@@ -7,6 +7,7 @@
 #include "wire/message.h"
 
 extern const test_case layout_cases[];
+extern const test_case name_cases[];
 extern const test_case ticket_cases[];
 extern const test_case message_cases[];
 extern const test_case conversation_cases[];

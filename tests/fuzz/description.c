@@ -1,7 +1,8 @@
 /* A description in a peer's shared memory: the size of the data, then its packed form. Every
- * element of an accepted tensor or image must lie inside the data. */
+ * element of an accepted tensor or image must lie inside the data, and each name is text. */
 #include "wire/description.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "fuzz.h"
 
 /* In floating point, so that it shares no overflow with the code under test. An accepted tensor's
@@ -28,6 +29,7 @@ static void check_corners(const cushare_tensor *tensor, uint64_t data_bytes) {
 static void check_description(const cushare_description *description, uint64_t data_bytes) {
     for (size_t i = 0; i < description->tensor_count; i++) {
         check_corners(&description->tensors[i], data_bytes);
+        INVARIANT(!description->names || cs_text_is_utf8(description->names[i]));
     }
     for (uint32_t i = 0; description->image && i < description->image->plane_count; i++) {
         const cushare_plane *plane = &description->image->planes[i];
@@ -55,10 +57,7 @@ static void describe_again(cs_description *copy, uint64_t data_bytes) {
     free(packed);
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    uint64_t data_bytes;
-    consume(&data, &size, &data_bytes, sizeof data_bytes);
-    data_bytes %= CUSHARE_MAX_BYTES + 1;
+static void read_packed(const uint8_t *data, size_t size, uint64_t data_bytes) {
     cs_description copy = {{0}, NULL, 0};
     cushare_status status = cs_description_unpack(&copy, data, size, data_bytes);
     uint32_t packed_bytes = cs_description_packed_bytes(&copy);
@@ -70,5 +69,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         describe_again(&copy, data_bytes);
     }
     cs_description_free(&copy);
+}
+
+/* Chance seldom gets as far as a section, so the input also serves as the names of two scalars. */
+static void read_as_names(const uint8_t *data, size_t size) {
+    const uint32_t uint8_dtype = 0x00010801;
+    const uint32_t head[] = {2, 0, 0, 0, uint8_dtype, 0, 0, 0, uint8_dtype, 0, 2, (uint32_t)size};
+    uint8_t *packed = malloc(sizeof head + size);
+    INVARIANT(packed);
+    memcpy(packed, head, sizeof head);
+    memcpy(packed + sizeof head, data, size);
+    read_packed(packed, sizeof head + size, 1);
+    free(packed);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    uint64_t data_bytes;
+    consume(&data, &size, &data_bytes, sizeof data_bytes);
+    read_packed(data, size, data_bytes % (CUSHARE_MAX_BYTES + 1));
+    read_as_names(data, size);
     return 0;
 }

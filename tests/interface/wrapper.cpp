@@ -73,6 +73,11 @@ void frames_carry_descriptions(const cushare::Context &context, const std::strin
     cushare_description description{};
     description.metadata = "note";
     description.metadata_bytes = 5;
+    const cushare_tensor tensors[] = {{0, {CUSHARE_DTYPE_UINT, 8}}, {2, {CUSHARE_DTYPE_UINT, 8}}};
+    const char *names[] = {"first", "third"};
+    description.tensors = tensors;
+    description.tensor_count = 2;
+    description.names = names;
     sent.describe(description);
     sent.publish();
     REQUIRE(!sent);
@@ -82,7 +87,10 @@ void frames_carry_descriptions(const cushare::Context &context, const std::strin
     cushare::Frame frame = reader.receive().value();
     REQUIRE(frame.bytes() == 4 && std::strcmp(frame.data<char>(), "abc") == 0);
     REQUIRE(std::memcmp(frame.description().metadata, "note", 5) == 0);
+    const cushare_tensor *third = cushare::find_tensor(frame.description(), "third");
+    REQUIRE(third && third->offset == 2 && !cushare::find_tensor(frame.description(), "second"));
     frame = reader.receive().value();
+    REQUIRE(!frame.description().names && !cushare::find_tensor(frame.description(), "third"));
     REQUIRE(frame.info().sequence == 2);
     REQUIRE(thrown_by([&] { writer.drain(0ms); }) == CUSHARE_TIMEOUT);
     frame.release();

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -12,6 +13,7 @@ from safetensors import deserialize, safe_open
 from safetensors.numpy import load_file, save_file
 
 NUMBERS = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def sample(dtype, *shape):
@@ -73,6 +75,44 @@ def test_npy_comes_back_equal(sh, version):
     assert (load_file("out.safetensors")["array"] == arrays[-1]).all()
 
 
+# Gives a buffer the packed description in a file, and runs a command while that has the name "old".
+SERVE = """
+import ctypes as c, subprocess, sys
+library = c.CDLL(sys.argv[1])
+packed, size = open(sys.argv[2], "rb").read(), c.c_uint64(280)
+context, buffer, storage = c.c_void_p(), c.c_void_p(), c.c_void_p()
+description = (c.c_size_t * 7)(56)
+options = (c.c_size_t * 3)(24, 0, c.addressof(description))
+for status in (
+    library.cushare_description_unpack(packed, c.c_size_t(len(packed)), size, description,
+                                       c.byref(storage)),
+    library.cushare_context_create(None, c.byref(context)),
+    library.cushare_buffer_create(context, size, options, c.byref(buffer)),
+    library.cushare_buffer_acquire(buffer, 1, c.c_uint64(0), None, c.c_int64(-1)),
+    library.cushare_buffer_release(buffer, None),
+    library.cushare_buffer_share(buffer, b"old"),
+):
+    assert status == 0
+sys.exit(subprocess.call(sys.argv[3:]))
+"""
+
+
+def test_a_description_that_release_1_1_loaded_is_saved_as_it_was(sh):
+    """Both files are that release's: the names are JSON in the description's metadata."""
+    Path("serve.py").write_text(SERVE)
+    library = '"$(dirname "$(command -v cushare)")/../lib/libcushare.so"'
+    described = FORMATS / "loaded-1.1.description"
+    sh(f"'{sys.executable}' serve.py {library} '{described}' cushare save old out.safetensors")
+    assert Path("out.safetensors").read_bytes() == (FORMATS / "saved-1.1.safetensors").read_bytes()
+
+
+def test_names_of_any_length_come_back(sh):
+    tensors = {"": sample("u1", 1), "long" * 2000: sample("u1", 2)}
+    save_file(tensors, "in.safetensors")
+    round_trip(sh, "in.safetensors", "out.safetensors")
+    assert {k: v.size for k, v in load_file("out.safetensors").items()} == {"": 1, "long" * 2000: 2}
+
+
 def write_index(path, weight_map):
     Path(path).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
 
@@ -130,6 +170,7 @@ def npy_file(array):
     ("make", "words"),
     [
         (lambda: b"", "truncated"),
+        (lambda: safetensors_file(0), "no tensors"),
         (lambda: safetensors_file(8, a=("F32", [2], [0, 8]))[:20], "truncated"),
         (lambda: safetensors_file(7, a=("F32", [2], [0, 8])), "truncated"),
         (lambda: safetensors_file(12, a=("F32", [2], [0, 8]), b=("F32", [2], [4, 12])), "overlap"),

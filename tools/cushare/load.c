@@ -17,20 +17,25 @@ typedef struct loader {
     int device;
     model_files model;
     cushare_tensor *places;
+    const char **names;
     uint64_t bytes;
     char *metadata;
-    size_t metadata_bytes;
     tool_endpoint endpoint;
     cushare_buffer *buffer;
 } loader;
 
 static cushare_status place_tensors(loader *self) {
     const tensor_list *list = &self->model.tensors;
-    self->places = calloc(list->count + 1, sizeof *self->places);
-    if (!self->places) {
+    if (list->count == 0) {
+        return fail_format("\"%s\" holds no tensors; name a file that does", self->path);
+    }
+    self->places = calloc(list->count, sizeof *self->places);
+    self->names = calloc(list->count, sizeof *self->names);
+    if (!self->places || !self->names) {
         return tool_fail_memory();
     }
     for (size_t i = 0; i < list->count && self->bytes <= CUSHARE_MAX_BYTES; i++) {
+        self->names[i] = list->items[i].name;
         self->places[i] = list->items[i].tensor;
         self->places[i].offset = cs_round_up(self->bytes, ALIGNMENT);
         self->bytes = self->places[i].offset + list->items[i].bytes;
@@ -38,48 +43,20 @@ static cushare_status place_tensors(loader *self) {
     return CUSHARE_OK;
 }
 
-static char *print_outline(const tensor_list *list) {
-    cJSON *outline = cJSON_CreateArray();
-    bool is_whole = cJSON_AddItemToArray(outline, cJSON_CreateString("dict")) &&
-                    cJSON_AddItemToArray(outline, cJSON_CreateArray());
-    cJSON *pairs = cJSON_GetArrayItem(outline, 1);
-    for (size_t i = 0; is_whole && i < list->count; i++) {
-        cJSON *pair = cJSON_CreateArray();
-        is_whole = cJSON_AddItemToArray(pairs, pair) &&
-                   cJSON_AddItemToArray(pair, cJSON_CreateString(list->items[i].name)) &&
-                   cJSON_AddItemToArray(pair, cJSON_CreateNumber((double)i));
-    }
-    char *text = is_whole ? cJSON_PrintUnformatted(outline) : NULL;
-    cJSON_Delete(outline);
-    return text;
-}
-
+/* The metadata is the file's own, a JSON object of strings, with any stamp added. */
 static cushare_status write_metadata(loader *self) {
     tensor_list *list = &self->model.tensors;
-    if (self->model.is_lone_array) {
-        return self->stamp ? fail_format("a .npy file has no room for a stamp; drop --stamp")
-                           : CUSHARE_OK;
+    if (self->model.is_lone_array && self->stamp) {
+        return fail_format("a .npy file has no room for a stamp; drop --stamp");
     }
     if (self->stamp) {
         list->metadata = list->metadata ? list->metadata : cJSON_CreateObject();
         tool_json_set_text(list->metadata, "cushare.stamp", self->stamp);
     }
-    char *outline = print_outline(list);
-    char *facts = list->metadata ? cJSON_PrintUnformatted(list->metadata) : NULL;
-    if (outline && (facts || !list->metadata)) {
-        size_t outline_bytes = strlen(outline) + 1;
-        size_t facts_bytes = facts ? strlen(facts) : 0;
-        self->metadata_bytes = sizeof OUTLINE_MARK + outline_bytes + facts_bytes;
-        self->metadata = malloc(self->metadata_bytes);
-        if (self->metadata) {
-            memcpy(self->metadata, OUTLINE_MARK, sizeof OUTLINE_MARK);
-            memcpy(self->metadata + sizeof OUTLINE_MARK, outline, outline_bytes);
-            memcpy(self->metadata + sizeof OUTLINE_MARK + outline_bytes, facts ? facts : "",
-                   facts_bytes);
-        }
+    if (!list->metadata && !self->stamp) {
+        return CUSHARE_OK;
     }
-    cJSON_free(outline);
-    cJSON_free(facts);
+    self->metadata = cJSON_PrintUnformatted(list->metadata);
     return self->metadata ? CUSHARE_OK : tool_fail_memory();
 }
 
@@ -105,9 +82,13 @@ static cushare_status load(loader *self) {
     TOOL_TRY(tool_endpoint_open(&self->endpoint, self->device));
     tool_os_catch_interrupts(self->endpoint.context);
     TOOL_TRY(check_name_is_free(self));
-    const cushare_description description = {sizeof description, self->places,
-                                             self->model.tensors.count, self->metadata,
-                                             self->metadata_bytes};
+    const cushare_description description = {
+        .struct_size = sizeof description,
+        .tensors = self->places,
+        .tensor_count = self->model.tensors.count,
+        .metadata = self->metadata,
+        .metadata_bytes = self->metadata ? strlen(self->metadata) : 0,
+        .names = self->model.is_lone_array ? NULL : self->names};
     const cushare_buffer_options options = {.struct_size = sizeof options,
                                             .flags = CUSHARE_BUFFER_DURABLE,
                                             .description = &description,
@@ -173,6 +154,7 @@ int load_main(int argc, char **argv) {
     tool_endpoint_close(&self.endpoint);
     model_files_close(&self.model);
     free(self.places);
-    free(self.metadata);
+    free((void *)self.names);
+    cJSON_free(self.metadata);
     return transfer_exit(exit_code);
 }

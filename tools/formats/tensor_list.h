@@ -4,9 +4,6 @@
 
 #include "shared/json.h"
 
-/* How the Python package finds a dict of tensors: this, JSON, a NUL, and then other metadata. */
-#define OUTLINE_MARK "cushare.outline"
-
 typedef struct listed_tensor {
     char *name;
     cushare_tensor tensor; /* its offset is in its file */

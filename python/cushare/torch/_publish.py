@@ -2,17 +2,18 @@
 
 import contextlib
 import json
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
 from cushare import _native
-from cushare._buffer import OVERWRITE, READ, WRITE, Buffer
+from cushare._buffer import OVERWRITE, READ, WRITE, Buffer, abandoned, close_abandoned
 from cushare._context import HOST, Device, Transports
 from cushare._errors import InvalidArgumentError, NotFoundError
 from cushare._native import Array
-from cushare._structure import named
+from cushare._structure import labels_for
 from cushare._typing import Self
 from cushare.torch._current import Current
 from cushare.torch._read_only import switch_of
@@ -32,9 +33,6 @@ _ALIGNMENT = 256
 _WIDEST_ELEMENT = 16
 _MOST_COPIES = 64
 _WAIT_SECONDS = 10.0
-
-# A name lasts until close(), even if the caller drops its Publisher.
-_serving: set[Buffer] = set()
 
 
 def _tensors_of(source: Any) -> dict[str, Any]:
@@ -117,6 +115,12 @@ def _have_same_bytes(one: Any, other: Any) -> bool:
     return bool(torch.equal(first, second.to(first.device)))
 
 
+def _keep_serving(name: str, buffer: Buffer) -> None:
+    """A program that never updates need not keep its Publisher, so the name outlives that."""
+    if not buffer._handle.closed:
+        abandoned[name] = buffer
+
+
 class Publisher:
     """The one writer of a name's weights. See publish()."""
 
@@ -195,7 +199,6 @@ class Publisher:
     def close(self) -> None:
         """Attached modules keep the last version. A durable name stays, for the next publisher."""
         self._published = {}
-        _serving.discard(self.buffer)
         self.buffer.close()
 
     def __enter__(self) -> Self:
@@ -220,12 +223,16 @@ def publish(
     A `durable` name outlives this process. If it is there already with no writer, this takes it
     over and makes its next version. `stamp` is any text, such as a quantisation's settings, which
     attach() must match. `device` defaults to the tensors' own.
+
+    If the Publisher is dropped unclosed, the name lasts until this process ends, publishes it again
+    or calls remove_buffer().
     """
     tensors = _tensors_of(source)
     if max_copies < 2:
         raise InvalidArgumentError("max_copies must be at least 2: one to read, and one to write")
     if device is None:
         device = next((t.get_device() for t in tensors.values() if t.is_cuda), "host")
+    close_abandoned(name)
     buffer = None
     if durable:
         with contextlib.suppress(NotFoundError):
@@ -236,9 +243,8 @@ def publish(
         facts = {"format": "pt"} | ({} if stamp is None else {STAMP_KEY: stamp})
         buffer = Buffer.__new__(Buffer)
         buffer._configure(device=device, transports=transports)
-        buffer._create(
-            places, named(indices, json.dumps(facts).encode()), False, max_copies, durable, nbytes
-        )
+        labels = labels_for(["dict", [*indices.items()]], len(places), json.dumps(facts).encode())
+        buffer._create(places, labels, False, max_copies, durable, nbytes)
     try:
         refuse(name, [*compare_stamps(stamp, buffer)])
         publisher = Publisher(buffer, name, source)
@@ -249,5 +255,5 @@ def publish(
         buffer.close()
         raise
     if not durable:
-        _serving.add(buffer)
+        weakref.finalize(publisher, _keep_serving, name, buffer)
     return publisher

@@ -1,6 +1,6 @@
 """What publishing and attaching share: a buffer's named tensors, and how two sets of them differ.
 
-The buffer holds a dict of tensors, and its metadata is a JSON object of strings, as in safetensors.
+The buffer holds tensors with names, and its metadata is a JSON object of strings, as in safetensors.
 """
 
 import contextlib

@@ -1,13 +1,15 @@
 #include "wire/description.h"
 #include "base/numbers.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "wire/image.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { TENSOR_HEAD_BYTES = offsetof(cushare_tensor, shape), SECTION_IMAGE = 1 };
+enum { TENSOR_HEAD_BYTES = offsetof(cushare_tensor, shape) };
+enum { SECTION_IMAGE = 1, SECTION_NAMES = 2 };
 /* Callers cast the metadata to their own structs, so it stays as aligned as malloc() has it. */
 enum { IMAGE_ROOM_BYTES = (sizeof(cushare_image) + 15) / 16 * 16 };
 
@@ -15,6 +17,8 @@ typedef struct section_head {
     uint32_t kind;
     uint32_t bytes;
 } section_head;
+
+static const char *const plane_names[CUSHARE_MAX_PLANES] = {"plane0", "plane1", "plane2", "plane3"};
 
 void cs_description_clear(cs_description *copy) {
     memset(&copy->description, 0, sizeof copy->description);
@@ -25,7 +29,8 @@ void cs_description_free(cs_description *copy) {
     memset(copy, 0, sizeof *copy);
 }
 
-/* The storage holds the tensors, room for an image, then the metadata. */
+/* The storage holds the tensors, room for an image, the metadata, and then any names: first the
+ * pointers, then their text. */
 static cushare_image *image_room(const cs_description *copy) {
     return (void *)((cushare_tensor *)copy->storage + copy->description.tensor_count);
 }
@@ -50,6 +55,31 @@ static cushare_status make_room(cs_description *copy, size_t tensor_count, size_
     copy->description.metadata = metadata_bytes ? metadata_room(copy) : NULL;
     copy->description.metadata_bytes = metadata_bytes;
     return CUSHARE_OK;
+}
+
+/* Grows the storage if it must, and keeps what is there. Returns the room for the pointers, which
+ * `text_bytes` follow, or NULL when memory has run out. */
+static const char **make_name_room(cs_description *copy, size_t text_bytes) {
+    cushare_description *description = &copy->description;
+    size_t start = description->tensor_count * sizeof(cushare_tensor) + IMAGE_ROOM_BYTES +
+                   (size_t)cs_round_up(description->metadata_bytes, sizeof(char *));
+    size_t needed = start + description->tensor_count * sizeof(char *) + text_bytes;
+    if (needed > copy->capacity) {
+        void *larger = realloc(copy->storage, needed);
+        if (!larger) {
+            return NULL;
+        }
+        copy->storage = larger;
+        copy->capacity = needed;
+        description->tensors = larger;
+        description->metadata = description->metadata_bytes ? metadata_room(copy) : NULL;
+        description->image = description->image ? image_room(copy) : NULL;
+    }
+    return (const char **)(void *)((char *)copy->storage + start);
+}
+
+static char *append(char *out, const void *bytes, size_t count) {
+    return count ? (char *)memcpy(out, bytes, count) + count : out;
 }
 
 /* Returns what is wrong with a tensor that has its defaults filled in, or NULL. */
@@ -128,8 +158,19 @@ static void fill_defaults(cushare_tensor *tensor) {
     tensor->dtype.lanes = (uint16_t)cs_max(tensor->dtype.lanes, 1);
 }
 
+static uint64_t name_bytes(const char *const *names, size_t count) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        bytes += strlen(names[i]) + 1;
+    }
+    return bytes;
+}
+
 static uint64_t body_bytes(const cushare_description *description) {
     uint64_t bytes = description->metadata_bytes;
+    if (description->names) {
+        bytes += sizeof(section_head) + name_bytes(description->names, description->tensor_count);
+    }
     if (description->image) {
         bytes += sizeof(section_head) + sizeof(cushare_image);
     }
@@ -141,9 +182,10 @@ static uint64_t body_bytes(const cushare_description *description) {
 
 static cushare_status fail_too_large(const cushare_description *given, uint64_t room) {
     return cs_fail(CUSHARE_TOO_LARGE,
-                   "the description (%zu tensors, %zu bytes of metadata) is over the cap of "
+                   "the description (%zu tensors%s, %zu bytes of metadata) is over the cap of "
                    "%" PRIu64 " bytes; shorten it, or raise a writer's max_description_bytes",
-                   given->tensor_count, given->metadata_bytes, room);
+                   given->tensor_count, given->names ? " with their names" : "",
+                   given->metadata_bytes, room);
 }
 
 static cushare_status check_given(const cushare_description *given, uint64_t room) {
@@ -158,6 +200,13 @@ static cushare_status check_given(const cushare_description *given, uint64_t roo
             return cs_fail(CUSHARE_INVALID_ARGUMENT,
                            "tensor %zu has rank %u; reshape it to at most %d", i,
                            (unsigned)given->tensors[i].rank, CUSHARE_MAX_RANK);
+        }
+        if (given->names && (!given->names[i] || !cs_text_is_utf8(given->names[i]))) {
+            return cs_fail(
+                CUSHARE_INVALID_ARGUMENT,
+                "the name of tensor %zu is %s; give every tensor a name in UTF-8, or set "
+                "`names` to NULL",
+                i, given->names[i] ? "not UTF-8" : "NULL");
         }
     }
     return body_bytes(given) > room ? fail_too_large(given, room) : CUSHARE_OK;
@@ -177,6 +226,26 @@ static bool starts_with_planes(const cushare_description *description, const cus
         }
     }
     return true;
+}
+
+/* The copy has `planes` more tensors than were given, at its front. */
+static cushare_status copy_names(cs_description *copy, const cushare_description *given,
+                                 uint32_t planes) {
+    size_t count = copy->description.tensor_count;
+    const char **names =
+        make_name_room(copy, (size_t)(name_bytes(plane_names, planes) +
+                                      name_bytes(given->names, given->tensor_count)));
+    if (!names) {
+        return cs_fail_memory();
+    }
+    char *text = (char *)(names + count);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = i < planes ? plane_names[i] : given->names[i - planes];
+        names[i] = text;
+        text = append(text, name, strlen(name) + 1);
+    }
+    copy->description.names = names;
+    return CUSHARE_OK;
 }
 
 static cushare_status copy_given(cs_description *copy, const cushare_description *given) {
@@ -202,7 +271,7 @@ static cushare_status copy_given(cs_description *copy, const cushare_description
     if (given->metadata_bytes) {
         memcpy(metadata_room(copy), given->metadata, given->metadata_bytes);
     }
-    return CUSHARE_OK;
+    return given->names ? copy_names(copy, given, planes) : CUSHARE_OK;
 }
 
 static cushare_status set_checked(cs_description *copy, const cushare_description *given,
@@ -219,6 +288,7 @@ cushare_status cs_description_set(cs_description *copy, const cushare_descriptio
                                   uint64_t data_bytes, uint64_t room) {
     cushare_description wanted;
     CS_TRY(cs_options_read(&wanted, sizeof wanted, given, "cushare_description"));
+    wanted.names = wanted.tensor_count ? wanted.names : NULL;
     CS_TRY(check_given(&wanted, room));
     if (!wanted.tensor_count && !wanted.metadata_bytes && !wanted.image) {
         cs_description_clear(copy);
@@ -245,10 +315,6 @@ uint32_t cs_description_packed_bytes(const cs_description *copy) {
     return body ? (uint32_t)body + CS_DESCRIPTION_HEADER_BYTES : 0;
 }
 
-static char *append(char *out, const void *bytes, size_t count) {
-    return count ? (char *)memcpy(out, bytes, count) + count : out;
-}
-
 void cs_description_pack(const cs_description *copy, void *out) {
     const cushare_description *description = &copy->description;
     uint32_t counts[2] = {(uint32_t)description->tensor_count,
@@ -263,7 +329,13 @@ void cs_description_pack(const cs_description *copy, void *out) {
     next = append(next, description->metadata, description->metadata_bytes);
     if (description->image) {
         section_head head = {SECTION_IMAGE, sizeof *description->image};
-        append(append(next, &head, sizeof head), description->image, head.bytes);
+        next = append(append(next, &head, sizeof head), description->image, head.bytes);
+    }
+    if (description->names) {
+        section_head head = {SECTION_NAMES,
+                             (uint32_t)name_bytes(description->names, description->tensor_count)};
+        /* In a copy, each name's text follows the one before. */
+        append(append(next, &head, sizeof head), description->names[0], head.bytes);
     }
 }
 
@@ -306,20 +378,52 @@ static bool take_image(source *in, cs_description *copy) {
                          starts_with_planes(&copy->description, image));
 }
 
-static bool take_sections(source *in, cs_description *copy) {
+static cushare_status fail_malformed(void) {
+    return cs_fail(CUSHARE_PROTOCOL, "the peer wrote a description that makes no sense; check it "
+                                     "for stray writes to shared memory");
+}
+
+/* The text is copied before it is checked, since the peer can still change its own. */
+static cushare_status take_names(const source *in, cs_description *copy) {
+    size_t count = copy->description.tensor_count;
+    if (count == 0) {
+        return fail_malformed();
+    }
+    const char **names = make_name_room(copy, in->left);
+    if (!names) {
+        return cs_fail_memory();
+    }
+    char *text = (char *)(names + count);
+    const char *end = append(text, in->next, in->left);
+    for (size_t i = 0; i < count; i++) {
+        char *nul = memchr(text, 0, (size_t)(end - text));
+        if (!nul || !cs_text_is_utf8(text)) {
+            return fail_malformed();
+        }
+        names[i] = text;
+        text = nul + 1;
+    }
+    copy->description.names = names;
+    return text == end ? CUSHARE_OK : fail_malformed();
+}
+
+static cushare_status take_sections(source *in, cs_description *copy) {
     while (in->left) {
         section_head head;
         if (!take(in, &head, sizeof head) || head.bytes > in->left) {
-            return false;
+            return fail_malformed();
         }
         source section = {in->next, head.bytes};
         if (head.kind == SECTION_IMAGE && !take_image(&section, copy)) {
-            return false;
+            return fail_malformed();
+        }
+        if (head.kind == SECTION_NAMES) {
+            CS_TRY(take_names(&section, copy));
         }
         in->next += head.bytes;
         in->left -= head.bytes;
     }
-    return true;
+    return CUSHARE_OK;
 }
 
 cushare_status cs_description_unpack(cs_description *copy, const void *packed, size_t length,
@@ -339,10 +443,10 @@ cushare_status cs_description_unpack(cs_description *copy, const void *packed, s
     for (uint32_t i = 0; valid && i < counts[0]; i++) {
         valid = take_tensor(&in, &tensors[i], data_bytes);
     }
-    if (!valid || !take(&in, metadata_room(copy), counts[1]) || !take_sections(&in, copy)) {
+    valid = valid && take(&in, metadata_room(copy), counts[1]);
+    cushare_status status = valid ? take_sections(&in, copy) : fail_malformed();
+    if (status != CUSHARE_OK) {
         cs_description_clear(copy);
-        return cs_fail(CUSHARE_PROTOCOL, "the peer wrote a description that makes no sense; check "
-                                         "it for stray writes to shared memory");
     }
-    return CUSHARE_OK;
+    return status;
 }

@@ -1,7 +1,8 @@
 /* A cushare_description as it lies in shared memory. Two 32-bit counts, of tensors and of metadata
  * bytes, come first. Each tensor is its offset, dtype and rank (16 bytes), then its shape and
  * strides; the metadata follows the last. Then come sections, each a 32-bit kind and length and its
- * bytes, which a reader skips unless it knows the kind. An empty description takes no bytes. */
+ * bytes, which a reader skips unless it knows the kind. Kind 1 is a cushare_image, and kind 2 is
+ * each tensor's name and a NUL. An empty description takes no bytes. */
 #ifndef CS_DESCRIPTION_H
 #define CS_DESCRIPTION_H
 
