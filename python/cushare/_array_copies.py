@@ -26,7 +26,7 @@ def array_from(data: bytes, dtype: str, shape: Iterable[int], device: int | str 
     array = _native.wrap(source, source.address, HOST, dtype, tuple(shape))
     if array.nbytes != len(data):
         raise ValueError("an array's bytes do not fit its shape")
-    # CUDA has read pageable memory by the time that it has queued a copy from it.
+    # `data` may be freed on return, since CUDA reads pageable memory before it queues the copy.
     return own_array(array, context_for(device), None)
 
 

@@ -1,4 +1,4 @@
-"""To and from other libraries' arrays."""
+"""Converts other libraries' arrays to cushare.Array, which is called adopting them, and back."""
 
 import contextlib
 import functools
@@ -19,8 +19,8 @@ Arrays: TypeAlias = Literal["torch", "numpy", "cupy", "jax"] | Convert | None
 """The library whose arrays an endpoint gives out, or a function of a cushare.Array."""
 Shape: TypeAlias = int | Iterable[int]
 
-# Gives an array without gaps that is ready on the stream, and whether its library will leave the
-# memory alone until the work queued on that stream is done. If not, the sender waits for it.
+# An adopter gives an Array without gaps that is ready on the stream. It also says whether the
+# source's library leaves the memory alone until that stream's work is done; if not, senders wait.
 Adopter: TypeAlias = Callable[[Any, Context, int], tuple[Array, bool]]
 
 _DLPACK_CPU = 1
@@ -31,7 +31,7 @@ _MASKED = "cannot send a masked array; send its data and its mask"
 
 
 def without_gaps(torch: Any, tensor: Any) -> Any:
-    """A channels-last tensor stays so, since a model's speed depends on that."""
+    """Like contiguous(), but keeps a channels-last layout, on which a model's speed depends."""
     plain = tensor.detach().resolve_conj().resolve_neg()
     channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(plain.ndim)
     if channels_last and plain.is_contiguous(memory_format=channels_last):
@@ -170,7 +170,7 @@ def _torch_converter(torch: Any, ordinal: int) -> Convert:
         try:
             return from_capsule(array._capsule(stream_handle(None, ordinal)))
         except RuntimeError:
-            # PyTorch had float8 for years before its DLPack did.
+            # Older releases of PyTorch have float8 types, but cannot take them through DLPack.
             if not (array.dtype.startswith("float8_") and hasattr(torch, array.dtype)):
                 raise
             return convert(array.view("uint8")).view(getattr(torch, array.dtype))
@@ -225,7 +225,7 @@ def converter(arrays: Arrays, ordinal: int) -> Convert:
 
 
 def blank(shape: Shape, dtype: Any) -> Array:
-    """An array without memory, which only describes."""
+    """An Array with a shape and a type but no memory, to describe a frame or buffer to be made."""
     sizes = tuple(shape) if isinstance(shape, Iterable) else (operator.index(shape),)
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     return _native.wrap(None, 0, HOST, name, sizes)

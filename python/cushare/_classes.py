@@ -51,7 +51,7 @@ def _slots_of(kind: type) -> list[str]:
 def attributes_of(value: Any) -> dict[str, Any]:
     kind: type = type(value)
     found = dict(vars(value)) if kind.__dictoffset__ else {}
-    # Such as __orig_class__, which are Python's business and no part of the value.
+    # Attributes such as __orig_class__ are Python's own, and no part of the value.
     found = {name: item for name, item in found.items() if not name.startswith("__")}
     if isinstance(value, collections.UserDict):
         del found["data"]
@@ -96,7 +96,7 @@ def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
 
 
 def rebuild_container(plain: Any, name: str, fields: list[str], attributes: dict[str, Any]) -> Any:
-    """Without its class, it is the plain tuple, list or dict, which is equal to what was sent."""
+    """Gives `plain` the sender's class. If this process lacks that class, it stays plain."""
     base = type(plain)
     kind = _matching(name, fields, (base, collections.UserDict))
     if kind is None or not issubclass(kind, base if base is not dict else Mapping):

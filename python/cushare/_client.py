@@ -1,4 +1,4 @@
-"""Clients, and their requests that are out."""
+"""Clients, and their requests that await a reply."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ class Call:
     def __init__(self, client: "Client", stream: Stream) -> None:
         self._client = client
         self._stream = stream
-        # It has the request until the reply comes, and then that.
+        # This loan holds the request's number until the reply comes, and then the reply's frame.
         self._held: Loan | None = _native.empty_loan(client._handle)
         self.metadata = b""
         """The reply's, once result() has returned."""
@@ -67,7 +67,7 @@ class _Caller(Call, _native.Block):
         self._client._callers.discard(self)
 
     def try_submit(self, value: Any, timeout: float | None, metadata: bytes) -> bool:
-        """False if other callers, who will finish, may have all the room."""
+        """Sends the request, or gives False if other calls, which will end, may fill `max_held`."""
         client = self._client
         had_others = len(client._callers) > 1
         try:
@@ -185,7 +185,7 @@ class Client(Endpoint):
                         break
                 if deadline.left() == 0:
                     raise call.give_up()
-                # The more there are, the less often each needs to look.
+                # With many callers each polls less often, so that together they cost the same.
                 await asyncio.sleep(ROOM_SECONDS * max(1, len(self._callers) / 16))
             try:
                 return await call.result_async(deadline.left())

@@ -21,7 +21,7 @@ from cushare._typing import Self
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
 _SLICE_SECONDS = 0.05
 
-# How often a receive or a call looks for room, while other threads or tasks have it all.
+# How often a receive or a call tries again while other threads or tasks use all of `max_held`.
 ROOM_SECONDS = 0.0005
 
 # What can be waited for, as in handle.c.
@@ -61,10 +61,24 @@ class Deadline:
         return None if self._end == math.inf else max(self._end - time.monotonic(), 0)
 
     def next_slice(self) -> float:
+        """How long to wait before checking for Ctrl-C again; 0 once the time has run out."""
         return min(max(self._end - time.monotonic(), 0), _SLICE_SECONDS)
 
 
-class Endpoint:
+class Closeable:
+    """Closes at the end of a `with` block."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.close()
+
+
+class Endpoint(Closeable):
     """A writer, reader, buffer, server or client."""
 
     _handle: _native.Handle
@@ -76,12 +90,6 @@ class Endpoint:
     def close(self) -> None:
         """Arrays that came from it stay valid."""
         self._handle.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -99,7 +107,10 @@ class Endpoint:
     async def _when_ready(
         self, attempt: Callable[[], _Result], timeout: float | None, event: int = FRAME
     ) -> _Result:
-        """Only the waiting is asynchronous, so a cancellation loses nothing."""
+        """Repeats `attempt` until it does not time out, and awaits `event` between tries.
+
+        An attempt never yields, so cancelling the task cannot lose what it has received.
+        """
         deadline = Deadline(timeout)
         # Lets other tasks run even when the peer is always ready.
         await asyncio.sleep(0)

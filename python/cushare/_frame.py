@@ -61,7 +61,7 @@ class Frame(_Frame):
     """A borrowed, read-only frame. Its slot is free once it and all its arrays are gone."""
 
     _taker: object = None
-    """For a job: the thread or task that has last taken its value."""
+    """For a work queue's frame: the thread or task that last read its value."""
 
     def __init__(self, loan: Loan, library: Library, stream: Stream) -> None:
         super().__init__(loan, library, stream)
@@ -99,7 +99,7 @@ class Frame(_Frame):
             self._fail()
 
     def _fail(self) -> None:
-        # A traceback can keep a job's arrays for good, and must not keep it from being sent again.
+        # A traceback can keep a job's arrays alive, so release it now to have it sent again.
         if self._held and self._held.is_queued:
             self._held.release()
         _native.let_go(self, "_held")

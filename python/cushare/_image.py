@@ -13,7 +13,7 @@ _HEAD, _PLANE = struct.Struct("<4I5B3x2Q4I12xI"), struct.Struct("<2Q2I")
 _MOST_PLANES = 4
 _BOTTOM_UP = 1
 _FIELD_ORDERS: tuple[Literal["top", "bottom"] | None, ...] = (None, "top", "bottom")
-# Where the native layout puts each of several arrays.
+# The extension puts each array of a frame at a multiple of this (ARRAY_ALIGNMENT).
 _ALIGNMENT = 256
 
 
@@ -103,7 +103,7 @@ def placed(image: Image) -> Image:
 
 
 def placed_over(image: Image, arrays: tuple[Array, ...]) -> Image:
-    """For a frame that holds these: the whole picture, or one array for each plane."""
+    """Places the planes where `arrays` will lie: the whole picture, or one array for each plane."""
     if image.planes and len(arrays) == 1:
         return image
     compact = image.layout()

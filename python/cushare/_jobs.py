@@ -28,11 +28,11 @@ def current_worker() -> object:
 @dataclass
 class _Job:
     held: Any
-    """A loan, or what stands for a frame, which has acknowledge() and release()."""
+    """A Loan or a FrameInLoop. Both have acknowledge() and release()."""
     call: FrameType
-    """The library's own call that gave it out, and through that its callers."""
+    """The stack frame of the receive, whose callers later show whether an exception ended them."""
     handled_error: BaseException | None
-    """What its worker was handling already."""
+    """An exception that the worker was handling before the job came, and so is not the job's."""
 
 
 class Worker:
@@ -65,14 +65,14 @@ class Worker:
         self.jobs.pop()
 
     def __del__(self) -> None:
-        # Its thread has ended. At exit, even this module's names may have gone.
+        # The worker's thread has ended. At exit this module's globals may be gone, so allow errors.
         if self.jobs:
             with contextlib.suppress(Exception):
                 self.finish(is_running=False)
 
 
 class Workers:
-    """Those of one reader."""
+    """The Worker of each thread and task that uses one reader."""
 
     def __init__(self) -> None:
         self.has_seen_jobs = False
@@ -103,13 +103,13 @@ class Workers:
         worker.fail()
 
     def abandon_all(self) -> None:
-        """Their workers may still be using the arrays."""
+        """Forgets the jobs without releasing them, since workers may still use their arrays."""
         for worker in list(self._all):
             worker.jobs.clear()
 
 
 def abandon_current(reference: weakref.ref[Workers], error: type[BaseException]) -> None:
-    """An exception has left the loop that this worker's job came from."""
+    """Fails this worker's jobs, because an exception has left the loop that they came from."""
     workers = reference()
     if workers and workers.has_seen_jobs and not ends_a_loop(error):
         workers.get(current_task()).fail()

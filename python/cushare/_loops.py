@@ -44,7 +44,8 @@ class Loop:
 
     def __next__(self) -> Any:
         step = self._step
-        # A job keeps this frame, and the loop must have the iterator's only reference.
+        # A job keeps this stack frame. Without `self` in it, an exception that leaves the loop
+        # frees the iterator, which is how Unwinding notices.
         del self
         try:
             return step()
@@ -70,7 +71,7 @@ async def _until_the_end(receiving: Awaitable[Any]) -> Any:
 class FrameInLoop:
     """A job of a frames() loop. One that the loop has handed on is done only by its release."""
 
-    # This object's own, getrefcount()'s, and the loop variable's.
+    # An unshared frame is referred to by this object, by getrefcount() and by the loop's variable.
     _LOOPS_REFERENCES = 3
 
     def __init__(self, frame: Frame, shape: LoopShape) -> None:
@@ -79,6 +80,7 @@ class FrameInLoop:
         self._shape = shape
 
     def _is_the_loops(self) -> bool:
+        """Whether the loop has kept the frame, and given it to no other thread or task."""
         is_unshared = (
             sys.getrefcount(self._frame) <= self._LOOPS_REFERENCES + self._shape.is_wrapped
         )

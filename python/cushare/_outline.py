@@ -87,8 +87,8 @@ class Outliner:
             try:
                 attributes.append([name, ["item"] if is_item else self.outline(item)])
             except TypeError as error:
-                # Such a mapping is equal without it, as a tokenizer's output is without the
-                # tokenizer's own objects.
+                # A mapping's private attribute that cannot be sent arrives as None. A tokenizer's
+                # output has such attributes, and its items are whole without them.
                 if items is None or not name.startswith("_"):
                     raise TypeError(f"in {kind.__name__}.{name}: {error}") from None
                 attributes.append([name, ["plain", None]])
@@ -129,7 +129,8 @@ class Rebuilder:
         raise ValueError("unknown kind of entry")
 
     def _dict(self, pairs: list[Any], items: Any = None) -> dict[Any, Any]:
-        # Before Python 3.12, a comprehension's frame in a traceback would keep the arrays for good.
+        # This is no comprehension, since before Python 3.12 one's frame in a traceback would keep
+        # the arrays alive.
         made = {}
         for key, item in pairs:
             made[key] = items[key] if item == ["item"] else self.rebuild(item)

@@ -12,12 +12,7 @@ from cushare import _native
 from cushare._arrays import Arrays
 from cushare._context import Device, Stream, Transports
 from cushare._endpoint import PEER, ROOM_SECONDS, Deadline
-from cushare._errors import (
-    InvalidArgumentError,
-    LimitError,
-    NotFoundError,
-    TimedOutError,
-)
+from cushare._errors import InvalidArgumentError, LimitError, NotFoundError, TimedOutError
 from cushare._frame import Frame
 from cushare._jobs import Workers, current_task
 from cushare._loops import FrameInLoop, Loop, LoopShape
@@ -59,10 +54,10 @@ class Reader(Receiver):
             raise InvalidArgumentError(f"delivery is 'all' or 'latest', not {delivery!r}")
         self._workers = Workers()
         self._lends = not copy
-        self._open(
+        self._open_timeout, self._is_latest = timeout, delivery == "latest"
+        self._max_held, self._follows = max_held, follow
+        super().__init__(
             name,
-            self._role,
-            timeout,
             device=device,
             arrays=arrays,
             copy=copy,
@@ -70,9 +65,6 @@ class Reader(Receiver):
             writable=writable,
             stream=stream,
             transports=transports,
-            latest=delivery == "latest",
-            max_held=max_held,
-            follow=follow,
         )
 
     @classmethod
@@ -97,7 +89,7 @@ class Reader(Receiver):
                 lambda: _native.wait_any((self._handle,), 0, PEER), timeout, PEER
             )
             if self.connection.transport == "none":
-                self.receive(0)  # Raises the refusal.
+                self.receive(0)  # This raises the writer's reason for refusing the connection.
         except BaseException as error:
             self.close()
             if isinstance(error, TimedOutError):
@@ -112,12 +104,12 @@ class Reader(Receiver):
     def _take_value(self, loans: list[Loan], stream: Stream) -> Any:
         value = self._library.value_of(loans[0], stream, self._copies)
         if loans[0].is_queued:
-            # The frame of _receive() would keep the value alive, and so the job gets its caller's.
+            # The job keeps a stack frame. Skip that of _receive(), whose locals hold the value.
             self._workers.get(current_task()).add(loans[0], sys._getframe(2))
         return value
 
     def _others_have_the_room(self, task: asyncio.Task[Any] | None) -> bool:
-        """Whether what fills `max_held` is other workers' copies and jobs, which will end."""
+        """Whether `max_held` is used up by other threads or tasks, so that waiting can help."""
         if self._lends:
             return False
         own_jobs = len(self._workers.get(task).jobs) if self._workers.has_seen_jobs else 0

@@ -17,32 +17,35 @@ _JAX_MAX_HELD = 4
 OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, SERVES_REQUESTS = range(4)
 
 
-def _is_passing(error: BaseException) -> bool:
-    """Whether a second try could succeed where one raised this."""
+def _is_transient(error: BaseException) -> bool:
+    """Whether a receive that raised this could succeed if it were tried again."""
     is_interruption = not isinstance(error, Exception) or isinstance(error, TimeoutError)
     # PyTorch's OutOfMemoryError is no MemoryError.
     return is_interruption or "MemoryError" in type(error).__name__
 
 
 class Receiver(Endpoint):
-    def _open(
+    """Takes the options that a Reader and a Server share. A subclass sets these first."""
+
+    _role: int
+    _open_timeout: float | None = None
+    _is_latest = False
+    _max_held = 0
+    _follows = False
+
+    def __init__(
         self,
         name: str,
-        role: int,
-        timeout: float | None,
         *,
-        device: Device,
-        arrays: Arrays,
-        copy: bool,
-        read_only: bool,
-        writable: bool,
-        stream: Stream,
-        transports: Transports,
-        latest: bool = False,
-        max_held: int = 0,
-        follow: bool = False,
+        device: Device = "auto",
+        arrays: Arrays = None,
+        copy: bool = True,
+        read_only: bool = False,
+        writable: bool = False,
+        stream: Stream = None,
+        transports: Transports = None,
     ) -> None:
-        Endpoint.__init__(self, device, arrays)
+        super().__init__(device, arrays)
         self.name = name
         self._copies = copy
         self._stream = stream
@@ -50,14 +53,14 @@ class Receiver(Endpoint):
         self._handle = _native.reader_open(
             self.context._handle,
             name,
-            role,
-            latest,
-            max_held or (_JAX_MAX_HELD if self._gives_jax_arrays else 0),
+            self._role,
+            self._is_latest,
+            self._max_held or (_JAX_MAX_HELD if self._gives_jax_arrays else 0),
             transport_set(transports),
-            follow,
+            self._follows,
             bool(read_only),
             bool(writable),
-            timeout,
+            self._open_timeout,
         )
 
     def _receive(
@@ -69,7 +72,11 @@ class Receiver(Endpoint):
         take: Callable[[list[Loan], Stream], Any],
         releases: bool = False,
     ) -> Any:
-        """Gives what `take` makes of the loans. If it is interrupted, the next call has them."""
+        """Receives up to `most` frames, and gives what `take` makes of their loans.
+
+        With `releases`, `take` copies the one frame, which is then released. If `take` is
+        interrupted or runs out of memory, the next call gets the same frames.
+        """
         on, handle = self._library.stream_for(stream, copies), self._handle
         loans: list[Loan] = []
         try:
@@ -82,7 +89,7 @@ class Receiver(Endpoint):
                 _native.receive(handle, most, on, timeout, loans)
             taken = handle.relaxed(take, loans, stream) if releases else take(loans, stream)
         except BaseException as error:
-            _native.put_back(handle, loans, not loans or _is_passing(error))
+            _native.put_back(handle, loans, not loans or _is_transient(error))
             raise
         if releases:
             loans[0].is_copied = True

@@ -6,8 +6,7 @@ from typing import Any
 
 from cushare import _native
 from cushare._array_copies import own_array
-from cushare._arrays import Arrays
-from cushare._context import Device, Stream, Transports, stream_handle
+from cushare._context import Stream, stream_handle
 from cushare._errors import ClosedError, InvalidStateError
 from cushare._frame import Frame, WritableFrame
 from cushare._native import Array, Loan
@@ -80,7 +79,7 @@ class Request(Frame):
     def _leave(self, error: BaseException | None) -> None:
         if error is not None:
             forget_locals(error)
-            # It may have been answered, or its server closed.
+            # The block may have answered the request already, or closed the server.
             with contextlib.suppress(InvalidStateError, ClosedError):
                 self.reject(error)
         self.release()
@@ -92,30 +91,7 @@ class Server(Receiver):
     Iterating ends when it is closed, which any thread may do.
     """
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        device: Device = "auto",
-        arrays: Arrays = None,
-        copy: bool = True,
-        read_only: bool = False,
-        writable: bool = False,
-        stream: Stream = None,
-        transports: Transports = None,
-    ) -> None:
-        self._open(
-            name,
-            SERVES_REQUESTS,
-            None,
-            device=device,
-            arrays=arrays,
-            copy=copy,
-            read_only=read_only,
-            writable=writable,
-            stream=stream,
-            transports=transports,
-        )
+    _role = SERVES_REQUESTS
 
     def receive(self, timeout: float | None = None) -> Request:
         request: Request = self._receive(1, timeout, self._stream, self._copies, self._request)

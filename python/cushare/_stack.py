@@ -1,4 +1,4 @@
-"""What Python's frames say about how a piece of work has gone."""
+"""Reads Python's stack frames, to tell whether a function or a loop ended by an exception."""
 
 import contextlib
 import dis
@@ -25,7 +25,7 @@ def last_instruction(frame: FrameType) -> str:
 
 
 def has_stopped_short(frame: FrameType) -> bool:
-    """For a frame that is not running here: whether it neither returned nor yielded."""
+    """Whether an exception ended this frame, which must not be running on this thread."""
     instruction = last_instruction(frame)
     if frame.f_code.co_flags & _SUSPENDABLE and instruction.startswith(("YIELD", "RESUME")):
         return False
@@ -45,7 +45,7 @@ def ends_a_loop(error: type[BaseException]) -> bool:
 
 
 def is_a_plain_loop(frame: FrameType) -> bool:
-    """Whether it is starting a `for` statement, and is no generator, which may pass items on."""
+    """Whether it is starting a `for` statement, and not in a generator, which may yield items."""
     return last_instruction(frame) == "GET_ITER" and not _is_generator(frame)
 
 
@@ -54,13 +54,13 @@ def _is_generator(frame: FrameType) -> bool:
 
 
 def forget_locals(error: BaseException) -> None:
-    """Drops this package's variables from a traceback, since a notebook keeps that."""
+    """Clears this package's locals in a traceback, or a notebook would keep their loans alive."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if str(frame.f_globals.get("__name__")).startswith("cushare."):
-            # One that is still running refuses.
+            # clear() raises RuntimeError for a frame that is still running.
             with contextlib.suppress(RuntimeError):
                 frame.clear()
-                # Before Python 3.13, this renews the copy that a profiler or debugger has left.
+                # Before Python 3.13, reading this empties the copy that a debugger may have made.
                 _ = frame.f_locals
 
 

@@ -44,7 +44,7 @@ class Watch:
     def __del__(self) -> None:
         if self._handle.closed:
             return
-        # At exit, even this module's names may have gone.
+        # At exit this module's globals may be gone, so allow errors.
         with contextlib.suppress(Exception):
             if _is_dropping_a_failure(sys._getframe(1)):
                 self._handle.abort()
@@ -54,11 +54,12 @@ class Watch:
     def end_with_program(self, has_failed: bool) -> None:
         if self._handle.closed:
             return
-        # A daemon thread was cut off inside its block.
+        # A daemon thread that is still in the writer's `with` block has not sent everything.
         if has_failed or (self.block_thread and self.block_thread.daemon):
             self._handle.abort()
             return
-        # A child that reads to the end would keep its parent from ever getting to the exit.
+        # After sys.exit(), only the exit status says whether the stream is whole, so it ends then.
+        # That would deadlock with a child that reads to the end, since children are joined first.
         if _was_exit_called() and not multiprocessing.active_children():
             _native.flush(self._handle, _FLUSH_SECONDS)
             _native.end_at_exit(self._handle)
@@ -84,7 +85,7 @@ def _was_exit_called() -> bool:
 
 
 def _is_dropping_a_failure(frame: FrameType) -> bool:
-    """A failed function's locals go with its traceback, in the frame that caught the exception."""
+    """Whether `frame` is freeing the traceback of a failed thread or process, and so its locals."""
     if frame.f_code is _PROCESS_START:
         return bool(frame.f_locals.get("exitcode"))
     return frame.f_code is _THREAD_START

@@ -38,7 +38,7 @@ def send_copy(
 
 
 def lend(library: Library, stream: Stream, acquire: Callable[[], Loan]) -> WritableFrame:
-    """Wraps what `acquire` gives. An exception releases it, since a traceback would keep its slot."""
+    """Wraps the acquired loan. An exception releases it, or a traceback would keep its slot."""
     loan = None
     try:
         loan = acquire()

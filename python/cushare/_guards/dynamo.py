@@ -79,7 +79,7 @@ def _calls_in(graph: Any) -> Iterator[TracedCall]:
 
 
 def current_tracer() -> Any:
-    """None, unless the compiler itself is the caller."""
+    """The compiler's tracer if the compiler is the caller, or else None."""
     compiler = sys.modules.get("torch._dynamo.symbolic_convert")
     return compiler and getattr(getattr(compiler, "tls", None), "current_tx", None)
 
@@ -87,8 +87,11 @@ def current_tracer() -> Any:
 def check_next_graph(
     seen: list[Any], base: type, check: Callable[[Iterable[TracedCall], list[Any]], None]
 ) -> None:
-    """If this thread is compiling, `check` gets the finished graph's calls, on fake tensors, and
-    each of its inputs of that class with its fake. `seen` has some that the compiler has met."""
+    """If this thread is compiling, has `check` called once the graph is finished.
+
+    It gets the graph's calls, on fake tensors, and a (real, fake) pair for each input of class
+    `base`. `seen` holds the tensors of that class that the compiler is examining now.
+    """
     if not (tracer := current_tracer()):
         return
     # Newer releases make a graph's first run in a mode that fails on any unlisted subclass.

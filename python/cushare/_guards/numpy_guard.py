@@ -7,7 +7,7 @@ import numpy
 from cushare._guards.expired import expired_class
 from cushare._native import Loan
 
-# numpy.asarray() asks no subclass, so an expired array holds this in place of the shared bytes.
+# numpy.asarray() bypasses a subclass, so an expired array's contents are replaced with this text.
 _NOTICE = numpy.array("cushare: this borrowed array has been given back").__reduce__()[2]
 
 

@@ -18,14 +18,14 @@ unguarded: Any = torch._C.DisableTorchFunctionSubclass
 
 _PROPERTIES = "device dtype grad is_cpu is_cuda is_leaf is_meta layout ndim requires_grad shape"
 _METHODS = "__len__ dim element_size is_contiguous is_floating_point numel size stride"
-# These touch no element.
+# These functions only describe a tensor, and touch no element.
 DESCRIBING = frozenset(
     [getattr(Tensor, name).__get__ for name in _PROPERTIES.split()]
     + [getattr(Tensor, name) for name in _METHODS.split()]
 )
 _OPERATORS = "add clone div matmul mean mul sub sum"
 _CONVERSIONS = "bfloat16 contiguous cpu cuda float half item long to tolist"
-# These common ones write nothing and make no view, unless they are given `out`.
+# These common functions write nothing and make no view, unless they are given `out`.
 COMPUTING = frozenset(
     [getattr(functional, name) for name in ("linear", "conv2d", "layer_norm", "group_norm")]
     + [getattr(owner, name) for owner in (torch, Tensor) for name in _OPERATORS.split()]
@@ -52,7 +52,7 @@ class GuardedTensor(Tensor):  # type: ignore[misc]
         raise NotImplementedError
 
     def _begin_use(self, function: Any) -> contextlib.AbstractContextManager[Any] | None:
-        """Raises if it may not be used. It can give a block for the call to run in."""
+        """Raises if the tensor may not be used now. It may give a block for the call to run in."""
         raise NotImplementedError
 
     def _guard_view(self, view: Tensor) -> None:
@@ -63,7 +63,7 @@ class GuardedTensor(Tensor):  # type: ignore[misc]
         return array
 
     def _note_compiled(self) -> None:
-        """It is an input of compiled code, which asks no guard when it runs."""
+        """Called when it becomes an input of compiled code, which bypasses __torch_function__."""
 
     def _copy(self) -> Tensor:
         with torch.no_grad():
@@ -126,7 +126,7 @@ def _run(
         kind is not Tensor and not issubclass(kind, GuardedTensor) for kind in types
     )
     if has_others and ours and function != _SET_DATA:
-        # Another subclass has yet to see the call.
+        # Another subclass's __torch_function__ must still see the call, so pass it plain views.
         with unguarded():
             args, kwargs = _plain(args), {key: _plain(value) for key, value in kwargs.items()}
         result = function(*args, **kwargs)

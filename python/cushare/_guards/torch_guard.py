@@ -13,14 +13,14 @@ from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_a
 from cushare._guards.torch_base import COMPUTING, DESCRIBING, GuardedTensor, call_guarded, unguarded
 from cushare._native import Loan
 
-# These give the memory to code whose streams no guard sees.
+# These functions expose the memory, after which the loan cannot know which streams use it.
 _ESCAPING = frozenset(
     [vars(Tensor)["__cuda_array_interface__"].__get__]
     + [getattr(Tensor, name) for name in ("__dlpack__", "data_ptr", "record_stream")]
     + [getattr(Tensor, name) for name in ("storage", "untyped_storage")]
 )
 
-# Compiled code asks no guard when it runs, so from then on no release knows its streams.
+# Compiled code bypasses __torch_function__, so once there is any, no loan can know its streams.
 _has_compiled = False
 
 
@@ -99,7 +99,7 @@ class ExpiredTensor(BorrowedTensor):
 
 
 def _close_storage(storage: Any, loan: Loan) -> None:
-    """Makes what asks no guard raise too, such as torch.tensor() or another tensor's `data`."""
+    """Makes uses that bypass __torch_function__ raise too, such as torch.tensor(expired)."""
     # PyTorch 2.5 lacks the function, and a storage that is closed already has no pointer.
     with contextlib.suppress(AttributeError, RuntimeError):
         if 0 <= storage.data_ptr() - loan.as_bytes().address < loan.nbytes:

@@ -7,10 +7,10 @@ import torch
 
 from cushare._buffer import Buffer
 from cushare._context import Context, Device, Stream, Transports
+from cushare._endpoint import Closeable
 from cushare._errors import InvalidArgumentError, NoTransportError
 from cushare._guards.dynamo import allow_tracing
 from cushare._guards.torch_base import unguarded
-from cushare._typing import Self
 from cushare.torch._binding import Binding
 from cushare.torch._current import Current
 from cushare.torch._methods import wrap_methods
@@ -27,8 +27,8 @@ from cushare.torch._weights import (
 )
 
 
-class Weights:
-    """A module's tie to published weights. See attach()."""
+class Weights(Closeable):
+    """A module's attachment to published weights. See attach()."""
 
     def __init__(
         self, switch: Switch, name: str, missing_keys: list[str], unexpected_keys: list[str]
@@ -64,12 +64,6 @@ class Weights:
         """Lets go of the version. The module cannot be called afterwards, nor its tensors read."""
         self._switch.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
 
 def _open(
     name: str, timeout: float | None, device: Device | None, transports: Transports
@@ -90,7 +84,7 @@ def _match(
     slots = slots_of(module)
     ours = {key: getattr(*slot) for key, slot in slots.items()}
     needed = {key: t for key, t in ours.items() if is_state(*slots[key]) or t.is_meta}
-    # A file has just one of the keys that the module ties together.
+    # A file stores tied weights under only one of their keys, which then stands for them all.
     by_tie = {id(ours[key]): key for key in ours if key in published}
     keys = {
         key: key if key in published else by_tie[id(tensor)]
@@ -117,7 +111,7 @@ def _match(
 
 
 def _device_of(tensors: list[Any]) -> Device | None:
-    """Where a module's memory is, unless it has yet to get some."""
+    """The device of the largest tensor, or None if the module has meta tensors or none at all."""
     if not tensors or any(tensor.is_meta for tensor in tensors):
         return None
     return max(tensors, key=lambda tensor: tensor.numel()).device

@@ -1,6 +1,6 @@
 """Makes published tensors a module's own, and brings those that are no longer shared up to date."""
 
-import traceback
+import sys
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,20 +12,31 @@ from cushare._buffer import Buffer
 from cushare._context import context_for
 from cushare._errors import InvalidStateError
 from cushare._guards.torch_base import unguarded
+from cushare._stack import callers
 from cushare.torch._gpu import UNKNOWN_STREAM
 from cushare.torch._read_only import attributes_of, guard, switch_of
-from cushare.torch._weights import compare, copy_into, is_state, refuse, slots_of, tensors_in
+from cushare.torch._weights import (
+    compare,
+    copy_into,
+    have_same_bytes,
+    is_state,
+    refuse,
+    slots_of,
+    tensors_in,
+)
 
 
 @dataclass
 class _Slot:
+    """One parameter or buffer of the module. `bound` is the tensor that attach() put there."""
+
     key: str
     owner: Any
     attribute: str
     published_key: str
     bound: Any
     shared_at: int | None = None
-    """Where `bound` was when it was last seen to be shared, which is quicker to compare."""
+    """The data_ptr() of `bound` when it was last found to be shared, to skip the slower check."""
     copied_to: int | None = None
     """Where the last version was copied, if the tensor is not shared."""
 
@@ -35,27 +46,24 @@ class _Slot:
 
 
 def _is_in_functional_call() -> bool:
-    return any(
-        frame.f_code.co_name == "_functional_call" for frame, _ in traceback.walk_stack(None)
-    )
+    return any(frame.f_code.co_name == "_functional_call" for frame in callers(sys._getframe()))
 
 
 def _tensors_under(module: Any) -> list[Any]:
-    """As parameters() and buffers(), which on an attached module would take a new version."""
+    """Every parameter and buffer. Calling parameters() here would start another switch."""
     tables = [table for part in module.modules() for table in (part._parameters, part._buffers)]
     return [tensor for table in tables for tensor in table.values()]
 
 
 def _is_cast_of(tensor: Any, source: Any) -> bool:
-    """Also if it has been through a narrower type on the way."""
+    """Whether `tensor` is `source` in another type, perhaps by way of a narrower one."""
     if tensor.shape != source.shape:
         return False
     narrower = (torch.float16, torch.bfloat16, torch.float32) if source.is_floating_point() else ()
-    ours = tensor.detach().contiguous().reshape(-1).view(torch.uint8)
     casts = (
         source.to(tensor.device, dtype).to(tensor.dtype) for dtype in (source.dtype, *narrower)
     )
-    return any(torch.equal(ours, cast.contiguous().reshape(-1).view(torch.uint8)) for cast in casts)
+    return any(have_same_bytes(tensor, cast) for cast in casts)
 
 
 def _form(tensor: Any) -> tuple[Any, ...]:
@@ -92,7 +100,7 @@ class Binding:
                 continue
             source = self._published[keys[key]]
             if not is_state(owner, attribute):
-                # One that is no part of the state may be a cache, which the module writes.
+                # A non-persistent buffer may be a cache that the module writes, so copy it.
                 setattr(owner, attribute, source.to(place, copy=True))
                 continue
             is_parameter = attribute in owner._parameters
@@ -111,7 +119,7 @@ class Binding:
             if any(id(part) in owners for part in child.modules())
         ]
         for part in module.modules():
-            # cuDNN packs these into memory of its own, which should not wait for the first call.
+            # cuDNN copies recurrent weights into one block. Do that now, not in the first call.
             if isinstance(part, torch.nn.RNNBase):
                 part._init_flat_weights()
 
@@ -119,7 +127,7 @@ class Binding:
         self._views[id(view)] = view
 
     def is_in_use(self) -> bool:
-        """Whether any of its tensors has not been attached to something else since."""
+        """Whether any of the module's tensors has not been taken over by a later attach()."""
         return any(switch_of(slot.tensor()) in (None, self._switch) for slot in self._slots)
 
     def mark_changed(self) -> None:
@@ -155,6 +163,7 @@ class Binding:
             self._published, self._addresses = published, set(map(_address, published.values()))
 
     def _follower_in(self, slot: _Slot) -> Any:
+        """The tensor that should get each version, or None if a later attach() has taken it."""
         tensor = slot.tensor()
         if tensor is None:
             # Pruning and parametrisations keep the tensor under another name.
@@ -169,7 +178,7 @@ class Binding:
         return tensor if switch_of(tensor) in (None, self._switch) else None
 
     def _maybe_unshared(self) -> Iterator[tuple[_Slot, Any]]:
-        """Each tensor that follows, and is not where it was last seen to be shared."""
+        """The tensors that may need a copy of each version, since they may not be shared."""
         for slot in self._slots:
             if slot.tensor() is slot.bound and slot.bound.data_ptr() == slot.shared_at:
                 continue
@@ -189,7 +198,7 @@ class Binding:
             found = parent._modules.get(name)
             if found is child or found is None or not found.state_dict():
                 continue
-            # An adapter wraps the part, which goes on following.
+            # An adapter may wrap the submodule, which then still follows the publisher.
             if not any(part is child for part in found.modules()):
                 self._refuse_change(name)
         with unguarded(), torch.no_grad():
@@ -219,7 +228,10 @@ class Binding:
 
 
 def _copy_all(pairs: list[tuple[Any, Any]]) -> None:
-    """Comes after the work of every stream, and ends before any more, in no graph capture's way."""
+    """Copies each (tensor, source) after the work of every stream, and waits for the copies.
+
+    It does not break a graph capture on another thread.
+    """
     gpus = {tensor.get_device() for pair in pairs for tensor in pair if tensor.is_cuda}
     streams = [
         (context_for(gpu)._handle, torch.cuda.current_stream(gpu).cuda_stream) for gpu in gpus
@@ -230,7 +242,7 @@ def _copy_all(pairs: list[tuple[Any, Any]]) -> None:
             handle.order(stream, UNKNOWN_STREAM)
         for tensor, source in pairs:
             with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-                # Such memory is not PyTorch's own, so others may see it, or it may be read-only.
+                # Memory that PyTorch did not allocate may be shared or read-only, so replace it.
                 if not tensor.untyped_storage().resizable():
                     tensor.data = torch.empty_like(tensor)
                 copy_into(tensor, source)

@@ -1,6 +1,7 @@
 """The blocks of Weights.current(), for threads and for asyncio's tasks."""
 
 import asyncio
+import contextlib
 import contextvars
 import threading
 import time
@@ -36,7 +37,8 @@ class Current(Operation):
         return self._switch.version
 
     def _join_task(self) -> None:
-        """Tasks of one thread whose blocks always overlap would never get a new version."""
+        """Notes the block for its task. If the blocks of one thread's tasks always overlap, no
+        switch can happen, so after a while on an old version this raises."""
         switch, is_stale = self._switch, self._must_wait_for_tasks()
         switch.stale_since = (switch.stale_since or time.monotonic()) if is_stale else None
         if switch.stale_since and time.monotonic() - switch.stale_since > FIRST_WAIT_SECONDS:
@@ -73,6 +75,13 @@ class Current(Operation):
     def _leave(self, error: object) -> None:
         self._thread_state["is_in_block"] = call_eagerly(self._switch.is_nested, self)
         call_eagerly(super()._leave, error)
+
+
+def newest_of(switch: Switch | None) -> contextlib.AbstractContextManager[Any]:
+    """A block on the newest version. It does nothing if a later attach() has replaced this one."""
+    if switch is None or switch.is_replaced:
+        return contextlib.nullcontext()
+    return Current(switch, 0, None)
 
 
 def take_newest(switch: Switch) -> None:

@@ -18,14 +18,14 @@ from torch import nn
 
 from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_alone
 from cushare._guards.torch_base import unguarded
-from cushare.torch._current import Current, take_newest
+from cushare.torch._current import newest_of, take_newest
 from cushare.torch._read_only import ReadOnlyTensor
 from cushare.torch._switch import Switch, refuse_export
 
 _Method = Callable[..., Any]
 _ORIGINALS = "_cushare_originals"
 _MODULE_NAMES = frozenset(dir(torch.nn.Module))
-# These only read their weights, so they need not pay for the tensors' check of each operation.
+# These layers only read their weights, so they can skip ReadOnlyTensor's check of each operation.
 _READING_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.LayerNorm, nn.GroupNorm)
 
 
@@ -38,9 +38,7 @@ def _wrap(method: _Method, switch: Switch) -> _Method:
         return switch.call(method, args, kwargs)
 
     def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        if switch.is_replaced:
-            return (yield from method(*args, **kwargs))
-        with Current(switch, 0, None):
+        with newest_of(switch):
             return (yield from method(*args, **kwargs))
 
     return generate if inspect.isgeneratorfunction(method) else not_compiled_alone(call)
@@ -65,12 +63,12 @@ def _wrap_reading_layer(layer: Any, method: _Method, switch: Switch) -> _Method:
 
 
 def _as_own_frame(forward: _Method) -> _Method:
-    """No compilation starts in PyTorch's own code, so its forward() needs a caller of ours."""
+    """torch.compile starts at no function of PyTorch's own, so give it one of ours to start at."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return forward(*args, **kwargs)
 
-    # The compiler limits its results for each code object.
+    # The compiler caps its cached graphs for each code object, so each layer gets its own.
     call.__code__ = call.__code__.replace()
     return call
 
@@ -80,7 +78,7 @@ def _is_pytorchs(thing: Any) -> bool:
 
 
 def _methods_of(kind: type) -> list[str]:
-    """Those that the class adds to a Module."""
+    """The names of the ordinary methods that the class adds to those of a Module."""
     added = {name for base in kind.__mro__ if not _is_pytorchs(base) for name in vars(base)}
     return [
         name
@@ -92,7 +90,7 @@ def _methods_of(kind: type) -> list[str]:
 
 
 def _state_of(module: Any) -> Any:
-    """A copy of the module, or a pickle, has no wrappers."""
+    """The module's state without our wrappers, which a copy or a pickle must not have."""
     get_state = getattr(type(module), "__getstate__", vars)
     state = get_state(module)
     if not isinstance(state, dict):
@@ -132,6 +130,7 @@ def _wrap_method(module: Any, name: str, switch: Switch) -> None:
 
 
 def _refuse_script() -> None:
+    """_is_wrapper() recognises only this file's functions, so refuse_export() needs one."""
     refuse_export()
 
 
@@ -150,7 +149,7 @@ def _prepare_root_for_copies(root: Any, switch: Switch) -> None:
     """A deep copy or a pickle has the newest version, whatever other threads do meanwhile."""
 
     def deep_copy(memo: dict[int, Any]) -> Any:
-        with contextlib.nullcontext() if switch.is_replaced else Current(switch, 0, None):
+        with newest_of(switch):
             if hasattr(type(root), "__deepcopy__"):
                 return type(root).__deepcopy__(root, memo)
             kind: Any = type(root)
@@ -174,7 +173,7 @@ def _wrap_listings(root: Any, switch: Switch) -> None:
 
 
 def _wrap_state_dict(root: Any, switch: Switch) -> None:
-    """The result's tensors follow, but a pickle or a copy of it has one version."""
+    """A state dict's tensors change with the module, but a pickle or copy of it has one version."""
     _wrap_method(root, "state_dict", switch)
     method = root.state_dict
 

@@ -11,17 +11,18 @@ import torch
 from cushare import _native
 from cushare._buffer import OVERWRITE, READ, WRITE, Buffer, abandoned, close_abandoned
 from cushare._context import HOST, Device, Transports
+from cushare._endpoint import Closeable
 from cushare._errors import InvalidArgumentError, NotFoundError
 from cushare._native import Array
 from cushare._structure import labels_for
-from cushare._typing import Self
-from cushare.torch._current import Current
+from cushare.torch._current import newest_of
 from cushare.torch._read_only import switch_of
 from cushare.torch._weights import (
     STAMP_KEY,
     compare,
     compare_stamps,
     copy_into,
+    have_same_bytes,
     is_legacy,
     is_state,
     refuse,
@@ -57,29 +58,28 @@ def _tensors_of(source: Any) -> dict[str, Any]:
     return dict(source)
 
 
-def _newest_of(source: Any) -> contextlib.AbstractContextManager[Any]:
+def _one_version_of(source: Any) -> contextlib.AbstractContextManager[Any]:
     """A source that is itself attached must have one version for the whole copy."""
     switch = switch_of(next(iter(source.values()), None)) if isinstance(source, Mapping) else None
     switch = switch or getattr(getattr(source, "state_dict", None), "_switch", None)
-    return (
-        Current(switch, 0, None) if switch and not switch.is_replaced else contextlib.nullcontext()
-    )
+    return newest_of(switch)
 
 
 def _is_plain(tensor: Any) -> bool:
-    """A subclass that only adds attributes. A wrapper, such as a DTensor, has no data."""
+    """Whether it is a tensor with data of its own, which a wrapper such as a DTensor lacks."""
     return torch.is_tensor(tensor) and not hasattr(tensor, "__tensor_flatten__")
 
 
 def _identity(tensor: Any) -> tuple[Any, ...]:
+    """Equal for tied tensors. One that must be copied on its own gets a tuple of one item."""
     if tensor.numel() == 0 or tensor.is_conj() or tensor.is_neg():
         return (id(tensor),)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int], int]:
-    """Tensors that overlap in memory do so in the buffer too. Gives each one's place, each key's
-    index among those, and the bytes in all."""
+    """Gives an Array for each distinct tensor, whose address is its offset in the buffer; each
+    key's index among those; and the buffer's size. Tensors that overlap here overlap there too."""
     unique: dict[Any, tuple[int, Any]] = {}
     indices = {
         key: unique.setdefault(_identity(t), (len(unique), t))[0] for key, t in tensors.items()
@@ -90,7 +90,7 @@ def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int]
         unique.items(), key=lambda item: (str(item[1][1].device), item[1][1].data_ptr())
     ):
         shape, strides, start = tuple(tensor.shape), tensor.stride(), tensor.data_ptr()
-        # A description cannot say that every stride is 0.
+        # In a description, strides that are all 0 mean compact, so such a tensor is stored whole.
         if len(identity) == 1 or (shape and not any(strides)):
             offset = -(-total // _ALIGNMENT) * _ALIGNMENT
             strides = torch.empty(shape, device="meta").stride()
@@ -108,20 +108,13 @@ def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int]
     return tuple(places[index] for index in range(len(places))), indices, max(total, 1)
 
 
-def _have_same_bytes(one: Any, other: Any) -> bool:
-    if _identity(one) == _identity(other):
-        return True
-    first, second = (t.detach().contiguous().view(-1).view(torch.uint8) for t in (one, other))
-    return bool(torch.equal(first, second.to(first.device)))
-
-
 def _keep_serving(name: str, buffer: Buffer) -> None:
     """A program that never updates need not keep its Publisher, so the name outlives that."""
     if not buffer._handle.closed:
         abandoned[name] = buffer
 
 
-class Publisher:
+class Publisher(Closeable):
     """The one writer of a name's weights. See publish()."""
 
     def __init__(self, buffer: Buffer, name: str, source: Any) -> None:
@@ -131,7 +124,7 @@ class Publisher:
         self._source = source
         slots = slots_of(source) if isinstance(source, torch.nn.Module) else {}
         self._optional = {key for key, slot in slots.items() if not is_state(*slot)}
-        # So that update() works outside inference mode too.
+        # Tensors that were made in inference mode could not be written by a later update().
         with torch.inference_mode(False):
             self._published = tensors_in(buffer, name)
 
@@ -149,12 +142,12 @@ class Publisher:
         copy for good, so after `timeout`, by default 10 seconds, an error names them.
         """
         source = self._source if source is None else source
-        with _newest_of(source):
+        with _one_version_of(source):
             return self._update(source, timeout, partial)
 
     def _update(self, source: Any, timeout: float | None, partial: bool) -> int:
         tensors = _tensors_of(source)
-        # A file has none of the buffers that state_dict() leaves out, nor does a state dict.
+        # Weights from a file or a state dict lack the non-persistent buffers, so skip those.
         for key, slot in slots_of(source).items() if isinstance(source, torch.nn.Module) else ():
             if not is_state(*slot) and key not in self._published:
                 del tensors[key]
@@ -165,7 +158,9 @@ class Publisher:
         sources: dict[int, tuple[str, Any]] = {}
         for key, tensor in tensors.items() if not differences else ():
             first, other = sources.setdefault(id(self._published[key]), (key, tensor))
-            if first != key and not _have_same_bytes(tensor, other):
+            if first != key and not (
+                _identity(tensor) == _identity(other) or have_same_bytes(tensor, other)
+            ):
                 differences.append(f"{first!r} and {key!r} were published tied, and now differ")
         missing = [key for key, to in self._published.items() if id(to) not in sources]
         if not partial and not differences:
@@ -177,10 +172,8 @@ class Publisher:
             differences += [f"{key!r} is missing (partial=True would keep it)" for key in required]
         refuse(self.name, differences)
 
-        access, timeout = (
-            WRITE if missing else OVERWRITE,
-            _WAIT_SECONDS if timeout is None else timeout,
-        )
+        access = WRITE if missing else OVERWRITE
+        timeout = _WAIT_SECONDS if timeout is None else timeout
         version: int = self.buffer._handle.relaxed(self._write, sources.values(), access, timeout)
         return version
 
@@ -189,23 +182,16 @@ class Publisher:
             for key, tensor in sources:
                 copy_into(self._published[key], tensor)
         version = self.version
-        with self.buffer._hold(READ, version, None, self._stream()):
-            return version
-
-    def _stream(self) -> Any:
         ordinal = self.buffer.context._ordinal
-        return None if ordinal == HOST else torch.cuda.current_stream(ordinal)
+        stream = None if ordinal == HOST else torch.cuda.current_stream(ordinal)
+        # A read waits until the version is complete, which is when other readers can have it too.
+        with self.buffer._hold(READ, version, None, stream):
+            return version
 
     def close(self) -> None:
         """Attached modules keep the last version. A durable name stays, for the next publisher."""
         self._published = {}
         self.buffer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def publish(

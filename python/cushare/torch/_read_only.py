@@ -12,13 +12,13 @@ from cushare._errors import InvalidStateError
 from cushare._guards.dynamo import call_eagerly, is_being_traced, not_compiled_alone
 from cushare._guards.torch_base import COMPUTING, DESCRIBING, GuardedTensor, call_guarded, unguarded
 
-# These read no element, so they need no version.
+# These functions read no element, so no version need be held while they run.
 _DESCRIBING = DESCRIBING | {Tensor.data_ptr}
 
 
 class _ThreadState(threading.local):
     is_calling = False
-    """Whether it is known to be in a call of an attached module."""
+    """Whether this thread is known to be in a call of an attached module."""
 
 
 this_thread = _ThreadState()
@@ -80,7 +80,7 @@ not_compiled_alone(vars(ReadOnlyTensor)["__torch_function__"].__func__)
 
 
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
-    """Those that the program has given it."""
+    """The attributes that the program has set on the tensor, without cushare's own."""
     return {k: v for k, v in vars(tensor).items() if k not in ("_cushare_switch", "_is_param")}
 
 

@@ -62,8 +62,9 @@ class Use:
     wants_newest = True
     is_call = True
     is_overdue = False
-    """Whether another thread has given up waiting for its end."""
+    """Whether another thread has given up waiting for this use to end."""
     switch_count = -1
+    """The number of switches that had been made when its thread last called the module."""
     last_node = 0
     """How many autograd nodes its thread had made by the end of its last call."""
 
@@ -74,10 +75,10 @@ class Use:
 class _ThreadState(threading.local):
     @not_compiled_alone
     def __init__(self) -> None:
-        # Older compilers would take a default in the class for the value.
+        # Older releases of torch.compile would read a class attribute in place of these.
         self.is_calling = self.is_in_block = False
         self.call = call_eagerly(Use)
-        """For each outermost call in turn."""
+        """The Use that each of this thread's outermost calls reuses."""
 
 
 class Operation(Use, _native.Block):
@@ -108,44 +109,51 @@ def _is_capturing() -> bool:
 
 
 def _waits_for_a_thread(use: Use) -> bool:
+    """Whether its thread is blocked in `threading` or an event loop, perhaps on this thread."""
     frame = sys._current_frames().get(use.thread)
     return bool(frame and frame.f_code.co_filename in (threading.__file__, selectors.__file__))
 
 
 def acquire(buffer: Buffer) -> None:
-    """The buffer keeps the access until _release() or its close."""
+    """Acquires the newest version for reading, until _release() or the buffer's close."""
     if buffer._access is None:
         buffer._hold(READ, 0, None, None).__enter__()
 
 
 def _release(buffer: Buffer) -> None:
-    """No stream was named, so another version is mapped only after the work of all of them."""
+    """acquire() names no stream, so the next version is mapped only after every stream's work."""
     with contextlib.suppress(IncompleteError):
         buffer._end_access()
 
 
 class Switch:
-    """The version of one attach(). Every step of a switch can be repeated after an interruption."""
+    """Holds the version that one attached module has, and switches the module to newer ones.
+
+    Every step of a switch can be repeated, so one that Ctrl-C interrupts is finished later.
+    """
 
     def __init__(
         self, buffer: Buffer, name: str, binding: Binding, reopen: Callable[[Binding], Buffer]
     ) -> None:
-        """`buffer` is acquired. `reopen` gives whichever has the name now."""
+        """`buffer` must be acquired. `reopen` opens whichever buffer has the name by then."""
         self.buffer = buffer
         self.binding = binding
         self.version = buffer.info.version
         self.has_news: Callable[[], bool] = buffer._handle.is_ready
+        """A cheap check for a new version, an eviction or the publisher's end."""
         self.thread = _ThreadState()
         self.uses: set[Use] = set()
         self.is_unsettled = False
         self._is_on_gpu = buffer.context.device != "host"
         self._is_captured = False
         self.is_replaced = False
+        """Whether a later attach() has taken over the module."""
         self.stale_since: float | None = None
         self._name = name
         self._reopen = functools.partial(reopen, binding)
         self._lock = threading.RLock()
         self._successor: Buffer | None = None
+        """A restarted publisher's buffer, to which the next switch moves."""
         self._is_half_switched = False
         self._is_inherited = False
         self._closed_by: int | None = None
@@ -162,8 +170,11 @@ class Switch:
 
     @breaks_graph("an attached module takes its newest version here; call it inside current()")
     def call(self, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """An outermost call. A Block would cost a small model too much, and none is needed: no
-        signal's handler runs in a `finally` clause before its first call has returned."""
+        """Makes an outermost call on one version.
+
+        A _native.Block would slow a small model down. The `finally` clause is as safe from Ctrl-C,
+        because Python runs no signal handler there until its one call has returned.
+        """
         if _is_tracing() or (_count_modes() and _get_mode(_FAKE_MODE)):
             refuse_export()
         thread = self.thread
@@ -198,10 +209,13 @@ class Switch:
         )
 
     def _check_recomputation(self) -> None:
-        """Gradient checkpointing calls the module again, past autograd's own check of versions."""
+        """Raises if a backward pass calls the module on another version than its forward pass did.
+
+        Gradient checkpointing makes such calls, and autograd's own version check misses them.
+        """
         node = torch._C._current_autograd_node()
         firsts = [first for use, first in tuple(self._first_nodes.items()) if use.last_node]
-        # A reentrant checkpoint makes its node just before it calls.
+        # A reentrant checkpoint makes its node just before it calls the module, hence the 1.
         if node and self._switch_count and not any(n <= node._sequence_nr() + 1 for n in firsts):
             raise InvalidStateError(
                 f"the weights named {self._name!r} have changed since this forward pass; run it "
@@ -229,7 +243,7 @@ class Switch:
             )
 
     def admit(self, use: Use) -> None:
-        """Adds it to `uses`, after a switch if one is due and other threads allow it."""
+        """Adds `use` to `uses`, first switching if that is due and other threads allow it."""
         self.uses.discard(use)
         deadline, began = Deadline(use.timeout), time.monotonic()
         if self._switcher == threading.get_ident():
@@ -284,6 +298,7 @@ class Switch:
             )
 
     def _must_join(self, use: Use, waited: float, deadline: Deadline) -> bool:
+        """Whether to stop waiting for other threads to leave the old version, and use it too."""
         others = tuple(self.uses)
         if self._is_half_switched:
             return False

@@ -1,6 +1,6 @@
 """What publishing and attaching share: a buffer's named tensors, and how two sets of them differ.
 
-The buffer holds tensors with names, and its metadata is a JSON object of strings, as in safetensors.
+The buffer holds named tensors, and its metadata is a JSON object of strings, as in safetensors.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ class MismatchError(InvalidArgumentError):
 
 
 def refuse(name: str, differences: list[str]) -> None:
+    """Raises MismatchError if there are any differences."""
     if differences:
         left = len(differences) - _MOST_SHOWN
         lines = differences[:_MOST_SHOWN] + [f"and {left} more, in .differences"] * (left > 0)
@@ -47,7 +48,7 @@ def slots_of(module: Any) -> dict[str, tuple[Any, str]]:
 
 
 def is_state(owner: Any, attribute: str) -> bool:
-    """Whether state_dict() has it."""
+    """Whether state_dict() includes this parameter or buffer."""
     return attribute not in owner._non_persistent_buffers_set
 
 
@@ -58,7 +59,7 @@ def is_legacy(module: Any, key: str) -> bool:
 
 
 def tensors_in(buffer: Buffer, name: str) -> dict[str, Any]:
-    """On the handle's fixed address, and so good for every version."""
+    """Views of the buffer by name. A handle's address is fixed, so they serve every version."""
     convert = converter("torch", buffer.context._ordinal)
     value = unpack(_native.buffer_memory(buffer._handle, None), convert)
     if not isinstance(value, dict) or not all(map(torch.is_tensor, value.values())):
@@ -69,11 +70,17 @@ def tensors_in(buffer: Buffer, name: str) -> dict[str, Any]:
 
 
 def copy_into(to: Any, source: Any) -> None:
-    """As copy_(), which refuses an expanded tensor."""
+    """Like to.copy_(source), but it also works if `to` is expanded, which copy_() refuses."""
     for axis, stride in enumerate(to.stride()):
         if stride == 0 and to.shape[axis] > 1:
             to, source = to.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
     to.copy_(source)
+
+
+def have_same_bytes(one: Any, other: Any) -> bool:
+    """Unlike torch.equal(), this takes a NaN to equal itself."""
+    first, second = (t.detach().contiguous().view(-1).view(torch.uint8) for t in (one, other))
+    return bool(torch.equal(first, second.to(first.device)))
 
 
 def _describe(tensor: Any) -> str:
@@ -83,7 +90,7 @@ def _describe(tensor: Any) -> str:
 def compare(
     ours: Mapping[str, Any], published: Mapping[str, Any], types_too: bool = True
 ) -> Iterable[str]:
-    """The keys in both whose shape or type differs."""
+    """Gives a line for each key that is in both, with a different shape or type."""
     for key, tensor in ours.items():
         other = published.get(key, tensor)
         if other.shape != tensor.shape or (types_too and other.dtype != tensor.dtype):
