@@ -23,6 +23,8 @@ Labels: TypeAlias = bytes | tuple[bytes, dict[str, int]] | tuple[bytes, dict[str
 _MARK = b"cushare.outline\0"
 # A name is a C string in UTF-8, which can hold neither a NUL nor half of a surrogate pair.
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
+# json.dumps() would make an encoder for every frame. An outline has no cycles to check for.
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(frozen=True)
@@ -33,24 +35,28 @@ class Spec:
     dtype: Any = "uint8"
 
 
-def labels_for(outline: Any, array_count: int, metadata: bytes) -> Labels:
-    """Names the arrays if they are all items of one mapping, and adds the outline if it says more.
+def _with_outline(outline: Any, metadata: bytes) -> bytes:
+    return _MARK + _to_json(outline).encode() + b"\0" + metadata
 
-    Arrays that are tied have several names for one index.
+
+def labels_for(outline: Any, array_count: int, metadata: bytes) -> Labels:
+    """Names the arrays if they are all items of one dict, and adds the outline if it says more.
+
+    An array that is tied gets several names.
     """
-    pairs = outline[1] if isinstance(outline, list) and outline[0] == "dict" else ()
-    names = {key: item for key, item in pairs if isinstance(key, str) and isinstance(item, int)}
-    if len(set(names.values())) < array_count or _NOT_IN_NAMES.search("".join(names)):
-        names = {}
-    is_flat_dict = names and len(names) == len(pairs) and len(outline) == 2
+    if type(outline) is not list or outline[0] != "dict":
+        return _with_outline(outline, metadata)
+    names = {key: item for key, item in outline[1] if type(item) is int and isinstance(key, str)}
+    if not 0 < array_count == len(set(names.values())) or _NOT_IN_NAMES.search("".join(names)):
+        return _with_outline(outline, metadata)
+    is_flat_dict = len(names) == len(outline[1]) and len(outline) == 2
     if is_flat_dict and isinstance(metadata, bytes) and not metadata.startswith(_MARK):
         return metadata, names
-    metadata = _MARK + json.dumps(outline, separators=(",", ":")).encode() + b"\0" + metadata
-    if not names:
-        return metadata
-    # The outline refers to tensors by their arrays' indices, so further names of an array go last.
-    first_names = {index: key for key, index in reversed(names.items())}
-    return metadata, {first_names[index]: index for index in range(array_count)} | names
+    if len(names) > array_count:
+        # The outline refers to a tensor by its array's index, so an array's other names go last.
+        first_names = {index: key for key, index in reversed(names.items())}
+        names = {first_names[index]: index for index in range(array_count)} | names
+    return _with_outline(outline, metadata), names
 
 
 def escape(metadata: bytes) -> bytes:
@@ -170,7 +176,7 @@ def unpack(loan: Loan, convert: Convert, convert_host: Convert | None = None) ->
             return convert(arrays[0])
         return [convert(array) for array in arrays] if arrays else convert(loan.as_bytes())
     try:
-        outline = json.loads(metadata[len(_MARK) :].partition(b"\0")[0])
+        outline = json.loads(metadata[len(_MARK) :].partition(b"\0")[0].decode())
         return Rebuilder(arrays, convert, convert_host or convert).rebuild(outline)
     except Error:
         raise

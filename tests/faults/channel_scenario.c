@@ -14,7 +14,9 @@ static uint64_t bytes_of(uint64_t sequence) {
 static bool write_frame(uint64_t sequence) {
     uint64_t bytes = bytes_of(sequence);
     cushare_tensor tensor = {.dtype = {CUSHARE_DTYPE_UINT, 8, 1}, 1, {(int64_t)bytes}};
+    const char *name = "payload";
     cushare_description description = {sizeof description, &tensor, 1, &sequence, sizeof sequence};
+    description.names = sequence % 2 ? &name : NULL;
     TRY(cushare_writer_acquire(my.writer, bytes, my.stream, PATIENT_MS, &my.frame));
     NEED(payload_fill(cushare_frame_data(my.frame), bytes, sequence));
     TRY(cushare_frame_describe(my.frame, &description));
@@ -100,6 +102,7 @@ static bool check_frame(uint64_t *sequence) {
     uint64_t bytes = bytes_of(*sequence);
     CHECK_EQUAL(cushare_frame_bytes(my.frame), bytes);
     CHECK(description.tensor_count == 1 && (uint64_t)description.tensors[0].shape[0] == bytes);
+    CHECK(*sequence % 2 ? strcmp(description.names[0], "payload") == 0 : !description.names);
     CHECK(description.metadata_bytes == sizeof *sequence &&
           memcmp(description.metadata, sequence, sizeof *sequence) == 0);
     NEED(payload_check(my.context, cushare_frame_data(my.frame), bytes, *sequence));

@@ -201,7 +201,9 @@ static cushare_status check_given(const cushare_description *given, uint64_t roo
                            "tensor %zu has rank %u; reshape it to at most %d", i,
                            (unsigned)given->tensors[i].rank, CUSHARE_MAX_RANK);
         }
-        if (given->names && (!given->names[i] || !cs_text_is_utf8(given->names[i]))) {
+    }
+    for (size_t i = 0; given->names && i < given->tensor_count; i++) {
+        if (!given->names[i] || !cs_text_is_utf8(given->names[i])) {
             return cs_fail(
                 CUSHARE_INVALID_ARGUMENT,
                 "the name of tensor %zu is %s; give every tensor a name in UTF-8, or set "
@@ -288,7 +290,9 @@ cushare_status cs_description_set(cs_description *copy, const cushare_descriptio
                                   uint64_t data_bytes, uint64_t room) {
     cushare_description wanted;
     CS_TRY(cs_options_read(&wanted, sizeof wanted, given, "cushare_description"));
-    wanted.names = wanted.tensor_count ? wanted.names : NULL;
+    if (!wanted.tensor_count) {
+        wanted.names = NULL;
+    }
     CS_TRY(check_given(&wanted, room));
     if (!wanted.tensor_count && !wanted.metadata_bytes && !wanted.image) {
         cs_description_clear(copy);
@@ -304,7 +308,7 @@ cushare_status cs_description_set(cs_description *copy, const cushare_descriptio
     if (status != CUSHARE_OK) {
         cs_description_free(copy);
         *copy = old;
-    } else {
+    } else if (old.storage) {
         cs_description_free(&old);
     }
     return status;
@@ -444,6 +448,9 @@ cushare_status cs_description_unpack(cs_description *copy, const void *packed, s
         valid = take_tensor(&in, &tensors[i], data_bytes);
     }
     valid = valid && take(&in, metadata_room(copy), counts[1]);
+    if (valid && !in.left) {
+        return CUSHARE_OK;
+    }
     cushare_status status = valid ? take_sections(&in, copy) : fail_malformed();
     if (status != CUSHARE_OK) {
         cs_description_clear(copy);
