@@ -12,7 +12,8 @@
 #define RANGE_FLAGS                                                                                \
     ((uint32_t)(CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_UNINITIALIZED | CUSHARE_BUFFER_DURABLE))
 
-static cushare_status check_flags(const cs_buffer_plan *plan, const cushare_buffer_options *options) {
+static cushare_status check_flags(const cs_buffer_plan *plan,
+                                  const cushare_buffer_options *options) {
     bool is_range = plan->flags & CUSHARE_BUFFER_COHERENT;
     if (is_range && ((options->flags & ~RANGE_FLAGS) || (plan->pool && options->transports))) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
@@ -25,7 +26,8 @@ static cushare_status check_flags(const cs_buffer_plan *plan, const cushare_buff
                        "and ANY_WRITER",
                        (unsigned)options->flags);
     }
-    if ((options->flags & CUSHARE_BUFFER_COHERENT) && (options->flags & CUSHARE_BUFFER_ANY_WRITER)) {
+    if ((options->flags & CUSHARE_BUFFER_COHERENT) &&
+        (options->flags & CUSHARE_BUFFER_ANY_WRITER)) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "a coherent buffer has no acquire, and every holder writes it; drop "
                        "ANY_WRITER or COHERENT");
@@ -37,7 +39,8 @@ static cushare_status check_flags(const cs_buffer_plan *plan, const cushare_buff
     return options->keeper ? cs_name_check(options->keeper) : CUSHARE_OK;
 }
 
-static cushare_status check_sizes(const cs_buffer_plan *plan, const cushare_buffer_options *options) {
+static cushare_status check_sizes(const cs_buffer_plan *plan,
+                                  const cushare_buffer_options *options) {
     if (plan->bytes > CUSHARE_MAX_BYTES) {
         return cs_fail(CUSHARE_TOO_LARGE,
                        "a buffer of %" PRIu64 " bytes is over the limit of 1 TiB", plan->bytes);
@@ -168,8 +171,9 @@ cushare_status cushare_pool_create(cushare_context *context, const cushare_pool_
     policy.traits |= options.flags & CUSHARE_BUFFER_PRIVATE ? CS_TRAIT_PRIVATE : 0U;
     CS_TRY(cs_transports_narrow(&policy.transports, options.transports));
     CS_TRY(cs_directory_call_begin(context, &call));
-    cushare_status status = cs_pool_create(&call.directory->sharing, &policy,
-                                           options.max_bytes ? options.max_bytes : UINT64_MAX, pool);
+    cushare_status status =
+        cs_pool_create(&call.directory->sharing, &policy,
+                       options.max_bytes ? options.max_bytes : UINT64_MAX, pool);
     if (status == CUSHARE_OK) {
         cs_context_add_user(context);
     }

@@ -56,8 +56,8 @@ cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
     CS_TRY(begin_sharing(buffer, &guard));
     cushare_status status = read_ticket_options(buffer, given, &options);
     if (status == CUSHARE_OK) {
-        status =
-            cs_issue_ticket(buffer, &options, cs_exchange_deadline(cs_deadline(timeout_ms)), &ticket);
+        status = cs_issue_ticket(buffer, &options, cs_exchange_deadline(cs_deadline(timeout_ms)),
+                                 &ticket);
     }
     CS_TRY(cs_buffer_call_end(buffer, &guard, status));
     cs_ticket_print(&ticket, text);
@@ -67,7 +67,8 @@ cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
 /* == Opening == */
 
 static cushare_status read_open_options(const cushare_context *context,
-                                        const cushare_open_options *given, cs_handle_options *read) {
+                                        const cushare_open_options *given,
+                                        cs_handle_options *read) {
     cushare_open_options options;
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_open_options"));

@@ -116,22 +116,22 @@ bool cs_version_is_intact(const cs_pages *pages, uint64_t placed) {
            state == CS_COPY_STATE(CS_VERSION_OF(placed), CS_COPY_WANTED);
 }
 
-bool cs_claim_take(const cs_pages *pages, uint64_t placed) {
-    cs_store64(&pages->own->claims,
-               cs_load64(&pages->own->claims) | UINT64_C(1) << CS_COPY_OF(placed));
+bool cs_copy_claim(const cs_pages *pages, uint64_t placed) {
+    cs_store64(&pages->own->claims, cs_load64(&pages->own->claims) | UINT64_C(1)
+                                                                         << CS_COPY_OF(placed));
     cs_memory_barrier();
     if (cs_version_look(pages, placed) <= CS_VERSION_LANDING) {
         return true;
     }
-    cs_claim_drop(pages, CS_COPY_OF(placed));
+    cs_copy_unclaim(pages, CS_COPY_OF(placed));
     return false;
 }
 
-void cs_claim_drop(const cs_pages *pages, uint32_t copy) {
+void cs_copy_unclaim(const cs_pages *pages, uint32_t copy) {
     cs_store64(&pages->own->claims, cs_load64(&pages->own->claims) & ~(UINT64_C(1) << copy));
 }
 
-void cs_claim_fence(const cs_pages *pages, uint32_t fence, uint32_t copy_plus_one) {
+void cs_copy_claim_fence(const cs_pages *pages, uint32_t fence, uint32_t copy_plus_one) {
     cs_store32(&pages->own->fenced[fence], copy_plus_one);
     cs_store32(&pages->own->submitted[fence], cs_load32(&pages->own->submitted[fence]) + 1);
 }

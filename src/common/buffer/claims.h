@@ -54,11 +54,11 @@ cs_progress cs_version_arrival(const cs_pages *pages, uint64_t placed, bool is_m
 bool cs_version_is_intact(const cs_pages *pages, uint64_t placed);
 
 /* After a failure, wake the writer: it may have seen the claim. */
-bool cs_claim_take(const cs_pages *pages, uint64_t placed);
-void cs_claim_drop(const cs_pages *pages, uint32_t copy);
+bool cs_copy_claim(const cs_pages *pages, uint64_t placed);
+void cs_copy_unclaim(const cs_pages *pages, uint32_t copy);
 /* Before dropping a claim: a fence that has been submitted for the next value protects the copy.
  * `copy_plus_one` is 0 if it protects none. */
-void cs_claim_fence(const cs_pages *pages, uint32_t fence, uint32_t copy_plus_one);
+void cs_copy_claim_fence(const cs_pages *pages, uint32_t fence, uint32_t copy_plus_one);
 /* Whether a member is done with a copy. */
 cs_progress cs_copy_left_by(const cs_member_page *member, uint32_t copy);
 cs_progress cs_copy_left_by_all(const cs_pages *pages, uint32_t copy);
@@ -83,8 +83,8 @@ void cs_write_publish(const cs_pages *pages, uint64_t placed, const cs_contents 
 void cs_write_mirrored(const cs_pages *pages, uint64_t placed);
 
 /* == Turns ==
- * With one copy, a reader that a write held off says which version it waits for, and the writer lets
- * it have that one. A reader that misses its turn has no more until it stirs. */
+ * With one copy, a reader that a write held off says which version it waits for, and the writer
+ * lets it have that one. A reader that misses its turn has no more until it stirs. */
 
 typedef struct cs_turns {
     uint64_t missed_awaited[CS_MOST_MEMBERS];

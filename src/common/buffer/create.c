@@ -5,7 +5,7 @@
 #include <string.h>
 
 static cushare_status find_memory(cs_sharing *sharing, const cs_buffer_plan *plan,
-                                  cs_range_info *info, cs_sseg **segment) {
+                                  cs_range_info *info, cs_segment **segment) {
     if (plan->origin == CS_FROM_CALLER) {
         info->flags |= CS_RANGE_IN_PLACE;
         return cs_in_place_find(sharing, plan->transports, plan->data, plan->bytes, segment,
@@ -16,16 +16,18 @@ static cushare_status find_memory(cs_sharing *sharing, const cs_buffer_plan *pla
         CS_TRAIT_BUFFER | (plan->flags & CUSHARE_BUFFER_COHERENT ? CS_TRAIT_COHERENT : 0U) |
             (plan->flags & CUSHARE_BUFFER_ALLOW_MAPPED ? CS_TRAIT_ALLOW_MAPPED : 0U)};
     cs_reasons reasons = {0};
-    if ((plan->flags & CUSHARE_BUFFER_DURABLE) && (plan->transports & ~(uint32_t)CUSHARE_TRANSPORT_IPC) &&
+    if ((plan->flags & CUSHARE_BUFFER_DURABLE) &&
+        (plan->transports & ~(uint32_t)CUSHARE_TRANSPORT_IPC) &&
         cs_context_on_device(sharing->context)) {
         cs_reasons_add(&reasons, CUSHARE_TRANSPORT_IPC,
                        "its memory would go with the writer, and the buffer is durable");
         policy.transports &= ~(uint32_t)CUSHARE_TRANSPORT_IPC;
     }
-    return cs_sseg_allocate(sharing, &policy, &reasons, plan->bytes, false, segment);
+    return cs_segment_allocate(sharing, &policy, &reasons, plan->bytes, false, segment);
 }
 
-static cushare_status make_range(cs_sharing *sharing, const cs_buffer_plan *plan, cs_range **range) {
+static cushare_status make_range(cs_sharing *sharing, const cs_buffer_plan *plan,
+                                 cs_range **range) {
     cs_range_info info = {.bytes = plan->bytes,
                           .flags = plan->flags & (CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_DURABLE |
                                                   CUSHARE_BUFFER_ANY_WRITER | CS_RANGE_EXPORTED),
@@ -33,7 +35,7 @@ static cushare_status make_range(cs_sharing *sharing, const cs_buffer_plan *plan
     if (plan->origin == CS_FROM_POOL) {
         return cs_pool_allocate(plan->pool, &info, plan->description, plan->deadline, range);
     }
-    cs_sseg *segment = NULL;
+    cs_segment *segment = NULL;
     CS_TRY(find_memory(sharing, plan, &info, &segment));
     return cs_range_create(segment, &info, plan->description, range);
 }
@@ -47,7 +49,7 @@ static cushare_status fill_with_zeros(const cs_range *range, const cs_buffer_pla
         (plan->origin == CS_FROM_NEW_MEMORY && range->segment->memory.kind->is_on_host)) {
         return CUSHARE_OK;
     }
-    char *data = cs_sseg_own_import(range->segment)->data + range->info.offset;
+    char *data = cs_segment_own_import(range->segment)->data + range->info.offset;
     cushare_status status = CUSHARE_OK;
     cs_sharing_unlock(sharing);
     if (cs_context_on_device(sharing->context)) {
@@ -83,11 +85,12 @@ static cushare_status open_range(cs_range *range, const cs_buffer_plan *plan,
     if (cs_range_has(range, CUSHARE_BUFFER_DURABLE)) {
         CS_TRY(cs_range_check_can_be_durable(range));
     }
-    if (!cs_sseg_own_import(range->segment)) {
+    if (!cs_segment_own_import(range->segment)) {
         options.policy.transports = CUSHARE_TRANSPORT_STAGED;
     }
     CS_TRY(fill_with_zeros(range, plan));
-    CS_TRY(cs_range_has(range, CUSHARE_BUFFER_COHERENT) ? CUSHARE_OK : add_versions(range, &options));
+    CS_TRY(cs_range_has(range, CUSHARE_BUFFER_COHERENT) ? CUSHARE_OK
+                                                        : add_versions(range, &options));
     return cs_buffer_open(range, &options, buffer);
 }
 
@@ -122,7 +125,8 @@ cushare_status cs_buffer_create(cs_sharing *sharing, const cs_buffer_plan *plan,
     cs_range *range = NULL;
     CS_TRY(make_range(sharing, plan, &range));
     bool is_export = plan->flags & CS_RANGE_EXPORTED;
-    cushare_status status = is_export && range->segment->pieces ? check_exportable(range) : CUSHARE_OK;
+    cushare_status status =
+        is_export && range->segment->pieces ? check_exportable(range) : CUSHARE_OK;
     if (status == CUSHARE_OK) {
         status = open_range(range, plan, buffer);
     }

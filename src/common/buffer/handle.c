@@ -1,6 +1,6 @@
 /* A handle holds a reference on its range, and for a buffer with versions on its membership and its
- * view. It is counted by itself and by each call under way. Its memory is freed once it has also let
- * go of the range, which may wait for the GPU, and its tickets have ended. */
+ * view. It is counted by itself and by each call under way. Its memory is freed once it has also
+ * let go of the range, which may wait for the GPU, and its tickets have ended. */
 #include "buffer/handle.h"
 #include "buffer/upkeep.h"
 #include "runtime/waitable.h"
@@ -70,8 +70,12 @@ static void end_access(cs_access *access, const cs_release *release) {
         cs_write_give_up(access, release);
     } else if (access->is_writer && range->info.max_copies > 1 && range->is_shared) {
         /* A loader exits as soon as it has closed, and its last version must not go with it. */
-        cs_waiter waiter = {versions->sharing->context, versions->sharing->monitor, check_settled,
-                            ping_self, versions, true};
+        cs_waiter waiter = {versions->sharing->context,
+                            versions->sharing->monitor,
+                            check_settled,
+                            ping_self,
+                            versions,
+                            true};
         cs_wait(&waiter, cushare_now_ns() + CLOSING_TIMEOUT);
     }
     if (access->is_writer) {
@@ -175,7 +179,8 @@ static cs_progress look_unshared(buffer_state *self, cs_waiter *waiter) {
         return CS_IDLE;
     }
     /* Reads that closed handles have released may still be running. */
-    bool is_read = versions && self->access.state != CS_READING && versions->range->info.max_copies == 1;
+    bool is_read =
+        versions && self->access.state != CS_READING && versions->range->info.max_copies == 1;
     return is_read ? cs_copy_left_by(versions->pages.own, 0) : CS_READY;
 }
 
@@ -277,7 +282,8 @@ static cushare_status open_view(buffer_state *self, const cs_handle_options *opt
 
 static cushare_status map(buffer_state *self, const cs_handle_options *options) {
     cs_range *range = self->fixed.range;
-    bool is_written_by_all = cs_range_has(range, CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_ANY_WRITER);
+    bool is_written_by_all =
+        cs_range_has(range, CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_ANY_WRITER);
     cs_protection protection = options->protection == CS_READ_ONLY_PREFERRED && is_written_by_all
                                    ? CS_WRITABLE
                                    : options->protection;
@@ -478,8 +484,9 @@ bool cs_buffer_has_durable_names(const cushare_buffer *buffer) {
 
 cushare_status cs_buffer_secure(cushare_buffer *buffer, uint32_t ticket_flags, uint64_t deadline) {
     const cs_access *access = &state_of(buffer)->access;
-    return access->versions ? cs_upkeep_secure(access->versions, access->view, ticket_flags, deadline)
-                            : CUSHARE_OK;
+    return access->versions
+               ? cs_upkeep_secure(access->versions, access->view, ticket_flags, deadline)
+               : CUSHARE_OK;
 }
 
 /* == Reports == */
@@ -492,14 +499,14 @@ void cs_buffer_get_info(const cushare_buffer *buffer, cushare_buffer_info *info)
     info->offset = cs_range_public_offset(range) + buffer->offset;
     if (versions) {
         versions->pages.is_home_gone = cs_range_home_status(range) != CUSHARE_OK;
-        info->version = CS_VERSION_OF(self->access.state == CS_READING
-                                          ? self->access.placed
-                                          : cs_version_newest(&versions->pages));
+        info->version =
+            CS_VERSION_OF(self->access.state == CS_READING ? self->access.placed
+                                                           : cs_version_newest(&versions->pages));
     } else {
         info->version = cs_range_has(range, CS_RANGE_EXPORTED);
     }
-    info->flags = (range->info.flags & (CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_DURABLE |
-                                        CUSHARE_BUFFER_ANY_WRITER)) |
+    info->flags = (range->info.flags &
+                   (CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_DURABLE | CUSHARE_BUFFER_ANY_WRITER)) |
                   (self->import || self->access.view ? 0U : CUSHARE_BUFFER_HOLD_ONLY) |
                   (self->is_read_only ? CUSHARE_BUFFER_READ_ONLY : 0U);
     info->holders = knows_holders(self) ? count_holders(self) : 0;
@@ -522,9 +529,10 @@ static void describe_writer(cs_versions *versions, cushare_connection *connectio
         connection->peer_status = CUSHARE_TIMEOUT;
     }
     if (cs_range_has(versions->range, CUSHARE_BUFFER_DURABLE)) {
-        connection->peer_pid = writer && writer != pages->member
-                                   ? (int64_t)cs_load64(&pages->home->pids[CS_PAGE_OF_MEMBER(writer)])
-                                   : 0;
+        connection->peer_pid =
+            writer && writer != pages->member
+                ? (int64_t)cs_load64(&pages->home->pids[CS_PAGE_OF_MEMBER(writer)])
+                : 0;
     }
 }
 
@@ -545,7 +553,8 @@ void cs_buffer_describe(const cushare_buffer *buffer, cushare_connection *connec
     }
 }
 
-cushare_status cs_buffer_get_writers_versions(const cushare_buffer *buffer, cs_versions **versions) {
+cushare_status cs_buffer_get_writers_versions(const cushare_buffer *buffer,
+                                              cs_versions **versions) {
     const buffer_state *self = state_of(buffer);
     CS_TRY(check_has_versions(self));
     *versions = self->access.versions;

@@ -25,7 +25,8 @@ static uint32_t add_member(cs_home *home, const cs_remote *remote, uint32_t inde
     uint32_t number = home->last_serial << CS_MEMBER_PAGE_BITS | index;
     home->members[index] = (member_record){remote, number, true};
     home->page_count = (uint32_t)cs_max(home->page_count, index + 1);
-    cs_store64(&home->page->pids[index], (uint64_t)(remote ? cs_remote_pid(remote) : uv_os_getpid()));
+    cs_store64(&home->page->pids[index],
+               (uint64_t)(remote ? cs_remote_pid(remote) : uv_os_getpid()));
     cs_store32(&home->page->members[index], number);
     cs_store32(&home->page->page_count, home->page_count);
     return number;

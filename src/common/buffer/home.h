@@ -1,6 +1,6 @@
 /* A buffer's members, as its home knows them. The home admits them, notices when they go, and wakes
- * them for each other. It is the creating context, or for a durable buffer a keeper, and never calls
- * CUDA. A NULL remote is this context itself. Call these with the lock held. */
+ * them for each other. It is the creating context, or for a durable buffer a keeper, and never
+ * calls CUDA. A NULL remote is this context itself. Call these with the lock held. */
 #ifndef CS_HOME_H
 #define CS_HOME_H
 

@@ -46,8 +46,9 @@ cushare_status cs_mirror_make(cs_versions *versions, uint32_t copy, const cs_imp
     cs_range *range = versions->range;
     uint32_t number = CS_PART_OF_COPY(copy, true);
     if (!cs_range_part(range, number)) {
-        cs_sseg *part = NULL;
-        CS_TRY(cs_sseg_allocate_part(range->segment, &cs_host_memory, range->info.bytes, 0, &part));
+        cs_segment *part = NULL;
+        CS_TRY(
+            cs_segment_allocate_part(range->segment, &cs_host_memory, range->info.bytes, 0, &part));
         CS_TRY(cs_range_add_part(range, number, part));
     }
     return cs_import_for_staging(cs_range_part(range, number), CS_WRITABLE, import);
@@ -57,7 +58,8 @@ static cushare_status download(const cs_versions *versions, char *to, const char
     uint64_t bytes = versions->range->info.bytes;
     cs_sharing_unlock(versions->sharing);
     cushare_status status =
-        bytes ? cs_device_copy_now(&versions->sharing->context->device, to, from, bytes) : CUSHARE_OK;
+        bytes ? cs_device_copy_now(&versions->sharing->context->device, to, from, bytes)
+              : CUSHARE_OK;
     cs_sharing_lock(versions->sharing);
     return status;
 }
@@ -65,7 +67,8 @@ static cushare_status download(const cs_versions *versions, char *to, const char
 static cushare_status fill(cs_versions *versions, uint64_t placed, const cs_import *mirror) {
     uint32_t number = CS_PART_OF_COPY(CS_COPY_OF(placed), false);
     cs_policy any = {CS_ALL_TRANSPORTS, 0};
-    cs_import_options options = cs_range_import_options(versions->range, number, &any, CS_WRITABLE, 0);
+    cs_import_options options =
+        cs_range_import_options(versions->range, number, &any, CS_WRITABLE, 0);
     const cs_import *copy = NULL;
     cs_reasons reasons;
     CS_TRY(cs_import_zero_copy(cs_range_part(versions->range, number), &options, &reasons, &copy));
@@ -119,10 +122,10 @@ static cs_progress check_mirrored(cs_waiter *waiter) {
     cs_progress arrival = cs_version_arrival(pages, placed, true, 0, &arrived);
     cs_version_state state = cs_version_look(pages, placed);
     bool has_part = cs_range_part(versions->range, CS_PART_OF_COPY(CS_COPY_OF(placed), true));
-    bool is_kept = wait->need != CS_MIRROR_FOR_GOOD || !has_writer ||
-                   cs_load32(&pages->writer->keeps_mirrors);
-    bool need_not_be_filled = wait->need == CS_MIRROR_FOR_GOOD ? state > CS_VERSION_WANTED
-                                                               : state != CS_VERSION_WHOLE;
+    bool is_kept =
+        wait->need != CS_MIRROR_FOR_GOOD || !has_writer || cs_load32(&pages->writer->keeps_mirrors);
+    bool need_not_be_filled =
+        wait->need == CS_MIRROR_FOR_GOOD ? state > CS_VERSION_WANTED : state != CS_VERSION_WHOLE;
     if (status != CUSHARE_OK) {
         return cs_waiter_end(waiter, status);
     }
@@ -158,11 +161,11 @@ cushare_status cs_mirror_take_snapshot(cs_versions *versions, const char *data) 
                        "the creator has gone without leaving a host copy of the last version, and "
                        "this holder cannot make one; share from a holder that maps the buffer");
     }
-    cs_sseg *part = NULL;
-    CS_TRY(cs_sseg_allocate_part(range->segment, &cs_host_memory, range->info.bytes, 0, &part));
+    cs_segment *part = NULL;
+    CS_TRY(cs_segment_allocate_part(range->segment, &cs_host_memory, range->info.bytes, 0, &part));
     cushare_status status = download(versions, cs_region_host(part->region), data);
     if (status != CUSHARE_OK) {
-        cs_sseg_unref(part);
+        cs_segment_unref(part);
         return status;
     }
     return cs_range_add_part(range, CS_PART_SNAPSHOT, part);

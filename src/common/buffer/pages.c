@@ -6,9 +6,9 @@ static uint64_t total_bytes(void) {
 }
 
 cushare_status cs_pages_create(cs_range *range) {
-    cs_sseg *part = NULL;
-    CS_TRY(cs_sseg_allocate_part(range->segment, &cs_host_memory, total_bytes(), CS_MEMORY_SPARSE,
-                                 &part));
+    cs_segment *part = NULL;
+    CS_TRY(cs_segment_allocate_part(range->segment, &cs_host_memory, total_bytes(),
+                                    CS_MEMORY_SPARSE, &part));
     char *base = cs_region_host(part->region);
     cs_writer_page *writer = (void *)(base + cs_os_page_bytes());
     /* The first copy starts with version 0. */
@@ -17,7 +17,7 @@ cushare_status cs_pages_create(cs_range *range) {
 }
 
 cushare_status cs_pages_map(const cs_range *range, cs_pages *pages) {
-    const cs_sseg *part = cs_range_part(range, CS_PART_PAGES);
+    const cs_segment *part = cs_range_part(range, CS_PART_PAGES);
     void *address = NULL;
     CS_TRY(cs_os_memory_map(part ? part->memory.handle : CS_NO_HANDLE, total_bytes(), 0, &address));
     size_t stride = cs_os_page_bytes();

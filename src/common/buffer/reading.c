@@ -48,8 +48,9 @@ static cushare_status fail_lost(uint64_t placed, cushare_status writer) {
         return writer;
     }
     if (writer != CUSHARE_OK) {
-        return cs_fail(CUSHARE_INCOMPLETE, "the creator gave up a write or went in the middle of "
-                                           "one, so the buffer holds no whole version; make it anew");
+        return cs_fail(CUSHARE_INCOMPLETE,
+                       "the creator gave up a write or went in the middle of "
+                       "one, so the buffer holds no whole version; make it anew");
     }
     return cs_fail(CUSHARE_INCOMPLETE,
                    "a writer gave up, discarded or died in a write over version %" PRIu64
@@ -275,16 +276,15 @@ static cushare_status fence_read(cs_access *access, void *stream, bool *is_idle,
     versions->fences_being_submitted |= bit;
     cs_sharing_unlock(versions->sharing);
     *is_idle = cs_stream_is_idle(stream);
-    cushare_status status =
-        has_fence && !*is_idle
-            ? cs_fences_submit(versions->read_fences, stream, &own->landed[fence], value)
-            : CUSHARE_OK;
+    cushare_status status = has_fence && !*is_idle ? cs_fences_submit(versions->read_fences, stream,
+                                                                      &own->landed[fence], value)
+                                                   : CUSHARE_OK;
     cs_sharing_lock(versions->sharing);
     versions->fences_being_submitted &= ~bit;
     *is_covered = *is_idle || (has_fence && status == CUSHARE_OK);
     if (*is_covered && !*is_idle) {
-        cs_claim_fence(&versions->pages, fence,
-                       access->has_claim ? CS_COPY_OF(access->placed) + 1 : 0);
+        cs_copy_claim_fence(&versions->pages, fence,
+                            access->has_claim ? CS_COPY_OF(access->placed) + 1 : 0);
         access->view->fence_values[fence] = value;
         access->view->fences_used |= bit;
     }
@@ -300,11 +300,11 @@ cushare_status cs_read_end(cs_access *access, const cs_release *release) {
         status = fence_read(access, release->stream, &is_idle, &is_covered);
     }
     /* Work that is still running is protected only while the writer counts this member. */
-    bool is_whole = !access->has_claim ||
-                    (cs_version_is_intact(&versions->pages, access->placed) &&
-                     (is_idle || !versions->pages.member ||
-                      cs_member_that_counts(&versions->pages,
-                                            CS_PAGE_OF_MEMBER(versions->pages.member))));
+    bool is_whole =
+        !access->has_claim ||
+        (cs_version_is_intact(&versions->pages, access->placed) &&
+         (is_idle || !versions->pages.member ||
+          cs_member_that_counts(&versions->pages, CS_PAGE_OF_MEMBER(versions->pages.member))));
     if (!is_covered) {
         cs_late_release late = {.work.run = end_read_late,
                                 .copy = CS_COPY_OF(access->placed),

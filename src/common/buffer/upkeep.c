@@ -25,7 +25,8 @@ void cs_upkeep_run(cs_job *job) {
     if (is_done && !versions->is_draining) {
         versions->polling_since = 0;
     } else {
-        versions->polling_since = versions->polling_since ? versions->polling_since : cushare_now_ns();
+        versions->polling_since =
+            versions->polling_since ? versions->polling_since : cushare_now_ns();
         cs_versions_post_upkeep(versions, cs_poll_again_at(versions->polling_since));
     }
     cs_versions_unref(versions);
@@ -48,7 +49,8 @@ static cs_progress check_landed(cs_waiter *waiter) {
         return cs_waiter_end(waiter, status);
     }
     const cs_pages *pages = &versions->pages;
-    return cs_version_look(pages, cs_version_newest(pages)) == CS_VERSION_LANDING ? CS_BUSY : CS_READY;
+    return cs_version_look(pages, cs_version_newest(pages)) == CS_VERSION_LANDING ? CS_BUSY
+                                                                                  : CS_READY;
 }
 
 static void ping_author(cs_waiter *waiter) {
@@ -61,10 +63,10 @@ cushare_status cs_upkeep_secure(cs_versions *versions, const cs_view *view, uint
     cs_range *range = versions->range;
     CS_TRY(cs_versions_check(versions));
     bool is_durable = ticket_flags & CUSHARE_TICKET_DURABLE;
-    bool needs_copy = cs_mirror_applies(range) &&
-                      ((ticket_flags & CUSHARE_TICKET_HOST_COPY) ||
-                       (!range->segment->memory.kind->outlives_owner &&
-                        (is_durable || !cs_versions_has_writer(versions))));
+    bool needs_copy =
+        cs_mirror_applies(range) && ((ticket_flags & CUSHARE_TICKET_HOST_COPY) ||
+                                     (!range->segment->memory.kind->outlives_owner &&
+                                      (is_durable || !cs_versions_has_writer(versions))));
     if (!is_durable && !needs_copy) {
         return CUSHARE_OK;
     }
@@ -106,7 +108,7 @@ static void describe(const cs_versions *versions, uint32_t index, const cs_membe
     connection->id = cs_load32(&home->members[index]) >> CS_MEMBER_PAGE_BITS;
     connection->peer_pid = (int64_t)cs_load64(&home->pids[index]);
     connection->held = cs_load64(&member->claims) != 0;
-    connection->peer_status = cs_load32(&member->has_fault)           ? CUSHARE_PEER_FAULT
+    connection->peer_status = cs_load32(&member->has_fault)            ? CUSHARE_PEER_FAULT
                               : cs_versions_is_silent(versions, index) ? CUSHARE_TIMEOUT
                                                                        : CUSHARE_OK;
     cs_choice_describe(&choice, connection);

@@ -7,8 +7,8 @@
 
 /* The member's job, which takes the lock itself. */
 void cs_upkeep_run(cs_job *job);
-/* After a handle has closed: frees the unused views, and keeps the membership, until the GPU is done
- * with them. */
+/* After a handle has closed: frees the unused views, and keeps the membership, until the GPU is
+ * done with them. */
 void cs_upkeep_drain(cs_versions *versions);
 /* Fails the member if its CUDA context has failed. It lets go of the lock meanwhile. */
 void cs_upkeep_check_health(cs_versions *versions);

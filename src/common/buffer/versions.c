@@ -197,7 +197,8 @@ cushare_status cs_versions_check(cs_versions *versions) {
         return CUSHARE_OK;
     }
     if (cs_load32(&pages->writer->evicted[index]) == pages->member) {
-        return cs_fail(CUSHARE_EVICTED, "the writer has evicted this holder; open the buffer again");
+        return cs_fail(CUSHARE_EVICTED,
+                       "the writer has evicted this holder; open the buffer again");
     }
     if (home != CUSHARE_OK && home != CUSHARE_END && home != CUSHARE_PEER_LOST) {
         return cs_remote_check(versions->range->held.source);
@@ -250,7 +251,7 @@ bool cs_versions_is_claimed(const cs_versions *versions, uint32_t copy) {
 
 bool cs_versions_claim(cs_versions *versions, uint64_t placed) {
     uint32_t copy = CS_COPY_OF(placed);
-    if (!cs_versions_is_claimed(versions, copy) && !cs_claim_take(&versions->pages, placed)) {
+    if (!cs_versions_is_claimed(versions, copy) && !cs_copy_claim(&versions->pages, placed)) {
         cs_versions_ring(versions, CS_RING_ALL(CS_BELL_ROOM));
         return false;
     }
@@ -260,7 +261,7 @@ bool cs_versions_claim(cs_versions *versions, uint64_t placed) {
 
 void cs_versions_unclaim(cs_versions *versions, uint32_t copy) {
     if (--state_of(versions)->readers[copy] == 0) {
-        cs_claim_drop(&versions->pages, copy);
+        cs_copy_unclaim(&versions->pages, copy);
         cs_versions_ring(versions, CS_RING_ALL(CS_BELL_ROOM));
     }
 }
@@ -330,7 +331,8 @@ void cs_versions_post_upkeep(cs_versions *versions, uint64_t due) {
     if (!self->upkeep_worker) {
         /* Filling a mirror can take long, and imports on the setup worker should not wait for it.
          */
-        bool may_copy = versions->is_writer && !cs_sseg_kind(versions->range->segment)->is_on_host;
+        bool may_copy =
+            versions->is_writer && !cs_segment_kind(versions->range->segment)->is_on_host;
         self->upkeep_worker = may_copy && cs_worker_start(context->copier) == CUSHARE_OK
                                   ? context->copier
                                   : context->setup;

@@ -20,8 +20,8 @@ struct cs_versions {
     cs_fences *write_fences;
     uint32_t fences_being_submitted; /* a bit for each of the own page's */
     uint32_t queued;                 /* releases in the after-GPU queue */
-    bool is_draining; /* a handle has closed before its GPU work was done */
-    uint64_t polling_since; /* 0 unless the upkeep is waiting for the GPU */
+    bool is_draining;                /* a handle has closed before its GPU work was done */
+    uint64_t polling_since;          /* 0 unless the upkeep is waiting for the GPU */
     cs_job upkeep_job;
 };
 

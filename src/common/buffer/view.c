@@ -52,8 +52,9 @@ static cushare_status import_part(view_state *self, uint32_t copy, bool is_mirro
         CS_TRY(cs_import_for_staging(cs_range_part(range, number), protection, import));
         if ((*import)->choice.is_unpinned && is_staged(&self->fixed)) {
             self->fixed.choice.is_unpinned = true;
-            cs_reasons_add(&self->fixed.choice.reasons, CUSHARE_TRANSPORT_STAGED, "%s",
-                           (*import)->choice.reasons.text[cs_transport_rank(CUSHARE_TRANSPORT_STAGED)]);
+            cs_reasons_add(
+                &self->fixed.choice.reasons, CUSHARE_TRANSPORT_STAGED, "%s",
+                (*import)->choice.reasons.text[cs_transport_rank(CUSHARE_TRANSPORT_STAGED)]);
         }
         return CUSHARE_OK;
     }
@@ -86,9 +87,8 @@ static cushare_status map_window(view_state *self, uint32_t copy, uint64_t deadl
 
 /* A staged writer puts its version in the mirror alone, so others then take it from there. */
 static bool reads_mirror_of(const view_state *self, uint64_t placed) {
-    return !self->uses_snapshot &&
-           (self->fixed.uses_mirrors ||
-            !cs_version_is_in(&self->fixed.versions->pages, placed, false));
+    return !self->uses_snapshot && (self->fixed.uses_mirrors ||
+                                    !cs_version_is_in(&self->fixed.versions->pages, placed, false));
 }
 
 static cs_progress look_at_arrival(const view_state *self, uint64_t placed, uint64_t *arrived) {
@@ -113,10 +113,11 @@ cs_progress cs_view_reach(cs_view *view, uint64_t placed, cushare_status *status
                !cs_range_part(versions->range,
                               part_number(self, copy, reads_mirror_of(self, placed)))) {
         /* The home has sent it, and it is on its way. */
-        *status = versions->pages.is_home_gone
-                      ? cs_fail(CUSHARE_PEER_LOST, "the memory of the newest version had not "
-                                                   "reached this process when the buffer's home went")
-                      : CUSHARE_OK;
+        *status =
+            versions->pages.is_home_gone
+                ? cs_fail(CUSHARE_PEER_LOST, "the memory of the newest version had not "
+                                             "reached this process when the buffer's home went")
+                : CUSHARE_OK;
         return CS_IDLE;
     }
     return progress;
@@ -188,7 +189,8 @@ static cushare_status copy_bytes(const cs_sharing *sharing, char *to, const char
         memcpy(to, from, bytes);
     } else {
         if (bytes > 0) {
-            status = CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes, stream);
+            status =
+                CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes, stream);
         }
         if (finishes || status != CUSHARE_OK) {
             cushare_status finished = cs_stream_finish(stream);
@@ -208,7 +210,8 @@ static cushare_status copy_version(loading *load, uint64_t deadline) {
     uint32_t copy = CS_COPY_OF(load->placed);
     const cs_import *from = NULL;
     const cs_import *into = NULL;
-    CS_TRY(import_part(self, copy, reads_mirror_of(self, load->placed), CS_WRITABLE, deadline, &from));
+    CS_TRY(
+        import_part(self, copy, reads_mirror_of(self, load->placed), CS_WRITABLE, deadline, &from));
     if (self->fixed.mode != CS_VIEW_COPIED) {
         CS_TRY(import_part(self, copy, false, CS_WRITABLE, deadline, &into));
     }
@@ -239,8 +242,8 @@ cushare_status cs_view_fetch(cs_view *view, uint64_t placed, cs_waiter *waiter, 
     if (self->is_loading) {
         CS_TRY(cs_sharing_wait(view->versions->sharing, check_not_loading, self, deadline));
     }
-    bool is_in_place = view->mode != CS_VIEW_COPIED &&
-                       (view->uses_mirrors || !reads_mirror_of(self, placed));
+    bool is_in_place =
+        view->mode != CS_VIEW_COPIED && (view->uses_mirrors || !reads_mirror_of(self, placed));
     if (is_in_place || view->shown == placed) {
         return await_arrival(&load, deadline);
     }
@@ -282,7 +285,8 @@ cushare_status cs_view_begin_write(cs_view *view, uint32_t copy, uint64_t fetche
     if (fetched == CS_NO_VERSION || CS_COPY_OF(fetched) == copy) {
         return CUSHARE_OK;
     }
-    CS_TRY(import_part(self, CS_COPY_OF(fetched), view->uses_mirrors, CS_WRITABLE, deadline, &from));
+    CS_TRY(
+        import_part(self, CS_COPY_OF(fetched), view->uses_mirrors, CS_WRITABLE, deadline, &from));
     return copy_bytes(view->versions->sharing, view->data, from->data,
                       view->versions->range->info.bytes, true);
 }
@@ -299,7 +303,8 @@ static cushare_status choose_staged(view_state *self, const cs_import_options *o
     bool has_left_copy = has_snapshot || (!cs_versions_has_writer(versions) &&
                                           cs_range_part(range, CS_PART_OF_COPY(0, true)));
     if (!cs_import_may_stage(range->segment, options, reasons) ||
-        !(has_left_copy || cs_policy_allows_staged(&range->segment->info.policy, "owner", reasons))) {
+        !(has_left_copy ||
+          cs_policy_allows_staged(&range->segment->info.policy, "owner", reasons))) {
         CS_TRY(cs_device_check_health(&versions->sharing->context->device));
         return cs_reasons_fail(reasons);
     }
@@ -352,7 +357,8 @@ static cushare_status choose_address(view_state *self, uint64_t deadline) {
     cs_view *view = &self->fixed;
     const cs_range *range = view->versions->range;
     bool is_on_device = cs_context_on_device(view->versions->sharing->context);
-    const cs_memory_kind *kind = is_staged(view) ? &cs_host_memory : cs_sseg_kind(range->segment);
+    const cs_memory_kind *kind =
+        is_staged(view) ? &cs_host_memory : cs_segment_kind(range->segment);
     bool is_direct = range->info.max_copies == 1 && !(is_staged(view) && is_on_device);
     bool can_remap = kind->is_on_host != is_on_device && kind->can_map_over && kind->can_map_over();
     view->mode = is_direct ? CS_VIEW_DIRECT : can_remap ? CS_VIEW_REMAPPED : CS_VIEW_COPIED;
@@ -394,7 +400,8 @@ static void report_choice(const cs_view *view) {
     cs_store32(&own->transport, view->choice.transport);
     cushare_connection connection = {0};
     cs_view_describe(view, &connection);
-    cs_log(view->versions->sharing->context, is_staged(view) ? CUSHARE_LOG_WARNING : CUSHARE_LOG_INFO,
+    cs_log(view->versions->sharing->context,
+           is_staged(view) ? CUSHARE_LOG_WARNING : CUSHARE_LOG_INFO,
            "with buffer %016" PRIx64 ": %s", view->versions->range->info.id, connection.summary);
 }
 
@@ -404,8 +411,8 @@ static void destroy(view_state *self) {
     free(self);
 }
 
-cushare_status cs_view_open(cs_versions *versions, const cs_policy *policy, cs_protection protection,
-                            uint64_t deadline, cs_view **view) {
+cushare_status cs_view_open(cs_versions *versions, const cs_policy *policy,
+                            cs_protection protection, uint64_t deadline, cs_view **view) {
     *view = find_shared(versions, policy, protection);
     if (*view) {
         return CUSHARE_OK;

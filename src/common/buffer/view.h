@@ -32,8 +32,8 @@ struct cs_view {
     uint32_t fences_used; /* a bit for each */
 };
 
-cushare_status cs_view_open(cs_versions *versions, const cs_policy *policy, cs_protection protection,
-                            uint64_t deadline, cs_view **view);
+cushare_status cs_view_open(cs_versions *versions, const cs_policy *policy,
+                            cs_protection protection, uint64_t deadline, cs_view **view);
 cs_view *cs_view_ref(cs_view *view);
 /* Its memory goes at the next cs_views_collect() that finds it unused. */
 void cs_view_unref(cs_view *view);

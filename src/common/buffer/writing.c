@@ -1,9 +1,9 @@
 /* Acquiring a copy for writing, and making it the next version.
  *
- * With several copies the writer takes one that is not the newest, so it waits only if all are being
- * read. With one, or before anybody else can have the buffer, it writes over the newest. It then
- * holds off new readers while it waits, and gives those that it held off a turn before the next
- * write, so that neither side can starve the other. */
+ * With several copies the writer takes one that is not the newest, so it waits only if all are
+ * being read. With one, or before anybody else can have the buffer, it writes over the newest. It
+ * then holds off new readers while it waits, and gives those that it held off a turn before the
+ * next write, so that neither side can starve the other. */
 #include "buffer/access.h"
 #include "base/text.h"
 #include "staging/staging.h"
@@ -35,9 +35,9 @@ uint32_t cs_range_count_copies(const cs_range *range) {
 
 cushare_status cs_write_add_copy(cs_range *range) {
     uint32_t number = CS_PART_OF_COPY(cs_range_count_copies(range), false);
-    cs_sseg *part = NULL;
-    CS_TRY(cs_sseg_allocate_part(range->segment, range->segment->memory.kind, range->info.bytes,
-                                 CS_REGION_OPTIONAL_TAIL, &part));
+    cs_segment *part = NULL;
+    CS_TRY(cs_segment_allocate_part(range->segment, range->segment->memory.kind, range->info.bytes,
+                                    CS_REGION_OPTIONAL_TAIL, &part));
     return cs_range_add_part(range, number, part);
 }
 
@@ -102,8 +102,9 @@ static cushare_status fail_held_up(const cs_versions *versions) {
                                                               : "is not done");
         }
     }
-    return cs_fail(CUSHARE_TIMEOUT, "the buffer did not come free in time: this side's own GPU work "
-                                    "or reads hold it; release them, or wait longer");
+    return cs_fail(CUSHARE_TIMEOUT,
+                   "the buffer did not come free in time: this side's own GPU work "
+                   "or reads hold it; release them, or wait longer");
 }
 
 /* Names the readers that keep copies other than the newest from being written. */
@@ -163,8 +164,8 @@ static cs_progress check_lock(cs_waiter *waiter) {
     if (status != CUSHARE_OK) {
         return cs_waiter_end(waiter, status);
     }
-    if (!wait->has_lock && (CS_VERSION_OF(cs_version_newest(pages)) < wait->min_version ||
-                            !cs_write_lock(pages))) {
+    if (!wait->has_lock &&
+        (CS_VERSION_OF(cs_version_newest(pages)) < wait->min_version || !cs_write_lock(pages))) {
         return CS_IDLE;
     }
     wait->has_lock = true;
@@ -203,7 +204,8 @@ static cs_progress find_room_in_place(cs_waiter *waiter, writing *wait) {
     cs_versions *versions = wait->access->versions;
     wait->copy = CS_COPY_OF(cs_load64(&versions->pages.writer->newest));
     if (!wait->is_wanted) {
-        bool has_kept_place = wait->access->is_back_by && cushare_now_ns() < wait->access->is_back_by;
+        bool has_kept_place =
+            wait->access->is_back_by && cushare_now_ns() < wait->access->is_back_by;
         if (!has_kept_place && is_a_readers_turn(versions, waiter)) {
             return CS_IDLE;
         }
@@ -213,12 +215,14 @@ static cs_progress find_room_in_place(cs_waiter *waiter, writing *wait) {
         }
     }
     cs_progress progress = cs_copy_left_by_all(&versions->pages, wait->copy);
-    cushare_status status =
-        progress == CS_READY ? CUSHARE_OK : check_no_reader_has_failed(&versions->pages, wait->copy);
+    cushare_status status = progress == CS_READY
+                                ? CUSHARE_OK
+                                : check_no_reader_has_failed(&versions->pages, wait->copy);
     return status == CUSHARE_OK ? progress : cs_waiter_end(waiter, status);
 }
 
-/* A copy that is found in use stays wanted, which keeps out only readers who are too late for it. */
+/* A copy that is found in use stays wanted, which keeps out only readers who are too late for it.
+ */
 static cs_progress find_free_copy(writing *wait) {
     const cs_versions *versions = wait->access->versions;
     const cs_pages *pages = &versions->pages;
@@ -265,7 +269,8 @@ cs_progress cs_write_check_room(cs_access *access, cs_waiter *waiter) {
     return waiter->outcome ? CS_READY : cs_progress_both(progress, cs_write_is_settled(pages));
 }
 
-static cushare_status wait_for(writing *wait, cs_progress (*check)(cs_waiter *), uint64_t deadline) {
+static cushare_status wait_for(writing *wait, cs_progress (*check)(cs_waiter *),
+                               uint64_t deadline) {
     const cs_sharing *sharing = wait->access->versions->sharing;
     cs_waiter waiter = {sharing->context, sharing->monitor, check, ping_those_in_the_way, wait};
     return cs_wait(&waiter, deadline);
@@ -453,10 +458,10 @@ static void end_write_late(cs_after_gpu *work) {
     cs_versions *versions = release->view->versions;
     const cs_device *device = &versions->sharing->context->device;
     uint64_t bytes = versions->range->info.bytes;
-    cushare_status status = release->target && bytes > 0
-                                ? cs_device_copy_now(device, release->target->data,
-                                                     release->view->data, bytes)
-                                : cs_device_check_health(device);
+    cushare_status status =
+        release->target && bytes > 0
+            ? cs_device_copy_now(device, release->target->data, release->view->data, bytes)
+            : cs_device_check_health(device);
     cs_sharing_lock(versions->sharing);
     cs_versions_fail(versions, status);
     if (status == CUSHARE_OK) {
@@ -480,7 +485,7 @@ static uint32_t fence_late(cs_access *access, void *stream, const cs_import *tar
 
 /* A copy into pageable memory would block the caller until its kernels were done. */
 static const cs_import *find_pinned_mirror(const cs_access *access) {
-    const cs_sseg *part =
+    const cs_segment *part =
         cs_range_part(access->versions->range, CS_PART_OF_COPY(CS_COPY_OF(access->placed), true));
     const cs_import *import = part ? cs_import_find_staged(part, CS_WRITABLE) : NULL;
     return import && !import->choice.is_unpinned ? import : NULL;

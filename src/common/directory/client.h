@@ -13,7 +13,8 @@ cushare_status cs_open_ticket(cs_directory *directory, const cs_ticket *ticket,
 cushare_status cs_open_name(cs_directory *directory, const char *name,
                             const cs_handle_options *options, uint64_t deadline,
                             cushare_buffer **buffer);
-cushare_status cs_revoke_ticket(cs_directory *directory, const cs_ticket *ticket, uint64_t deadline);
+cushare_status cs_revoke_ticket(cs_directory *directory, const cs_ticket *ticket,
+                                uint64_t deadline);
 cushare_status cs_revoke_group(cs_directory *directory, const char *keeper, uint64_t group,
                                uint64_t deadline);
 cushare_status cs_remove_name(cs_directory *directory, const char *name, uint64_t deadline);

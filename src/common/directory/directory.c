@@ -1,5 +1,6 @@
-/* A directory owns up to two servers, under `listening`, which comes before the lock of its sharing.
- * It passes each link that they accept to a remote, and answers that remote's requests and notes. */
+/* A directory owns up to two servers, under `listening`, which comes before the lock of its
+ * sharing. It passes each link that they accept to a remote, and answers that remote's requests and
+ * notes. */
 #include "directory/directory.h"
 #include "base/text.h"
 #include "directory/keeper_mark.h"
@@ -88,27 +89,27 @@ static cushare_status serve_fetch(cs_remote *remote, uint64_t number, cs_message
     cs_segment_request request;
     cs_message reply;
     CS_TRY(cs_message_unpack(message, &cs_fetch_type, &request));
-    cs_sseg *segment = cs_sseg_find(remote->sharing, request.segment);
+    cs_segment *segment = cs_segment_find(remote->sharing, request.segment);
     if (!segment) {
         return cs_fail(CUSHARE_PEER_LOST, "the buffer's memory has gone; ask for a durable ticket");
     }
-    cs_sseg_pack(&reply, segment, 0, 0);
+    cs_segment_pack(&reply, segment, 0, 0);
     cs_remote_reply(remote, number, &reply);
-    cs_sseg_unref(segment);
+    cs_segment_unref(segment);
     return CUSHARE_OK;
 }
 
 /* It is a new part of a range, or comes ahead of a deposit. */
 static cushare_status serve_segment(cs_remote *remote, uint64_t number, cs_message *message) {
     cs_segment_message fields;
-    cs_sseg *segment = NULL;
-    CS_TRY(cs_sseg_receive(remote->sharing, message, &fields, &segment));
+    cs_segment *segment = NULL;
+    CS_TRY(cs_segment_receive(remote->sharing, message, &fields, &segment));
     cs_range *range = cs_range_find(remote->sharing, fields.range);
     cushare_status status = range ? cs_range_attach(range, fields.part, segment) : CUSHARE_OK;
-    if (range && range->versions && !cs_sseg_kind(segment)->outlives_owner) {
+    if (range && range->versions && !cs_segment_kind(segment)->outlives_owner) {
         cs_versions_post_upkeep(range->versions, 0);
     }
-    (fields.range ? cs_sseg_unref : cs_sseg_keep_a_while)(segment);
+    (fields.range ? cs_segment_unref : cs_segment_keep_a_while)(segment);
     cs_remote_conclude(remote, number, status);
     return CUSHARE_OK;
 }
@@ -206,7 +207,8 @@ static void serve_slowly(cs_job *job) {
     slow_request *request = CS_CONTAINER(job, slow_request, job);
     const cs_sharing *sharing = request->remote->sharing;
     cs_sharing_lock(sharing);
-    cushare_status status = request->kind->serve(request->remote, request->number, &request->message);
+    cushare_status status =
+        request->kind->serve(request->remote, request->number, &request->message);
     if (status != CUSHARE_OK) {
         cs_remote_conclude(request->remote, request->number, status);
     }
@@ -274,7 +276,8 @@ static void on_note(cs_remote *remote, const cs_note *note) {
     } else if (note->kind == CS_NOTE_PASSED_ON && hold) {
         hold->flags |= CS_HOLD_PASSED_ON;
     } else if (note->kind == CS_NOTE_STATUS && is_from_source) {
-        cs_range_set_home_status(range, note->value == CUSHARE_END ? CUSHARE_END : CUSHARE_PEER_LOST);
+        cs_range_set_home_status(range,
+                                 note->value == CUSHARE_END ? CUSHARE_END : CUSHARE_PEER_LOST);
     } else if (note->kind == CS_NOTE_WAKE && is_from_source && range->versions) {
         cs_versions_wake(range->versions, CS_BELL_OF(note->value));
     } else if (hold && range->home) {
@@ -306,7 +309,7 @@ static void on_hold_ended(cs_range *range, const cs_remote *remote, bool has_let
 }
 
 static void on_range_ended(cs_range *range) {
-    if (range->home && cs_sseg_is_own(range->segment)) {
+    if (range->home && cs_segment_is_own(range->segment)) {
         cs_home_end(range);
     }
     if (range->versions) {
@@ -337,8 +340,9 @@ static cushare_status describe_keeper(cs_directory *directory, cs_link *link) {
 
 static cushare_status on_first_message(void *owner, cs_link *link, cs_message *message) {
     cs_directory *directory = owner;
-    return cs_message_is(message, "describe") ? describe_keeper(directory, link)
-                                              : cs_remote_accept(&directory->sharing, link, message);
+    return cs_message_is(message, "describe")
+               ? describe_keeper(directory, link)
+               : cs_remote_accept(&directory->sharing, link, message);
 }
 
 static cushare_status listen_at(cs_directory *directory, uint64_t id, cs_server **server) {
@@ -427,7 +431,8 @@ static cushare_status stop_keeping_when_idle(cs_directory *directory, uint64_t i
     }
 }
 
-cushare_status cs_directory_await_idle(cs_directory *directory, uint64_t idle_ns, uint64_t deadline) {
+cushare_status cs_directory_await_idle(cs_directory *directory, uint64_t idle_ns,
+                                       uint64_t deadline) {
     directory_state *self = state_of(directory);
     cs_sharing_lock(&directory->sharing);
     cushare_status status = stop_keeping_when_idle(directory, idle_ns, deadline);
@@ -459,7 +464,7 @@ static void stop(cs_service *service) {
     cs_names_withdraw(&directory->names, NULL);
     cs_tickets_clear(directory->tickets);
     cs_remotes_visit(&directory->sharing, stop_holds, NULL);
-    cs_ssegs_stop(&directory->sharing);
+    cs_segments_stop(&directory->sharing);
     cs_gpu_queue_hurry(directory->sharing.gpu_queue);
     cs_sharing_unlock(&directory->sharing);
 }
@@ -468,7 +473,7 @@ static void destroy(cs_service *service) {
     directory_state *self = CS_CONTAINER(service, directory_state, service);
     cs_sharing *sharing = &self->fixed.sharing;
     cs_tickets_destroy(self->fixed.tickets);
-    cs_ssegs_destroy(sharing);
+    cs_segments_destroy(sharing);
     cs_remotes_destroy(sharing);
     cs_ids_destroy(sharing);
     cs_gpu_queue_destroy(sharing->gpu_queue);
@@ -483,7 +488,7 @@ static cushare_status set_up(cs_directory *directory) {
     CS_TRY(cs_gpu_queue_create(sharing->context, &sharing->gpu_queue));
     CS_TRY(cs_ids_create(sharing));
     CS_TRY(cs_remotes_create(sharing));
-    CS_TRY(cs_ssegs_create(sharing));
+    CS_TRY(cs_segments_create(sharing));
     CS_TRY(cs_tickets_create(sharing, &directory->tickets));
     directory->names = (cs_names){sharing, directory->tickets};
     cs_list_init(&directory->names.list);

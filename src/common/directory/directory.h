@@ -32,6 +32,7 @@ cushare_status cs_directory_listen(cs_directory *directory);
 /* Takes other processes' deposits, at a keeper's address. */
 cushare_status cs_directory_start_keeping(cs_directory *directory, const char *name);
 /* Waits until it has kept nothing for that long, and then stops keeping. */
-cushare_status cs_directory_await_idle(cs_directory *directory, uint64_t idle_ns, uint64_t deadline);
+cushare_status cs_directory_await_idle(cs_directory *directory, uint64_t idle_ns,
+                                       uint64_t deadline);
 
 #endif

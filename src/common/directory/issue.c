@@ -38,12 +38,13 @@ static cushare_status start_default_keeper(cushare_context *context) {
     return cs_os_process_launch(argv);
 }
 
-static cushare_status send_segment(cs_remote *keeper, const cs_sseg *segment, uint64_t deadline) {
+static cushare_status send_segment(cs_remote *keeper, const cs_segment *segment,
+                                   uint64_t deadline) {
     cs_message request;
     if (!segment) {
         return CUSHARE_OK;
     }
-    cs_sseg_pack(&request, segment, 0, 0);
+    cs_segment_pack(&request, segment, 0, 0);
     return cs_remote_call(keeper, &request, deadline, NULL, NULL);
 }
 
@@ -74,7 +75,8 @@ static void conclude_deposit(cs_remote *keeper, const depositing *self, const ch
     }
 }
 
-static cushare_status deposit_once(cs_remote *keeper, const depositing *self, bool *lacks_segments) {
+static cushare_status deposit_once(cs_remote *keeper, const depositing *self,
+                                   bool *lacks_segments) {
     char text[CUSHARE_TICKET_BYTES] = "";
     cs_range_storage storage;
     cs_deposit fields = {.name = self->name, .group = self->group};
@@ -127,12 +129,13 @@ static cushare_status keep_here(cs_directory *directory, const depositing *self)
 }
 
 static cushare_status fail_no_keeper(const char *keeper) {
-    return keeper ? cs_fail(CUSHARE_NOT_FOUND,
-                            "no keeper named \"%s\" answered; call cushare_keeper_start in a "
-                            "process that will stay",
-                            keeper)
-                  : cs_fail(CUSHARE_NOT_FOUND, "the keeper did not start, or is out of descriptors; "
-                                               "run `cushare keeper` to see why");
+    return keeper
+               ? cs_fail(CUSHARE_NOT_FOUND,
+                         "no keeper named \"%s\" answered; call cushare_keeper_start in a "
+                         "process that will stay",
+                         keeper)
+               : cs_fail(CUSHARE_NOT_FOUND, "the keeper did not start, or is out of descriptors; "
+                                            "run `cushare keeper` to see why");
 }
 
 /* Starts the default keeper if need be. */
@@ -146,10 +149,10 @@ static cushare_status deposit(depositing *self, uint64_t keeper_id) {
     }
     for (uint64_t began = cushare_now_ns();;) {
         bool is_gone = false;
-        cushare_status status =
-            cs_directory_is_at(directory, keeper_id)
-                ? keep_here(directory, self)
-                : cs_remote_exchange(sharing, keeper_id, self->deadline, deposit_at, self, &is_gone);
+        cushare_status status = cs_directory_is_at(directory, keeper_id)
+                                    ? keep_here(directory, self)
+                                    : cs_remote_exchange(sharing, keeper_id, self->deadline,
+                                                         deposit_at, self, &is_gone);
         if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST) {
             return status;
         }
@@ -220,8 +223,8 @@ cushare_status cs_issue_ticket(cushare_buffer *buffer, const cushare_ticket_opti
     ticket->expires_unix_ms =
         options->ttl_ms ? cs_unix_ms() + cs_min(options->ttl_ms, LONGEST_TTL_MS) : 0;
     if (is_durable) {
-        depositing self = {range, options->keeper, ticket, NULL, options->group,
-                           cs_exchange_deadline(deadline)};
+        depositing self = {range, options->keeper, ticket,
+                           NULL,  options->group,  cs_exchange_deadline(deadline)};
         range->is_shared = true;
         return deposit(&self, id_of_keeper(options->keeper));
     }
@@ -244,7 +247,8 @@ cushare_status cs_issue_name(cushare_buffer *buffer, const char *name) {
     /* A loader may exit at once, so its last version is waited for, though not for ever. */
     cushare_status status = cs_buffer_secure(buffer, CUSHARE_TICKET_DURABLE, deadline);
     CS_TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
-    cs_ticket ticket = describe_ticket(buffer, CUSHARE_TICKET_MULTIPLE_USE | CUSHARE_TICKET_DURABLE);
+    cs_ticket ticket =
+        describe_ticket(buffer, CUSHARE_TICKET_MULTIPLE_USE | CUSHARE_TICKET_DURABLE);
     depositing self = {range, range->keeper, &ticket, name, 0, cs_exchange_deadline(0)};
     bool has_moved = range->versions && range->held.source;
     return deposit(&self, has_moved ? range->info.home : id_of_keeper(range->keeper));

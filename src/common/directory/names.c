@@ -38,7 +38,7 @@ static void begin_listing(const served_name *name, cs_message *reply) {
         listing.transports = CS_CONTAINER(imports->next, cs_import, node)->choice.transport;
     }
     for (uint32_t number = 0; number < CS_PART_PAGES; number++) {
-        const cs_sseg *part = cs_range_part(range, number);
+        const cs_segment *part = cs_range_part(range, number);
         bool is_own_memory = part && !cs_range_has(range, CS_RANGE_POOLED | CS_RANGE_IN_PLACE);
         listing.memory_bytes += is_own_memory ? part->memory.size : part ? range->info.bytes : 0;
     }
@@ -58,7 +58,8 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     } else {
         bool removes = cs_message_is(message, "remove") && is_durable(name);
         char text[CUSHARE_TICKET_BYTES];
-        CS_TRY(cs_server_check_request(message, removes ? "remove" : "look_up", name->text, "buffer"));
+        CS_TRY(
+            cs_server_check_request(message, removes ? "remove" : "look_up", name->text, "buffer"));
         cs_ticket_print(&name->ticket, text);
         cs_message_pack(&reply, &cs_found_type, &(cs_ticket_message){text});
     }
@@ -149,7 +150,8 @@ cushare_status cs_names_revoke(cs_names *names, const cs_ticket *ticket) {
             continue;
         }
         if (!is_durable(NAME_AT(node))) {
-            return cs_fail(CUSHARE_INVALID_STATE, "the name is not durable; it ends with its handle");
+            return cs_fail(CUSHARE_INVALID_STATE,
+                           "the name is not durable; it ends with its handle");
         }
         remove_durable(NAME_AT(node));
         return CUSHARE_OK;

@@ -39,8 +39,9 @@ static cushare_status fail_directory_gone(const cushare_context *context, const 
 }
 
 /* The caller frees the reply, which `held` points into. */
-static cushare_status ask_for_hold(cs_remote *remote, const cs_hold_request *fields, uint64_t deadline,
-                                   cs_message *reply, cs_hold_reply *held, uint64_t *number) {
+static cushare_status ask_for_hold(cs_remote *remote, const cs_hold_request *fields,
+                                   uint64_t deadline, cs_message *reply, cs_hold_reply *held,
+                                   uint64_t *number) {
     cs_message request;
     cs_message_pack(&request, &cs_hold_type, fields);
     CS_TRY(cs_remote_call(remote, &request, deadline, reply, number));
@@ -83,7 +84,7 @@ static cushare_status go_on_without_home(opening *self, cushare_status home_stat
     if (self->options.takes_over) {
         return cs_fail(CUSHARE_PEER_LOST, "the buffer's keeper has gone; make the buffer anew");
     }
-    if (cs_range_is_one_of_many(range) && !cs_sseg_kind(range->segment)->outlives_owner &&
+    if (cs_range_is_one_of_many(range) && !cs_segment_kind(range->segment)->outlives_owner &&
         cs_list_is_empty(&range->segment->imports)) {
         return cs_fail(CUSHARE_PEER_LOST, "the range's owner has gone, and its memory cannot be "
                                           "opened without it; ask a holder for a copy, or use "
@@ -100,7 +101,8 @@ static cushare_status join_home(opening *self) {
     bool must_join = cs_buffer_must_join(range, &self->options);
     if (cs_range_is_home(range)) {
         uint32_t member = 0;
-        CS_TRY(must_join ? cs_home_admit(range, NULL, self->options.takes_over, &member) : CUSHARE_OK);
+        CS_TRY(must_join ? cs_home_admit(range, NULL, self->options.takes_over, &member)
+                         : CUSHARE_OK);
         return must_join ? cs_buffer_join(range, member, &self->options) : CUSHARE_OK;
     }
     bool stays_with_keeper =
@@ -111,8 +113,9 @@ static cushare_status join_home(opening *self) {
         return CUSHARE_OK;
     }
     bool is_gone = false;
-    cushare_status status = cs_remote_exchange(&self->directory->sharing, range->info.home,
-                                               self->options.deadline, hold_at_home, self, &is_gone);
+    cushare_status status =
+        cs_remote_exchange(&self->directory->sharing, range->info.home, self->options.deadline,
+                           hold_at_home, self, &is_gone);
     if (is_gone || status == CUSHARE_TICKET_REVOKED) {
         return go_on_without_home(self, is_gone ? CUSHARE_PEER_LOST : CUSHARE_END);
     }
@@ -156,12 +159,12 @@ static cushare_status open_own(opening *self) {
 /* Whether the range's segment is mapped as this open wants it, and the issuer is where it stays
  * held. Nothing more then needs the issuer, so the news of the open can wait for company. */
 static bool is_at_once(const opening *self) {
-    cs_sseg *segment = cs_sseg_find(&self->directory->sharing, self->ticket->buffer_id);
+    cs_segment *segment = cs_segment_find(&self->directory->sharing, self->ticket->buffer_id);
     bool is_known = segment && !cs_list_is_empty(&segment->imports) &&
                     self->options.protection != CS_READ_ONLY_REQUIRED &&
                     (segment->info.owner == self->ticket->registry ||
                      (self->ticket->flags & CUSHARE_TICKET_DURABLE));
-    cs_sseg_unref(segment);
+    cs_segment_unref(segment);
     return is_known;
 }
 
@@ -202,8 +205,8 @@ static cushare_status open_once_it_is_free(opening *self) {
         cushare_status status =
             cs_directory_is_at(self->directory, self->ticket->registry)
                 ? open_own(self)
-                : cs_remote_exchange(sharing, self->ticket->registry, self->options.deadline, open_at,
-                                     self, &is_gone);
+                : cs_remote_exchange(sharing, self->ticket->registry, self->options.deadline,
+                                     open_at, self, &is_gone);
         if (is_gone) {
             self->was_found = false;
             return fail_directory_gone(sharing->context, self->ticket);
@@ -212,9 +215,10 @@ static cushare_status open_once_it_is_free(opening *self) {
             return status;
         }
         if (cushare_now_ns() >= self->options.deadline) {
-            return cs_fail(CUSHARE_TIMEOUT,
-                           "another open of this single-use ticket has not finished; check that its "
-                           "process is not stopped, and try again");
+            return cs_fail(
+                CUSHARE_TIMEOUT,
+                "another open of this single-use ticket has not finished; check that its "
+                "process is not stopped, and try again");
         }
         CS_TRY(cs_sharing_sleep(sharing, cs_search_again_at(began)));
     }
@@ -233,7 +237,8 @@ cushare_status cs_open_ticket(cs_directory *directory, const cs_ticket *ticket,
 static cushare_status ask_name(cs_directory *directory, const char *request, const char *name,
                                uint64_t deadline, cs_ticket *ticket) {
     cs_sharing_unlock(&directory->sharing);
-    cushare_status status = cs_name_ask(directory->sharing.context, request, name, deadline, ticket);
+    cushare_status status =
+        cs_name_ask(directory->sharing.context, request, name, deadline, ticket);
     cs_sharing_lock(&directory->sharing);
     return status;
 }
@@ -251,7 +256,8 @@ cushare_status cs_open_name(cs_directory *directory, const char *name,
         cs_ticket ticket;
         opening self = {directory, &ticket, *options};
         self.options.deadline = cs_exchange_deadline(deadline);
-        cushare_status status = ask_name(directory, "look_up", name, self.options.deadline, &ticket);
+        cushare_status status =
+            ask_name(directory, "look_up", name, self.options.deadline, &ticket);
         if (status == CUSHARE_OK) {
             status = open_once_it_is_free(&self);
         }
@@ -283,7 +289,8 @@ static cushare_status revoke_at(cs_remote *remote, void *argument) {
     return cs_remote_call(remote, &request, self->deadline, NULL, NULL);
 }
 
-cushare_status cs_revoke_ticket(cs_directory *directory, const cs_ticket *ticket, uint64_t deadline) {
+cushare_status cs_revoke_ticket(cs_directory *directory, const cs_ticket *ticket,
+                                uint64_t deadline) {
     /* This needs no descriptor, so it is a way out when they have run short. */
     if (cs_directory_is_at(directory, ticket->registry)) {
         return cs_names_revoke(&directory->names, ticket);
@@ -292,8 +299,8 @@ cushare_status cs_revoke_ticket(cs_directory *directory, const cs_ticket *ticket
     revoking self = {{text}, deadline};
     bool is_gone = false;
     cs_ticket_print(ticket, text);
-    cushare_status status =
-        cs_remote_exchange(&directory->sharing, ticket->registry, deadline, revoke_at, &self, &is_gone);
+    cushare_status status = cs_remote_exchange(&directory->sharing, ticket->registry, deadline,
+                                               revoke_at, &self, &is_gone);
     return is_gone ? fail_directory_gone(directory->sharing.context, ticket) : status;
 }
 
@@ -301,8 +308,9 @@ cushare_status cs_revoke_group(cs_directory *directory, const char *keeper, uint
                                uint64_t deadline) {
     revoking self = {{.group = group}, deadline};
     bool is_gone = false;
-    cushare_status status = cs_remote_exchange(&directory->sharing, cs_keeper_id(keeper ? keeper : ""),
-                                               deadline, revoke_at, &self, &is_gone);
+    cushare_status status =
+        cs_remote_exchange(&directory->sharing, cs_keeper_id(keeper ? keeper : ""), deadline,
+                           revoke_at, &self, &is_gone);
     /* A keeper that has gone holds nothing. */
     return is_gone ? CUSHARE_OK : status;
 }
@@ -313,6 +321,7 @@ cushare_status cs_remove_name(cs_directory *directory, const char *name, uint64_
     if (status == CUSHARE_OK) {
         status = cs_revoke_ticket(directory, &ticket, deadline);
     }
-    return means_missing(status) ? cs_fail_name_not_found(directory->sharing.context, "buffer", name)
-                                 : status;
+    return means_missing(status)
+               ? cs_fail_name_not_found(directory->sharing.context, "buffer", name)
+               : status;
 }

@@ -28,7 +28,8 @@ cushare_status cs_tickets_revoke(cs_tickets *tickets, const cs_ticket *ticket);
 void cs_tickets_revoke_group(cs_tickets *tickets, uint64_t group);
 
 /* An open that is under way: a remote's request with that number, or with a NULL remote one of this
- * context's. Until it ends, it keeps the range, and a single-use ticket is neither good nor used. */
+ * context's. Until it ends, it keeps the range, and a single-use ticket is neither good nor used.
+ */
 typedef struct cs_opening cs_opening;
 
 /* Gives a NULL opening if another open of the ticket is under way. */

@@ -115,7 +115,7 @@ const cs_message_type cs_offer_message = CS_MESSAGE_TYPE("offer", offer_fields);
 const cs_message_type cs_mirror_message = CS_MESSAGE_TYPE("mirror", mirror_fields);
 
 cushare_status cs_offer_unpack(cs_message *message, cs_offer *offer) {
-    const cs_segment_shape *shape = &offer->shape;
+    const cs_ring_segment_shape *shape = &offer->shape;
     cs_offer_init(offer);
     CS_TRY(cs_message_unpack(message, &cs_offer_message, offer));
     cs_message_require(message,

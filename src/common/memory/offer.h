@@ -18,24 +18,24 @@ static inline bool cs_memory_handle_has_tail(const cs_memory_handle *memory) {
 }
 
 /* How a segment is cut into slots. */
-typedef struct cs_segment_shape {
+typedef struct cs_ring_segment_shape {
     uint32_t id;
     uint32_t slots;
     uint64_t stride;
     uint64_t description_stride;
-} cs_segment_shape;
+} cs_ring_segment_shape;
 
-static inline uint64_t cs_shape_bytes(const cs_segment_shape *shape) {
+static inline uint64_t cs_shape_bytes(const cs_ring_segment_shape *shape) {
     return shape->slots * shape->stride;
 }
 
-static inline uint64_t cs_shape_offset(const cs_segment_shape *shape, uint32_t slot) {
+static inline uint64_t cs_shape_offset(const cs_ring_segment_shape *shape, uint32_t slot) {
     return slot * shape->stride;
 }
 
 /* One segment, as its owner offers it. A received offer owns its handles. */
 typedef struct cs_offer {
-    cs_segment_shape shape;
+    cs_ring_segment_shape shape;
     cs_memory_handle data;
     cs_memory_handle witness; /* only a buffer has one: it is verified if `data` has no tail */
     cs_memory_handle descriptions;

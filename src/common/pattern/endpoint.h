@@ -50,8 +50,8 @@ struct cushare_frame {
     bool is_on_loan;
     char *data;
     uint64_t epoch;
-    cs_loan loan;              /* a writer's frame has only the entry */
-    const cs_segment *segment; /* these two are only in a writer's frame */
+    cs_loan loan;                   /* a writer's frame has only the entry */
+    const cs_ring_segment *segment; /* these two are only in a writer's frame */
     cs_producer *producer;
     cs_description description;
     cs_frame_callback on_end;

@@ -64,7 +64,7 @@ cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **conte
 
 cushare_status cs_frame_get_import(cushare_frame *frame, void **imported, uint64_t *offset) {
     const cs_loan *loan = &frame->loan;
-    const cs_segment_shape *shape =
+    const cs_ring_segment_shape *shape =
         loan->consumer ? &loan->mapping->offer.shape : &frame->segment->shape;
     cs_region *region = region_of(frame);
     *offset = cs_region_handle(region)->offset + cs_shape_offset(shape, loan->entry.slot);

@@ -149,7 +149,7 @@ static cushare_status lend_slot(cushare_writer *writer, uint64_t bytes, uint64_t
         cs_producer_note_needs(producer, bytes, 0);
         lent->producer = producer;
         lent->segment = cs_segments_of_slot(producer->segments, wait.slot);
-        cs_frame_lend(lent, &loan, cs_segment_slot(lent->segment, wait.slot), producer->epoch);
+        cs_frame_lend(lent, &loan, cs_ring_segment_slot(lent->segment, wait.slot), producer->epoch);
         *frame = lent;
     } else {
         cs_frame_recycle(lent);
@@ -236,7 +236,7 @@ static cushare_status publish(cushare_writer *writer, cushare_frame *frame, void
     entry->description_bytes = cs_description_packed_bytes(&frame->description);
     if (entry->description_bytes) {
         cs_description_pack(&frame->description,
-                            cs_segment_description(frame->segment, entry->slot));
+                            cs_ring_segment_description(frame->segment, entry->slot));
     }
     CS_TRY(cs_producer_publish(writer->sender.producer, entry, stream));
     cs_producer_note_needs(writer->sender.producer, entry->bytes, entry->description_bytes);
@@ -628,7 +628,7 @@ cushare_status cs_writer_trim(cushare_writer *writer) {
 void cs_writer_get_info(cushare_writer *writer, cushare_writer_info *info) {
     const cs_producer *producer = writer->sender.producer;
     cs_monitor_lock(producer->monitor);
-    const cs_segment_shape *shape = &cs_segments_current(producer->segments)->shape;
+    const cs_ring_segment_shape *shape = &cs_segments_current(producer->segments)->shape;
     info->epoch = producer->epoch;
     info->readers = count_readers(writer);
     info->readers_lost = cs_members_count_lost(producer->members);

@@ -229,7 +229,7 @@ void cs_consumer_locate(cs_consumer *consumer, cs_loan *frame) {
     if (!mapping || !record_of(mapping)->is_usable) {
         return;
     }
-    const cs_segment_shape *shape = &mapping->offer.shape;
+    const cs_ring_segment_shape *shape = &mapping->offer.shape;
     if (entry->slot >= shape->slots || entry->bytes > shape->stride ||
         entry->description_bytes > shape->description_stride) {
         cs_consumer_fail(consumer, cs_fail(CUSHARE_PROTOCOL,

@@ -2,7 +2,7 @@
 #ifndef CS_MEMBERS_H
 #define CS_MEMBERS_H
 
-#include "memory/segment.h"
+#include "memory/ring_segment.h"
 #include "ring/ring.h"
 #include "ring/sizing.h"
 
@@ -18,7 +18,7 @@ typedef enum cs_member_state {
 
 /* How the ring reaches a member's session. None of these calls back. */
 typedef struct cs_member_events {
-    void (*offer)(void *session, const cs_segment *segment);
+    void (*offer)(void *session, const cs_ring_segment *segment);
     void (*retire)(void *session, uint32_t segment);
     void (*ping)(void *session);
     void (*hang_up)(void *session);

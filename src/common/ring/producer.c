@@ -262,7 +262,7 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     producer_state *self = state_of(producer);
     CS_TRY(cs_failure_raise(&self->failure));
     CS_ASSERT(self->ring.slots[entry->slot].lent);
-    const cs_segment *segment = cs_segments_of_slot(producer->segments, entry->slot);
+    const cs_ring_segment *segment = cs_segments_of_slot(producer->segments, entry->slot);
     cs_download download = {segment, cs_segments_mirror_in_use(producer->segments, segment),
                             entry->slot, self->ring.head + 1, entry->bytes};
     /* Beside a download, asking whether the stream is idle is always worth it. */
@@ -386,7 +386,7 @@ cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment) 
 
 static void backfill_slot(cs_producer *producer, uint32_t slot) {
     producer_state *self = state_of(producer);
-    const cs_segment *segment = cs_segments_of_slot(producer->segments, slot);
+    const cs_ring_segment *segment = cs_segments_of_slot(producer->segments, slot);
     if (!segment || !self->ring.slots[slot].readable) {
         return;
     }

@@ -20,7 +20,7 @@ typedef struct import {
 } import;
 
 typedef struct table_entry {
-    cs_segment segment;
+    cs_ring_segment segment;
     cs_list node;
     cs_mirror mirror;
     uint32_t slots_in_use;
@@ -55,7 +55,7 @@ struct cs_segment_table {
 
 #define ENTRY_AT(list_node) CS_CONTAINER(list_node, table_entry, node)
 
-static table_entry *entry_of(const cs_segment *segment) {
+static table_entry *entry_of(const cs_ring_segment *segment) {
     return CS_CONTAINER(segment, table_entry, segment);
 }
 
@@ -75,7 +75,7 @@ static void set_import_state(cs_segment_table *table, import *of_member, import_
 }
 
 static void free_entry(table_entry *entry) {
-    cs_segment_free(&entry->segment);
+    cs_ring_segment_free(&entry->segment);
     cs_region_unref(&entry->mirror.region);
     free(entry);
 }
@@ -175,7 +175,7 @@ void cs_segments_destroy(cs_segment_table *table) {
     }
 }
 
-const cs_segment *cs_segments_current(const cs_segment_table *table) {
+const cs_ring_segment *cs_segments_current(const cs_segment_table *table) {
     return table->current ? &table->current->segment : NULL;
 }
 
@@ -188,7 +188,7 @@ static void offer(cs_segment_table *table, table_entry *entry, cs_member *member
 }
 
 static void install(cs_segment_table *table, table_entry *entry) {
-    const cs_segment_shape *shape = &entry->segment.shape;
+    const cs_ring_segment_shape *shape = &entry->segment.shape;
     table->old_count += table->current != NULL;
     table->current = entry;
     table->ring->slot_count = shape->slots;
@@ -208,7 +208,7 @@ static void install(cs_segment_table *table, table_entry *entry) {
     sweep(table);
     cs_monitor_wake(table->monitor);
     cs_choice choice;
-    cs_segment_best_choice(&entry->segment, table->context, &choice);
+    cs_ring_segment_best_choice(&entry->segment, table->context, &choice);
     cs_log(table->context, CUSHARE_LOG_INFO, "allocated %u x %" PRIu64 " bytes for %s",
            (unsigned)shape->slots, shape->stride, cushare_transport_name(choice.transport));
 }
@@ -221,10 +221,10 @@ bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
 
 /* These two give the shape of the next segment, or false if the current one will do. */
 typedef bool (*segment_planner)(cs_segment_table *table, cs_ring_needs needs,
-                                cs_segment_shape *next);
+                                cs_ring_segment_shape *next);
 
-static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_segment_shape *next) {
-    const cs_segment_shape *current = table->current ? &table->current->segment.shape : NULL;
+static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_ring_segment_shape *next) {
+    const cs_ring_segment_shape *current = table->current ? &table->current->segment.shape : NULL;
     needs.slots = (uint32_t)cs_max(cs_members_reserved_slots(table->members), table->fewest_slots);
     needs.description_stride = table->description_stride;
     if (current) {
@@ -237,12 +237,12 @@ static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_segment
     return true;
 }
 
-static uint64_t footprint(const cs_segment_shape *shape) {
+static uint64_t footprint(const cs_ring_segment_shape *shape) {
     return shape->slots * (shape->stride + shape->description_stride);
 }
 
-static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_segment_shape *next) {
-    const cs_segment_shape *current = &table->current->segment.shape;
+static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_ring_segment_shape *next) {
+    const cs_ring_segment_shape *current = &table->current->segment.shape;
     bool is_busy = needs.stride > 0;
     /* A writer that is still publishing keeps its extra slots, as it would only demand them again.
      */
@@ -270,7 +270,7 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
     if (table->state == OPEN && plan(table, needs, &next->segment.shape)) {
         next->segment.shape.id = table->current ? table->current->segment.shape.id + 1 : 1;
         cs_monitor_unlock(table->monitor);
-        status = cs_segment_allocate(&next->segment, table->context, &table->plan->policy);
+        status = cs_ring_segment_allocate(&next->segment, table->context, &table->plan->policy);
         cs_monitor_lock(table->monitor);
     }
     if (status == CUSHARE_OUT_OF_MEMORY && table->evicted_count > 0) {
@@ -328,7 +328,7 @@ void cs_segments_demand_one_more_slot(cs_segment_table *table) {
     table->must_move = true;
 }
 
-const cs_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot) {
+const cs_ring_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot) {
     return table->of_slot[slot] ? &table->of_slot[slot]->segment : NULL;
 }
 
@@ -390,8 +390,8 @@ static bool is_unanswered(const table_entry *entry, const cs_member *member) {
     return (state == DEFERRED || state == PENDING) && cs_member_is_active(member);
 }
 
-const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
-                                       uint32_t id) {
+const cs_ring_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
+                                            uint32_t id) {
     table_entry *entry = find(table, id);
     if (entry && entry->is_retired) {
         set_import_state(table, &entry->imports[member->index], NOT_OFFERED);
@@ -448,7 +448,7 @@ bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_mem
     return is_unanswered(table->current, member);
 }
 
-bool cs_segments_is_imported_by(const cs_segment *segment, const cs_member *member) {
+bool cs_segments_is_imported_by(const cs_ring_segment *segment, const cs_member *member) {
     return entry_of(segment)->imports[member->index].state == IMPORTED;
 }
 
@@ -499,17 +499,17 @@ cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id) {
     return status;
 }
 
-const cs_mirror *cs_segments_mirror(const cs_segment *segment) {
+const cs_mirror *cs_segments_mirror(const cs_ring_segment *segment) {
     const cs_mirror *mirror = &entry_of(segment)->mirror;
     return mirror->region ? mirror : NULL;
 }
 
-void cs_segments_note_reads_mirror(const cs_segment *segment, const cs_member *member) {
+void cs_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member) {
     entry_of(segment)->imports[member->index].reads_mirror = true;
 }
 
 const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
-                                           const cs_segment *segment) {
+                                           const cs_ring_segment *segment) {
     const cs_mirror *mirror = cs_segments_mirror(segment);
     if (!mirror) {
         return NULL;

@@ -23,7 +23,7 @@ void cs_segments_destroy(cs_segment_table *table);
 /* == Growing == */
 
 /* NULL once it has been freed, after the finish. */
-const cs_segment *cs_segments_current(const cs_segment_table *table);
+const cs_ring_segment *cs_segments_current(const cs_segment_table *table);
 /* Whether the current segment is too small for `bytes` or the reservations, or must be left. */
 bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes);
 /* Without the lock, with the CUDA context current. Makes a new segment, if one is needed. */
@@ -42,7 +42,7 @@ uint64_t cs_segments_count_bytes(const cs_segment_table *table);
 /* == Slots == */
 
 /* NULL if the slot is empty. */
-const cs_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot);
+const cs_ring_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot);
 /* Moves a slot that the ring has given up to the current segment. */
 void cs_segments_move_slot(cs_segment_table *table, uint32_t slot);
 /* Empties the free slots of old segments. Returns whether some old segment is still in use. */
@@ -56,8 +56,8 @@ void cs_segments_offer_all(cs_segment_table *table, cs_member *member);
  * ping. An offer that lay unread with a stopped process would keep the memory alive. */
 void cs_segments_offer_deferred(cs_segment_table *table, cs_member *member);
 /* The segment that a member's answer is about, or NULL if it has been retired meanwhile. */
-const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
-                                       uint32_t id);
+const cs_ring_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
+                                            uint32_t id);
 void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
                                const cs_choice *choice);
 void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id);
@@ -66,7 +66,7 @@ void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool m
 /* Whether it has an offer to answer: of any segment, or of the current one. */
 bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member);
 bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member);
-bool cs_segments_is_imported_by(const cs_segment *segment, const cs_member *member);
+bool cs_segments_is_imported_by(const cs_ring_segment *segment, const cs_member *member);
 /* Whether some lossless reader has an offer to answer, for which the writer waits. */
 bool cs_segments_await_lossless(const cs_segment_table *table);
 /* Whether the member maps memory that would vanish under it if this side freed it. */
@@ -77,10 +77,10 @@ bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *m
 /* Without the lock, with the CUDA context current. Does nothing if it has one, or is gone. */
 cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id);
 /* NULL if it has none. */
-const cs_mirror *cs_segments_mirror(const cs_segment *segment);
-void cs_segments_note_reads_mirror(const cs_segment *segment, const cs_member *member);
+const cs_mirror *cs_segments_mirror(const cs_ring_segment *segment);
+void cs_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member);
 /* The segment's mirror, if frames have to be copied to it; else NULL. */
 const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
-                                           const cs_segment *segment);
+                                           const cs_ring_segment *segment);
 
 #endif

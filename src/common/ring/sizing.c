@@ -12,10 +12,10 @@ uint64_t cs_ring_grown(uint64_t size, uint64_t wanted, uint64_t cap) {
     return wanted > size ? cs_min(cs_max(wanted, size + size / 2), cap) : size;
 }
 
-cs_segment_shape cs_ring_shape(const cs_ring_plan *plan, bool is_on_device,
-                               const cs_ring_needs *needs) {
+cs_ring_segment_shape cs_ring_shape(const cs_ring_plan *plan, bool is_on_device,
+                                    const cs_ring_needs *needs) {
     uint64_t stride = cs_max(plan->stride, needs->stride);
-    cs_segment_shape next = {
+    cs_ring_segment_shape next = {
         .stride = cs_round_up(stride, CS_ALIGNMENT),
         .description_stride =
             cs_max(plan->description_stride, cs_round_up(needs->description_stride, 64))};

@@ -26,8 +26,8 @@ typedef struct cs_ring_needs {
 } cs_ring_needs;
 
 /* A segment that meets the plan and the needs. Its id is left 0. */
-cs_segment_shape cs_ring_shape(const cs_ring_plan *plan, bool is_on_device,
-                               const cs_ring_needs *needs);
+cs_ring_segment_shape cs_ring_shape(const cs_ring_plan *plan, bool is_on_device,
+                                    const cs_ring_needs *needs);
 /* The size that follows `size` when `wanted` is needed. */
 uint64_t cs_ring_grown(uint64_t size, uint64_t wanted, uint64_t cap);
 

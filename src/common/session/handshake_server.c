@@ -36,9 +36,9 @@ cs_peer *cs_peer_of_member(const cs_member *member) {
     return ((const session *)member->session)->peer;
 }
 
-static void send_offer(void *owner, const cs_segment *segment) {
+static void send_offer(void *owner, const cs_ring_segment *segment) {
     cs_offer offer;
-    cs_segment_offer(segment, &offer);
+    cs_ring_segment_offer(segment, &offer);
     cs_send_packed(((session *)owner)->link, &cs_offer_message, &offer);
 }
 
@@ -114,11 +114,11 @@ static cushare_status on_attach(session *self, cs_message *message) {
     return CUSHARE_OK;
 }
 
-static const cs_segment *answered_segment(const session *self, uint32_t id) {
+static const cs_ring_segment *answered_segment(const session *self, uint32_t id) {
     return cs_segments_answered(self->producer->segments, self->member, id);
 }
 
-static bool has_echo_arrived(const session *self, const cs_segment *segment,
+static bool has_echo_arrived(const session *self, const cs_ring_segment *segment,
                              const unsigned char *echo) {
     cs_producer *producer = self->producer;
     cs_region *region = cs_region_ref(segment->data);
@@ -134,7 +134,7 @@ static cushare_status on_imported(session *self, cs_message *message) {
     cs_import_report report;
     CS_TRY(cs_message_unpack(message, &cs_imported_message, &report));
     uint32_t id = report.choice.segment;
-    const cs_segment *segment = answered_segment(self, id);
+    const cs_ring_segment *segment = answered_segment(self, id);
     if (segment && self->state == IMPORTING && report.has_echo &&
         !has_echo_arrived(self, segment, report.echo)) {
         cs_send_packed(self->link, &cs_echo_failed_message,
@@ -147,15 +147,15 @@ static cushare_status on_imported(session *self, cs_message *message) {
 }
 
 /* Gives the segment that the report is about, or NULL. */
-static const cs_segment *note_failed_import(session *self, const cs_import_report *report) {
-    const cs_segment *segment = answered_segment(self, report->choice.segment);
+static const cs_ring_segment *note_failed_import(session *self, const cs_import_report *report) {
+    const cs_ring_segment *segment = answered_segment(self, report->choice.segment);
     if (segment && report->has_kind_failed) {
         cs_note_import(self->producer->context, cs_region_kind(segment->data), false);
     }
     return segment;
 }
 
-static void send_mirror(session *self, const cs_segment *segment) {
+static void send_mirror(session *self, const cs_ring_segment *segment) {
     const cs_mirror *mirror = cs_segments_mirror(segment);
     cs_mirror_offer offer = {segment->shape.id, *cs_region_handle(mirror->region),
                              mirror->why_unpinned};
@@ -168,7 +168,7 @@ static cushare_status on_need_mirror(session *self, cs_message *message) {
     cs_producer *producer = self->producer;
     cs_import_report report;
     CS_TRY(cs_message_unpack(message, &cs_need_mirror_message, &report));
-    const cs_segment *segment = note_failed_import(self, &report);
+    const cs_ring_segment *segment = note_failed_import(self, &report);
     cs_message_require(message, !segment || !cs_region_kind(segment->data)->is_on_host, "type");
     CS_TRY(cs_message_check(message));
     if (segment && !cs_segments_mirror(segment)) {

@@ -130,7 +130,8 @@ void cs_list_readers(cs_producer *producer, cs_listing *listing) {
     }
     if (!listing->transports) {
         cs_choice choice;
-        cs_segment_best_choice(cs_segments_current(producer->segments), producer->context, &choice);
+        cs_ring_segment_best_choice(cs_segments_current(producer->segments), producer->context,
+                                    &choice);
         listing->transports = choice.transport;
     }
 }

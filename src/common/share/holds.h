@@ -24,7 +24,7 @@ struct cs_held {
 };
 
 typedef enum cs_hold_flag {
-    CS_HOLD_KEEPS_ALIVE = 1, /* it counts as a reference, until the context stops */
+    CS_HOLD_KEEPS_ALIVE = 1,  /* it counts as a reference, until the context stops */
     CS_HOLD_KEEPS_MEMORY = 2, /* even then, because the remote's mapping would go with this one */
     CS_HOLD_OF_KEEPER = 4,
     CS_HOLD_PASSED_ON = 8 /* others depend on it, and are not known here */

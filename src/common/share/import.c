@@ -9,19 +9,19 @@
 #include <string.h>
 
 typedef struct importing {
-    cs_sseg *segment;
+    cs_segment *segment;
     const cs_import_options *options;
     cs_owner_info owner;
     cs_importer importer;
     cs_mapping mapping;
 } importing;
 
-static const cs_import *find(const cs_sseg *segment, uint32_t transports,
+static const cs_import *find(const cs_segment *segment, uint32_t transports,
                              cs_protection protection) {
     CS_LIST_EACH(node, &segment->imports) {
         const cs_import *import = CS_CONTAINER(node, cs_import, node);
-        bool is_protected = import->is_own ? protection != CS_READ_ONLY_REQUIRED
-                                           : protection == import->protection;
+        bool is_protected =
+            import->is_own ? protection != CS_READ_ONLY_REQUIRED : protection == import->protection;
         if ((import->choice.transport & transports) && is_protected) {
             return import;
         }
@@ -30,7 +30,7 @@ static const cs_import *find(const cs_sseg *segment, uint32_t transports,
 }
 
 /* Takes over the region, also when it fails. */
-static cushare_status add(cs_sseg *segment, cs_region **region, const cs_choice *choice,
+static cushare_status add(cs_segment *segment, cs_region **region, const cs_choice *choice,
                           cs_protection protection, const cs_import **import) {
     cs_import *made = malloc(sizeof *made);
     if (!made) {
@@ -48,10 +48,10 @@ static cushare_status add(cs_sseg *segment, cs_region **region, const cs_choice 
 }
 
 static cs_progress check_not_importing(cs_waiter *waiter) {
-    return ((const cs_sseg *)waiter->subject)->is_importing ? CS_IDLE : CS_READY;
+    return ((const cs_segment *)waiter->subject)->is_importing ? CS_IDLE : CS_READY;
 }
 
-static cushare_status await_other_import(cs_sseg *segment, uint64_t deadline) {
+static cushare_status await_other_import(cs_segment *segment, uint64_t deadline) {
     cushare_status status = segment->is_importing
                                 ? cs_sharing_wait(segment->held.sharing, check_not_importing,
                                                   segment, cs_exchange_deadline(deadline))
@@ -107,16 +107,16 @@ static cushare_status report(importing *self) {
 static cushare_status fetch_piece(importing *self, uint64_t offset, cs_memory_handle *piece) {
     cs_message reply = {0};
     cushare_status status = CUSHARE_OK;
-    if (cs_sseg_is_own(self->segment)) {
+    if (cs_segment_is_own(self->segment)) {
         return cs_in_place_export_piece(self->segment, offset, piece);
     }
     cs_memory_handle_init(piece);
     status = ask_owner(self, &cs_fetch_piece_type, &(cs_segment_request){.offset = offset}, &reply);
     if (status == CUSHARE_OK) {
         uint64_t total = self->segment->info.bytes;
-        status = cs_sseg_take_memory(&reply, piece);
+        status = cs_segment_take_memory(&reply, piece);
         cs_message_require(&reply,
-                           piece->kind == cs_sseg_kind(self->segment) && piece->offset == 0 &&
+                           piece->kind == cs_segment_kind(self->segment) && piece->offset == 0 &&
                                piece->size <= total - offset &&
                                (piece->size == total || piece->kind->import_piece),
                            "memory");
@@ -141,7 +141,7 @@ static cushare_status map_piece(importing *self, const cs_memory_handle *piece) 
 
 /* The witness has shown that this kind of memory arrives. */
 static cushare_status import_in_place(importing *self) {
-    const cs_memory_kind *kind = cs_sseg_kind(self->segment);
+    const cs_memory_kind *kind = cs_segment_kind(self->segment);
     cs_reasons *reasons = &self->mapping.choice.reasons;
     if (self->importer.protection == CS_READ_ONLY_REQUIRED && !kind->can_be_read_only) {
         cs_reasons_add(reasons, kind->transport, "it cannot be mapped read-only");
@@ -170,10 +170,11 @@ static cushare_status import_whole(importing *self) {
 }
 
 static cushare_status import(importing *self, const cs_import **made) {
-    cs_sseg *segment = self->segment;
+    cs_segment *segment = self->segment;
     const cs_import_options *options = self->options;
     cushare_context *context = segment->held.sharing->context;
-    bool has_owner = cs_sseg_is_own(segment) || (options->owner && !cs_remote_status(options->owner));
+    bool has_owner =
+        cs_segment_is_own(segment) || (options->owner && !cs_remote_status(options->owner));
     if (!has_owner && !segment->memory.kind) {
         return cs_fail(CUSHARE_PEER_LOST,
                        "the memory is the owner's own allocation, and the owner has gone; ask a "
@@ -193,7 +194,7 @@ static cushare_status import(importing *self, const cs_import **made) {
                                    .protection = options->protection};
     self->mapping.offer.data = segment->memory;
     CS_TRY(segment->memory.kind ? import_whole(self) : import_in_place(self));
-    if (options->reports && has_owner && !cs_sseg_is_own(segment)) {
+    if (options->reports && has_owner && !cs_segment_is_own(segment)) {
         CS_TRY(report(self));
     }
     return self->mapping.shared ? add(segment, &self->mapping.shared, &self->mapping.choice,
@@ -201,7 +202,7 @@ static cushare_status import(importing *self, const cs_import **made) {
                                 : CUSHARE_OK;
 }
 
-static cushare_status import_once(cs_sseg *segment, const cs_import_options *options,
+static cushare_status import_once(cs_segment *segment, const cs_import_options *options,
                                   cs_reasons *reasons, const cs_import **made) {
     uint32_t transports = options->policy.transports & CUSHARE_TRANSPORTS_ZERO_COPY;
     CS_TRY(await_other_import(segment, options->deadline));
@@ -211,15 +212,15 @@ static cushare_status import_once(cs_sseg *segment, const cs_import_options *opt
     }
     importing self = {segment, options, .mapping.choice.reasons = *reasons};
     uint64_t began = cushare_now_ns();
-    cs_sseg_begin_import(segment);
+    cs_segment_begin_import(segment);
     cushare_status status = import(&self, made);
-    cs_sseg_end_import(segment, began);
+    cs_segment_end_import(segment, began);
     cs_region_unref(&self.mapping.shared);
     *reasons = self.mapping.choice.reasons;
     return status;
 }
 
-cushare_status cs_import_zero_copy(cs_sseg *segment, const cs_import_options *options,
+cushare_status cs_import_zero_copy(cs_segment *segment, const cs_import_options *options,
                                    cs_reasons *reasons, const cs_import **import) {
     *import = find(segment, options->policy.transports & CUSHARE_TRANSPORTS_ZERO_COPY,
                    options->protection);
@@ -227,7 +228,7 @@ cushare_status cs_import_zero_copy(cs_sseg *segment, const cs_import_options *op
         return CUSHARE_OK;
     }
     *reasons = segment->reasons;
-    if (segment->witness && !cs_sseg_is_own(segment)) {
+    if (segment->witness && !cs_segment_is_own(segment)) {
         cs_import_options for_witness = *options;
         for_witness.policy.transports &= segment->info.policy.transports;
         for_witness.protection = CS_WRITABLE;
@@ -242,24 +243,24 @@ cushare_status cs_import_zero_copy(cs_sseg *segment, const cs_import_options *op
 
 /* == Staging == */
 
-bool cs_import_may_stage(const cs_sseg *segment, const cs_import_options *options,
+bool cs_import_may_stage(const cs_segment *segment, const cs_import_options *options,
                          cs_reasons *reasons) {
     cs_policy reader = {options->policy.transports, segment->info.policy.traits};
     return cs_policy_allows_staged(&reader, "reader", reasons);
 }
 
 /* A GPU has a copy of its own, so only a host context needs its mapping protected. */
-static cs_protection protection_of_staged(const cs_sseg *segment, cs_protection asked) {
+static cs_protection protection_of_staged(const cs_segment *segment, cs_protection asked) {
     return asked == CS_WRITABLE || cs_context_on_device(segment->held.sharing->context)
                ? CS_WRITABLE
                : CS_READ_ONLY_REQUIRED;
 }
 
-const cs_import *cs_import_find_staged(const cs_sseg *segment, cs_protection protection) {
+const cs_import *cs_import_find_staged(const cs_segment *segment, cs_protection protection) {
     return find(segment, CUSHARE_TRANSPORT_STAGED, protection_of_staged(segment, protection));
 }
 
-cushare_status cs_import_for_staging(cs_sseg *segment, cs_protection protection,
+cushare_status cs_import_for_staging(cs_segment *segment, cs_protection protection,
                                      const cs_import **import) {
     cs_sharing *sharing = segment->held.sharing;
     CS_TRY(await_other_import(segment, 0));
@@ -273,7 +274,7 @@ cushare_status cs_import_for_staging(cs_sseg *segment, cs_protection protection,
     cs_choice choice = {.transport = CUSHARE_TRANSPORT_STAGED};
     cs_region *region = NULL;
     uint64_t began = cushare_now_ns();
-    cs_sseg_begin_import(segment);
+    cs_segment_begin_import(segment);
     cs_sharing_unlock(sharing);
     cushare_status status =
         cs_region_import(sharing->context, &segment->memory,
@@ -283,7 +284,7 @@ cushare_status cs_import_for_staging(cs_sseg *segment, cs_protection protection,
         cs_reasons_add(&choice.reasons, CUSHARE_TRANSPORT_STAGED, "%s", cushare_last_error());
     }
     cs_sharing_lock(sharing);
-    cs_sseg_end_import(segment, began);
+    cs_segment_end_import(segment, began);
     CS_TRY(status);
     return add(segment, &region, &choice, protection, import);
 }
@@ -292,32 +293,35 @@ cushare_status cs_import_for_staging(cs_sseg *segment, cs_protection protection,
 
 static cushare_status find_asked(const cs_remote *remote, cs_message *message,
                                  const cs_message_type *type, cs_segment_request *fields,
-                                 cs_sseg **segment) {
+                                 cs_segment **segment) {
     CS_TRY(cs_message_unpack(message, type, fields));
-    *segment = cs_sseg_find(remote->sharing, fields->segment);
-    return *segment && cs_sseg_is_own(*segment)
+    *segment = cs_segment_find(remote->sharing, fields->segment);
+    return *segment && cs_segment_is_own(*segment)
                ? CUSHARE_OK
                : cs_fail(CUSHARE_TICKET_REVOKED, "the memory has been freed; ask for a new ticket");
 }
 
-static cushare_status verify(cs_remote *remote, cs_sseg *segment, const cs_segment_request *fields) {
+static cushare_status verify(cs_remote *remote, cs_segment *segment,
+                             const cs_segment_request *fields) {
     cs_sharing *sharing = remote->sharing;
     cushare_status status = CUSHARE_OK;
     if (segment->info.is_cached && !cs_remote_has_ended(remote)) {
         /* The caller's memory keeps its id for as long as a peer has it mapped. */
         uint32_t flags = segment->pieces ? CS_HOLD_KEEPS_ALIVE : 0U;
-        CS_TRY(cs_hold_add(&segment->held, remote,
-                           cs_sseg_needs_owner(segment) ? CS_HOLD_KEEPS_ALIVE | CS_HOLD_KEEPS_MEMORY
-                                                        : flags));
+        CS_TRY(cs_hold_add(
+            &segment->held, remote,
+            cs_segment_needs_owner(segment) ? CS_HOLD_KEEPS_ALIVE | CS_HOLD_KEEPS_MEMORY : flags));
     }
     CS_TRY(cs_in_place_check(segment));
-    bool has_echo = fields->has_echo && segment->region && cs_memory_handle_has_tail(&segment->memory);
+    bool has_echo =
+        fields->has_echo && segment->region && cs_memory_handle_has_tail(&segment->memory);
     cs_sharing_unlock(sharing);
     if (has_echo) {
         status = cs_region_check_echo(segment->region, fields->echo_cell, fields->echo);
     }
     if (has_echo || fields->has_kind_failed) {
-        cs_note_import(sharing->context, cs_sseg_kind(segment), has_echo && status == CUSHARE_OK);
+        cs_note_import(sharing->context, cs_segment_kind(segment),
+                       has_echo && status == CUSHARE_OK);
     }
     cs_sharing_lock(sharing);
     /* An owner that cannot read its own memory has shown nothing against the importer's. */
@@ -326,17 +330,17 @@ static cushare_status verify(cs_remote *remote, cs_sseg *segment, const cs_segme
 
 cushare_status cs_import_serve_verify(cs_remote *remote, uint64_t number, cs_message *message) {
     cs_segment_request fields;
-    cs_sseg *segment = NULL;
+    cs_segment *segment = NULL;
     cushare_status status = find_asked(remote, message, &cs_verify_type, &fields, &segment);
     cs_remote_conclude(remote, number,
                        status == CUSHARE_OK ? verify(remote, segment, &fields) : status);
-    cs_sseg_unref(segment);
+    cs_segment_unref(segment);
     return CUSHARE_OK;
 }
 
 cushare_status cs_import_serve_piece(cs_remote *remote, uint64_t number, cs_message *message) {
     cs_segment_request fields;
-    cs_sseg *segment = NULL;
+    cs_segment *segment = NULL;
     cs_memory_handle piece;
     cushare_status status = find_asked(remote, message, &cs_fetch_piece_type, &fields, &segment);
     if (status == CUSHARE_OK) {
@@ -349,6 +353,6 @@ cushare_status cs_import_serve_piece(cs_remote *remote, uint64_t number, cs_mess
         cs_remote_reply(remote, number, &reply);
         cs_memory_handle_free(&piece);
     }
-    cs_sseg_unref(segment);
+    cs_segment_unref(segment);
     return status;
 }

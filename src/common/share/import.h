@@ -15,16 +15,16 @@ typedef struct cs_import_options {
 } cs_import_options;
 
 /* Gives NULL if no transport works, with the reason against each in `reasons`. */
-cushare_status cs_import_zero_copy(cs_sseg *segment, const cs_import_options *options,
+cushare_status cs_import_zero_copy(cs_segment *segment, const cs_import_options *options,
                                    cs_reasons *reasons, const cs_import **import);
 /* Whether the policies allow staging. If not, it adds the reason. */
-bool cs_import_may_stage(const cs_sseg *segment, const cs_import_options *options,
+bool cs_import_may_stage(const cs_segment *segment, const cs_import_options *options,
                          cs_reasons *reasons);
 /* Maps a segment on the host, and pins it if the context is on a GPU. */
-cushare_status cs_import_for_staging(cs_sseg *segment, cs_protection protection,
+cushare_status cs_import_for_staging(cs_segment *segment, cs_protection protection,
                                      const cs_import **import);
 /* The same if that has been done; else NULL. It keeps the lock. */
-const cs_import *cs_import_find_staged(const cs_sseg *segment, cs_protection protection);
+const cs_import *cs_import_find_staged(const cs_segment *segment, cs_protection protection);
 
 /* On the setup worker: the owner's answers to "verify" and "fetch_piece". */
 cushare_status cs_import_serve_verify(cs_remote *remote, uint64_t number, cs_message *message);

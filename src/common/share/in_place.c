@@ -12,15 +12,15 @@ typedef struct span {
     size_t piece_count;
 } span;
 
-static char *base_of(const cs_sseg *segment) {
-    return cs_sseg_own_import(segment)->data;
+static char *base_of(const cs_segment *segment) {
+    return cs_segment_own_import(segment)->data;
 }
 
-static bool is_piece_there(const cs_sseg *segment, const cs_piece *piece) {
+static bool is_piece_there(const cs_segment *segment, const cs_piece *piece) {
     return cs_alias_allocation_id(base_of(segment) + piece->offset) == piece->allocation_id;
 }
 
-static bool are_all_pieces_there(const cs_sseg *segment) {
+static bool are_all_pieces_there(const cs_segment *segment) {
     for (size_t i = 0; i < segment->piece_count; i++) {
         if (!is_piece_there(segment, &segment->pieces[i])) {
             return false;
@@ -35,11 +35,11 @@ static cushare_status fail_freed(void) {
                    "until cushare_buffer_wait_unshared succeeds");
 }
 
-cushare_status cs_in_place_check(const cs_sseg *segment) {
+cushare_status cs_in_place_check(const cs_segment *segment) {
     return are_all_pieces_there(segment) ? CUSHARE_OK : fail_freed();
 }
 
-cushare_status cs_in_place_export_piece(const cs_sseg *segment, uint64_t offset,
+cushare_status cs_in_place_export_piece(const cs_segment *segment, uint64_t offset,
                                         cs_memory_handle *piece) {
     cs_sharing *sharing = segment->held.sharing;
     const cs_piece *found = NULL;
@@ -52,12 +52,13 @@ cushare_status cs_in_place_export_piece(const cs_sseg *segment, uint64_t offset,
     }
     char *data = base_of(segment) + offset;
     cs_sharing_unlock(sharing);
-    cushare_status status = cs_alias_export(sharing->context, cs_sseg_kind(segment), data, piece);
+    cushare_status status =
+        cs_alias_export(sharing->context, cs_segment_kind(segment), data, piece);
     cs_sharing_lock(sharing);
     return status;
 }
 
-static bool holds_span(const cs_sseg *segment, const void *argument) {
+static bool holds_span(const cs_segment *segment, const void *argument) {
     const span *wanted = argument;
     uint64_t offset = cs_device_address(wanted->base) - cs_device_address(base_of(segment));
     size_t count = segment->piece_count;
@@ -110,7 +111,7 @@ static cushare_status widen(const span *wanted, const cs_memory_kind *kind, span
 }
 
 static cushare_status add_segment(cs_sharing *sharing, uint32_t transports, const span *wanted,
-                                  cs_sseg **segment) {
+                                  cs_segment **segment) {
     const cs_memory_kind *kind = NULL;
     cs_reasons reasons = {0};
     span whole = {0};
@@ -125,22 +126,22 @@ static cushare_status add_segment(cs_sharing *sharing, uint32_t transports, cons
     }
     cs_sharing_lock(sharing);
     /* Another thread may have added it meanwhile, and a peer is to map it once. */
-    *segment = status == CUSHARE_OK ? cs_sseg_find_own(sharing, holds_span, wanted) : NULL;
+    *segment = status == CUSHARE_OK ? cs_segment_find_own(sharing, holds_span, wanted) : NULL;
     if (status != CUSHARE_OK || *segment) {
         free(whole.pieces);
         return status;
     }
     cs_policy policy = {transports, CS_TRAIT_BUFFER | CS_TRAIT_ALIAS};
-    return cs_alias_explain(cs_sseg_wrap(sharing, &policy, kind, &reasons, whole.base, whole.bytes,
-                                         whole.pieces, whole.piece_count, segment));
+    return cs_alias_explain(cs_segment_wrap(sharing, &policy, kind, &reasons, whole.base,
+                                            whole.bytes, whole.pieces, whole.piece_count, segment));
 }
 
-static cushare_status check_allowed(const cs_sseg *segment, uint32_t transports) {
+static cushare_status check_allowed(const cs_segment *segment, uint32_t transports) {
     if (segment->info.policy.traits & CS_TRAIT_PRIVATE) {
         return cs_fail(CUSHARE_NOT_SHAREABLE, "the pointer lies in a private pool; use a pool "
                                               "without that flag, or CUSHARE_EXPORT_COPY");
     }
-    const cs_choice *choice = &cs_sseg_own_import(segment)->choice;
+    const cs_choice *choice = &cs_segment_own_import(segment)->choice;
     if (choice->transport & transports) {
         return CUSHARE_OK;
     }
@@ -150,16 +151,16 @@ static cushare_status check_allowed(const cs_sseg *segment, uint32_t transports)
 }
 
 cushare_status cs_in_place_find(cs_sharing *sharing, uint32_t transports, char *data,
-                                uint64_t bytes, cs_sseg **segment, uint64_t *offset) {
+                                uint64_t bytes, cs_segment **segment, uint64_t *offset) {
     span wanted = {data, bytes};
-    *segment = cs_sseg_find_own(sharing, holds_span, &wanted);
+    *segment = cs_segment_find_own(sharing, holds_span, &wanted);
     if (!*segment) {
         CS_TRY(add_segment(sharing, transports, &wanted, segment));
     }
     *offset = (uint64_t)(data - base_of(*segment));
     cushare_status status = check_allowed(*segment, transports);
     if (status != CUSHARE_OK) {
-        cs_sseg_unref(*segment);
+        cs_segment_unref(*segment);
     }
     return status;
 }

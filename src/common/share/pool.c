@@ -32,7 +32,7 @@ struct cushare_pool {
  * soon as the other ranges have, and the OS keeps the memory for whoever still maps it. */
 typedef struct area {
     cushare_pool *pool;
-    cs_sseg *segment;
+    cs_segment *segment;
     size_t range_count;
     cs_block *lost_block; /* any one of them */
     uint64_t lost_bytes;
@@ -45,7 +45,7 @@ cs_sharing *cs_pool_sharing(const cushare_pool *pool) {
 static void free_area(area *freed) {
     freed->pool->reserved_bytes -= freed->segment->info.bytes;
     freed->pool->used_bytes -= freed->lost_bytes;
-    cs_sseg_unref(freed->segment);
+    cs_segment_unref(freed->segment);
     free(freed);
 }
 
@@ -124,8 +124,8 @@ static cushare_status add_segment(cushare_pool *pool, uint64_t bytes) {
     made->pool = pool;
     pool->reserved_bytes += bytes;
     pool->is_growing = true;
-    cushare_status status =
-        cs_sseg_allocate(pool->sharing, &pool->policy, &(cs_reasons){0}, bytes, true, &made->segment);
+    cushare_status status = cs_segment_allocate(pool->sharing, &pool->policy, &(cs_reasons){0},
+                                                bytes, true, &made->segment);
     pool->is_growing = false;
     cs_monitor_wake(pool->sharing->monitor);
     if (status == CUSHARE_OK) {
@@ -133,7 +133,7 @@ static cushare_status add_segment(cushare_pool *pool, uint64_t bytes) {
     }
     if (status != CUSHARE_OK) {
         pool->reserved_bytes -= bytes;
-        cs_sseg_unref(made->segment);
+        cs_segment_unref(made->segment);
         free(made);
     }
     return status;
@@ -183,7 +183,8 @@ static cs_progress check_room(cs_waiter *waiter) {
 static cushare_status take_block(allocating *wait, uint64_t deadline) {
     cushare_pool *pool = wait->pool;
     for (;;) {
-        cushare_status status = cs_sharing_wait(pool->sharing, check_room, wait, wait->bytes > pool->max_bytes ? 0 : deadline);
+        cushare_status status = cs_sharing_wait(pool->sharing, check_room, wait,
+                                                wait->bytes > pool->max_bytes ? 0 : deadline);
         if (status == CUSHARE_TIMEOUT) {
             return cs_fail(CUSHARE_OUT_OF_MEMORY,
                            "the pool is full: %" PRIu64 " of its %" PRIu64
@@ -215,7 +216,7 @@ cushare_status cs_pool_allocate(cushare_pool *pool, const cs_range_info *info,
     placed.flags |= CS_RANGE_POOLED;
     home->range_count++;
     pool->used_bytes += wait.block->bytes;
-    status = cs_range_create(cs_sseg_find(pool->sharing, home->segment->info.id), &placed,
+    status = cs_range_create(cs_segment_find(pool->sharing, home->segment->info.id), &placed,
                              description, range);
     if (status != CUSHARE_OK) {
         take_back(wait.block, false);

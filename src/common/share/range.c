@@ -36,7 +36,7 @@ static void on_unreferenced(cs_held *held) {
         cs_context_ref(sharing->context);
     }
     for (uint32_t number = 0; number < (range->parts ? CS_PART_COUNT : 1U); number++) {
-        cs_sseg_unref(cs_range_part(range, number));
+        cs_segment_unref(cs_range_part(range, number));
     }
     free(range->parts);
     free(range->keeper);
@@ -94,9 +94,10 @@ void cs_range_set_home_status(cs_range *range, cushare_status status) {
 
 cushare_status cs_range_check_can_be_durable(const cs_range *range) {
     if (cs_range_has(range, CS_RANGE_IN_PLACE)) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE,
-                       "an alias or a range in place is the caller's own memory, and cannot outlive "
-                       "it; export with CUSHARE_EXPORT_COPY to make it durable");
+        return cs_fail(
+            CUSHARE_NOT_SHAREABLE,
+            "an alias or a range in place is the caller's own memory, and cannot outlive "
+            "it; export with CUSHARE_EXPORT_COPY to make it durable");
     }
     /* A version on `ipc` can be left behind as a host copy, but a new writer could not go on. */
     if (!range->segment->memory.kind->outlives_owner &&
@@ -113,8 +114,8 @@ uint32_t cs_range_count_holders(const cs_range *range) {
     uint32_t count = 0;
     CS_LIST_EACH(node, &range->held.holds) {
         /* Those who open a pool's range through a keeper hold it there, so the keeper counts. */
-        count += !(CS_HOLD_AT(node)->flags & CS_HOLD_OF_KEEPER) ||
-                 cs_range_has(range, CS_RANGE_POOLED);
+        count +=
+            !(CS_HOLD_AT(node)->flags & CS_HOLD_OF_KEEPER) || cs_range_has(range, CS_RANGE_POOLED);
     }
     return count;
 }
@@ -129,7 +130,7 @@ cs_import_options cs_range_import_options(const cs_range *range, uint32_t part,
 
 /* == Parts == */
 
-cushare_status cs_range_attach(cs_range *range, uint32_t number, cs_sseg *segment) {
+cushare_status cs_range_attach(cs_range *range, uint32_t number, cs_segment *segment) {
     if (cs_range_part(range, number)) {
         return CUSHARE_OK;
     }
@@ -141,41 +142,41 @@ cushare_status cs_range_attach(cs_range *range, uint32_t number, cs_sseg *segmen
         return cs_fail(CUSHARE_PROTOCOL, "a part does not fit its buffer; check that the peer is a "
                                          "cushare program");
     }
-    if (!range->parts && !(range->parts = calloc(CS_PART_COUNT, sizeof(cs_sseg *)))) {
+    if (!range->parts && !(range->parts = calloc(CS_PART_COUNT, sizeof(cs_segment *)))) {
         return cs_fail_memory();
     }
-    range->parts[number] = cs_sseg_find(cs_range_sharing(range), segment->info.id);
+    range->parts[number] = cs_segment_find(cs_range_sharing(range), segment->info.id);
     CS_LIST_EACH(node, &range->held.holds) {
         cs_message message;
-        cs_sseg_pack(&message, segment, range->info.id, number);
+        cs_segment_pack(&message, segment, range->info.id, number);
         cs_remote_reply(CS_HOLD_AT(node)->remote, 0, &message);
     }
     cs_monitor_wake(cs_range_sharing(range)->monitor);
     return CUSHARE_OK;
 }
 
-cushare_status cs_range_add_part(cs_range *range, uint32_t number, cs_sseg *segment) {
+cushare_status cs_range_add_part(cs_range *range, uint32_t number, cs_segment *segment) {
     cushare_status status = CUSHARE_OK;
     if (range->held.source && number != CS_PART_SNAPSHOT) {
         /* The home sends it to every holder before it answers, and so to this one too. */
         cs_message request;
-        cs_sseg_pack(&request, segment, range->info.id, number);
+        cs_segment_pack(&request, segment, range->info.id, number);
         status = cs_remote_call(range->held.source, &request, cs_exchange_deadline(0), NULL, NULL);
     }
     if (status == CUSHARE_OK) {
         status = cs_range_attach(range, number, segment);
     }
-    cs_sseg_unref(segment);
+    cs_segment_unref(segment);
     return status;
 }
 
 /* == Making one == */
 
 /* Takes over the reference on the segment, also when it fails. */
-static cushare_status add(cs_sseg *segment, const cs_range_info *info, cs_range **range) {
+static cushare_status add(cs_segment *segment, const cs_range_info *info, cs_range **range) {
     cs_range *made = *range = calloc(1, sizeof *made);
     if (!made) {
-        cs_sseg_unref(segment);
+        cs_segment_unref(segment);
         return cs_fail_memory();
     }
     cs_held_add(&made->held, segment->held.sharing, &range_kind, info->id);
@@ -201,13 +202,13 @@ static cushare_status describe(cs_range *range, const cushare_description *descr
     if (bytes <= CS_LONGEST_INLINE_DESCRIPTION) {
         return CUSHARE_OK;
     }
-    cs_sseg *part = NULL;
-    CS_TRY(cs_sseg_allocate_part(range->segment, &cs_host_memory, bytes, 0, &part));
+    cs_segment *part = NULL;
+    CS_TRY(cs_segment_allocate_part(range->segment, &cs_host_memory, bytes, 0, &part));
     cs_description_pack(&range->description, cs_region_host(part->region));
     return cs_range_add_part(range, CS_PART_DESCRIPTION, part);
 }
 
-cushare_status cs_range_create(cs_sseg *segment, const cs_range_info *info,
+cushare_status cs_range_create(cs_segment *segment, const cs_range_info *info,
                                const cushare_description *description, cs_range **range) {
     cs_sharing *sharing = segment->held.sharing;
     cs_range_info whole = *info;
@@ -215,7 +216,7 @@ cushare_status cs_range_create(cs_sseg *segment, const cs_range_info *info,
     whole.segment = segment->info.id;
     cushare_status status = cs_sharing_random(sharing, &whole.id, sizeof whole.id);
     if (status != CUSHARE_OK) {
-        cs_sseg_unref(segment);
+        cs_segment_unref(segment);
         return status;
     }
     CS_TRY(add(segment, &whole, range));
@@ -229,9 +230,10 @@ cushare_status cs_range_create(cs_sseg *segment, const cs_range_info *info,
 static uint32_t flags_of_hold(const cs_range *range, bool is_keeper) {
     if (is_keeper) {
         return CS_HOLD_OF_KEEPER |
-               (cs_range_has(range, CS_RANGE_POOLED) ? CS_HOLD_KEEPS_ALIVE | CS_HOLD_PASSED_ON : 0U);
+               (cs_range_has(range, CS_RANGE_POOLED) ? CS_HOLD_KEEPS_ALIVE | CS_HOLD_PASSED_ON
+                                                     : 0U);
     }
-    if (cs_sseg_needs_owner(range->segment) && !cs_range_has(range, CS_RANGE_IN_PLACE)) {
+    if (cs_segment_needs_owner(range->segment) && !cs_range_has(range, CS_RANGE_IN_PLACE)) {
         return CS_HOLD_KEEPS_ALIVE | CS_HOLD_KEEPS_MEMORY;
     }
     bool serves_writers =
@@ -270,15 +272,15 @@ cushare_status cs_range_lend(cs_range *range, cs_remote *remote, bool is_keeper,
 }
 
 static cushare_status get_segment(cs_remote *remote, uint64_t id, uint64_t deadline,
-                                  cs_sseg **segment) {
+                                  cs_segment **segment) {
     if (deadline) {
-        return cs_sseg_fetch(remote, id, deadline, segment);
+        return cs_segment_fetch(remote, id, deadline, segment);
     }
-    *segment = cs_sseg_find(remote->sharing, id);
-    cushare_status status = *segment ? cs_sseg_link_witness(*segment)
+    *segment = cs_segment_find(remote->sharing, id);
+    cushare_status status = *segment ? cs_segment_link_witness(*segment)
                                      : cs_fail(CUSHARE_NOT_FOUND, "a segment has not been sent");
     if (status != CUSHARE_OK) {
-        cs_sseg_unref(*segment);
+        cs_segment_unref(*segment);
         *segment = NULL;
     }
     return status;
@@ -290,7 +292,7 @@ static cushare_status read_description(cs_range *range, const cs_blob *packed) {
         return cs_description_unpack(&range->description, packed->bytes, packed->count,
                                      range->info.bytes);
     }
-    const cs_sseg *part = cs_range_part(range, CS_PART_DESCRIPTION);
+    const cs_segment *part = cs_range_part(range, CS_PART_DESCRIPTION);
     void *mapped = NULL;
     CS_TRY(cs_os_memory_map(part ? part->memory.handle : CS_NO_HANDLE, bytes, CS_MEMORY_READ_ONLY,
                             &mapped));
@@ -300,7 +302,7 @@ static cushare_status read_description(cs_range *range, const cs_blob *packed) {
     return status;
 }
 
-static cushare_status check_info(const cs_range_info *info, const cs_sseg *first) {
+static cushare_status check_info(const cs_range_info *info, const cs_segment *first) {
     bool is_coherent = info->flags & CUSHARE_BUFFER_COHERENT;
     if (!cs_range_fits(info->offset, info->bytes, first->info.bytes) || info->max_copies == 0 ||
         (info->max_copies > 1 && (is_coherent || info->offset > 0 || !first->memory.kind)) ||
@@ -312,14 +314,14 @@ static cushare_status check_info(const cs_range_info *info, const cs_sseg *first
 }
 
 /* It keeps the lock, so no other thread sees a range that is half made. */
-static cushare_status assemble(const cs_range_details *details, cs_sseg *const *parts,
+static cushare_status assemble(const cs_range_details *details, cs_segment *const *parts,
                                uint32_t part_count, cs_range **range, bool *is_new) {
     cs_sharing *sharing = parts[0]->held.sharing;
     *range = cs_range_find(sharing, details->info.id);
     *is_new = !*range;
     if (*is_new) {
         CS_TRY(check_info(&details->info, parts[0]));
-        CS_TRY(add(cs_sseg_find(sharing, parts[0]->info.id), &details->info, range));
+        CS_TRY(add(cs_segment_find(sharing, parts[0]->info.id), &details->info, range));
         (*range)->is_shared = true;
     } else {
         cs_range_ref(*range);
@@ -336,14 +338,14 @@ static cushare_status assemble(const cs_range_details *details, cs_sseg *const *
 
 cushare_status cs_range_receive(cs_remote *remote, const cs_range_details *details, bool moves,
                                 uint64_t deadline, cs_range **range) {
-    cs_sseg *parts[CS_PART_COUNT];
+    cs_segment *parts[CS_PART_COUNT];
     uint32_t part_count = details->parts.count ? CS_PART_COUNT : 1;
-    memset(parts, 0, part_count * sizeof(cs_sseg *));
+    memset(parts, 0, part_count * sizeof(cs_segment *));
     cushare_status status = get_segment(remote, details->info.segment, deadline, &parts[0]);
     for (size_t i = 0; i < details->parts.count / sizeof(cs_part) && status == CUSHARE_OK; i++) {
         cs_part part;
         memcpy(&part, (const cs_part *)details->parts.bytes + i, sizeof part);
-        cs_sseg **place = &parts[part.number % CS_PART_COUNT];
+        cs_segment **place = &parts[part.number % CS_PART_COUNT];
         status = *place ? CUSHARE_OK : get_segment(remote, part.segment, deadline, place);
     }
     bool is_new = false;
@@ -351,7 +353,7 @@ cushare_status cs_range_receive(cs_remote *remote, const cs_range_details *detai
         status = assemble(details, parts, part_count, range, &is_new);
     }
     for (uint32_t number = 0; number < part_count; number++) {
-        cs_sseg_unref(parts[number]);
+        cs_segment_unref(parts[number]);
     }
     if (status == CUSHARE_OK && (is_new || moves)) {
         cs_held_take_hold_at(&(*range)->held, remote);

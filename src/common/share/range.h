@@ -11,15 +11,15 @@ struct cs_range {
     cs_held held;
     cs_range_info info;
     cs_description description;
-    cs_sseg *segment;
-    cs_sseg **parts;            /* by number, or NULL if it has only the first */
+    cs_segment *segment;
+    cs_segment **parts;         /* by number, or NULL if it has only the first */
     cushare_status home_status; /* CUSHARE_OK until its creator is known to have let it go */
     uint32_t users;             /* handles, mappings and ordinary tickets */
     uint32_t listed_in;         /* the last listing of a keeper that counted it */
     bool is_shared;             /* it has had a name or a ticket */
     bool is_moving_home;
-    bool is_passed_on;          /* its source knows that a keeper depends on this context */
-    bool may_be_in_use;         /* by somebody who is no longer counted */
+    bool is_passed_on;  /* its source knows that a keeper depends on this context */
+    bool may_be_in_use; /* by somebody who is no longer counted */
     /* For its pool, once the last reference has gone. */
     void (*give_back)(void *block, bool may_be_in_use);
     void *block;
@@ -44,7 +44,7 @@ static inline cs_sharing *cs_range_sharing(const cs_range *range) {
     return range->held.sharing;
 }
 
-static inline cs_sseg *cs_range_part(const cs_range *range, uint32_t number) {
+static inline cs_segment *cs_range_part(const cs_range *range, uint32_t number) {
     return number == 0 ? range->segment : range->parts ? range->parts[number] : NULL;
 }
 
@@ -64,7 +64,7 @@ static inline bool cs_range_is_home(const cs_range *range) {
 /* Makes a range of this context's, and takes over the reference on the segment, also when it fails.
  * `info` has its offset, bytes, flags and max_copies. It needs the CUDA context to be current, and
  * may let go of the lock meanwhile. */
-cushare_status cs_range_create(cs_sseg *segment, const cs_range_info *info,
+cushare_status cs_range_create(cs_segment *segment, const cs_range_info *info,
                                const cushare_description *description, cs_range **range);
 /* Gives no reference. NULL if this context has no such range. */
 cs_range *cs_range_find(const cs_sharing *sharing, uint64_t id);
@@ -86,10 +86,10 @@ cs_import_options cs_range_import_options(const cs_range *range, uint32_t part,
                                           uint64_t deadline);
 
 /* Gives it one more part, unless it has that, and sends it to the holders. */
-cushare_status cs_range_attach(cs_range *range, uint32_t number, cs_sseg *segment);
+cushare_status cs_range_attach(cs_range *range, uint32_t number, cs_segment *segment);
 /* The same for a part that this context has made, through the buffer's home if that is elsewhere.
  * It takes over the reference, also when it fails, and may let go of the lock meanwhile. */
-cushare_status cs_range_add_part(cs_range *range, uint32_t number, cs_sseg *segment);
+cushare_status cs_range_add_part(cs_range *range, uint32_t number, cs_segment *segment);
 
 /* What cs_range_details points into. */
 typedef struct cs_range_storage {

@@ -191,7 +191,8 @@ void cs_remote_tell(cs_remote *remote, cs_note_kind kind, uint64_t id, uint32_t 
 }
 
 bool cs_remote_reply(cs_remote *remote, uint64_t number, cs_message *message) {
-    cushare_status status = send_in_order(state_of(remote), message, (cs_envelope){.reply = number});
+    cushare_status status =
+        send_in_order(state_of(remote), message, (cs_envelope){.reply = number});
     if (status != CUSHARE_OK && status != CUSHARE_PEER_LOST) {
         fault(state_of(remote), status);
     }
@@ -378,8 +379,8 @@ static cushare_status create(cs_sharing *sharing, cs_link *link, uint64_t direct
         free(notes);
         return cs_fail_memory();
     }
-    self->fixed = (cs_remote){sharing, directory,
-                              sharing->remotes->count_made++ % CUSHARE_MAX_READERS};
+    self->fixed =
+        (cs_remote){sharing, directory, sharing->remotes->count_made++ % CUSHARE_MAX_READERS};
     self->link = cs_link_ref(link);
     self->notes = notes;
     self->note_capacity = FIRST_CAPACITY;
@@ -449,7 +450,7 @@ cushare_status cs_remote_exchange(cs_sharing *sharing, uint64_t directory, uint6
 }
 
 void cs_remotes_visit(cs_sharing *sharing, void (*visit)(cs_remote *remote, void *argument),
- void *argument) {
+                      void *argument) {
     CS_LIST_EACH(node, &sharing->remotes->list) {
         visit(&REMOTE_AT(node)->fixed, argument);
     }

@@ -20,7 +20,7 @@ cushare_status cs_remotes_create(cs_sharing *sharing);
 void cs_remotes_destroy(cs_sharing *sharing);
 /* Calls `visit` with each remote. */
 void cs_remotes_visit(cs_sharing *sharing, void (*visit)(cs_remote *remote, void *argument),
- void *argument);
+                      void *argument);
 
 /* On the loop, without the lock: takes over a link that a server has accepted. */
 cushare_status cs_remote_accept(cs_sharing *sharing, cs_link *link, cs_message *first);

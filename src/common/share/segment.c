@@ -1,22 +1,22 @@
-/* A segment owns its OS handle, its region and its imports, and holds a reference on its witness and
- * on the context. Another context's segment that is `is_cached` stays for a while when unused, which
- * keeps the memory even if its owner has freed it. */
+/* A segment owns its OS handle, its region and its imports, and holds a reference on its witness
+ * and on the context. Another context's segment that is `is_cached` stays for a while when unused,
+ * which keeps the memory even if its owner has freed it. */
 #include "share/segment.h"
 #include "memory/choice.h"
 
 #include <stdlib.h>
 
-typedef struct cs_ssegs {
+typedef struct cs_segments {
     cs_sharing *sharing;
     cs_list own;    /* those of pools and of the caller's memory, the most recently used first */
     cs_list unused; /* other contexts', the oldest first */
-    cs_sseg *witnesses[CS_TRANSPORT_COUNT];
+    cs_segment *witnesses[CS_TRANSPORT_COUNT];
     uint32_t imports_under_way;
     cs_job sweep_job;
-} cs_ssegs;
+} cs_segments;
 
 typedef struct segment_state {
-    cs_sseg fixed;
+    cs_segment fixed;
     cs_list node;
     uint64_t unused_since;
     cs_job unmapped_job;
@@ -24,7 +24,7 @@ typedef struct segment_state {
 
 #define SEGMENT_AT(list_node) CS_CONTAINER(list_node, segment_state, node)
 
-static segment_state *state_of(const cs_sseg *segment) {
+static segment_state *state_of(const cs_segment *segment) {
     return CS_CONTAINER(segment, segment_state, fixed);
 }
 
@@ -35,14 +35,14 @@ static void finish(cs_job *job) {
     cs_sharing *sharing = self->fixed.held.sharing;
     cs_sharing_lock(sharing);
     cs_held_leave_source(&self->fixed.held);
-    cs_sseg_unref(self->fixed.witness);
+    cs_segment_unref(self->fixed.witness);
     cs_sharing_unlock(sharing);
     free(self);
     cs_context_unref(sharing->context);
 }
 
 static void destroy(segment_state *self) {
-    cs_sseg *segment = &self->fixed;
+    cs_segment *segment = &self->fixed;
     cs_held_remove(&segment->held);
     cs_list_remove(&self->node);
     CS_LIST_EACH(node, &segment->imports) {
@@ -59,13 +59,13 @@ static void destroy(segment_state *self) {
     cs_worker_post(segment->held.sharing->context->reaper, &self->unmapped_job);
 }
 
-static void sweep_later(cs_ssegs *segments) {
+static void sweep_later(cs_segments *segments) {
     cs_worker_post_at(segments->sharing->context->setup, &segments->sweep_job,
                       cushare_now_ns() + CS_KEEP_UNUSED_FOR / 2);
 }
 
 static void sweep(cs_job *job) {
-    cs_ssegs *segments = CS_CONTAINER(job, cs_ssegs, sweep_job);
+    cs_segments *segments = CS_CONTAINER(job, cs_segments, sweep_job);
     cs_sharing_lock(segments->sharing);
     uint64_t now = cushare_now_ns();
     CS_LIST_EACH(node, &segments->unused) {
@@ -81,7 +81,7 @@ static void sweep(cs_job *job) {
 }
 
 static void keep_unused(segment_state *self) {
-    cs_ssegs *segments = self->fixed.held.sharing->segments;
+    cs_segments *segments = self->fixed.held.sharing->segments;
     if (cs_list_is_empty(&segments->unused)) {
         sweep_later(segments);
     }
@@ -90,8 +90,8 @@ static void keep_unused(segment_state *self) {
 }
 
 static void on_unreferenced(cs_held *held) {
-    cs_sseg *segment = CS_CONTAINER(held, cs_sseg, held);
-    bool may_be_needed = segment->info.is_cached && !cs_sseg_is_own(segment) &&
+    cs_segment *segment = CS_CONTAINER(held, cs_segment, held);
+    bool may_be_needed = segment->info.is_cached && !cs_segment_is_own(segment) &&
                          !held->sharing->is_stopped &&
                          !(held->source && cs_remote_status(held->source));
     (may_be_needed ? keep_unused : destroy)(state_of(segment));
@@ -99,18 +99,18 @@ static void on_unreferenced(cs_held *held) {
 
 static const cs_held_kind segment_kind = {on_unreferenced, NULL};
 
-void cs_sseg_unref(cs_sseg *segment) {
+void cs_segment_unref(cs_segment *segment) {
     if (segment) {
         cs_held_unref(&segment->held);
     }
 }
 
-void cs_sseg_begin_import(cs_sseg *segment) {
+void cs_segment_begin_import(cs_segment *segment) {
     segment->is_importing = true;
     segment->held.sharing->segments->imports_under_way++;
 }
 
-void cs_sseg_end_import(cs_sseg *segment, uint64_t began) {
+void cs_segment_end_import(cs_segment *segment, uint64_t began) {
     cs_sharing *sharing = segment->held.sharing;
     uint64_t now = cushare_now_ns();
     segment->is_importing = false;
@@ -123,27 +123,28 @@ void cs_sseg_end_import(cs_sseg *segment, uint64_t began) {
 
 /* == Finding one == */
 
-static cs_sseg *ref(cs_sseg *segment) {
+static cs_segment *ref(cs_segment *segment) {
     if (segment->held.references++ == 0) {
         cs_list_remove(&state_of(segment)->node);
     }
     return segment;
 }
 
-cs_sseg *cs_sseg_find(const cs_sharing *sharing, uint64_t id) {
+cs_segment *cs_segment_find(const cs_sharing *sharing, uint64_t id) {
     cs_held *held = cs_held_find(sharing, &segment_kind, id);
-    return held ? ref(CS_CONTAINER(held, cs_sseg, held)) : NULL;
+    return held ? ref(CS_CONTAINER(held, cs_segment, held)) : NULL;
 }
 
-static void put_first_among_own(cs_sseg *segment) {
+static void put_first_among_own(cs_segment *segment) {
     cs_list_remove(&state_of(segment)->node);
     cs_list_append(segment->held.sharing->segments->own.next, &state_of(segment)->node);
 }
 
-cs_sseg *cs_sseg_find_own(cs_sharing *sharing, bool (*matches)(const cs_sseg *, const void *),
-                          const void *argument) {
+cs_segment *cs_segment_find_own(cs_sharing *sharing,
+                                bool (*matches)(const cs_segment *, const void *),
+                                const void *argument) {
     CS_LIST_EACH(node, &sharing->segments->own) {
-        cs_sseg *segment = &SEGMENT_AT(node)->fixed;
+        cs_segment *segment = &SEGMENT_AT(node)->fixed;
         if (matches(segment, argument)) {
             put_first_among_own(segment);
             return ref(segment);
@@ -156,7 +157,7 @@ cs_sseg *cs_sseg_find_own(cs_sharing *sharing, bool (*matches)(const cs_sseg *, 
 
 /* An id of 0 is for a new one of this context's. */
 static cushare_status add(cs_sharing *sharing, cs_segment_info info, const cs_reasons *reasons,
-                          cs_sseg **segment) {
+                          cs_segment **segment) {
     if (info.id == 0) {
         CS_TRY(cs_sharing_random(sharing, &info.id, sizeof info.id));
         info.owner = sharing->id;
@@ -187,7 +188,7 @@ static cs_segment_info describe_own(const cs_sharing *sharing, const cs_policy *
                              .uuid = context->device.uuid};
 }
 
-static cushare_status add_own_import(cs_sseg *segment, char *data, cushare_transport transport) {
+static cushare_status add_own_import(cs_segment *segment, char *data, cushare_transport transport) {
     cs_import *import = malloc(sizeof *import);
     if (!import) {
         return cs_fail_memory();
@@ -205,9 +206,9 @@ static cushare_status add_own_import(cs_sseg *segment, char *data, cushare_trans
     return CUSHARE_OK;
 }
 
-static cushare_status keep_if_made(cushare_status status, cs_sseg **segment) {
+static cushare_status keep_if_made(cushare_status status, cs_segment **segment) {
     if (status != CUSHARE_OK) {
-        cs_sseg_unref(*segment);
+        cs_segment_unref(*segment);
         *segment = NULL;
     }
     return status;
@@ -216,7 +217,7 @@ static cushare_status keep_if_made(cushare_status status, cs_sseg **segment) {
 /* Takes over the region, also when it fails. */
 static cushare_status add_region(cs_sharing *sharing, cs_segment_info info,
                                  const cs_reasons *reasons, cs_region *region, bool is_usable,
-                                 cs_sseg **segment) {
+                                 cs_segment **segment) {
     cushare_status status = add(sharing, info, reasons, segment);
     if (status != CUSHARE_OK) {
         cs_region_unref(&region);
@@ -232,7 +233,7 @@ static cushare_status add_region(cs_sharing *sharing, cs_segment_info info,
 
 static cushare_status allocate_kind(cs_sharing *sharing, cs_segment_info info,
                                     const cs_reasons *reasons, const cs_memory_kind *kind,
-                                    unsigned flags, cs_sseg **segment) {
+                                    unsigned flags, cs_segment **segment) {
     cs_region *region = NULL;
     cs_sharing_unlock(sharing);
     cushare_status status = cs_region_create(sharing->context, kind, info.bytes, flags, &region);
@@ -243,16 +244,16 @@ static cushare_status allocate_kind(cs_sharing *sharing, cs_segment_info info,
 }
 
 /* The context keeps one witness of each kind until it stops, since freeing one stalls the GPU. */
-static cushare_status add_witness(cs_sseg *segment, const cs_memory_kind *kind) {
+static cushare_status add_witness(cs_segment *segment, const cs_memory_kind *kind) {
     cs_sharing *sharing = segment->held.sharing;
-    cs_sseg **kept = &sharing->segments->witnesses[cs_transport_rank(kind->transport)];
+    cs_segment **kept = &sharing->segments->witnesses[cs_transport_rank(kind->transport)];
     if (!*kept) {
         cs_policy policy = {CS_ALL_TRANSPORTS, CS_TRAIT_BUFFER | CS_TRAIT_COHERENT};
         cs_segment_info info = describe_own(sharing, &policy, 0);
-        cs_sseg *made = NULL;
+        cs_segment *made = NULL;
         info.is_cached = true;
         CS_TRY(allocate_kind(sharing, info, &(cs_reasons){0}, kind, 0, &made));
-        cs_sseg_unref(*kept);
+        cs_segment_unref(*kept);
         *kept = made;
     }
     segment->witness = ref(*kept);
@@ -260,16 +261,17 @@ static cushare_status add_witness(cs_sseg *segment, const cs_memory_kind *kind) 
     return CUSHARE_OK;
 }
 
-cushare_status cs_sseg_allocate(cs_sharing *sharing, const cs_policy *policy, const cs_reasons *known, uint64_t bytes,
-                                bool is_pooled, cs_sseg **segment) {
+cushare_status cs_segment_allocate(cs_sharing *sharing, const cs_policy *policy,
+                                   const cs_reasons *known, uint64_t bytes, bool is_pooled,
+                                   cs_segment **segment) {
     cs_region *region = NULL;
     cs_reasons reasons = *known;
     cs_sharing_unlock(sharing);
     cushare_status status = cs_choose_region(sharing->context, policy, bytes, &region, &reasons);
     cs_sharing_lock(sharing);
     CS_TRY(status);
-    bool is_staged = cs_context_on_device(sharing->context) &&
-                     cs_region_kind(region)->is_on_host && !cs_region_is_pinned(region);
+    bool is_staged = cs_context_on_device(sharing->context) && cs_region_kind(region)->is_on_host &&
+                     !cs_region_is_pinned(region);
     CS_TRY(add_region(sharing, describe_own(sharing, policy, bytes), &reasons, region, !is_staged,
                       segment));
     const cs_memory_handle *memory = &(*segment)->memory;
@@ -282,8 +284,8 @@ cushare_status cs_sseg_allocate(cs_sharing *sharing, const cs_policy *policy, co
                : keep_if_made(add_witness(*segment, memory->kind), segment);
 }
 
-cushare_status cs_sseg_allocate_part(const cs_sseg *first, const cs_memory_kind *kind,
-                                     uint64_t bytes, unsigned flags, cs_sseg **segment) {
+cushare_status cs_segment_allocate_part(const cs_segment *first, const cs_memory_kind *kind,
+                                        uint64_t bytes, unsigned flags, cs_segment **segment) {
     cs_segment_info info = first->info;
     info.id = 0;
     info.witness = 0;
@@ -292,9 +294,10 @@ cushare_status cs_sseg_allocate_part(const cs_sseg *first, const cs_memory_kind 
     return allocate_kind(first->held.sharing, info, &first->reasons, kind, flags, segment);
 }
 
-cushare_status cs_sseg_wrap(cs_sharing *sharing, const cs_policy *policy, const cs_memory_kind *kind,
-                            const cs_reasons *reasons, char *base, uint64_t bytes, cs_piece *pieces,
-                            size_t piece_count, cs_sseg **segment) {
+cushare_status cs_segment_wrap(cs_sharing *sharing, const cs_policy *policy,
+                               const cs_memory_kind *kind, const cs_reasons *reasons, char *base,
+                               uint64_t bytes, cs_piece *pieces, size_t piece_count,
+                               cs_segment **segment) {
     cushare_status status = add(sharing, describe_own(sharing, policy, bytes), reasons, segment);
     if (status != CUSHARE_OK) {
         free(pieces);
@@ -313,13 +316,14 @@ cushare_status cs_sseg_wrap(cs_sharing *sharing, const cs_policy *policy, const 
 
 /* == Between contexts == */
 
-void cs_sseg_pack(cs_message *message, const cs_sseg *segment, uint64_t range, uint32_t part) {
+void cs_segment_pack(cs_message *message, const cs_segment *segment, uint64_t range,
+                     uint32_t part) {
     cs_message_pack(message, &cs_segment_type, &(cs_segment_message){segment->info, range, part});
     cs_memory_handle_put(message, "memory", &segment->memory);
     cs_reasons_put(message, &segment->reasons);
 }
 
-cushare_status cs_sseg_take_memory(cs_message *message, cs_memory_handle *memory) {
+cushare_status cs_segment_take_memory(cs_message *message, cs_memory_handle *memory) {
     cs_memory_handle_init(memory);
     if (cs_message_has(message, "memory.handle") && message->handle_count == 0) {
         return cs_fail(CUSHARE_LIMIT, "this process has run out of file descriptors for the "
@@ -331,7 +335,7 @@ cushare_status cs_sseg_take_memory(cs_message *message, cs_memory_handle *memory
 
 static cushare_status add_received(cs_sharing *sharing, cs_message *message,
                                    const cs_segment_info *info, cs_memory_handle *memory,
-                                   cs_sseg **segment) {
+                                   cs_segment **segment) {
     cs_reasons reasons;
     cs_reasons_take(message, &reasons);
     bool is_in_place = info->policy.traits & CS_TRAIT_ALIAS;
@@ -347,15 +351,15 @@ static cushare_status add_received(cs_sharing *sharing, cs_message *message,
     return CUSHARE_OK;
 }
 
-cushare_status cs_sseg_receive(cs_sharing *sharing, cs_message *message, cs_segment_message *fields,
-                               cs_sseg **segment) {
+cushare_status cs_segment_receive(cs_sharing *sharing, cs_message *message,
+                                  cs_segment_message *fields, cs_segment **segment) {
     CS_TRY(cs_message_unpack(message, &cs_segment_type, fields));
-    *segment = cs_sseg_find(sharing, fields->info.id);
+    *segment = cs_segment_find(sharing, fields->info.id);
     if (*segment) {
         return CUSHARE_OK;
     }
     cs_memory_handle memory;
-    cushare_status status = cs_sseg_take_memory(message, &memory);
+    cushare_status status = cs_segment_take_memory(message, &memory);
     if (status == CUSHARE_OK) {
         status = add_received(sharing, message, &fields->info, &memory, segment);
     }
@@ -364,8 +368,8 @@ cushare_status cs_sseg_receive(cs_sharing *sharing, cs_message *message, cs_segm
 }
 
 static cushare_status fetch_one(cs_remote *remote, uint64_t id, uint64_t deadline,
-                                cs_sseg **segment) {
-    *segment = cs_sseg_find(remote->sharing, id);
+                                cs_segment **segment) {
+    *segment = cs_segment_find(remote->sharing, id);
     if (*segment) {
         return CUSHARE_OK;
     }
@@ -375,20 +379,20 @@ static cushare_status fetch_one(cs_remote *remote, uint64_t id, uint64_t deadlin
     cs_message_pack(&request, &cs_fetch_type, &(cs_segment_request){.segment = id});
     cushare_status status = cs_remote_call(remote, &request, deadline, &reply, NULL);
     if (status == CUSHARE_OK) {
-        status = cs_sseg_receive(remote->sharing, &reply, &fields, segment);
+        status = cs_segment_receive(remote->sharing, &reply, &fields, segment);
     }
     cs_message_free(&reply);
     return status;
 }
 
-cushare_status cs_sseg_link_witness(cs_sseg *segment) {
+cushare_status cs_segment_link_witness(cs_segment *segment) {
     if (segment->witness || !segment->info.witness) {
         return CUSHARE_OK;
     }
-    cs_sseg *witness = cs_sseg_find(segment->held.sharing, segment->info.witness);
+    cs_segment *witness = cs_segment_find(segment->held.sharing, segment->info.witness);
     if (!witness || witness->info.witness || !witness->memory.kind->allocator ||
         !cs_memory_handle_has_tail(&witness->memory)) {
-        cs_sseg_unref(witness);
+        cs_segment_unref(witness);
         return cs_fail(CUSHARE_PROTOCOL, "a segment's witness is missing or unfit; check that the "
                                          "peer is a cushare program");
     }
@@ -396,19 +400,20 @@ cushare_status cs_sseg_link_witness(cs_sseg *segment) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_sseg_fetch(cs_remote *remote, uint64_t id, uint64_t deadline, cs_sseg **segment) {
-    cs_sseg *witness = NULL;
+cushare_status cs_segment_fetch(cs_remote *remote, uint64_t id, uint64_t deadline,
+                                cs_segment **segment) {
+    cs_segment *witness = NULL;
     CS_TRY(fetch_one(remote, id, deadline, segment));
     if ((*segment)->witness || !(*segment)->info.witness) {
         return CUSHARE_OK;
     }
     CS_TRY(keep_if_made(fetch_one(remote, (*segment)->info.witness, deadline, &witness), segment));
-    cushare_status status = cs_sseg_link_witness(*segment);
-    cs_sseg_unref(witness);
+    cushare_status status = cs_segment_link_witness(*segment);
+    cs_segment_unref(witness);
     return keep_if_made(status, segment);
 }
 
-void cs_sseg_keep_a_while(cs_sseg *segment) {
+void cs_segment_keep_a_while(cs_segment *segment) {
     if (--segment->held.references == 0) {
         (segment->held.sharing->is_stopped ? destroy : keep_unused)(state_of(segment));
     }
@@ -416,8 +421,8 @@ void cs_sseg_keep_a_while(cs_sseg *segment) {
 
 /* == A context's segments == */
 
-cushare_status cs_ssegs_create(cs_sharing *sharing) {
-    cs_ssegs *segments = sharing->segments = calloc(1, sizeof *segments);
+cushare_status cs_segments_create(cs_sharing *sharing) {
+    cs_segments *segments = sharing->segments = calloc(1, sizeof *segments);
     if (!segments) {
         return cs_fail_memory();
     }
@@ -428,17 +433,17 @@ cushare_status cs_ssegs_create(cs_sharing *sharing) {
     return CUSHARE_OK;
 }
 
-void cs_ssegs_stop(cs_sharing *sharing) {
-    cs_ssegs *segments = sharing->segments;
+void cs_segments_stop(cs_sharing *sharing) {
+    cs_segments *segments = sharing->segments;
     CS_LIST_EACH(node, &segments->unused) {
         destroy(SEGMENT_AT(node));
     }
     for (size_t rank = 0; rank < CS_COUNT(segments->witnesses); rank++) {
-        cs_sseg_unref(segments->witnesses[rank]);
+        cs_segment_unref(segments->witnesses[rank]);
         segments->witnesses[rank] = NULL;
     }
 }
 
-void cs_ssegs_destroy(cs_sharing *sharing) {
+void cs_segments_destroy(cs_sharing *sharing) {
     free(sharing->segments);
 }

@@ -11,7 +11,7 @@
 typedef struct cs_held cs_held;
 typedef struct cs_range cs_range;
 typedef struct cs_remote cs_remote;
-typedef struct cs_sseg cs_sseg;
+typedef struct cs_segment cs_segment;
 
 /* How this layer reaches those above it. All run with the lock held. */
 typedef struct cs_sharing_events {
@@ -36,7 +36,7 @@ typedef struct cs_sharing {
     bool is_stopped;
     struct cs_id_table *ids;
     struct cs_remotes *remotes;
-    struct cs_ssegs *segments;
+    struct cs_segments *segments;
 } cs_sharing;
 
 static inline void cs_sharing_lock(const cs_sharing *sharing) {

@@ -5,7 +5,7 @@
 #define CS_STAGING_H
 
 #include "memory/mapping.h"
-#include "memory/segment.h"
+#include "memory/ring_segment.h"
 #include "runtime/fences.h"
 #include "runtime/wait.h"
 
@@ -52,7 +52,7 @@ typedef struct cs_download_site {
 } cs_download_site;
 
 typedef struct cs_download {
-    const cs_segment *segment;
+    const cs_ring_segment *segment;
     const cs_mirror *mirror;
     uint32_t slot;
     uint64_t sequence;

@@ -69,7 +69,11 @@ typedef enum cs_bell {
     CS_BELL_COUNT
 } cs_bell;
 
-typedef enum cs_mirror_need { CS_NO_MIRROR, CS_MIRROR_WHILE_HERE, CS_MIRROR_FOR_GOOD } cs_mirror_need;
+typedef enum cs_mirror_need {
+    CS_NO_MIRROR,
+    CS_MIRROR_WHILE_HERE,
+    CS_MIRROR_FOR_GOOD
+} cs_mirror_need;
 
 /* Releases that can be on their way through a member's streams at once. */
 enum { CS_RELEASE_FENCES = 4 };

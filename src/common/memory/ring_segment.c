@@ -1,11 +1,11 @@
-#include "memory/segment.h"
+#include "memory/ring_segment.h"
 #include "memory/choice.h"
 
 #include <inttypes.h>
 
-cushare_status cs_segment_allocate(cs_segment *segment, cushare_context *context,
-                                   const cs_policy *policy) {
-    const cs_segment_shape *shape = &segment->shape;
+cushare_status cs_ring_segment_allocate(cs_ring_segment *segment, cushare_context *context,
+                                        const cs_policy *policy) {
+    const cs_ring_segment_shape *shape = &segment->shape;
     uint64_t bytes = cs_shape_bytes(shape);
     if (bytes > CUSHARE_MAX_BYTES) {
         return cs_fail(CUSHARE_TOO_LARGE,
@@ -18,12 +18,12 @@ cushare_status cs_segment_allocate(cs_segment *segment, cushare_context *context
                             CS_MEMORY_SPARSE, &segment->descriptions);
 }
 
-void cs_segment_free(cs_segment *segment) {
+void cs_ring_segment_free(cs_ring_segment *segment) {
     cs_region_unref(&segment->data);
     cs_region_unref(&segment->descriptions);
 }
 
-void cs_segment_offer(const cs_segment *segment, cs_offer *offer) {
+void cs_ring_segment_offer(const cs_ring_segment *segment, cs_offer *offer) {
     cs_offer_init(offer);
     offer->shape = segment->shape;
     offer->data = *cs_region_handle(segment->data);
@@ -31,8 +31,8 @@ void cs_segment_offer(const cs_segment *segment, cs_offer *offer) {
     offer->reasons = segment->reasons;
 }
 
-void cs_segment_best_choice(const cs_segment *segment, const cushare_context *context,
-                            cs_choice *choice) {
+void cs_ring_segment_best_choice(const cs_ring_segment *segment, const cushare_context *context,
+                                 cs_choice *choice) {
     *choice = (cs_choice){segment->shape.id, cs_region_kind(segment->data)->transport, false,
                           segment->reasons};
     if (!cs_context_on_device(context)) {
