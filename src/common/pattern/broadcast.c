@@ -6,7 +6,7 @@
  * if they have filled the ring with different ones, and all of them want more. */
 static bool are_readers_deadlocked(cs_producer *producer, const cs_ring_counts *counts,
                                    cs_waiter *waiter) {
-    if (counts->lossless_readers < 2 || cs_segments_await_lossless(producer->segments)) {
+    if (counts->lossless_readers < 2 || cs_ring_segments_await_lossless(producer->segments)) {
         return false;
     }
     /* A reader that takes a frame rings no doorbell, so the writer has to look again by itself. */
@@ -27,7 +27,7 @@ static bool is_crowded_out(const cs_producer *producer, const cs_ring_counts *co
     if (counts->claiming_readers == 0) {
         return false;
     }
-    cs_ring_needs needs = {.stride = cs_segments_current(producer->segments)->shape.stride};
+    cs_ring_needs needs = {.stride = cs_ring_segments_current(producer->segments)->shape.stride};
     uint32_t own =
         cs_ring_shape(&producer->plan, cs_context_on_device(producer->context), &needs).slots;
     /* The reservations leave the writer one slot. */
@@ -43,7 +43,7 @@ static cs_progress find_slot(cs_sender *sender, cs_waiter *waiter, uint32_t *slo
         if (counts.slots < producer->plan.max_slots &&
             (are_readers_deadlocked(producer, &counts, waiter) ||
              is_crowded_out(producer, &counts))) {
-            cs_segments_demand_one_more_slot(producer->segments);
+            cs_ring_segments_demand_one_more_slot(producer->segments);
         }
     }
     return progress;

@@ -68,13 +68,13 @@ static bool is_asking(const cs_queue *queue, cs_member *member) {
 /* Takes the readers that have asked in turn, starting after the one that was served last. */
 static cs_member *find_free_reader(cs_queue *queue, const queued_frame *frame) {
     const cs_ring_segment *segment =
-        cs_segments_of_slot(queue->producer->segments, frame->entry.slot);
+        cs_ring_segments_of_slot(queue->producer->segments, frame->entry.slot);
     cs_member *best = NULL;
     uint32_t best_distance = UINT32_MAX;
     CS_EACH_MEMBER(member, queue->producer->members) {
         uint32_t distance = (member->index - queue->last_index - 1) % CUSHARE_MAX_READERS;
         if (distance < best_distance && is_asking(queue, member) &&
-            cs_segments_is_imported_by(segment, member)) {
+            cs_ring_segments_is_imported_by(segment, member)) {
             best = member;
             best_distance = distance;
         }

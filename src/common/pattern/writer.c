@@ -93,7 +93,7 @@ static cs_progress look_for_slot(cs_waiter *waiter, uint32_t *slot) {
     cs_producer *producer = writer->sender.producer;
     uint64_t bytes = slot ? wait->wanted : 0;
     cushare_status status = check_can_send(writer);
-    wait->must_grow = cs_segments_must_grow(producer->segments, bytes);
+    wait->must_grow = cs_ring_segments_must_grow(producer->segments, bytes);
     if (status != CUSHARE_OK || wait->must_grow) {
         return cs_waiter_end(waiter, status);
     }
@@ -101,7 +101,7 @@ static cs_progress look_for_slot(cs_waiter *waiter, uint32_t *slot) {
     if (progress == CS_READY) {
         return CS_READY;
     }
-    wait->must_grow = cs_segments_must_grow(producer->segments, bytes);
+    wait->must_grow = cs_ring_segments_must_grow(producer->segments, bytes);
     status = cs_check_readers(producer);
     return status == CUSHARE_OK && !wait->must_grow ? progress : cs_waiter_end(waiter, status);
 }
@@ -124,7 +124,7 @@ static cushare_status take_slot(writer_wait *wait, uint64_t deadline) {
         }
         cs_producer_note_needs(producer, wait->wanted, 0);
         cs_monitor_unlock(waiter.monitor);
-        status = cs_segments_grow(producer->segments, wait->wanted);
+        status = cs_ring_segments_grow(producer->segments, wait->wanted);
         cs_monitor_lock(waiter.monitor);
         CS_TRY(status);
     }
@@ -148,7 +148,7 @@ static cushare_status lend_slot(cushare_writer *writer, uint64_t bytes, uint64_t
         cs_loan loan = {.entry = {.slot = wait.slot, .bytes = bytes}};
         cs_producer_note_needs(producer, bytes, 0);
         lent->producer = producer;
-        lent->segment = cs_segments_of_slot(producer->segments, wait.slot);
+        lent->segment = cs_ring_segments_of_slot(producer->segments, wait.slot);
         cs_frame_lend(lent, &loan, cs_ring_segment_slot(lent->segment, wait.slot), producer->epoch);
         *frame = lent;
     } else {
@@ -219,7 +219,7 @@ cushare_status cs_writer_describe(cushare_frame *frame, const cushare_descriptio
     cs_description_free(&whole);
     CS_TRY(status);
     cs_monitor_lock(producer->monitor);
-    cs_segments_demand_description(producer->segments, bytes);
+    cs_ring_segments_demand_description(producer->segments, bytes);
     cs_producer_note_needs(producer, 0, bytes);
     cs_monitor_unlock(producer->monitor);
     *next_has_room = true;
@@ -444,7 +444,7 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     cs_listing listing = {.kind = is_queue ? "queue" : "channel", .name = writer->endpoint.name};
     cs_message reply;
     cs_monitor_lock(producer->monitor);
-    listing.bytes = cs_segments_current(producer->segments)->shape.stride;
+    listing.bytes = cs_ring_segments_current(producer->segments)->shape.stride;
     listing.image = writer->last_image.width ? &writer->last_image : NULL;
     cs_list_readers(producer, &listing);
     listing.lag = is_queue ? count_untaken(writer) : listing.lag;
@@ -547,7 +547,7 @@ static cs_progress check_imported(cs_waiter *waiter) {
     const cs_producer *producer = waiting_writer(waiter)->sender.producer;
     CS_EACH_MEMBER(member, producer->members) {
         if (cs_member_is_reading(member) &&
-            cs_segments_current_is_awaiting(producer->segments, member) &&
+            cs_ring_segments_current_is_awaiting(producer->segments, member) &&
             !cs_peer_is_silent(cs_peer_of_member(member))) {
             waiter->recheck_at = cushare_now_ns() + 50 * CS_MILLISECOND;
             return CS_IDLE;
@@ -565,7 +565,7 @@ cushare_status cs_writer_settle(cushare_writer *writer, uint64_t imports_deadlin
     cs_wait(&waiter, imports_deadline);
     /* A reader that is stopped is still owed the last frame, so it needs the offer now. */
     CS_EACH_MEMBER(member, writer->sender.producer->members) {
-        cs_segments_offer_deferred(writer->sender.producer->segments, member);
+        cs_ring_segments_offer_deferred(writer->sender.producer->segments, member);
     }
     waiter.check = check_settled;
     cushare_status status = cs_wait(&waiter, deadline);
@@ -628,14 +628,14 @@ cushare_status cs_writer_trim(cushare_writer *writer) {
 void cs_writer_get_info(cushare_writer *writer, cushare_writer_info *info) {
     const cs_producer *producer = writer->sender.producer;
     cs_monitor_lock(producer->monitor);
-    const cs_ring_segment_shape *shape = &cs_segments_current(producer->segments)->shape;
+    const cs_ring_segment_shape *shape = &cs_ring_segments_current(producer->segments)->shape;
     info->epoch = producer->epoch;
     info->readers = count_readers(writer);
     info->readers_lost = cs_members_count_lost(producer->members);
     info->published = cs_ring_head(producer->ring);
     info->frame_bytes = shape->stride;
     info->slots = shape->slots;
-    info->memory_bytes = cs_segments_count_bytes(producer->segments);
+    info->memory_bytes = cs_ring_segments_count_bytes(producer->segments);
     cs_monitor_unlock(producer->monitor);
 }
 

@@ -129,9 +129,9 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     trim_later(self);
     tell_of_loss(self, member);
     if (may_still_read && cs_member_is_in_ring(member)) {
-        cs_segments_demand_move(producer->segments);
+        cs_ring_segments_demand_move(producer->segments);
     }
-    cs_segments_forget(producer->segments, member, may_still_read);
+    cs_ring_segments_forget(producer->segments, member, may_still_read);
     cs_member_remove(member);
     cs_monitor_wake(producer->monitor);
 }
@@ -139,7 +139,7 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
 void cs_producer_evict(cs_producer *producer, cs_member *member) {
     tell_of_loss(state_of(producer), member);
     cs_member_evict(member);
-    cs_segments_note_evicted(producer->segments, member);
+    cs_ring_segments_note_evicted(producer->segments, member);
     cs_monitor_wake(producer->monitor);
 }
 
@@ -150,7 +150,7 @@ static cs_progress progress_of(const cs_producer *producer, const cs_member *mem
     }
     cs_progress progress = CS_READY;
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && progress != CS_IDLE; slot++) {
-        if (cs_segments_of_slot(producer->segments, slot) &&
+        if (cs_ring_segments_of_slot(producer->segments, slot) &&
             !(skips_held && cs_member_holds_slot(member, slot))) {
             progress =
                 cs_progress_both(progress, cs_ring_left_by(producer->ring, member->peer, slot));
@@ -181,7 +181,7 @@ static void migrate_later(producer_state *self) {
 static void migrate(cs_job *job) {
     producer_state *self = CS_CONTAINER(job, producer_state, migrate_job);
     cs_monitor_lock(self->fixed.monitor);
-    if (self->phase != CLOSED && cs_segments_migrate(self->fixed.segments)) {
+    if (self->phase != CLOSED && cs_ring_segments_migrate(self->fixed.segments)) {
         migrate_later(self);
     }
     cs_monitor_unlock(self->fixed.monitor);
@@ -189,9 +189,9 @@ static void migrate(cs_job *job) {
 }
 
 static cushare_status trim_to(producer_state *self, cs_ring_needs needs) {
-    CS_TRY(cs_segments_trim(self->fixed.segments, &needs));
+    CS_TRY(cs_ring_segments_trim(self->fixed.segments, &needs));
     cs_monitor_lock(self->fixed.monitor);
-    if (self->phase != CLOSED && cs_segments_migrate(self->fixed.segments)) {
+    if (self->phase != CLOSED && cs_ring_segments_migrate(self->fixed.segments)) {
         self->migrating_since = cushare_now_ns();
         migrate_later(self);
     }
@@ -233,18 +233,18 @@ uint64_t cs_producer_count_published_bytes(const cs_producer *producer) {
 }
 
 cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot) {
-    if (cs_segments_await_lossless(producer->segments)) {
+    if (cs_ring_segments_await_lossless(producer->segments)) {
         return CS_IDLE;
     }
     if (!slot) {
         uint32_t found = 0;
         return cs_ring_find(producer->ring, &found);
     }
-    cs_segments_migrate(producer->segments);
+    cs_ring_segments_migrate(producer->segments);
     cs_progress progress = cs_ring_take(producer->ring, slot);
     if (progress == CS_READY) {
         producer->ring->slots[*slot].lent = true;
-        cs_segments_move_slot(producer->segments, *slot);
+        cs_ring_segments_move_slot(producer->segments, *slot);
     }
     return progress;
 }
@@ -262,8 +262,8 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     producer_state *self = state_of(producer);
     CS_TRY(cs_failure_raise(&self->failure));
     CS_ASSERT(self->ring.slots[entry->slot].lent);
-    const cs_ring_segment *segment = cs_segments_of_slot(producer->segments, entry->slot);
-    cs_download download = {segment, cs_segments_mirror_in_use(producer->segments, segment),
+    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
+    cs_download download = {segment, cs_ring_segments_mirror_in_use(producer->segments, segment),
                             entry->slot, self->ring.head + 1, entry->bytes};
     /* Beside a download, asking whether the stream is idle is always worth it. */
     bool is_fenced = !cs_fences_can_skip(self->fences, stream, download.mirror != NULL);
@@ -286,7 +286,7 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
         self->observer->published(self->observer, entry);
     }
     cs_producer_notify(producer);
-    if (cs_segments_have_old(producer->segments)) {
+    if (cs_ring_segments_have_old(producer->segments)) {
         self->migrating_since = now;
         migrate_later(self);
     }
@@ -359,7 +359,7 @@ cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot,
 
 cs_progress cs_producer_settled(const cs_producer *producer) {
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        if (cs_segments_of_slot(producer->segments, slot) &&
+        if (cs_ring_segments_of_slot(producer->segments, slot) &&
             cs_ring_settled(producer->ring, slot) != CS_READY) {
             return CS_BUSY;
         }
@@ -379,19 +379,19 @@ cushare_status cs_producer_make_mirror(cs_producer *producer, uint32_t segment) 
         CS_TRY(cs_downloader_create(&site, &self->downloader));
     }
     cs_monitor_unlock(producer->monitor);
-    cushare_status status = cs_segments_make_mirror(producer->segments, segment);
+    cushare_status status = cs_ring_segments_make_mirror(producer->segments, segment);
     cs_monitor_lock(producer->monitor);
     return status;
 }
 
 static void backfill_slot(cs_producer *producer, uint32_t slot) {
     producer_state *self = state_of(producer);
-    const cs_ring_segment *segment = cs_segments_of_slot(producer->segments, slot);
+    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, slot);
     if (!segment || !self->ring.slots[slot].readable) {
         return;
     }
-    cs_download download = {segment, cs_segments_mirror_in_use(producer->segments, segment), slot,
-                            self->ring.slots[slot].sequence, self->ring.slots[slot].bytes};
+    cs_download download = {segment, cs_ring_segments_mirror_in_use(producer->segments, segment),
+                            slot, self->ring.slots[slot].sequence, self->ring.slots[slot].bytes};
     if (download.mirror &&
         !cs_downloader_has_announced(self->downloader, slot, download.sequence)) {
         cs_downloader_announce(self->downloader, &download);
@@ -423,7 +423,7 @@ static void destroy(cs_job *job) {
         return;
     }
     cs_downloader_destroy(self->downloader);
-    cs_segments_destroy(producer->segments);
+    cs_ring_segments_destroy(producer->segments);
     cs_members_destroy(producer->members);
     cs_fences_close(self->fences);
     if (self->ring.page) {
@@ -440,7 +440,7 @@ static void destroy(cs_job *job) {
 static void hang_up_on_members(producer_state *self) {
     cs_producer *producer = &self->fixed;
     CS_EACH_MEMBER(member, producer->members) {
-        if (!cs_segments_are_pinned_by(producer->segments, member)) {
+        if (!cs_ring_segments_are_pinned_by(producer->segments, member)) {
             member->events->hang_up(member->session);
         } else if (!self->is_lingering) {
             self->is_lingering = true;
@@ -469,7 +469,7 @@ static void finish(cs_job *job) {
     }
     cs_monitor_lock(producer->monitor);
     hang_up_on_members(self);
-    cs_segments_finish(producer->segments);
+    cs_ring_segments_finish(producer->segments);
     cs_monitor_unlock(producer->monitor);
     cs_producer_unref(producer);
 }
@@ -495,7 +495,7 @@ void cs_producer_close(cs_producer *producer) {
     cs_producer_end(producer, false);
     self->phase = CLOSED;
     self->closed_at = cushare_now_ns();
-    cs_segments_close(producer->segments);
+    cs_ring_segments_close(producer->segments);
     cs_job *timers[] = {&self->migrate_job, &self->trim_job};
     for (size_t i = 0; i < CS_COUNT(timers); i++) {
         if (cs_worker_cancel(producer->context->setup, timers[i])) {
@@ -527,9 +527,9 @@ static cushare_status set_up(producer_state *self) {
     cs_monitor_arm_in(producer->monitor, &self->armed, &page->signals);
     CS_TRY(cs_fences_open(producer->context, page->fences, sizeof page->fences, &self->fences));
     CS_TRY(cs_members_create(&self->ring, &producer->plan, &producer->members));
-    CS_TRY(cs_segments_create(producer->context, producer->monitor, &producer->plan, &self->ring,
-                              producer->members, &producer->segments));
-    return cs_segments_grow(producer->segments, producer->plan.stride);
+    CS_TRY(cs_ring_segments_create(producer->context, producer->monitor, &producer->plan,
+                                   &self->ring, producer->members, &producer->segments));
+    return cs_ring_segments_grow(producer->segments, producer->plan.stride);
 }
 
 cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *plan,

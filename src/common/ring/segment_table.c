@@ -140,9 +140,9 @@ static void sweep(cs_segment_table *table) {
     }
 }
 
-cushare_status cs_segments_create(cushare_context *context, cs_monitor *monitor,
-                                  const cs_ring_plan *plan, cs_ring *ring, cs_members *members,
-                                  cs_segment_table **table) {
+cushare_status cs_ring_segments_create(cushare_context *context, cs_monitor *monitor,
+                                       const cs_ring_plan *plan, cs_ring *ring, cs_members *members,
+                                       cs_segment_table **table) {
     cs_segment_table *made = calloc(1, sizeof *made);
     if (!made || cs_mutex_init(&made->allocating) != CUSHARE_OK) {
         free(made);
@@ -158,16 +158,16 @@ cushare_status cs_segments_create(cushare_context *context, cs_monitor *monitor,
     return CUSHARE_OK;
 }
 
-void cs_segments_close(cs_segment_table *table) {
+void cs_ring_segments_close(cs_segment_table *table) {
     table->state = CLOSED;
 }
 
-void cs_segments_finish(cs_segment_table *table) {
+void cs_ring_segments_finish(cs_segment_table *table) {
     table->state = FINISHED;
     sweep(table);
 }
 
-void cs_segments_destroy(cs_segment_table *table) {
+void cs_ring_segments_destroy(cs_segment_table *table) {
     if (table) {
         CS_ASSERT(cs_list_is_empty(&table->entries) && table->pending_count == 0);
         uv_mutex_destroy(&table->allocating);
@@ -175,7 +175,7 @@ void cs_segments_destroy(cs_segment_table *table) {
     }
 }
 
-const cs_ring_segment *cs_segments_current(const cs_segment_table *table) {
+const cs_ring_segment *cs_ring_segments_current(const cs_segment_table *table) {
     return table->current ? &table->current->segment : NULL;
 }
 
@@ -213,7 +213,7 @@ static void install(cs_segment_table *table, table_entry *entry) {
            (unsigned)shape->slots, shape->stride, cushare_transport_name(choice.transport));
 }
 
-bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
+bool cs_ring_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
     return table->must_move || table->evicted_count > 0 ||
            bytes > table->current->segment.shape.stride ||
            table->description_stride > table->current->segment.shape.description_stride;
@@ -228,7 +228,7 @@ static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_ring_se
     needs.slots = (uint32_t)cs_max(cs_members_reserved_slots(table->members), table->fewest_slots);
     needs.description_stride = table->description_stride;
     if (current) {
-        if (needs.slots <= current->slots && !cs_segments_must_grow(table, needs.stride)) {
+        if (needs.slots <= current->slots && !cs_ring_segments_must_grow(table, needs.stride)) {
             return false;
         }
         needs.stride = cs_ring_grown(current->stride, needs.stride, table->plan->max_stride);
@@ -291,15 +291,15 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
     return status;
 }
 
-cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
+cushare_status cs_ring_segments_grow(cs_segment_table *table, uint64_t bytes) {
     return replace_segment(table, plan_growth, (cs_ring_needs){.stride = bytes});
 }
 
-cushare_status cs_segments_trim(cs_segment_table *table, const cs_ring_needs *recent) {
+cushare_status cs_ring_segments_trim(cs_segment_table *table, const cs_ring_needs *recent) {
     return replace_segment(table, plan_trim, *recent);
 }
 
-uint64_t cs_segments_count_bytes(const cs_segment_table *table) {
+uint64_t cs_ring_segments_count_bytes(const cs_segment_table *table) {
     uint64_t bytes = 0;
     CS_LIST_EACH(node, &table->entries) {
         bytes += cs_shape_bytes(&ENTRY_AT(node)->segment.shape);
@@ -307,28 +307,28 @@ uint64_t cs_segments_count_bytes(const cs_segment_table *table) {
     return bytes;
 }
 
-void cs_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes) {
+void cs_ring_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes) {
     uint64_t room =
         cs_max(table->description_stride, table->current->segment.shape.description_stride);
     table->description_stride = cs_ring_grown(
         room, packed_bytes, CUSHARE_MAX_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES);
 }
 
-void cs_segments_demand_move(cs_segment_table *table) {
+void cs_ring_segments_demand_move(cs_segment_table *table) {
     table->must_move = true;
 }
 
-void cs_segments_note_evicted(cs_segment_table *table, const cs_member *member) {
+void cs_ring_segments_note_evicted(cs_segment_table *table, const cs_member *member) {
     table->evicted_count += !table->is_evicted[member->index];
     table->is_evicted[member->index] = true;
 }
 
-void cs_segments_demand_one_more_slot(cs_segment_table *table) {
+void cs_ring_segments_demand_one_more_slot(cs_segment_table *table) {
     table->fewest_slots = table->ring->slot_count + 1;
     table->must_move = true;
 }
 
-const cs_ring_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot) {
+const cs_ring_segment *cs_ring_segments_of_slot(const cs_segment_table *table, uint32_t slot) {
     return table->of_slot[slot] ? &table->of_slot[slot]->segment : NULL;
 }
 
@@ -343,18 +343,18 @@ static void move_slot(cs_segment_table *table, uint32_t slot, table_entry *entry
     }
 }
 
-void cs_segments_move_slot(cs_segment_table *table, uint32_t slot) {
+void cs_ring_segments_move_slot(cs_segment_table *table, uint32_t slot) {
     CS_ASSERT(slot < table->current->segment.shape.slots && !table->ring->slots[slot].readable);
     if (table->of_slot[slot] != table->current) {
         move_slot(table, slot, table->current);
     }
 }
 
-bool cs_segments_have_old(const cs_segment_table *table) {
+bool cs_ring_segments_have_old(const cs_segment_table *table) {
     return table->old_count > 0;
 }
 
-bool cs_segments_migrate(cs_segment_table *table) {
+bool cs_ring_segments_migrate(cs_segment_table *table) {
     cs_ring *ring = table->ring;
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && table->old_count; slot++) {
         bool is_kept =
@@ -368,7 +368,7 @@ bool cs_segments_migrate(cs_segment_table *table) {
     return table->old_count > 0;
 }
 
-void cs_segments_offer_all(cs_segment_table *table, cs_member *member) {
+void cs_ring_segments_offer_all(cs_segment_table *table, cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (!ENTRY_AT(node)->is_retired) {
             offer(table, ENTRY_AT(node), member);
@@ -376,7 +376,7 @@ void cs_segments_offer_all(cs_segment_table *table, cs_member *member) {
     }
 }
 
-void cs_segments_offer_deferred(cs_segment_table *table, cs_member *member) {
+void cs_ring_segments_offer_deferred(cs_segment_table *table, cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (ENTRY_AT(node)->imports[member->index].state == DEFERRED &&
             cs_member_is_active(member)) {
@@ -390,8 +390,8 @@ static bool is_unanswered(const table_entry *entry, const cs_member *member) {
     return (state == DEFERRED || state == PENDING) && cs_member_is_active(member);
 }
 
-const cs_ring_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
-                                            uint32_t id) {
+const cs_ring_segment *cs_ring_segments_answered(cs_segment_table *table, const cs_member *member,
+                                                 uint32_t id) {
     table_entry *entry = find(table, id);
     if (entry && entry->is_retired) {
         set_import_state(table, &entry->imports[member->index], NOT_OFFERED);
@@ -399,8 +399,8 @@ const cs_ring_segment *cs_segments_answered(cs_segment_table *table, const cs_me
     return entry && entry->imports[member->index].state >= PENDING ? &entry->segment : NULL;
 }
 
-void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
-                               const cs_choice *choice) {
+void cs_ring_segments_note_imported(cs_segment_table *table, const cs_member *member,
+                                    const cs_choice *choice) {
     import *of_member = &find(table, choice->segment)->imports[member->index];
     set_import_state(table, of_member, IMPORTED);
     if (choice->transport == CUSHARE_TRANSPORT_STAGED) {
@@ -413,7 +413,7 @@ static void clear_import(cs_segment_table *table, table_entry *entry, const cs_m
     entry->imports[member->index] = (import){NOT_OFFERED, false, false};
 }
 
-void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id) {
+void cs_ring_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id) {
     table_entry *entry = find(table, id);
     if (entry && entry->is_retired) {
         clear_import(table, entry, member);
@@ -421,7 +421,8 @@ void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member,
     }
 }
 
-void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool may_still_read) {
+void cs_ring_segments_forget(cs_segment_table *table, const cs_member *member,
+                             bool may_still_read) {
     if (table->is_evicted[member->index]) {
         table->is_evicted[member->index] = false;
         table->evicted_count--;
@@ -435,7 +436,7 @@ void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool m
     sweep(table);
 }
 
-bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member) {
+bool cs_ring_segments_are_awaiting(const cs_segment_table *table, const cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (is_unanswered(ENTRY_AT(node), member)) {
             return true;
@@ -444,28 +445,28 @@ bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *me
     return false;
 }
 
-bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member) {
+bool cs_ring_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member) {
     return is_unanswered(table->current, member);
 }
 
-bool cs_segments_is_imported_by(const cs_ring_segment *segment, const cs_member *member) {
+bool cs_ring_segments_is_imported_by(const cs_ring_segment *segment, const cs_member *member) {
     return entry_of(segment)->imports[member->index].state == IMPORTED;
 }
 
-bool cs_segments_await_lossless(const cs_segment_table *table) {
+bool cs_ring_segments_await_lossless(const cs_segment_table *table) {
     if (table->pending_count == 0 || table->plan->skips_imports) {
         return false;
     }
     CS_EACH_MEMBER(member, table->members) {
         if (member->is_lossless && cs_member_is_reading(member) &&
-            cs_segments_are_awaiting(table, member)) {
+            cs_ring_segments_are_awaiting(table, member)) {
             return true;
         }
     }
     return false;
 }
 
-bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member) {
+bool cs_ring_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (ENTRY_AT(node)->imports[member->index].pins) {
             return true;
@@ -474,7 +475,7 @@ bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *m
     return false;
 }
 
-cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id) {
+cushare_status cs_ring_segments_make_mirror(cs_segment_table *table, uint32_t id) {
     cushare_status status = CUSHARE_OK;
     uv_mutex_lock(&table->allocating);
     cs_monitor_lock(table->monitor);
@@ -499,18 +500,18 @@ cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id) {
     return status;
 }
 
-const cs_mirror *cs_segments_mirror(const cs_ring_segment *segment) {
+const cs_mirror *cs_ring_segments_mirror(const cs_ring_segment *segment) {
     const cs_mirror *mirror = &entry_of(segment)->mirror;
     return mirror->region ? mirror : NULL;
 }
 
-void cs_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member) {
+void cs_ring_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member) {
     entry_of(segment)->imports[member->index].reads_mirror = true;
 }
 
-const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
-                                           const cs_ring_segment *segment) {
-    const cs_mirror *mirror = cs_segments_mirror(segment);
+const cs_mirror *cs_ring_segments_mirror_in_use(const cs_segment_table *table,
+                                                const cs_ring_segment *segment) {
+    const cs_mirror *mirror = cs_ring_segments_mirror(segment);
     if (!mirror) {
         return NULL;
     }

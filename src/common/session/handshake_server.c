@@ -78,9 +78,9 @@ static cushare_status admit(session *self, cs_message *message, cs_attach *attac
 
 static cushare_status make_room(cs_producer *producer) {
     if (cs_members_reserved_slots(producer->members) >
-        cs_segments_current(producer->segments)->shape.slots) {
+        cs_ring_segments_current(producer->segments)->shape.slots) {
         cs_monitor_unlock(producer->monitor);
-        cushare_status status = cs_segments_grow(producer->segments, 0);
+        cushare_status status = cs_ring_segments_grow(producer->segments, 0);
         cs_monitor_lock(producer->monitor);
         CS_TRY(status);
     }
@@ -110,12 +110,12 @@ static cushare_status on_attach(session *self, cs_message *message) {
     cs_peer_set_id(self->peer, welcome.reader_id);
     cs_send_packed(self->link, &cs_welcome_message, &welcome);
     self->state = IMPORTING;
-    cs_segments_offer_all(producer->segments, self->member);
+    cs_ring_segments_offer_all(producer->segments, self->member);
     return CUSHARE_OK;
 }
 
 static const cs_ring_segment *answered_segment(const session *self, uint32_t id) {
-    return cs_segments_answered(self->producer->segments, self->member, id);
+    return cs_ring_segments_answered(self->producer->segments, self->member, id);
 }
 
 static bool has_echo_arrived(const session *self, const cs_ring_segment *segment,
@@ -140,7 +140,7 @@ static cushare_status on_imported(session *self, cs_message *message) {
         cs_send_packed(self->link, &cs_echo_failed_message,
                        &(cs_segment_notice){id, cushare_last_error()});
     } else if (answered_segment(self, id)) {
-        cs_segments_note_imported(self->producer->segments, self->member, &report.choice);
+        cs_ring_segments_note_imported(self->producer->segments, self->member, &report.choice);
         cs_peer_choose(self->peer, &report.choice, self->state == READY);
     }
     return CUSHARE_OK;
@@ -156,10 +156,10 @@ static const cs_ring_segment *note_failed_import(session *self, const cs_import_
 }
 
 static void send_mirror(session *self, const cs_ring_segment *segment) {
-    const cs_mirror *mirror = cs_segments_mirror(segment);
+    const cs_mirror *mirror = cs_ring_segments_mirror(segment);
     cs_mirror_offer offer = {segment->shape.id, *cs_region_handle(mirror->region),
                              mirror->why_unpinned};
-    cs_segments_note_reads_mirror(segment, self->member);
+    cs_ring_segments_note_reads_mirror(segment, self->member);
     cs_producer_backfill(self->producer);
     cs_send_packed(self->link, &cs_mirror_message, &offer);
 }
@@ -171,13 +171,13 @@ static cushare_status on_need_mirror(session *self, cs_message *message) {
     const cs_ring_segment *segment = note_failed_import(self, &report);
     cs_message_require(message, !segment || !cs_region_kind(segment->data)->is_on_host, "type");
     CS_TRY(cs_message_check(message));
-    if (segment && !cs_segments_mirror(segment)) {
+    if (segment && !cs_ring_segments_mirror(segment)) {
         CS_TRY(cs_producer_make_mirror(producer, report.choice.segment));
         segment = answered_segment(self, report.choice.segment);
     }
     if (segment) {
         send_mirror(self, segment);
-    } else if (self->state == READY && !cs_segments_current(producer->segments)) {
+    } else if (self->state == READY && !cs_ring_segments_current(producer->segments)) {
         /* The reader gets "retire" for a retired segment, but nothing for one freed on closing. */
         return cs_fail(CUSHARE_PEER_LOST,
                        "the writer closed before its last frame could be staged");
@@ -203,7 +203,7 @@ static cushare_status on_refused(session *self, cs_message *message) {
 static cushare_status on_retired(session *self, cs_message *message) {
     cs_segment_notice notice;
     CS_TRY(cs_message_unpack(message, &cs_retired_message, &notice));
-    cs_segments_note_unmapped(self->producer->segments, self->member, notice.segment);
+    cs_ring_segments_note_unmapped(self->producer->segments, self->member, notice.segment);
     return CUSHARE_OK;
 }
 
@@ -217,7 +217,7 @@ static cushare_status on_ping(session *self, cs_message *message) {
 static cushare_status on_pong(session *self, cs_message *message) {
     (void)message;
     cs_peer_note_pong(self->peer);
-    cs_segments_offer_deferred(self->producer->segments, self->member);
+    cs_ring_segments_offer_deferred(self->producer->segments, self->member);
     return CUSHARE_OK;
 }
 
@@ -240,11 +240,11 @@ static const struct {
 static cushare_status become_ready_if_answered(session *self) {
     const cs_segment_table *segments = self->producer->segments;
     /* A closed owner may have freed the memory whose offer was still open. */
-    if (!cs_segments_current(segments)) {
+    if (!cs_ring_segments_current(segments)) {
         return cs_producer_check_open(self->producer);
     }
     if (cs_member_get_state(self->member) == CS_MEMBER_JOINING &&
-        !cs_segments_are_awaiting(segments, self->member)) {
+        !cs_ring_segments_are_awaiting(segments, self->member)) {
         cs_ready ready = {cs_member_finish_joining(self->member)};
         cs_send_packed(self->link, &cs_ready_message, &ready);
         self->state = READY;

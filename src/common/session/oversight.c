@@ -45,7 +45,7 @@ cushare_status cs_check_readers(const cs_producer *producer) {
 
 static bool is_holding_up(const cs_producer *producer, const cs_member *member) {
     return can_hold_up(producer, member) &&
-           (cs_segments_current_is_awaiting(producer->segments, member) ||
+           (cs_ring_segments_current_is_awaiting(producer->segments, member) ||
             cs_producer_progress_of(producer, member) != CS_READY);
 }
 
@@ -117,7 +117,7 @@ void cs_list_readers(cs_producer *producer, cs_listing *listing) {
     uint64_t next = cs_ring_head(producer->ring) + 1;
     listing->published = next - 1;
     listing->published_bytes = cs_producer_count_published_bytes(producer);
-    listing->memory_bytes = cs_segments_count_bytes(producer->segments);
+    listing->memory_bytes = cs_ring_segments_count_bytes(producer->segments);
     CS_EACH_MEMBER(member, producer->members) {
         if (cs_member_is_reading(member)) {
             cushare_connection connection = {0};
@@ -130,7 +130,7 @@ void cs_list_readers(cs_producer *producer, cs_listing *listing) {
     }
     if (!listing->transports) {
         cs_choice choice;
-        cs_ring_segment_best_choice(cs_segments_current(producer->segments), producer->context,
+        cs_ring_segment_best_choice(cs_ring_segments_current(producer->segments), producer->context,
                                     &choice);
         listing->transports = choice.transport;
     }
