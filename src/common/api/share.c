@@ -56,8 +56,7 @@ cushare_status cushare_buffer_share_ticket(cushare_buffer *buffer,
     CS_TRY(begin_sharing(buffer, &guard));
     cushare_status status = read_ticket_options(buffer, given, &options);
     if (status == CUSHARE_OK) {
-        status = cs_issue_ticket(buffer, &options, cs_exchange_deadline(cs_deadline(timeout_ms)),
-                                 &ticket);
+        status = cs_issue_ticket(buffer, &options, cs_deadline(timeout_ms), &ticket);
     }
     CS_TRY(cs_buffer_call_end(buffer, &guard, status));
     cs_ticket_print(&ticket, text);

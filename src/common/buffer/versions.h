@@ -16,6 +16,7 @@ struct cs_versions {
     bool is_writer; /* it created the buffer or took it over, and so it makes the mirrors */
     cs_turns turns;
     cs_list views;
+    const struct cs_view *written_view; /* the one that its last write went through */
     cs_fences *read_fences;
     cs_fences *write_fences;
     uint32_t fences_being_submitted; /* a bit for each of the own page's */

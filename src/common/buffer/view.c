@@ -124,13 +124,17 @@ cs_progress cs_view_reach(cs_view *view, uint64_t placed, cushare_status *status
 }
 
 cs_progress cs_view_is_unused(cs_view *view) {
-    const cs_member_page *own = view->versions->pages.own;
+    const cs_pages *pages = &view->versions->pages;
+    const cs_member_page *own = pages->own;
     for (uint32_t fence = 0; fence < CS_RELEASE_FENCES; fence++) {
         if (cs_load32(&own->landed[fence]) - view->fence_values[fence] <= INT32_MAX) {
             view->fences_used &= ~(1U << fence);
         }
     }
-    return view->queued ? CS_IDLE : view->fences_used ? CS_BUSY : CS_READY;
+    bool is_written = view->versions->written_view == view &&
+                      cs_load32(&pages->writer->author) == pages->member &&
+                      cs_write_is_settled(pages) != CS_READY;
+    return view->queued ? CS_IDLE : view->fences_used || is_written ? CS_BUSY : CS_READY;
 }
 
 /* == Loading == */
@@ -271,6 +275,7 @@ cushare_status cs_view_begin_write(cs_view *view, uint32_t copy, uint64_t fetche
     view_state *self = state_of(view);
     const cs_import *from = NULL;
     *target = NULL;
+    view->versions->written_view = view;
     if (view->uses_mirrors) {
         CS_TRY(cs_mirror_make(view->versions, copy, &from));
     }
@@ -406,6 +411,9 @@ static void report_choice(const cs_view *view) {
 }
 
 static void destroy(view_state *self) {
+    if (self->fixed.versions->written_view == &self->fixed) {
+        self->fixed.versions->written_view = NULL;
+    }
     cs_list_remove(&self->node);
     cs_region_unref(&self->window);
     free(self);

@@ -43,7 +43,7 @@ void cs_views_collect(cs_versions *versions);
 void cs_views_import_copies(cs_versions *versions);
 void cs_view_describe(const cs_view *view, cushare_connection *connection);
 
-/* Whether the GPU work of its released reads is done. */
+/* Whether the GPU work of its released reads and writes is done. */
 cs_progress cs_view_is_unused(cs_view *view);
 /* How far a version has come to where this view reads it. If it is IDLE and will stay so, *status
  * says why. */

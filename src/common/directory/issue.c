@@ -15,6 +15,7 @@ typedef struct depositing {
     cs_ticket *ticket;
     const char *name;
     uint64_t group;
+    uint64_t search_until; /* for a keeper that has a name */
     uint64_t deadline;
 } depositing;
 
@@ -144,6 +145,7 @@ static cushare_status deposit(depositing *self, uint64_t keeper_id) {
     cs_directory *directory = cs_directory_of(sharing);
     bool is_default = keeper_id == cs_keeper_id("");
     uint64_t start_at = 0;
+    self->deadline = cs_exchange_deadline(self->search_until);
     if (self->ticket) {
         self->ticket->registry = keeper_id;
     }
@@ -156,7 +158,7 @@ static cushare_status deposit(depositing *self, uint64_t keeper_id) {
         if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST) {
             return status;
         }
-        if (cushare_now_ns() >= self->deadline) {
+        if (cushare_now_ns() >= (is_default || !is_gone ? self->deadline : self->search_until)) {
             return fail_no_keeper(self->keeper);
         }
         if (is_default && is_gone && cushare_now_ns() >= start_at) {
@@ -185,7 +187,7 @@ static cushare_status prepare(cushare_buffer *buffer, uint64_t deadline) {
     if (range->is_shared || !range->home || !cs_range_has(range, CUSHARE_BUFFER_DURABLE)) {
         return CUSHARE_OK;
     }
-    depositing self = {range, range->keeper, .deadline = deadline};
+    depositing self = {range, range->keeper, .search_until = deadline};
     range->is_moving_home = true;
     cushare_status status = deposit(&self, id_of_keeper(range->keeper));
     range->is_moving_home = false;
@@ -216,15 +218,14 @@ cushare_status cs_issue_ticket(cushare_buffer *buffer, const cushare_ticket_opti
             "a coherent buffer or an alias is never copied; drop CUSHARE_TICKET_HOST_COPY");
     }
     CS_TRY(prepare(buffer, deadline));
-    CS_TRY(cs_buffer_secure(buffer, options->flags, deadline));
+    CS_TRY(cs_buffer_secure(buffer, options->flags, cs_exchange_deadline(deadline)));
     *ticket = describe_ticket(buffer, options->flags);
     ticket->offset += options->offset;
     ticket->bytes = options->bytes ? options->bytes : buffer->bytes - options->offset;
     ticket->expires_unix_ms =
         options->ttl_ms ? cs_unix_ms() + cs_min(options->ttl_ms, LONGEST_TTL_MS) : 0;
     if (is_durable) {
-        depositing self = {range, options->keeper, ticket,
-                           NULL,  options->group,  cs_exchange_deadline(deadline)};
+        depositing self = {range, options->keeper, ticket, NULL, options->group, deadline};
         range->is_shared = true;
         return deposit(&self, id_of_keeper(options->keeper));
     }
@@ -236,8 +237,8 @@ cushare_status cs_issue_ticket(cushare_buffer *buffer, const cushare_ticket_opti
 cushare_status cs_issue_name(cushare_buffer *buffer, const char *name) {
     cs_range *range = buffer->range;
     cs_sharing *sharing = cs_range_sharing(range);
+    CS_TRY(prepare(buffer, 0));
     uint64_t deadline = cs_exchange_deadline(0);
-    CS_TRY(prepare(buffer, deadline));
     if (!cs_buffer_has_durable_names(buffer)) {
         CS_TRY(cs_buffer_secure(buffer, 0, deadline));
         cs_ticket ticket = describe_ticket(buffer, CUSHARE_TICKET_MULTIPLE_USE);
@@ -249,7 +250,7 @@ cushare_status cs_issue_name(cushare_buffer *buffer, const char *name) {
     CS_TRY(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
     cs_ticket ticket =
         describe_ticket(buffer, CUSHARE_TICKET_MULTIPLE_USE | CUSHARE_TICKET_DURABLE);
-    depositing self = {range, range->keeper, &ticket, name, 0, cs_exchange_deadline(0)};
+    depositing self = {range, range->keeper, &ticket, name};
     bool has_moved = range->versions && range->held.source;
     return deposit(&self, has_moved ? range->info.home : id_of_keeper(range->keeper));
 }

@@ -22,7 +22,9 @@ static const cs_import *find(const cs_segment *segment, uint32_t transports,
         const cs_import *import = CS_CONTAINER(node, cs_import, node);
         bool is_protected =
             import->is_own ? protection != CS_READ_ONLY_REQUIRED : protection == import->protection;
-        if ((import->choice.transport & transports) && is_protected) {
+        bool is_allowed = (import->choice.transport & transports) ||
+                          (segment->info.policy.traits & CS_TRAIT_PRIVATE);
+        if (is_allowed && is_protected) {
             return import;
         }
     }

@@ -57,8 +57,9 @@ static inline void cs_range_unref(cs_range *range) {
     cs_held_unref(&range->held);
 }
 
+/* A creator that has let a range go, and then got it from a holder, is not its home again. */
 static inline bool cs_range_is_home(const cs_range *range) {
-    return range->home || range->info.home == range->held.sharing->id;
+    return range->home || (range->info.home == range->held.sharing->id && !range->held.source);
 }
 
 /* Makes a range of this context's, and takes over the reference on the segment, also when it fails.
