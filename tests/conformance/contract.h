@@ -66,6 +66,8 @@ void expect_unshared(int64_t unused);
 /* Of the pool that this process's ranges come from. */
 uint64_t pool_used_bytes(void);
 void expect_pool_full(int64_t wait_ms);
+/* Writes over whatever a full pool gives out in that time. */
+void scribble_in_pool(int64_t wait_ms);
 void expect_pool_empty(int64_t unused);
 
 /* A host process that keeps durable tickets and names under test_name(). */

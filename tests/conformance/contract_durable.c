@@ -68,7 +68,8 @@ static void a_durable_ticket_is_not_the_creators_concern(void) {
     make(KIND);
     share_durable_ticket(CUSHARE_TICKET_MULTIPLE_USE);
     CHECK_EQUAL(buffer_info().tickets, 0);
-    expect_unshared(0);
+    /* Those who open a pool's range hold it at the keeper, so its owner must count that. */
+    (KIND == RANGE ? expect_shared : expect_unshared)(0);
     ASK(holder, open_load_close, 1);
     ASK(holder, open_load_close, 1);
     ASK(holder, revoke_own_ticket, 0);
@@ -131,7 +132,7 @@ static void a_held_range_is_not_reused_without_its_keeper(void) {
     test_peer *owner = open_range_of_stopped_owner();
     test_kill(keeper);
     test_resume(owner);
-    ASK(owner, expect_pool_full, 5 * (int64_t)BRIEF_MS);
+    ASK(owner, scribble_in_pool, 5 * (int64_t)BRIEF_MS);
     load(1);
     DISMISS(owner);
 }

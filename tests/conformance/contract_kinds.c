@@ -193,6 +193,15 @@ void expect_pool_full(int64_t wait_ms) {
                 CUSHARE_OUT_OF_MEMORY, "pool is full");
 }
 
+void scribble_in_pool(int64_t wait_ms) {
+    cushare_status status = cushare_pool_allocate(pool, BUFFER_BYTES, NULL, wait_ms, &me.buffer);
+    CHECK(status == CUSHARE_OK || status == CUSHARE_OUT_OF_MEMORY);
+    if (status == CUSHARE_OK) {
+        poke(99);
+        close_buffer(0);
+    }
+}
+
 void expect_pool_empty(int64_t unused) {
     (void)unused;
     EVENTUALLY(pool_used_bytes() == 0);

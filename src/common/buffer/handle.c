@@ -178,6 +178,12 @@ static cs_progress look_unshared(buffer_state *self, cs_waiter *waiter) {
     if (self->fixed.range->users > 1 || count_holders(self) > 0) {
         return CS_IDLE;
     }
+    if (self->fixed.range->may_be_in_use) {
+        return cs_waiter_end(
+            waiter, cs_fail(CUSHARE_PEER_LOST,
+                            "the link to a holder or a keeper was lost, so somebody may still be "
+                            "using the memory; close the buffer, and do not reuse its memory"));
+    }
     /* Reads that closed handles have released may still be running. */
     bool is_read =
         versions && self->access.state != CS_READING && versions->range->info.max_copies == 1;

@@ -42,7 +42,15 @@ static uint32_t part_number(const view_state *self, uint32_t copy, bool is_mirro
     return self->uses_snapshot ? CS_PART_SNAPSHOT : CS_PART_OF_COPY(copy, is_mirror);
 }
 
-/* Only a DIRECT view's import is the application's, so any other is writable. */
+/* On a GPU, several copies are imported once for all views, and only their windows are protected.
+ */
+static cs_protection protection_of_copies(const view_state *self) {
+    const cs_versions *versions = self->fixed.versions;
+    return versions->range->info.max_copies > 1 && cs_context_on_device(versions->sharing->context)
+               ? CS_WRITABLE
+               : self->protection;
+}
+
 static cushare_status import_part(view_state *self, uint32_t copy, bool is_mirror,
                                   cs_protection protection, uint64_t deadline,
                                   const cs_import **import) {
@@ -71,7 +79,8 @@ static cushare_status map_window(view_state *self, uint32_t copy, uint64_t deadl
     if (self->mapped_copy == copy) {
         return CUSHARE_OK;
     }
-    CS_TRY(import_part(self, copy, view->uses_mirrors, CS_WRITABLE, deadline, &import));
+    CS_TRY(
+        import_part(self, copy, view->uses_mirrors, protection_of_copies(self), deadline, &import));
     cs_handle handle =
         cs_range_part(view->versions->range, part_number(self, copy, view->uses_mirrors))
             ->memory.handle;
@@ -214,8 +223,8 @@ static cushare_status copy_version(loading *load, uint64_t deadline) {
     uint32_t copy = CS_COPY_OF(load->placed);
     const cs_import *from = NULL;
     const cs_import *into = NULL;
-    CS_TRY(
-        import_part(self, copy, reads_mirror_of(self, load->placed), CS_WRITABLE, deadline, &from));
+    CS_TRY(import_part(self, copy, reads_mirror_of(self, load->placed), protection_of_copies(self),
+                       deadline, &from));
     if (self->fixed.mode != CS_VIEW_COPIED) {
         CS_TRY(import_part(self, copy, false, CS_WRITABLE, deadline, &into));
     }
@@ -329,9 +338,8 @@ static cushare_status choose_staged(view_state *self, const cs_import_options *o
 static cushare_status choose_transport(view_state *self, uint64_t deadline) {
     cs_view *view = &self->fixed;
     cs_range *range = view->versions->range;
-    cs_import_options options = cs_range_import_options(
-        range, 0, &self->policy, range->info.max_copies > 1 ? CS_WRITABLE : self->protection,
-        deadline);
+    cs_import_options options =
+        cs_range_import_options(range, 0, &self->policy, protection_of_copies(self), deadline);
     const cs_import *import = NULL;
     cs_reasons reasons;
     CS_TRY(cs_import_zero_copy(range->segment, &options, &reasons, &import));
@@ -375,8 +383,8 @@ static cushare_status choose_address(view_state *self, uint64_t deadline) {
         copy++;
     }
     const cs_import *import = NULL;
-    CS_TRY(import_part(self, copy, view->uses_mirrors, is_direct ? self->protection : CS_WRITABLE,
-                       deadline, &import));
+    CS_TRY(
+        import_part(self, copy, view->uses_mirrors, protection_of_copies(self), deadline, &import));
     CS_TRY(is_direct   ? CUSHARE_OK
            : can_remap ? map_window(self, copy, deadline)
                        : make_window(self, import));

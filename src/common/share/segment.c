@@ -11,6 +11,7 @@ typedef struct cs_segments {
     cs_list own;    /* those of pools and of the caller's memory, the most recently used first */
     cs_list unused; /* other contexts', the oldest first */
     cs_segment *witnesses[CS_TRANSPORT_COUNT];
+    uint32_t kept_witnesses; /* a bit for each that the context has a reference on */
     uint32_t imports_under_way;
     cs_job sweep_job;
 } cs_segments;
@@ -43,6 +44,10 @@ static void finish(cs_job *job) {
 
 static void destroy(segment_state *self) {
     cs_segment *segment = &self->fixed;
+    cs_segment **witnesses = segment->held.sharing->segments->witnesses;
+    for (size_t rank = 0; rank < CS_TRANSPORT_COUNT; rank++) {
+        witnesses[rank] = witnesses[rank] == segment ? NULL : witnesses[rank];
+    }
     cs_held_remove(&segment->held);
     cs_list_remove(&self->node);
     CS_LIST_EACH(node, &segment->imports) {
@@ -243,21 +248,27 @@ static cushare_status allocate_kind(cs_sharing *sharing, cs_segment_info info,
     return add_region(sharing, info, reasons, region, !kind->is_on_host, segment);
 }
 
-/* The context keeps one witness of each kind until it stops, since freeing one stalls the GPU. */
+/* Segments of one kind share a witness. Freeing it stalls the GPU, as freeing them does. The
+ * caller's own memory comes and goes without that, so its witness stays until the context stops. */
 static cushare_status add_witness(cs_segment *segment, const cs_memory_kind *kind) {
     cs_sharing *sharing = segment->held.sharing;
-    cs_segment **kept = &sharing->segments->witnesses[cs_transport_rank(kind->transport)];
-    if (!*kept) {
+    cs_segments *segments = sharing->segments;
+    size_t rank = cs_transport_rank(kind->transport);
+    cs_segment *made = NULL;
+    if (!segments->witnesses[rank]) {
         cs_policy policy = {CS_ALL_TRANSPORTS, CS_TRAIT_BUFFER | CS_TRAIT_COHERENT};
         cs_segment_info info = describe_own(sharing, &policy, 0);
-        cs_segment *made = NULL;
         info.is_cached = true;
         CS_TRY(allocate_kind(sharing, info, &(cs_reasons){0}, kind, 0, &made));
-        cs_segment_unref(*kept);
-        *kept = made;
+        segments->witnesses[rank] = segments->witnesses[rank] ? segments->witnesses[rank] : made;
     }
-    segment->witness = ref(*kept);
-    segment->info.witness = (*kept)->info.id;
+    segment->witness = ref(segments->witnesses[rank]);
+    segment->info.witness = segment->witness->info.id;
+    cs_segment_unref(made);
+    if (segment->pieces && !(segments->kept_witnesses >> rank & 1)) {
+        segments->kept_witnesses |= 1U << rank;
+        ref(segment->witness);
+    }
     return CUSHARE_OK;
 }
 
@@ -439,8 +450,7 @@ void cs_segments_stop(cs_sharing *sharing) {
         destroy(SEGMENT_AT(node));
     }
     for (size_t rank = 0; rank < CS_COUNT(segments->witnesses); rank++) {
-        cs_segment_unref(segments->witnesses[rank]);
-        segments->witnesses[rank] = NULL;
+        cs_segment_unref(segments->kept_witnesses >> rank & 1 ? segments->witnesses[rank] : NULL);
     }
 }
 
