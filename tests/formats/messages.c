@@ -55,7 +55,7 @@ static void offers(void) {
     CHECK(offer.data.size == 4194304 && offer.data.tail == 2097152 && offer.data.offset == 0);
     CHECK(offer.data.canary[0] == 0x8c && offer.data.canary[15] == 0x62);
     CHECK(offer.descriptions.kind == &cs_host_memory && offer.descriptions.handle == 101);
-    CHECK(offer.shape.description_stride == 65600 && !offer.mirror.kind && !offer.witness.kind);
+    CHECK(offer.shape.description_stride == 65600 && !offer.mirror.kind);
 
     take_offer("offer-host", &offer);
     CHECK(offer.data.kind == &cs_host_memory && offer.data.owner_address == 139697118769152);

@@ -56,7 +56,7 @@ static void check_offer(const cs_offer *offer) {
     INVARIANT(offer->shape.slots >= 1 && offer->shape.slots <= CUSHARE_MAX_SLOTS);
     INVARIANT(offer->data.kind != NULL);
     check_memory(&offer->data, offer->shape.slots, offer->shape.stride);
-    INVARIANT(offer->data.tail < offer->data.size && !offer->witness.kind && !offer->mirror.kind);
+    INVARIANT(offer->data.tail < offer->data.size && !offer->mirror.kind);
     INVARIANT(offer->descriptions.kind == &cs_host_memory);
     check_memory(&offer->descriptions, offer->shape.slots, offer->shape.description_stride);
     check_reasons(&offer->reasons);

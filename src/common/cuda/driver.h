@@ -40,7 +40,6 @@ typedef struct cs_cu_access {
 /* Each is cuda.h's constant with CS_ before its name. */
 enum {
     CS_CUDA_SUCCESS = 0,
-    CS_CUDA_ERROR_INVALID_VALUE = 1,
     CS_CUDA_ERROR_OUT_OF_MEMORY = 2,
     CS_CUDA_ERROR_NOT_INITIALIZED = 3,
     CS_CUDA_ERROR_DEVICE_UNAVAILABLE = 46,

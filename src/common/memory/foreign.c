@@ -73,7 +73,9 @@ static cushare_status find_service(cushare_context *context, foreign_service **s
     cs_service *service = NULL;
     CS_TRY(cs_context_service(context, CS_SERVICE_FOREIGN, create, &service));
     *self = CS_CONTAINER(service, foreign_service, base);
-    return CUSHARE_OK;
+    /* A service that was made after the last user had gone would never be stopped. */
+    return cs_context_has_users(context) ? CUSHARE_OK
+                                         : cs_fail(CUSHARE_CLOSED, "the context has been closed");
 }
 
 cushare_status cs_foreign_get_lock(cushare_context *context, uv_mutex_t **lock) {
@@ -104,24 +106,14 @@ static cushare_status end_call(foreign_service *self, cushare_status status, cs_
     return status;
 }
 
-/* A service that was made after the last user had gone would never be stopped. */
-static cushare_status find_live_service(cushare_context *context, foreign_service **self) {
-    CS_TRY(find_service(context, self));
-    return cs_context_has_users(context) ? CUSHARE_OK
-                                         : cs_fail(CUSHARE_CLOSED, "the context has been closed");
-}
-
 cushare_status cs_foreign_import(cushare_context *context, const cs_memory_handle *memory,
                                  void *host, const cs_uuid *uuid, cs_foreign **foreign) {
     if (!host && memory->handle == CS_NO_HANDLE) {
         return cs_fail(CUSHARE_NOT_SHAREABLE, "this %s memory has no handle for another API",
                        memory->kind->name);
     }
-    if (!cs_memory_handle_has_tail(memory)) {
-        return cs_fail(CUSHARE_NOT_SHAREABLE, "this memory has no room for a trial");
-    }
     foreign_service *self = NULL;
-    CS_TRY(find_live_service(context, &self));
+    CS_TRY(find_service(context, &self));
     cs_foreign *made = calloc(1, sizeof *made);
     *foreign = made;
     if (!made) {

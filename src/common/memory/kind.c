@@ -7,13 +7,11 @@ const cs_memory_kind *cs_exportable_kind(size_t rank) {
 }
 
 const cs_memory_kind *cs_kind_numbered(uint64_t number) {
-    for (size_t rank = 0; rank < CS_COUNT(exportable); rank++) {
-        if (exportable[rank]->number == number) {
-            return exportable[rank];
+    static const cs_memory_kind *const kinds[] = {&cs_vmm_memory, &cs_ipc_memory, &cs_host_memory};
+    for (size_t i = 0; i < CS_COUNT(kinds); i++) {
+        if (kinds[i]->number == number) {
+            return kinds[i];
         }
-    }
-    if (number == cs_host_memory.number) {
-        return &cs_host_memory;
     }
     return number == 0 ? NULL : &cs_private_memory;
 }

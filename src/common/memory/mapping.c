@@ -5,33 +5,18 @@
 static void unmap(cs_mapping *mapping) {
     cs_region_unref(&mapping->shared);
     cs_region_unref(&mapping->copy);
-    cs_region_unref(&mapping->witness);
 }
 
 void cs_mapping_free(cs_mapping *mapping) {
     unmap(mapping);
     cs_region_unref(&mapping->descriptions);
-    cs_offer_free(&mapping->offer);
-}
-
-void cs_mapping_drop_handles(cs_mapping *mapping) {
-    cs_os_handle_close(&mapping->offer.data.handle);
-    cs_os_handle_close(&mapping->offer.descriptions.handle);
-    cs_os_handle_close(&mapping->offer.mirror.handle);
+    cs_offer_close_handles(&mapping->offer);
 }
 
 void cs_mapping_reject(cs_mapping *mapping, const char *reason) {
     cs_reasons_add(&mapping->choice.reasons, mapping->choice.transport, "%s", reason);
     mapping->choice.transport = CUSHARE_TRANSPORT_NONE;
     unmap(mapping);
-}
-
-cushare_status cs_mapping_import_descriptions(cs_mapping *mapping, cushare_context *context) {
-    if (mapping->descriptions) {
-        return CUSHARE_OK;
-    }
-    return cs_region_import(context, &mapping->offer.descriptions, CS_MEMORY_READ_ONLY,
-                            &mapping->descriptions);
 }
 
 static bool is_allowed(cs_mapping *mapping, const cs_importer *importer,
@@ -99,25 +84,17 @@ cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_h
                : cs_region_import(context, memory, is_read_only ? CS_MEMORY_READ_ONLY : 0, region);
 }
 
-static cushare_status import_device_memory(cs_mapping *mapping, const cs_importer *importer) {
-    if (importer->is_foreign) {
-        return cs_region_import_foreign(importer->context, &mapping->offer.data,
-                                        &importer->owner->uuid, &mapping->shared);
-    }
-    if (mapping->offer.witness.kind) {
-        cs_importer for_echo = *importer;
-        for_echo.protection = CS_WRITABLE;
-        CS_TRY(cs_importer_import(&for_echo, &mapping->offer.witness, &mapping->witness));
-    }
-    return cs_importer_import(importer, &mapping->offer.data, &mapping->shared);
-}
-
 static bool try_device_memory(cs_mapping *mapping, const cs_importer *importer) {
-    const cs_memory_kind *kind = mapping->offer.data.kind;
+    const cs_memory_handle *data = &mapping->offer.data;
+    const cs_memory_kind *kind = data->kind;
     cs_reasons *reasons = &mapping->choice.reasons;
     note_obstacle(mapping, importer);
     if (kind->import && is_allowed(mapping, importer, kind->transport)) {
-        cushare_status status = import_device_memory(mapping, importer);
+        cushare_status status =
+            importer->is_foreign
+                ? cs_region_import_foreign(importer->context, data, &importer->owner->uuid,
+                                           &mapping->shared)
+                : cs_importer_import(importer, data, &mapping->shared);
         if (conclude(mapping, kind->transport, status)) {
             return true;
         }
@@ -226,10 +203,9 @@ cushare_status cs_mapping_echo(const cs_mapping *mapping, const cs_importer *imp
         return CUSHARE_OK;
     }
     CS_TRY(cs_random(report->echo, sizeof report->echo));
-    const cs_region *region = mapping->witness ? mapping->witness : mapping->shared;
-    CS_TRY(cs_region_is_read_only(region)
+    CS_TRY(cs_region_is_read_only(mapping->shared)
                ? echo_read_only(&mapping->offer, importer->context, index, report->echo)
-               : cs_region_echo(region, index, report->echo));
+               : cs_region_echo(mapping->shared, index, report->echo));
     report->has_echo = true;
     return CUSHARE_OK;
 }

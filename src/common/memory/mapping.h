@@ -10,9 +10,12 @@ typedef struct cs_mapping {
     cs_choice choice;
     cs_region *shared; /* the owner's memory, or its mirror */
     cs_region *copy;   /* on `staged`, this side's device memory */
-    cs_region *witness;
     cs_region *descriptions;
     bool has_kind_failed; /* on the owner's own GPU, which counts against the kind */
+    /* The rest is a ring's consumer's. */
+    cs_list node;
+    bool is_usable; /* frames may lie in it */
+    uint32_t loans;
 } cs_mapping;
 
 typedef enum cs_owner_place {
@@ -28,13 +31,6 @@ typedef enum cs_protection {
     CS_READ_ONLY_REQUIRED   /* a transport that cannot be is passed over */
 } cs_protection;
 
-/* Every holder of a coherent buffer writes it, unless it asks not to. */
-static inline cs_protection cs_protection_for(cs_protection asked, const cs_owner_info *owner) {
-    return asked == CS_READ_ONLY_PREFERRED && (owner->policy.traits & CS_TRAIT_COHERENT)
-               ? CS_WRITABLE
-               : asked;
-}
-
 /* Who is importing from whom. */
 typedef struct cs_importer {
     cushare_context *context;
@@ -47,8 +43,6 @@ typedef struct cs_importer {
 
 void cs_mapping_free(cs_mapping *mapping);
 
-/* Does nothing if they are mapped already. */
-cushare_status cs_mapping_import_descriptions(cs_mapping *mapping, cushare_context *context);
 /* Tries, best first, each zero-copy transport that has no reason against it yet. */
 bool cs_mapping_try_zero_copy(cs_mapping *mapping, const cs_importer *importer);
 /* Imports device memory, or borrows it where this process cannot import its own. */
@@ -62,8 +56,6 @@ cushare_status cs_mapping_echo(const cs_mapping *mapping, const cs_importer *imp
                                uint32_t index, cs_import_report *report);
 /* Undoes the import, and holds `reason` against its transport. */
 void cs_mapping_reject(cs_mapping *mapping, const char *reason);
-/* Closes the OS handles, once no other transport will be tried. */
-void cs_mapping_drop_handles(cs_mapping *mapping);
 
 /* The region that frames are lent from. */
 static inline cs_region *cs_mapping_region(const cs_mapping *mapping) {

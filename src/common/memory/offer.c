@@ -77,14 +77,6 @@ void cs_memory_handle_take(cs_message *message, const char *prefix, cs_memory_ha
     cs_message_require(message, is_whole, named(&name, "tail"));
 }
 
-void cs_offer_init(cs_offer *offer) {
-    memset(offer, 0, sizeof *offer);
-    cs_memory_handle_init(&offer->data);
-    cs_memory_handle_init(&offer->witness);
-    cs_memory_handle_init(&offer->descriptions);
-    cs_memory_handle_init(&offer->mirror);
-}
-
 static void put_memory(cs_message *message, const char *prefix, const void *memory) {
     cs_memory_handle_put(message, prefix, memory);
 }
@@ -116,24 +108,22 @@ const cs_message_type cs_mirror_message = CS_MESSAGE_TYPE("mirror", mirror_field
 
 cushare_status cs_offer_unpack(cs_message *message, cs_offer *offer) {
     const cs_ring_segment_shape *shape = &offer->shape;
-    cs_offer_init(offer);
+    cs_memory_handle_init(&offer->mirror);
     CS_TRY(cs_message_unpack(message, &cs_offer_message, offer));
     cs_message_require(message,
                        shape->slots > 0 &&
                            cs_memory_handle_holds(&offer->data, cs_shape_bytes(shape)) &&
                            cs_memory_handle_has_tail(&offer->data),
                        "data");
-    cs_message_require(
+    return cs_message_check_that(
         message,
         cs_memory_handle_holds(&offer->descriptions, shape->slots * shape->description_stride) &&
             offer->descriptions.kind->is_on_host,
         "descriptions");
-    return cs_message_check(message);
 }
 
-void cs_offer_free(cs_offer *offer) {
-    cs_memory_handle_free(&offer->data);
-    cs_memory_handle_free(&offer->witness);
-    cs_memory_handle_free(&offer->descriptions);
-    cs_memory_handle_free(&offer->mirror);
+void cs_offer_close_handles(cs_offer *offer) {
+    cs_os_handle_close(&offer->data.handle);
+    cs_os_handle_close(&offer->descriptions.handle);
+    cs_os_handle_close(&offer->mirror.handle);
 }

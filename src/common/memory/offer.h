@@ -37,7 +37,6 @@ static inline uint64_t cs_shape_offset(const cs_ring_segment_shape *shape, uint3
 typedef struct cs_offer {
     cs_ring_segment_shape shape;
     cs_memory_handle data;
-    cs_memory_handle witness; /* only a buffer has one: it is verified if `data` has no tail */
     cs_memory_handle descriptions;
     cs_memory_handle mirror; /* comes later, in a cs_mirror_offer */
     cs_reasons reasons;
@@ -52,9 +51,9 @@ typedef struct cs_mirror_offer {
 
 extern const cs_message_type cs_offer_message, cs_mirror_message;
 
-void cs_offer_init(cs_offer *offer);
-/* Unpacks an offer, and checks that its memory holds its slots. Free it also after a failure. */
+/* Unpacks an offer, and checks that its memory holds its slots. Close its handles also after a
+ * failure. */
 cushare_status cs_offer_unpack(cs_message *message, cs_offer *offer);
-void cs_offer_free(cs_offer *offer);
+void cs_offer_close_handles(cs_offer *offer);
 
 #endif

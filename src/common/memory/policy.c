@@ -17,7 +17,7 @@ bool cs_policy_allows_mapped(const cs_policy *policy, const cs_device *device, c
 }
 
 bool cs_policy_allows_staged(const cs_policy *policy, const char *whose, cs_reasons *reasons) {
-    if (!cs_policy_may_copy(policy)) {
+    if (policy->traits & (CS_TRAIT_COHERENT | CS_TRAIT_ALIAS)) {
         cs_reasons_add(reasons, CUSHARE_TRANSPORT_STAGED, "%s is never copied",
                        policy->traits & CS_TRAIT_ALIAS ? "an alias" : "a coherent buffer");
         return false;

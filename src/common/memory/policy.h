@@ -12,8 +12,4 @@ bool cs_policy_allows_staged(const cs_policy *policy, const char *whose, cs_reas
 /* The cs_memory_flag bits for mapping the caller's bytes on the host. */
 unsigned cs_policy_memory_flags(const cs_policy *policy, const cushare_context *context);
 
-static inline bool cs_policy_may_copy(const cs_policy *policy) {
-    return !(policy->traits & (CS_TRAIT_COHERENT | CS_TRAIT_ALIAS));
-}
-
 #endif

@@ -19,7 +19,7 @@ struct cs_region {
     bool is_pinned;
     bool is_read_only;
     cs_foreign *foreign;
-    cs_failure *no_foreign; /* why not, if that has been tried */
+    cs_failure *foreign_trial; /* how cs_region_get_foreign() fared, if it has tried */
 };
 
 static void destroy(cs_job *job) {
@@ -27,7 +27,7 @@ static void destroy(cs_job *job) {
     cushare_context *context = region->context;
     cs_memory *memory = &region->memory;
     cs_foreign_retire(&region->foreign);
-    free(region->no_foreign);
+    free(region->foreign_trial);
     if (region->is_pinned) {
         cs_cu.cuMemHostUnregister(memory->host);
         cs_context_return_pinned(context, memory->handle.size);
@@ -257,22 +257,19 @@ cushare_status cs_region_import_foreign(cushare_context *context, const cs_memor
 }
 
 static cushare_status try_foreign_once(cs_region *region) {
-    if (region->foreign || region->no_foreign) {
-        return region->foreign ? CUSHARE_OK : cs_failure_raise(region->no_foreign);
+    if (region->foreign || region->foreign_trial) {
+        return region->foreign ? CUSHARE_OK : cs_failure_raise(region->foreign_trial);
     }
-    cs_failure *failure = calloc(1, sizeof *failure);
-    if (!failure) {
+    region->foreign_trial = calloc(1, sizeof *region->foreign_trial);
+    if (!region->foreign_trial) {
         return cs_fail_memory();
     }
-    cs_failure_keep(failure,
+    cs_failure_keep(region->foreign_trial,
                     try_foreign(region, &region->memory.handle, &region->context->device.uuid));
-    if (failure->status == CUSHARE_OK) {
-        free(failure);
-        return CUSHARE_OK;
+    if (region->foreign_trial->status != CUSHARE_OK) {
+        cs_foreign_retire(&region->foreign);
     }
-    cs_foreign_retire(&region->foreign);
-    region->no_foreign = failure;
-    return cs_failure_raise(failure);
+    return cs_failure_raise(region->foreign_trial);
 }
 
 cushare_status cs_region_get_foreign(cs_region *region, void **object) {
@@ -302,9 +299,8 @@ cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle
                                 cs_region **region) {
     CS_TRY(new_import(context, memory, region));
     cs_region *made = *region;
-    char *base = cs_device_pointer(memory->owner_address - memory->offset);
     made->is_borrowed = true;
-    *(cs_context_on_device(context) ? &made->memory.device : &made->memory.host) = base;
+    made->memory.device = cs_device_pointer(memory->owner_address - memory->offset);
     return keep_if_made(verify(made), region);
 }
 

@@ -27,7 +27,8 @@ cushare_status cs_region_get_foreign(cs_region *region, void **object);
  * for the first, and after a failure. */
 cushare_status cs_region_import_piece(cushare_context *context, const cs_memory_handle *piece,
                                       uint64_t total_bytes, unsigned flags, cs_region **region);
-/* As cs_region_import(), for memory of this process, which is used at its owner's address. */
+/* As cs_region_import(), for device memory of this process, which is used at its owner's address.
+ */
 cushare_status cs_region_borrow(cushare_context *context, const cs_memory_handle *memory,
                                 cs_region **region);
 

@@ -18,8 +18,8 @@ static cs_cu_location location_of(const cs_device *device) {
 }
 
 /* Enabling peer access does not cover this kind, so each GPU that is in use gets it here. */
-static void grant_to_peers(const cs_device *device, cs_cu_pointer address, size_t bytes,
-                           int protection) {
+static void give_peers_access(const cs_device *device, cs_cu_pointer address, size_t bytes,
+                              int protection) {
     int count = 0;
     cs_cu.cuDeviceGetCount(&count);
     for (int other = 0; other < count; other++) {
@@ -52,7 +52,7 @@ static cushare_status map(cs_memory *memory, const cs_device *device, size_t byt
                                                     ? CS_CU_MEM_ACCESS_FLAGS_PROT_READ
                                                     : CS_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CS_TRY(CS_CU(cuMemSetAccess, address, bytes, &access, 1));
-    grant_to_peers(device, address, bytes, access.flags);
+    give_peers_access(device, address, bytes, access.flags);
     return CUSHARE_OK;
 }
 

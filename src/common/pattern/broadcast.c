@@ -53,10 +53,12 @@ static cs_progress drained(cs_sender *sender) {
     cs_progress progress = CS_READY;
     CS_EACH_MEMBER(member, sender->producer->members) {
         if (member->is_lossless) {
-            /* The second call notices a reader that has left. Before the first, it would miss one
-             * that left in between, which would then count as done. */
-            progress =
-                cs_progress_both(progress, cs_producer_drain_progress_of(sender->producer, member));
+            /* A reader that has caught up may keep its frames to the end of the stream. */
+            bool skips_held = cs_member_has_caught_up(member);
+            progress = cs_progress_both(
+                progress, cs_producer_progress_of(sender->producer, member, skips_held));
+            /* This notices a reader that has left. Any earlier, it would miss one that left in
+             * between, which would then count as done. */
             cs_member_is_reading(member);
         }
     }

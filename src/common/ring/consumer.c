@@ -16,13 +16,6 @@ enum { MOST_MAPPINGS = 2 * CUSHARE_MAX_SLOTS };
 
 typedef enum consumer_phase { JOINING, READY, CLOSED, FINISHING } consumer_phase;
 
-typedef struct mapping_record {
-    cs_mapping mapping;
-    cs_list node;
-    bool is_usable;
-    uint32_t loans;
-} mapping_record;
-
 /* Releases of one slot that had no fence, and so wait for the whole device. */
 typedef struct unfenced_releases {
     cs_mapping *mapping;
@@ -58,10 +51,6 @@ typedef struct consumer_state {
 
 static consumer_state *state_of(const cs_consumer *consumer) {
     return CS_CONTAINER(consumer, consumer_state, fixed);
-}
-
-static mapping_record *record_of(const cs_mapping *mapping) {
-    return CS_CONTAINER(mapping, mapping_record, mapping);
 }
 
 void cs_consumer_ref(cs_consumer *consumer) {
@@ -133,16 +122,10 @@ cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer) {
     return (cs_owner_state){status, self->link != CS_LINK_UP || status == CUSHARE_PEER_FAULT};
 }
 
-cs_mapping *cs_consumer_next_mapping(const cs_consumer *consumer, const cs_mapping *after) {
-    const cs_list *mappings = &state_of(consumer)->mappings;
-    cs_list *node = after ? record_of(after)->node.next : mappings->next;
-    return node == mappings ? NULL : &CS_CONTAINER(node, mapping_record, node)->mapping;
-}
-
 cs_mapping *cs_consumer_find_mapping(const cs_consumer *consumer, uint32_t segment) {
     const cs_list *mappings = &state_of(consumer)->mappings;
     for (cs_list *node = mappings->previous; node != mappings; node = node->previous) {
-        cs_mapping *mapping = &CS_CONTAINER(node, mapping_record, node)->mapping;
+        cs_mapping *mapping = CS_CONTAINER(node, cs_mapping, node);
         if (mapping->offer.shape.id == segment) {
             return mapping;
         }
@@ -160,23 +143,23 @@ static bool has_room_for(const cs_consumer *consumer, const cs_offer *offer) {
 
 cushare_status cs_consumer_add_mapping(cs_consumer *consumer, cs_message *message,
                                        cs_mapping **mapping) {
-    mapping_record *record = calloc(1, sizeof *record);
-    if (!record) {
+    cs_mapping *made = calloc(1, sizeof *made);
+    if (!made) {
         return cs_fail_memory();
     }
-    cs_list_init(&record->node);
-    cs_offer *offer = &record->mapping.offer;
+    cs_list_init(&made->node);
+    cs_offer *offer = &made->offer;
     if (cs_offer_unpack(message, offer) == CUSHARE_OK) {
         cs_message_require(message, has_room_for(consumer, offer), "shape.id");
     }
-    record->mapping.choice = (cs_choice){.segment = offer->shape.id, .reasons = offer->reasons};
+    made->choice = (cs_choice){.segment = offer->shape.id, .reasons = offer->reasons};
     cushare_status status = cs_message_check(message);
     if (status != CUSHARE_OK) {
-        cs_consumer_remove_mapping(&record->mapping);
+        cs_consumer_remove_mapping(made);
         return status;
     }
-    cs_list_append(&state_of(consumer)->mappings, &record->node);
-    *mapping = &record->mapping;
+    cs_list_append(&state_of(consumer)->mappings, &made->node);
+    *mapping = made;
     return CUSHARE_OK;
 }
 
@@ -195,29 +178,15 @@ cushare_status cs_consumer_enable_mapping(cs_consumer *consumer, cs_mapping *map
     if (mapping->copy && !self->uploader) {
         CS_TRY(cs_uploader_create(self->fences, &self->ring, &self->uploader));
     }
-    record_of(mapping)->is_usable = true;
+    mapping->is_usable = true;
     return CUSHARE_OK;
 }
 
-void cs_consumer_disable_mapping(cs_mapping *mapping) {
-    CS_ASSERT(record_of(mapping)->loans == 0);
-    record_of(mapping)->is_usable = false;
-}
-
-bool cs_consumer_mapping_is_usable(const cs_mapping *mapping) {
-    return record_of(mapping)->is_usable;
-}
-
-bool cs_consumer_mapping_is_lent(const cs_mapping *mapping) {
-    return record_of(mapping)->loans > 0;
-}
-
 void cs_consumer_remove_mapping(cs_mapping *mapping) {
-    mapping_record *record = record_of(mapping);
-    CS_ASSERT(record->loans == 0);
-    cs_list_remove(&record->node);
+    CS_ASSERT(mapping->loans == 0);
+    cs_list_remove(&mapping->node);
     cs_mapping_free(mapping);
-    free(record);
+    free(mapping);
 }
 
 void cs_consumer_locate(cs_consumer *consumer, cs_loan *frame) {
@@ -226,7 +195,7 @@ void cs_consumer_locate(cs_consumer *consumer, cs_loan *frame) {
     frame->mapping = NULL;
     frame->dropped = 0;
     cs_mapping *mapping = cs_consumer_find_mapping(consumer, entry->segment);
-    if (!mapping || !record_of(mapping)->is_usable) {
+    if (!mapping || !mapping->is_usable) {
         return;
     }
     const cs_ring_segment_shape *shape = &mapping->offer.shape;
@@ -287,7 +256,7 @@ void cs_consumer_lend(const cs_loan *loan) {
     consumer_state *self = state_of(loan->consumer);
     CS_ASSERT(self->phase == READY);
     self->loans++;
-    record_of(loan->mapping)->loans++;
+    loan->mapping->loans++;
 }
 
 static cs_reader_slot *words_of(const cs_loan *loan) {
@@ -350,9 +319,9 @@ static void finish_if_unused(consumer_state *self) {
 }
 
 static void end_loan(consumer_state *self, uint32_t slot, cs_mapping *mapping) {
-    CS_ASSERT(self->loans > 0 && record_of(mapping)->loans > 0);
+    CS_ASSERT(self->loans > 0 && mapping->loans > 0);
     self->loans--;
-    record_of(mapping)->loans--;
+    mapping->loans--;
     cs_ring_let_go(&self->ring, slot);
     cs_consumer_notify(&self->fixed);
     finish_if_unused(self);
@@ -475,7 +444,7 @@ static void finish(cs_job *job) {
     }
     cs_monitor_lock(consumer->monitor);
     CS_LIST_EACH(node, &self->mappings) {
-        cs_consumer_remove_mapping(&CS_CONTAINER(node, mapping_record, node)->mapping);
+        cs_consumer_remove_mapping(CS_CONTAINER(node, cs_mapping, node));
     }
     cs_monitor_unlock(consumer->monitor);
     /* The reaper runs its jobs in order, so this one comes after the unmapping. */
@@ -496,12 +465,21 @@ bool cs_consumer_is_closed(const cs_consumer *consumer) {
     return state_of(consumer)->phase >= CLOSED;
 }
 
-void cs_consumer_set_ready(cs_consumer *consumer, uint64_t first) {
+cushare_status cs_consumer_become_ready(cs_consumer *consumer, cs_message *message) {
     consumer_state *self = state_of(consumer);
-    if (self->phase == JOINING) {
-        self->phase = READY;
+    cs_ready ready;
+    CS_TRY(cs_message_unpack(message, &cs_ready_message, &ready));
+    CS_TRY(cs_message_check_that(message, !cs_list_is_empty(&self->mappings) && ready.first > 0,
+                                 "first"));
+    CS_LIST_EACH(node, &self->mappings) {
+        cs_mapping *mapping = CS_CONTAINER(node, cs_mapping, node);
+        if (mapping->is_usable) {
+            cs_offer_close_handles(&mapping->offer);
+        }
     }
-    self->first = first;
+    self->phase = READY;
+    self->first = ready.first;
+    return CUSHARE_OK;
 }
 
 bool cs_consumer_is_ready(const cs_consumer *consumer) {
@@ -526,8 +504,7 @@ static cushare_status read_welcome(consumer_state *self, cs_message *message) {
     CS_TRY(cs_message_unpack(message, &cs_welcome_message, welcome));
     cs_pattern found =
         welcome->pattern == CS_PATTERN_QUEUE ? CS_PATTERN_BROADCAST : welcome->pattern;
-    cs_message_require(message, found == self->fixed.options.pattern, "pattern");
-    CS_TRY(cs_message_check(message));
+    CS_TRY(cs_message_check_that(message, found == self->fixed.options.pattern, "pattern"));
     void *address = NULL;
     CS_TRY(cs_os_memory_map(welcome->page, sizeof(cs_owner_page),
                             CS_MEMORY_READ_ONLY | CS_MEMORY_POPULATE, &address));
@@ -556,15 +533,12 @@ cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
                                   const cs_consumer_events *events, void *session, cs_handle *page,
                                   cs_consumer **consumer) {
     void *address = NULL;
+    CS_TRY(cs_os_memory_create(sizeof(cs_reader_page), 0, page));
+    CS_TRY(cs_os_memory_map(*page, sizeof(cs_reader_page), CS_MEMORY_POPULATE, &address));
     consumer_state *made = calloc(1, sizeof *made);
-    cushare_status status =
-        made ? cs_os_memory_create(sizeof(cs_reader_page), 0, page) : cs_fail_memory();
-    if (status != CUSHARE_OK) {
-        goto free_state;
-    }
-    status = cs_os_memory_map(*page, sizeof(cs_reader_page), CS_MEMORY_POPULATE, &address);
-    if (status != CUSHARE_OK) {
-        goto close_page;
+    if (!made) {
+        cs_os_memory_unmap(address, sizeof(cs_reader_page));
+        return cs_fail_memory();
     }
     cs_context_ref(context);
     made->fixed = (cs_consumer){.context = context,
@@ -583,10 +557,4 @@ cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
     cs_monitor_arm_in(monitor, &made->armed, &made->ring.page->signals);
     *consumer = &made->fixed;
     return CUSHARE_OK;
-
-close_page:
-    cs_os_handle_close(page);
-free_state:
-    free(made);
-    return status;
 }

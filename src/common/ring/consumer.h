@@ -51,14 +51,16 @@ typedef struct cs_loan {
 
 /* == Its life == */
 
-/* Gives its page's handle too, for the caller to close. On failure no event follows. */
+/* Gives its page's handle too, for the caller to close, also after a failure. No event follows a
+ * failure. */
 cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
                                   const cs_attach_options *options,
                                   const cs_consumer_events *events, void *session, cs_handle *page,
                                   cs_consumer **consumer);
 /* Reads a "welcome", and maps the owner's page. It lets go of the lock meanwhile. */
 cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message);
-void cs_consumer_set_ready(cs_consumer *consumer, uint64_t first);
+/* Reads a "ready", after which no other transport is tried for the mappings that are usable. */
+cushare_status cs_consumer_become_ready(cs_consumer *consumer, cs_message *message);
 bool cs_consumer_is_ready(const cs_consumer *consumer);
 /* The first frame that it is owed. */
 uint64_t cs_consumer_first(const cs_consumer *consumer);
@@ -95,17 +97,12 @@ cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer);
 cushare_status cs_consumer_add_mapping(cs_consumer *consumer, cs_message *message,
                                        cs_mapping **mapping);
 cs_mapping *cs_consumer_find_mapping(const cs_consumer *consumer, uint32_t segment);
-/* Oldest first. `after` is NULL for the first, and so is the result past the last. */
-cs_mapping *cs_consumer_next_mapping(const cs_consumer *consumer, const cs_mapping *after);
 /* The first lets go of the lock, for slow driver calls on a mapping that is not usable yet. The
  * second takes the lock again. */
 void cs_consumer_begin_import(cs_consumer *consumer);
 void cs_consumer_end_import(cs_consumer *consumer);
 /* Makes what frames in the mapping will need, and lets them use it. */
 cushare_status cs_consumer_enable_mapping(cs_consumer *consumer, cs_mapping *mapping);
-void cs_consumer_disable_mapping(cs_mapping *mapping);
-bool cs_consumer_mapping_is_usable(const cs_mapping *mapping);
-bool cs_consumer_mapping_is_lent(const cs_mapping *mapping);
 /* It is unmapped on the reaper. */
 void cs_consumer_remove_mapping(cs_mapping *mapping);
 

@@ -128,9 +128,6 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     producer_state *self = state_of(producer);
     trim_later(self);
     tell_of_loss(self, member);
-    if (may_still_read && cs_member_is_in_ring(member)) {
-        cs_ring_segments_demand_move(producer->segments);
-    }
     cs_ring_segments_forget(producer->segments, member, may_still_read);
     cs_member_remove(member);
     cs_monitor_wake(producer->monitor);
@@ -143,8 +140,8 @@ void cs_producer_evict(cs_producer *producer, cs_member *member) {
     cs_monitor_wake(producer->monitor);
 }
 
-static cs_progress progress_of(const cs_producer *producer, const cs_member *member,
-                               bool skips_held) {
+cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,
+                                    bool skips_held) {
     if (!cs_member_is_in_ring(member)) {
         return CS_READY;
     }
@@ -157,14 +154,6 @@ static cs_progress progress_of(const cs_producer *producer, const cs_member *mem
         }
     }
     return progress;
-}
-
-cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member) {
-    return progress_of(producer, member, false);
-}
-
-cs_progress cs_producer_drain_progress_of(const cs_producer *producer, const cs_member *member) {
-    return progress_of(producer, member, cs_member_has_caught_up(member));
 }
 
 /* Frees the old segments of a writer that publishes no more after growing. The job looks less and
@@ -263,10 +252,11 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     CS_TRY(cs_failure_raise(&self->failure));
     CS_ASSERT(self->ring.slots[entry->slot].lent);
     const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
-    cs_download download = {segment, cs_ring_segments_mirror_in_use(producer->segments, segment),
-                            entry->slot, self->ring.head + 1, entry->bytes};
+    bool is_mirrored =
+        segment->mirror && cs_ring_segments_is_mirror_read(producer->segments, segment);
+    cs_download download = {segment, entry->slot, self->ring.head + 1, entry->bytes};
     /* Beside a download, asking whether the stream is idle is always worth it. */
-    bool is_fenced = !cs_fences_can_skip(self->fences, stream, download.mirror != NULL);
+    bool is_fenced = !cs_fences_can_skip(self->fences, stream, is_mirrored);
     if (is_fenced) {
         CS_TRY(fence_slot(self, entry->slot, stream));
         entry->flags |= CS_ENTRY_FENCED;
@@ -278,7 +268,7 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     self->published_bytes += entry->bytes;
     /* A reader that has left by now is not owed this frame. */
     cs_members_count_reading(producer->members);
-    if (download.mirror) {
+    if (is_mirrored) {
         cs_downloader_announce(self->downloader, &download);
     }
     cs_ring_publish(&self->ring, entry);
@@ -291,7 +281,7 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
         migrate_later(self);
     }
     /* Readers already know of the frame, so they upload while later chunks are being queued. */
-    if (download.mirror) {
+    if (is_mirrored) {
         cs_downloader_start(self->downloader, &download, is_fenced, stream);
     }
     return CUSHARE_OK;
@@ -390,9 +380,9 @@ static void backfill_slot(cs_producer *producer, uint32_t slot) {
     if (!segment || !self->ring.slots[slot].readable) {
         return;
     }
-    cs_download download = {segment, cs_ring_segments_mirror_in_use(producer->segments, segment),
-                            slot, self->ring.slots[slot].sequence, self->ring.slots[slot].bytes};
-    if (download.mirror &&
+    cs_download download = {segment, slot, self->ring.slots[slot].sequence,
+                            self->ring.slots[slot].bytes};
+    if (cs_ring_segments_is_mirror_read(producer->segments, segment) &&
         !cs_downloader_has_announced(self->downloader, slot, download.sequence)) {
         cs_downloader_announce(self->downloader, &download);
         cs_downloader_start(self->downloader, &download, true, CUSHARE_STREAM_UNKNOWN);

@@ -67,10 +67,10 @@ bool cs_producer_ping_is_due(cs_producer *producer);
 /* `may_still_read`: it was cut off, not lost, and may go on reading what it holds. */
 void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still_read);
 void cs_producer_evict(cs_producer *producer, cs_member *member);
-/* Whether a member is done with every slot that holds a frame. */
-cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member);
-/* Likewise, but the frames that a lossless member keeps to the end of the stream do not count. */
-cs_progress cs_producer_drain_progress_of(const cs_producer *producer, const cs_member *member);
+/* Whether a member is done with every slot that holds a frame, apart from those that it holds if
+ * `skips_held`. */
+cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,
+                                    bool skips_held);
 
 /* == Frames == */
 

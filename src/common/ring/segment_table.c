@@ -4,6 +4,8 @@
  * The current segment is the last in the list. A segment's `slots_in_use` counts the slots that
  * point to it; it is retired only when that is 0, and freed only when no member pins it. */
 #include "ring/segment_table.h"
+#include "base/text.h"
+#include "memory/choice.h"
 #include "ring/state.h"
 #include "wire/description.h"
 
@@ -22,7 +24,6 @@ typedef struct import {
 typedef struct table_entry {
     cs_ring_segment segment;
     cs_list node;
-    cs_mirror mirror;
     uint32_t slots_in_use;
     bool is_retired;
     bool has_lost_pin; /* a reader that pinned it was cut off, and may still read it */
@@ -75,8 +76,9 @@ static void set_import_state(cs_segment_table *table, import *of_member, import_
 }
 
 static void free_entry(table_entry *entry) {
-    cs_ring_segment_free(&entry->segment);
-    cs_region_unref(&entry->mirror.region);
+    cs_region_unref(&entry->segment.data);
+    cs_region_unref(&entry->segment.descriptions);
+    cs_region_unref(&entry->segment.mirror);
     free(entry);
 }
 
@@ -207,10 +209,9 @@ static void install(cs_segment_table *table, table_entry *entry) {
     }
     sweep(table);
     cs_monitor_wake(table->monitor);
-    cs_choice choice;
-    cs_ring_segment_best_choice(&entry->segment, table->context, &choice);
     cs_log(table->context, CUSHARE_LOG_INFO, "allocated %u x %" PRIu64 " bytes for %s",
-           (unsigned)shape->slots, shape->stride, cushare_transport_name(choice.transport));
+           (unsigned)shape->slots, shape->stride,
+           cushare_transport_name(cs_ring_segment_transport(&entry->segment, table->context)));
 }
 
 bool cs_ring_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
@@ -258,6 +259,22 @@ static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_ring_segm
     return true;
 }
 
+static cushare_status allocate(const cs_segment_table *table, cs_ring_segment *segment) {
+    const cs_ring_segment_shape *shape = &segment->shape;
+    uint64_t bytes = cs_shape_bytes(shape);
+    if (bytes > CUSHARE_MAX_BYTES) {
+        return cs_fail(CUSHARE_TOO_LARGE,
+                       "%u slots of %" PRIu64
+                       " bytes are over the limit of 1 TiB; use fewer or smaller",
+                       (unsigned)shape->slots, shape->stride);
+    }
+    CS_TRY(cs_choose_region(table->context, &table->plan->policy, bytes, &segment->data,
+                            &segment->reasons));
+    return cs_region_create(table->context, &cs_host_memory,
+                            shape->slots * shape->description_stride, CS_MEMORY_SPARSE,
+                            &segment->descriptions);
+}
+
 static cushare_status replace_segment(cs_segment_table *table, segment_planner plan,
                                       cs_ring_needs needs) {
     table_entry *next = calloc(1, sizeof *next);
@@ -270,7 +287,7 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
     if (table->state == OPEN && plan(table, needs, &next->segment.shape)) {
         next->segment.shape.id = table->current ? table->current->segment.shape.id + 1 : 1;
         cs_monitor_unlock(table->monitor);
-        status = cs_ring_segment_allocate(&next->segment, table->context, &table->plan->policy);
+        status = allocate(table, &next->segment);
         cs_monitor_lock(table->monitor);
     }
     if (status == CUSHARE_OUT_OF_MEMORY && table->evicted_count > 0) {
@@ -312,10 +329,6 @@ void cs_ring_segments_demand_description(cs_segment_table *table, uint64_t packe
         cs_max(table->description_stride, table->current->segment.shape.description_stride);
     table->description_stride = cs_ring_grown(
         room, packed_bytes, CUSHARE_MAX_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES);
-}
-
-void cs_ring_segments_demand_move(cs_segment_table *table) {
-    table->must_move = true;
 }
 
 void cs_ring_segments_note_evicted(cs_segment_table *table, const cs_member *member) {
@@ -423,11 +436,10 @@ void cs_ring_segments_note_unmapped(cs_segment_table *table, const cs_member *me
 
 void cs_ring_segments_forget(cs_segment_table *table, const cs_member *member,
                              bool may_still_read) {
-    if (table->is_evicted[member->index]) {
-        table->is_evicted[member->index] = false;
-        table->evicted_count--;
-        table->must_move = table->must_move || may_still_read;
-    }
+    bool is_evicted = table->is_evicted[member->index];
+    table->must_move |= may_still_read && (is_evicted || cs_member_is_in_ring(member));
+    table->evicted_count -= is_evicted;
+    table->is_evicted[member->index] = false;
     CS_LIST_EACH(node, &table->entries) {
         table_entry *entry = ENTRY_AT(node);
         entry->has_lost_pin |= may_still_read && entry->imports[member->index].pins;
@@ -480,18 +492,20 @@ cushare_status cs_ring_segments_make_mirror(cs_segment_table *table, uint32_t id
     uv_mutex_lock(&table->allocating);
     cs_monitor_lock(table->monitor);
     table_entry *entry = find(table, id);
-    if (entry && !entry->mirror.region) {
-        cs_mirror mirror = {NULL, ""};
+    if (entry && !entry->segment.mirror) {
+        cs_region *mirror = NULL;
+        char why_unpinned[CS_REASON_BYTES] = "";
         cs_region *data = cs_region_ref(entry->segment.data);
         uint64_t bytes = cs_shape_bytes(&entry->segment.shape);
         cs_monitor_unlock(table->monitor);
-        status = cs_mirror_create(&mirror, table->context, data, bytes);
+        status = cs_mirror_create(table->context, data, bytes, &mirror, why_unpinned);
         cs_monitor_lock(table->monitor);
         entry = find(table, id);
         if (entry && status == CUSHARE_OK) {
-            entry->mirror = mirror;
+            entry->segment.mirror = mirror;
+            cs_text_copy(entry->segment.why_unpinned, CS_REASON_BYTES, why_unpinned);
         } else {
-            cs_region_unref(&mirror.region);
+            cs_region_unref(&mirror);
         }
         cs_region_unref(&data);
     }
@@ -500,25 +514,16 @@ cushare_status cs_ring_segments_make_mirror(cs_segment_table *table, uint32_t id
     return status;
 }
 
-const cs_mirror *cs_ring_segments_mirror(const cs_ring_segment *segment) {
-    const cs_mirror *mirror = &entry_of(segment)->mirror;
-    return mirror->region ? mirror : NULL;
-}
-
 void cs_ring_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member) {
     entry_of(segment)->imports[member->index].reads_mirror = true;
 }
 
-const cs_mirror *cs_ring_segments_mirror_in_use(const cs_segment_table *table,
-                                                const cs_ring_segment *segment) {
-    const cs_mirror *mirror = cs_ring_segments_mirror(segment);
-    if (!mirror) {
-        return NULL;
-    }
+bool cs_ring_segments_is_mirror_read(const cs_segment_table *table,
+                                     const cs_ring_segment *segment) {
     CS_EACH_MEMBER(member, table->members) {
         if (entry_of(segment)->imports[member->index].reads_mirror && cs_member_is_active(member)) {
-            return mirror;
+            return true;
         }
     }
-    return NULL;
+    return false;
 }

@@ -28,10 +28,8 @@ const cs_ring_segment *cs_ring_segments_current(const cs_segment_table *table);
 bool cs_ring_segments_must_grow(const cs_segment_table *table, uint64_t bytes);
 /* Without the lock, with the CUDA context current. Makes a new segment, if one is needed. */
 cushare_status cs_ring_segments_grow(cs_segment_table *table, uint64_t bytes);
-/* A reader whose claims no longer count may still read the slots, so they must move to new memory.
- */
-void cs_ring_segments_demand_move(cs_segment_table *table);
-/* Likewise, but only for as long as that member's process is connected. */
+/* An evicted reader may still read the slots, so they must move to new memory, unless it goes
+ * first. */
 void cs_ring_segments_note_evicted(cs_segment_table *table, const cs_member *member);
 void cs_ring_segments_demand_one_more_slot(cs_segment_table *table);
 void cs_ring_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes);
@@ -62,7 +60,7 @@ const cs_ring_segment *cs_ring_segments_answered(cs_segment_table *table, const 
 void cs_ring_segments_note_imported(cs_segment_table *table, const cs_member *member,
                                     const cs_choice *choice);
 void cs_ring_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id);
-/* Before the member is removed. */
+/* Before the member is removed. If it may still read the slots, they must move to new memory. */
 void cs_ring_segments_forget(cs_segment_table *table, const cs_member *member, bool may_still_read);
 /* Whether it has an offer to answer: of any segment, or of the current one. */
 bool cs_ring_segments_are_awaiting(const cs_segment_table *table, const cs_member *member);
@@ -77,11 +75,8 @@ bool cs_ring_segments_are_pinned_by(const cs_segment_table *table, const cs_memb
 
 /* Without the lock, with the CUDA context current. Does nothing if it has one, or is gone. */
 cushare_status cs_ring_segments_make_mirror(cs_segment_table *table, uint32_t id);
-/* NULL if it has none. */
-const cs_mirror *cs_ring_segments_mirror(const cs_ring_segment *segment);
 void cs_ring_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member);
-/* The segment's mirror, if frames have to be copied to it; else NULL. */
-const cs_mirror *cs_ring_segments_mirror_in_use(const cs_segment_table *table,
-                                                const cs_ring_segment *segment);
+/* Whether frames have to be copied to the segment's mirror. */
+bool cs_ring_segments_is_mirror_read(const cs_segment_table *table, const cs_ring_segment *segment);
 
 #endif

@@ -328,7 +328,10 @@ static cushare_status run(waiting *wait, cs_progress phase) {
 /* For waits that have no one monitor to remember them. */
 static CS_THREAD_LOCAL cs_pace thread_pace;
 
-static cushare_status keep_waiting(cs_waiter *waiter, uint64_t deadline) {
+cushare_status cs_wait(cs_waiter *waiter, uint64_t deadline) {
+    if (check_one(waiter) == CS_READY) {
+        return waiter->outcome;
+    }
     cs_handle doorbells[2];
     bool rung[2];
     cs_pace *pace = waiter->monitor ? &waiter->monitor->pace : &thread_pace;
@@ -347,15 +350,6 @@ static cushare_status keep_waiting(cs_waiter *waiter, uint64_t deadline) {
     }
     *pace = wait.pace;
     return status == CUSHARE_OK ? waiter->outcome : status;
-}
-
-cushare_status cs_wait(cs_waiter *waiter, uint64_t deadline) {
-    return check_one(waiter) == CS_READY ? waiter->outcome : keep_waiting(waiter, deadline);
-}
-
-cushare_status cs_wait_for(cs_waiter *waiter, int64_t timeout_ms) {
-    return check_one(waiter) == CS_READY ? waiter->outcome
-                                         : keep_waiting(waiter, cs_deadline(timeout_ms));
 }
 
 cushare_status cs_wait_several(cs_waiter *waiters, size_t count, size_t first, bool may_spin,

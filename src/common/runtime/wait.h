@@ -67,8 +67,6 @@ bool cs_ping_is_due(uint64_t *last);
 /* Call it with the lock held; it holds it again on return. Gives the check's outcome, or
  * CUSHARE_INTERRUPTED, or CUSHARE_TIMEOUT, for which the caller sets the message. */
 cushare_status cs_wait(cs_waiter *waiter, uint64_t deadline);
-/* The same with a timeout, which spares the frame path a look at the clock. */
-cushare_status cs_wait_for(cs_waiter *waiter, int64_t timeout_ms);
 
 /* Call it with no lock held. Gives the index of a ready waiter, whatever its outcome; the search
  * starts at `first`. */

@@ -108,8 +108,7 @@ cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t d
     if (cs_message_is(reply, "error")) {
         return cs_message_raise(reply);
     }
-    cs_message_require(reply, cs_message_is(reply, type), "type");
-    return cs_message_check(reply);
+    return cs_message_check_that(reply, cs_message_is(reply, type), "type");
 }
 
 cushare_status cs_client_call(cs_client *client, cs_message *request, const char *type,

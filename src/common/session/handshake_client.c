@@ -47,13 +47,13 @@ static cs_importer importer_for(const session *self) {
 
 /* Without the lock. Tries each transport that has no reason against it yet. */
 static cushare_status import(const cs_importer *importer, cs_mapping *mapping, bool *needs_mirror) {
-    CS_TRY(cs_mapping_import_descriptions(mapping, importer->context));
-    if (cs_mapping_try_zero_copy(mapping, importer)) {
-        return CUSHARE_OK;
+    if (!mapping->descriptions) {
+        CS_TRY(cs_region_import(importer->context, &mapping->offer.descriptions,
+                                CS_MEMORY_READ_ONLY, &mapping->descriptions));
     }
-    CS_TRY(cs_staging_check_allowed(mapping, importer));
-    *needs_mirror = !cs_staging_can_import(mapping);
-    return *needs_mirror ? CUSHARE_OK : cs_staging_import(mapping, importer);
+    return cs_mapping_try_zero_copy(mapping, importer)
+               ? CUSHARE_OK
+               : cs_staging_import(mapping, importer, needs_mirror);
 }
 
 static cushare_status import_and_report(session *self, cs_mapping *mapping) {
@@ -70,10 +70,10 @@ static cushare_status import_and_report(session *self, cs_mapping *mapping) {
     if (status == CUSHARE_OK && !needs_mirror) {
         status = cs_consumer_enable_mapping(consumer, mapping);
     }
-    if (cs_consumer_mapping_is_usable(mapping)) {
+    if (mapping->is_usable) {
         cs_peer_choose(self->peer, &mapping->choice, self->state == READY);
         if (self->state == READY) {
-            cs_mapping_drop_handles(mapping);
+            cs_offer_close_handles(&mapping->offer);
         }
     }
     report.choice = mapping->choice;
@@ -101,8 +101,8 @@ static cushare_status on_mirror(session *self, cs_message *message) {
     cs_mirror_offer mirror;
     cs_message_unpack(message, &cs_mirror_message, &mirror);
     cs_mapping *mapping = cs_consumer_find_mapping(self->consumer, mirror.segment);
-    cs_message_require(message, mapping && !cs_consumer_mapping_is_usable(mapping), "segment");
-    cushare_status status = cs_message_check(message);
+    cushare_status status =
+        cs_message_check_that(message, mapping && !mapping->is_usable, "segment");
     if (mapping && status == CUSHARE_OK) {
         status = cs_mirror_accept(&mirror, mapping);
     }
@@ -114,29 +114,18 @@ static cushare_status on_echo_failed(session *self, cs_message *message) {
     cs_segment_notice notice;
     CS_TRY(cs_message_unpack(message, &cs_echo_failed_message, &notice));
     cs_mapping *mapping = cs_consumer_find_mapping(self->consumer, notice.segment);
-    if (!mapping || !cs_consumer_mapping_is_usable(mapping)) {
+    if (!mapping || !mapping->is_usable) {
         return CUSHARE_OK;
     }
-    cs_consumer_disable_mapping(mapping);
+    CS_ASSERT(mapping->loans == 0);
+    mapping->is_usable = false;
     cs_mapping_reject(mapping, notice.text);
     return import_and_report(self, mapping);
 }
 
 static cushare_status on_ready(session *self, cs_message *message) {
-    cs_consumer *consumer = self->consumer;
-    cs_ready ready;
-    CS_TRY(cs_message_unpack(message, &cs_ready_message, &ready));
-    cs_mapping *mapping = cs_consumer_next_mapping(consumer, NULL);
-    cs_message_require(message, mapping && ready.first > 0, "first");
-    CS_TRY(cs_message_check(message));
-    for (; mapping; mapping = cs_consumer_next_mapping(consumer, mapping)) {
-        if (cs_consumer_mapping_is_usable(mapping)) {
-            cs_mapping_drop_handles(mapping);
-        }
-    }
     self->state = READY;
-    cs_consumer_set_ready(consumer, ready.first);
-    return CUSHARE_OK;
+    return cs_consumer_become_ready(self->consumer, message);
 }
 
 typedef struct retire_ack {
@@ -156,8 +145,7 @@ static cushare_status on_retire(session *self, cs_message *message) {
     cs_segment_notice notice;
     CS_TRY(cs_message_unpack(message, &cs_retire_message, &notice));
     cs_mapping *mapping = cs_consumer_find_mapping(self->consumer, notice.segment);
-    cs_message_require(message, !mapping || !cs_consumer_mapping_is_lent(mapping), "segment");
-    CS_TRY(cs_message_check(message));
+    CS_TRY(cs_message_check_that(message, !mapping || mapping->loans == 0, "segment"));
     if (!mapping) {
         return CUSHARE_OK;
     }
@@ -200,8 +188,7 @@ static cushare_status step(session *self, cs_message *message) {
             return transitions[i].handle(self, message);
         }
     }
-    cs_message_require(message, false, "type");
-    return cs_message_check(message);
+    return cs_message_check_that(message, false, "type");
 }
 
 static void on_message(void *owner, cs_link *link, cs_message *message) {
@@ -273,6 +260,7 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
                         .acknowledges = options->acknowledges,
                         .is_lossless = options->is_lossless,
                         .is_probe = options->is_probe,
+                        .page = CS_NO_HANDLE,
                         .doorbell = cs_monitor_doorbell(monitor)};
     cushare_status status = create(context, monitor, link, options, &attach.page, consumer);
     if (status == CUSHARE_OK) {
@@ -283,8 +271,8 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
             cs_link_start(link, &handler, (*consumer)->session);
         }
         cs_send_packed(link, &cs_attach_message, &attach);
-        cs_os_handle_close(&attach.page);
     }
+    cs_os_handle_close(&attach.page);
     cs_link_unref(link);
     return status;
 }

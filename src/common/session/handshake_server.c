@@ -37,8 +37,10 @@ cs_peer *cs_peer_of_member(const cs_member *member) {
 }
 
 static void send_offer(void *owner, const cs_ring_segment *segment) {
-    cs_offer offer;
-    cs_ring_segment_offer(segment, &offer);
+    cs_offer offer = {.shape = segment->shape,
+                      .data = *cs_region_handle(segment->data),
+                      .descriptions = *cs_region_handle(segment->descriptions),
+                      .reasons = segment->reasons};
     cs_send_packed(((session *)owner)->link, &cs_offer_message, &offer);
 }
 
@@ -156,9 +158,8 @@ static const cs_ring_segment *note_failed_import(session *self, const cs_import_
 }
 
 static void send_mirror(session *self, const cs_ring_segment *segment) {
-    const cs_mirror *mirror = cs_ring_segments_mirror(segment);
-    cs_mirror_offer offer = {segment->shape.id, *cs_region_handle(mirror->region),
-                             mirror->why_unpinned};
+    cs_mirror_offer offer = {segment->shape.id, *cs_region_handle(segment->mirror),
+                             segment->why_unpinned};
     cs_ring_segments_note_reads_mirror(segment, self->member);
     cs_producer_backfill(self->producer);
     cs_send_packed(self->link, &cs_mirror_message, &offer);
@@ -169,9 +170,9 @@ static cushare_status on_need_mirror(session *self, cs_message *message) {
     cs_import_report report;
     CS_TRY(cs_message_unpack(message, &cs_need_mirror_message, &report));
     const cs_ring_segment *segment = note_failed_import(self, &report);
-    cs_message_require(message, !segment || !cs_region_kind(segment->data)->is_on_host, "type");
-    CS_TRY(cs_message_check(message));
-    if (segment && !cs_ring_segments_mirror(segment)) {
+    CS_TRY(cs_message_check_that(message, !segment || !cs_region_kind(segment->data)->is_on_host,
+                                 "type"));
+    if (segment && !segment->mirror) {
         CS_TRY(cs_producer_make_mirror(producer, report.choice.segment));
         segment = answered_segment(self, report.choice.segment);
     }

@@ -14,8 +14,7 @@ static void on_message(void *owner, cs_link *link, cs_message *message) {
     if (cs_message_is(message, "error")) {
         status = cs_message_raise(message);
     } else {
-        cs_message_require(message, cs_message_is(message, "attach"), "type");
-        status = cs_message_check(message);
+        status = cs_message_check_that(message, cs_message_is(message, "attach"), "type");
     }
     if (status == CUSHARE_OK) {
         status = cs_handshake_serve(producer, link, message);

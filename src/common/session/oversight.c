@@ -31,7 +31,7 @@ static bool can_hold_up(const cs_producer *producer, const cs_member *member) {
 cushare_status cs_check_readers(const cs_producer *producer) {
     CS_EACH_MEMBER(member, producer->members) {
         if (can_hold_up(producer, member) && cs_member_has_failed(member) &&
-            cs_producer_progress_of(producer, member) != CS_READY) {
+            cs_producer_progress_of(producer, member, false) != CS_READY) {
             const cs_peer *peer = cs_peer_of_member(member);
             return cs_fail(
                 CUSHARE_PEER_FAULT,
@@ -46,7 +46,7 @@ cushare_status cs_check_readers(const cs_producer *producer) {
 static bool is_holding_up(const cs_producer *producer, const cs_member *member) {
     return can_hold_up(producer, member) &&
            (cs_ring_segments_current_is_awaiting(producer->segments, member) ||
-            cs_producer_progress_of(producer, member) != CS_READY);
+            cs_producer_progress_of(producer, member, false) != CS_READY);
 }
 
 cushare_status cs_fail_held_up(const cs_producer *producer, const char *what) {
@@ -129,9 +129,7 @@ void cs_list_readers(cs_producer *producer, cs_listing *listing) {
         }
     }
     if (!listing->transports) {
-        cs_choice choice;
-        cs_ring_segment_best_choice(cs_ring_segments_current(producer->segments), producer->context,
-                                    &choice);
-        listing->transports = choice.transport;
+        listing->transports = cs_ring_segment_transport(
+            cs_ring_segments_current(producer->segments), producer->context);
     }
 }

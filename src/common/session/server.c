@@ -200,8 +200,7 @@ cushare_status cs_server_check_request(cs_message *message, const char *type, co
     const char *wanted = cs_message_text(message, "name");
     if (!cs_message_is(message, "attach") && !cs_message_is(message, "look_up") &&
         !cs_message_is(message, "join") && !cs_message_is(message, "remove")) {
-        cs_message_require(message, false, "type");
-        return cs_message_check(message);
+        return cs_message_check_that(message, false, "type");
     }
     if (strcmp(wanted, name) != 0) {
         return cs_fail(CUSHARE_NAME_IN_USE,

@@ -138,7 +138,7 @@ void cs_downloader_announce(cs_downloader *self, const cs_download *download) {
     slot_download *state = &self->slots[download->slot];
     CS_ASSERT(!state->data);
     state->sequence = download->sequence;
-    state->to = cs_region_host(download->mirror->region) +
+    state->to = cs_region_host(download->segment->mirror) +
                 cs_shape_offset(&download->segment->shape, download->slot);
     state->from = cs_ring_segment_slot(download->segment, download->slot);
     state->bytes = download->bytes;
@@ -155,7 +155,7 @@ void cs_downloader_start(cs_downloader *self, const cs_download *download, bool 
         return;
     }
     /* A copy into pageable memory would block the caller until its kernels were done. */
-    bool can_queue = cs_region_is_pinned(download->mirror->region) &&
+    bool can_queue = cs_region_is_pinned(download->segment->mirror) &&
                      (!is_fenced || (stream != CUSHARE_STREAM_UNKNOWN &&
                                      cs_fences_follow(self->site.fences, stream) == CUSHARE_OK));
     if (can_queue) {
@@ -163,7 +163,7 @@ void cs_downloader_start(cs_downloader *self, const cs_download *download, bool 
         return;
     }
     state->data = cs_region_ref(download->segment->data);
-    state->mirror = cs_region_ref(download->mirror->region);
+    state->mirror = cs_region_ref(download->segment->mirror);
     self->due_since = cushare_now_ns();
     post_to_copier(self, 0);
 }

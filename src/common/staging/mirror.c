@@ -3,14 +3,14 @@
 #include "memory/policy.h"
 #include "staging/staging.h"
 
-cushare_status cs_mirror_create(cs_mirror *mirror, cushare_context *context, const cs_region *data,
-                                uint64_t bytes) {
+cushare_status cs_mirror_create(cushare_context *context, const cs_region *data, uint64_t bytes,
+                                cs_region **mirror, char why_unpinned[CS_REASON_BYTES]) {
     CS_TRY(cs_worker_start(context->copier));
-    CS_TRY(cs_region_create(context, &cs_host_memory, bytes, CS_MEMORY_POPULATE, &mirror->region));
-    if (cs_region_pin(mirror->region) != CUSHARE_OK) {
-        cs_text_copy(mirror->why_unpinned, sizeof mirror->why_unpinned, cushare_last_error());
+    CS_TRY(cs_region_create(context, &cs_host_memory, bytes, CS_MEMORY_POPULATE, mirror));
+    if (cs_region_pin(*mirror) != CUSHARE_OK) {
+        cs_text_copy(why_unpinned, CS_REASON_BYTES, cushare_last_error());
     }
-    return cs_region_pass_canary(mirror->region, data);
+    return cs_region_pass_canary(*mirror, data);
 }
 
 static void note_unpinned(cs_mapping *mapping, const char *why) {
@@ -31,11 +31,7 @@ cushare_status cs_mirror_accept(cs_mirror_offer *mirror, cs_mapping *mapping) {
     return CUSHARE_OK;
 }
 
-bool cs_staging_can_import(const cs_mapping *mapping) {
-    return mapping->offer.data.kind->is_on_host || mapping->offer.mirror.kind;
-}
-
-cushare_status cs_staging_check_allowed(cs_mapping *mapping, const cs_importer *importer) {
+static cushare_status check_allowed(cs_mapping *mapping, const cs_importer *importer) {
     cs_reasons *reasons = &mapping->choice.reasons;
     /* An unpinned mirror's reason says only why it is slow. */
     bool is_untried =
@@ -48,11 +44,17 @@ cushare_status cs_staging_check_allowed(cs_mapping *mapping, const cs_importer *
     return cs_reasons_fail(reasons);
 }
 
-cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importer) {
+cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importer,
+                                 bool *needs_mirror) {
     const cs_offer *offer = &mapping->offer;
+    const cs_memory_handle *on_host = offer->data.kind->is_on_host ? &offer->data : &offer->mirror;
+    CS_TRY(check_allowed(mapping, importer));
+    *needs_mirror = !on_host->kind;
+    if (*needs_mirror) {
+        return CUSHARE_OK;
+    }
     mapping->choice.transport = CUSHARE_TRANSPORT_STAGED;
-    CS_TRY(cs_mapping_import_host(mapping, importer,
-                                  offer->data.kind->is_on_host ? &offer->data : &offer->mirror));
+    CS_TRY(cs_mapping_import_host(mapping, importer, on_host));
     if (!cs_context_on_device(importer->context)) {
         return CUSHARE_OK;
     }

@@ -15,23 +15,16 @@ uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog);
 
 /* == mirror.c: a segment's mirror, at both ends == */
 
-typedef struct cs_mirror {
-    cs_region *region; /* NULL if there is none */
-    char why_unpinned[CS_REASON_BYTES];
-} cs_mirror;
-
-/* Drop its region also after a failure. */
-cushare_status cs_mirror_create(cs_mirror *mirror, cushare_context *context, const cs_region *data,
-                                uint64_t bytes);
+/* Drop the mirror also after a failure. */
+cushare_status cs_mirror_create(cushare_context *context, const cs_region *data, uint64_t bytes,
+                                cs_region **mirror, char why_unpinned[CS_REASON_BYTES]);
 /* Moves an offered mirror into a mapping that waits for one. */
 cushare_status cs_mirror_accept(cs_mirror_offer *mirror, cs_mapping *mapping);
 
-/* For a mapping that no zero-copy transport reaches: fails with every reason, unless it may stage.
- */
-cushare_status cs_staging_check_allowed(cs_mapping *mapping, const cs_importer *importer);
-/* Whether the offer has host memory to stage from. If not, ask the owner for a mirror. */
-bool cs_staging_can_import(const cs_mapping *mapping);
-cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importer);
+/* For a mapping that no zero-copy transport reaches. It fails with every reason unless it may
+ * stage, and imports nothing if the owner must first be asked for a mirror. */
+cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importer,
+                                 bool *needs_mirror);
 /* On any transport: whether the owner's part of a frame is done, and how many bytes have come. */
 cs_progress cs_staging_arrival(const cs_mapping *mapping, const cs_ring_reader *ring,
                                const cs_entry *entry, uint64_t *bytes);
@@ -53,7 +46,6 @@ typedef struct cs_download_site {
 
 typedef struct cs_download {
     const cs_ring_segment *segment;
-    const cs_mirror *mirror;
     uint32_t slot;
     uint64_t sequence;
     uint64_t bytes;

@@ -27,14 +27,6 @@ void cs_message_begin_error(cs_message *message, cushare_status status) {
     }
 }
 
-void cs_message_begin_copy(cs_message *message, const char *type, const cs_message *original) {
-    *message = *original;
-    message->owns_handles = false;
-    message->broken = false;
-    message->json = cJSON_Duplicate(original->json, true);
-    cs_message_put_text(message, "type", type);
-}
-
 static bool is_flat(const cJSON *json) {
     const cJSON *item = cJSON_IsObject(json) ? json->child : NULL;
     while (item && cJSON_IsString(item)) {
@@ -68,8 +60,7 @@ static cushare_status check_envelope(cs_message *message) {
         return fail_version_mismatch(version);
     }
     cs_message_require(message, version > 0 && is_flat(message->json), "v");
-    cs_message_require(message, cs_message_text(message, "type")[0] != '\0', "type");
-    return cs_message_check(message);
+    return cs_message_check_that(message, cs_message_text(message, "type")[0] != '\0', "type");
 }
 
 cushare_status cs_message_parse(cs_message *message, const char *bytes, size_t length,
@@ -208,6 +199,11 @@ cushare_status cs_message_check(const cs_message *message) {
             message->broken_key);
     }
     return CUSHARE_OK;
+}
+
+cushare_status cs_message_check_that(cs_message *message, bool holds, const char *key) {
+    cs_message_require(message, holds, key);
+    return cs_message_check(message);
 }
 
 cushare_status cs_message_raise(cs_message *message) {

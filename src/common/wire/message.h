@@ -21,8 +21,6 @@ typedef struct cs_message {
 void cs_message_begin(cs_message *message, const char *type);
 /* An "error" message that carries `status` and the thread's message. */
 void cs_message_begin_error(cs_message *message, cushare_status status);
-/* A message of another type with all that `original` has, whose handles it borrows. */
-void cs_message_begin_copy(cs_message *message, const char *type, const cs_message *original);
 /* Takes over the handles, also when it fails. A message of another protocol version fails. */
 cushare_status cs_message_parse(cs_message *message, const char *bytes, size_t length,
                                 const cs_handle *handles, size_t handle_count);
@@ -52,6 +50,8 @@ cs_handle cs_message_take_handle(cs_message *message, const char *key);
 void cs_message_require(cs_message *message, bool holds, const char *key);
 /* CUSHARE_PROTOCOL if a value that was read was wrong. */
 cushare_status cs_message_check(const cs_message *message);
+/* Both at once. */
+cushare_status cs_message_check_that(cs_message *message, bool holds, const char *key);
 /* Makes an "error" message the thread's failure. */
 cushare_status cs_message_raise(cs_message *message);
 
