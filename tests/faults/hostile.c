@@ -282,7 +282,6 @@ static cushare_status answer_badly(void *text, cs_link *link, cs_message *messag
 }
 
 static void nonsense_from_owners(void) {
-    static const cs_server_handler handler = {answer_badly, NULL};
     /* In a directory, so that the list asks nobody else. */
     cushare_context_options options = {.directory = test_directory()};
     bystanders pair = bystanders_open(&options);
@@ -297,7 +296,7 @@ static void nonsense_from_owners(void) {
         cushare_reader *reader = NULL;
         cushare_buffer *buffer = NULL;
         char *list = NULL;
-        CHECK_OK(cs_server_open_name(pair.owner->context, "mock", &handler, (void *)nonsense[i],
+        CHECK_OK(cs_server_open_name(pair.owner->context, "mock", answer_badly, (void *)nonsense[i],
                                      &server));
         CHECK_FAILS(cushare_reader_open(guest, "mock", NULL, PATIENT_MS, &reader), CUSHARE_PROTOCOL,
                     words);

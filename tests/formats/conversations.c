@@ -32,13 +32,7 @@ static void keep_message(void *owner, cs_link *link, cs_message *message) {
     cs_add32(&received, 1);
 }
 
-static void ignore_end(void *owner, cs_link *link, cushare_status why) {
-    (void)owner;
-    (void)link;
-    (void)why;
-}
-
-static const cs_link_handler listening = {keep_message, ignore_end, false};
+static const cs_link_handler listening = {keep_message};
 
 static void hang_up(void) {
     if (wire) {
@@ -190,11 +184,10 @@ static void receive_the_frame(void *context) {
 }
 
 static void played_writer(void) {
-    static const cs_server_handler handler = {take_link, NULL};
     become_played_peer();
     cs_server *server = NULL;
     uv_thread_t thread;
-    CHECK_OK(cs_server_open_name(played_context, CHANNEL_NAME, &handler, NULL, &server));
+    CHECK_OK(cs_server_open_name(played_context, CHANNEL_NAME, take_link, NULL, &server));
     CHECK_EQUAL(uv_thread_create(&thread, receive_the_frame, open_context(TEST_HOST)), 0);
     hear("attach");
     say("welcome-host", 2);

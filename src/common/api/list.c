@@ -1,7 +1,6 @@
 /* Asking every live name and keeper what it is. */
 #include "base/text.h"
 #include "session/client.h"
-#include "wire/keeper_listing.h"
 #include "wire/messages.h"
 
 #include <cjson/cJSON.h>
@@ -41,27 +40,25 @@ static bool add_text(cJSON *entry, const char *key, const char *text) {
     return cJSON_AddStringToObject(entry, key, text);
 }
 
-static bool describe_name(cJSON *entry, cs_message *reply) {
-    cs_listing listing = {0};
+static bool describe_name(cJSON *entry, const cs_listing *listing) {
     char transports[64] = "";
-    cs_message_unpack(reply, &cs_listing_message, &listing);
     for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
-        if (listing.transports & cs_transport_at(i)) {
+        if (listing->transports & cs_transport_at(i)) {
             cs_append(transports, sizeof transports, "%s%s", transports[0] ? "," : "",
                       cushare_transport_name(cs_transport_at(i)));
         }
     }
-    return add_text(entry, "kind", listing.kind) &&
+    return add_text(entry, "kind", listing->kind) &&
            add_text(entry, "transport", transports[0] ? transports : "none") &&
-           (!listing.image_label[0] || add_text(entry, "image", listing.image_label)) &&
-           (!listing.is_durable || cJSON_AddTrueToObject(entry, "durable")) &&
-           add_count(entry, "bytes", listing.bytes) &&
-           add_count(entry, "readers", listing.readers) &&
-           add_count(entry, "dropped", listing.dropped) &&
-           add_count(entry, "published", listing.published) &&
-           add_count(entry, "published_bytes", listing.published_bytes) &&
-           add_count(entry, "lag", listing.lag) &&
-           add_count(entry, "memory_bytes", listing.memory_bytes);
+           (!listing->image_label[0] || add_text(entry, "image", listing->image_label)) &&
+           (!listing->is_durable || cJSON_AddTrueToObject(entry, "durable")) &&
+           add_count(entry, "bytes", listing->bytes) &&
+           add_count(entry, "readers", listing->readers) &&
+           add_count(entry, "dropped", listing->dropped) &&
+           add_count(entry, "published", listing->published) &&
+           add_count(entry, "published_bytes", listing->published_bytes) &&
+           add_count(entry, "lag", listing->lag) &&
+           add_count(entry, "memory_bytes", listing->memory_bytes);
 }
 
 static bool add_kept_buffer(cJSON *array, const cs_kept_buffer *buffer) {
@@ -74,38 +71,38 @@ static bool add_kept_buffer(cJSON *array, const cs_kept_buffer *buffer) {
            add_count(entry, "expires_unix_ms", buffer->expires_unix_ms);
 }
 
-static bool describe_keeper(cJSON *entry, cs_message *reply) {
-    cs_keeper_listing listing = {0};
-    cs_keeper_listing_take(reply, &listing);
+static bool describe_keeper(cJSON *entry, const cs_listing *listing) {
     cJSON *held = cJSON_AddArrayToObject(entry, "held");
-    bool is_whole = held && add_count(entry, "bytes", listing.bytes) &&
-                    add_count(entry, "buffers", listing.buffers);
-    for (size_t i = 0; is_whole && i < cs_min(listing.buffers, CS_MOST_LISTED_BUFFERS); i++) {
-        is_whole = add_kept_buffer(held, &listing.held[i]);
+    bool is_whole = held && add_count(entry, "bytes", listing->bytes) &&
+                    add_count(entry, "buffers", listing->buffers);
+    for (size_t at = 0; is_whole && at < listing->held.count; at += sizeof(cs_kept_buffer)) {
+        cs_kept_buffer buffer;
+        memcpy(&buffer, (const char *)listing->held.bytes + at, sizeof buffer);
+        is_whole = add_kept_buffer(held, &buffer);
     }
     return is_whole;
 }
 
 static cushare_status add_entry(survey *self, const question *asked, cs_message *reply) {
+    cs_listing listing = {0};
+    CS_TRY(cs_message_unpack(reply, &cs_listing_message, &listing));
+    size_t listed = cs_min(listing.buffers, CS_MOST_LISTED_BUFFERS);
+    CS_TRY(cs_message_check_that(reply, listing.held.count == listed * sizeof(cs_kept_buffer),
+                                 "held"));
     bool is_name = cs_address_is_of_name(asked->address);
     char address[CS_ADDRESS_BYTES];
-    cs_address_of_registry(cs_keeper_id(cs_message_text(reply, "name")), address);
+    cs_address_of_registry(cs_keeper_id(listing.name), address);
     /* A keeper that issues tickets of its own answers at that address too. */
     if (!is_name && strcmp(address, asked->address) != 0) {
         return CUSHARE_OK;
     }
     cJSON *entry = cJSON_CreateObject();
     bool is_whole =
-        add_text(entry, "name", cs_message_text(reply, "name")) &&
+        cJSON_AddItemToArray(is_name ? self->entries : self->keepers, entry) &&
+        add_text(entry, "name", listing.name) &&
         add_count(entry, "pid", (uint64_t)cs_link_peer_pid(cs_client_link(asked->client))) &&
-        (is_name ? describe_name : describe_keeper)(entry, reply);
-    cushare_status status = is_whole ? cs_message_check(reply) : cs_fail_memory();
-    if (status == CUSHARE_OK) {
-        cJSON_AddItemToArray(is_name ? self->entries : self->keepers, entry);
-    } else {
-        cJSON_Delete(entry);
-    }
-    return status;
+        (is_name ? describe_name : describe_keeper)(entry, &listing);
+    return is_whole ? CUSHARE_OK : cs_fail_memory();
 }
 
 /* Such a process says nothing more of itself, and may answer at several addresses. */

@@ -321,19 +321,17 @@ static void on_range_ended(cs_range *range) {
 /* == Listening == */
 
 static cushare_status describe_keeper(cs_directory *directory, cs_link *link) {
-    cs_keeper_listing listing = {0};
+    cs_listing listing = {.kind = "keeper", .name = directory->keeper_name};
+    cs_kept_buffer held[CS_MOST_LISTED_BUFFERS];
     cs_message reply;
     cs_sharing_lock(&directory->sharing);
     bool is_keeper = directory->keeping_since != 0;
-    cs_tickets_list_durable(directory->tickets, &listing);
+    cs_tickets_list_durable(directory->tickets, &listing, held);
     cs_sharing_unlock(&directory->sharing);
     if (!is_keeper) {
         return cs_fail(CUSHARE_NOT_FOUND, "this is no keeper");
     }
-    cs_message_begin(&reply, "description");
-    cs_message_put_text(&reply, "kind", "keeper");
-    cs_message_put_text(&reply, "name", directory->keeper_name);
-    cs_keeper_listing_put(&reply, &listing);
+    cs_listing_begin(&reply, &listing);
     cs_link_send(link, &reply);
     return CUSHARE_OK;
 }
@@ -346,10 +344,9 @@ static cushare_status on_first_message(void *owner, cs_link *link, cs_message *m
 }
 
 static cushare_status listen_at(cs_directory *directory, uint64_t id, cs_server **server) {
-    static const cs_server_handler handler = {on_first_message, NULL};
     char address[CS_ADDRESS_BYTES];
     cs_address_of_registry(id, address);
-    return cs_server_open(directory->sharing.context, address, &handler, directory, server);
+    return cs_server_open(directory->sharing.context, address, on_first_message, directory, server);
 }
 
 cushare_status cs_directory_listen(cs_directory *directory) {

@@ -84,7 +84,6 @@ static void free_name(served_name *name) {
 
 cushare_status cs_names_add(cs_names *names, const char *name, const cs_ticket *ticket,
                             cs_range *range, const cushare_buffer *owner) {
-    static const cs_server_handler handler = {serve, NULL};
     served_name *made = malloc(sizeof *made);
     if (!made) {
         return cs_fail_memory();
@@ -97,7 +96,7 @@ cushare_status cs_names_add(cs_names *names, const char *name, const cs_ticket *
         cs_tickets_add(names->tickets, ticket, &(cs_ticket_target){range, .is_name = true});
     if (status == CUSHARE_OK) {
         cs_sharing_unlock(names->sharing);
-        status = cs_server_open_name(names->sharing->context, name, &handler, made, &made->server);
+        status = cs_server_open_name(names->sharing->context, name, serve, made, &made->server);
         cs_sharing_lock(names->sharing);
     }
     if (status == CUSHARE_OK && owner) {

@@ -248,18 +248,20 @@ size_t cs_tickets_count_durable(const cs_tickets *tickets, uint64_t *changed_at)
     return tickets->durable_count;
 }
 
-static void list_ticket(cs_keeper_listing *listing, const ticket_entry *entry, bool is_first) {
+static void list_ticket(cs_listing *listing, cs_kept_buffer *held, const ticket_entry *entry,
+                        bool is_first) {
     const cs_range *range = entry->target.range;
     if (is_first) {
         listing->bytes += range->info.bytes;
         if (listing->buffers++ < CS_MOST_LISTED_BUFFERS) {
-            listing->held[listing->buffers - 1] = (cs_kept_buffer){
-                range->info.id, range->info.bytes, 1, entry->ticket.expires_unix_ms};
+            held[listing->buffers - 1] = (cs_kept_buffer){range->info.id, range->info.bytes, 1,
+                                                          entry->ticket.expires_unix_ms};
+            listing->held = (cs_blob){held, listing->buffers * sizeof *held};
         }
         return;
     }
     for (size_t i = 0; i < cs_min(listing->buffers, CS_MOST_LISTED_BUFFERS); i++) {
-        cs_kept_buffer *kept = &listing->held[i];
+        cs_kept_buffer *kept = &held[i];
         if (kept->id == range->info.id) {
             bool expires = kept->expires_unix_ms != 0 && entry->ticket.expires_unix_ms != 0;
             kept->expires_unix_ms =
@@ -269,12 +271,12 @@ static void list_ticket(cs_keeper_listing *listing, const ticket_entry *entry, b
     }
 }
 
-void cs_tickets_list_durable(cs_tickets *tickets, cs_keeper_listing *listing) {
+void cs_tickets_list_durable(cs_tickets *tickets, cs_listing *listing, cs_kept_buffer *held) {
     tickets->listings++;
     CS_LIST_EACH(node, &tickets->live) {
         const ticket_entry *entry = ENTRY_AT(node);
         if ((entry->ticket.flags & CUSHARE_TICKET_DURABLE) && !entry->target.is_name) {
-            list_ticket(listing, entry, entry->target.range->listed_in != tickets->listings);
+            list_ticket(listing, held, entry, entry->target.range->listed_in != tickets->listings);
             entry->target.range->listed_in = tickets->listings;
         }
     }

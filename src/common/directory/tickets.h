@@ -4,7 +4,6 @@
 #define CS_TICKETS_H
 
 #include "buffer/handle.h"
-#include "wire/keeper_listing.h"
 #include "wire/ticket.h"
 
 typedef struct cs_tickets cs_tickets;
@@ -46,6 +45,7 @@ void cs_openings_end(cs_tickets *tickets, const cs_remote *remote);
 
 /* Durable tickets and names; and when the last of them came or went, or 0. */
 size_t cs_tickets_count_durable(const cs_tickets *tickets, uint64_t *changed_at);
-void cs_tickets_list_durable(cs_tickets *tickets, cs_keeper_listing *listing);
+/* `held` has room for CS_MOST_LISTED_BUFFERS. */
+void cs_tickets_list_durable(cs_tickets *tickets, cs_listing *listing, cs_kept_buffer *held);
 
 #endif

@@ -37,7 +37,8 @@ static const char *named(key *name, const char *field) {
     return name->text;
 }
 
-void cs_memory_handle_put(cs_message *message, const char *prefix, const cs_memory_handle *memory) {
+void cs_memory_handle_put(cs_message *message, const char *prefix, const void *member) {
+    const cs_memory_handle *memory = member;
     if (!memory->kind) {
         return;
     }
@@ -54,7 +55,8 @@ void cs_memory_handle_put(cs_message *message, const char *prefix, const cs_memo
     }
 }
 
-void cs_memory_handle_take(cs_message *message, const char *prefix, cs_memory_handle *memory) {
+void cs_memory_handle_take(cs_message *message, const char *prefix, void *member) {
+    cs_memory_handle *memory = member;
     key name = {prefix, ""};
     cs_memory_handle_init(memory);
     memory->kind = cs_kind_numbered(cs_message_number(message, named(&name, "kind"), UINT32_MAX));
@@ -77,29 +79,19 @@ void cs_memory_handle_take(cs_message *message, const char *prefix, cs_memory_ha
     cs_message_require(message, is_whole, named(&name, "tail"));
 }
 
-static void put_memory(cs_message *message, const char *prefix, const void *memory) {
-    cs_memory_handle_put(message, prefix, memory);
-}
-
-static void take_memory(cs_message *message, const char *prefix, void *memory) {
-    cs_memory_handle_take(message, prefix, memory);
-}
-
-static const cs_field_codec memory_codec = {put_memory, take_memory};
-
 static const cs_field offer_fields[] = {
     CS_NUMBER(cs_offer, shape.id, UINT32_MAX),
     CS_NUMBER(cs_offer, shape.slots, CUSHARE_MAX_SLOTS),
     CS_NUMBER(cs_offer, shape.stride, CUSHARE_MAX_BYTES),
     CS_NUMBER(cs_offer, shape.description_stride, CS_LARGEST_DESCRIPTION_STRIDE),
-    CS_CUSTOM(cs_offer, data, memory_codec),
-    CS_CUSTOM(cs_offer, descriptions, memory_codec),
-    CS_CUSTOM(cs_offer, reasons, cs_reasons_codec),
+    CS_CUSTOM("data", cs_offer, data, cs_memory_handle_put, cs_memory_handle_take),
+    CS_CUSTOM("descriptions", cs_offer, descriptions, cs_memory_handle_put, cs_memory_handle_take),
+    CS_CUSTOM("why", cs_offer, reasons, cs_reasons_put, cs_reasons_take),
 };
 
 static const cs_field mirror_fields[] = {
     CS_NUMBER(cs_mirror_offer, segment, UINT32_MAX),
-    CS_CUSTOM(cs_mirror_offer, memory, memory_codec),
+    CS_CUSTOM("memory", cs_mirror_offer, memory, cs_memory_handle_put, cs_memory_handle_take),
     CS_TEXT(cs_mirror_offer, why_unpinned),
 };
 

@@ -7,9 +7,10 @@
 void cs_memory_handle_init(cs_memory_handle *memory);
 void cs_memory_handle_free(cs_memory_handle *memory);
 void cs_memory_handle_move(cs_memory_handle *to, cs_memory_handle *from);
-/* Keys start with `prefix`. An absent one reads as having no kind. */
-void cs_memory_handle_put(cs_message *message, const char *prefix, const cs_memory_handle *memory);
-void cs_memory_handle_take(cs_message *message, const char *prefix, cs_memory_handle *memory);
+/* `member` is a cs_memory_handle, whose keys start with `prefix`. An absent one reads as having no
+ * kind. */
+void cs_memory_handle_put(cs_message *message, const char *prefix, const void *member);
+void cs_memory_handle_take(cs_message *message, const char *prefix, void *member);
 /* Whether it has room for the bytes. */
 bool cs_memory_handle_holds(const cs_memory_handle *memory, uint64_t bytes);
 

@@ -217,7 +217,7 @@ void cs_inbox_close(cushare_reader *reader) {
 
 cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
                                     const cs_attach_options *options, const cs_reader_ops *ops,
-                                    const cs_server_handler *handler, cushare_reader **reader) {
+                                    cs_server_handler *handler, cushare_reader **reader) {
     CS_TRY(cs_reader_create(context, name, options, ops, reader));
     cs_inbox *inbox = cs_inbox_of(*reader);
     /* Each writer has no other reader and sends no frame twice, so writing to one harms nobody. */
@@ -233,6 +233,5 @@ cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
 cushare_status cs_inbox_create(cushare_context *context, const char *name,
                                const cs_attach_options *options, cushare_reader **reader) {
     static const cs_reader_ops ops = {CS_INBOX_OPS, .close = cs_inbox_close};
-    static const cs_server_handler handler = {cs_inbox_serve, NULL};
-    return cs_inbox_create_with(context, name, options, &ops, &handler, reader);
+    return cs_inbox_create_with(context, name, options, &ops, cs_inbox_serve, reader);
 }

@@ -37,7 +37,7 @@ cushare_status cs_inbox_create(cushare_context *context, const char *name,
 /* For a server: the same with its own operations and handler, which may call the inbox's. */
 cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
                                     const cs_attach_options *options, const cs_reader_ops *ops,
-                                    const cs_server_handler *handler, cushare_reader **reader);
+                                    cs_server_handler *handler, cushare_reader **reader);
 cushare_status cs_inbox_serve(void *inbox, cs_link *link, cs_message *message);
 cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *loan);
 void cs_inbox_ping(cushare_reader *reader, cs_progress progress);

@@ -184,14 +184,8 @@ static void let_go(void *owner) {
     cs_worker_post(self->inbox->reader.endpoint.context->setup, &self->job);
 }
 
-static void on_end(void *owner, cs_link *link, cushare_status why) {
-    (void)link;
-    (void)why;
-    let_go(owner);
-}
-
 static cushare_status begin_attaching(cs_inbox *inbox, cs_link *link, cs_message *message) {
-    static const cs_link_handler handler = {on_attach, on_end, true, let_go};
+    static const cs_link_handler handler = {on_attach, .may_block = true, .release = let_go};
     attaching *self = malloc(sizeof *self);
     if (!self) {
         return cs_fail_memory();
@@ -237,6 +231,5 @@ cushare_status cs_request_server_create(cushare_context *context, const char *na
                                         const cs_attach_options *options, cushare_reader **reader) {
     static const cs_reader_ops ops = {CS_INBOX_OPS, .accept = accept_request,
                                       .close = close_server};
-    static const cs_server_handler handler = {serve, NULL};
-    return cs_inbox_create_with(context, name, options, &ops, &handler, reader);
+    return cs_inbox_create_with(context, name, options, &ops, serve, reader);
 }

@@ -154,12 +154,9 @@ static cs_progress check_found(cs_waiter *waiter) {
 /* With the lock held. */
 static cushare_status connect_first(subscriber *self, uint64_t deadline) {
     const cs_endpoint *endpoint = &self->reader.endpoint;
-    cs_waiter waiter = {.context = endpoint->context,
-                        .monitor = endpoint->monitor,
-                        .check = check_found,
-                        .subject = self};
     do {
-        cushare_status status = cs_wait(&waiter, deadline);
+        cushare_status status =
+            cs_wait_until(endpoint->context, endpoint->monitor, check_found, self, deadline);
         if (status == CUSHARE_TIMEOUT) {
             break;
         }

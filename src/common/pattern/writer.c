@@ -531,12 +531,11 @@ cushare_status cs_writer_create(cushare_context *context, const char *name,
 cushare_status cs_writer_open(cushare_context *context, const char *name,
                               const cushare_writer_options *options, const cs_sender_ops *ops,
                               uint64_t deadline, cushare_writer **writer) {
-    static const cs_server_handler handler = {serve, NULL};
     CS_TRY(cs_writer_create(context, name, options, ops, writer));
     cushare_writer *made = *writer;
     return keep_if_made(ops->joins_reader
                             ? cs_join_reader(made->sender.producer, name, deadline)
-                            : cs_server_open_name(context, name, &handler, made, &made->server),
+                            : cs_server_open_name(context, name, serve, made, &made->server),
                         writer);
 }
 

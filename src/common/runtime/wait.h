@@ -28,12 +28,6 @@ void cs_monitor_forget(cs_armed_page *page);
 /* After changing anything that a check reads. */
 void cs_monitor_wake(cs_monitor *monitor);
 
-static inline void cs_monitor_wake_unlocked(cs_monitor *monitor) {
-    cs_monitor_lock(monitor);
-    cs_monitor_wake(monitor);
-    cs_monitor_unlock(monitor);
-}
-
 typedef struct cs_waiter {
     cushare_context *context;
     cs_monitor *monitor; /* may be NULL, if nothing but time and the GPU can end the wait */
@@ -67,6 +61,14 @@ bool cs_ping_is_due(uint64_t *last);
 /* Call it with the lock held; it holds it again on return. Gives the check's outcome, or
  * CUSHARE_INTERRUPTED, or CUSHARE_TIMEOUT, for which the caller sets the message. */
 cushare_status cs_wait(cs_waiter *waiter, uint64_t deadline);
+
+/* The same for a waiter that has only a check. */
+static inline cushare_status cs_wait_until(cushare_context *context, cs_monitor *monitor,
+                                           cs_progress (*check)(cs_waiter *), void *subject,
+                                           uint64_t deadline) {
+    cs_waiter waiter = {.context = context, .monitor = monitor, .check = check, .subject = subject};
+    return cs_wait(&waiter, deadline);
+}
 
 /* Call it with no lock held. Gives the index of a ready waiter, whatever its outcome; the search
  * starts at `first`. */

@@ -40,9 +40,8 @@ static void keep_reply(void *owner, cs_link *link, cs_message *message) {
     cs_monitor_unlock(client->monitor);
 }
 
-static void keep_end(void *owner, cs_link *link, cushare_status why) {
+static void keep_end(void *owner, cushare_status why) {
     cs_client *client = owner;
-    (void)link;
     cs_monitor_lock(client->monitor);
     cs_failure_keep(&client->end, why);
     cs_monitor_wake(client->monitor);
@@ -91,12 +90,9 @@ static cs_progress check_reply(cs_waiter *waiter) {
 
 cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t deadline,
                                  cs_message *reply) {
-    cs_waiter waiter = {.context = client->context,
-                        .monitor = client->monitor,
-                        .check = check_reply,
-                        .subject = client};
     cs_monitor_lock(client->monitor);
-    cushare_status status = cs_wait(&waiter, deadline);
+    cushare_status status =
+        cs_wait_until(client->context, client->monitor, check_reply, client, deadline);
     cs_message_move(reply, &client->reply);
     cs_monitor_unlock(client->monitor);
     if (status == CUSHARE_TIMEOUT) {

@@ -207,10 +207,9 @@ static void on_message(void *owner, cs_link *link, cs_message *message) {
     cs_monitor_unlock(consumer->monitor);
 }
 
-static void on_end(void *owner, cs_link *link, cushare_status why) {
+static void on_end(void *owner, cushare_status why) {
     cs_consumer *consumer = ((session *)owner)->consumer;
     bool is_cut = why != CUSHARE_PEER_LOST && why != CUSHARE_CLOSED;
-    (void)link;
     cs_monitor_lock(consumer->monitor);
     cs_consumer_fail(consumer, is_cut ? why : CUSHARE_OK);
     cs_consumer_set_link(consumer, is_cut ? CS_LINK_CUT : CS_LINK_DOWN);
@@ -265,11 +264,7 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
     cushare_status status = create(context, monitor, link, options, &attach.page, consumer);
     if (status == CUSHARE_OK) {
         cs_consumer_ref(*consumer);
-        if (cs_link_is_started(link)) {
-            cs_link_hand_over(link, &handler, (*consumer)->session, NULL);
-        } else {
-            cs_link_start(link, &handler, (*consumer)->session);
-        }
+        cs_link_start(link, &handler, (*consumer)->session);
         cs_send_packed(link, &cs_attach_message, &attach);
     }
     cs_os_handle_close(&attach.page);
@@ -291,11 +286,8 @@ static cs_progress check_ready(cs_waiter *waiter) {
 
 cushare_status cs_handshake_await(cs_consumer *consumer, uint64_t deadline) {
     const session *self = consumer->session;
-    cs_waiter waiter = {.context = consumer->context,
-                        .monitor = consumer->monitor,
-                        .check = check_ready,
-                        .subject = consumer};
-    cushare_status status = cs_wait(&waiter, deadline);
+    cushare_status status =
+        cs_wait_until(consumer->context, consumer->monitor, check_ready, consumer, deadline);
     if (status == CUSHARE_TIMEOUT) {
         return cs_fail(status,
                        "process %" PRId64

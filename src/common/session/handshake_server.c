@@ -300,10 +300,9 @@ static void leave_ring(session *self, cushare_status why) {
     cs_producer_remove(self->producer, self->member, why != CUSHARE_PEER_LOST);
 }
 
-static void on_end(void *owner, cs_link *link, cushare_status why) {
+static void on_end(void *owner, cushare_status why) {
     session *self = owner;
     cs_producer *producer = self->producer;
-    (void)link;
     if (self->member) {
         cs_monitor_lock(producer->monitor);
         leave_ring(self, why);

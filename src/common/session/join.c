@@ -10,12 +10,10 @@
 
 static void on_message(void *owner, cs_link *link, cs_message *message) {
     cs_producer *producer = owner;
-    cushare_status status;
-    if (cs_message_is(message, "error")) {
-        status = cs_message_raise(message);
-    } else {
-        status = cs_message_check_that(message, cs_message_is(message, "attach"), "type");
-    }
+    cushare_status status =
+        cs_message_is(message, "error")
+            ? cs_message_raise(message)
+            : cs_message_check_that(message, cs_message_is(message, "attach"), "type");
     if (status == CUSHARE_OK) {
         status = cs_handshake_serve(producer, link, message);
     }
@@ -24,16 +22,12 @@ static void on_message(void *owner, cs_link *link, cs_message *message) {
     }
 }
 
-static void let_go(void *producer) {
-    cs_producer_unref(producer);
-}
-
-static void on_end(void *owner, cs_link *link, cushare_status why) {
+static void release_producer(void *owner) {
     cs_producer *producer = owner;
-    (void)link;
-    (void)why;
-    cs_monitor_wake_unlocked(producer->monitor);
-    let_go(producer);
+    cs_monitor_lock(producer->monitor);
+    cs_monitor_wake(producer->monitor);
+    cs_monitor_unlock(producer->monitor);
+    cs_producer_unref(producer);
 }
 
 typedef struct joining {
@@ -55,7 +49,7 @@ static cs_progress check_joined(cs_waiter *waiter) {
 }
 
 static cushare_status join_once(cs_producer *producer, const char *name, uint64_t deadline) {
-    static const cs_link_handler handler = {on_message, on_end, false, let_go};
+    static const cs_link_handler handler = {on_message, .release = release_producer};
     char address[CS_ADDRESS_BYTES];
     cs_address_of_name(name, address);
     joining join = {producer, NULL};
@@ -64,12 +58,9 @@ static cushare_status join_once(cs_producer *producer, const char *name, uint64_
     cs_link_start(join.link, &handler, producer);
     cs_send_packed(join.link, &cs_join_message, &(cs_join){name, producer->plan.pattern});
 
-    cs_waiter waiter = {.context = producer->context,
-                        .monitor = producer->monitor,
-                        .check = check_joined,
-                        .subject = &join};
     cs_monitor_lock(producer->monitor);
-    cushare_status status = cs_wait(&waiter, deadline);
+    cushare_status status =
+        cs_wait_until(producer->context, producer->monitor, check_joined, &join, deadline);
     cs_monitor_unlock(producer->monitor);
     if (status == CUSHARE_TIMEOUT) {
         cs_set_error("opening \"%s\": process %" PRId64

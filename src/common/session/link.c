@@ -53,9 +53,18 @@ void cs_link_unref(cs_link *link) {
     cs_context_unref(context);
 }
 
+static void release_owner(const cs_link *link) {
+    if (link->handler->release) {
+        link->handler->release(link->owner);
+    }
+}
+
 static void announce_end(cs_link *link) {
     CS_ASSERT(link->inbox_count == 0);
-    link->handler->ended(link->owner, link, cs_failure_raise(&link->end));
+    if (link->handler->ended) {
+        link->handler->ended(link->owner, cs_failure_raise(&link->end));
+    }
+    release_owner(link);
     cs_link_unref(link);
 }
 
@@ -235,6 +244,10 @@ cushare_status cs_link_connect(cushare_context *context, const char *address, ui
 }
 
 void cs_link_start(cs_link *link, const cs_link_handler *handler, void *owner) {
+    if (link->handler) {
+        cs_link_hand_over(link, handler, owner, NULL);
+        return;
+    }
     link->handler = handler;
     link->owner = owner;
     cs_worker_post(link->context->loop, &cs_link_ref(link)->start_job);
@@ -242,9 +255,7 @@ void cs_link_start(cs_link *link, const cs_link_handler *handler, void *owner) {
 
 void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owner,
                        cs_message *message) {
-    if (link->handler->handed_over) {
-        link->handler->handed_over(link->owner);
-    }
+    release_owner(link);
     uv_mutex_lock(&link->lock);
     link->handler = handler;
     link->owner = owner;
@@ -286,10 +297,6 @@ void cs_link_send_error(cs_link *link, cushare_status status) {
     cs_message_begin_error(&message, status);
     cs_link_send(link, &message);
     cs_failure_raise(&cause);
-}
-
-bool cs_link_is_started(cs_link *link) {
-    return link->handler != NULL;
 }
 
 cushare_status cs_link_check(cs_link *link) {

@@ -14,11 +14,12 @@ typedef struct cs_link cs_link;
 /* One link's calls never overlap. */
 typedef struct cs_link_handler {
     void (*message)(void *owner, cs_link *link, cs_message *message);
-    /* The last call, with the thread's message set. CUSHARE_PEER_LOST: the peer closed or died.
+    /* Optional, with the thread's message set. CUSHARE_PEER_LOST: the peer closed or died.
      * CUSHARE_CLOSED: this side closed. Anything else: this side cut it, for that cause. */
-    void (*ended)(void *owner, cs_link *link, cushare_status why);
-    bool may_block;                   /* messages then go to the setup worker, not the loop */
-    void (*handed_over)(void *owner); /* optional: the last call, if another handler takes over */
+    void (*ended)(void *owner, cushare_status why);
+    bool may_block; /* messages then go to the setup worker, not the loop */
+    /* Optional. The last call: after the end, or when another handler takes over. */
+    void (*release)(void *owner);
     /* Optional, on the loop. With it, a fault does not end the link, because the peer would take
      * that for this process's death. `can_hear` says whether messages and the end still arrive. A
      * message whose handles could not be received arrives without them. */
@@ -34,7 +35,8 @@ cushare_status cs_link_wrap(cushare_context *context, cs_os_link *os, cs_link **
 /* Tries again while the listener has no room, until the deadline. */
 cushare_status cs_link_connect(cushare_context *context, const char *address, uint64_t deadline,
                                cs_link **link);
-/* From now on the link keeps itself alive until it has called `ended`. */
+/* From now on the link keeps itself alive until it has ended. One that is started already is handed
+ * over. */
 void cs_link_start(cs_link *link, const cs_link_handler *handler, void *owner);
 /* From a handler on the loop: passes the link to another handler, with `message` if not NULL. */
 void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owner,
@@ -51,7 +53,6 @@ void cs_link_send_error(cs_link *link, cushare_status status);
  */
 void cs_link_close(cs_link *link, cushare_status why);
 
-bool cs_link_is_started(cs_link *link);
 /* CUSHARE_OK until it has ended, and then why. */
 cushare_status cs_link_check(cs_link *link);
 int64_t cs_link_peer_pid(cs_link *link);

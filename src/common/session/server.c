@@ -13,7 +13,7 @@ enum { MOST_SILENT = 2 * CUSHARE_MAX_READERS };
 
 struct cs_server {
     cushare_context *context;
-    const cs_server_handler *handler;
+    cs_server_handler *handler;
     void *owner;
     cs_os_listener *listener;
     cs_job silence_job;
@@ -32,18 +32,6 @@ typedef struct served_link {
 
 #define SERVED_AT(list_node) CS_CONTAINER(list_node, served_link, node)
 
-static void ignore_message(void *owner, cs_link *link, cs_message *message) {
-    (void)owner;
-    (void)link;
-    (void)message;
-}
-
-static void ignore_end(void *owner, cs_link *link, cushare_status why) {
-    (void)owner;
-    (void)link;
-    (void)why;
-}
-
 static void forget(void *owner) {
     served_link *served = owner;
     cs_list_remove(&served->node);
@@ -51,23 +39,10 @@ static void forget(void *owner) {
     free(served);
 }
 
-static void report_leaving(const served_link *served) {
-    if (served->server->handler->left) {
-        served->server->handler->left(served->server->owner, served->link);
-    }
-}
-
-static void on_end(void *owner, cs_link *link, cushare_status why) {
-    (void)link;
-    (void)why;
-    report_leaving(owner);
-    forget(owner);
-}
-
 static void drop_link(served_link *served) {
-    static const cs_link_handler nobody = {ignore_message, ignore_end, false};
+    /* A link that is closing delivers no more messages. */
+    static const cs_link_handler nobody = {NULL};
     cs_link *link = served->link;
-    report_leaving(served);
     cs_link_hand_over(link, &nobody, NULL, NULL);
     cs_link_close(link, CUSHARE_CLOSED);
 }
@@ -81,7 +56,7 @@ static void serve(void *owner, cs_link *link, cs_message *message) {
         cs_list_remove(&served->node);
         cs_list_append(&server->talking, &served->node);
     }
-    cushare_status status = server->handler->request(server->owner, link, message);
+    cushare_status status = server->handler(server->owner, link, message);
     if (status != CUSHARE_OK) {
         cs_link_send_error(link, status);
     }
@@ -104,7 +79,7 @@ static void drop_silent_links(cs_job *job) {
 }
 
 static void accept_link(void *argument, cs_os_link *os) {
-    static const cs_link_handler handler = {serve, on_end, false, forget};
+    static const cs_link_handler handler = {serve, .release = forget};
     cs_server *server = argument;
     cs_link *link = NULL;
     if (cs_link_wrap(server->context, os, &link) != CUSHARE_OK) {
@@ -151,7 +126,7 @@ void cs_server_close(cs_server **server) {
 }
 
 cushare_status cs_server_open(cushare_context *context, const char *address,
-                              const cs_server_handler *handler, void *owner, cs_server **server) {
+                              cs_server_handler *handler, void *owner, cs_server **server) {
     if (!cs_worker_loop_has_begun(context->loop) && cs_os_thread_holds_up_threads()) {
         return cs_fail(CUSHARE_INVALID_STATE,
                        "no thread can start inside DllMain or a DLL's static constructor; make "
@@ -182,8 +157,7 @@ cushare_status cs_server_open(cushare_context *context, const char *address,
 }
 
 cushare_status cs_server_open_name(cushare_context *context, const char *name,
-                                   const cs_server_handler *handler, void *owner,
-                                   cs_server **server) {
+                                   cs_server_handler *handler, void *owner, cs_server **server) {
     char address[CS_ADDRESS_BYTES];
     cs_address_of_name(name, address);
     cushare_status status = cs_server_open(context, address, handler, owner, server);

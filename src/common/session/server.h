@@ -6,23 +6,19 @@
 
 typedef struct cs_server cs_server;
 
-/* Both run on the loop. A link stays the server's until cs_link_hand_over(). */
-typedef struct cs_server_handler {
-    /* A failure is sent to the peer, with the thread's message. */
-    cushare_status (*request)(void *owner, cs_link *link, cs_message *message);
-    void (*left)(void *owner, cs_link *link); /* optional */
-} cs_server_handler;
+/* Answers a request, on the loop. A failure is sent to the peer, with the thread's message. The
+ * link stays the server's until cs_link_hand_over(). */
+typedef cushare_status cs_server_handler(void *owner, cs_link *link, cs_message *message);
 
 /* Call these two with no lock held, and not on the loop. After the close, the address is free and
  * the handler is not called again. */
 cushare_status cs_server_open(cushare_context *context, const char *address,
-                              const cs_server_handler *handler, void *owner, cs_server **server);
+                              cs_server_handler *handler, void *owner, cs_server **server);
 void cs_server_close(cs_server **server);
 
 /* cs_server_open() for the name of a channel or buffer. */
 cushare_status cs_server_open_name(cushare_context *context, const char *name,
-                                   const cs_server_handler *handler, void *owner,
-                                   cs_server **server);
+                                   cs_server_handler *handler, void *owner, cs_server **server);
 
 /* Checks that a request to a name is of the type that `kind`, such as "channel", serves. */
 cushare_status cs_server_check_request(cs_message *message, const char *type, const char *name,

@@ -308,10 +308,9 @@ static void on_fault(void *owner, cushare_status why, bool can_hear) {
     cs_sharing_unlock(self->fixed.sharing);
 }
 
-static void on_end(void *owner, cs_link *link, cushare_status why) {
+static void on_end(void *owner, cushare_status why) {
     remote_state *self = owner;
     cs_sharing *sharing = self->fixed.sharing;
-    (void)link;
     cs_sharing_lock(sharing);
     self->has_ended = true;
     self->note_count = 0;

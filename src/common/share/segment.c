@@ -331,7 +331,7 @@ void cs_segment_pack(cs_message *message, const cs_segment *segment, uint64_t ra
                      uint32_t part) {
     cs_message_pack(message, &cs_segment_type, &(cs_segment_message){segment->info, range, part});
     cs_memory_handle_put(message, "memory", &segment->memory);
-    cs_reasons_put(message, &segment->reasons);
+    cs_reasons_put(message, "why", &segment->reasons);
 }
 
 cushare_status cs_segment_take_memory(cs_message *message, cs_memory_handle *memory) {
@@ -348,7 +348,7 @@ static cushare_status add_received(cs_sharing *sharing, cs_message *message,
                                    const cs_segment_info *info, cs_memory_handle *memory,
                                    cs_segment **segment) {
     cs_reasons reasons;
-    cs_reasons_take(message, &reasons);
+    cs_reasons_take(message, "why", &reasons);
     bool is_in_place = !memory->kind && (info->policy.traits & CS_TRAIT_ALIAS);
     cs_message_require(message, info->id != 0 && !cs_held_find(sharing, NULL, info->id), "info.id");
     cs_message_require(message,

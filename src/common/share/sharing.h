@@ -51,11 +51,7 @@ static inline void cs_sharing_unlock(const cs_sharing *sharing) {
 static inline cushare_status cs_sharing_wait(const cs_sharing *sharing,
                                              cs_progress (*check)(cs_waiter *), void *subject,
                                              uint64_t deadline) {
-    cs_waiter waiter = {.context = sharing->context,
-                        .monitor = sharing->monitor,
-                        .check = check,
-                        .subject = subject};
-    return cs_wait(&waiter, deadline);
+    return cs_wait_until(sharing->context, sharing->monitor, check, subject, deadline);
 }
 
 static inline cushare_status cs_sharing_sleep(const cs_sharing *sharing, uint64_t until) {

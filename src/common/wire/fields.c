@@ -27,7 +27,7 @@ static void put_field(cs_message *message, const cs_field *field, const void *me
     if (field->kind == CS_FIELD_HANDLE) {
         cs_message_put_handle(message, field->key, *(const cs_handle *)member);
     } else if (field->kind == CS_FIELD_CUSTOM) {
-        field->codec->put(message, field->key, member);
+        field->put(message, field->key, member);
     } else if (is_all_zeros(member, field->size)) {
         return;
     } else if (field->kind == CS_FIELD_NUMBER) {
@@ -72,7 +72,7 @@ static void take_field(cs_message *message, const cs_field *field, void *member)
     } else if (field->kind == CS_FIELD_BLOB) {
         take_blob(message, field, member);
     } else if (field->kind == CS_FIELD_CUSTOM) {
-        field->codec->take(message, field->key, member);
+        field->take(message, field->key, member);
     } else {
         *(cs_handle *)member = cs_message_take_handle(message, field->key);
         cs_message_require(message, *(cs_handle *)member != CS_NO_HANDLE, field->key);

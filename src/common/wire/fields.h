@@ -11,7 +11,7 @@ typedef enum cs_field_kind {
     CS_FIELD_BYTES,  /* an array or struct of up to 64 bytes */
     CS_FIELD_BLOB,   /* a cs_blob */
     CS_FIELD_HANDLE, /* a cs_handle that must be there */
-    CS_FIELD_CUSTOM  /* a struct that has a cs_field_codec */
+    CS_FIELD_CUSTOM  /* a member with functions of its own */
 } cs_field_kind;
 
 /* Bytes of any length. Received ones lie in the message. */
@@ -20,19 +20,15 @@ typedef struct cs_blob {
     size_t count;
 } cs_blob;
 
-/* Writes and reads a member that takes several keys. Those may start with `key`. */
-typedef struct cs_field_codec {
-    void (*put)(cs_message *message, const char *key, const void *member);
-    void (*take)(cs_message *message, const char *key, void *member);
-} cs_field_codec;
-
 typedef struct cs_field {
     const char *key;
     cs_field_kind kind;
     size_t offset;
     size_t size;
     uint64_t largest; /* a number's value, or a blob's length */
-    const cs_field_codec *codec;
+    /* These two are for a custom member. It may take several keys, which start with `key`. */
+    void (*put)(cs_message *message, const char *key, const void *member);
+    void (*take)(cs_message *message, const char *key, void *member);
 } cs_field;
 
 #define CS_FIELD(kind, type, member, largest)                                                      \
@@ -43,11 +39,8 @@ typedef struct cs_field {
 #define CS_BYTES(type, member) CS_FIELD(CS_FIELD_BYTES, type, member, 0)
 #define CS_BLOB(type, member, longest) CS_FIELD(CS_FIELD_BLOB, type, member, longest)
 #define CS_HANDLE(type, member) CS_FIELD(CS_FIELD_HANDLE, type, member, 0)
-#define CS_CUSTOM(type, member, codec)                                                             \
-    {                                                                                              \
-#member, CS_FIELD_CUSTOM, offsetof(type, member), sizeof(((type *)NULL)->member), 0,       \
-            &(codec)                                                                               \
-    }
+#define CS_CUSTOM(key, type, member, put, take)                                                    \
+    { key, CS_FIELD_CUSTOM, offsetof(type, member), 0, 0, put, take }
 
 typedef struct cs_message_type {
     const char *name;

@@ -2,35 +2,25 @@
 #include "base/text.h"
 #include "wire/image.h"
 
-void cs_reasons_put(cs_message *message, const cs_reasons *reasons) {
+void cs_reasons_put(cs_message *message, const char *prefix, const void *member) {
+    const cs_reasons *reasons = member;
     for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
         char key[32];
-        cs_format(key, sizeof key, "why.%s", cushare_transport_name(cs_transport_at(i)));
+        cs_format(key, sizeof key, "%s.%s", prefix, cushare_transport_name(cs_transport_at(i)));
         if (reasons->text[i][0]) {
             cs_message_put_text(message, key, reasons->text[i]);
         }
     }
 }
 
-void cs_reasons_take(cs_message *message, cs_reasons *reasons) {
+void cs_reasons_take(cs_message *message, const char *prefix, void *member) {
+    cs_reasons *reasons = member;
     for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
         char key[32];
-        cs_format(key, sizeof key, "why.%s", cushare_transport_name(cs_transport_at(i)));
+        cs_format(key, sizeof key, "%s.%s", prefix, cushare_transport_name(cs_transport_at(i)));
         cs_text_printable(reasons->text[i], CS_REASON_BYTES, cs_message_text(message, key));
     }
 }
-
-static void put_reasons(cs_message *message, const char *key, const void *reasons) {
-    (void)key;
-    cs_reasons_put(message, reasons);
-}
-
-static void take_reasons(cs_message *message, const char *key, void *reasons) {
-    (void)key;
-    cs_reasons_take(message, reasons);
-}
-
-const cs_field_codec cs_reasons_codec = {put_reasons, take_reasons};
 
 static void put_transport(cs_message *message, const char *key, const void *transport) {
     cs_message_put_number(message, key, *(const cushare_transport *)transport);
@@ -41,8 +31,6 @@ static void take_transport(cs_message *message, const char *key, void *transport
     cs_message_require(message, (bits & (bits - 1)) == 0, key);
     *(cushare_transport *)transport = (cushare_transport)bits;
 }
-
-static const cs_field_codec one_transport = {put_transport, take_transport};
 
 static const cs_field join_fields[] = {
     CS_TEXT(cs_join, name),
@@ -75,9 +63,10 @@ static const cs_field welcome_fields[] = {
 
 static const cs_field report_fields[] = {
     CS_NUMBER(cs_import_report, choice.segment, UINT32_MAX),
-    CS_CUSTOM(cs_import_report, choice.transport, one_transport),
+    CS_CUSTOM("choice.transport", cs_import_report, choice.transport, put_transport,
+              take_transport),
     CS_FLAG(cs_import_report, choice.is_unpinned),
-    CS_CUSTOM(cs_import_report, choice.reasons, cs_reasons_codec),
+    CS_CUSTOM("why", cs_import_report, choice.reasons, cs_reasons_put, cs_reasons_take),
     CS_FLAG(cs_import_report, has_kind_failed),
     CS_FLAG(cs_import_report, has_echo),
     CS_BYTES(cs_import_report, echo),
@@ -106,6 +95,8 @@ static const cs_field listing_fields[] = {
     CS_NUMBER(cs_listing, memory_bytes, CS_LARGEST_COUNT),
     CS_NUMBER(cs_listing, transports, CS_ALL_TRANSPORTS),
     CS_FLAG(cs_listing, is_durable),
+    CS_NUMBER(cs_listing, buffers, CS_LARGEST_COUNT),
+    CS_BLOB(cs_listing, held, CS_MOST_LISTED_BUFFERS * sizeof(cs_kept_buffer)),
 };
 
 const cs_message_type cs_join_message = CS_MESSAGE_TYPE("join", join_fields);
@@ -129,6 +120,7 @@ void cs_choice_describe(const cs_choice *choice, cushare_connection *connection)
 void cs_listing_begin(cs_message *message, const cs_listing *listing) {
     char label[CS_IMAGE_LABEL_BYTES];
     cs_listing sent = *listing;
+    sent.bytes = cs_min(listing->bytes, CS_LARGEST_COUNT);
     sent.dropped = cs_min(listing->dropped, CS_LARGEST_COUNT);
     sent.lag = cs_min(listing->lag, CS_LARGEST_COUNT);
     /* These two grow for ever, and are of use only in differences. */

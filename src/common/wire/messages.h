@@ -108,7 +108,18 @@ typedef struct cs_ready {
     uint64_t first; /* the first frame that the reader is owed */
 } cs_ready;
 
-/* "description": what a name's server tells cushare_list(). */
+/* As many as fit in one message. */
+#define CS_MOST_LISTED_BUFFERS 128
+
+/* One buffer that a keeper holds. It has no ticket's secret. */
+typedef struct cs_kept_buffer {
+    uint64_t id;
+    uint64_t bytes;
+    uint64_t tickets;
+    uint64_t expires_unix_ms; /* 0 for never */
+} cs_kept_buffer;
+
+/* "description": what a name's server or a keeper tells cushare_list(). */
 typedef struct cs_listing {
     const char *kind;
     const char *name;
@@ -123,6 +134,8 @@ typedef struct cs_listing {
     uint32_t transports; /* those in use, or else the one on offer */
     bool is_durable;
     const char *image_label;
+    uint64_t buffers; /* these two are a keeper's */
+    cs_blob held;     /* a cs_kept_buffer for each of the oldest */
 } cs_listing;
 
 /* The largest count in a listing, which JSON's numbers hold exactly. */
@@ -135,9 +148,8 @@ extern const cs_message_type cs_imported_message, cs_need_mirror_message, cs_ref
 extern const cs_message_type cs_retire_message, cs_retired_message, cs_echo_failed_message;
 extern const cs_message_type cs_ready_message, cs_listing_message;
 
-/* Reasons have the keys "why.TRANSPORT", so a message has room for one set. */
-void cs_reasons_put(cs_message *message, const cs_reasons *reasons);
-void cs_reasons_take(cs_message *message, cs_reasons *reasons);
-extern const cs_field_codec cs_reasons_codec;
+/* `member` is a cs_reasons. Its keys are "PREFIX.TRANSPORT". */
+void cs_reasons_put(cs_message *message, const char *prefix, const void *member);
+void cs_reasons_take(cs_message *message, const char *prefix, void *member);
 
 #endif
