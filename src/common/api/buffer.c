@@ -76,10 +76,7 @@ cushare_status cushare_buffer_close_after(cushare_buffer *buffer, cushare_stream
 void cushare_buffer_close(cushare_buffer *buffer) {
     if (buffer && !cs_context_is_inherited(buffer->context)) {
         /* A program that is cleaning up after a failure still has that failure's message. */
-        cs_failure cause = {CUSHARE_OK, ""};
-        cs_failure_keep(&cause, CUSHARE_CLOSED);
-        cushare_buffer_close_after(buffer, CUSHARE_STREAM_UNKNOWN);
-        cs_failure_raise(&cause);
+        CS_KEEPING_ERROR(cushare_buffer_close_after(buffer, CUSHARE_STREAM_UNKNOWN));
     }
 }
 

@@ -8,10 +8,7 @@ enum { DEFAULT_MAX_HELD = 4, MOST_HELD = 128 };
 cushare_status cushare_client_open(cushare_context *context, const char *name,
                                    const cushare_client_options *given, int64_t timeout_ms,
                                    cushare_client **client) {
-    if (!client) {
-        return cs_fail_null("client");
-    }
-    *client = NULL;
+    CS_CLEAR_RESULT(client);
     cushare_client_options options;
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_name_check(name));
@@ -35,10 +32,7 @@ void cushare_client_close(cushare_client *client) {
 cushare_status cushare_client_acquire(cushare_client *client, uint64_t bytes,
                                       const cushare_description *description, cushare_stream stream,
                                       int64_t timeout_ms, cushare_frame **frame) {
-    if (!frame) {
-        return cs_fail_null("frame");
-    }
-    *frame = NULL;
+    CS_CLEAR_RESULT(frame);
     CS_TRY(cs_handle_check(client));
     return cs_requests_acquire(client, bytes, description, stream, cs_deadline(timeout_ms), frame);
 }

@@ -85,18 +85,10 @@ static cushare_status create(cushare_context *context, cs_buffer_plan plan,
     return status;
 }
 
-static cushare_status clear_result(cushare_buffer **buffer) {
-    if (!buffer) {
-        return cs_fail_null("buffer");
-    }
-    *buffer = NULL;
-    return CUSHARE_OK;
-}
-
 cushare_status cushare_buffer_create(cushare_context *context, uint64_t bytes,
                                      const cushare_buffer_options *options,
                                      cushare_buffer **buffer) {
-    CS_TRY(clear_result(buffer));
+    CS_CLEAR_RESULT(buffer);
     return create(context, (cs_buffer_plan){CS_FROM_NEW_MEMORY, .bytes = bytes}, options, buffer);
 }
 
@@ -104,7 +96,7 @@ cushare_status cushare_buffer_export(cushare_context *context, void *data, uint6
                                      cushare_export_mode mode,
                                      const cushare_buffer_options *options, cushare_stream stream,
                                      cushare_buffer **buffer) {
-    CS_TRY(clear_result(buffer));
+    CS_CLEAR_RESULT(buffer);
     if (mode != CUSHARE_EXPORT_COPY && mode != CUSHARE_EXPORT_ALIAS) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "mode is %d; use a CUSHARE_EXPORT_ constant",
                        (int)mode);
@@ -124,7 +116,7 @@ cushare_status cushare_buffer_export(cushare_context *context, void *data, uint6
 cushare_status cushare_buffer_export_range(cushare_context *context, void *data, uint64_t bytes,
                                            const cushare_buffer_options *options,
                                            cushare_buffer **buffer) {
-    CS_TRY(clear_result(buffer));
+    CS_CLEAR_RESULT(buffer);
     if (!data) {
         return cs_fail_null("data");
     }
@@ -142,7 +134,7 @@ static cushare_context *context_of(const cushare_pool *pool) {
 cushare_status cushare_pool_allocate(cushare_pool *pool, uint64_t bytes,
                                      const cushare_buffer_options *options, int64_t timeout_ms,
                                      cushare_buffer **buffer) {
-    CS_TRY(clear_result(buffer));
+    CS_CLEAR_RESULT(buffer);
     if (!pool) {
         return cs_fail_null("pool");
     }
@@ -153,10 +145,7 @@ cushare_status cushare_pool_allocate(cushare_pool *pool, uint64_t bytes,
 
 cushare_status cushare_pool_create(cushare_context *context, const cushare_pool_options *given,
                                    cushare_pool **pool) {
-    if (!pool) {
-        return cs_fail_null("pool");
-    }
-    *pool = NULL;
+    CS_CLEAR_RESULT(pool);
     cushare_pool_options options;
     cs_directory_call call;
     CS_TRY(cs_context_check(context));

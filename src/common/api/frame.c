@@ -106,10 +106,7 @@ cushare_status cushare_frame_requeue(cushare_frame *frame) {
 cushare_status cushare_frame_acquire_reply(cushare_frame *request, uint64_t bytes,
                                            const cushare_description *description,
                                            cushare_stream stream, cushare_frame **reply) {
-    if (!reply) {
-        return cs_fail_null("reply");
-    }
-    *reply = NULL;
+    CS_CLEAR_RESULT(reply);
     CS_TRY(cs_request_check_unanswered(request));
     return cs_request_acquire_reply(request, bytes, description, stream, reply);
 }

@@ -195,10 +195,7 @@ static cushare_status fill_report(survey *self, cJSON *report, char **json) {
 }
 
 cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json) {
-    if (!json) {
-        return cs_fail_null("json");
-    }
-    *json = NULL;
+    CS_CLEAR_RESULT(json);
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_check_interrupt(context));
     survey self = {.context = context,

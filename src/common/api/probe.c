@@ -7,10 +7,7 @@
 enum { PROBE_LIMIT_MS = 300000 };
 
 cushare_status cushare_probe(const cushare_probe_options *options, char **json) {
-    if (!json) {
-        return cs_fail_null("json");
-    }
-    *json = NULL;
+    CS_CLEAR_RESULT(json);
     cushare_probe_options given;
     CS_TRY(cs_options_read(&given, sizeof given, options, "cushare_probe_options"));
     char program[CS_PATH_BYTES];

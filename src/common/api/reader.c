@@ -29,10 +29,7 @@ static cushare_status check_options(const cushare_reader_options *options) {
 static cushare_status read_arguments(const cushare_context *context, const char *name,
                                      const cushare_reader_options *given, cushare_reader **reader,
                                      cushare_reader_options *options, cs_attach_options *attach) {
-    if (!reader) {
-        return cs_fail_null("reader");
-    }
-    *reader = NULL;
+    CS_CLEAR_RESULT(reader);
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_name_check(name));
     CS_TRY(cs_options_read(options, sizeof *options, given, "cushare_reader_options"));
@@ -102,10 +99,7 @@ void cushare_reader_close(cushare_reader *reader) {
 
 cushare_status cushare_reader_receive(cushare_reader *reader, cushare_stream stream,
                                       int64_t timeout_ms, cushare_frame **frame) {
-    if (!frame) {
-        return cs_fail_null("frame");
-    }
-    *frame = NULL;
+    CS_CLEAR_RESULT(frame);
     CS_TRY(cs_handle_check(reader));
     return cs_reader_receive(reader, stream, cs_deadline(timeout_ms), frame);
 }

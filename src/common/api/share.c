@@ -98,10 +98,7 @@ static cushare_status read_open_options(const cushare_context *context,
 cushare_status cushare_buffer_open(cushare_context *context, const char *name,
                                    const cushare_open_options *given, int64_t timeout_ms,
                                    cushare_buffer **buffer) {
-    if (!buffer) {
-        return cs_fail_null("buffer");
-    }
-    *buffer = NULL;
+    CS_CLEAR_RESULT(buffer);
     cs_handle_options options;
     cs_directory_call call;
     CS_TRY(cs_name_check(name));
@@ -122,10 +119,7 @@ static cushare_status read_ticket(const cushare_context *context, const char *te
 cushare_status cushare_buffer_open_ticket(cushare_context *context, const char *text,
                                           const cushare_open_options *given, int64_t timeout_ms,
                                           cushare_buffer **buffer) {
-    if (!buffer) {
-        return cs_fail_null("buffer");
-    }
-    *buffer = NULL;
+    CS_CLEAR_RESULT(buffer);
     cs_ticket ticket;
     cs_handle_options options;
     cs_directory_call call;

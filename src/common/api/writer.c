@@ -38,10 +38,7 @@ static cushare_status check_sizes(const cushare_writer_options *options) {
 static cushare_status open_writer(cushare_context *context, const char *name,
                                   const cushare_writer_options *given, const cs_sender_ops *ops,
                                   uint64_t deadline, cushare_writer **writer) {
-    if (!writer) {
-        return cs_fail_null("writer");
-    }
-    *writer = NULL;
+    CS_CLEAR_RESULT(writer);
     cushare_writer_options options;
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_name_check(name));
@@ -90,10 +87,7 @@ cushare_status cushare_writer_abort(cushare_writer *writer) {
 
 cushare_status cushare_writer_acquire(cushare_writer *writer, uint64_t bytes, cushare_stream stream,
                                       int64_t timeout_ms, cushare_frame **frame) {
-    if (!frame) {
-        return cs_fail_null("frame");
-    }
-    *frame = NULL;
+    CS_CLEAR_RESULT(frame);
     CS_TRY(cs_handle_check(writer));
     return cs_writer_acquire(writer, bytes, NULL, stream, cs_deadline(timeout_ms), frame);
 }

@@ -24,6 +24,16 @@ void cs_set_error(const char *format, ...) CS_PRINTF(1, 2);
         }                                                                                          \
     } while (0)
 
+/* Begins a public call that gives a pointer: refuses a NULL `result`, and clears it for a failure.
+ */
+#define CS_CLEAR_RESULT(result)                                                                    \
+    do {                                                                                           \
+        if (!(result)) {                                                                           \
+            return cs_fail_null(#result);                                                          \
+        }                                                                                          \
+        *(result) = NULL;                                                                          \
+    } while (0)
+
 /* A failure kept for later, or for another thread. */
 typedef struct cs_failure {
     cushare_status status;
@@ -34,5 +44,15 @@ typedef struct cs_failure {
 void cs_failure_keep(cs_failure *failure, cushare_status status);
 /* Makes it the calling thread's failure. */
 cushare_status cs_failure_raise(const cs_failure *failure);
+
+/* Runs cleanup that may set a message of its own, and then puts the thread's message back. */
+#define CS_KEEPING_ERROR(cleanup)                                                                  \
+    do {                                                                                           \
+        cs_failure kept_;                                                                          \
+        kept_.status = CUSHARE_OK;                                                                 \
+        cs_failure_keep(&kept_, CUSHARE_CLOSED);                                                   \
+        cleanup;                                                                                   \
+        cs_failure_raise(&kept_);                                                                  \
+    } while (0)
 
 #endif

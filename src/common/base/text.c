@@ -97,6 +97,16 @@ bool cs_text_is_utf8(const char *text) {
     return true;
 }
 
+/* Not tolower(), whose answer depends on the application's locale. */
+bool cs_text_is_word(const char *text, size_t length, const char *word) {
+    size_t same = 0;
+    while (same < length && (text[same] == word[same] ||
+                             (word[same] >= 'a' && text[same] == word[same] - 'a' + 'A'))) {
+        same++;
+    }
+    return same == length && word[same] == '\0';
+}
+
 char *cs_text_duplicate(const char *text) {
     size_t size = strlen(text) + 1;
     char *copy = malloc(size);

@@ -17,6 +17,8 @@ void cs_append(char *out, size_t size, const char *format, ...) CS_PRINTF(3, 4);
 void cs_text_printable(char *out, size_t size, const char *text);
 
 bool cs_text_is_utf8(const char *text);
+/* Whether `length` bytes of text are the lower-case `word`, in either case. */
+bool cs_text_is_word(const char *text, size_t length, const char *word);
 
 /* Returns a copy for free(), or NULL when memory has run out. */
 char *cs_text_duplicate(const char *text);

@@ -1,7 +1,6 @@
 #include "base/transports.h"
 #include "base/text.h"
 
-#include <ctype.h>
 #include <string.h>
 
 static const struct {
@@ -38,24 +37,16 @@ const char *cushare_transport_name(cushare_transport transport) {
     return rank < CS_TRANSPORT_COUNT ? ranked[rank].name : "none";
 }
 
-static bool is_word(const char *word, size_t length, const char *name) {
-    size_t same = 0;
-    while (same < length && tolower((unsigned char)word[same]) == name[same]) {
-        same++;
-    }
-    return same == length && name[same] == '\0';
-}
-
 static uint32_t transports_called(const char *word, size_t length) {
     for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
-        if (is_word(word, length, ranked[i].name)) {
+        if (cs_text_is_word(word, length, ranked[i].name)) {
             return cs_transport_at(i);
         }
     }
-    if (is_word(word, length, "device")) {
+    if (cs_text_is_word(word, length, "device")) {
         return CUSHARE_TRANSPORTS_DEVICE;
     }
-    return is_word(word, length, "auto") ? CS_ALL_TRANSPORTS : 0;
+    return cs_text_is_word(word, length, "auto") ? CS_ALL_TRANSPORTS : 0;
 }
 
 cushare_status cushare_transports_parse(const char *list, uint32_t *transports) {

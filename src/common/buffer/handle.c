@@ -329,19 +329,16 @@ cushare_status cs_buffer_open(cs_range *range, const cs_handle_options *options,
     self->fixed.bytes = options->bytes;
     self->is_creator = options->is_creator;
     self->is_read_only = options->protection == CS_READ_ONLY_REQUIRED;
-    cushare_status status = cs_waitable_create(&self->fixed.waitable);
+    cs_waiter waiter = {self->fixed.context, cs_range_sharing(range)->monitor, check_waitable,
+                        ping_author, self};
+    cushare_status status = cs_waitable_create(&waiter, &self->fixed.waitable);
     if (status == CUSHARE_OK) {
         status = map(self, options);
     }
     if (status != CUSHARE_OK) {
-        cs_failure cause = {CUSHARE_OK, ""};
-        cs_failure_keep(&cause, status);
-        cs_buffer_unref(&self->fixed, &(cs_release){CUSHARE_STREAM_UNKNOWN});
-        return cs_failure_raise(&cause);
+        CS_KEEPING_ERROR(cs_buffer_unref(&self->fixed, &(cs_release){CUSHARE_STREAM_UNKNOWN}));
+        return status;
     }
-    cs_waitable_bind(self->fixed.waitable,
-                     &(cs_waiter){self->fixed.context, cs_range_sharing(range)->monitor,
-                                  check_waitable, ping_author, self});
     cs_context_add_user(self->fixed.context);
     *buffer = &self->fixed;
     return CUSHARE_OK;
@@ -378,10 +375,7 @@ static cushare_status check_has_versions(const buffer_state *self) {
 cushare_status cs_buffer_note_failure(cushare_buffer *buffer, cushare_status status) {
     cs_versions *versions = state_of(buffer)->access.versions;
     if (status == CUSHARE_CUDA && versions) {
-        cs_failure cause = {CUSHARE_OK, ""};
-        cs_failure_keep(&cause, status);
-        cs_upkeep_check_health(versions);
-        cs_failure_raise(&cause);
+        CS_KEEPING_ERROR(cs_upkeep_check_health(versions));
     }
     return status;
 }

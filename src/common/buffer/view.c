@@ -233,10 +233,8 @@ static cushare_status copy_version(loading *load, uint64_t deadline) {
     while (!load->is_whole) {
         cushare_status status = await_arrival(load, deadline);
         if (status != CUSHARE_OK) {
-            cs_failure cause = {CUSHARE_OK, ""};
-            cs_failure_keep(&cause, status);
-            copy_bytes(sharing, to, from->data, 0, load->loaded > 0);
-            return cs_failure_raise(&cause);
+            CS_KEEPING_ERROR(copy_bytes(sharing, to, from->data, 0, load->loaded > 0));
+            return status;
         }
         CS_TRY(copy_bytes(sharing, to + load->loaded, from->data + load->loaded,
                           load->arrived - cs_min(load->loaded, load->arrived), load->is_whole));

@@ -420,10 +420,8 @@ static cushare_status download(const cs_access *access, void *stream, bool is_id
     cushare_status status = queue_chunks(access, target, is_mirror, &chunk_bytes);
     if (status != CUSHARE_OK) {
         /* A later fence on another stream must not overtake those that were queued. */
-        cs_failure cause = {CUSHARE_OK, ""};
-        cs_failure_keep(&cause, status);
-        cs_stream_finish(cs_fences_side_stream(versions->write_fences));
-        return cs_failure_raise(&cause);
+        CS_KEEPING_ERROR(cs_stream_finish(cs_fences_side_stream(versions->write_fences)));
+        return status;
     }
     *contents = (cs_contents){CS_VERSION_OF(access->placed) + 1,
                               versions->pages.writer->submitted[is_mirror], chunk_bytes};

@@ -109,8 +109,7 @@ static cushare_status make_current(const cs_device *device, cs_device_guard *gua
 }
 
 cushare_status cs_device_enter(const cs_device *device, cs_device_guard *guard) {
-    guard->entered = false;
-    guard->pushed = false;
+    *guard = (cs_device_guard){0};
     if (!device->cuda_context) {
         return CUSHARE_OK;
     }
@@ -151,14 +150,11 @@ cushare_status cs_device_check_stream(void *stream) {
 cushare_status cs_device_check_health(const cs_device *device) {
     cs_cu_result result = CS_CUDA_SUCCESS;
     /* A sticky error repeats. */
-    for (int attempt = 0; device->cuda_context && attempt < 2; attempt++) {
-        result = cs_cu.cuStreamQuery(device->stream);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        result = device->cuda_context ? cs_cu.cuStreamQuery(device->stream) : CS_CUDA_SUCCESS;
         if (result == CS_CUDA_SUCCESS || result == CS_CUDA_ERROR_NOT_READY) {
             return CUSHARE_OK;
         }
-    }
-    if (result == CS_CUDA_SUCCESS) {
-        return CUSHARE_OK;
     }
     return cs_fail(CUSHARE_CUDA,
                    "this process's CUDA context has failed with error %d (%s); fix the kernel at "

@@ -21,7 +21,7 @@ cushare_status cs_device_open_best(cs_device *device);
 void cs_device_close(cs_device *device);
 
 /* Makes the context current, and exempts the thread from other threads' graph captures.
- * On the host both calls do nothing. Leave only after a successful enter. */
+ * On the host both calls do nothing. So does leaving after an enter that failed. */
 typedef struct cs_device_guard {
     bool entered;
     bool pushed;

@@ -68,11 +68,8 @@ static void conclude_deposit(cs_remote *keeper, const depositing *self, const ch
         self->range->is_shared = true;
         cs_held_take_hold_at(&self->range->held, keeper);
     } else if (!is_answered) {
-        cs_failure cause = {CUSHARE_OK, ""};
-        cs_failure_keep(&cause, CUSHARE_TIMEOUT);
         cs_message_pack(&request, &cs_revoke_type, &(cs_ticket_message){ticket});
-        cs_remote_reply(keeper, 0, &request);
-        cs_failure_raise(&cause);
+        CS_KEEPING_ERROR(cs_remote_reply(keeper, 0, &request));
     }
 }
 

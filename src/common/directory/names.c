@@ -74,10 +74,7 @@ static void free_name(served_name *name) {
     cs_server_close(&name->server);
     cs_sharing_lock(names->sharing);
     /* A directory that has stopped meanwhile has ended its tickets already. */
-    cs_failure cause = {CUSHARE_OK, ""};
-    cs_failure_keep(&cause, CUSHARE_CLOSED);
-    cs_tickets_revoke(names->tickets, &name->ticket);
-    cs_failure_raise(&cause);
+    CS_KEEPING_ERROR(cs_tickets_revoke(names->tickets, &name->ticket));
     cs_range_unref(name->range);
     free(name);
 }

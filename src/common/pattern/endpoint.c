@@ -25,11 +25,9 @@ cushare_status cs_endpoint_create(size_t size, cushare_context *context, const c
 }
 
 cushare_status cs_endpoint_add_waitable(cs_endpoint *endpoint, cs_event event, cs_waiter waiter) {
-    CS_TRY(cs_waitable_create(&endpoint->waitables[event]));
     waiter.context = endpoint->context;
     waiter.monitor = endpoint->monitor;
-    cs_waitable_bind(endpoint->waitables[event], &waiter);
-    return CUSHARE_OK;
+    return cs_waitable_create(&waiter, &endpoint->waitables[event]);
 }
 
 static void each_waitable(const cs_endpoint *endpoint, void (*act)(cushare_waitable *waitable)) {

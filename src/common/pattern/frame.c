@@ -126,14 +126,11 @@ cushare_status cs_frame_release(cushare_frame *frame, void *stream) {
     cs_frame_recycle(frame);
     cs_monitor_wake(endpoint->monitor);
     cs_monitor_unlock(endpoint->monitor);
-    cs_release_end(&release);
-    if (on_end.run) {
-        /* Not initialised whole, since its text is large and this runs for each request. */
-        cs_failure failure;
-        failure.status = CUSHARE_OK;
-        cs_failure_keep(&failure, status);
+    cs_device_leave(&release.guard);
+    if (on_end.run && status != CUSHARE_OK) {
+        CS_KEEPING_ERROR(on_end.run(on_end.owner, request, false));
+    } else if (on_end.run) {
         on_end.run(on_end.owner, request, false);
-        cs_failure_raise(&failure);
     }
     cs_endpoint_unref(endpoint);
     return status;

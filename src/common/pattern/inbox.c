@@ -122,12 +122,10 @@ static cs_progress report_loss(cs_inbox *inbox, cs_source *source, cs_waiter *wa
                  consumer->welcome.epoch, cs_peer_pid(cs_peer_of_consumer(consumer)),
                  source->picker.passed,
                  cause == CUSHARE_OK ? "it died, aborted or failed" : cushare_last_error());
-    cs_failure loss = {CUSHARE_OK, ""};
-    cs_failure_keep(&loss, CUSHARE_PEER_LOST);
     inbox->last = source;
-    drop(inbox, source);
+    CS_KEEPING_ERROR(drop(inbox, source));
     inbox->last_gone.peer_status = CUSHARE_PEER_LOST;
-    return cs_waiter_end(waiter, cs_failure_raise(&loss));
+    return cs_waiter_end(waiter, CUSHARE_PEER_LOST);
 }
 
 static cs_progress note_served(cs_inbox *inbox, cs_source *source, const cs_loan *loan) {

@@ -28,22 +28,15 @@ cs_progress cs_picker_await(const cs_loan *frame, cs_owner_state owner, cs_waite
     return !*has_arrived && owner.is_gone ? cs_picker_finish(waiter, owner, false) : progress;
 }
 
-/* By the welcome's pattern. A broadcast's reader may ask for `latest` instead. */
-static cs_progress (*const picks[CS_PATTERN_COUNT])(cs_picker *, cs_owner_state, cs_waiter *,
-                                                    cs_loan *) = {
-    [CS_PATTERN_BROADCAST] = cs_pick_lossless, [CS_PATTERN_QUEUE] = cs_pick_job,
-    [CS_PATTERN_INBOX] = cs_pick_lossless,     [CS_PATTERN_REQUESTS] = cs_pick_lossless,
-    [CS_PATTERN_REPLIES] = cs_pick_lossless,
-};
-
 cs_progress cs_picker_pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan) {
     const cs_consumer *consumer = picker->consumer;
     cs_progress progress = CS_IDLE;
     if (cs_consumer_check(consumer) == CUSHARE_OK) {
         cs_owner_state owner = cs_consumer_owner_state(consumer);
-        progress = consumer->options.is_lossless
-                       ? picks[consumer->welcome.pattern](picker, owner, waiter, loan)
-                       : cs_pick_latest(picker, owner, waiter, loan);
+        bool is_queue = consumer->welcome.pattern == CS_PATTERN_QUEUE;
+        progress = !consumer->options.is_lossless ? cs_pick_latest(picker, owner, waiter, loan)
+                   : is_queue                     ? cs_pick_job(picker, owner, waiter, loan)
+                                                  : cs_pick_lossless(picker, owner, waiter, loan);
     }
     if (progress == CS_READY && waiter->outcome == CUSHARE_OK) {
         return CS_READY;

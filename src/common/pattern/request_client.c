@@ -401,14 +401,13 @@ cushare_status cs_requests_open(cushare_context *context, const char *name,
     made->max_held = options->max_held;
     made->watched.client = made;
     made->records = (request_record *)(made + 1);
-    cs_failure cause = {CUSHARE_OK, ""};
-    cs_failure_keep(&cause, connect_to_server(made, options->transports, deadline));
-    if (cause.status == CUSHARE_OK) {
+    cushare_status status = connect_to_server(made, options->transports, deadline);
+    if (status == CUSHARE_OK) {
         *client = made;
     } else {
-        cs_requests_close(made);
+        CS_KEEPING_ERROR(cs_requests_close(made));
     }
-    return cs_failure_raise(&cause);
+    return status;
 }
 
 void cs_requests_close(cushare_client *client) {

@@ -72,15 +72,13 @@ static void destroy_completer(cs_service *service) {
     cs_completer *self = CS_CONTAINER(service, cs_completer, service);
     cs_worker_stop(self->worker);
     cs_device_guard guard;
-    bool entered = cs_device_enter(self->device, &guard) == CUSHARE_OK;
+    cs_device_enter(self->device, &guard);
     CS_LIST_EACH(node, &self->spare) {
         pending *fence = CS_CONTAINER(node, pending, node);
         cs_cu.cuEventDestroy(fence->event);
         free(fence);
     }
-    if (entered) {
-        cs_device_leave(&guard);
-    }
+    cs_device_leave(&guard);
     cs_worker_destroy(self->worker);
     uv_mutex_destroy(&self->lock);
     free(self);

@@ -81,11 +81,9 @@ cushare_status cs_context_enter(const cushare_context *context, void *stream,
 
 cushare_status cs_context_check_health(const cushare_context *context) {
     cs_device_guard guard;
-    bool entered = cs_device_enter(&context->device, &guard) == CUSHARE_OK;
+    cs_device_enter(&context->device, &guard);
     cushare_status status = cs_device_check_health(&context->device);
-    if (entered) {
-        cs_device_leave(&guard);
-    }
+    cs_device_leave(&guard);
     return status;
 }
 
@@ -157,19 +155,14 @@ void cs_context_count_lingering(cushare_context *context, int change) {
     cs_add32(&state_of(context)->lingering, change);
 }
 
-static cs_service *existing_service(cushare_context *context, int kind) {
-    cs_service *service = NULL;
-    cs_context_service(context, (cs_service_kind)kind, NULL, &service);
-    return service;
-}
-
 static void stop_services(cushare_context *context) {
     context_state *self = state_of(context);
     uv_mutex_lock(&self->lock);
     self->log = NULL;
     uv_mutex_unlock(&self->lock);
     for (int kind = 0; kind < CS_SERVICE_COUNT; kind++) {
-        cs_service *service = existing_service(context, kind);
+        cs_service *service = NULL;
+        cs_context_service(context, (cs_service_kind)kind, NULL, &service);
         if (service && service->stop) {
             service->stop(service);
         }
@@ -277,10 +270,7 @@ static cushare_status start(cushare_context *context, const cushare_context_opti
 
 cushare_status cushare_context_create(const cushare_context_options *options,
                                       cushare_context **context) {
-    if (!context) {
-        return cs_fail_null("context");
-    }
-    *context = NULL;
+    CS_CLEAR_RESULT(context);
     CS_TRY(cs_os_fork_watch());
     context_state *made = calloc(1, sizeof *made);
     if (!made || cs_cond_init(&made->finished_changed, &made->lock) != CUSHARE_OK) {

@@ -120,10 +120,6 @@ cushare_status cs_release_begin(const cushare_context *context, void *stream, cs
     return release->status == CUSHARE_CAPTURING ? CUSHARE_CAPTURING : CUSHARE_OK;
 }
 
-void cs_release_end(cs_release *release) {
-    cs_device_leave(&release->guard);
-}
-
 cushare_status cs_record_event(void *event, void *stream) {
     CS_TRY(CS_CU(cuEventRecord, event, stream));
     if (cs_driver_batches()) {

@@ -23,8 +23,7 @@ typedef struct cs_release {
     cs_device_guard guard;
 } cs_release;
 
-/* Fails only with CUSHARE_CAPTURING. */
+/* Fails only with CUSHARE_CAPTURING. After the release, leave its guard. */
 cushare_status cs_release_begin(const cushare_context *context, void *stream, cs_release *release);
-void cs_release_end(cs_release *release);
 
 #endif

@@ -14,7 +14,8 @@ struct cushare_waitable {
     cs_handle pollable;
     bool is_signalled;
     bool is_closed;
-    cs_list watched; /* under the watcher's lock */
+    struct watcher *watcher; /* NULL while it has no pollable */
+    cs_list watched;         /* under the watcher's lock */
 };
 
 /* A GPU's store wakes nobody, so one thread a context waits on behalf of all its pollables. */
@@ -31,7 +32,8 @@ typedef struct watcher {
     cs_waiter waiters[CUSHARE_MAX_WAITABLES + 1];
 } watcher;
 
-static cs_progress peek(cushare_waitable *waitable, cs_waiter *waiter) {
+static cs_progress peek(cs_waiter *waiter) {
+    const cushare_waitable *waitable = waiter->subject;
     if (waitable->is_closed) {
         return cs_waiter_end(waiter,
                              cs_fail(CUSHARE_CLOSED, "a handle was closed during the wait"));
@@ -43,10 +45,6 @@ static cs_progress peek(cushare_waitable *waitable, cs_waiter *waiter) {
     cs_progress progress = own.check(&own);
     waiter->recheck_at = own.recheck_at;
     return progress;
-}
-
-static cs_progress check_waitable(cs_waiter *waiter) {
-    return peek(waiter->subject, waiter);
 }
 
 static void ping_waitable(cs_waiter *waiter) {
@@ -68,7 +66,7 @@ static cs_waiter waiter_for(cushare_waitable *waitable, cs_progress (*check)(cs_
 
 static cs_progress signal_if_ready(cs_waiter *waiter) {
     cushare_waitable *waitable = waiter->subject;
-    cs_progress progress = waitable->is_signalled ? CS_IDLE : peek(waitable, waiter);
+    cs_progress progress = waitable->is_signalled ? CS_IDLE : peek(waiter);
     if (progress != CS_READY) {
         return progress;
     }
@@ -78,8 +76,8 @@ static cs_progress signal_if_ready(cs_waiter *waiter) {
 }
 
 void cs_waitable_refresh(cushare_waitable *waitable) {
-    cs_waiter unused = {0};
-    if (waitable->is_signalled && !waitable->is_closed && peek(waitable, &unused) != CS_READY) {
+    cs_waiter look = {.subject = waitable};
+    if (waitable->is_signalled && !waitable->is_closed && peek(&look) != CS_READY) {
         waitable->is_signalled = false;
         cs_os_doorbell_clear(waitable->pollable);
         cs_monitor_wake(waitable->waiter.monitor);
@@ -190,6 +188,7 @@ static cushare_status start_watching(watcher *self, cushare_waitable *waitable) 
     cs_waiter first_look = waiter_for(waitable, signal_if_ready);
     cs_monitor_lock(first_look.monitor);
     waitable->pollable = pollable;
+    waitable->watcher = self;
     signal_if_ready(&first_look);
     cs_monitor_unlock(first_look.monitor);
     return CUSHARE_OK;
@@ -213,18 +212,15 @@ cushare_status cushare_waitable_get_pollable(cushare_waitable *waitable, intptr_
     return status;
 }
 
-cushare_status cs_waitable_create(cushare_waitable **waitable) {
+cushare_status cs_waitable_create(const cs_waiter *waiter, cushare_waitable **waitable) {
     *waitable = calloc(1, sizeof **waitable);
     if (!*waitable) {
         return cs_fail_memory();
     }
+    (*waitable)->waiter = *waiter;
     (*waitable)->pollable = CS_NO_HANDLE;
     cs_list_init(&(*waitable)->watched);
     return CUSHARE_OK;
-}
-
-void cs_waitable_bind(cushare_waitable *waitable, const cs_waiter *waiter) {
-    waitable->waiter = *waiter;
 }
 
 void cs_waitable_destroy(cushare_waitable *waitable) {
@@ -236,13 +232,10 @@ void cs_waitable_close(cushare_waitable *waitable) {
     cs_monitor *monitor = waitable->waiter.monitor;
     cs_monitor_lock(monitor);
     waitable->is_closed = true;
-    bool is_watched = waitable->pollable != CS_NO_HANDLE;
+    watcher *self = waitable->watcher;
     cs_monitor_wake(monitor);
     cs_monitor_unlock(monitor);
-    if (is_watched) {
-        cs_service *service = NULL;
-        cs_context_service(waitable->waiter.context, CS_SERVICE_WATCHER, NULL, &service);
-        watcher *self = CS_CONTAINER(service, watcher, service);
+    if (self) {
         pause_watcher(self);
         cs_list_remove(&waitable->watched);
         self->count--;
@@ -261,7 +254,7 @@ static cushare_status wait_for_one(cushare_waitable *const *waitables, cs_waiter
     uint64_t last_chosen_at = 0;
     for (size_t i = 0; i < count; i++) {
         cs_add32(&waitables[i]->callers, 1);
-        waiters[i] = waiter_for(waitables[i], check_waitable);
+        waiters[i] = waiter_for(waitables[i], peek);
         waiters[i].is_callers = true;
         uint64_t chosen_at = cs_load64(&waitables[i]->chosen_at);
         if (chosen_at > last_chosen_at) {

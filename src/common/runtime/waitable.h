@@ -4,14 +4,13 @@
 
 #include "runtime/wait.h"
 
-cushare_status cs_waitable_create(cushare_waitable **waitable);
-/* Once, before any other use. The waiter's check must take nothing, and change nothing visible. */
-void cs_waitable_bind(cushare_waitable *waitable, const cs_waiter *waiter);
+/* The waiter's check must take nothing, and change nothing visible. */
+cushare_status cs_waitable_create(const cs_waiter *waiter, cushare_waitable **waitable);
 /* With the lock held, after taking what made it ready. */
 void cs_waitable_refresh(cushare_waitable *waitable);
 /* Without the lock. Afterwards the check is never called again. */
 void cs_waitable_close(cushare_waitable *waitable);
-/* It is closed, unbound or NULL. */
+/* It is closed, never handed out, or NULL. */
 void cs_waitable_destroy(cushare_waitable *waitable);
 
 #endif

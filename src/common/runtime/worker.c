@@ -118,9 +118,7 @@ static void work(void *argument) {
         cs_cond_wait_until(&worker->changed, &worker->lock, next_due);
     }
     uv_mutex_unlock(&worker->lock);
-    if (entered) {
-        cs_device_leave(&guard);
-    }
+    cs_device_leave(&guard);
     if (worker->last_act) {
         worker->last_act->run(worker->last_act);
     }

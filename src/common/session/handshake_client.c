@@ -79,16 +79,13 @@ static cushare_status import_and_report(session *self, cs_mapping *mapping) {
     report.choice = mapping->choice;
     report.has_kind_failed = mapping->has_kind_failed;
     const cs_message_type *type = needs_mirror ? &cs_need_mirror_message : &cs_imported_message;
-    /* A send that fails would replace the thread's message. */
-    cs_failure cause = {CUSHARE_OK, ""};
-    cs_failure_keep(&cause, status);
     if (status != CUSHARE_OK) {
         type = &cs_refused_message;
         report.status = status;
-        report.text = cause.message;
+        report.text = cushare_last_error();
     }
-    cs_send_packed(self->link, type, &report);
-    return cs_failure_raise(&cause);
+    CS_KEEPING_ERROR(cs_send_packed(self->link, type, &report));
+    return status;
 }
 
 static cushare_status on_offer(session *self, cs_message *message) {

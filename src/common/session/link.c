@@ -291,12 +291,9 @@ void cs_link_say(cs_link *link, const char *type) {
 }
 
 void cs_link_send_error(cs_link *link, cushare_status status) {
-    cs_failure cause = {CUSHARE_OK, ""};
-    cs_failure_keep(&cause, status);
     cs_message message;
     cs_message_begin_error(&message, status);
-    cs_link_send(link, &message);
-    cs_failure_raise(&cause);
+    CS_KEEPING_ERROR(cs_link_send(link, &message));
 }
 
 cushare_status cs_link_check(cs_link *link) {

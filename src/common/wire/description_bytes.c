@@ -32,10 +32,7 @@ cushare_status cushare_description_pack(const cushare_description *description, 
 cushare_status cushare_description_unpack(const void *packed, size_t packed_bytes,
                                           uint64_t data_bytes, cushare_description *description,
                                           char **storage) {
-    if (!storage) {
-        return cs_fail_null("storage");
-    }
-    *storage = NULL;
+    CS_CLEAR_RESULT(storage);
     if (!packed && packed_bytes > 0) {
         return cs_fail_null("packed");
     }

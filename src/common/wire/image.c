@@ -50,10 +50,8 @@ static const pixel_format formats[] = {
     {CUSHARE_PIXEL_BGRX, "bgrx", "bgr0", 1, 1, {1, 1, 1, 4}, {0}},
 };
 
-enum { FORMAT_COUNT = sizeof formats / sizeof *formats };
-
 static const pixel_format *find_format(cushare_pixel_format fourcc) {
-    for (size_t i = 0; i < FORMAT_COUNT; i++) {
+    for (size_t i = 0; i < CS_COUNT(formats); i++) {
         if (formats[i].fourcc == fourcc) {
             return &formats[i];
         }
@@ -66,28 +64,18 @@ const char *cushare_pixel_format_name(cushare_pixel_format format) {
     return found ? found->name : "unknown";
 }
 
-/* Not tolower(), whose answer depends on the application's locale. */
-static bool equals_in_either_case(const char *text, const char *lower) {
-    while (*lower && (*text == *lower || (*lower >= 'a' && *text == *lower - 'a' + 'A'))) {
-        text++;
-        lower++;
-    }
-    return !*text && !*lower;
-}
-
 cushare_status cushare_pixel_format_parse(const char *name, cushare_pixel_format *format) {
     if (!name || !format) {
         return cs_fail_null("name and format");
     }
     char names[256] = "";
-    for (size_t i = 0; i < FORMAT_COUNT; i++) {
-        if (equals_in_either_case(name, formats[i].name) ||
-            equals_in_either_case(name, formats[i].ffmpeg_name)) {
+    for (size_t i = 0; i < CS_COUNT(formats); i++) {
+        if (cs_text_is_word(name, strlen(name), formats[i].name) ||
+            cs_text_is_word(name, strlen(name), formats[i].ffmpeg_name)) {
             *format = formats[i].fourcc;
             return CUSHARE_OK;
         }
-        size_t used = strlen(names);
-        cs_format(names + used, sizeof names - used, "%s%s", i ? ", " : "", formats[i].name);
+        cs_append(names, sizeof names, "%s%s", i ? ", " : "", formats[i].name);
     }
     return cs_fail(CUSHARE_INVALID_ARGUMENT, "'%.64s' is not a pixel format; use one of %s", name,
                    names);
