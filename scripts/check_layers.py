@@ -4,10 +4,11 @@ import re
 import sys
 from pathlib import Path
 
-# docs/architecture.md says what each holds. The slot state machine lies below the rest of ring/.
+# docs/architecture.md says what each holds. The slot state machine lies below the rest of ring/,
+# and so do the link and the peer through which a ring reaches its other end.
 LAYERS = [
-    "base", "platform.h", "wire", "ring/ring", "cuda", "runtime", "memory", "staging", "ring",
-    "session", "pattern", "share", "buffer", "directory", "api",
+    "base", "platform.h", "wire", "ring/ring", "cuda", "runtime", "memory", "staging",
+    "session/link", "session/peer", "ring", "session", "pattern", "share", "buffer", "directory", "api",
 ]  # fmt: skip
 ROOT = Path(__file__).resolve().parent.parent / "src" / "common"
 

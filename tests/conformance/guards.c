@@ -13,7 +13,7 @@ static void talk_nonsense(const cs_consumer *consumer) {
     cs_message message;
     cs_message_begin(&message, "retired");
     cs_message_put_text(&message, "segment", "-1");
-    CHECK_OK(cs_link_send(cs_peer_link(cs_peer_of_consumer(consumer)), &message));
+    CHECK_OK(cs_link_send(cs_peer_link(consumer->owner), &message));
 }
 
 static cs_consumer *attach_by_hand(cs_monitor *monitor) {
@@ -65,8 +65,7 @@ static void a_cut_loan_is_distrusted(void) {
     ASK(writer, put, 1);
     CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &frame));
     const cs_consumer *consumer = frame->loan.consumer;
-    cs_link_close(cs_peer_link(cs_peer_of_consumer(consumer)),
-                  cs_fail(CUSHARE_LIMIT, "no descriptors"));
+    cs_link_close(cs_peer_link(consumer->owner), cs_fail(CUSHARE_LIMIT, "no descriptors"));
     EVENTUALLY(link_state(consumer) == CS_LINK_CUT);
     CHECK_FAILS(cushare_frame_release(frame, me.stream), CUSHARE_LIMIT, "distrust");
     DISMISS(writer);

@@ -11,37 +11,31 @@ struct cushare_mapping {
     cushare_buffer *buffer;
 };
 
-static cushare_status create(cushare_mapping **mapping) {
-    if (!mapping) {
-        return cs_fail_null("mapping");
-    }
-    *mapping = calloc(1, sizeof **mapping);
-    return *mapping ? CUSHARE_OK : cs_fail_memory();
-}
-
-static cushare_status keep_if_made(cushare_status status, cushare_mapping **mapping) {
-    if (status != CUSHARE_OK) {
-        free(*mapping);
-        *mapping = NULL;
-    }
-    return status;
-}
-
 cushare_status cushare_frame_keep_mapped(cushare_frame *frame, cushare_mapping **mapping) {
-    CS_TRY(create(mapping));
-    CS_TRY(keep_if_made(cs_frame_ref_region(frame, &(*mapping)->context, &(*mapping)->region),
-                        mapping));
-    cs_context_add_user((*mapping)->context);
+    CS_CLEAR_RESULT(mapping);
+    CS_TRY(cs_frame_check_on_loan(frame));
+    *mapping = malloc(sizeof **mapping);
+    if (!*mapping) {
+        return cs_fail_memory();
+    }
+    **mapping = (cushare_mapping){frame->endpoint->context, cs_region_ref(cs_frame_region(frame))};
+    cs_context_add_user(frame->endpoint->context);
     return CUSHARE_OK;
 }
 
 cushare_status cushare_buffer_keep_mapped(cushare_buffer *buffer, cushare_mapping **mapping) {
-    CS_TRY(create(mapping));
-    CS_TRY(keep_if_made(cs_context_check(buffer ? buffer->context : NULL), mapping));
+    CS_CLEAR_RESULT(mapping);
+    CS_TRY(cs_context_check(buffer ? buffer->context : NULL));
+    cushare_mapping *made = calloc(1, sizeof *made);
     cs_sharing_lock(buffer->sharing);
-    cushare_status status = cs_buffer_keep_mapped(buffer, &(*mapping)->buffer);
+    cushare_status status = made ? cs_buffer_keep_mapped(buffer, &made->buffer) : cs_fail_memory();
     cs_sharing_unlock(buffer->sharing);
-    return keep_if_made(status, mapping);
+    if (status != CUSHARE_OK) {
+        free(made);
+        return status;
+    }
+    *mapping = made;
+    return CUSHARE_OK;
 }
 
 void cushare_mapping_close(cushare_mapping *mapping) {

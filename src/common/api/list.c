@@ -132,7 +132,7 @@ static void collect(survey *self, uint64_t until, bool is_last) {
     CS_LIST_EACH(node, &self->questions) {
         question *asked = CS_CONTAINER(node, question, node);
         cs_message reply;
-        cushare_status status = cs_client_receive(asked->client, "description", until, &reply);
+        cushare_status status = cs_client_receive(asked->client, until, &reply);
         if (status == CUSHARE_OK) {
             status = add_entry(self, asked, &reply);
         } else if (status == CUSHARE_PROTOCOL && cs_error_is_version_mismatch()) {

@@ -1,5 +1,4 @@
 #include "cuda/device.h"
-#include "base/text.h"
 #include "platform.h"
 
 #include <string.h>

@@ -1,5 +1,4 @@
 #include "cuda/driver.h"
-#include "base/text.h"
 #include "platform.h"
 
 #include <string.h>

@@ -166,7 +166,10 @@ cushare_status cs_name_ask(cushare_context *context, const char *request, const 
     cs_ticket_message found;
     cs_message_begin(&message, request);
     cs_message_put_text(&message, "name", name);
-    cushare_status status = cs_client_call(client, &message, cs_found_type.name, deadline, &reply);
+    /* If the send fails the link ends, and receiving reports why. */
+    cs_link_send(cs_client_link(client), &message);
+    cs_worker_expect_message(context->loop);
+    cushare_status status = cs_client_receive(client, deadline, &reply);
     cs_client_close(&client);
     if (status == CUSHARE_OK) {
         status = cs_message_unpack(&reply, &cs_found_type, &found);

@@ -1,5 +1,4 @@
 #include "memory/mapping.h"
-#include "base/text.h"
 #include "memory/policy.h"
 
 static void unmap(cs_mapping *mapping) {

@@ -77,6 +77,16 @@ cushare_status cs_endpoint_check_open(const cs_endpoint *endpoint);
 cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame);
 void cs_frame_recycle(cushare_frame *frame);
 
+static inline cs_waiter cs_endpoint_waiter(const cs_endpoint *endpoint,
+                                           cs_progress (*check)(cs_waiter *),
+                                           void (*ping)(cs_waiter *), void *subject) {
+    return (cs_waiter){.context = endpoint->context,
+                       .monitor = endpoint->monitor,
+                       .check = check,
+                       .ping = ping,
+                       .subject = subject};
+}
+
 /* The endpoint of a cushare_writer, cushare_reader or cushare_client. */
 static inline cs_endpoint *cs_endpoint_of(void *handle) {
     return handle;

@@ -1,5 +1,4 @@
 #include "pattern/frame.h"
-#include "session/handshake_client.h"
 
 void cs_frame_lend(cushare_frame *frame, const cs_loan *loan, char *data, uint64_t epoch) {
     frame->loan = *loan;
@@ -50,23 +49,15 @@ cushare_status cs_frame_check_received(const cushare_frame *frame) {
                          "the frame was acquired, not received; publish it instead");
 }
 
-static cs_region *region_of(const cushare_frame *frame) {
+cs_region *cs_frame_region(const cushare_frame *frame) {
     return frame->loan.consumer ? cs_mapping_region(frame->loan.mapping) : frame->segment->data;
-}
-
-cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **context,
-                                   cs_region **region) {
-    CS_TRY(cs_frame_check_on_loan(frame));
-    *region = cs_region_ref(region_of(frame));
-    *context = frame->endpoint->context;
-    return CUSHARE_OK;
 }
 
 cushare_status cs_frame_get_import(cushare_frame *frame, void **imported, uint64_t *offset) {
     const cs_loan *loan = &frame->loan;
     const cs_ring_segment_shape *shape =
         loan->consumer ? &loan->mapping->offer.shape : &frame->segment->shape;
-    cs_region *region = region_of(frame);
+    cs_region *region = cs_frame_region(frame);
     *offset = cs_region_handle(region)->offset + cs_shape_offset(shape, loan->entry.slot);
     cs_device_guard guard;
     CS_TRY(cs_device_enter(&frame->endpoint->context->device, &guard));
@@ -106,7 +97,7 @@ void cs_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
     *info = (cushare_frame_info){
         0, sequence, entry->time_ns, frame->epoch, frame->loan.dropped, entry->request};
     if (frame->loan.consumer) {
-        info->peer_pid = cs_peer_pid(cs_peer_of_consumer(frame->loan.consumer));
+        info->peer_pid = cs_peer_pid(frame->loan.consumer->owner);
         info->is_queued = is_queued(frame);
         info->redeliveries = info->is_queued ? entry->redeliveries : 0;
     }

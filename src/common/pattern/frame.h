@@ -14,9 +14,8 @@ cushare_status cs_frame_lend_received(cushare_frame *frame, const cs_loan *loan)
 
 /* == Without the lock == */
 
-/* Checks that the frame is on loan, and gives its memory, with a new reference, and its context. */
-cushare_status cs_frame_ref_region(cushare_frame *frame, cushare_context **context,
-                                   cs_region **region);
+/* The memory that the frame lies in. */
+cs_region *cs_frame_region(const cushare_frame *frame);
 cushare_status cs_frame_check_on_loan(const cushare_frame *frame);
 cushare_status cs_frame_check_received(const cushare_frame *frame);
 

@@ -1,7 +1,7 @@
 /* The writer that was served last goes to the back of the list, which gives each its turn. A
  * writer's record goes when a receive finds that nothing more will come from it. */
 #include "pattern/inbox.h"
-#include "session/oversight.h"
+#include "session/handshake_client.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@ static bool is_server(const cs_inbox *inbox) {
 }
 
 static void describe_source(const cs_source *source, cushare_connection *connection) {
-    cs_describe_owner(source->picker.consumer, connection);
+    cs_consumer_describe(source->picker.consumer, connection);
     connection->id = source->picker.consumer->welcome.epoch;
 }
 
@@ -85,7 +85,7 @@ static cushare_status send_listing(const cs_inbox *inbox, cs_link *link) {
         if (cs_consumer_is_ready(consumer) &&
             cs_consumer_owner_state(consumer).status == CUSHARE_OK) {
             listing.readers++;
-            listing.transports |= cs_peer_transport(cs_peer_of_consumer(consumer));
+            listing.transports |= cs_peer_transport(consumer->owner);
             listing.lag += backlog_of(CS_SOURCE_AT(node));
         }
     }
@@ -119,8 +119,7 @@ static cs_progress report_loss(cs_inbox *inbox, cs_source *source, cs_waiter *wa
     cushare_status cause = cs_consumer_check(consumer);
     cs_set_error("the writer of epoch %" PRIu64 " (process %" PRId64 ") is lost after %" PRIu64
                  " frames: %s; the others go on",
-                 consumer->welcome.epoch, cs_peer_pid(cs_peer_of_consumer(consumer)),
-                 source->picker.passed,
+                 consumer->welcome.epoch, cs_peer_pid(consumer->owner), source->picker.passed,
                  cause == CUSHARE_OK ? "it died, aborted or failed" : cushare_last_error());
     inbox->last = source;
     CS_KEEPING_ERROR(drop(inbox, source));
@@ -184,7 +183,7 @@ void cs_inbox_ping(cushare_reader *reader, cs_progress progress) {
     CS_LIST_EACH(node, &cs_inbox_of(reader)->sources) {
         const cs_source *source = CS_SOURCE_AT(node);
         if (cs_picker_is_ready(&source->picker) && backlog_of(source) > 0) {
-            cs_ping_owner(source->picker.consumer, progress);
+            cs_consumer_ping(source->picker.consumer, progress);
         }
     }
 }

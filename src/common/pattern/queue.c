@@ -5,7 +5,6 @@
  * is untaken, or could fail and come back, a thread goes on dispatching, so that readers are served
  * when the application makes no call. */
 #include "pattern/sender.h"
-#include "session/handshake_server.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -151,7 +150,7 @@ static uint64_t next_due(const cs_queue *queue, uint64_t now) {
 
 static void note_loss(cs_queue *queue, const queued_frame *frame) {
     const cs_entry *entry = &frame->entry;
-    int64_t pid = cs_peer_pid(cs_peer_of_member(frame->reader));
+    int64_t pid = cs_peer_pid(frame->reader->reader);
     cs_log(queue->producer->context, CUSHARE_LOG_WARNING,
            "frame %" PRIu64 " was lost with process %" PRId64, entry->sequence, pid);
     queue->first_loss = queue->first_loss ? queue->first_loss : entry->sequence;

@@ -19,12 +19,7 @@ static void ping(cs_waiter *waiter) {
 }
 
 static cs_waiter waiter_for(cs_reader_wait *wait, cs_progress (*check)(cs_waiter *waiter)) {
-    const cs_endpoint *endpoint = &wait->reader->endpoint;
-    return (cs_waiter){.context = endpoint->context,
-                       .monitor = endpoint->monitor,
-                       .check = check,
-                       .ping = ping,
-                       .subject = wait};
+    return cs_endpoint_waiter(&wait->reader->endpoint, check, ping, wait);
 }
 
 cushare_status cs_reader_create(cushare_context *context, const char *name,

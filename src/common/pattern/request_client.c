@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "pattern/picker.h"
 #include "pattern/writer.h"
-#include "session/oversight.h"
+#include "session/handshake_client.h"
 
 #include <inttypes.h>
 
@@ -102,7 +102,7 @@ static cs_progress take_reply(cushare_client *client, cs_waiter *waiter) {
 static void ping(cs_waiter *waiter) {
     const cushare_client *client = ((const client_wait *)waiter->subject)->client;
     if (client->picker.consumer) {
-        cs_ping_owner(client->picker.consumer, waiter->progress);
+        cs_consumer_ping(client->picker.consumer, waiter->progress);
     }
 }
 
@@ -151,11 +151,7 @@ static cs_progress check_room(cs_waiter *waiter) {
 static cushare_status wait_locked(client_wait *wait, cs_progress (*check)(cs_waiter *waiter),
                                   void *stream, uint64_t deadline) {
     cs_endpoint *endpoint = &wait->client->endpoint;
-    cs_waiter waiter = {.context = endpoint->context,
-                        .monitor = endpoint->monitor,
-                        .check = check,
-                        .ping = ping,
-                        .subject = wait};
+    cs_waiter waiter = cs_endpoint_waiter(endpoint, check, ping, wait);
     cs_device_guard guard;
     cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
     cs_monitor_lock(endpoint->monitor);
@@ -429,6 +425,6 @@ void cs_requests_close(cushare_client *client) {
 void cs_requests_get_connection(cushare_client *client, cushare_connection *connection) {
     cs_monitor_lock(client->endpoint.monitor);
     connection->held = client->endpoint.held;
-    cs_describe_owner(client->picker.consumer, connection);
+    cs_consumer_describe(client->picker.consumer, connection);
     cs_monitor_unlock(client->endpoint.monitor);
 }

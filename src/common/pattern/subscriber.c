@@ -3,7 +3,7 @@
 #include "pattern/picker.h"
 #include "pattern/reader.h"
 #include "session/client.h"
-#include "session/oversight.h"
+#include "session/handshake_client.h"
 
 typedef struct subscriber {
     cushare_reader reader;
@@ -110,7 +110,7 @@ static void check_for_fault(cushare_reader *reader) {
 static void ping(cushare_reader *reader, cs_progress progress) {
     const cs_picker *picker = &subscriber_of(reader)->picker;
     if (cs_picker_is_ready(picker)) {
-        cs_ping_owner(picker->consumer, progress);
+        cs_consumer_ping(picker->consumer, progress);
     }
 }
 
@@ -119,7 +119,7 @@ static const char *explain(const cushare_reader *reader, cs_progress progress) {
     if (!consumer) {
         return "it has no writer now";
     }
-    if (cs_peer_is_silent(cs_peer_of_consumer(consumer))) {
+    if (cs_peer_is_silent(consumer->owner)) {
         return "the writer does not answer, as if stopped";
     }
     return progress == CS_BUSY ? "GPU work on the next one is not done"
@@ -129,7 +129,7 @@ static const char *explain(const cushare_reader *reader, cs_progress progress) {
 static void describe(const cushare_reader *reader, cushare_connection *connection) {
     const subscriber *self = subscriber_of(reader);
     if (cs_picker_is_ready(&self->picker)) {
-        cs_describe_owner(self->picker.consumer, connection);
+        cs_consumer_describe(self->picker.consumer, connection);
     } else {
         connection->peer_status = self->last_writer;
         cs_choice_describe(&(cs_choice){0}, connection);

@@ -1,6 +1,7 @@
 /* A writer owns its producer, its pattern's state, and its name's server if it has one. What
  * changes is under the lock, which it shares with the producer. */
 #include "pattern/writer.h"
+#include "session/handshake_server.h"
 #include "session/join.h"
 #include "session/oversight.h"
 #include "session/server.h"
@@ -72,16 +73,11 @@ static cushare_status fail_held_up(const cushare_writer *writer, const char *wha
 }
 
 static void ping(cs_waiter *waiter) {
-    cs_ping_readers(waiting_writer(waiter)->sender.producer, waiter->progress);
+    cs_producer_ping(waiting_writer(waiter)->sender.producer, waiter->progress);
 }
 
 static cs_waiter waiter_for(writer_wait *wait, cs_progress (*check)(cs_waiter *waiter)) {
-    const cs_endpoint *endpoint = &wait->writer->endpoint;
-    return (cs_waiter){.context = endpoint->context,
-                       .monitor = endpoint->monitor,
-                       .check = check,
-                       .ping = ping,
-                       .subject = wait};
+    return cs_endpoint_waiter(&wait->writer->endpoint, check, ping, wait);
 }
 
 /* == Frames == */
@@ -547,7 +543,7 @@ static cs_progress check_imported(cs_waiter *waiter) {
     CS_EACH_MEMBER(member, producer->members) {
         if (cs_member_is_reading(member) &&
             cs_ring_segments_current_is_awaiting(producer->segments, member) &&
-            !cs_peer_is_silent(cs_peer_of_member(member))) {
+            !cs_peer_is_silent(member->reader)) {
             waiter->recheck_at = cushare_now_ns() + 50 * CS_MILLISECOND;
             return CS_IDLE;
         }
@@ -601,7 +597,7 @@ cushare_status cs_writer_close(cushare_writer *writer, bool is_aborted) {
 
 cushare_status cs_writer_evict(cushare_writer *writer, uint64_t reader_id) {
     cs_monitor_lock(writer->endpoint.monitor);
-    cushare_status status = cs_evict_reader(writer->sender.producer, reader_id);
+    cushare_status status = cs_producer_evict(writer->sender.producer, reader_id);
     cs_monitor_unlock(writer->endpoint.monitor);
     return status;
 }

@@ -1,5 +1,5 @@
-/* A consumer owns its page, its mappings of the owner's page and segments, its fences and its
- * uploader, under its monitor's lock. Its handle and its link each hold a reference.
+/* A consumer owns its page, its peer, its mappings of the owner's page and segments, its fences and
+ * its uploader, under its monitor's lock. Its handle and its link each hold a reference.
  *
  * `loans` is the sum of its mappings' `loans`, and counts releases that still wait for the GPU.
  * Once it is closed and that is 0, the reaper waits for the GPU, unmaps, and only then hangs up:
@@ -24,7 +24,6 @@ typedef struct unfenced_releases {
 
 typedef struct consumer_state {
     cs_consumer fixed;
-    const cs_consumer_events *events;
     uint32_t references;
     consumer_phase phase;
     cs_link_state link;
@@ -100,8 +99,11 @@ void cs_consumer_check_for_fault(cs_consumer *consumer) {
     }
 }
 
-bool cs_consumer_ping_is_due(cs_consumer *consumer) {
-    return cs_ping_is_due(&state_of(consumer)->pinged_at);
+void cs_consumer_ping(cs_consumer *consumer, cs_progress progress) {
+    if (progress == CS_BUSY && cs_ping_is_due(&state_of(consumer)->pinged_at)) {
+        cs_consumer_check_for_fault(consumer);
+        cs_peer_ping(consumer->owner);
+    }
 }
 
 static cushare_status owner_status(const consumer_state *self) {
@@ -120,6 +122,15 @@ cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer) {
     const consumer_state *self = state_of(consumer);
     cushare_status status = owner_status(self);
     return (cs_owner_state){status, self->link != CS_LINK_UP || status == CUSHARE_PEER_FAULT};
+}
+
+void cs_consumer_describe(const cs_consumer *consumer, cushare_connection *connection) {
+    const consumer_state *self = state_of(consumer);
+    connection->id = consumer->welcome.reader_id;
+    connection->dropped = cs_load64(&self->ring.page->dropped);
+    connection->peer_status =
+        self->failure.status == CUSHARE_EVICTED ? CUSHARE_EVICTED : owner_status(self);
+    cs_peer_describe(consumer->owner, connection);
 }
 
 cs_mapping *cs_consumer_find_mapping(const cs_consumer *consumer, uint32_t segment) {
@@ -272,10 +283,6 @@ void cs_consumer_requeue(const cs_loan *loan) {
     cs_store32(&words_of(loan)->requeued, 1);
 }
 
-uint64_t cs_consumer_count_dropped(const cs_consumer *consumer) {
-    return cs_load64(&consumer->ring->page->dropped);
-}
-
 uint32_t cs_consumer_count_loans(const cs_consumer *consumer) {
     return state_of(consumer)->loans;
 }
@@ -417,7 +424,7 @@ static void destroy(cs_job *job) {
         cs_os_memory_unmap((void *)self->ring.owner, sizeof *self->ring.owner);
     }
     cs_os_handle_close(&self->doorbell.handle);
-    self->events->destroy(self->fixed.session);
+    cs_peer_destroy(self->fixed.owner);
     cs_monitor_unref(self->fixed.monitor);
     free(self);
     cs_context_unref(context);
@@ -425,7 +432,7 @@ static void destroy(cs_job *job) {
 
 static void hang_up(cs_job *job) {
     consumer_state *self = CS_CONTAINER(job, consumer_state, finish_job);
-    self->events->hang_up(self->fixed.session);
+    cs_link_close(cs_peer_link(self->fixed.owner), CUSHARE_CLOSED);
     cs_consumer_unref(&self->fixed);
 }
 
@@ -502,6 +509,7 @@ cs_link_state cs_consumer_link(const cs_consumer *consumer) {
 static cushare_status read_welcome(consumer_state *self, cs_message *message) {
     cs_welcome *welcome = &self->fixed.welcome;
     CS_TRY(cs_message_unpack(message, &cs_welcome_message, welcome));
+    cs_message_require(message, welcome->epoch != 0, "epoch");
     cs_pattern found =
         welcome->pattern == CS_PATTERN_QUEUE ? CS_PATTERN_BROADCAST : welcome->pattern;
     CS_TRY(cs_message_check_that(message, found == self->fixed.options.pattern, "pattern"));
@@ -529,14 +537,15 @@ cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message
 }
 
 cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
-                                  const cs_attach_options *options,
-                                  const cs_consumer_events *events, void *session, cs_handle *page,
+                                  const cs_attach_options *options, cs_link *link, cs_handle *page,
                                   cs_consumer **consumer) {
     void *address = NULL;
     CS_TRY(cs_os_memory_create(sizeof(cs_reader_page), 0, page));
     CS_TRY(cs_os_memory_map(*page, sizeof(cs_reader_page), CS_MEMORY_POPULATE, &address));
+    cs_peer *owner = NULL;
     consumer_state *made = calloc(1, sizeof *made);
-    if (!made) {
+    if (!made || cs_peer_create(context, link, &owner) != CUSHARE_OK) {
+        free(made);
         cs_os_memory_unmap(address, sizeof(cs_reader_page));
         return cs_fail_memory();
     }
@@ -544,9 +553,8 @@ cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
     made->fixed = (cs_consumer){.context = context,
                                 .monitor = cs_monitor_ref(monitor),
                                 .options = *options,
-                                .session = session,
+                                .owner = owner,
                                 .ring = &made->ring};
-    made->events = events;
     made->references = 1;
     made->ring.page = address;
     made->doorbell.handle = CS_NO_HANDLE;

@@ -6,6 +6,7 @@
 #define CS_CONSUMER_H
 
 #include "runtime/streams.h"
+#include "session/peer.h"
 #include "staging/staging.h"
 
 typedef struct cs_attach_options {
@@ -19,20 +20,14 @@ typedef struct cs_attach_options {
     bool is_probe; /* only to learn the transport */
 } cs_attach_options;
 
-/* How a consumer reaches its session. Both run on the reaper, without the lock. */
-typedef struct cs_consumer_events {
-    void (*hang_up)(void *session); /* nothing of the owner's is mapped any more */
-    void (*destroy)(void *session);
-} cs_consumer_events;
-
 /* The part that never changes once the owner has been met. */
 typedef struct cs_consumer {
     cushare_context *context;
     cs_monitor *monitor;
     cs_attach_options options;
-    void *session;
+    cs_peer *owner;
     cs_ring_reader *ring;
-    cs_welcome welcome; /* without its handles */
+    cs_welcome welcome; /* without its handles; its epoch is 0 until it has come */
 } cs_consumer;
 
 typedef enum cs_link_state {
@@ -51,11 +46,9 @@ typedef struct cs_loan {
 
 /* == Its life == */
 
-/* Gives its page's handle too, for the caller to close, also after a failure. No event follows a
- * failure. */
+/* Gives its page's handle too, for the caller to close, also after a failure. */
 cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
-                                  const cs_attach_options *options,
-                                  const cs_consumer_events *events, void *session, cs_handle *page,
+                                  const cs_attach_options *options, cs_link *link, cs_handle *page,
                                   cs_consumer **consumer);
 /* Reads a "welcome", and maps the owner's page. It lets go of the lock meanwhile. */
 cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message);
@@ -80,8 +73,10 @@ cushare_status cs_consumer_check(const cs_consumer *consumer);
 /* After a call failed in the driver, finds out whether the failure is sticky. */
 void cs_consumer_check_for_fault(cs_consumer *consumer);
 
-/* True at most ten times a second. */
-bool cs_consumer_ping_is_due(cs_consumer *consumer);
+/* For a waiter's `ping`. It looks at this side's own CUDA context too. */
+void cs_consumer_ping(cs_consumer *consumer, cs_progress progress);
+/* Fills a zeroed connection. */
+void cs_consumer_describe(const cs_consumer *consumer, cushare_connection *connection);
 
 /* Take it before looking for frames: what the owner did before it stopped is then visible. */
 typedef struct cs_owner_state {
@@ -133,6 +128,5 @@ uint32_t cs_consumer_count_loans(const cs_consumer *consumer);
 uint32_t cs_consumer_count_held(const cs_consumer *consumer);
 /* Slots that are released, and that the GPU may still be reading. */
 uint32_t cs_consumer_count_draining(cs_consumer *consumer);
-uint64_t cs_consumer_count_dropped(const cs_consumer *consumer);
 
 #endif

@@ -11,6 +11,9 @@
  * number of them, only the first SMALL_RESERVATIONS slots of theirs count against its limit. */
 enum { SMALL_MAX_HELD = 2, SMALL_RESERVATIONS = CUSHARE_MAX_SLOTS / 2 };
 
+/* Enough for a reader to pin tens of GiB. */
+#define IMPORT_TIMEOUT (60 * CS_SECOND)
+
 struct cs_members {
     cs_ring *ring;
     uint32_t max_slots;
@@ -29,6 +32,7 @@ typedef struct member_record {
     cs_member_state state;
     cs_ring_peer peer;
     cs_peer_doorbell doorbell;
+    uint64_t ready_by;       /* when its trial must be over; CS_NEVER once it is */
     uint64_t unacknowledged; /* the last such frame that has been counted as lost */
 } member_record;
 
@@ -145,8 +149,18 @@ static cushare_status enlist(cs_members *members, member_record *record) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
-                                const cs_member_events *events, void *session, cs_member **member) {
+static void drop_stuck_importers(const cs_members *members) {
+    CS_EACH_MEMBER(member, members) {
+        if (cushare_now_ns() > record_of(member)->ready_by) {
+            cs_link_close(cs_peer_link(member->reader),
+                          cs_fail(CUSHARE_TIMEOUT, "it never finished its trial"));
+        }
+    }
+}
+
+cushare_status cs_members_admit(cs_members *members, cs_attach *attach, cs_peer *reader,
+                                cs_member **member) {
+    drop_stuck_importers(members);
     if (members->ring->is_queue && !attach->is_lossless) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "this is a work queue, where a `latest` reader would lose the others' "
@@ -156,14 +170,15 @@ cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
     if (!record) {
         return cs_fail_memory();
     }
-    record->fixed = (cs_member){.events = events,
-                                .session = session,
+    record->fixed = (cs_member){.reader = reader,
+                                .id = ++members->last_id,
                                 .peer = &record->peer,
                                 .max_held = attach->max_held,
                                 .acknowledges = attach->acknowledges,
                                 .is_lossless = attach->is_lossless && !members->ring->is_queue,
                                 .is_probe = attach->is_probe};
     record->members = members;
+    record->ready_by = cushare_now_ns() + IMPORT_TIMEOUT;
     record->doorbell.handle = CS_NO_HANDLE;
     cushare_status status = take_page_and_doorbell(record, attach);
     if (status == CUSHARE_OK) {
@@ -177,15 +192,14 @@ cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
     return CUSHARE_OK;
 }
 
-uint64_t cs_member_begin_joining(cs_member *member) {
-    member_record *record = record_of(member);
-    set_state(record, CS_MEMBER_JOINING);
-    return ++record->members->last_id;
+void cs_member_begin_joining(cs_member *member) {
+    set_state(record_of(member), CS_MEMBER_JOINING);
 }
 
 uint64_t cs_member_finish_joining(cs_member *member) {
     member_record *record = record_of(member);
     uint64_t head = record->members->ring->head;
+    record->ready_by = CS_NEVER;
     record->peer.first = member->is_lossless || head == 0 ? head + 1 : head;
     set_state(record, member->is_probe ? CS_MEMBER_PROBING : CS_MEMBER_READING);
     return record->peer.first;
@@ -214,6 +228,7 @@ bool cs_member_has_failed(const cs_member *member) {
 }
 
 void cs_member_describe(const cs_member *member, cushare_connection *connection) {
+    connection->id = member->id;
     connection->held = cs_member_count_held(member);
     connection->dropped = cs_load64(&member->peer->page->dropped);
     if (cs_member_has_failed(member)) {
@@ -221,6 +236,7 @@ void cs_member_describe(const cs_member *member, cushare_connection *connection)
     } else if (cs_load64(&member->peer->page->unacknowledged)) {
         connection->peer_status = CUSHARE_INCOMPLETE;
     }
+    cs_peer_describe(member->reader, connection);
 }
 
 uint64_t cs_members_only_cursor(const cs_members *members) {

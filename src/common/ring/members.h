@@ -5,6 +5,7 @@
 #include "memory/ring_segment.h"
 #include "ring/ring.h"
 #include "ring/sizing.h"
+#include "session/peer.h"
 
 typedef enum cs_member_state {
     CS_MEMBER_ADMITTED, /* it has an index, and the slots that it reserves count */
@@ -16,18 +17,10 @@ typedef enum cs_member_state {
     CS_MEMBER_EVICTED
 } cs_member_state;
 
-/* How the ring reaches a member's session. None of these calls back. */
-typedef struct cs_member_events {
-    void (*offer)(void *session, const cs_ring_segment *segment);
-    void (*retire)(void *session, uint32_t segment);
-    void (*ping)(void *session);
-    void (*hang_up)(void *session);
-} cs_member_events;
-
 /* The part that never changes. */
 typedef struct cs_member {
-    const cs_member_events *events;
-    void *session;
+    cs_peer *reader; /* its session's, which outlives it */
+    uint64_t id;     /* no other member has had it */
     const cs_ring_peer *peer;
     uint32_t index; /* below CUSHARE_MAX_READERS, and reused after it has gone */
     uint32_t max_held;
@@ -50,10 +43,9 @@ cs_member *cs_members_next(const cs_members *members, const cs_member *after);
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* May take the doorbell out of `attach`. */
-cushare_status cs_members_admit(cs_members *members, cs_attach *attach,
-                                const cs_member_events *events, void *session, cs_member **member);
-/* Gives its id, which no other member has had. */
-uint64_t cs_member_begin_joining(cs_member *member);
+cushare_status cs_members_admit(cs_members *members, cs_attach *attach, cs_peer *reader,
+                                cs_member **member);
+void cs_member_begin_joining(cs_member *member);
 /* Gives the first frame that it is owed. */
 uint64_t cs_member_finish_joining(cs_member *member);
 /* It will take no more frames, and finish no import. */
@@ -71,7 +63,7 @@ bool cs_member_is_reading(cs_member *member);
 uint32_t cs_member_count_held(const cs_member *member);
 /* Whether its CUDA context has failed. */
 bool cs_member_has_failed(const cs_member *member);
-/* Fills in what its page says: `held`, `dropped` and `peer_status`. */
+/* Fills a zeroed connection. */
 void cs_member_describe(const cs_member *member, cushare_connection *connection);
 bool cs_member_holds_slot(const cs_member *member, uint32_t slot);
 /* Whether a lossless member has taken every frame, and has since come for another or closed. */

@@ -7,6 +7,7 @@
 #include "ring/producer.h"
 #include "ring/state.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,8 +92,18 @@ cushare_status cs_producer_check_for_fault(cs_producer *producer, cushare_status
     return status;
 }
 
-bool cs_producer_ping_is_due(cs_producer *producer) {
-    return cs_ping_is_due(&state_of(producer)->pinged_at);
+void cs_producer_ping(cs_producer *producer, cs_progress progress) {
+    if (!cs_ping_is_due(&state_of(producer)->pinged_at)) {
+        return;
+    }
+    if (progress == CS_BUSY) {
+        cs_producer_fail(producer, cs_context_check_health(producer->context));
+    }
+    CS_EACH_MEMBER(member, producer->members) {
+        if (cs_member_is_in_ring(member)) {
+            cs_peer_ping(member->reader);
+        }
+    }
 }
 
 void cs_producer_observe(cs_producer *producer, cs_producer_observer *observer) {
@@ -133,11 +144,25 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     cs_monitor_wake(producer->monitor);
 }
 
-void cs_producer_evict(cs_producer *producer, cs_member *member) {
-    tell_of_loss(state_of(producer), member);
-    cs_member_evict(member);
-    cs_ring_segments_note_evicted(producer->segments, member);
-    cs_monitor_wake(producer->monitor);
+cushare_status cs_producer_evict(cs_producer *producer, uint64_t id) {
+    CS_EACH_MEMBER(member, producer->members) {
+        if (member->id == id && cs_member_is_in_ring(member)) {
+            tell_of_loss(state_of(producer), member);
+            cs_member_evict(member);
+            cs_ring_segments_note_evicted(producer->segments, member);
+            cs_monitor_wake(producer->monitor);
+            cs_log(producer->context, CUSHARE_LOG_WARNING, "evicted reader %" PRIu64, id);
+            cs_link_send_error(
+                cs_peer_link(member->reader),
+                cs_fail(CUSHARE_EVICTED,
+                        "the writer evicted this reader; close it, and open it again"));
+            return CUSHARE_OK;
+        }
+    }
+    return cs_fail(CUSHARE_NOT_FOUND,
+                   "no connected reader has the id %" PRIu64
+                   "; take it from cushare_writer_get_connection",
+                   id);
 }
 
 cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,
@@ -431,7 +456,7 @@ static void hang_up_on_members(producer_state *self) {
     cs_producer *producer = &self->fixed;
     CS_EACH_MEMBER(member, producer->members) {
         if (!cs_ring_segments_are_pinned_by(producer->segments, member)) {
-            member->events->hang_up(member->session);
+            cs_link_close(cs_peer_link(member->reader), CUSHARE_CLOSED);
         } else if (!self->is_lingering) {
             self->is_lingering = true;
             cs_context_count_lingering(producer->context, 1);

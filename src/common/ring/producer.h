@@ -59,14 +59,14 @@ void cs_producer_fail(cs_producer *producer, cushare_status status);
 cushare_status cs_producer_check(const cs_producer *producer);
 /* Without the lock. After a call failed in the driver, finds out whether the failure is sticky. */
 cushare_status cs_producer_check_for_fault(cs_producer *producer, cushare_status status);
-/* True at most ten times a second. */
-bool cs_producer_ping_is_due(cs_producer *producer);
+/* For a waiter's `ping`. It looks at this side's own CUDA context too. */
+void cs_producer_ping(cs_producer *producer, cs_progress progress);
 
 /* == Members == */
 
 /* `may_still_read`: it was cut off, not lost, and may go on reading what it holds. */
 void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still_read);
-void cs_producer_evict(cs_producer *producer, cs_member *member);
+cushare_status cs_producer_evict(cs_producer *producer, uint64_t id);
 /* Whether a member is done with every slot that holds a frame, apart from those that it holds if
  * `skips_held`. */
 cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,

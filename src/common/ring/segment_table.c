@@ -90,7 +90,8 @@ static void retire(cs_segment_table *table, table_entry *entry) {
         cs_member_state state = cs_member_get_state(member);
         /* An evicted reader may still hold frames here, and lets go only by closing. */
         if (of_member->state >= PENDING && state != CS_MEMBER_EVICTED) {
-            member->events->retire(member->session, entry->segment.shape.id);
+            cs_send_packed(cs_peer_link(member->reader), &cs_retire_message,
+                           &(cs_segment_notice){entry->segment.shape.id});
         }
         /* A reader that is still joining must answer the offer, as that is what makes it ready. */
         if (state != CS_MEMBER_JOINING || of_member->state != PENDING) {
@@ -182,11 +183,15 @@ const cs_ring_segment *cs_ring_segments_current(const cs_segment_table *table) {
 }
 
 static void offer(cs_segment_table *table, table_entry *entry, cs_member *member) {
-    const cs_memory_kind *kind = cs_region_kind(entry->segment.data);
+    const cs_ring_segment *segment = &entry->segment;
+    cs_offer sent = {.shape = segment->shape,
+                     .data = *cs_region_handle(segment->data),
+                     .descriptions = *cs_region_handle(segment->descriptions),
+                     .reasons = segment->reasons};
     import *of_member = &entry->imports[member->index];
     set_import_state(table, of_member, PENDING);
-    of_member->pins = kind->import && !kind->outlives_owner;
-    member->events->offer(member->session, &entry->segment);
+    of_member->pins = sent.data.kind->import && !sent.data.kind->outlives_owner;
+    cs_send_packed(cs_peer_link(member->reader), &cs_offer_message, &sent);
 }
 
 static void install(cs_segment_table *table, table_entry *entry) {
@@ -204,7 +209,7 @@ static void install(cs_segment_table *table, table_entry *entry) {
             offer(table, entry, member);
         } else if (cs_member_is_active(member)) {
             set_import_state(table, &entry->imports[member->index], DEFERRED);
-            member->events->ping(member->session);
+            cs_peer_ping(member->reader);
         }
     }
     sweep(table);

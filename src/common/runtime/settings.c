@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "base/transports.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 struct cs_client {
     cushare_context *context;
@@ -88,8 +87,7 @@ static cs_progress check_reply(cs_waiter *waiter) {
     return client->end.status ? cs_waiter_end(waiter, cs_failure_raise(&client->end)) : CS_IDLE;
 }
 
-cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t deadline,
-                                 cs_message *reply) {
+cushare_status cs_client_receive(cs_client *client, uint64_t deadline, cs_message *reply) {
     cs_monitor_lock(client->monitor);
     cushare_status status =
         cs_wait_until(client->context, client->monitor, check_reply, client, deadline);
@@ -101,18 +99,7 @@ cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t d
                        cs_link_peer_pid(client->link));
     }
     CS_TRY(status);
-    if (cs_message_is(reply, "error")) {
-        return cs_message_raise(reply);
-    }
-    return cs_message_check_that(reply, cs_message_is(reply, type), "type");
-}
-
-cushare_status cs_client_call(cs_client *client, cs_message *request, const char *type,
-                              uint64_t deadline, cs_message *reply) {
-    /* If the send fails the link ends, and receiving reports why. */
-    cs_link_send(client->link, request);
-    cs_worker_expect_message(client->context->loop);
-    return cs_client_receive(client, type, deadline, reply);
+    return cs_message_is(reply, "error") ? cs_message_raise(reply) : CUSHARE_OK;
 }
 
 cushare_status cs_fail_name_not_found(const cushare_context *context, const char *kind,

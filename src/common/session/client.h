@@ -12,13 +12,9 @@ cushare_status cs_client_open(cushare_context *context, const char *address, uin
 void cs_client_close(cs_client **client);
 cs_link *cs_client_link(const cs_client *client);
 
-/* Waits for the reply to what was sent on its link. An "error" becomes the failure, and any
- * other type than `type` is nonsense. The caller frees the reply, whatever the status. */
-cushare_status cs_client_receive(cs_client *client, const char *type, uint64_t deadline,
-                                 cs_message *reply);
-/* Sends and frees the request, then receives. */
-cushare_status cs_client_call(cs_client *client, cs_message *request, const char *type,
-                              uint64_t deadline, cs_message *reply);
+/* Waits for the reply to what was sent on its link. An "error" becomes the failure. The caller
+ * frees the reply, whatever the status. */
+cushare_status cs_client_receive(cs_client *client, uint64_t deadline, cs_message *reply);
 
 /* The pause before looking again for a name that has been missing since `since`. Nothing tells a
  * process that a name has appeared. */

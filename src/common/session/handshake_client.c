@@ -1,5 +1,5 @@
-/* A session owns its peer, and belongs to its consumer. Its messages are handled on the setup
- * worker, with the monitor's lock held except while waiting for the driver.
+/* A session has no state but its consumer. Its messages are handled on the setup worker, with the
+ * monitor's lock held except while waiting for the driver.
  *
  *   AWAITING_WELCOME --welcome--> IMPORTING --ready--> READY
  *
@@ -12,30 +12,17 @@
 
 typedef enum session_state { AWAITING_WELCOME = 1, IMPORTING = 2, READY = 4 } session_state;
 
-typedef struct session {
-    cs_consumer *consumer;
-    cs_peer *peer;
-    cs_link *link;
-    session_state state;
-} session;
-
-cs_peer *cs_peer_of_consumer(const cs_consumer *consumer) {
-    return ((const session *)consumer->session)->peer;
+static session_state state_of(const cs_consumer *consumer) {
+    return cs_consumer_is_ready(consumer) ? READY
+           : consumer->welcome.epoch      ? IMPORTING
+                                          : AWAITING_WELCOME;
 }
 
-static cushare_status on_welcome(session *self, cs_message *message) {
-    self->state = IMPORTING;
-    CS_TRY(cs_consumer_meet_owner(self->consumer, message));
-    cs_peer_set_id(self->peer, self->consumer->welcome.reader_id);
-    return CUSHARE_OK;
-}
-
-static cs_importer importer_for(const session *self) {
-    const cs_consumer *consumer = self->consumer;
+static cs_importer importer_for(const cs_consumer *consumer) {
     cushare_context *context = consumer->context;
     const cs_owner_info *owner = &consumer->welcome.owner;
     bool is_here = owner->process_id == context->settings.process_id &&
-                   cs_link_peer_pid(self->link) == uv_os_getpid();
+                   cs_peer_pid(consumer->owner) == uv_os_getpid();
     return (cs_importer){.context = context,
                          .policy = consumer->options.policy,
                          .owner = owner,
@@ -56,14 +43,14 @@ static cushare_status import(const cs_importer *importer, cs_mapping *mapping, b
                : cs_staging_import(mapping, importer, needs_mirror);
 }
 
-static cushare_status import_and_report(session *self, cs_mapping *mapping) {
-    cs_consumer *consumer = self->consumer;
+static cushare_status import_and_report(cs_consumer *consumer, cs_mapping *mapping) {
     cs_import_report report = {0};
     bool needs_mirror = false;
-    cs_importer importer = importer_for(self);
+    bool is_ready = state_of(consumer) == READY;
+    cs_importer importer = importer_for(consumer);
     cs_consumer_begin_import(consumer);
     cushare_status status = import(&importer, mapping, &needs_mirror);
-    if (status == CUSHARE_OK && self->state == IMPORTING) {
+    if (status == CUSHARE_OK && !is_ready) {
         status = cs_mapping_echo(mapping, &importer, consumer->welcome.reader_index, &report);
     }
     cs_consumer_end_import(consumer);
@@ -71,8 +58,8 @@ static cushare_status import_and_report(session *self, cs_mapping *mapping) {
         status = cs_consumer_enable_mapping(consumer, mapping);
     }
     if (mapping->is_usable) {
-        cs_peer_choose(self->peer, &mapping->choice, self->state == READY);
-        if (self->state == READY) {
+        cs_peer_choose(consumer->owner, &mapping->choice, is_ready);
+        if (is_ready) {
             cs_offer_close_handles(&mapping->offer);
         }
     }
@@ -84,45 +71,40 @@ static cushare_status import_and_report(session *self, cs_mapping *mapping) {
         report.status = status;
         report.text = cushare_last_error();
     }
-    CS_KEEPING_ERROR(cs_send_packed(self->link, type, &report));
+    CS_KEEPING_ERROR(cs_send_packed(cs_peer_link(consumer->owner), type, &report));
     return status;
 }
 
-static cushare_status on_offer(session *self, cs_message *message) {
+static cushare_status on_offer(cs_consumer *consumer, cs_message *message) {
     cs_mapping *mapping = NULL;
-    CS_TRY(cs_consumer_add_mapping(self->consumer, message, &mapping));
-    return import_and_report(self, mapping);
+    CS_TRY(cs_consumer_add_mapping(consumer, message, &mapping));
+    return import_and_report(consumer, mapping);
 }
 
-static cushare_status on_mirror(session *self, cs_message *message) {
+static cushare_status on_mirror(cs_consumer *consumer, cs_message *message) {
     cs_mirror_offer mirror;
     cs_message_unpack(message, &cs_mirror_message, &mirror);
-    cs_mapping *mapping = cs_consumer_find_mapping(self->consumer, mirror.segment);
+    cs_mapping *mapping = cs_consumer_find_mapping(consumer, mirror.segment);
     cushare_status status =
         cs_message_check_that(message, mapping && !mapping->is_usable, "segment");
     if (mapping && status == CUSHARE_OK) {
         status = cs_mirror_accept(&mirror, mapping);
     }
     cs_memory_handle_free(&mirror.memory);
-    return mapping && status == CUSHARE_OK ? import_and_report(self, mapping) : status;
+    return mapping && status == CUSHARE_OK ? import_and_report(consumer, mapping) : status;
 }
 
-static cushare_status on_echo_failed(session *self, cs_message *message) {
+static cushare_status on_echo_failed(cs_consumer *consumer, cs_message *message) {
     cs_segment_notice notice;
     CS_TRY(cs_message_unpack(message, &cs_echo_failed_message, &notice));
-    cs_mapping *mapping = cs_consumer_find_mapping(self->consumer, notice.segment);
+    cs_mapping *mapping = cs_consumer_find_mapping(consumer, notice.segment);
     if (!mapping || !mapping->is_usable) {
         return CUSHARE_OK;
     }
     CS_ASSERT(mapping->loans == 0);
     mapping->is_usable = false;
     cs_mapping_reject(mapping, notice.text);
-    return import_and_report(self, mapping);
-}
-
-static cushare_status on_ready(session *self, cs_message *message) {
-    self->state = READY;
-    return cs_consumer_become_ready(self->consumer, message);
+    return import_and_report(consumer, mapping);
 }
 
 typedef struct retire_ack {
@@ -138,10 +120,10 @@ static void send_retire_ack(cs_job *job) {
     free(ack);
 }
 
-static cushare_status on_retire(session *self, cs_message *message) {
+static cushare_status on_retire(cs_consumer *consumer, cs_message *message) {
     cs_segment_notice notice;
     CS_TRY(cs_message_unpack(message, &cs_retire_message, &notice));
-    cs_mapping *mapping = cs_consumer_find_mapping(self->consumer, notice.segment);
+    cs_mapping *mapping = cs_consumer_find_mapping(consumer, notice.segment);
     CS_TRY(cs_message_check_that(message, !mapping || mapping->loans == 0, "segment"));
     if (!mapping) {
         return CUSHARE_OK;
@@ -151,16 +133,16 @@ static cushare_status on_retire(session *self, cs_message *message) {
         return cs_fail_memory();
     }
     cs_job_init(&ack->job, send_retire_ack);
-    ack->link = cs_link_ref(self->link);
+    ack->link = cs_link_ref(cs_peer_link(consumer->owner));
     ack->segment = mapping->offer.shape.id;
     cs_consumer_remove_mapping(mapping);
     /* The reaper runs its jobs in order, so the answer goes after the unmapping. */
-    cs_worker_post(self->consumer->context->reaper, &ack->job);
+    cs_worker_post(consumer->context->reaper, &ack->job);
     return CUSHARE_OK;
 }
 
-static cushare_status on_error(session *self, cs_message *message) {
-    (void)self;
+static cushare_status on_error(cs_consumer *consumer, cs_message *message) {
+    (void)consumer;
     return cs_message_raise(message);
 }
 
@@ -168,82 +150,50 @@ static cushare_status on_error(session *self, cs_message *message) {
 static const struct {
     const char *type;
     unsigned states;
-    cushare_status (*handle)(session *self, cs_message *message);
+    cushare_status (*handle)(cs_consumer *consumer, cs_message *message);
 } transitions[] = {
     {"error", AWAITING_WELCOME | IMPORTING | READY, on_error},
-    {"welcome", AWAITING_WELCOME, on_welcome},
+    {"welcome", AWAITING_WELCOME, cs_consumer_meet_owner},
     {"offer", IMPORTING | READY, on_offer},
     {"mirror", IMPORTING | READY, on_mirror},
     {"echo_failed", IMPORTING, on_echo_failed},
-    {"ready", IMPORTING, on_ready},
+    {"ready", IMPORTING, cs_consumer_become_ready},
     {"retire", IMPORTING | READY, on_retire},
 };
 
-static cushare_status step(session *self, cs_message *message) {
+static cushare_status step(cs_consumer *consumer, cs_message *message) {
     for (size_t i = 0; i < CS_COUNT(transitions); i++) {
-        if ((transitions[i].states & self->state) && cs_message_is(message, transitions[i].type)) {
-            return transitions[i].handle(self, message);
+        if ((transitions[i].states & state_of(consumer)) &&
+            cs_message_is(message, transitions[i].type)) {
+            return transitions[i].handle(consumer, message);
         }
     }
     return cs_message_check_that(message, false, "type");
 }
 
 static void on_message(void *owner, cs_link *link, cs_message *message) {
-    session *self = owner;
-    cs_consumer *consumer = self->consumer;
+    cs_consumer *consumer = owner;
     cs_monitor_lock(consumer->monitor);
     if (cs_message_is(message, "ping")) {
         cs_consumer_check_for_fault(consumer);
         cs_link_say(link, "pong");
     } else if (cs_message_is(message, "pong")) {
-        cs_peer_note_pong(self->peer);
+        cs_peer_note_pong(consumer->owner);
     } else if (!cs_consumer_is_closed(consumer) && cs_consumer_check(consumer) == CUSHARE_OK) {
-        cs_consumer_fail(consumer, step(self, message));
+        cs_consumer_fail(consumer, step(consumer, message));
         cs_monitor_wake(consumer->monitor);
     }
     cs_monitor_unlock(consumer->monitor);
 }
 
 static void on_end(void *owner, cushare_status why) {
-    cs_consumer *consumer = ((session *)owner)->consumer;
+    cs_consumer *consumer = owner;
     bool is_cut = why != CUSHARE_PEER_LOST && why != CUSHARE_CLOSED;
     cs_monitor_lock(consumer->monitor);
     cs_consumer_fail(consumer, is_cut ? why : CUSHARE_OK);
     cs_consumer_set_link(consumer, is_cut ? CS_LINK_CUT : CS_LINK_DOWN);
     cs_monitor_unlock(consumer->monitor);
     cs_consumer_unref(consumer);
-}
-
-static void hang_up(void *owner) {
-    cs_link_close(((session *)owner)->link, CUSHARE_CLOSED);
-}
-
-static void destroy(void *owner) {
-    cs_peer_destroy(((session *)owner)->peer);
-    free(owner);
-}
-
-static cushare_status create(cushare_context *context, cs_monitor *monitor, cs_link *link,
-                             const cs_attach_options *options, cs_handle *page,
-                             cs_consumer **consumer) {
-    static const cs_consumer_events events = {hang_up, destroy};
-    session *self = calloc(1, sizeof *self);
-    if (!self) {
-        return cs_fail_memory();
-    }
-    self->link = link;
-    self->state = AWAITING_WELCOME;
-    cushare_status status = cs_peer_create(context, link, &self->peer);
-    if (status == CUSHARE_OK) {
-        status =
-            cs_consumer_create(context, monitor, options, &events, self, page, &self->consumer);
-    }
-    if (status != CUSHARE_OK) {
-        destroy(self);
-        return status;
-    }
-    *consumer = self->consumer;
-    return CUSHARE_OK;
 }
 
 cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor, cs_link *link,
@@ -258,10 +208,11 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
                         .is_probe = options->is_probe,
                         .page = CS_NO_HANDLE,
                         .doorbell = cs_monitor_doorbell(monitor)};
-    cushare_status status = create(context, monitor, link, options, &attach.page, consumer);
+    cushare_status status =
+        cs_consumer_create(context, monitor, options, link, &attach.page, consumer);
     if (status == CUSHARE_OK) {
         cs_consumer_ref(*consumer);
-        cs_link_start(link, &handler, (*consumer)->session);
+        cs_link_start(link, &handler, *consumer);
         cs_send_packed(link, &cs_attach_message, &attach);
     }
     cs_os_handle_close(&attach.page);
@@ -282,15 +233,14 @@ static cs_progress check_ready(cs_waiter *waiter) {
 }
 
 cushare_status cs_handshake_await(cs_consumer *consumer, uint64_t deadline) {
-    const session *self = consumer->session;
     cushare_status status =
         cs_wait_until(consumer->context, consumer->monitor, check_ready, consumer, deadline);
     if (status == CUSHARE_TIMEOUT) {
         return cs_fail(status,
                        "process %" PRId64
                        " did not %s in time; check that it is not stopped, or allow longer",
-                       cs_peer_pid(self->peer),
-                       self->state == AWAITING_WELCOME ? "answer" : "finish the trial");
+                       cs_peer_pid(consumer->owner),
+                       state_of(consumer) == AWAITING_WELCOME ? "answer" : "finish the trial");
     }
     return status;
 }

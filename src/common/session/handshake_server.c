@@ -13,9 +13,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Enough for a reader to pin tens of GiB. */
-#define IMPORT_TIMEOUT (60 * CS_SECOND)
-
 typedef enum session_state {
     ATTACHING = 1,
     IMPORTING = 2,
@@ -29,53 +26,16 @@ typedef struct session {
     cs_link *link;
     cs_member *member; /* NULL until it is admitted */
     session_state state;
-    uint64_t arrived_at;
 } session;
 
-cs_peer *cs_peer_of_member(const cs_member *member) {
-    return ((const session *)member->session)->peer;
-}
-
-static void send_offer(void *owner, const cs_ring_segment *segment) {
-    cs_offer offer = {.shape = segment->shape,
-                      .data = *cs_region_handle(segment->data),
-                      .descriptions = *cs_region_handle(segment->descriptions),
-                      .reasons = segment->reasons};
-    cs_send_packed(((session *)owner)->link, &cs_offer_message, &offer);
-}
-
-static void send_retire(void *owner, uint32_t segment) {
-    cs_send_packed(((session *)owner)->link, &cs_retire_message, &(cs_segment_notice){segment});
-}
-
-static void send_ping(void *owner) {
-    cs_peer_ping(((session *)owner)->peer);
-}
-
-static void hang_up(void *owner) {
-    cs_link_close(((session *)owner)->link, CUSHARE_CLOSED);
-}
-
-static void drop_stuck_importers(const cs_producer *producer, uint64_t now) {
-    CS_EACH_MEMBER(member, producer->members) {
-        const session *other = member->session;
-        if (other->state != READY && now - other->arrived_at > IMPORT_TIMEOUT) {
-            cs_link_close(other->link, cs_fail(CUSHARE_TIMEOUT, "it never finished its trial"));
-        }
-    }
-}
-
 static cushare_status admit(session *self, cs_message *message, cs_attach *attach) {
-    static const cs_member_events events = {send_offer, send_retire, send_ping, hang_up};
     cs_producer *producer = self->producer;
     CS_TRY(cs_message_unpack(message, &cs_attach_message, attach));
     CS_TRY(cs_producer_check_open(producer));
     if (cs_producer_check(producer) != CUSHARE_OK) {
         return cs_fail(CUSHARE_PEER_FAULT, "the owner has failed: %s", cushare_last_error());
     }
-    self->arrived_at = cushare_now_ns();
-    drop_stuck_importers(producer, self->arrived_at);
-    return cs_members_admit(producer->members, attach, &events, self, &self->member);
+    return cs_members_admit(producer->members, attach, self->peer, &self->member);
 }
 
 static cushare_status make_room(cs_producer *producer) {
@@ -105,11 +65,11 @@ static cushare_status on_attach(session *self, cs_message *message) {
                                     .uuid = context->device.uuid},
                           .epoch = producer->epoch,
                           .pattern = producer->plan.pattern,
-                          .reader_id = cs_member_begin_joining(self->member),
+                          .reader_id = self->member->id,
                           .reader_index = self->member->index,
                           .page = producer->page,
                           .doorbell = cs_monitor_doorbell(producer->monitor)};
-    cs_peer_set_id(self->peer, welcome.reader_id);
+    cs_member_begin_joining(self->member);
     cs_send_packed(self->link, &cs_welcome_message, &welcome);
     self->state = IMPORTING;
     cs_ring_segments_offer_all(producer->segments, self->member);
@@ -293,7 +253,7 @@ static void leave_ring(session *self, cushare_status why) {
     bool died = cs_member_is_reading(self->member) && why != CUSHARE_CLOSED;
     if (died) {
         cs_log(self->producer->context, CUSHARE_LOG_WARNING,
-               "lost reader %" PRIu64 " (process %" PRId64 "): %s", cs_peer_id(self->peer),
+               "lost reader %" PRIu64 " (process %" PRId64 "): %s", self->member->id,
                cs_peer_pid(self->peer), cushare_last_error());
     }
     cs_member_depart(self->member, died);

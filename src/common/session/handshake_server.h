@@ -3,10 +3,8 @@
 #define CS_HANDSHAKE_SERVER_H
 
 #include "ring/producer.h"
-#include "session/peer.h"
 
 /* On the loop, without the lock: takes over a link whose first message is "attach". */
 cushare_status cs_handshake_serve(cs_producer *producer, cs_link *link, cs_message *attach);
-cs_peer *cs_peer_of_member(const cs_member *member);
 
 #endif

@@ -10,7 +10,6 @@
 struct cs_peer {
     cushare_context *context;
     cs_link *link;
-    uint64_t id;
     cs_choice choice;
     uint32_t downgrades;
     uint64_t pinged_at; /* 0 once it has answered */
@@ -45,14 +44,6 @@ cs_link *cs_peer_link(const cs_peer *peer) {
 
 int64_t cs_peer_pid(const cs_peer *peer) {
     return cs_link_peer_pid(peer->link);
-}
-
-uint64_t cs_peer_id(const cs_peer *peer) {
-    return peer->id;
-}
-
-void cs_peer_set_id(cs_peer *peer, uint64_t id) {
-    peer->id = id;
 }
 
 void cs_peer_choose(cs_peer *peer, const cs_choice *choice, bool is_open) {
@@ -96,7 +87,6 @@ void cs_peer_describe(const cs_peer *peer, cushare_connection *connection) {
     if (connection->peer_status == CUSHARE_OK && cs_peer_is_silent(peer)) {
         connection->peer_status = CUSHARE_TIMEOUT;
     }
-    connection->id = peer->id;
     connection->peer_pid = cs_peer_pid(peer);
     connection->downgrades = peer->downgrades;
     cs_choice_describe(&peer->choice, connection);

@@ -16,9 +16,6 @@ cushare_status cs_peer_create(cushare_context *context, cs_link *link, cs_peer *
 void cs_peer_destroy(cs_peer *peer);
 cs_link *cs_peer_link(const cs_peer *peer);
 int64_t cs_peer_pid(const cs_peer *peer);
-/* The number that the owner gave the reader; 0 until then. */
-uint64_t cs_peer_id(const cs_peer *peer);
-void cs_peer_set_id(cs_peer *peer, uint64_t id);
 
 /* Records and logs a choice. `is_open` says that frames may have used an earlier one. */
 void cs_peer_choose(cs_peer *peer, const cs_choice *choice, bool is_open);
@@ -29,7 +26,8 @@ void cs_peer_ping(cs_peer *peer);
 void cs_peer_note_pong(cs_peer *peer);
 bool cs_peer_is_silent(const cs_peer *peer);
 
-/* Fills in who it is and its transport, and a peer_status of OK becomes TIMEOUT if it is silent. */
+/* Fills in its process and its transport, and a peer_status of OK becomes TIMEOUT if it is silent.
+ */
 void cs_peer_describe(const cs_peer *peer, cushare_connection *connection);
 
 #endif
