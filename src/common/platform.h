@@ -55,7 +55,7 @@ cushare_status cs_os_memory_create(uint64_t bytes, unsigned flags, cs_handle *me
 /* The handle may come from a peer: CUSHARE_PROTOCOL unless it is shared memory of at least
  * `bytes` that cannot shrink. The mapping outlives the handle. */
 cushare_status cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigned flags, void **address);
-/* Replaces the mapping at `address`, so that no other thread can take that place meanwhile. Only
+/* Replaces the mapping at `address`, so that no other thread can take that address meanwhile. Only
  * where the OS can. */
 extern const bool cs_os_memory_can_map_over;
 cushare_status cs_os_memory_map_over(cs_handle memory, uint64_t bytes, unsigned flags,
@@ -192,7 +192,7 @@ int64_t cs_os_link_peer_pid(const cs_os_link *link);
 
 /* == library.c: the CUDA driver == */
 
-/* Loads the system's driver from a safe place, or the library at `path` if that is not NULL.
+/* Loads the system's driver from a safe folder, or the library at `path` if that is not NULL.
  * With `only_if_loaded` it loads nothing. Fails with CUSHARE_NO_DEVICE. Never unloaded. */
 cushare_status cs_os_driver_open(const char *path, bool only_if_loaded, void **library);
 /* A cheap number that changes when the driver may have been loaded since. Never 0. */

@@ -143,7 +143,7 @@ static void nonsense_from_guests(void) {
     CHECK_OK(cushare_keeper_start(pair.owner->context, name));
     cs_address_of_name(test_name(), addresses[0]);
     cs_address_of_name(name, addresses[1]);
-    cs_address_of_registry(cs_hash(name, strlen(name)), addresses[2]);
+    cs_address_of_directory(cs_hash(name, strlen(name)), addresses[2]);
     test_resources before = test_count_resources();
     for (size_t i = 0; i < CS_COUNT(nonsense) * CS_COUNT(addresses); i++) {
         const char *text = nonsense[i / CS_COUNT(addresses)];

@@ -138,9 +138,9 @@ static void addresses(void) {
     check_address(longest, "ndff658324c99c7bf");
 
     char address[CS_ADDRESS_BYTES];
-    cs_address_of_registry(cs_keeper_id(""), address);
+    cs_address_of_directory(cs_keeper_id(""), address);
     CHECK_TEXT(address, "dcbf29ce484222325");
-    cs_address_of_registry(cs_keeper_id("größe/帧"), address);
+    cs_address_of_directory(cs_keeper_id("größe/帧"), address);
     CHECK_TEXT(address, "d07f62b1277c0d74f");
 }
 

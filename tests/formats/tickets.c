@@ -6,7 +6,7 @@ enum { MULTIPLE_USE = 1, DURABLE = 2, HOST_COPY = 4, IN_DIRECTORY = 64 };
 
 static const struct {
     const char *text;
-    uint64_t registry;
+    uint64_t directory_id;
     uint64_t buffer_id;
     uint64_t offset;
     uint64_t bytes;
@@ -54,7 +54,7 @@ static void fields(void) {
         cs_ticket ticket;
         char secret[2 * CS_SECRET_BYTES + 1];
         CHECK_OK(cs_ticket_parse(examples[i].text, &ticket));
-        CHECK_EQUAL(ticket.registry, examples[i].registry);
+        CHECK_EQUAL(ticket.directory_id, examples[i].directory_id);
         CHECK_EQUAL(ticket.flags & CS_TICKET_IN_DIRECTORY, examples[i].flags & IN_DIRECTORY);
         cs_hex_encode(secret, ticket.secret, CS_SECRET_BYTES);
         CHECK_TEXT(secret, examples[i].secret);

@@ -91,7 +91,7 @@ static cushare_status add_entry(survey *self, const question *asked, cs_message 
                                  "held"));
     bool is_name = cs_address_is_of_name(asked->address);
     char address[CS_ADDRESS_BYTES];
-    cs_address_of_registry(cs_keeper_id(listing.name), address);
+    cs_address_of_directory(cs_keeper_id(listing.name), address);
     /* A keeper that issues tickets of its own answers at that address too. */
     if (!is_name && strcmp(address, asked->address) != 0) {
         return CUSHARE_OK;
@@ -120,7 +120,7 @@ static cushare_status add_other_version(survey *self, const question *asked) {
 
 static void note_outcome(survey *self, const char *address, cushare_status status) {
     if (status == CUSHARE_TIMEOUT || status == CUSHARE_PROTOCOL) {
-        /* Most registries are not keepers, so one that is silent is not counted. */
+        /* Most directories are not keepers, so one that is silent is not counted. */
         self->unanswered += cs_address_is_of_name(address);
     } else if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST &&
                status != CUSHARE_DENIED) {
@@ -151,7 +151,7 @@ static void collect(survey *self, uint64_t until, bool is_last) {
 static void ask(void *argument, const char *address) {
     survey *self = argument;
     /* Any other listener, such as the benchmark's, would take the question for its peer. */
-    bool can_answer = cs_address_is_of_name(address) || cs_address_is_of_registry(address);
+    bool can_answer = cs_address_is_of_name(address) || cs_address_is_of_directory(address);
     if (self->failure.status != CUSHARE_OK || !can_answer) {
         return;
     }

@@ -24,8 +24,8 @@ static cushare_status check_options(const cushare_reader_options *options) {
     return CUSHARE_OK;
 }
 
-/* Checks what every way of making a reader takes. Gives the caller's options, and what follows from
- * them for each writer that the reader attaches to. */
+/* Checks the arguments of every function that makes a reader. Gives the caller's options, and what
+ * follows from them for each writer that the reader attaches to. */
 static cushare_status read_arguments(const cushare_context *context, const char *name,
                                      const cushare_reader_options *given, cushare_reader **reader,
                                      cushare_reader_options *options, cs_attach_options *attach) {

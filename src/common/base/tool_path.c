@@ -6,13 +6,13 @@
 
 static bool find_near(char *file, const char *name, char *path, size_t size) {
     /* Build trees, lib/ and lib/<triplet>/ installs, and vcpkg. */
-    static const char *const places[] = {"", "bin", "../bin", "../../bin", "../tools/cushare"};
+    static const char *const folders[] = {"", "bin", "../bin", "../../bin", "../tools/cushare"};
     size_t length = strlen(file);
     while (length > 0 && file[length - 1] != '/' && file[length - 1] != '\\') {
         length--;
     }
-    for (size_t i = 0; length > 0 && i < CS_COUNT(places); i++) {
-        cs_text_copy(file + length, CS_PATH_BYTES - length, places[i]);
+    for (size_t i = 0; length > 0 && i < CS_COUNT(folders); i++) {
+        cs_text_copy(file + length, CS_PATH_BYTES - length, folders[i]);
         if (cs_os_program_find(file, name, path, size)) {
             return true;
         }
@@ -21,9 +21,9 @@ static bool find_near(char *file, const char *name, char *path, size_t size) {
 }
 
 cushare_status cs_tool_find(const char *name, const char *tools_dir, char *path, size_t size) {
-    char place[CS_PATH_BYTES];
-    if (!tools_dir && cs_os_environment("CUSHARE_TOOLS_DIR", place, sizeof place)) {
-        tools_dir = place;
+    char searched[CS_PATH_BYTES];
+    if (!tools_dir && cs_os_environment("CUSHARE_TOOLS_DIR", searched, sizeof searched)) {
+        tools_dir = searched;
     }
     if (tools_dir) {
         if (cs_os_program_find(tools_dir, name, path, size)) {
@@ -33,12 +33,12 @@ cushare_status cs_tool_find(const char *name, const char *tools_dir, char *path,
                        "there is no program %s in \"%s\"; correct tools_dir or CUSHARE_TOOLS_DIR",
                        name, tools_dir);
     }
-    cs_os_library_path((cs_os_function)cs_tool_find, place, sizeof place);
-    if (find_near(place, name, path, size)) {
+    cs_os_library_path((cs_os_function)cs_tool_find, searched, sizeof searched);
+    if (find_near(searched, name, path, size)) {
         return CUSHARE_OK;
     }
-    cs_os_program_path(place, sizeof place);
-    if (find_near(place, name, path, size)) {
+    cs_os_program_path(searched, sizeof searched);
+    if (find_near(searched, name, path, size)) {
         return CUSHARE_OK;
     }
 #ifdef CUSHARE_INSTALL_BINDIR

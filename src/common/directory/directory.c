@@ -345,7 +345,7 @@ static cushare_status on_first_message(void *owner, cs_link *link, cs_message *m
 
 static cushare_status listen_at(cs_directory *directory, uint64_t id, cs_server **server) {
     char address[CS_ADDRESS_BYTES];
-    cs_address_of_registry(id, address);
+    cs_address_of_directory(id, address);
     return cs_server_open(directory->sharing.context, address, on_first_message, directory, server);
 }
 

@@ -144,7 +144,7 @@ static cushare_status deposit(depositing *self, uint64_t keeper_id) {
     uint64_t start_at = 0;
     self->deadline = cs_exchange_deadline(self->search_until);
     if (self->ticket) {
-        self->ticket->registry = keeper_id;
+        self->ticket->directory_id = keeper_id;
     }
     for (uint64_t began = cushare_now_ns();;) {
         bool is_gone = false;
@@ -194,7 +194,7 @@ static cushare_status prepare(cushare_buffer *buffer, uint64_t deadline) {
 static cs_ticket describe_ticket(const cushare_buffer *buffer, uint32_t flags) {
     const cs_range *range = buffer->range;
     bool is_in_directory = buffer->context->settings.name_space.directory != NULL;
-    return (cs_ticket){.registry = cs_range_sharing(range)->id,
+    return (cs_ticket){.directory_id = cs_range_sharing(range)->id,
                        .buffer_id = cs_range_public_id(range),
                        .offset = cs_range_public_offset(range) + buffer->offset,
                        .bytes = buffer->bytes,

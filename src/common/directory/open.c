@@ -26,7 +26,7 @@ static cushare_status fail_directory_gone(const cushare_context *context, const 
             "the ticket was issued %s CUSHARE_DIR, and this side has %s; give both the same",
             is_in_directory ? "without" : "with", is_in_directory ? "one" : "none");
     }
-    if (ticket->registry == cs_keeper_id("") && !cs_keeper_mark_exists(context)) {
+    if (ticket->directory_id == cs_keeper_id("") && !cs_keeper_mark_exists(context)) {
         /* This keeper exits when it holds nothing. */
         return cs_ticket_fail_forgotten(ticket);
     }
@@ -162,7 +162,7 @@ static bool is_at_once(const opening *self) {
     cs_segment *segment = cs_segment_find(&self->directory->sharing, self->ticket->buffer_id);
     bool is_known = segment && !cs_list_is_empty(&segment->imports) &&
                     self->options.protection != CS_READ_ONLY_REQUIRED &&
-                    (segment->info.owner == self->ticket->registry ||
+                    (segment->info.owner == self->ticket->directory_id ||
                      (self->ticket->flags & CUSHARE_TICKET_DURABLE));
     cs_segment_unref(segment);
     return is_known;
@@ -203,9 +203,9 @@ static cushare_status open_once_it_is_free(opening *self) {
     for (uint64_t began = cushare_now_ns();;) {
         bool is_gone = false;
         cushare_status status =
-            cs_directory_is_at(self->directory, self->ticket->registry)
+            cs_directory_is_at(self->directory, self->ticket->directory_id)
                 ? open_own(self)
-                : cs_remote_exchange(sharing, self->ticket->registry, self->options.deadline,
+                : cs_remote_exchange(sharing, self->ticket->directory_id, self->options.deadline,
                                      open_at, self, &is_gone);
         if (is_gone) {
             self->was_found = false;
@@ -292,14 +292,14 @@ static cushare_status revoke_at(cs_remote *remote, void *argument) {
 cushare_status cs_revoke_ticket(cs_directory *directory, const cs_ticket *ticket,
                                 uint64_t deadline) {
     /* This needs no descriptor, so it is a way out when they have run short. */
-    if (cs_directory_is_at(directory, ticket->registry)) {
+    if (cs_directory_is_at(directory, ticket->directory_id)) {
         return cs_names_revoke(&directory->names, ticket);
     }
     char text[CUSHARE_TICKET_BYTES];
     revoking self = {{text}, deadline};
     bool is_gone = false;
     cs_ticket_print(ticket, text);
-    cushare_status status = cs_remote_exchange(&directory->sharing, ticket->registry, deadline,
+    cushare_status status = cs_remote_exchange(&directory->sharing, ticket->directory_id, deadline,
                                                revoke_at, &self, &is_gone);
     return is_gone ? fail_directory_gone(directory->sharing.context, ticket) : status;
 }

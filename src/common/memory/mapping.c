@@ -59,7 +59,7 @@ static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
         }
     } else if (!cs_context_on_device(importer->context)) {
         cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE, "the reader is on the host");
-    } else if (kind->import && !kind->outlives_owner && importer->owner_place == CS_OWNER_GONE) {
+    } else if (kind->import && !kind->outlives_owner && importer->owner_location == CS_OWNER_GONE) {
         cs_reasons_add(reasons, CUSHARE_TRANSPORTS_DEVICE,
                        "%s memory cannot be opened after its owner has closed it or exited",
                        kind->name);
@@ -75,7 +75,8 @@ static void note_obstacle(cs_mapping *mapping, const cs_importer *importer) {
 cushare_status cs_importer_import(const cs_importer *importer, const cs_memory_handle *memory,
                                   cs_region **region) {
     cushare_context *context = importer->context;
-    bool is_own = !memory->kind->outlives_owner && importer->owner_place == CS_OWNER_IN_PROCESS &&
+    bool is_own = !memory->kind->outlives_owner &&
+                  importer->owner_location == CS_OWNER_IN_PROCESS &&
                   importer->owner->cuda_context == cs_device_address(context->device.cuda_context);
     bool is_read_only = importer->protection != CS_WRITABLE && memory->kind->can_be_read_only;
     return is_own
@@ -99,7 +100,7 @@ static bool try_device_memory(cs_mapping *mapping, const cs_importer *importer) 
         }
         /* One reader's shortage says nothing about the next. */
         mapping->has_kind_failed = is_same_gpu(importer) &&
-                                   importer->owner_place != CS_OWNER_IN_PROCESS &&
+                                   importer->owner_location != CS_OWNER_IN_PROCESS &&
                                    status != CUSHARE_OUT_OF_MEMORY && status != CUSHARE_LIMIT;
     }
     for (size_t rank = 0; cs_exportable_kind(rank); rank++) {

@@ -18,11 +18,11 @@ typedef struct cs_mapping {
     uint32_t loans;
 } cs_mapping;
 
-typedef enum cs_owner_place {
+typedef enum cs_owner_location {
     CS_OWNER_ELSEWHERE,
     CS_OWNER_IN_PROCESS,
     CS_OWNER_GONE
-} cs_owner_place;
+} cs_owner_location;
 
 /* How the owner's memory is kept from the application's writes. */
 typedef enum cs_protection {
@@ -36,7 +36,7 @@ typedef struct cs_importer {
     cushare_context *context;
     cs_policy policy;
     const cs_owner_info *owner;
-    cs_owner_place owner_place;
+    cs_owner_location owner_location;
     cs_protection protection;
     bool is_foreign; /* device memory goes to the application's cushare_importer */
 } cs_importer;

@@ -34,7 +34,7 @@ static void post(cs_gpu_queue *queue, uint64_t due) {
     }
 }
 
-static bool has_landed(const cs_gpu_queue *queue, void *event) {
+static bool has_completed(const cs_gpu_queue *queue, void *event) {
     cs_cu_result result = cs_cu.cuEventQuery(event);
     /* A failed context runs nothing more, which serves as well. */
     return result == CS_CUDA_SUCCESS ||
@@ -60,7 +60,7 @@ static void run_what_is_due(cs_job *job) {
     }
     CS_LIST_EACH(node, &taken) {
         cs_after_gpu *work = CS_CONTAINER(node, cs_after_gpu, node);
-        if (synchronises || has_landed(queue, work->event)) {
+        if (synchronises || has_completed(queue, work->event)) {
             if (work->event) {
                 cs_cu.cuEventDestroy(work->event);
             }

@@ -26,7 +26,7 @@ struct cs_completer {
     uint64_t last_change;
 };
 
-/* A counter's values must land in order, even if a later event is seen to be done first. */
+/* A counter's values must be stored in order, even if a later event is seen to be done first. */
 static bool is_behind_another(const cs_completer *self, const pending *fence) {
     for (const cs_list *node = self->waiting.next; node != &fence->node; node = node->next) {
         if (CS_CONTAINER(node, pending, node)->word == fence->word) {

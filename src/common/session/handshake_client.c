@@ -26,7 +26,7 @@ static cs_importer importer_for(const cs_consumer *consumer) {
     return (cs_importer){.context = context,
                          .policy = consumer->options.policy,
                          .owner = owner,
-                         .owner_place = is_here ? CS_OWNER_IN_PROCESS : CS_OWNER_ELSEWHERE,
+                         .owner_location = is_here ? CS_OWNER_IN_PROCESS : CS_OWNER_ELSEWHERE,
                          .protection = consumer->options.protection,
                          .is_foreign =
                              cs_context_has_importer(context) && !cs_context_on_device(context)};

@@ -1,5 +1,5 @@
-/* A writer's way to a reader that owns the name. Only the first message differs from the usual
- * session: after it, the reader attaches on the same link. */
+/* How a writer connects to a reader that owns the name. Only the first message differs from the
+ * usual session: after it, the reader attaches on the same link. */
 #ifndef CS_JOIN_H
 #define CS_JOIN_H
 

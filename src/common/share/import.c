@@ -190,9 +190,9 @@ static cushare_status import(importing *self, const cs_import **made) {
     self->importer = (cs_importer){.context = context,
                                    .policy = options->policy,
                                    .owner = &self->owner,
-                                   .owner_place = !has_owner ? CS_OWNER_GONE
-                                                  : is_here  ? CS_OWNER_IN_PROCESS
-                                                             : CS_OWNER_ELSEWHERE,
+                                   .owner_location = !has_owner ? CS_OWNER_GONE
+                                                     : is_here  ? CS_OWNER_IN_PROCESS
+                                                                : CS_OWNER_ELSEWHERE,
                                    .protection = options->protection};
     self->mapping.offer.data = segment->memory;
     CS_TRY(segment->memory.kind ? import_whole(self) : import_in_place(self));

@@ -414,7 +414,7 @@ static cushare_status connect_to(cs_sharing *sharing, uint64_t directory, uint64
                                  remote_state **remote) {
     char address[CS_ADDRESS_BYTES];
     cs_link *link = NULL;
-    cs_address_of_registry(directory, address);
+    cs_address_of_directory(directory, address);
     cs_sharing_unlock(sharing);
     cushare_status status = cs_link_connect(sharing->context, address, deadline, &link);
     cs_sharing_lock(sharing);

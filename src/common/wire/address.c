@@ -8,15 +8,15 @@ void cs_address_of_name(const char *name, char address[CS_ADDRESS_BYTES]) {
     cs_format(address, CS_ADDRESS_BYTES, "n%016" PRIx64, cs_hash(name, strlen(name)));
 }
 
-void cs_address_of_registry(uint64_t registry, char address[CS_ADDRESS_BYTES]) {
-    cs_format(address, CS_ADDRESS_BYTES, "d%016" PRIx64, registry);
+void cs_address_of_directory(uint64_t directory_id, char address[CS_ADDRESS_BYTES]) {
+    cs_format(address, CS_ADDRESS_BYTES, "d%016" PRIx64, directory_id);
 }
 
 bool cs_address_is_of_name(const char *address) {
     return address[0] == 'n';
 }
 
-bool cs_address_is_of_registry(const char *address) {
+bool cs_address_is_of_directory(const char *address) {
     return address[0] == 'd';
 }
 

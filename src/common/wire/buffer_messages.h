@@ -51,7 +51,7 @@ typedef struct cs_range_details {
 typedef struct cs_segment_info {
     uint64_t id;
     uint64_t owner;   /* the directory of the context that made it */
-    uint64_t witness; /* the segment that is verified in its place, if it has no tail */
+    uint64_t witness; /* the segment that is verified instead, if it has no tail */
     uint64_t bytes;
     uint64_t process_id;
     uint64_t cuda_context;

@@ -77,7 +77,7 @@ typedef struct cs_welcome {
     cs_handle doorbell;
 } cs_welcome;
 
-/* How a reader reaches one segment, and why not in a better way. */
+/* How a reader reaches one segment, and why no better transport does. */
 typedef struct cs_choice {
     uint32_t segment;
     cushare_transport transport;

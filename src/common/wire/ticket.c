@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#define FAMILY "cushare"
-#define PREFIX FAMILY "1-"
+#define PRODUCT "cushare"
+#define PREFIX PRODUCT "1-"
 #define REMEDY "; pass on the whole ticket, exactly as it was issued"
 
 enum { HAS_UUID = 128, CHECK_BYTES = 4, SHORTEST = 41, LONGEST = 96 };
@@ -65,7 +65,7 @@ void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]) {
     bool has_uuid = cs_uuid_is_set(&ticket->uuid);
     packing out = {{0}, 1};
     put_byte(&out, ticket->flags | (has_uuid ? HAS_UUID : 0));
-    put_fixed(&out, ticket->registry, 8);
+    put_fixed(&out, ticket->directory_id, 8);
     put_fixed(&out, ticket->buffer_id, 8);
     put_short(&out, ticket->offset);
     put_short(&out, ticket->bytes);
@@ -94,7 +94,7 @@ static void unpack(packing *in, cs_ticket *ticket) {
     in->length = 1;
     unsigned flags = get_byte(in);
     ticket->flags = flags & ~(unsigned)HAS_UUID;
-    ticket->registry = get_fixed(in, 8);
+    ticket->directory_id = get_fixed(in, 8);
     ticket->buffer_id = get_fixed(in, 8);
     ticket->offset = get_short(in);
     ticket->bytes = get_short(in);
@@ -118,9 +118,9 @@ static cushare_status check_prefix(const char *text, size_t length) {
     if (strncmp(text, PREFIX, cs_min(length, strlen(PREFIX))) == 0) {
         return length < strlen(PREFIX) + 2 ? fail_truncated() : CUSHARE_OK;
     }
-    const char *version = text + cs_min(length, strlen(FAMILY));
+    const char *version = text + cs_min(length, strlen(PRODUCT));
     size_t digits = strspn(version, "0123456789");
-    if (strncmp(text, FAMILY, strlen(FAMILY)) == 0 && digits > 0 && version[digits] == '-') {
+    if (strncmp(text, PRODUCT, strlen(PRODUCT)) == 0 && digits > 0 && version[digits] == '-') {
         return cs_fail(CUSHARE_TICKET_INVALID,
                        "the ticket has format version %.*s, and cushare %s reads version 1; "
                        "upgrade this side",

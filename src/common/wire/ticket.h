@@ -13,7 +13,7 @@
     ((uint32_t)(CUSHARE_TICKET_MULTIPLE_USE | CUSHARE_TICKET_DURABLE | CUSHARE_TICKET_HOST_COPY))
 
 typedef struct cs_ticket {
-    uint64_t registry; /* who redeems it: the issuer, or its keeper */
+    uint64_t directory_id; /* who redeems it: the issuer, or its keeper */
     uint64_t buffer_id;
     uint64_t offset;
     uint64_t bytes;
