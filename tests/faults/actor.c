@@ -187,7 +187,8 @@ static void keep_forking(void *unused) {
     (void)unused;
     seams_leave();
     while (!is_done(my.role)) {
-        os_fork_and_check();
+        /* A child may go on using coherent memory on the host. */
+        os_fork_and_check(test_on(ON_HOST) && scenarios[test_argument() / ROLES] == &pool_scenario);
         cs_store64(&board->forks, board->forks + 1);
     }
 }

@@ -19,7 +19,7 @@ void *os_map_file(const char *path, size_t bytes) {
     return address;
 }
 
-static void check_nothing_inherited(void) {
+static void check_nothing_inherited(bool keeps_mappings) {
     char text[CS_PATH_BYTES];
     DIR *folder = opendir("/proc/self/fd");
     CHECK(folder);
@@ -36,7 +36,7 @@ static void check_nothing_inherited(void) {
     FILE *maps = fopen("/proc/self/maps", "re");
     CHECK(maps);
     while (fgets(text, sizeof text, maps)) {
-        CHECK(!strstr(text, "memfd:cushare"));
+        CHECK(keeps_mappings || !strstr(text, "memfd:cushare"));
     }
     (void)fclose(maps);
 }
@@ -55,12 +55,12 @@ static void use_a_new_context(void) {
     cushare_context_close(context);
 }
 
-void os_fork_and_check(void) {
+void os_fork_and_check(bool keeps_mappings) {
     pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
         alarm(PATIENT_MS / 1000);
-        check_nothing_inherited();
+        check_nothing_inherited(keeps_mappings);
         use_a_new_context();
         _exit(0);
     }

@@ -17,7 +17,8 @@ void *os_map_file(const char *path, size_t bytes) {
     return address;
 }
 
-void os_fork_and_check(void) {
+void os_fork_and_check(bool keeps_mappings) {
+    (void)keeps_mappings;
     test_skip("Windows has no fork");
 }
 

@@ -152,7 +152,7 @@ static void load_and_unload(void) {
         CHECK_EQUAL(dlclose(library), 0);
     }
     CHECK_OK(cushare_reader_open(guest->context, test_name(), NULL, PATIENT_MS, &reader));
-    os_fork_and_check();
+    os_fork_and_check(false);
     cushare_reader_close(reader);
 }
 

@@ -212,7 +212,7 @@ extern const char *const system_calls[]; /* ends with NULL */
 extern const test_resources os_spare_resources;
 void *os_map_file(const char *path, size_t bytes);
 /* Forks, and checks the child. */
-void os_fork_and_check(void);
+void os_fork_and_check(bool keeps_mappings);
 /* Leaves the process room for just this many more. Windows has no such limit. */
 void os_limit_descriptors(uint64_t spare);
 /* The calling thread takes no further step. The runner kills the process as well. */

@@ -31,6 +31,7 @@
     WRAP(memfd_create, int, -1, EMFILE, (const char *a, unsigned b), (a, b)) \
     WRAP(mmap, void *, MAP_FAILED, ENOMEM, (void *a, size_t b, int c, int d, int e, off_t f), \
          (a, b, c, d, e, f)) \
+    WRAP(mprotect, int, -1, ENOMEM, (void *a, size_t b, int c), (a, b, c)) \
     WRAP(open, int, -1, EMFILE, (const char *a, int b, mode_t c), (a, b, c)) \
     WRAP(openat, int, -1, EMFILE, (int a, const char *b, int c, mode_t d), (a, b, c, d)) \
     WRAP(ppoll, int, -1, ENOMEM, (void *a, nfds_t b, void *c, void *d), (a, b, c, d)) \
