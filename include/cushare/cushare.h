@@ -37,7 +37,7 @@ extern "C" {
 
 /** Bytes in the name of a channel, buffer or keeper. A name is any UTF-8 text. */
 #define CUSHARE_MAX_NAME_BYTES 255
-/** Readers of one channel, or other contexts that hold one buffer. */
+/** Readers of one channel, or other contexts that hold one buffer with versions. */
 #define CUSHARE_MAX_READERS 256
 /** Writers of one reader, or clients of one server. */
 #define CUSHARE_MAX_WRITERS 1024
@@ -778,34 +778,44 @@ CUSHARE_API cushare_status cushare_client_get_connection(cushare_client *client,
 /* == Buffers == */
 
 /** A hold on a long-lived allocation, or on a byte range of one. Every kind of buffer can have
- * names and tickets, durable ones too, and hold-only and read-only handles.
+ * names and tickets, and hold-only and read-only handles. Never close the library's descriptors:
+ * peers take that for this process's death, and reuse what it held.
  *
  * A buffer that is made with `max_copies` has several copies. Its writer fills one that nobody is
  * reading, so a write that is cut short leaves the last version. Each handle has an address of its
- * own, at which an acquire puts the newest version: by mapping it on `vmm` and on Linux's `host`,
- * and elsewhere by copying it. */
+ * own, at which an acquire puts the newest version: by mapping it on `vmm` and in a host context
+ * on Linux, and elsewhere by copying it. */
 typedef struct cushare_buffer cushare_buffer;
 
 /** Flags for making and opening buffers. */
 typedef enum cushare_buffer_flag {
-    CUSHARE_BUFFER_COHERENT = 1, /**< Making: no versions and no acquire; every holder reads and
-                                      writes the same bytes. Never staged. */
-    CUSHARE_BUFFER_ALLOW_MAPPED =
-        2,                            /**< A coherent buffer may be host memory that a discrete GPU
-                                           reaches over the bus. The maker's consent covers openers. */
-    CUSHARE_BUFFER_HOLD_ONLY = 4,     /**< Opening: keep it alive to share onward; map nothing. */
-    CUSHARE_BUFFER_UNINITIALIZED = 8, /**< From a pool: leave its old contents, not zeros. */
-    CUSHARE_BUFFER_READ_ONLY = 16,    /**< Opening: as a reader's `read_only`. */
-    CUSHARE_BUFFER_DURABLE = 32,      /**< Making: a keeper holds its names and its memory until
-                                         cushare_buffer_remove(). Not for the caller's own memory. */
-    CUSHARE_BUFFER_TAKE_OVER = 64,    /**< Opening a durable name: wait until it has no writer (else
-                                        CUSHARE_NAME_IN_USE), and become that. */
-    CUSHARE_BUFFER_WRITABLE = 128,    /**< Opening: as a reader's `writable`. A coherent buffer or a
-                                         range is writable without it. */
-    CUSHARE_BUFFER_PRIVATE = 256,     /**< For a pool: its ranges are for this process alone, and so
-                                                need no transport. They have no names or tickets. */
-    CUSHARE_BUFFER_ANY_WRITER = 512 /**< Making: every holder that is not read-only may acquire for
-                                       writing, one at a time, on every transport. */
+    /** Making: no versions and no acquire; every holder reads and writes the same bytes. Never
+     * staged. */
+    CUSHARE_BUFFER_COHERENT = 1,
+    /** A coherent buffer may be host memory that a discrete GPU reaches over the bus. The maker's
+     * consent covers openers. */
+    CUSHARE_BUFFER_ALLOW_MAPPED = 2,
+    /** Opening: keep it alive to share onward; map nothing. */
+    CUSHARE_BUFFER_HOLD_ONLY = 4,
+    /** From a pool: leave its old contents, not zeros. */
+    CUSHARE_BUFFER_UNINITIALIZED = 8,
+    /** Opening: as a reader's `read_only`. */
+    CUSHARE_BUFFER_READ_ONLY = 16,
+    /** Making: a keeper holds its names and its memory until cushare_buffer_remove(). Not for the
+     * caller's own memory, nor on `ipc`. */
+    CUSHARE_BUFFER_DURABLE = 32,
+    /** Opening a durable buffer with versions: wait until it has no writer (else
+     * CUSHARE_NAME_IN_USE), and become that. */
+    CUSHARE_BUFFER_TAKE_OVER = 64,
+    /** Opening: as a reader's `writable`. It is the default with COHERENT or ANY_WRITER, and for a
+     * range. */
+    CUSHARE_BUFFER_WRITABLE = 128,
+    /** For a pool: its ranges are for this process alone, and so need no transport. They have no
+     * names or tickets. */
+    CUSHARE_BUFFER_PRIVATE = 256,
+    /** Making: every holder that is not read-only may acquire for writing, one at a time, on every
+     * transport. Unless the buffer is DURABLE, the creating context must live. */
+    CUSHARE_BUFFER_ANY_WRITER = 512
 } cushare_buffer_flag;
 
 /** Options of cushare_buffer_create() and cushare_buffer_export(). */
@@ -815,15 +825,16 @@ typedef struct cushare_buffer_options {
     uint32_t transports;                    /**< Narrows the context's set. */
     const cushare_description *description; /**< Fixed for the buffer's life. Default: none. */
     uint32_t reserved;                      /**< Must be 0. */
-    uint32_t max_copies; /**< From 2 to CUSHARE_MAX_COPIES. They are made as needed, and the writer
-                            never waits if this is 2 more than the readers. Default: just one. */
+    uint32_t max_copies; /**< From 2 to CUSHARE_MAX_COPIES. They are made as needed, or with
+                            ANY_WRITER at once. The writer never waits if this is 2 more than the
+                            readers. Default: just one. */
     const char *keeper;  /**< For DURABLE; as in cushare_ticket_options. */
 } cushare_buffer_options;
 
 /** Options of cushare_buffer_open() and cushare_buffer_open_ticket(). */
 typedef struct cushare_open_options {
     size_t struct_size;
-    uint32_t flags;      /**< ALLOW_MAPPED, HOLD_ONLY, READ_ONLY, WRITABLE and TAKE_OVER. */
+    uint32_t flags;      /**< ALLOW_MAPPED, HOLD_ONLY, READ_ONLY, WRITABLE; or TAKE_OVER alone. */
     uint32_t transports; /**< Narrows the context's set. */
 } cushare_open_options;
 
@@ -849,7 +860,8 @@ typedef struct cushare_buffer_info {
     uint64_t offset;     /**< Where this handle's range starts in the allocation. */
     uint64_t version;    /**< The version acquired through this handle now, else the newest. */
     uint32_t flags;      /**< COHERENT, HOLD_ONLY, READ_ONLY, DURABLE and ANY_WRITER. */
-    uint32_t holders;    /**< In the creating context: other contexts that hold it. Else 0. */
+    uint32_t holders;    /**< In the creating context: other contexts that hold it. Else 0.
+                              A keeper counts only for a pool's range. */
     uint64_t tickets;    /**< This handle's ordinary tickets that can still be opened. */
     uint32_t copies;     /**< Those made so far. */
     uint32_t max_copies; /**< The cap on them. */
@@ -883,8 +895,8 @@ CUSHARE_API cushare_status cushare_buffer_open_ticket(cushare_context *context, 
                                                       const cushare_open_options *options,
                                                       int64_t timeout_ms, cushare_buffer **buffer);
 
-/** Closes the handle and frees its names; its tickets live on. The memory goes when nobody holds
- * it and queued GPU work is done. Closing in the middle of a write leaves CUSHARE_INCOMPLETE.
+/** Closes the handle and frees its names; its tickets and durable names live on. The memory goes
+ * when nobody holds it and queued GPU work is done. A write that is under way is discarded.
  * A coherent or acquired buffer is let go as CUSHARE_STREAM_UNKNOWN describes. The writer of
  * several copies waits up to 10 s for its last version to be complete. */
 CUSHARE_API void cushare_buffer_close(cushare_buffer *buffer);
@@ -924,7 +936,10 @@ CUSHARE_API cushare_status cushare_buffer_release(cushare_buffer *buffer, cushar
 CUSHARE_API cushare_status cushare_buffer_discard(cushare_buffer *buffer, cushare_stream stream);
 
 /** In the creating context, waits until no other handle, process or ordinary ticket holds the
- * buffer. An alias then gives up this handle's names, since its memory may now be freed. */
+ * buffer. A durable ticket or name counts only for a pool's range: whoever opens that holds it at
+ * the keeper, so the keeper is a holder. CUSHARE_PEER_LOST means that a keeper or a holder can no
+ * longer be counted, and may still use the memory. On success an alias or a range in place gives
+ * up this handle's names, since its memory may now be freed. */
 CUSHARE_API cushare_status cushare_buffer_wait_unshared(cushare_buffer *buffer, int64_t timeout_ms);
 
 /** Reads the buffer's state. */
@@ -958,7 +973,9 @@ CUSHARE_API cushare_status cushare_buffer_evict(cushare_buffer *buffer, uint64_t
  *
  * Whoever opens a range maps its whole segment, and so can see the other ranges there: give peers
  * that must not see each other's data a pool each. A durable ticket or name keeps the whole
- * segment, and opens without the pool's process, which may be stopped or dead. */
+ * segment, and opens without the pool's process, which may be stopped or dead. A range whose users
+ * can no longer be counted, as when that keeper is killed, is never reused: its segment leaves the
+ * pool once the other ranges there have gone. */
 typedef struct cushare_pool cushare_pool;
 
 /** Options of cushare_pool_create(). */
@@ -1012,7 +1029,8 @@ typedef enum cushare_ticket_flag {
     CUSHARE_TICKET_DURABLE = 2,  /**< A keeper holds it, so it outlasts this process. Not for the
                                       caller's own memory, nor for coherent memory on `ipc`. */
     CUSHARE_TICKET_HOST_COPY = 4 /**< Keep a host copy too, so that a process that cannot import
-                                      the GPU's memory can open it after the creator has gone. */
+                                      the GPU's memory can open it after the creator has gone.
+                                      Not for coherent memory or the caller's own. */
 } cushare_ticket_flag;
 
 /** Options of cushare_buffer_share_ticket(). */
@@ -1042,11 +1060,12 @@ typedef struct cushare_ticket_details {
 } cushare_ticket_details;
 
 /** Lets others open the handle's range by name, until the handle closes. Any holder may share.
- * Channels and buffers draw on the same names. */
+ * Channels and buffers draw on the same names. A DURABLE buffer's creator or writer gives a durable
+ * name, and waits up to 5 s for the newest version and 5 s for the keeper. */
 CUSHARE_API cushare_status cushare_buffer_share(cushare_buffer *buffer, const char *name);
 
-/** Ends a durable name, from any process. Its writer's calls then fail, and its readers keep the
- * last version until they close. It gets at least 5 s, whatever the timeout. */
+/** Ends a durable name, from any process. After a buffer's last, its writer's calls fail, and its
+ * readers keep the last version until they close. It gets at least 5 s, whatever the timeout. */
 CUSHARE_API cushare_status cushare_buffer_remove(cushare_context *context, const char *name,
                                                  int64_t timeout_ms);
 
@@ -1067,7 +1086,7 @@ CUSHARE_API cushare_status cushare_ticket_info(const char *ticket, cushare_ticke
 CUSHARE_API cushare_status cushare_ticket_revoke(cushare_context *context, const char *ticket,
                                                  int64_t timeout_ms);
 
-/** Makes this context keep other processes' durable tickets, under `name`, until it closes.
+/** Makes this context keep others' durable tickets and names, under `name`, until it closes.
  * NULL is the name of the keeper that is started on demand. Keeping never loads CUDA. */
 CUSHARE_API cushare_status cushare_keeper_start(cushare_context *context, const char *name);
 
