@@ -88,7 +88,8 @@ void cs_text_printable(char *out, size_t size, const char *text) {
 
 bool cs_text_is_utf8(const char *text) {
     while (*text) {
-        size_t length = character_length((const unsigned char *)text);
+        const unsigned char *next = (const unsigned char *)text;
+        size_t length = *next < 0x80 ? 1 : character_length(next);
         if (length == 0) {
             return false;
         }
@@ -114,15 +115,17 @@ void cs_hex_encode(char *out, const void *bytes, size_t count) {
     out[2 * count] = '\0';
 }
 
+static int hex_value(char digit) {
+    return digit <= '9' ? digit - '0' : digit - 'a' + 10;
+}
+
 bool cs_hex_decode(void *bytes, size_t count, const char *text) {
     unsigned char *out = bytes;
     if (strspn(text, hex_digits) != 2 * count || text[2 * count] != '\0') {
         return false;
     }
     for (size_t i = 0; i < count; i++) {
-        ptrdiff_t high = strchr(hex_digits, text[2 * i]) - hex_digits;
-        ptrdiff_t low = strchr(hex_digits, text[2 * i + 1]) - hex_digits;
-        out[i] = (unsigned char)(high * 16 + low);
+        out[i] = (unsigned char)(hex_value(text[2 * i]) * 16 + hex_value(text[2 * i + 1]));
     }
     return true;
 }

@@ -10,8 +10,7 @@ typedef struct cs_segments {
     cs_sharing *sharing;
     cs_list own;    /* those of pools and of the caller's memory, the most recently used first */
     cs_list unused; /* other contexts', the oldest first */
-    cs_segment *witnesses[CS_TRANSPORT_COUNT];
-    uint32_t kept_witnesses; /* a bit for each that the context has a reference on */
+    cs_segment *witnesses[CS_TRANSPORT_COUNT]; /* one of each kind, while any segment uses it */
     uint32_t imports_under_way;
     cs_job sweep_job;
 } cs_segments;
@@ -248,8 +247,6 @@ static cushare_status allocate_kind(cs_sharing *sharing, cs_segment_info info,
     return add_region(sharing, info, reasons, region, !kind->is_on_host, segment);
 }
 
-/* Segments of one kind share a witness. Freeing it stalls the GPU, as freeing them does. The
- * caller's own memory comes and goes without that, so its witness stays until the context stops. */
 static cushare_status add_witness(cs_segment *segment, const cs_memory_kind *kind) {
     cs_sharing *sharing = segment->held.sharing;
     cs_segments *segments = sharing->segments;
@@ -265,10 +262,6 @@ static cushare_status add_witness(cs_segment *segment, const cs_memory_kind *kin
     segment->witness = ref(segments->witnesses[rank]);
     segment->info.witness = segment->witness->info.id;
     cs_segment_unref(made);
-    if (segment->pieces && !(segments->kept_witnesses >> rank & 1)) {
-        segments->kept_witnesses |= 1U << rank;
-        ref(segment->witness);
-    }
     return CUSHARE_OK;
 }
 
@@ -448,9 +441,6 @@ void cs_segments_stop(cs_sharing *sharing) {
     cs_segments *segments = sharing->segments;
     CS_LIST_EACH(node, &segments->unused) {
         destroy(SEGMENT_AT(node));
-    }
-    for (size_t rank = 0; rank < CS_COUNT(segments->witnesses); rank++) {
-        cs_segment_unref(segments->kept_witnesses >> rank & 1 ? segments->witnesses[rank] : NULL);
     }
 }
 

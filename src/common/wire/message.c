@@ -124,9 +124,14 @@ void cs_message_put_text(cs_message *message, const char *key, const char *text)
 }
 
 void cs_message_put_number(cs_message *message, const char *key, uint64_t number) {
-    char text[24];
-    cs_format(text, sizeof text, "%" PRIu64, number);
-    cs_message_put_text(message, key, text);
+    /* printf would cost more than the rest of a short message. */
+    char text[24] = "";
+    char *first = &text[sizeof text - 1];
+    do {
+        *--first = (char)('0' + number % 10);
+        number /= 10;
+    } while (number > 0);
+    cs_message_put_text(message, key, first);
 }
 
 void cs_message_put_bytes(cs_message *message, const char *key, const void *bytes, size_t count) {
@@ -168,7 +173,7 @@ const char *cs_message_text(cs_message *message, const char *key) {
 
 uint64_t cs_message_number(cs_message *message, const char *key, uint64_t largest) {
     uint64_t number = 0;
-    for (const char *next = cs_message_text(message, key); *next; next++) {
+    for (const char *next = find_text(message, key); next && *next; next++) {
         uint64_t digit = (uint64_t)(*next - '0');
         if (digit > 9 || digit > largest || number > (largest - digit) / 10) {
             cs_message_require(message, false, key);

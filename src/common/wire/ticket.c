@@ -82,11 +82,14 @@ void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]) {
 
     memcpy(text, PREFIX, sizeof PREFIX);
     char *next = text + strlen(PREFIX);
-    for (size_t bit = 0; bit < out.length * 8; bit += 6) {
-        unsigned pair = (unsigned)out.bytes[bit / 8] << 8 | out.bytes[bit / 8 + 1];
-        *next++ = alphabet[pair >> (10 - bit % 8) & 63];
+    for (const unsigned char *three = out.bytes; three < out.bytes + out.length; three += 3) {
+        unsigned bits = (unsigned)three[0] << 16 | (unsigned)three[1] << 8 | three[2];
+        *next++ = alphabet[bits >> 18];
+        *next++ = alphabet[bits >> 12 & 63];
+        *next++ = alphabet[bits >> 6 & 63];
+        *next++ = alphabet[bits & 63];
     }
-    *next = '\0';
+    text[strlen(PREFIX) + characters_for(out.length)] = '\0';
 }
 
 static void unpack(packing *in, cs_ticket *ticket) {
@@ -105,6 +108,29 @@ static void unpack(packing *in, cs_ticket *ticket) {
     for (size_t i = 0; (flags & HAS_UUID) && i < sizeof ticket->uuid.bytes; i++) {
         ticket->uuid.bytes[i] = get_byte(in);
     }
+}
+
+/* Its place in the alphabet, or -1. */
+static int value_of(char character) {
+    return character >= 'a' && character <= 'z'   ? character - 'a' + 26
+           : character >= 'A' && character <= 'Z' ? character - 'A'
+           : character >= '0' && character <= '9' ? character - '0' + 52
+           : character == '-'                     ? 62
+           : character == '_'                     ? 63
+                                                  : -1;
+}
+
+/* Gives how many characters of the alphabet the text starts with. */
+static size_t decode(const char *text, packing *out) {
+    size_t count = 0;
+    unsigned bits = 0;
+    for (int value; (value = value_of(text[count])) >= 0; count++) {
+        bits = bits << 6 | (unsigned)value;
+        if (count % 4 > 0 && out->length < LONGEST) {
+            put_byte(out, bits >> (6 - count % 4 * 2));
+        }
+    }
+    return count;
 }
 
 static cushare_status fail_truncated(void) {
@@ -144,13 +170,8 @@ cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket) {
     CS_TRY(check_prefix(text, length));
 
     const char *body = text + strlen(PREFIX);
-    size_t characters = strspn(body, alphabet);
     packing in = {{0}, 0};
-    for (size_t i = 0; i < characters && i * 6 / 8 + 1 < LONGEST; i++) {
-        unsigned pair = (unsigned)(strchr(alphabet, body[i]) - alphabet) << (10 - i * 6 % 8);
-        in.bytes[i * 6 / 8] |= (unsigned char)(pair >> 8);
-        in.bytes[i * 6 / 8 + 1] |= (unsigned char)pair;
-    }
+    size_t characters = decode(body, &in);
     unpack(&in, ticket);
     size_t declared = in.bytes[0];
     if (body + characters == text + length && declared >= SHORTEST && declared < LONGEST &&
