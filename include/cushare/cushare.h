@@ -932,6 +932,7 @@ CUSHARE_API cushare_status cushare_buffer_release(cushare_buffer *buffer, cushar
 /** Ends a write, whose work is on `stream`, without making a version. With several copies, once
  * shared, the last version stays the newest. Otherwise it is lost: until the next write is
  * released, a READ of it returns CUSHARE_INCOMPLETE, and that write starts from what this one left.
+ * With ANY_WRITER a WRITE returns that too, as after a writer's death, so the next is an OVERWRITE.
  * Only after CUSHARE_CAPTURING does the access continue. */
 CUSHARE_API cushare_status cushare_buffer_discard(cushare_buffer *buffer, cushare_stream stream);
 

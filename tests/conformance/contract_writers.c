@@ -118,6 +118,14 @@ static void expect_incomplete(int64_t unused) {
     (void)unused;
     CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 0, me.stream, PATIENT_MS),
                 CUSHARE_INCOMPLETE, "");
+    CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_WRITE, 0, me.stream, PATIENT_MS),
+                CUSHARE_INCOMPLETE, "overwrite");
+}
+
+static void overwrite(int64_t version) {
+    acquire(CUSHARE_ACCESS_OVERWRITE, version - 1);
+    poke(version);
+    end_access(0);
 }
 
 static void a_killed_writer_gives_up_its_turn(void) {
@@ -131,7 +139,7 @@ static void a_killed_writer_gives_up_its_turn(void) {
     command check = KIND == COPIES ? load : expect_incomplete;
     check(2);
     ASK(peers[1], check, 2);
-    ASK(peers[1], store, 3);
+    ASK(peers[1], KIND == COPIES ? store : overwrite, 3);
     load(3);
     DISMISS(peers[1]);
 }
@@ -142,7 +150,7 @@ static void a_holder_can_discard(void) {
     open_name(0);
     discard_write(0);
     ASK(creator, KIND == COPIES ? load : expect_incomplete, 1);
-    ASK(creator, store, 2);
+    ASK(creator, KIND == COPIES ? store : overwrite, 2);
     load(2);
     DISMISS(creator);
 }

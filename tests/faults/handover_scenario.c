@@ -17,17 +17,24 @@ static cushare_buffer_info info_now(void) {
 
 /* With one copy, a victim that was writing leaves half a version until the next write. */
 static bool may_be_cut_short(void) {
-    return info_now().max_copies < 2 && (is_victim_killed() || is_victim_failing()) &&
-           cs_load64(&board->struck_at);
+    return info_now().max_copies < 2 &&
+           (is_victim_failing() || (is_victim_killed() && cs_load64(&board->struck_at)));
 }
 
 /* A version's seed is its number. Each write must start from the last one, whoever made that. */
 static bool write_version(uint64_t *version) {
-    TRY(cushare_buffer_acquire(my.buffer, CUSHARE_ACCESS_WRITE, 0, my.stream, PATIENT_MS));
+    cushare_status status =
+        CALL(cushare_buffer_acquire(my.buffer, CUSHARE_ACCESS_WRITE, 0, my.stream, PATIENT_MS));
+    bool overwrites = status == CUSHARE_INCOMPLETE && may_be_cut_short();
+    if (overwrites) {
+        status = CALL(
+            cushare_buffer_acquire(my.buffer, CUSHARE_ACCESS_OVERWRITE, 0, my.stream, PATIENT_MS));
+    }
+    NEED(WENT_WELL(status));
     uint64_t last = info_now().version;
     CHECK(last >= *version);
     void *data = cushare_buffer_data(my.buffer);
-    NEED(last == 0 || may_be_cut_short() || payload_check(my.context, data, buffer_bytes(), last));
+    NEED(last == 0 || overwrites || payload_check(my.context, data, buffer_bytes(), last));
     NEED(payload_fill(data, buffer_bytes(), last + 1));
     TRY(cushare_buffer_release(my.buffer, my.stream));
     cs_store32(&board->has_joined[my.role], 1);

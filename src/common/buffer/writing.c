@@ -314,12 +314,18 @@ static cushare_status take_copy(writing *wait, uint64_t deadline) {
                                             : fail_all_in_use(versions, status);
 }
 
-/* Gives the version that the write starts from. After a lost one, that is whatever is there. */
+/* Gives the version that the write starts from. A sole writer knows what it left of a lost one. */
 static cushare_status fetch_newest(writing *wait, uint64_t deadline, uint64_t *fetched) {
     cs_access *access = wait->access;
     uint64_t newest = cs_load64(&access->versions->pages.writer->newest);
     if (!cs_version_is_intact(&access->versions->pages, newest)) {
-        return CUSHARE_OK;
+        return cs_range_has(access->versions->range, CUSHARE_BUFFER_ANY_WRITER)
+                   ? cs_fail(CUSHARE_INCOMPLETE,
+                             "a writer gave up or died in a write over version %" PRIu64
+                             ", so no write can start from that; overwrite the whole buffer, or "
+                             "make it with max_copies",
+                             CS_VERSION_OF(newest))
+                   : CUSHARE_OK;
     }
     cs_waiter guard = cs_access_guard(access);
     cushare_status status = wait_for(wait, check_reached, cs_exchange_deadline(deadline));
