@@ -8,7 +8,8 @@ from pathlib import Path
 # and so do the link and the peer through which a ring reaches its other end.
 LAYERS = [
     "base", "platform.h", "wire", "ring/ring", "cuda", "runtime", "memory", "staging",
-    "session/link", "session/peer", "ring", "session", "pattern", "share", "buffer", "directory", "api",
+    "session/link", "session/peer", "ring", "session", "pattern", "share", "buffer", "directory",
+    "api",
 ]  # fmt: skip
 ROOT = Path(__file__).resolve().parent.parent / "src" / "common"
 

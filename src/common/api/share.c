@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 static cushare_status begin_sharing(cushare_buffer *buffer, cs_device_guard *guard) {
-    CS_TRY(cs_context_check(buffer ? buffer->context : NULL));
+    CS_TRY(buffer ? cs_context_check(buffer->context) : cs_fail_null("the handle"));
     CS_TRY(cs_directory_listen(cs_directory_of(buffer->sharing)));
     return cs_buffer_call_begin(buffer, guard);
 }
