@@ -305,6 +305,8 @@ static cushare_status read_description(cs_range *range, const cs_blob *packed) {
 static cushare_status check_info(const cs_range_info *info, const cs_segment *first) {
     bool is_coherent = info->flags & CUSHARE_BUFFER_COHERENT;
     if (!cs_range_fits(info->offset, info->bytes, first->info.bytes) || info->max_copies == 0 ||
+        info->max_copies > CUSHARE_MAX_COPIES || info->bytes > CUSHARE_MAX_BYTES ||
+        info->description_bytes > CS_LARGEST_DESCRIPTION_STRIDE ||
         (info->max_copies > 1 && (is_coherent || info->offset > 0 || !first->memory.kind)) ||
         cs_held_find(first->held.sharing, NULL, info->id)) {
         return cs_fail(CUSHARE_PROTOCOL, "a range does not fit its segment; check that the peer is "

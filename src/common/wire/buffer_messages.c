@@ -6,12 +6,7 @@
 #define SIZE(type, member) CS_NUMBER(type, member, 2 * CUSHARE_MAX_BYTES)
 
 #define RANGE_FIELDS(type)                                                                         \
-    ID(type, range.info.id), ID(type, range.info.home), ID(type, range.info.segment),              \
-        SIZE(type, range.info.offset), CS_NUMBER(type, range.info.bytes, CUSHARE_MAX_BYTES),       \
-        CS_NUMBER(type, range.info.flags, UINT32_MAX),                                             \
-        CS_NUMBER(type, range.info.max_copies, CUSHARE_MAX_COPIES),                                \
-        CS_NUMBER(type, range.info.description_bytes, CS_LARGEST_DESCRIPTION_STRIDE),              \
-        CS_BLOB(type, range.parts, CS_PART_COUNT * sizeof(cs_part)),                               \
+    CS_BYTES(type, range.info), CS_BLOB(type, range.parts, CS_PART_COUNT * sizeof(cs_part)),       \
         CS_BLOB(type, range.description, CS_LONGEST_INLINE_DESCRIPTION),                           \
         CS_NUMBER(type, range.home_status, CUSHARE_PEER_LOST)
 

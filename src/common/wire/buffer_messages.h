@@ -12,7 +12,7 @@ enum {
     CS_RANGE_EXPORTED = 1 << 18  /* it is from cushare_buffer_export() */
 };
 
-/* What never changes about a range. */
+/* What never changes about a range. It travels as bytes, since every open sends it. */
 typedef struct cs_range_info {
     uint64_t id;
     uint64_t home;    /* the directory that counts its holders */
@@ -22,6 +22,7 @@ typedef struct cs_range_info {
     uint32_t flags;
     uint32_t max_copies;
     uint32_t description_bytes;
+    uint32_t unused;
 } cs_range_info;
 
 /* A range's segments are its parts. Copy k is part 2k, and its mirror is the next. */
