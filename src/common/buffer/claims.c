@@ -70,16 +70,9 @@ static bool is_locked(const cs_pages *pages) {
     return cs_member_is_alive(pages, cs_load32(&pages->writer->lock));
 }
 
-cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed) {
-    const uint64_t *word = &pages->writer->states[CS_COPY_OF(placed)];
+static cs_version_state judge_state(const cs_pages *pages, uint64_t placed, uint64_t state) {
     uint64_t version = CS_VERSION_OF(placed);
-    uint64_t state = 0;
-    bool has_writer = false;
-    /* A writer that ends a write changes the state and then unlocks. */
-    do {
-        state = cs_load64(word);
-        has_writer = state != CS_COPY_STATE(version, CS_COPY_OFFERED) && is_locked(pages);
-    } while (state != CS_COPY_STATE(version, CS_COPY_OFFERED) && cs_load64(word) != state);
+    bool has_writer = state != CS_COPY_STATE(version, CS_COPY_OFFERED) && is_locked(pages);
     if (state == CS_COPY_STATE(version, CS_COPY_WANTED) && has_writer) {
         return CS_VERSION_WANTED;
     }
@@ -95,6 +88,19 @@ cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed) {
     return progress == CS_READY  ? CS_VERSION_WHOLE
            : progress == CS_BUSY ? CS_VERSION_LANDING
                                  : CS_VERSION_LOST;
+}
+
+cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed) {
+    const uint64_t *word = &pages->writer->states[CS_COPY_OF(placed)];
+    /* A writer changes the state before it changes the contents or unlocks. So those belong to this
+     * state only if it is the same afterwards. */
+    for (;;) {
+        uint64_t state = cs_load64(word);
+        cs_version_state found = judge_state(pages, placed, state);
+        if (cs_load64(word) == state) {
+            return found;
+        }
+    }
 }
 
 uint64_t cs_version_newest(const cs_pages *pages) {
