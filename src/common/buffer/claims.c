@@ -224,11 +224,14 @@ static void forget_unfinished(const cs_pages *pages) {
         if (count_fences_to_come(pages, newest, is_mirror) > 0) {
             cs_store64(&page->contents[CS_COPY_OF(newest)][is_mirror].versions, 0);
         }
-        cs_store32(&page->submitted[is_mirror], cs_load32(&page->landed[is_mirror]));
     }
     if (is_lost) {
         set_phase(pages, CS_COPY_OF(newest), CS_COPY_DISCARDED);
         cs_store64(&page->newest, usable);
+    }
+    /* This comes last, so that if this writer dies too, the next one does it all again. */
+    for (int is_mirror = 0; is_mirror < 2; is_mirror++) {
+        cs_store32(&page->submitted[is_mirror], cs_load32(&page->landed[is_mirror]));
     }
 }
 
@@ -258,6 +261,9 @@ void cs_write_unwant(const cs_pages *pages, uint32_t copy) {
 
 void cs_write_begin(const cs_pages *pages, uint32_t copy) {
     set_phase(pages, copy, CS_COPY_WRITING);
+    /* An evicted reader, or any reader after this writer's death, has only the phase to go by. So
+     * that must be visible before the first byte is. */
+    cs_memory_barrier();
 }
 
 void cs_write_discard(const cs_pages *pages, uint32_t copy) {
