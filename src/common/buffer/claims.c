@@ -14,11 +14,15 @@ const cs_member_page *cs_member_that_counts(const cs_pages *pages, uint32_t inde
                : NULL;
 }
 
+static bool is_member(const cs_pages *pages, uint32_t member) {
+    return member != 0 && (member == pages->member ||
+                           (!pages->is_home_gone &&
+                            cs_load32(&pages->home->members[CS_PAGE_OF_MEMBER(member)]) == member));
+}
+
 bool cs_member_is_alive(const cs_pages *pages, uint32_t member) {
-    uint32_t index = CS_PAGE_OF_MEMBER(member);
-    bool is_member = member == pages->member ||
-                     (!pages->is_home_gone && cs_load32(&pages->home->members[index]) == member);
-    return member != 0 && is_member && !cs_load32(&cs_member_page_at(pages, index)->has_fault);
+    return is_member(pages, member) &&
+           !cs_load32(&cs_member_page_at(pages, CS_PAGE_OF_MEMBER(member))->has_fault);
 }
 
 void cs_member_join(const cs_pages *pages) {
@@ -189,8 +193,8 @@ static void repair_newest(const cs_pages *pages) {
 
 bool cs_write_lock(const cs_pages *pages) {
     uint32_t holder = cs_load32(&pages->writer->lock);
-    if (cs_member_is_alive(pages, holder) ||
-        !cs_replace32(&pages->writer->lock, holder, pages->member)) {
+    /* A member whose GPU has failed keeps the lock, since it may still change the page. */
+    if (is_member(pages, holder) || !cs_replace32(&pages->writer->lock, holder, pages->member)) {
         return false;
     }
     if (holder != 0) {

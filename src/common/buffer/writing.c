@@ -73,6 +73,19 @@ static cushare_status check_no_reader_has_failed(const cs_pages *pages, uint32_t
     return CUSHARE_OK;
 }
 
+static cushare_status check_writer_has_not_failed(const cs_pages *pages) {
+    uint32_t member = cs_load32(&pages->writer->lock);
+    uint32_t index = CS_PAGE_OF_MEMBER(member);
+    if (member && cs_load32(&pages->home->members[index]) == member &&
+        cs_load32(&cs_member_page_at(pages, index)->has_fault)) {
+        return cs_fail(CUSHARE_PEER_FAULT,
+                       "the CUDA context of process %" PRId64
+                       " has failed in the middle of a write; end that process",
+                       pid_at(pages, index));
+    }
+    return CUSHARE_OK;
+}
+
 static void ping_those_in_the_way(cs_waiter *waiter) {
     cs_versions *versions = ((const writing *)waiter->subject)->access->versions;
     const cs_pages *pages = &versions->pages;
@@ -166,7 +179,8 @@ static cs_progress check_lock(cs_waiter *waiter) {
     }
     if (!wait->has_lock &&
         (CS_VERSION_OF(cs_version_newest(pages)) < wait->min_version || !cs_write_lock(pages))) {
-        return CS_IDLE;
+        status = check_writer_has_not_failed(pages);
+        return status == CUSHARE_OK ? CS_IDLE : cs_waiter_end(waiter, status);
     }
     wait->has_lock = true;
     cs_progress progress = cs_write_settle(pages);
@@ -348,6 +362,8 @@ static cushare_status begin_write(writing *wait, bool keeps_contents, uint64_t d
     CS_TRY(take_copy(wait, deadline));
     CS_TRY(cs_view_begin_write(access->view, wait->copy, fetched, cs_exchange_deadline(deadline),
                                &access->target));
+    /* Readers no longer heed the want of a member that has failed meanwhile. */
+    CS_TRY(cs_versions_check(access->versions));
     cs_write_begin(pages, wait->copy);
     access->view->shown = CS_NO_VERSION;
     access->placed = CS_PLACED(CS_VERSION_OF(cs_load64(&pages->writer->newest)) + 1, wait->copy);
@@ -531,6 +547,10 @@ cushare_status cs_write_release(cs_access *access, void *stream) {
 cushare_status cs_write_give_up(cs_access *access, const cs_release *release) {
     cs_versions *versions = access->versions;
     cushare_status status = release->status;
+    /* A member that was cut off may have lost the lock, and the copy is then another's. */
+    if (cs_load32(&versions->pages.writer->lock) != versions->pages.member) {
+        return status;
+    }
     if (cs_context_on_device(versions->sharing->context)) {
         bool is_known = release->stream != CUSHARE_STREAM_UNKNOWN;
         cs_sharing_unlock(versions->sharing);
