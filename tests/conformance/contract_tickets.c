@@ -129,11 +129,17 @@ static void an_open_waits_for_another(void) {
     ASK(creator, share_ticket, 0);
     stop_in_mid_open(first, creator);
     cushare_set_interrupt_check(kill_once, (void *)&first);
-    open_ticket(0);
+    cushare_status status =
+        cushare_buffer_open_ticket(me.context, me.ticket, NULL, PATIENT_MS, &me.buffer);
     cushare_set_interrupt_check(NULL, NULL);
     kill_once((void *)&first);
-    load(1);
-    close_buffer(0);
+    /* The first has this pool's segment mapped, so its open is done once the issuer has answered.
+     */
+    CHECK(status == CUSHARE_OK || (status == CUSHARE_TICKET_USED && KIND == RANGE));
+    if (status == CUSHARE_OK) {
+        load(1);
+        close_buffer(0);
+    }
     expect_open_ticket(CUSHARE_TICKET_USED);
     ASK(creator, expect_unshared, 0);
     DISMISS(creator);

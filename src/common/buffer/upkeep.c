@@ -10,11 +10,7 @@ void cs_upkeep_check_health(cs_versions *versions) {
     cs_versions_fail(versions, status);
 }
 
-void cs_upkeep_run(cs_job *job) {
-    cs_versions *versions = CS_CONTAINER(job, cs_versions, upkeep_job);
-    const cs_sharing *sharing = versions->sharing;
-    cs_sharing_lock(sharing);
-    cs_member_arm(&versions->pages, CS_BELL_UPKEEP);
+static void keep_up(cs_versions *versions) {
     cs_upkeep_check_health(versions);
     bool is_done = cs_versions_check(versions) != CUSHARE_OK || cs_mirror_fill(versions);
     cs_views_import_copies(versions);
@@ -28,6 +24,18 @@ void cs_upkeep_run(cs_job *job) {
         versions->polling_since =
             versions->polling_since ? versions->polling_since : cushare_now_ns();
         cs_versions_post_upkeep(versions, cs_poll_again_at(versions->polling_since));
+    }
+}
+
+void cs_upkeep_run(cs_job *job) {
+    cs_versions *versions = CS_CONTAINER(job, cs_versions, upkeep_job);
+    const cs_sharing *sharing = versions->sharing;
+    cs_sharing_lock(sharing);
+    cs_member_arm(&versions->pages, CS_BELL_UPKEEP);
+    /* Filling a mirror can take long, and imports on the setup worker should not wait for it. */
+    bool may_copy = versions->is_writer && cs_mirror_is_wanted(versions);
+    if (!may_copy || !cs_versions_move_upkeep(versions, sharing->context->copier)) {
+        keep_up(versions);
     }
     cs_versions_unref(versions);
     cs_sharing_unlock(sharing);

@@ -101,6 +101,7 @@ cushare_status cs_versions_create(cs_range *range, uint32_t member, bool is_writ
     made->sharing = cs_range_sharing(range);
     made->is_writer = is_writer;
     cs_list_init(&made->views);
+    self->upkeep_worker = made->sharing->context->setup;
     cs_job_init(&made->upkeep_job, upkeep);
     cs_job_init(&self->destroy_job, finish);
     cs_context_ref(made->sharing->context);
@@ -326,18 +327,20 @@ bool cs_versions_is_silent(const cs_versions *versions, uint32_t page) {
 }
 
 void cs_versions_post_upkeep(cs_versions *versions, uint64_t due) {
-    versions_state *self = state_of(versions);
-    cushare_context *context = versions->sharing->context;
-    if (!self->upkeep_worker) {
-        /* Filling a mirror can take long, and imports on the setup worker should not wait for it.
-         */
-        bool may_copy =
-            versions->is_writer && !cs_segment_kind(versions->range->segment)->is_on_host;
-        self->upkeep_worker = may_copy && cs_worker_start(context->copier) == CUSHARE_OK
-                                  ? context->copier
-                                  : context->setup;
-    }
-    if (cs_worker_post_at(self->upkeep_worker, &versions->upkeep_job, due)) {
+    if (cs_worker_post_at(state_of(versions)->upkeep_worker, &versions->upkeep_job, due)) {
         cs_versions_ref(versions);
     }
+}
+
+bool cs_versions_move_upkeep(cs_versions *versions, cs_worker *worker) {
+    versions_state *self = state_of(versions);
+    if (self->upkeep_worker == worker || cs_worker_start(worker) != CUSHARE_OK) {
+        return false;
+    }
+    if (cs_worker_cancel(self->upkeep_worker, &versions->upkeep_job)) {
+        cs_versions_unref(versions);
+    }
+    self->upkeep_worker = worker;
+    cs_versions_post_upkeep(versions, 0);
+    return true;
 }

@@ -72,5 +72,7 @@ void cs_versions_ping(cs_versions *versions, uint32_t page);
 bool cs_versions_is_silent(const cs_versions *versions, uint32_t page);
 /* The job holds a reference while it is posted. */
 void cs_versions_post_upkeep(cs_versions *versions, uint64_t due);
+/* From the job itself. Returns whether it has been posted to a worker that it was not on. */
+bool cs_versions_move_upkeep(cs_versions *versions, cs_worker *worker);
 
 #endif
