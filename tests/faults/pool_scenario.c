@@ -5,6 +5,8 @@
 enum { SENDER, OPENER, KEEPER };
 enum { RANGES = 4 };
 
+static char previous_ticket[CUSHARE_TICKET_BYTES];
+
 static uint64_t range_bytes(void) {
     return is_under_load() ? large_payload_bytes() : 8 * CS_KIB;
 }
@@ -38,6 +40,7 @@ static bool send_range(uint64_t number) {
     TRY(cushare_buffer_share_ticket(my.buffer, &options, PATIENT_MS, ticket));
     bool is_closed = let_go(&my.buffer);
     if (options.ttl_ms == 0) {
+        memcpy(previous_ticket, board->ticket, sizeof ticket);
         memcpy(board->ticket, ticket, sizeof ticket);
         cs_store64(&board->complete, number);
     }
@@ -54,6 +57,11 @@ static bool send_ranges(void) {
 
 /* The opener went without opening the last ticket, or died in the middle of that. */
 static bool revoke_unopened_ticket(void) {
+    /* One that can no longer send cannot report the open before that either. */
+    if (board->plan.victim == OPENER && board->plan.fate == FATE_FAIL_ONWARD &&
+        board->complete > 1) {
+        (void)cushare_ticket_revoke(my.context, previous_ticket, 0);
+    }
     if (cs_load64(&board->consumed) == board->complete) {
         return true;
     }

@@ -50,8 +50,8 @@ cushare_status cs_buffer_check_open(const cushare_buffer *buffer);
 /* Changes the counts of its ordinary tickets, which may outlast it. */
 void cs_buffer_count_tickets(cushare_buffer *buffer, int all, int being_opened);
 
-cushare_status cs_buffer_acquire(cushare_buffer *buffer, cushare_access access,
-                                 uint64_t min_version, uint64_t deadline);
+cushare_status cs_buffer_acquire(cushare_buffer *buffer, cushare_access kind, uint64_t min_version,
+                                 uint64_t deadline);
 cushare_status cs_buffer_release(cushare_buffer *buffer, const cs_release *release);
 cushare_status cs_buffer_discard(cushare_buffer *buffer, const cs_release *release);
 bool cs_buffer_is_reading(const cushare_buffer *buffer);

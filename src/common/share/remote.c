@@ -150,16 +150,16 @@ static cushare_status send_in_order(remote_state *self, cs_message *message, cs_
     return send_with_notes(self, message, envelope);
 }
 
-/* A stopped process's link fills up, so the notes then wait here. It keeps the thread's message. */
+/* Notes that cannot be sent, as to a stopped process, wait here. It keeps the thread's message. */
 static void flush(remote_state *self) {
     cs_failure cause = {CUSHARE_OK, ""};
     cs_failure_keep(&cause, CUSHARE_TIMEOUT);
     cushare_status status = send_notes(self, 0);
-    if (status == CUSHARE_LIMIT) {
-        tend_by(self->fixed.sharing->remotes, cushare_now_ns() + SEND_AGAIN_AFTER);
-    } else if (status != CUSHARE_OK) {
+    if (status == CUSHARE_PEER_LOST) {
         self->note_count = 0;
-        if (status != CUSHARE_PEER_LOST) {
+    } else if (status != CUSHARE_OK) {
+        tend_by(self->fixed.sharing->remotes, cushare_now_ns() + SEND_AGAIN_AFTER);
+        if (status != CUSHARE_LIMIT) {
             fault(self, status);
         }
     }

@@ -346,7 +346,7 @@ static cushare_status add_received(cs_sharing *sharing, cs_message *message,
     cs_message_require(message, info->id != 0 && !cs_held_find(sharing, NULL, info->id), "info.id");
     cs_message_require(message,
                        is_in_place ? info->witness != 0
-                                   : cs_memory_handle_holds(memory, info->bytes) &&
+                                   : memory->kind && cs_memory_handle_holds(memory, info->bytes) &&
                                          memory->kind->import && memory->offset == 0,
                        "memory");
     CS_TRY(cs_message_check(message));
