@@ -2,7 +2,7 @@
 
 A child makes new tensors and puts them in a queue; its parent takes each and drops it. Neither runs
 a kernel for them, so the figure is the hand-off's alone, and a last tensor's bytes are checked.
-The loader's workers fill their batches, and its consumer checks each.
+A state dict's time runs from its put() until the parent has it. The loader's workers fill their batches, and its consumer checks each.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from python_peers import torch_version
 TURNS = 1
 STRETCHES = 5
 SECONDS = 0.4
+STATE_TENSORS = 4000
 KIB, MIB = 1 << 10, 1 << 20
 
 spawn = multiprocessing.get_context("spawn")
@@ -64,6 +65,44 @@ def rate(orders: Any, queue: Any, kind: str, size: int) -> float:
         if message[0].tolist() != [7] * 4:
             raise RuntimeError("a wrong payload arrived")
     return statistics.median(rates[1:])
+
+
+def send_state_dicts(orders: Any, queue: Any) -> None:
+    """Sends one twice, and then one of new tensors."""
+    import torch
+
+    def make() -> dict[str, Any]:
+        sizes = [256, 16_384] * (STATE_TENSORS // 2)
+        return {f"layer{n}": torch.full((size,), n, device="cuda") for n, size in enumerate(sizes)}
+
+    first = make()
+    for state in (first, first, make()):
+        torch.cuda.synchronize()
+        orders.send(None)
+        orders.recv()
+        queue.put(state)
+    orders.send(None)
+    orders.recv()
+
+
+def state_dict_times() -> dict[str, float]:
+    queue, (orders, theirs) = spawn.Queue(), spawn.Pipe()
+    child = spawn.Process(target=send_state_dicts, args=(theirs, queue), daemon=True)
+    child.start()
+    figures = {}
+    orders.recv()
+    for turn in ("first", "again", "new"):
+        start = time.perf_counter()
+        orders.send(None)
+        state = queue.get(timeout=60)
+        figures[f"state {turn}"] = (time.perf_counter() - start) * 1000
+        if [tensor[-1].item() for tensor in state.values()] != list(range(STATE_TENSORS)):
+            raise RuntimeError("a wrong state dict arrived")
+        del state
+        orders.recv()
+    orders.send(None)
+    child.join()
+    return figures
 
 
 class Batches:
@@ -124,6 +163,7 @@ def measure(job: str) -> dict[str, float]:
     child.join()
     if job != "failing":
         figures["loader"] = loader_rate()
+        figures |= state_dict_times()
     return figures
 
 
@@ -142,6 +182,9 @@ ROWS = (
     ("torch_queue", 4 * MIB, "install", f"tensor {4 * MIB}", "", "messages/s", 1.3),
     ("torch_queue", 64 * MIB, "install", f"tensor {64 * MIB}", "", "messages/s", 1.3),
     ("torch_loader", 0, "install", "loader", "", "batches/s", 1.0),
+    ("torch_state_dict_first", 0, "install", "state first", "", "ms", 0),
+    ("torch_state_dict_again", 0, "install", "state again", "", "ms", 0),
+    ("torch_state_dict_new", 0, "install", "state new", "", "ms", 0),
     ("torch_no_tensor_short", 0, "install", "numbers 1", "", "messages/s", 0.95),
     ("torch_no_tensor_long", 0, "install", "numbers 64000", "", "messages/s", 0.95),
     ("torch_memory_at_rest", 0, "install", "memory", "", "MiB", 64),

@@ -23,7 +23,7 @@ from cushare._typing import Self, Unpack
 
 # cushare_buffer_flag and cushare_ticket_flag.
 _COHERENT, _ALLOW_MAPPED, _HOLD_ONLY, _READ_ONLY = 1, 2, 4, 16
-_DURABLE_NAME, _TAKE_OVER, _WRITABLE = 32, 64, 128
+_DURABLE_NAME, _TAKE_OVER, _WRITABLE, _ANY_WRITER = 32, 64, 128, 512
 _MULTIPLE_USE, _DURABLE, _HOST_COPY = 1, 2, 4
 # cushare_access.
 READ, WRITE, OVERWRITE = 0, 1, 3
@@ -46,6 +46,7 @@ class BufferInfo:
     copies: int = 1
     max_copies: int = 1
     durable: bool = False
+    any_writer: bool = False
 
 
 @dataclass(frozen=True)
@@ -138,8 +139,8 @@ class Buffer(Endpoint, Memory):
     Its creator changes it inside write(), and others see whole versions inside read(). A coherent
     buffer needs neither: every holder reads and writes the same bytes at any time.
 
-    With `max_copies`, writes go to a copy that nobody is reading. If it is also `durable`, its name
-    lasts until remove_buffer().
+    With `any_writer`, every holder may write, one at a time. With `max_copies`, writes go to a copy
+    that nobody is reading. If it is `durable`, its name lasts until remove_buffer().
     """
 
     def __init__(
@@ -150,11 +151,13 @@ class Buffer(Endpoint, Memory):
         coherent: bool = False,
         max_copies: int = 0,
         durable: bool = False,
+        any_writer: bool = False,
         metadata: bytes = b"",
         **options: Unpack[Options],
     ) -> None:
         """Allocates an array of zeros, at version 0."""
         self._configure(**options)
+        self._flags |= _ANY_WRITER * any_writer
         self._create((blank(shape, dtype),), escape(metadata), coherent, max_copies, durable)
 
     @classmethod
@@ -165,6 +168,7 @@ class Buffer(Endpoint, Memory):
         coherent: bool = False,
         max_copies: int = 0,
         durable: bool = False,
+        any_writer: bool = False,
         metadata: bytes = b"",
         stream: Stream = None,
         **options: Unpack[Options],
@@ -175,6 +179,7 @@ class Buffer(Endpoint, Memory):
         """
         self = cls.__new__(cls)
         self._configure(**options)
+        self._flags |= _ANY_WRITER * any_writer
         on = stream_handle(stream, self.context._ordinal)
         arrays, metadata, stable = pack(value, metadata, self.context, on, keeps_ties=True)
         self._create(arrays, metadata, coherent, max_copies, durable)
@@ -304,14 +309,20 @@ class Buffer(Endpoint, Memory):
         return _ValueAccess(self, READ, min_version, timeout, stream)
 
     def write(
-        self, timeout: float | None = None, *, overwrite: bool = False, stream: Stream = None
+        self,
+        timeout: float | None = None,
+        *,
+        overwrite: bool = False,
+        min_version: int = 0,
+        stream: Stream = None,
     ) -> contextlib.AbstractContextManager[Any]:
         """Gives the value to change; the block's end makes the next version.
 
         With `overwrite` its contents are unspecified, which can save a copy. An exception
-        discards the write, so that no reader sees half of it.
+        discards the write, so that no reader sees half of it. With `any_writer`, it first waits for
+        `min_version`, so that writers can take turns.
         """
-        return _ValueAccess(self, OVERWRITE if overwrite else WRITE, 0, timeout, stream)
+        return _ValueAccess(self, OVERWRITE if overwrite else WRITE, min_version, timeout, stream)
 
     def _hold(
         self, access: int, min_version: int, timeout: float | None, stream: Stream

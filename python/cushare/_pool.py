@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from cushare import _native
 from cushare._arrays import Arrays, Shape, blank
-from cushare._buffer import _ALLOW_MAPPED, Buffer
+from cushare._buffer import _ALLOW_MAPPED, _DURABLE_NAME, Buffer
 from cushare._context import Device, Transports, context_for, transport_set
 from cushare._structure import escape
 from cushare._typing import Self
@@ -22,8 +22,8 @@ class PoolInfo:
 class Pool:
     """Hands out coherent buffers, and reuses each once every process has let go of it.
 
-    They cost no descriptor, and are shared by ordinary tickets. Whoever opens one could see the
-    pool's other buffers.
+    They cost no descriptor, and are shared as any buffer is. Whoever opens one could see the pool's
+    other buffers.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class Pool:
         shape: Shape,
         dtype: Any = "uint8",
         *,
+        durable: bool = False,
         metadata: bytes = b"",
         timeout: float | None = 1.0,
     ) -> Buffer:
@@ -56,7 +57,11 @@ class Pool:
         made._configure(self.context, self._arrays)
         may_fit_later = 0 < array.nbytes <= self._max_bytes
         made._handle = _native.pool_buffer(
-            self._handle, (array,), escape(metadata), timeout if may_fit_later else 0
+            self._handle,
+            (array,),
+            escape(metadata),
+            _DURABLE_NAME * durable,
+            timeout if may_fit_later else 0,
         )
         return made
 

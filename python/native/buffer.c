@@ -150,11 +150,12 @@ static PyObject *buffer_info(PyObject *module, PyObject *object) {
         return NULL;
     }
     return Py_BuildValue(
-        "KKKKNNIIIN", (unsigned long long)info.id, (unsigned long long)info.offset,
+        "KKKKNNIIINN", (unsigned long long)info.id, (unsigned long long)info.offset,
         (unsigned long long)cushare_buffer_bytes(buffer->pointer), (unsigned long long)info.version,
         PyBool_FromLong((info.flags & CUSHARE_BUFFER_COHERENT) != 0),
         PyBool_FromLong((info.flags & CUSHARE_BUFFER_HOLD_ONLY) != 0), info.holders, info.copies,
-        info.max_copies, PyBool_FromLong((info.flags & CUSHARE_BUFFER_DURABLE) != 0));
+        info.max_copies, PyBool_FromLong((info.flags & CUSHARE_BUFFER_DURABLE) != 0),
+        PyBool_FromLong((info.flags & CUSHARE_BUFFER_ANY_WRITER) != 0));
 }
 
 static cushare_status try_wait_unshared(void *buffer, void *unused, int64_t timeout_ms) {

@@ -210,7 +210,7 @@ static bool add_functions(PyObject *module) {
                              reader_functions,    request_functions, buffer_functions,
                              image_functions,     pool_functions,    storage_functions,
                              allocator_functions, exit_functions,    loan_functions,
-                             duplicate_functions, fork_functions};
+                             duplicate_functions, fork_functions,    fifo_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return false;

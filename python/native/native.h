@@ -104,8 +104,9 @@ extern PyType_Spec block_spec;
 extern PyType_Spec unwinding_spec;
 extern PyType_Spec ticket_spec;
 
-/* == exit.c == */
+/* == exit.c, fifo.c == */
 
+extern PyMethodDef fifo_functions[];
 extern PyMethodDef exit_functions[];
 
 /* == loan.c == */

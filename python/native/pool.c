@@ -25,20 +25,22 @@ static cushare_status try_allocate(void *pool, void *arguments, int64_t timeout_
     return cushare_pool_allocate(pool, call->bytes, &call->options, timeout_ms, &call->buffer);
 }
 
-/* pool_buffer(pool, arrays, metadata, timeout): zeros, with room for such arrays. */
+/* pool_buffer(pool, arrays, metadata, flags, timeout): zeros, with room for such arrays. */
 static PyObject *pool_buffer(PyObject *module, PyObject *args) {
     (void)module;
     Handle *pool;
     PyObject *arrays;
     PyObject *metadata;
+    uint32_t flags;
     PyObject *timeout;
     layout plan;
-    if (!PyArg_ParseTuple(args, "O&OOO", to_pool, &pool, &arrays, &metadata, &timeout) ||
+    if (!PyArg_ParseTuple(args, "O&OOO&O", to_pool, &pool, &arrays, &metadata, to_uint32, &flags,
+                          &timeout) ||
         !layout_plan(&plan, arrays, metadata)) {
         return NULL;
     }
     allocate_call call = {plan.bytes ? plan.bytes : 1,
-                          {sizeof call.options, .description = &plan.description}};
+                          {sizeof call.options, .flags = flags, .description = &plan.description}};
     bool good = wait_on(pool, timeout, CUSHARE_OUT_OF_MEMORY, try_allocate, &call);
     layout_free(&plan);
     return good ? handle_new(KIND_BUFFER, call.buffer, pool->context) : NULL;
@@ -88,15 +90,6 @@ static PyObject *range_address(PyObject *module, PyObject *object) {
                                      : NULL;
 }
 
-static PyObject *range_tickets(PyObject *module, PyObject *object) {
-    (void)module;
-    Handle *range;
-    cushare_buffer_info info = {sizeof info};
-    return to_buffer(object, &range) && succeeded(cushare_buffer_get_info(range->pointer, &info))
-               ? PyLong_FromUnsignedLongLong(info.tickets)
-               : NULL;
-}
-
 static PyObject *range_is_shared(PyObject *module, PyObject *object) {
     (void)module;
     Handle *range;
@@ -105,7 +98,7 @@ static PyObject *range_is_shared(PyObject *module, PyObject *object) {
                : NULL;
 }
 
-static PyObject *range_is_orphan(PyObject *module, PyObject *object) {
+static PyObject *range_owner_is_gone(PyObject *module, PyObject *object) {
     (void)module;
     Handle *range;
     cushare_connection link = {sizeof link};
@@ -142,9 +135,8 @@ PyMethodDef pool_functions[] = {
     {"pool_info", pool_info, METH_O, NULL},
     {"export_range", export_range, METH_VARARGS, NULL},
     {"range_address", range_address, METH_O, NULL},
-    {"range_tickets", range_tickets, METH_O, NULL},
     {"range_is_shared", range_is_shared, METH_O, NULL},
-    {"range_is_orphan", range_is_orphan, METH_O, NULL},
+    {"range_owner_is_gone", range_owner_is_gone, METH_O, NULL},
     {"range_close", range_close, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -358,7 +358,7 @@ def test_a_program_may_rebuild_with_its_own_storage_class(there, class_name):
 
 
 def test_the_handle_among_those_fields_is_never_unpickled(pool):
-    handle = cushare.torch._parcels.MARK + pickle.dumps(("", 0))
+    handle = cushare.torch._manifest.MARK + pickle.dumps(("", 0))
     with pytest.raises(ValueError, match="decode"):
         torch.UntypedStorage._new_shared_cuda(0, handle, 1, 0, b"", 0, b"", False)
 

@@ -78,11 +78,11 @@ def test_tensors_outlive_a_sender_that_exits():
 
 
 def send_and_stay(pipe, most_saved_bytes):
-    cushare.torch._loans._MOST_SAVED_BYTES = most_saved_bytes
+    spares = cushare.torch._spares
+    spares._MOST_SAVED_BYTES = most_saved_bytes
     pipe.send(filled(SMALL, 1))
     pipe.send(filled(LARGE, 2))
-    loans = cushare.torch._loans._book
-    while most_saved_bytes and not all(loan.spare.is_saved for loan in loans.older or loans.recent):
+    while most_saved_bytes and not spares._saved_bytes:
         time.sleep(0.5)
     time.sleep(1.5)
     pipe.recv_bytes()

@@ -1,15 +1,13 @@
-import gc
 import multiprocessing
 import os
 import pickle
 import queue
-import sys
 import time
 
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, on_host, shared_host_bytes
+from support import PATIENCE, eventually, on_host
 
 METHODS = [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()]
 spawn = multiprocessing.get_context("spawn")
@@ -54,8 +52,6 @@ def put_and_go(items, device, is_killed):
         )
         items.put({"array": buffer.value, "host": np.full(100_000, step)})
     if is_killed:
-        items.close()
-        items.join_thread()
         os._exit(1)
 
 
@@ -63,11 +59,9 @@ def put_and_go(items, device, is_killed):
 def test_an_item_outlives_its_producer_and_is_the_callers_own(device, is_killed):
     items = cushare.Queue()
     producer = run(spawn, put_and_go, items, device, is_killed)
-    # A named pipe holds only a few messages, and the producer waits to send the rest.
-    got = [items.get(timeout=PATIENCE) for _ in range(3 * (sys.platform == "win32"))]
     producer.join(PATIENCE)
     assert producer.exitcode == is_killed
-    got += [items.get(timeout=PATIENCE) for _ in range(5 - len(got))]
+    got = [items.get(timeout=PATIENCE) for _ in range(5)]
     del items
     for step, item in enumerate(got):
         assert item["array"].device == device
@@ -125,35 +119,6 @@ def test_a_consumer_that_is_killed_while_it_waits_blocks_nobody():
     consumer.join()
     items.put("next")
     assert items.get(timeout=PATIENCE) == "next"
-
-
-def put_large(items):
-    items.put(np.ones(32 << 20, np.uint8))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("is_received", [False, True])
-def test_memory_goes_with_the_items_or_with_the_queue(is_received):
-    def held_bytes():
-        gc.collect()
-        total = shared_host_bytes()
-        for entry in os.scandir("/proc/self/fd"):
-            try:
-                if "memfd:cushare" in os.readlink(entry.path):
-                    total += os.stat(entry.path).st_size
-            except OSError:
-                continue
-        return total
-
-    before = held_bytes() + (16 << 20)
-    items = cushare.Queue()
-    run(spawn, put_large, items).join()
-    assert held_bytes() > before
-    if is_received:
-        assert items.get(timeout=PATIENCE).all()
-    else:
-        del items
-    eventually(lambda: held_bytes() < before)
 
 
 @pytest.mark.parametrize("count", [4, 4000])

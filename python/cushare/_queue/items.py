@@ -1,33 +1,47 @@
-"""Turns any picklable object into a short message and some cells, and back.
+"""Turns any picklable object into a short message and some ranges, and back.
 
-Arrays on each GPU are copied into one cell there. The pickle, and the bytes of host arrays, go in
-a host cell unless they are short. The consumer copies everything into memory of its own.
+The arrays on each GPU are copied into one range there. The pickle, and the bytes of host arrays, go
+in a host range unless they are short. The consumer copies everything into memory of its own.
 """
 
 import functools
 import importlib
 import io
 import pickle
-import struct
 import sys
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, NamedTuple
 
 from cushare import _native
 from cushare._array_copies import own_array
 from cushare._arrays import adopter_for, without_gaps
-from cushare._context import HOST, Context, context_for, stream_handle
+from cushare._buffer import ticket_info
+from cushare._context import HOST, context_for, stream_handle
 from cushare._native import Array
-from cushare._queue.slabs import Cell, Slabs
+from cushare._queue.keeper import Keeper
+from cushare._queue.progress import Mark, Progress
+from cushare._transfer import Range, aligned, context_at, discard_ticket, lay_out, opening, record
 
-_MOST_INLINE_BYTES = 2 << 10
+_MOST_INLINE_BYTES = 8 << 10
 _SMALLEST_OUT_OF_BAND = 512
-_ALIGNMENT = 256
+_LENGTH_BYTES = 8
+# This library reuses an array's memory in the order of its stream, so put() need not wait for it.
+_STREAM_ORDERED = "torch"
 
 
-def _gpu_array(*facts: Any) -> Any:
-    """Stands in a pickle for _Unpickler.copy_out()."""
-    raise pickle.UnpicklingError("only a cushare.Queue can open this pickle")
+class _GpuArray(NamedTuple):
+    ordinal: int
+    address: int
+    nbytes: int
+    stream: int
+    owner: Any
+    facts: tuple[Any, ...]
+    """The library, the shape, the type of element, and what else that library needs."""
+
+
+def _same(array: Any) -> Any:
+    """Unpickles a GPU's array, which comes ready-made as one of the pickle's buffers."""
+    return array
 
 
 def _cpu_tensor(data: bytearray, shape: Any, dtype: Any, strides: Any, requires_grad: bool) -> Any:
@@ -37,7 +51,7 @@ def _cpu_tensor(data: bytearray, shape: Any, dtype: Any, strides: Any, requires_
 
 
 def _host_array(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Array:
-    source = _native.adopt(context_for("host")._handle, data, 0)
+    source = _native.adopt(context_at(HOST), data, 0)
     return _native.wrap(source, source.address, HOST, dtype, shape)
 
 
@@ -47,59 +61,73 @@ def _as_buffer(owner: object, address: int, nbytes: int) -> Any:
     return pickle.PickleBuffer(_native.wrap(owner, address, HOST, "uint8", (nbytes,)))
 
 
-def _stream_of(context: Context, kind: str) -> int:
-    if kind == "cupy":
+def _stream_of(library: str, ordinal: int) -> int:
+    if library == "cupy":
         return int(importlib.import_module("cupy").cuda.get_current_stream().ptr)
-    return stream_handle(None, context._ordinal)
+    return stream_handle(None, ordinal)
+
+
+class _StandIn(bytearray):
+    """Takes a GPU array's turn among a pickle's buffers."""
+
+    array: _GpuArray
+
+
+def _keep_out_of_band(parts: list[Any], buffer: pickle.PickleBuffer) -> bool:
+    data = buffer.raw()
+    owner = memoryview(buffer).obj
+    if isinstance(owner, _StandIn):
+        parts.append(owner.array)
+    elif len(data) >= _SMALLEST_OUT_OF_BAND:
+        parts.append(data)
+    else:
+        return True
+    return False
+
+
+def _reduce_gpu_array(array: _GpuArray) -> Any:
+    stand_in = _StandIn()
+    stand_in.array = array
+    return _same, (pickle.PickleBuffer(stand_in),)
+
+
+def _reduce_adopted(library: str, source: Any, ordinal: int) -> Any:
+    stream = _stream_of(library, ordinal)
+    kind: type = type(source)
+    array, _ = adopter_for(kind)(source, context_for(ordinal), stream)
+    facts = library, array.shape, source.dtype
+    return _reduce_gpu_array(_GpuArray(ordinal, array.address, array.nbytes, stream, array, facts))
+
+
+def _reduce_tensor(torch: Any, tensor: Any) -> Any:
+    if hasattr(tensor, "_unguarded"):
+        tensor = tensor._unguarded()
+    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    if type(tensor) is not torch.Tensor or not is_dense or not (tensor.is_cuda or tensor.is_cpu):
+        return tensor.__reduce_ex__(5)
+    plain, ordinal = tensor, tensor.get_device()
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        plain = context_at(ordinal).relaxed(without_gaps, torch, tensor)
+    facts = tuple(plain.shape), plain.dtype, plain.stride(), tensor.requires_grad
+    address, nbytes = plain.data_ptr(), plain.nbytes
+    if ordinal == HOST:
+        return _cpu_tensor, (_as_buffer(plain, address, nbytes), *facts)
+    stream = stream_handle(None, ordinal)
+    return _reduce_gpu_array(_GpuArray(ordinal, address, nbytes, stream, plain, ("torch", *facts)))
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        self.buffers: list[memoryview] = []
-        # By GPU: each array's offset, the array, and its stream.
-        self.on_gpus: dict[int, list[tuple[int, Array, int]]] = {}
-        # The callback holds the list alone, so that no cycle keeps the caller's arrays.
-        keep = functools.partial(_keep_out_of_band, self.buffers)
-        super().__init__(file, 5, buffer_callback=keep)
-
-    def _add(self, kind: str, source: Any, ordinal: int, *facts: Any) -> Any:
-        context = context_for(ordinal)
-        stream = _stream_of(context, kind)
-        source_type: type = type(source)
-        array, _ = adopter_for(source_type)(source, context, stream)
-        arrays = self.on_gpus.setdefault(ordinal, [])
-        offset = -(-_end_of(arrays) // _ALIGNMENT) * _ALIGNMENT
-        arrays.append((offset, array, stream))
-        return _gpu_array, (kind, ordinal, offset, array.nbytes, array.shape, *facts)
-
-    def _reduce_tensor(self, torch: Any, tensor: Any) -> Any:
-        if hasattr(tensor, "_unguarded"):
-            tensor = tensor._unguarded()
-        is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-        if (
-            type(tensor) is not torch.Tensor
-            or not is_dense
-            or not (tensor.is_cuda or tensor.is_cpu)
-        ):
-            return tensor.__reduce_ex__(5)
-        if tensor.is_cuda:
-            plain = context_for(tensor.get_device())._handle.relaxed(without_gaps, torch, tensor)
-            facts = tensor.dtype, plain.stride(), tensor.requires_grad
-            return self._add("torch", plain, tensor.get_device(), *facts)
-        plain = without_gaps(torch, tensor)
-        data = _as_buffer(plain, plain.data_ptr(), plain.nbytes)
-        return _cpu_tensor, (
-            data,
-            tuple(plain.shape),
-            plain.dtype,
-            plain.stride(),
-            tensor.requires_grad,
-        )
+    @functools.cached_property
+    def _reducers(self) -> Any:
+        """For connections, sockets and the like, as multiprocessing sends them."""
+        return ForkingPickler(io.BytesIO()).dispatch_table
 
     def reducer_override(self, obj: Any) -> Any:
+        if obj is _same or isinstance(obj, type):
+            return NotImplemented
         torch, cupy, numpy = map(sys.modules.get, ("torch", "cupy", "numpy"))
         if torch and isinstance(obj, torch.Tensor):
-            return self._reduce_tensor(torch, obj)
+            return _reduce_tensor(torch, obj)
         if torch and isinstance(obj, torch.storage.TypedStorage | torch.UntypedStorage):
             return obj.__reduce_ex__(5)
         if (
@@ -107,138 +135,176 @@ class _Pickler(pickle.Pickler):
             and isinstance(obj, cupy.ndarray)
             and (type(obj) is cupy.ndarray or hasattr(obj, "_loan"))
         ):
-            return self._add("cupy", obj, obj.device.id, obj.dtype)
+            return _reduce_adopted("cupy", obj, obj.device.id)
         if numpy and type(obj) is numpy.ndarray and not obj.flags.writeable:
             # A pickle would keep it read-only.
             return obj.copy("K").__reduce_ex__(5)
         if isinstance(obj, Array) and obj.device != "host":
-            return self._add("array", obj, obj.device, obj.dtype)
+            return _reduce_adopted("cushare", obj, obj.device)
         if isinstance(obj, Array):
             copy = obj.to_host()
             return _host_array, (_as_buffer(copy, copy.address, copy.nbytes), obj.dtype, obj.shape)
-        # Connections, sockets and the like, as multiprocessing sends them.
-        reducer = vars(ForkingPickler)["_extra_reducers"].get(type(obj))
+        reducer = self._reducers.get(type(obj))
         return reducer(obj) if reducer else NotImplemented
 
 
-def _keep_out_of_band(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
-    data = buffer.raw()
-    if len(data) < _SMALLEST_OUT_OF_BAND:
-        return True
-    buffers.append(data)
-    return False
+class Outgoing(_native.Block):
+    """A `with` block in which an item is copied and sent. Its end frees one that was not sent."""
 
+    def __init__(self) -> None:
+        self.outcomes: list[bool | None] = []
+        """Ends with True once the message is in the queue."""
+        self._ranges: dict[int, Range] = {}
+        self._tickets: list[_native.Ticket] = []
+        self._marks: list[Mark] = []
+        self._inline = b""
 
-def _end_of(arrays: list[tuple[int, Array, int]]) -> int:
-    return arrays[-1][0] + arrays[-1][1].nbytes if arrays else 0
+    def _enter(self) -> "Outgoing":
+        return self
 
+    def _leave(self, error: BaseException | None) -> None:
+        if True in self.outcomes:
+            for ticket in self._tickets:
+                ticket.detach()
+        self.withdraw()
+        for memory in self._ranges.values():
+            memory.close()
 
-def _fill_gpu_cell(cell: Cell, arrays: list[tuple[int, Array, int]]) -> None:
-    handle = cell.context._handle
-    try:
-        for offset, array, stream in arrays:
-            _native.copy(handle, cell.address + offset, array.address, array.nbytes, stream, True)
-    finally:
-        for stream in {stream for _, _, stream in arrays}:
-            _native.finish(handle, stream)
+    def _copy_to_gpu(self, ordinal: int, arrays: list[_GpuArray], progress: Progress) -> None:
+        offsets = lay_out([array.nbytes for array in arrays])
+        memory = self._ranges[ordinal] = Range.allocate(ordinal, offsets[-1])
+        must_wait = any(array.facts[0] != _STREAM_ORDERED for array in arrays)
+        try:
+            for array, offset in zip(arrays, offsets, strict=False):
+                memory.copy(memory.address + offset, array.address, array.nbytes, array.stream)
+        finally:
+            for stream in memory.streams:
+                if must_wait:
+                    _native.finish(context_at(ordinal), stream)
+                elif mark := progress.mark(ordinal, stream):
+                    self._marks.append(mark)
 
-
-def _host_bytes(cell: Cell, nbytes: int) -> memoryview:
-    return memoryview(_native.wrap(cell.slab, cell.address, HOST, "uint8", (nbytes,)))
-
-
-def pack(item: Any, slabs: Slabs, cells: dict[int, Cell]) -> bytes:
-    """Gives the message, and adds its cells, which the caller frees if it is not sent."""
-    file = io.BytesIO()
-    pickler = _Pickler(file)
-    pickler.dump(item)
-    body: Any = file.getvalue()
-    for ordinal, arrays in pickler.on_gpus.items():
-        _fill_gpu_cell(slabs.allocate(ordinal, _end_of(arrays), cells), arrays)
-    if pickler.buffers or len(body) > _MOST_INLINE_BYTES:
-        parts = [body, *pickler.buffers]
-        parts.insert(0, struct.pack(f"<{len(parts)}Q", *map(len, parts)))
+    def _copy_to_host(self, parts: list[Any]) -> None:
         nbytes = sum(map(len, parts))
-        room, at = _host_bytes(slabs.allocate(HOST, nbytes, cells), nbytes), 0
+        if nbytes <= _MOST_INLINE_BYTES:
+            self._inline = b"".join(parts)
+            return
+        memory = self._ranges[HOST] = Range.allocate(HOST, nbytes)
+        view, offset = memory.view(), 0
         for part in parts:
-            room[at : at + len(part)] = part
-            at += len(part)
-        body = len(parts) - 1, nbytes
-    places = {ordinal: cell.place for ordinal, cell in cells.items()}
-    return pickle.dumps((places, body))
+            view[offset : offset + len(part)] = part
+            offset += len(part)
+
+    def pack(self, item: Any, progress: Progress) -> None:
+        file, parts = io.BytesIO(), list[Any]()
+        _Pickler(file, 5, buffer_callback=functools.partial(_keep_out_of_band, parts)).dump(item)
+        by_device: dict[int, list[Any]] = {}
+        index = []
+        for part in parts:
+            is_on_gpu = isinstance(part, _GpuArray)
+            entry = (part.ordinal, part.nbytes, part.facts) if is_on_gpu else (HOST, len(part), ())
+            by_device.setdefault(entry[0], []).append(part)
+            index.append(entry)
+        on_host = by_device.pop(HOST, [])
+        for ordinal, arrays in by_device.items():
+            self._copy_to_gpu(ordinal, arrays, progress)
+        contents = pickle.dumps((file.getvalue(), index))
+        self._copy_to_host([len(contents).to_bytes(_LENGTH_BYTES, "little"), contents, *on_host])
+
+    def issue(self, keeper: Keeper) -> bytes:
+        """The message, with new tickets."""
+        tickets = {}
+        for ordinal, memory in self._ranges.items():
+            self._tickets.append(keeper.ticket(memory.handle))
+            tickets[ordinal] = self._tickets[-1].text
+        return pickle.dumps((tickets, self._marks, self._inline))
+
+    def withdraw(self) -> None:
+        """Revokes the tickets, which would outlast a producer that was killed as it waited."""
+        self._tickets.clear()
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, body: Any, buffers: list[bytearray], copy_out: Any) -> None:
-        super().__init__(io.BytesIO(body), buffers=buffers)
-        self._copy_out = copy_out
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module == __name__ and name == "_gpu_array":
-            return self._copy_out
-        return super().find_class(module, name)
+_ordinals: dict[str, int] = {"": HOST}
 
 
-def _allocate(kind: str, ordinal: int, shape: Any, dtype: Any, *more: Any) -> tuple[Any, int]:
-    library = importlib.import_module(kind)
-    if kind == "torch":
+def _ordinal_of(ticket: str) -> int:
+    uuid = _native.ticket_info(ticket)[-1]
+    if uuid not in _ordinals:
+        # A ticket's GPU has an ordinal here only once CUDA is initialised.
+        default = context_for("cuda") if ticket_info(ticket).device is None else None
+        ordinal = ticket_info(ticket).device
+        _ordinals[uuid] = default._ordinal if default and ordinal is None else ordinal or 0
+    return _ordinals[uuid]
+
+
+def _allocate(library: str, ordinal: int, shape: Any, dtype: Any, *more: Any) -> tuple[Any, int]:
+    module = sys.modules.get(library) or importlib.import_module(library)
+    if library == "torch":
         strides, requires_grad = more
-        made = library.empty_strided(shape, strides, dtype=dtype, device=ordinal)
-        return made.requires_grad_(requires_grad), made.data_ptr()
-    with library.cuda.Device(ordinal):
-        made = library.empty(shape, dtype)
+        made = module.empty_strided(shape, strides, dtype=dtype, device=ordinal)
+        return made.requires_grad_() if requires_grad else made, made.data_ptr()
+    with module.cuda.Device(ordinal):
+        made = module.empty(shape, dtype)
     return made, made.data.ptr
 
 
-class Unpacking:
-    """The cells of one message, and the copies out of them that may still be running."""
+def _copy_from_gpu(memory: Range, offset: int, nbytes: int, library: str, *facts: Any) -> Any:
+    """The copy is queued on the library's current stream."""
+    ordinal, address = memory.handle.device, memory.address + offset
+    stream = _stream_of(library, ordinal)
+    if library == "cushare":
+        memory.streams.add(stream)
+        source = _native.wrap(memory, address, ordinal, facts[1], facts[0])
+        return own_array(source, context_for(ordinal), stream)
+    made, destination = context_at(ordinal).relaxed(_allocate, library, ordinal, *facts)
+    memory.copy(destination, address, nbytes, stream)
+    return made
 
-    def __init__(self, message: bytes, slabs: Slabs) -> None:
-        self._places, self._body = pickle.loads(message)
-        self._slabs = slabs
-        self._cells: dict[int, Cell] = {}
-        self._streams: set[tuple[Context, int]] = set()
 
-    def cell(self, ordinal: int) -> Cell:
-        if ordinal not in self._cells:
-            self._cells[ordinal] = self._slabs.open(self._places[ordinal])
-        return self._cells[ordinal]
+class Incoming:
+    """A message, and how far its item has come. Each step may be tried again after Ctrl-C."""
 
-    def copy_out(
-        self, kind: str, ordinal: int, offset: int, nbytes: int, shape: Any, dtype: Any, *more: Any
-    ) -> Any:
-        cell = self.cell(ordinal)
-        context, address = cell.context, cell.address + offset
-        stream = _stream_of(context, kind)
-        self._streams.add((context, stream))
-        if kind == "array":
-            source = _native.wrap(cell.slab, address, context._ordinal, dtype, shape)
-            return own_array(source, context, stream)
-        made, destination = context._handle.relaxed(
-            _allocate, kind, context._ordinal, shape, dtype, *more
-        )
-        _native.copy(context._handle, destination, address, nbytes, stream, True)
-        return made
+    def __init__(self, message: bytes) -> None:
+        self._tickets, self.marks, self._inline = pickle.loads(message)
+        self.outcomes: list[bool | None] = []
+        """Ends with True once this process has removed the message from the queue."""
+        self.item: list[Any] = []
+        self._copied: tuple[bytes, list[Any]] | None = None
+        self._handles: list[_native.Handle] = []
+        self._ranges: dict[int, Range] = {}
 
-    def load(self) -> Any:
-        body, buffers = self._body, []
-        if not self._places:
-            return pickle.loads(body)
-        if HOST in self._places:
-            count, nbytes = body
-            room, at = _host_bytes(self.cell(HOST), nbytes), 8 * count
-            for length in struct.unpack_from(f"<{count}Q", room):
-                buffers.append(bytearray(room[at : at + length]))
-                at += length
-            body = buffers.pop(0)
-        return _Unpickler(body, buffers, self.copy_out).load()
+    def _open(self) -> None:
+        for number, (key, ticket) in enumerate(self._tickets.items()):
+            if number == len(self._handles):
+                record(self._handles, _native.buffer_open, *opening(_ordinal_of(ticket), ticket))
+            if key not in self._ranges:
+                self._ranges[key] = Range(self._handles[number])
 
-    def await_copies(self) -> None:
-        for context, stream in self._streams:
-            _native.finish(context._handle, stream)
+    def _read(self) -> tuple[bytes, list[Any]]:
+        """The item's pickle, and its buffers."""
+        self._open()
+        on_host = self._ranges.get(HOST)
+        view = on_host.view() if on_host else memoryview(self._inline)
+        start = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "little")
+        body, index = pickle.loads(view[_LENGTH_BYTES:start])
+        offsets, buffers = {HOST: start}, []
+        for key, nbytes, facts in index:
+            offset = offsets.get(key, 0)
+            if key == HOST:
+                buffers.append(bytearray(view[offset : offset + nbytes]))
+            else:
+                buffers.append(_copy_from_gpu(self._ranges[key], offset, nbytes, *facts))
+            offsets[key] = offset + (nbytes if key == HOST else aligned(nbytes))
+        return body, buffers
 
-    def free(self) -> None:
-        for cell in self._cells.values():
-            cell.free()
-        for ordinal in self._places.keys() - self._cells.keys():
-            self._slabs.free_unopened(self._places.pop(ordinal))
+    def load(self) -> None:
+        """Sets `item`. The ranges go first, since unpickling runs the program's own code."""
+        body, buffers = self._copied = self._copied or self._read()
+        self.close()
+        record(self.item, functools.partial(pickle.loads, body, buffers=buffers))
+
+    def close(self) -> None:
+        for memory in self._ranges.values():
+            memory.close()
+        for ticket in list(self._tickets.values())[len(self._handles) :]:
+            discard_ticket(ticket)

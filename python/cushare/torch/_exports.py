@@ -5,14 +5,13 @@ from typing import Any
 import torch
 import torch.utils.dlpack
 from torch import UntypedStorage
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from cushare.torch import _gpu, _trial
 from cushare.torch._blocks import storage_of, tables
-from cushare.torch._patch import replace
+from cushare.torch._internals import StorageWeakRef, replace
 
 
-def _exports_of(storage: UntypedStorage) -> list[StorageWeakRef | None]:
+def _exports_of(storage: UntypedStorage) -> list[Any]:
     """The aliases that are still in use. None is an export whose end cannot be seen."""
     exports = getattr(storage, "cushare_exports", ())
     return [each for each in exports if each is None or not each.expired()]
@@ -22,12 +21,12 @@ def is_exported(storage: UntypedStorage) -> bool:
     return bool(_exports_of(storage))
 
 
-def _note(storage: UntypedStorage, export: StorageWeakRef | None) -> None:
+def _note(storage: UntypedStorage, export: Any) -> None:
     vars(storage)["cushare_exports"] = {*_exports_of(storage), export}
 
 
 def _movable_storage(tensor: torch.Tensor) -> UntypedStorage | None:
-    may_move = _trial.verdict is not False or tables.by_owner
+    may_move = _trial.verdict is not False or tables.received
     return storage_of(tensor) if may_move and _gpu.holds(tensor) else None
 
 

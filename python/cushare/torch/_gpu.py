@@ -7,11 +7,11 @@ import torch
 
 from cushare import NoDeviceError, _native
 from cushare._context import _PER_THREAD_STREAM, stream_handle
+from cushare.torch import _internals
 
 UNKNOWN_STREAM = 2**64 - 1
 
 is_started = torch.cuda.is_initialized
-_raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 # For each GPU and side stream, the end of what was queued there at its last put().
 _marks: dict[tuple[int, int], Any] = {}
@@ -52,7 +52,7 @@ def _ordinals() -> range:
 
 def ordinal_in_use() -> int | None:
     """A GPU that PyTorch has a context on, since making another costs about 500 MiB."""
-    return next((each for each in _ordinals() if torch._C._cuda_hasPrimaryContext(each)), None)
+    return next((each for each in _ordinals() if _internals.has_primary_context(each)), None)
 
 
 def current_stream(ordinal: int) -> int:
@@ -79,7 +79,7 @@ def await_all_streams(context: _native.Handle) -> None:
 def mark_side_streams() -> None:
     """Notes the caller's streams for the thread that will pickle its message."""
     for ordinal in _ordinals():
-        if stream := _raw_stream(ordinal):
+        if stream := _internals.current_raw_stream(ordinal):
             with torch.cuda.device(ordinal):
                 if not is_capturing():
                     event = _marks.get((ordinal, stream)) or torch.cuda.Event()

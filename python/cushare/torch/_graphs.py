@@ -9,7 +9,7 @@ import torch
 
 from cushare.torch import _gpu, _trial
 from cushare.torch._blocks import tables
-from cushare.torch._patch import replace
+from cushare.torch._internals import replace
 
 # For each graph, the allocations at the end of its capture. None stands for every address, so a
 # capture that ends in a way that is not watched is still safe.

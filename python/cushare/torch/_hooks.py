@@ -4,7 +4,6 @@ import concurrent.futures.process
 import multiprocessing.pool
 import multiprocessing.queues
 import multiprocessing.util
-import re
 from multiprocessing import reduction
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -12,28 +11,28 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions
 
+from cushare._transfer import outbox
 from cushare.torch import (
     _exports,
     _gpu,
     _graphs,
-    _loans,
+    _internals,
     _move,
-    _parcels,
     _pickling,
-    _routes,
+    _pipes,
+    _spares,
     _trial,
 )
-from cushare.torch._blocks import check_swap, has_orphans, hook_record_stream, tables
-from cushare.torch._family import Family, become_keeper, family
-from cushare.torch._patch import replace
+from cushare.torch._blocks import check_swap, has_lost_an_owner, hook_record_stream, tables
+from cushare.torch._internals import replace
 from cushare.torch._search import storages_in
-
-_OLDEST_TORCH = (2, 5)
+from cushare.torch._sending import free_group
+from cushare.torch._settings import Settings, become_keeper, settings
 
 # These leave the pickling to another thread, as the queues' put() does.
 _DEFERRING_METHODS = (
     (multiprocessing.pool.Pool, "apply_async"),
-    (multiprocessing.pool.Pool, "_map_async"),
+    (multiprocessing.pool.Pool, _internals.MAP_METHOD),
     (multiprocessing.pool.Pool, "imap"),
     (multiprocessing.pool.Pool, "imap_unordered"),
     (concurrent.futures.process.ProcessPoolExecutor, "submit"),
@@ -45,7 +44,7 @@ _hooked = False
 def _prepare(sent: Any) -> None:
     """Only the caller's thread knows its streams, and can move a tensor while it is not in use."""
     _gpu.mark_side_streams()
-    if not family.copy and (_trial.must_move() or has_orphans()):
+    if not settings.copy and (_trial.must_move() or has_lost_an_owner()):
         _move.make_shareable(storages_in(sent))
 
 
@@ -54,11 +53,14 @@ def _hook_put(queue_class: Any) -> None:
 
     def put(self: Any, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         # The first test spares a short message several calls.
-        if _trial.verdict is False and not tables.by_owner:
+        if _trial.verdict is False and not tables.received:
             _gpu.mark_side_streams()
         elif _gpu.is_started():
             _prepare(obj)
         stock(self, obj, block, timeout)
+        # The caller's next tensor can then have the memory of one that has come back.
+        if outbox.entries:
+            outbox.release_newest()
 
     replace(queue_class, "put", put)
 
@@ -79,8 +81,8 @@ def _hook_queues() -> None:
     stock_cancel = queue_class.cancel_join_thread
 
     def cancel_join_thread(self: Any) -> None:
-        if group := _routes.group_of(self._writer):
-            _loans.note_unflushed(group)
+        if group := _pipes.group_of(_internals.writer_of(self)):
+            _spares.unflushed_groups.add(group)
         stock_cancel(self)
 
     replace(queue_class, "cancel_join_thread", cancel_join_thread)
@@ -94,11 +96,11 @@ class _Inheritance:
     """Travels with a new process's configuration, and installs cushare there when unpickled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, (family,)
+        return _inherit, (settings,)
 
 
-def _inherit(parent: Family) -> None:
-    vars(family).update(vars(parent))
+def _inherit(parent: Settings) -> None:
+    vars(settings).update(vars(parent))
     _hook()
 
 
@@ -107,18 +109,17 @@ def _hook_picklers() -> None:
 
     def dump(obj: Any, file: Any, protocol: int | None = None) -> None:
         if isinstance(obj, BaseProcess):
-            vars(obj)["_config"]["cushare"] = _Inheritance()
+            _internals.config_of(obj)["cushare"] = _Inheritance()
         # Its reader must not see a tensor before the sender has waited for it.
         file.write(pickler.dumps(obj, protocol))
 
-    pickler.cushare_message = None
-    pickler.dump = _parcels.dump
-    pickler.dumps = classmethod(_parcels.dumps)
-    pickler.loads = staticmethod(_parcels.loads)
+    pickler.dump = _pickling.dump
+    pickler.dumps = classmethod(_pickling.dumps)
+    pickler.loads = staticmethod(_pickling.loads)
     vars(reduction)["dump"] = dump
     for kind in (torch.Tensor, torch.nn.Parameter):
         pickler.register(kind, _pickling.reduce_for_pickler)
-    pickler.register(torch.UntypedStorage, _pickling.reduce_storage)
+    pickler.register(torch.UntypedStorage, _pickling.reduce_storage_for_pickler)
     vars(reductions)["reduce_tensor"] = _pickling.reduce_tensor
     vars(reductions)["reduce_storage"] = _pickling.reduce_storage
 
@@ -127,26 +128,17 @@ def _hook() -> None:
     """Each step may be repeated, in case Ctrl-C cut an earlier call short."""
     global _hooked
     if not _hooked:
-        _routes.hook(_loans.watch)
+        _pipes.hook(free_group)
         _graphs.hook()
         _exports.hook()
         hook_record_stream()
         _pickling.hook_storages()
-        _loans.save_at_exit()
+        _spares.save_at_exit()
         # A forked child starts by forgetting its parent's finalisers.
-        multiprocessing.util.register_after_fork(family, _loans.save_at_exit)
+        multiprocessing.util.register_after_fork(settings, _spares.save_at_exit)
         _hook_queues()
         _hook_picklers()
         _hooked = True
-
-
-def _check_release() -> None:
-    release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
-    if release < _OLDEST_TORCH:
-        raise RuntimeError(
-            f"cushare.torch needs PyTorch 2.5 or later, and this is {torch.__version__}; upgrade "
-            "it, or use cushare.Buffer and cushare.Writer"
-        )
 
 
 def install(*, copy: bool = False) -> None:
@@ -155,13 +147,13 @@ def install(*, copy: bool = False) -> None:
     Sender and receiver share the tensor's storage. With `copy`, the receiver gets a snapshot,
     staged through host memory, instead. This does not initialise CUDA.
     """
-    _check_release()
+    _internals.check()
     if not copy:
         check_swap()
-    family.copy = copy
+    settings.copy = copy
     become_keeper()
     _hook()
 
 
 # PyTorch cannot send on a tensor that cushare delivered, so a receiver needs the hooks too.
-_pickling.when_received.append(lambda: install(copy=family.copy))
+_pickling.when_received.append(lambda: install(copy=settings.copy))

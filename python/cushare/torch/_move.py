@@ -13,10 +13,14 @@ from torch import UntypedStorage
 
 from cushare import NoTransportError, NotShareableError, OutOfMemoryError, _native
 from cushare._context import HOST, Device, context_for
-from cushare.torch import _exports, _gpu, _graphs
-from cushare.torch._blocks import Block, block_of, check_swap, tables
+from cushare._transfer import aligned, context_at, lay_out
+from cushare.torch import _exports, _gpu, _graphs, _internals
+from cushare.torch._blocks import Block, TensorRange, block_of, check_swap, tables
 from cushare.torch._search import storages_in
-from cushare.torch._trial import UNSHAREABLE, context_at, in_place_transports, obstacle, pool_at
+from cushare.torch._trial import UNSHAREABLE, export, obstacle, pool_at
+
+# Small storages that move together share a range of up to this size, and so a ticket.
+_SHARED_RANGE_BYTES = 1 << 20
 
 _Shared = TypeVar("_Shared")
 
@@ -47,23 +51,41 @@ def _check_movable(storage: UntypedStorage) -> None:
         raise _refuse(storage, f"another library may have an array on it; {cure}")
 
 
-def allocate(ordinal: int, nbytes: int) -> Block:
+def _pool_range(ordinal: int, nbytes: int) -> _native.Handle:
     pool = pool_at(ordinal)
     try:
-        return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
+        return _native.pool_range(pool, nbytes)
     except OutOfMemoryError:
         # Some of PyTorch's allocators synchronise the device for this, which ends a capture.
         if _graphs.may_be_capturing():
             raise
         context_at(ordinal).relaxed(torch.cuda.empty_cache)
-        return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
+        return _native.pool_range(pool, nbytes)
+
+
+def allocate(ordinal: int, sizes: list[int]) -> list[Block]:
+    batches: list[list[int]] = []
+    room = 0
+    for nbytes in sizes:
+        if nbytes > room:
+            batches.append([])
+            room = _SHARED_RANGE_BYTES
+        batches[-1].append(nbytes)
+        room -= aligned(nbytes)
+    blocks = []
+    for batch in batches:
+        offsets = lay_out(batch)
+        memory = TensorRange(_pool_range(ordinal, offsets[-1]))
+        for offset, nbytes in zip(offsets, batch, strict=False):
+            blocks.append(Block(ordinal, memory.address + offset, nbytes, memory))
+    return blocks
 
 
 def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
     for storage in storages:
         _check_movable(storage)
     try:
-        blocks = [allocate(ordinal, storage.nbytes()) for storage in storages]
+        blocks = allocate(ordinal, [storage.nbytes() for storage in storages])
     except (NoTransportError, OutOfMemoryError) as error:
         raise type(error)(
             f"there is no room to move a tensor's whole storage, as sharing needs ({error}). "
@@ -84,10 +106,10 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
 def _stays(storage: UntypedStorage) -> Block | None:
     """The storage's block, if it can be shared where it is."""
     if block := block_of(storage):
-        return None if block.is_orphan() else block
+        return None if block.range and block.range.has_lost_owner() else block
     ordinal, address, nbytes = _gpu.ordinal_of(storage), storage.data_ptr(), storage.nbytes()
     try:
-        _native.export_range(context_at(ordinal), address, nbytes, in_place_transports(ordinal))
+        sample = export(ordinal, address, nbytes)
     except UNSHAREABLE as error:
         if obstacle(ordinal) or storage.resizable():
             return None
@@ -96,6 +118,8 @@ def _stays(storage: UntypedStorage) -> Block | None:
             "tensor.clone()"
         ) from None
     block = Block(ordinal, address, nbytes)
+    # Inside cushare.torch.pool(), neighbours may be in different ranges of one allocation.
+    block.allocation = None if obstacle(ordinal) else _native.buffer_info(sample)[0]
     block.take_over(storage)
     return block
 
@@ -105,7 +129,9 @@ def make_shareable(storages: Iterable[UntypedStorage]) -> None:
         by_device: dict[int, dict[int, UntypedStorage]] = {}
         for storage in storages:
             if storage.nbytes() and not _stays(storage):
-                by_device.setdefault(_gpu.ordinal_of(storage), {})[storage._cdata] = storage
+                by_device.setdefault(_gpu.ordinal_of(storage), {})[
+                    _internals.storage_object(storage)
+                ] = storage
         for ordinal, unshared in by_device.items():
             _move(ordinal, list(unshared.values()))
 
@@ -143,7 +169,7 @@ def _torch_pool(ordinal: int) -> Any:
         )
     with tables.lock, torch.cuda.device(ordinal):
         if ordinal not in _torch_pools:
-            allocator = torch._C._cuda_customAllocator(*_native.allocator_on(pool_at(ordinal)))
+            allocator = _internals.custom_allocator(*_native.allocator_on(pool_at(ordinal)))
             made = allocator, torch.cuda.MemPool(allocator)
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
             _torch_pools[ordinal] = made

@@ -1,7 +1,18 @@
-"""How CUDA tensors are pickled for another process, and rebuilt there."""
+"""How CUDA tensors are pickled for another process, and rebuilt there.
 
+dumps() gathers a pickle's storages in one message. It wraps the pickle in another, which opens them
+all before the first is unpickled. Elsewhere each storage is a message of its own.
+"""
+
+import contextlib
+import functools
+import io
+import multiprocessing
+import pickle
+import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -9,11 +20,10 @@ from torch import UntypedStorage
 from torch.multiprocessing import reductions
 
 from cushare import Error
-from cushare.torch import _gpu
-from cushare.torch._family import only_passes_on
-from cushare.torch._parcels import MARK, HeldParcel, Parcel, pack, unpack
-from cushare.torch._patch import replace
-from cushare.torch._routes import current_way
+from cushare.torch import _gpu, _internals, _receiving
+from cushare.torch._manifest import ENCODED, MARK, Manifest
+from cushare.torch._receiving import HeldStorage
+from cushare.torch._sending import Message
 
 Reduced = tuple[Any, ...]
 
@@ -31,15 +41,11 @@ class _ThreadState(threading.local):
 _this_thread = _ThreadState()
 
 
-def _note_arrival() -> None:
-    if when_received:
-        for call in when_received.copy():
-            call()
-        when_received.clear()
+class _Deferred:
+    """Pickles as whatever its function then gives.
 
-
-class Held:
-    """Stands for a CUDA tensor or storage inside a manager, which then never starts CUDA."""
+    In a manager it stands for a CUDA tensor or storage, so that CUDA is never started there.
+    """
 
     def __init__(self, reduce: Callable[[], Reduced]) -> None:
         self._reduce = reduce
@@ -51,31 +57,151 @@ class Held:
         return "<CUDA tensor>"
 
 
-def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
-    return Held(lambda: (_rebuild, (build, *parts))) if only_passes_on() else build(*parts)
+# == Whole pickles ==
 
 
-def _storage(encoded: bytes) -> Any:
-    _note_arrival()
-    if only_passes_on():
-        held = HeldParcel(Parcel.decode(encoded))
-        return Held(lambda: (_storage, (held.pass_on(),)))
-    return unpack(Parcel.decode(encoded))
+def dump(pickler: Any, obj: Any) -> None:
+    """ForkingPickler.dump(). It holds no tensor if pickling fails."""
+    messages: list[Message] = []
+    try:
+        pickle.Pickler.dump(pickler, obj)
+    except BaseException:
+        for message in messages:
+            message.cancel()
+        raise
+
+
+def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> Any:
+    """ForkingPickler.dumps(). It waits once for all tensors."""
+    messages: list[Message] = []
+    file = io.BytesIO()
+    try:
+        pickle.Pickler.dump(pickler_class(file, protocol), obj)
+        if not messages:
+            return file.getbuffer()
+        return _call(protocol, _load, messages[0].finish(), file.getvalue())
+    except BaseException as error:
+        for message in messages:
+            message.cancel()
+            if isinstance(error, Error) and message.destination.drops_errors:
+                text = f"the sender could not send a tensor: {error}"
+                return _call(protocol, _raise, type(error)(text))
+        raise
+
+
+def _call(protocol: int | None, function: Callable[..., Any], *arguments: Any) -> memoryview:
+    """A pickle that calls the function."""
+    return memoryview(pickle.dumps(_Deferred(lambda: (function, arguments)), protocol))
 
 
 def _raise(error: Error) -> None:
     raise error
 
 
+def loads(pickled: Any, /, **options: Any) -> Any:
+    """ForkingPickler.loads(). If it fails, it frees the tensors that it did not get to."""
+    try:
+        return pickle.loads(pickled, **options)
+    except BaseException:
+        with contextlib.suppress(ValueError, TypeError):
+            for manifest in map(Manifest.decode, ENCODED.findall(pickled)):
+                # A program may try any other pickle again.
+                if manifest.is_read_once:
+                    _receiving.discard(manifest)
+        raise
+
+
+def _only_passes_on() -> bool:
+    """Whether this is a manager with none but the standard containers, which compute nothing."""
+    server = _internals.manager_server_of(multiprocessing.current_process())
+    return server is not None and server.registry.keys() <= _internals.standard_manager_types.keys()
+
+
+def _note_arrival() -> None:
+    if when_received:
+        for call in when_received.copy():
+            call()
+        when_received.clear()
+
+
+def _storages_of(encoded: bytes) -> dict[int, Any]:
+    _note_arrival()
+    manifest = Manifest.decode(encoded)
+    if not _only_passes_on():
+        return _receiving.receive(manifest)
+    held = _receiving.hold(manifest).items()
+    return {number: _Deferred(functools.partial(_reduce_ours, each)) for number, each in held}
+
+
+def _load(encoded: bytes, pickled: bytes) -> Any:
+    storages = _storages_of(encoded)
+    try:
+        return pickle.loads(pickled)
+    finally:
+        # A traceback would keep them.
+        storages.clear()
+
+
+# == Storages ==
+
+
+def _numbered_storage(number: int) -> Any:
+    """Only the unpickler in _load() calls it."""
+    frame: Any = sys._getframe(1)
+    return frame.f_locals["storages"][number]
+
+
+def _lone_storage(encoded: bytes) -> Any:
+    return _storages_of(encoded)[0]
+
+
+def _send_alone(storage: UntypedStorage | HeldStorage, messages: list[Message]) -> bytes:
+    message = Message()
+    try:
+        messages.append(message)
+        message.add(storage)
+        return message.finish()
+    except BaseException:
+        message.cancel()
+        raise
+
+
+def _pickler_state() -> tuple[list[Message], bool]:
+    """The messages of the pickle that is being made, and whether dumps() is making it.
+
+    They are found on the stack, so that a pickle with no tensor pays nothing for them.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code is not dumps.__code__ and frame.f_code is not dump.__code__:
+        frame = frame.f_back
+    return (frame.f_locals["messages"], frame.f_code is dumps.__code__) if frame else ([], False)
+
+
+def _reduce_ours(storage: UntypedStorage | HeldStorage) -> Reduced:
+    messages, is_whole = _pickler_state()
+    if not is_whole:
+        return _lone_storage, (_send_alone(storage, messages),)
+    if not messages:
+        messages.append(Message())
+    return _numbered_storage, (messages[0].add(storage),)
+
+
 def reduce_storage(storage: UntypedStorage) -> Reduced:
+    """For a program that calls it, and may keep the result apart from any pickle."""
     if not _gpu.holds(storage):
         return _stock_reduce_storage(storage)
-    try:
-        return _storage, (pack(storage),)
-    except Error as error:
-        if not current_way().drops_errors:
-            raise
-        return _raise, (type(error)(f"the sender could not send a tensor: {error}"),)
+    return _lone_storage, (_send_alone(storage, []),)
+
+
+def reduce_storage_for_pickler(storage: UntypedStorage) -> Reduced:
+    return _reduce_ours(storage) if _gpu.holds(storage) else _stock_reduce_storage(storage)
+
+
+# == Tensors ==
+
+
+def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
+    return _Deferred(lambda: (_rebuild, (build, *parts))) if _only_passes_on() else build(*parts)
 
 
 def _tensor(
@@ -90,9 +216,9 @@ def _tensor(
     tensor: torch.Tensor = torch.empty(0, dtype=dtype, device=storage.device)
     tensor.set_(storage, *geometry)
     if is_conj:
-        torch._C._set_conj(tensor, True)
+        _internals.set_conj(tensor, True)
     if is_neg:
-        torch._C._set_neg(tensor, True)
+        _internals.set_neg(tensor, True)
     if is_parameter:
         return torch.nn.Parameter(tensor, requires_grad=requires_grad)
     return tensor.requires_grad_() if requires_grad else tensor
@@ -108,7 +234,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
-    """Leaves the storage to the pickler, which packs each once for all its views."""
+    """Leaves the storage to the pickler, which sends each once for all its views."""
     if not _is_ours(tensor):
         return _stock_reduce_tensor(tensor)
     if not _is_dense(tensor):
@@ -119,7 +245,7 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
         finally:
             _this_thread.is_in_parts = False
         return _rebuild, (build, *parts)
-    if tensor._backward_hooks:
+    if _internals.backward_hooks(tensor):
         torch.utils.hooks.warn_if_has_hooks(tensor)
     return _rebuild, (
         _tensor,
@@ -133,17 +259,18 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
     )
 
 
+def _open_shared(device: int, handle: bytes, *_: Any) -> UntypedStorage:
+    _note_arrival()
+    return _receiving.receive(Manifest.decode(bytes(handle)), device)[0]
+
+
 class SharedStorage:
     """The storage's class in rebuild_cuda_tensor()'s arguments. It needs no install()."""
 
-    @staticmethod
-    def _new_shared_cuda(device: int, handle: bytes, *_: Any) -> UntypedStorage:
-        _note_arrival()
-        return unpack(Parcel.decode(bytes(handle)), device)
 
-    @staticmethod
-    def _release_ipc_counter(*_: Any, **__: Any) -> None:
-        """The first opening of these arguments has used their ticket."""
+setattr(SharedStorage, _internals.OPEN_METHOD, staticmethod(_open_shared))
+# The first opening of those arguments has used their ticket, so there is nothing to release.
+setattr(SharedStorage, _internals.RELEASE_METHOD, staticmethod(lambda *_, **__: None))
 
 
 def _is_marked(field: object) -> bool:
@@ -152,18 +279,18 @@ def _is_marked(field: object) -> bool:
 
 def hook_storages() -> None:
     """For programs that name a storage class themselves. All of PyTorch's end in these two."""
-    stock_open = UntypedStorage._new_shared_cuda
-    stock_release = UntypedStorage._release_ipc_counter_cuda
+    stock_open = getattr(UntypedStorage, _internals.OPEN_METHOD)
+    stock_release = getattr(UntypedStorage, _internals.UNTYPED_RELEASE_METHOD)
 
     def open_shared(*fields: Any) -> Any:
         is_ours = len(fields) > 1 and _is_marked(fields[1])
-        return (SharedStorage._new_shared_cuda if is_ours else stock_open)(*fields)
+        return (_open_shared if is_ours else stock_open)(*fields)
 
     def release(*fields: Any) -> Any:
         return None if fields and _is_marked(fields[0]) else stock_release(*fields)
 
-    replace(UntypedStorage, "_new_shared_cuda", open_shared, staticmethod)
-    replace(UntypedStorage, "_release_ipc_counter_cuda", release, staticmethod)
+    _internals.replace(UntypedStorage, _internals.OPEN_METHOD, open_shared, staticmethod)
+    _internals.replace(UntypedStorage, _internals.UNTYPED_RELEASE_METHOD, release, staticmethod)
 
 
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
@@ -183,7 +310,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         SharedStorage,
         tensor.dtype,
         _gpu.ordinal_of(storage),
-        pack(storage),
+        _send_alone(storage, []),
         nbytes,
         0,
         tensor.requires_grad,

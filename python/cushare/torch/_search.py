@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from cushare.torch import _gpu
+from cushare.torch import _gpu, _internals
 
 # Past this many containers the search ends, and a further tensor that must move is refused.
 _MOST_SEARCHED = 100_000
@@ -34,7 +34,7 @@ def _dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     if tensor.is_nested:
         return [tensor.values()]
     if tensor.layout is torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]
+        return [_internals.sparse_indices(tensor), _internals.sparse_values(tensor)]
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
@@ -61,7 +61,7 @@ def storages_in(message: Any) -> Iterator[torch.UntypedStorage]:
             if _gpu.holds(item):
                 yield item
         elif kind is torch.TypedStorage:
-            pending.append(item._untyped_storage)
+            pending.append(_internals.untyped_storage(item))
         elif _pickles_its_parts(kind):
             # Numbers and strings are not tracked, and so are passed over at the speed of C.
             pending.extend(filter(gc.is_tracked, gc.get_referents(item)))

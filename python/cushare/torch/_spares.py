@@ -1,222 +1,219 @@
-"""Spares: copies of tensors in flight, for a receiver whose sender has gone.
+"""Spares: copies of a message's tensors in host memory, for a receiver whose sender has gone.
 
-A message is written before most spares are made, so it names a record in a ledger: a host buffer
-that the family's keeper holds. A small tensor's bytes follow its record. A large one's go in an
-annex, another such buffer, whose ticket the record then gives.
-
-While the sender lives, these buffers' tickets end with the last spare that uses them. Afterwards
-their last receiver ends them.
+A spare is a range with a durable ticket. Small tensors are saved in it as they are sent. Large ones
+are saved late, and only if they are still waiting: in a second range, whose ticket the sender then
+writes at the start of the first. The receiver revokes the first ticket when it has its tensors.
 """
 
-import struct
-import threading
+import contextlib
+import multiprocessing.util
 import time
-import weakref
-from collections.abc import Iterator
+from typing import NamedTuple
 
-from cushare import Buffer, Error, PeerLostError, _native
-from cushare.torch._family import after_fork, discard_ticket, lasting_ticket
+from cushare import Error, PeerLostError, _native
+from cushare._context import _PER_THREAD_STREAM, HOST
+from cushare._transfer import (
+    InFlight,
+    Range,
+    after_fork,
+    aligned,
+    context_at,
+    discard_ticket,
+    outbox,
+)
+from cushare.torch._settings import durable_ticket, is_first_process
 
-SMALL_BYTES = 32 << 10
-Place = tuple[str, int]
-"""A ledger's ticket, and a record's offset."""
+_SMALL_BYTES = 32 << 10
+# Room for the second range's ticket, which ends with a zero.
+_HEADER_BYTES = 512
+# Large tensors that wait this long are saved, while all that were saved late fit this much.
+_SAVE_AFTER_SECONDS = 1
+_MOST_SAVED_BYTES = 256 << 20
+_LONGEST_WAIT_SECONDS = 30
+# After multiprocessing has flushed its queues, which it does at -5.
+_EXIT_PRIORITY = -100
 
-_LEDGER_BYTES = 1 << 20
-_LEDGER_IDLE_SECONDS = 1
-# Well within the life of a ticket at the on-demand keeper.
-_LEDGER_OPEN_SECONDS = 60
-_PATIENCE_SECONDS = 30
-
-# A ledger starts with one byte that says that its sender has left.
-_HAS_LEFT, _FIRST_RECORD = 0, 64
-# A record starts with flags, a byte each so that no two processes write the same one.
-_IS_SAVED, _IS_TAKEN, _IS_KEPT, _IS_WANTED = range(4)
-# Then come its length, the offset in its annex, and the annex's ticket.
-_RECORD = struct.Struct("<IQ160s")
-_FIELDS, _HEADER_BYTES = 4, 192
-
-
-class _Memory:
-    def __init__(self, buffer: Buffer, ticket: str) -> None:
-        self.buffer = buffer
-        self.ticket = ticket
-        array = _native.buffer_memory(buffer._handle, None).as_bytes()
-        self.bytes = memoryview(array)
-        self.address = array.address
-
-    @classmethod
-    def open(cls, ticket: str) -> "_Memory":
-        return cls(Buffer.open_ticket(ticket, device="host"), ticket)
+unflushed_groups: set[int] = set()
+"""The queues to which this process need not deliver what it has put."""
 
 
-class _Lasting(_Memory):
-    """The sender's side of a ledger or annex."""
-
-    def __init__(self, nbytes: int, group: int) -> None:
-        buffer = Buffer(nbytes, device="host", coherent=True)
-        self.owned_ticket = lasting_ticket(buffer, group)
-        super().__init__(buffer, self.owned_ticket.text)
-        self.spares = weakref.WeakSet[Spare]()
-        self.end = _FIRST_RECORD
-        self.made_at = self.used_at = time.monotonic()
-
-
-# For each group, the ledger that takes new records.
-_open: dict[int, _Lasting] = {}
-_opened = weakref.WeakValueDictionary[str, _Memory]()
-_lock = threading.RLock()
+_saved_bytes = 0
 
 
 def _forget() -> None:
-    global _lock
-    _lock = threading.RLock()
-    _open.clear()
-    _opened.clear()
+    global _saved_bytes
+    _saved_bytes = 0
 
 
 after_fork(_forget)
 
 
-class Spare:
-    """The sender's side of a record."""
+class _Piece(NamedTuple):
+    """Bytes to save, and their offset in the copy."""
 
-    def __init__(self, nbytes: int, group: int) -> None:
-        self.nbytes = nbytes
-        self.group = group
-        self._annex: _Lasting | None = None
-        self._length = _HEADER_BYTES + (-(-nbytes // 64) * 64 if nbytes <= SMALL_BYTES else 0)
-        with _lock:
-            ledger = _open.get(group)
-            if ledger is None or ledger.end + self._length > _LEDGER_BYTES:
-                ledger = _open[group] = _Lasting(_LEDGER_BYTES, group)
-            self._ledger, self._at = ledger, ledger.end
-            _RECORD.pack_into(ledger.bytes, self._at + _FIELDS, self._length, 0, b"")
-            # Until it is offered, no receiver must wait for it: its message may never be sent.
-            self.drop()
-            ledger.end += self._length
-            ledger.spares.add(self)
-            ledger.used_at = time.monotonic()
-        self.place: Place = ledger.ticket, self._at
-        self.address = ledger.address + self._at + _HEADER_BYTES if nbytes <= SMALL_BYTES else 0
-        """Where its bytes go; 0 until a large one has been given room."""
+    span: InFlight | None
+    ordinal: int
+    address: int
+    nbytes: int
+    offset: int
 
-    def _flag(self, flag: int) -> bool:
-        return bool(self._ledger.bytes[self._at + flag])
 
-    is_saved = property(lambda self: self._flag(_IS_SAVED))
-    is_taken = property(lambda self: self._flag(_IS_TAKEN))
-    is_kept = property(lambda self: self._flag(_IS_KEPT))
-    is_wanted = property(lambda self: self._flag(_IS_WANTED))
+class Contents:
+    """What goes into each of a spare's two ranges."""
 
-    def mark_saved(self) -> None:
-        self._ledger.bytes[self._at + _IS_SAVED] = 1
+    def __init__(self) -> None:
+        self.early: list[_Piece] = []
+        self.late: list[_Piece] = []
 
-    def offer(self) -> None:
-        self._ledger.bytes[self._at + _IS_TAKEN] = 0
+    def add(
+        self, span: InFlight | None, ordinal: int, address: int, nbytes: int
+    ) -> tuple[int, bool]:
+        """Gives the offset, and whether it is in the second range. A snapshot has no span."""
+        is_late = span is not None and nbytes > _SMALL_BYTES
+        pieces = self.late if is_late else self.early
+        offset = _end_of(pieces)
+        last = pieces[-1] if pieces and span else None
+        if last and last.span is span and address - last.address == offset - last.offset:
+            pieces[-1] = _Piece(
+                span, ordinal, last.address, offset - last.offset + nbytes, last.offset
+            )
+        else:
+            pieces.append(_Piece(span, ordinal, address, nbytes, offset))
+        return offset, is_late
 
-    def drop(self) -> None:
-        self._ledger.bytes[self._at + _IS_TAKEN] = 1
+
+def _end_of(pieces: list[_Piece]) -> int:
+    return pieces[-1].offset + aligned(pieces[-1].nbytes) if pieces else _HEADER_BYTES
+
+
+def _save(pieces: list[_Piece], memory: Range) -> None:
+    """The sender's stream has been waited for, and a copy to unpinned memory is done on return."""
+    for span, ordinal, address, nbytes, offset in pieces:
+        # A span that has been released has no memory, and no receiver that needs it.
+        if span is None or span.owner is not None:
+            destination = memory.address + offset
+            _native.copy(
+                context_at(ordinal), destination, address, nbytes, _PER_THREAD_STREAM, False
+            )
+
+
+class Spare(InFlight):
+    """The sender's side. A manager's has no contents, and only shows when the receiver is done."""
+
+    _late: Range | None = None
+    _late_ticket: _native.Ticket | None = None
+    _counted_bytes = 0
+
+    def __init__(
+        self, contents: Contents, own: list[InFlight], passed_on: list[InFlight], group: int
+    ) -> None:
+        """`passed_on` has the spans of other processes' memory, which last as long as this does."""
+        self._memory = Range.allocate(HOST, _end_of(contents.early))
+        self._memory.view()[0] = 0
+        _save(contents.early, self._memory)
+        ticket = durable_ticket(self._memory.handle, group)
+        super().__init__(self._memory.handle, ticket, None, group)
+        self.text = ticket.text
+        self._contents = contents
+        self._own = own
+        self._passed_on = passed_on
+        self._due = time.monotonic() + _SAVE_AFTER_SECONDS
+
+    def is_needed(self) -> bool:
+        # A receiver that was killed as it opened the spans has not revoked the spare.
+        are_spans_done = self._own and not any(span.owner for span in self._own)
+        return super().is_needed() and not (are_spans_done and not self._passed_on)
+
+    def release(self) -> None:
+        global _saved_bytes
+        super().release()
+        _saved_bytes, self._counted_bytes = _saved_bytes - self._counted_bytes, 0
+        self._late_ticket = self._late = None
+        self._contents, self._passed_on = Contents(), []
+
+    def _save_late(self) -> None:
+        global _saved_bytes
+        memory = self._late or Range.allocate(HOST, _end_of(self._contents.late))
+        _save(self._contents.late, memory)
+        if not self._late:
+            self._late_ticket = durable_ticket(memory.handle, self.group)
+            self._late, self._counted_bytes = memory, _end_of(self._contents.late)
+            _saved_bytes += self._counted_bytes
+            # A receiver may be looking, so the first byte comes last.
+            text, header = self._late_ticket.text.encode() + b"\0", self._memory.view()
+            header[1 : len(text)] = text[1:]
+            header[0] = text[0]
+
+    def tend(self) -> tuple[list[_native.Handle], float | None]:
+        if self._late or not self._contents.late:
+            return [self.handle], None
+        others = [span.handle for span in self._passed_on]
+        is_due = time.monotonic() >= self._due
+        fits = _saved_bytes + _end_of(self._contents.late) <= _MOST_SAVED_BYTES
+        # Without a spare, a receiver whose sender has gone gets a named error.
+        with contextlib.suppress(Error):
+            if (is_due and fits) or any(map(_native.range_owner_is_gone, others)):
+                others = []
+                self._save_late()
+        return [self.handle, *others], None if is_due else self._due
 
     def leave(self) -> None:
-        """Tells the receivers that the tidying is theirs."""
-        self._ledger.bytes[_HAS_LEFT] = 1
-
-    def detach(self) -> None:
-        """Lets its buffers outlast this process."""
-        for memory in filter(None, (self._ledger, self._annex)):
-            memory.owned_ticket.detach()
-
-
-def make_room(spares: list[Spare]) -> None:
-    """The large ones of one ledger share an annex, to spare the keeper's descriptors."""
-    by_ledger: dict[_Lasting, list[Spare]] = {}
-    for spare in spares:
-        if not spare.address:
-            by_ledger.setdefault(spare._ledger, []).append(spare)
-    for ledger, together in by_ledger.items():
-        annex = _Lasting(sum(spare.nbytes for spare in together), together[0].group)
-        offset = 0
-        for spare in together:
-            fields = spare._length, offset, annex.ticket.encode()
-            _RECORD.pack_into(ledger.bytes, spare._at + _FIELDS, *fields)
-            spare._annex, spare.address = annex, annex.address + offset
-            offset += spare.nbytes
+        """Saves the tensors as they are now, and lets the tickets outlast this process."""
+        if self._own or self._passed_on:
+            _save(self._contents.early, self._memory)
+        if self._contents.late and (self._late or self.group not in unflushed_groups):
+            self._save_late()
+        # A receiver that opened the spans from now on would not look for the second range.
+        for span in (*self._own, *self._passed_on) if self._late else ():
+            span.revoke()
+        if not self.is_needed():
+            self.release()
+        for ticket in filter(None, (self.ticket, self._late_ticket)):
+            ticket.detach()
 
 
-def close_ledgers(*, only_idle: bool) -> bool:
-    """Returns whether any is left open."""
-    now = time.monotonic()
-    with _lock:
-        for group, ledger in list(_open.items()):
-            # The set's length also counts a spare whose removal was interrupted.
-            is_idle = now - ledger.used_at > _LEDGER_IDLE_SECONDS and not any(ledger.spares)
-            if is_idle or not only_idle or now - ledger.made_at > _LEDGER_OPEN_SECONDS:
-                del _open[group]
-        return bool(_open)
+def _leave() -> None:
+    if not is_first_process():
+        with outbox.lock:
+            for entry in list(outbox.entries):
+                with contextlib.suppress(Error):
+                    if isinstance(entry, Spare) and entry.is_needed():
+                        entry.leave()
+                    elif isinstance(entry, Spare):
+                        entry.release()
 
 
-class Record:
-    """A receiver's side of a record."""
-
-    def __init__(self, place: Place) -> None:
-        # A manager may keep thousands of records of one ledger.
-        self._ledger = _opened.get(place[0]) or _Memory.open(place[0])
-        _opened[place[0]] = self._ledger
-        self._at = place[1]
-
-    def _annex_of(self, at: int) -> tuple[int, str]:
-        _, offset, ticket = _RECORD.unpack_from(self._ledger.bytes, at + _FIELDS)
-        return offset, ticket.rstrip(b"\0").decode()
-
-    def _has_sender_left(self) -> bool:
-        connection = self._ledger.buffer.connection
-        return bool(self._ledger.bytes[_HAS_LEFT]) or connection.peer_status != "CUSHARE_OK"
-
-    def keep(self) -> None:
-        """Tells the sender that opening the original does not end the need for this."""
-        self._ledger.bytes[self._at + _IS_KEPT] = 1
-
-    def read(self) -> tuple[object, int]:
-        """The bytes' owner and address. A sender that still lives saves them when asked."""
-        flags = self._ledger.bytes[self._at :]
-        flags[_IS_WANTED] = 1
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not (flags[_IS_SAVED] or flags[_IS_TAKEN] or self._has_sender_left()):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.005)
-        if flags[_IS_TAKEN] or not flags[_IS_SAVED]:
-            raise PeerLostError("no copy of it is left")
-        offset, ticket = self._annex_of(self._at)
-        if ticket:
-            annex = _Memory.open(ticket)
-            return annex, annex.address + offset
-        return self._ledger, self._ledger.address + self._at + _HEADER_BYTES
-
-    def _offsets(self) -> Iterator[int]:
-        at = _FIRST_RECORD
-        while at + _HEADER_BYTES <= _LEDGER_BYTES:
-            length = _RECORD.unpack_from(self._ledger.bytes, at + _FIELDS)[0]
-            if not length:
-                return
-            yield at
-            at += length
-
-    def finish(self) -> None:
-        """Of receivers that finish at once, at least one sees that all are done."""
-        self._ledger.bytes[self._at + _IS_TAKEN] = 1
-        if self._has_sender_left():
-            needed = [at for at in self._offsets() if not self._ledger.bytes[at + _IS_TAKEN]]
-            _, annex = self._annex_of(self._at)
-            if annex and all(self._annex_of(at)[1] != annex for at in needed):
-                discard_ticket(annex)
-            if not needed:
-                discard_ticket(self._ledger.ticket)
+def save_at_exit(_: object = None) -> None:
+    multiprocessing.util.Finalize(None, _leave, exitpriority=_EXIT_PRIORITY)
 
 
-def open_record(place: Place | None) -> Record | None:
-    """None if there is none, or it has been freed."""
-    try:
-        return Record(place) if place else None
-    except Error:
-        return None
+class OpenSpare:
+    """A receiver's side."""
+
+    def __init__(self, ticket: str) -> None:
+        self._memory = Range.open(HOST, ticket)
+        self._late: Range | None = None
+
+    def late_ticket(self) -> str:
+        return bytes(self._memory.view()[:_HEADER_BYTES]).partition(b"\0")[0].decode()
+
+    def address_of(self, offset: int, is_late: bool) -> int:
+        """A sender that has passed a tensor on saves it when it sees that the owner has gone."""
+        if is_late and not self._late:
+            deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+            while not (self.late_ticket() or _native.range_owner_is_gone(self._memory.handle)):
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.005)
+            if not self.late_ticket():
+                raise PeerLostError("no copy of it is left")
+            self._late = Range.open(HOST, self.late_ticket())
+        return (self._late if is_late and self._late else self._memory).address + offset
+
+
+def discard_spare(ticket: str) -> None:
+    """Ends both of its tickets, for a sender that may have gone."""
+    with contextlib.suppress(Error):
+        if late_ticket := OpenSpare(ticket).late_ticket():
+            discard_ticket(late_ticket)
+    discard_ticket(ticket)

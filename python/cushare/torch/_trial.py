@@ -13,8 +13,9 @@ import torch
 from cushare import NoTransportError, NotShareableError, _native, probe
 from cushare._buffer import _ALLOW_MAPPED
 from cushare._context import HOST, context_for, transport_set
+from cushare._transfer import after_fork, context_at
 from cushare.torch import _gpu
-from cushare.torch._family import after_fork, family
+from cushare.torch._settings import settings
 
 _COHERENT = ("vmm", "ipc", "mapped")
 _COPY_INSTEAD = "cushare.torch.install(copy=True) sends copies instead"
@@ -24,11 +25,6 @@ UNSHAREABLE = (NoTransportError, NotShareableError)
 
 class FallbackWarning(UserWarning):
     """Shared tensors live in host memory, which the GPU reaches more slowly."""
-
-
-@functools.cache
-def context_at(ordinal: int) -> _native.Handle:
-    return context_for("host" if ordinal == HOST else ordinal)._handle
 
 
 def _may_share_zeros() -> bool:
@@ -42,7 +38,7 @@ def _usable(ordinal: int) -> tuple[str, ...]:
     if not _may_share_zeros():
         return _COHERENT
     uuid = context_for(ordinal).device_uuid
-    if uuid not in family.verified:
+    if uuid not in settings.verified:
         report = probe()
         gpu = next((gpu for gpu in report["devices"] if gpu["uuid"] == uuid), None)
         tried = [entry for entry in (gpu or report)["transports"] if entry["name"] in _COHERENT]
@@ -52,8 +48,8 @@ def _usable(ordinal: int) -> tuple[str, ...]:
             raise NoTransportError(
                 f"no memory on cuda:{ordinal} can be shared ({reasons}). {_COPY_INSTEAD}"
             )
-        family.verified[uuid] = usable
-    return family.verified[uuid]
+        settings.verified[uuid] = usable
+    return settings.verified[uuid]
 
 
 def new_storage(ordinal: int, nbytes: int) -> torch.UntypedStorage:
@@ -88,9 +84,14 @@ def must_move() -> bool:
 
 
 @functools.cache
-def in_place_transports(ordinal: int) -> int:
+def _in_place_transports(ordinal: int) -> int:
     """Where PyTorch's kind has failed, only the pool's is tried: each failure frees memory."""
     return transport_set(_pool_at(ordinal)[1] if obstacle(ordinal) else _usable(ordinal))
+
+
+def export(ordinal: int, address: int, nbytes: int) -> _native.Handle:
+    """A new handle on this process's own memory, whose holders are counted apart."""
+    return _native.export_range(context_at(ordinal), address, nbytes, _in_place_transports(ordinal))
 
 
 def _open_pool(ordinal: int, transports: list[str]) -> tuple[_native.Handle, str]:
@@ -120,8 +121,8 @@ def _pool_at(ordinal: int) -> tuple[_native.Handle, str]:
 
 def pool_at(ordinal: int) -> _native.Handle:
     pool, transport = _pool_at(ordinal)
-    if transport == "mapped" and not family.has_warned:
-        family.has_warned = True
+    if transport == "mapped" and not settings.has_warned:
+        settings.has_warned = True
         if not torch.cuda.get_device_properties(ordinal).is_integrated:
             warnings.warn(
                 f"the memory of cuda:{ordinal} cannot be shared ({obstacle(ordinal)}), so shared "
@@ -136,7 +137,7 @@ def pool_at(ordinal: int) -> _native.Handle:
 def _forget() -> None:
     global verdict
     verdict = None
-    for cached in (context_at, obstacle, in_place_transports, _pool_at):
+    for cached in (obstacle, _in_place_transports, _pool_at):
         cached.cache_clear()
 
 

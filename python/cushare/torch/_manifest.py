@@ -1,0 +1,62 @@
+"""What a message says about its CUDA storages."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+MARK = b"cushare.torch:"
+"""Starts an encoded manifest."""
+ENCODED = re.compile(re.escape(MARK) + rb"\[.*\]\n")
+
+
+class Entry(NamedTuple):
+    """One storage."""
+
+    number: int
+    """Its position among the message's storages."""
+    nbytes: int
+    key: tuple[int, int] | None = None
+    """Its block's key. None for a snapshot, or an empty storage."""
+    offset: int = 0
+    """Where it is in its span."""
+    reusable_ticket: str | None = None
+    """For later receivers of the same pickle."""
+    spare_offset: int = 0
+    is_saved_late: bool = False
+    """Whether that offset is in the spare's second range."""
+
+
+class Span(NamedTuple):
+    """Storages in one allocation, which one ticket opens."""
+
+    uuid: str
+    entries: list[Entry]
+    ticket: str | None = None
+    segment: int = 0
+    """Names the memory that was sent. New memory at an old address has a new name."""
+    spare: str | None = None
+    """The ticket of the spare that has these storages. A manager passes on other senders'."""
+
+
+class Manifest(NamedTuple):
+    spans: list[Span]
+    spare: str | None = None
+    """The ticket of the sender's own spare, which the receiver revokes when it is done."""
+    is_read_once: bool = True
+    has_warned: bool = False
+
+    def encode(self) -> bytes:
+        """Not a pickle, since some programs pass it on from a process that they do not trust."""
+        return b"%b%b\n" % (MARK, json.dumps(self, separators=(",", ":")).encode())
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Manifest":
+        spans, *fields = json.loads(encoded[len(MARK) :].decode())
+        return cls(
+            [Span(uuid, list(map(_entry, some)), *rest) for uuid, some, *rest in spans], *fields
+        )
+
+
+def _entry(fields: list[Any]) -> Entry:
+    number, nbytes, key, *rest = fields
+    return Entry(number, nbytes, key and tuple(key), *rest)

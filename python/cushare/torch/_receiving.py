@@ -1,0 +1,171 @@
+"""Gets the storages that a manifest describes: the originals if they are there, or else spares."""
+
+import contextlib
+import multiprocessing.util
+import weakref
+from typing import NamedTuple
+
+from torch import UntypedStorage
+
+from cushare import Error, NoTransportError, PeerLostError, TicketError, _native
+from cushare._buffer import _HOLD_ONLY, _TICKET_TIMEOUT
+from cushare._context import HOST
+from cushare._transfer import context_at, discard_ticket, opening
+from cushare.torch import _gpu, _move
+from cushare.torch._blocks import Block, TensorRange, known_block, tables
+from cushare.torch._manifest import Entry, Manifest, Span
+from cushare.torch._settings import settings
+from cushare.torch._spares import OpenSpare, discard_spare
+from cushare.torch._trial import new_storage, obstacle
+
+_GONE = (PeerLostError, TicketError)
+
+
+def discard(manifest: Manifest) -> None:
+    """For a message that has been read, and that nobody else will open."""
+    for span in manifest.spans:
+        if span.ticket:
+            discard_ticket(span.ticket)
+    if manifest.spare:
+        discard_spare(manifest.spare)
+
+
+def _known(entry: Entry, ordinal: int, segment: int) -> UntypedStorage | None:
+    block = known_block(entry.key, ordinal, segment) if entry.key else None
+    if block and block.range:
+        block.range.streams.add(_gpu.current_stream(ordinal))
+    return block.storage() if block else None
+
+
+def _open(ticket: str, entries: list[Entry], ordinal: int, segment: int) -> list[UntypedStorage]:
+    memory, storages = None, []
+    for entry in entries:
+        storage = _known(entry, ordinal, segment)
+        if storage is None:
+            assert entry.key
+            if not memory:
+                memory = TensorRange(_native.buffer_open(*opening(ordinal, ticket)), segment)
+                tables.received.setdefault(entry.key[0], weakref.WeakSet()).add(memory)
+            address = memory.address + entry.offset
+            storage = Block(ordinal, address, entry.nbytes, memory, entry.key).storage()
+        storages.append(storage)
+    if not (memory or ticket is entries[0].reusable_ticket):
+        _native.revoke_ticket(context_at(ordinal), ticket, _TICKET_TIMEOUT)
+    return storages
+
+
+def _restore(entry: Entry, spare: OpenSpare, ordinal: int) -> UntypedStorage:
+    address = spare.address_of(entry.spare_offset, entry.is_saved_late)
+    if entry.key and obstacle(ordinal):
+        storage = _move.allocate(ordinal, [entry.nbytes])[0].storage()
+    else:
+        storage = new_storage(ordinal, entry.nbytes)
+    context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
+    _native.copy(context, storage.data_ptr(), address, entry.nbytes, stream, False)
+    _native.finish(context, stream)
+    if entry.key:
+        _move.block_for(storage, may_move=True).answer_to(entry.key)
+    return storage
+
+
+def _lost(entry: Entry, cause: Error | None) -> Error:
+    if isinstance(cause, TicketError):
+        return type(cause)(
+            "this pickle's CUDA tensor has been received already, or its queue has gone; a pickle "
+            f"opens again only while its sender keeps the tensor ({cause})"
+        )
+    return PeerLostError(
+        f"a CUDA tensor of {entry.nbytes} bytes was lost: its sender ended before it was "
+        "received, and no copy is left. Keep the sender alive until then, or let it exit normally"
+    )
+
+
+class _Receiver:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._spares: dict[str, OpenSpare] = {}
+        self.has_all_originals = True
+
+    def receive(self, span: Span, ordinal: int) -> list[UntypedStorage]:
+        failure = None
+        if span.ticket:
+            try:
+                return _open(span.ticket, span.entries, ordinal, span.segment)
+            except _GONE as error:
+                failure = error.with_traceback(None)
+        self.has_all_originals = False
+        return [self._receive_otherwise(span, entry, ordinal, failure) for entry in span.entries]
+
+    def _receive_otherwise(
+        self, span: Span, entry: Entry, ordinal: int, failure: Error | None
+    ) -> UntypedStorage:
+        if not entry.nbytes:
+            return UntypedStorage(0, device=_gpu.device_at(ordinal))
+        if ticket := entry.reusable_ticket:
+            try:
+                segment = _native.ticket_info(ticket)[0]
+                return _open(ticket, [entry._replace(offset=0)], ordinal, segment)[0]
+            except _GONE as error:
+                failure = error.with_traceback(None)
+        if (known := _known(entry, ordinal, span.segment)) is not None:
+            return known
+        if ticket := self._manifest.spare if span.spare is None else span.spare:
+            try:
+                spare = self._spares[ticket] = self._spares.get(ticket) or OpenSpare(ticket)
+                return _restore(entry, spare, ordinal)
+            except _GONE:
+                pass
+        raise _lost(entry, failure)
+
+
+def receive(manifest: Manifest, ordinal: int | None = None) -> dict[int, UntypedStorage]:
+    """The storages by their numbers. `ordinal` overrides the GPU that the sender names."""
+    settings.has_warned |= manifest.has_warned
+    receiver, storages = _Receiver(manifest), {}
+    try:
+        for span in manifest.spans:
+            where = _gpu.ordinal_with(span.uuid) if ordinal is None else ordinal
+            for entry, storage in zip(span.entries, receiver.receive(span, where), strict=True):
+                storages[entry.number] = storage
+        if manifest.spare:
+            # A sender whose originals opened is alive, and ends its second ticket itself.
+            (discard_ticket if receiver.has_all_originals else discard_spare)(manifest.spare)
+    except BaseException as error:
+        discard(manifest)
+        if isinstance(error, NoTransportError):
+            raise NoTransportError(
+                f"{error}. Set CUSHARE_TRANSPORT=mapped in the sender, or send copies with "
+                "cushare.torch.install(copy=True)"
+            ) from None
+        raise
+    return storages
+
+
+class _HeldMessage:
+    """Keeps a message's spare while a manager has any of its storages."""
+
+    def __init__(self, spare: str | None) -> None:
+        if spare:
+            multiprocessing.util.Finalize(self, discard_spare, (spare,), exitpriority=0)
+
+
+class HeldStorage(NamedTuple):
+    """A storage in a manager, which passes it on without mapping it."""
+
+    message: _HeldMessage
+    span: Span
+    entry: Entry
+    handle: _native.Handle | None
+
+
+def hold(manifest: Manifest) -> dict[int, HeldStorage]:
+    message, storages = _HeldMessage(manifest.spare), {}
+    for span in manifest.spans:
+        handle = None
+        if span.ticket:
+            with contextlib.suppress(*_GONE):
+                handle = _native.buffer_open(*opening(HOST, span.ticket, _HOLD_ONLY))
+        spare = manifest.spare or "" if span.spare is None else span.spare
+        for entry in span.entries:
+            storages[entry.number] = HeldStorage(message, span._replace(spare=spare), entry, handle)
+    return storages

@@ -1,0 +1,168 @@
+"""Sends the CUDA storages of one pickle, with one ticket for each allocation that they are in."""
+
+from typing import NamedTuple
+
+from torch import UntypedStorage
+
+from cushare import CapturingError, InvalidArgumentError, _native
+from cushare._buffer import _MULTIPLE_USE
+from cushare._context import HOST
+from cushare._transfer import InFlight, context_at, outbox
+from cushare.torch import _gpu, _move
+from cushare.torch._blocks import Block, tables
+from cushare.torch._manifest import Entry, Manifest, Span
+from cushare.torch._pipes import Destination, current_destination
+from cushare.torch._receiving import HeldStorage
+from cushare.torch._settings import discard_group, is_first_process, settings
+from cushare.torch._spares import Contents, Spare
+from cushare.torch._trial import export
+
+
+class _Member(NamedTuple):
+    address: int
+    number: int
+    block: Block
+
+
+def free_group(group: int) -> None:
+    """Frees what was sent into a pipe that nobody can read any more."""
+    for entry in list(outbox.entries):
+        if entry.group == group:
+            entry.revoke()
+    discard_group(group)
+
+
+def _segment_of(ticket: _native.Ticket) -> int:
+    return _native.ticket_info(ticket.text)[0]
+
+
+def _reusable_ticket(block: Block) -> str:
+    with tables.lock:
+        known, memory = block.reusable_ticket, block.range
+        if memory and memory.segment is not None:
+            part = block.address - memory.address, block.nbytes
+            ticket = known or _native.Ticket(memory.handle, _MULTIPLE_USE, 0, None, 0, None, *part)
+        else:
+            handle = export(block.ordinal, block.address, block.nbytes)
+            ticket = _native.Ticket(handle, _MULTIPLE_USE)
+            # The owner may have put new memory at the block's address.
+            if known and _segment_of(known) == _segment_of(ticket):
+                return known.text
+            outbox.add([InFlight(handle, None, (memory, block.replaced))])
+        block.reusable_ticket = ticket
+        return ticket.text
+
+
+def _await_work(ordinal: int, destination: Destination) -> None:
+    """The sender waits for its own work. A receiver that waited for it would hang if it died."""
+    if ordinal != HOST:
+        context = context_at(ordinal)
+        if destination.is_deferred:
+            _gpu.await_side_streams(context)
+        try:
+            _native.finish(context, _gpu.current_stream(ordinal))
+        except CapturingError:
+            _gpu.await_all_streams(context)
+
+
+class Message:
+    """Gathers storages while they are pickled. finish() then gives their manifest."""
+
+    def __init__(self) -> None:
+        self.destination = current_destination()
+        self._storages: list[UntypedStorage | HeldStorage] = []
+        self._neighbours: dict[object, list[_Member]] = {}
+        self._spans: list[Span] = []
+        self._ordinals: set[int] = set()
+        self._own: list[InFlight] = []
+        self._passed_on: list[InFlight] = []
+        self._contents = Contents()
+        self._spare: Spare | None = None
+
+    def add(self, storage: UntypedStorage | HeldStorage) -> int:
+        """Gives the storage's number."""
+        number = len(self._storages)
+        self._storages.append(storage)
+        if isinstance(storage, HeldStorage):
+            self._add_held(number, storage)
+        elif settings.copy or not storage.nbytes():
+            self._add_snapshot(number, storage)
+        else:
+            block = _move.block_for(storage, may_move=not self.destination.is_deferred)
+            members = self._neighbours.setdefault(block.range or block.allocation or block, [])
+            members.append(_Member(block.address, number, block))
+        return number
+
+    def _add_snapshot(self, number: int, storage: UntypedStorage) -> None:
+        ordinal, nbytes, offset = _gpu.ordinal_of(storage), storage.nbytes(), 0
+        if nbytes:
+            self._ordinals.add(ordinal)
+            offset, _ = self._contents.add(None, ordinal, storage.data_ptr(), nbytes)
+        self._spans.append(
+            Span(_gpu.uuid_of(ordinal), [Entry(number, nbytes, spare_offset=offset)])
+        )
+
+    def _add_held(self, number: int, held: HeldStorage) -> None:
+        handle = held.handle
+        is_there = handle and not _native.range_owner_is_gone(handle)
+        ticket = _native.Ticket(handle, 0) if handle and is_there else None
+        self._passed_on.append(InFlight(handle or context_at(HOST), ticket, held))
+        entry = held.entry._replace(number=number, reusable_ticket=None)
+        self._spans.append(held.span._replace(entries=[entry], ticket=ticket and ticket.text))
+
+    def _add_span(self, members: list[_Member]) -> None:
+        first = members[0].block
+        ordinal, memory = first.ordinal, first.range
+        if memory and memory.segment is not None:
+            start, handle, spans = memory.address, memory.handle, self._passed_on
+        else:
+            start, spans = first.address, self._own
+            end = max(address + block.nbytes for address, _, block in members)
+            try:
+                handle = export(ordinal, start, end - start)
+            except InvalidArgumentError:
+                # PyTorch has unmapped some of the memory between them.
+                if len(members) == 1:
+                    raise
+                for member in members:
+                    self._add_span([member])
+                return
+        ticket = _native.Ticket(handle, 0)
+        span = InFlight(handle, ticket, members, self.destination.group)
+        spans.append(span)
+        # The first process ends last, so its own tensors need no spare.
+        has_spare = spans is self._passed_on or not is_first_process()
+        entries = []
+        for address, number, block in members:
+            reusable = None if self.destination.is_read_once else _reusable_ticket(block)
+            saved = self._contents.add(span, ordinal, address, block.nbytes) if has_spare else ()
+            entries.append(
+                Entry(number, block.nbytes, block.key, address - start, reusable, *saved)
+            )
+        self._ordinals.add(ordinal)
+        uuid, segment = _gpu.uuid_of(ordinal), _segment_of(ticket)
+        self._spans.append(Span(uuid, entries, ticket.text, segment, None if has_spare else ""))
+
+    def finish(self) -> bytes:
+        for members in self._neighbours.values():
+            self._add_span(sorted(members))
+        for ordinal in self._ordinals:
+            _await_work(ordinal, self.destination)
+        contents = self._contents
+        if contents.early or contents.late or self._passed_on:
+            self._spare = Spare(contents, self._own, self._passed_on, self.destination.group)
+        outbox.release_newest()
+        outbox.add(self._entries())
+        spare = self._spare.text if self._spare else None
+        return Manifest(
+            self._spans, spare, self.destination.is_read_once, settings.has_warned
+        ).encode()
+
+    def _entries(self) -> list[InFlight]:
+        return [*self._own, self._spare] if self._spare else self._own
+
+    def cancel(self) -> None:
+        """For a message that will not be sent."""
+        for entry in (*self._entries(), *self._passed_on):
+            entry.revoke()
+        outbox.add(self._entries())
