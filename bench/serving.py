@@ -140,7 +140,7 @@ def main() -> None:
         )
     figures, least = (
         (queue_rate(cushare.Queue(8)), queue_rate(spawn.Queue(8))),
-        has_goals * 4 or None,
+        has_goals * 2.5 or None,
     )
     peer += ", which copy nothing; ours copies twice"
     report["results"].append(

@@ -2,7 +2,8 @@
 
 A child makes new tensors and puts them in a queue; its parent takes each and drops it. Neither runs
 a kernel for them, so the figure is the hand-off's alone, and a last tensor's bytes are checked.
-A state dict's time runs from its put() until the parent has it. The loader's workers fill their batches, and its consumer checks each.
+The loader's workers fill their batches, and its consumer checks each. A state dict's time runs from
+the child's put() until the parent has it.
 """
 
 import argparse

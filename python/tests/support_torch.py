@@ -67,7 +67,7 @@ def block_count():
 
 
 def spare_count():
-    """The ledgers and annexes that this process, the keeper, holds open."""
+    """The segments of spares that this process, the keeper, holds open."""
     gc.collect()
     count = 0
     for entry in os.scandir("/proc/self/fd"):

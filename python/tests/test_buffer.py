@@ -5,7 +5,7 @@ import time
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, on_host, posix_only, program, run
+from support import PATIENCE, eventually, finish, on_host, posix_only, program, run, started
 
 VALUES = np.arange(8, dtype=np.int32)
 
@@ -155,3 +155,38 @@ def test_tickets_that_do_not_open():
         assert refusal(revoked) is cushare.TicketRevokedError
         brief = buffer.ticket(multiple_use=True, ttl=0.05)
         eventually(lambda: refusal(brief) is cushare.TicketExpiredError)
+
+
+@pytest.mark.parametrize("max_copies", [0, 3])
+def test_any_writer_lets_holders_take_turns(max_copies):
+    source = """
+        buffer = cushare.Buffer.open_ticket(sys.argv[1], arrays="numpy")
+        with buffer.write(60, min_version=2) as array:
+            array *= 10
+        print(buffer.info.any_writer)
+    """
+    options = {"any_writer": True, "max_copies": max_copies, "arrays": "numpy"}
+    with (
+        cushare.Buffer.from_value(np.ones(2), **options) as buffer,
+        started(*program(source), buffer.ticket()) as other,
+    ):
+        with buffer.write(PATIENCE) as array:
+            array += 1
+        with buffer.read(3, PATIENCE) as array:
+            assert array.tolist() == [20, 20]
+        assert finish(other)[0] == "True\n"
+
+
+@pytest.mark.parametrize("max_copies", [0, 3])
+def test_a_durable_name_and_a_hold_only_handle_for_any_number_of_copies(name, max_copies):
+    source = """
+        options = {"durable": True, "max_copies": int(sys.argv[2]), "arrays": "numpy"}
+        with cushare.Buffer.from_value(np.arange(3), **options) as buffer:
+            buffer.share(sys.argv[1])
+    """
+    run(*program(source), name, max_copies)
+    with cushare.Buffer.open(name, PATIENCE, hold_only=True) as held:
+        opened = cushare.Buffer.open_ticket(held.ticket(), device=cushare.Context("host"))
+        with opened, opened.read(1, PATIENCE) as array:
+            assert np.asarray(array).tolist() == [0, 1, 2]
+    cushare.remove_buffer(name)

@@ -14,7 +14,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import cushare
 import pytest
-from support import PATIENCE, eventually
+from support import PATIENCE, eventually, program, run
 from support_torch import (
     DEVICE,
     HAS_GPU,
@@ -529,3 +529,41 @@ def test_copy_sends_snapshots(there):
             assert manager.list([tensor])[0].tolist() == [1, 2]
     finally:
         cushare.torch.install()
+
+
+def manifest_of(pickled):
+    manifests = cushare.torch._manifest
+    (encoded,) = manifests.ENCODED.findall(pickled)
+    return manifests.Manifest.decode(encoded)
+
+
+def send_many(pipe):
+    pipe.send(cushare.torch.share([filled(100 + n, n) for n in range(500)]))
+
+
+def test_neighbours_in_one_message_share_a_ticket(there):
+    near, far = spawn.Pipe()
+    sending = threading.Thread(target=there, args=(send_many, far))
+    sending.start()
+    pickled = near.recv_bytes()
+    sending.join()
+    assert len(manifest_of(pickled).spans) < 50
+    tensors = ForkingPickler.loads(pickled)
+    assert [(len(each), *each.unique().tolist()) for each in tensors] == [
+        (100 + n, n) for n in range(500)
+    ]
+    assert there(listed, tensors[499][-1:]) == [499]
+
+
+def test_a_missing_private_name_is_named():
+    source = """
+        import multiprocessing.pool, torch
+        del torch._C._set_neg, multiprocessing.pool.Pool._handle_tasks
+        import cushare.torch
+        try:
+            cushare.torch.install()
+        except RuntimeError as error:
+            print(error)
+    """
+    message = run(*program(source))
+    assert "torch._C._set_neg, multiprocessing.pool.Pool._handle_tasks" in message

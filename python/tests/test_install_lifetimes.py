@@ -107,6 +107,17 @@ def test_a_killed_sender_leaves_a_tensor_or_a_named_error(has_room):
             pickle.loads(messages[1])
 
 
+def put_neighbours(queue):
+    queue.put([filled(count, n) for n, count in enumerate([3, 200, 9000, 9000, 1, 5000] * 5)])
+
+
+def test_each_neighbour_has_its_own_part_of_the_spare():
+    queue = spawn.Queue()
+    run(put_neighbours, queue)
+    tensors = queue.get(timeout=PATIENCE)
+    assert [tensor.unique().tolist() for tensor in tensors] == [[n] for n in range(30)]
+
+
 def send_and_wait(pipe):
     pipe.send(filled(LARGE, 1))
     pipe.recv()

@@ -6,7 +6,7 @@ import sys
 import cushare
 import numpy as np
 import pytest
-from support import eventually, on_host, program, run
+from support import PATIENCE, eventually, on_host, program, run
 
 
 def test_a_buffer_crosses_by_an_ordinary_ticket():
@@ -67,9 +67,28 @@ def test_buffers_cost_no_descriptors(device):
     assert len(os.listdir("/proc/self/fd")) < before + 8
 
 
-def test_a_pool_and_its_buffers_cannot_be_waited_for():
+def test_a_pools_buffer_is_ready_when_nobody_else_holds_it():
     pool = cushare.Pool(device="host")
     with pytest.raises(TypeError, match="not a pool"):
         cushare.wait_any([pool], 0)
-    with pytest.raises(cushare.InvalidArgumentError):
-        cushare.wait_any([pool.buffer(8)], 0)
+    buffer = pool.buffer(8)
+    ticket = buffer.ticket()
+    with pytest.raises(cushare.TimedOutError):
+        cushare.wait_any([buffer], 0)
+    cushare.revoke_ticket(ticket)
+    assert cushare.wait_any([buffer], PATIENCE) is buffer
+
+
+def test_a_pools_buffer_has_durable_names_and_tickets(name):
+    source = """
+        buffer = cushare.Pool(arrays="numpy").buffer(3, durable=True)
+        buffer.value[:] = 7
+        buffer.share(sys.argv[1])
+        print(buffer.ticket(durable=True))
+    """
+    ticket = run(*program(source), name)
+    with cushare.Buffer.open_ticket(ticket, arrays="numpy", read_only=True) as buffer:
+        assert (buffer.value.tolist(), buffer.value.flags.writeable) == ([7, 7, 7], False)
+    with cushare.Buffer.open(name, PATIENCE, arrays="numpy") as buffer:
+        assert buffer.value.tolist() == [7, 7, 7]
+    cushare.remove_buffer(name)
