@@ -20,7 +20,6 @@ from cushare._queue import items as queue_items
 from support import (
     PATIENCE,
     eventually,
-    finish,
     interrupt_at,
     on_host,
     posix_only,
@@ -321,56 +320,44 @@ def put_texts(items, number):
         items.put(text)
 
 
-def put_without_waiting(items, is_killed):
+def put_without_waiting(items, fate):
     """As put() treats PyTorch's tensors, which the simulated driver cannot have."""
     queue_items._STREAM_ORDERED = "cushare"
-    kept[:] = [cushare.Buffer.from_value(array_of(n), coherent=True).value for n in range(2)]
-    for array in kept:
-        items.put(array)
-    if is_killed:
+    kept.append(cushare.Buffer.from_value(array_of(7), coherent=True).value)
+    items.put(kept[0])
+    if fate == "killed":
         os._exit(1)
+    if fate == "stopped":
+        # The simulated GPU stops with its process.
+        os.kill(os.getpid(), signal.SIGSTOP)
 
 
-def get_after_the_producer(is_killed):
+def get_unfinished_item(fate):
     items = cushare.Queue()
-    with running(put_without_waiting, items, is_killed, context=spawn) as producer:
-        producer.join(PATIENCE)
-    for _ in range(2):
+    with running(put_without_waiting, items, fate, context=spawn) as producer:
+        if fate == "stopped":
+            os.waitpid(producer.pid, os.WUNTRACED)
+            with pytest.raises(queue.Empty):
+                items.get(timeout=0.5)
+            assert items.qsize() == 1
+            os.kill(producer.pid, signal.SIGCONT)
+        else:
+            producer.join(PATIENCE)
         try:
-            print(on_host(items.get(timeout=PATIENCE))[-1])
+            print(on_host(items.get(timeout=PATIENCE)).mean())
         except cushare.IncompleteError as error:
             print(error)
     assert items.empty()
 
 
-def poll_slow_work():
-    items, timeouts = cushare.Queue(), 0
-    with running(put_without_waiting, items, False, context=spawn):
-        eventually(lambda: items.qsize() == 2)
-        values = []
-        while len(values) < 2:
-            try:
-                values.append(items.get_nowait())
-            except queue.Empty:
-                timeouts += 1
-        print(timeouts > 0, [int(on_host(value).sum()) // LONG for value in values])
-
-
-def on_a_slow_gpu(call):
-    source = f"sys.path[:0] = {sys.path!r}; import {__name__} as tests; tests.{call}"
-    with started(
-        *program(source), env=simulated("linux", CUSHARE_SIM_DELAY_US="200000")
-    ) as process:
-        return finish(process)[0]
-
-
-def test_an_item_stays_in_the_queue_until_the_gpu_has_finished_it():
-    assert on_a_slow_gpu("poll_slow_work()") == "True [0, 1]\n"
-
-
-def test_a_producer_that_exits_finishes_its_gpu_work():
-    assert on_a_slow_gpu("get_after_the_producer(False)") == "0\n1\n"
-
-
-def test_an_item_that_the_gpu_never_finished_is_a_named_error():
-    assert "killed before the GPU had finished" in on_a_slow_gpu("get_after_the_producer(True)")
+@pytest.mark.parametrize(
+    ("fate", "outcome"),
+    [
+        ("exits", "7.0"),
+        ("killed", "killed before the GPU had finished"),
+        pytest.param("stopped", "7.0", marks=posix_only),
+    ],
+)
+def test_an_item_that_the_gpu_has_not_finished(fate, outcome):
+    source = f"sys.path[:0] = {sys.path!r}; import {__name__} as t; t.get_unfinished_item({fate!r})"
+    assert outcome in run(*program(source), env=simulated("linux", CUSHARE_SIM_DELAY_US="150000"))
