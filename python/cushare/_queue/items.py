@@ -50,17 +50,6 @@ def _cpu_tensor(data: bytearray, shape: Any, dtype: Any, strides: Any, requires_
     return flat.as_strided(shape, strides).detach().requires_grad_(requires_grad)
 
 
-def _host_array(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Array:
-    source = _native.adopt(context_at(HOST), data, 0)
-    return _native.wrap(source, source.address, HOST, dtype, shape)
-
-
-def _as_buffer(owner: object, address: int, nbytes: int) -> Any:
-    if not nbytes:
-        return bytearray()
-    return pickle.PickleBuffer(_native.wrap(owner, address, HOST, "uint8", (nbytes,)))
-
-
 def _stream_of(library: str, ordinal: int) -> int:
     if library == "cupy":
         return int(importlib.import_module("cupy").cuda.get_current_stream().ptr)
@@ -111,7 +100,8 @@ def _reduce_tensor(torch: Any, tensor: Any) -> Any:
     facts = tuple(plain.shape), plain.dtype, plain.stride(), tensor.requires_grad
     address, nbytes = plain.data_ptr(), plain.nbytes
     if ordinal == HOST:
-        return _cpu_tensor, (_as_buffer(plain, address, nbytes), *facts)
+        data = _native.wrap(plain, address, HOST, "uint8", (nbytes,))
+        return _cpu_tensor, (pickle.PickleBuffer(data) if nbytes else bytearray(), *facts)
     stream = stream_handle(None, ordinal)
     return _reduce_gpu_array(_GpuArray(ordinal, address, nbytes, stream, plain, ("torch", *facts)))
 
@@ -141,9 +131,6 @@ class _Pickler(pickle.Pickler):
             return obj.copy("K").__reduce_ex__(5)
         if isinstance(obj, Array) and obj.device != "host":
             return _reduce_adopted("cushare", obj, obj.device)
-        if isinstance(obj, Array):
-            copy = obj.to_host()
-            return _host_array, (_as_buffer(copy, copy.address, copy.nbytes), obj.dtype, obj.shape)
         reducer = self._reducers.get(type(obj))
         return reducer(obj) if reducer else NotImplemented
 

@@ -23,6 +23,8 @@ from cushare.torch._trial import UNSHAREABLE, export, obstacle, pool_at
 _SHARED_RANGE_BYTES = 1 << 20
 
 _Shared = TypeVar("_Shared")
+Exported = dict[int, _native.Handle]
+"""A handle on each allocation that has been tried, without which it would be exported again."""
 
 _EARLIER = (
     "call cushare.torch.share() on it {when}, or make it inside `with cushare.torch.pool():`, "
@@ -103,7 +105,7 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
         _native.finish(context, stream)
 
 
-def _stays(storage: UntypedStorage) -> Block | None:
+def _stays(storage: UntypedStorage, exported: Exported) -> Block | None:
     """The storage's block, if it can be shared where it is."""
     if block := block_of(storage):
         return None if block.range and block.range.has_lost_owner() else block
@@ -118,8 +120,10 @@ def _stays(storage: UntypedStorage) -> Block | None:
             "tensor.clone()"
         ) from None
     block = Block(ordinal, address, nbytes)
+    allocation = _native.buffer_info(sample)[0]
+    exported.setdefault(allocation, sample)
     # Inside cushare.torch.pool(), neighbours may be in different ranges of one allocation.
-    block.allocation = None if obstacle(ordinal) else _native.buffer_info(sample)[0]
+    block.allocation = None if obstacle(ordinal) else allocation
     block.take_over(storage)
     return block
 
@@ -127,8 +131,9 @@ def _stays(storage: UntypedStorage) -> Block | None:
 def make_shareable(storages: Iterable[UntypedStorage]) -> None:
     with tables.lock:
         by_device: dict[int, dict[int, UntypedStorage]] = {}
+        exported: Exported = {}
         for storage in storages:
-            if storage.nbytes() and not _stays(storage):
+            if storage.nbytes() and not _stays(storage, exported):
                 by_device.setdefault(_gpu.ordinal_of(storage), {})[
                     _internals.storage_object(storage)
                 ] = storage
@@ -136,9 +141,9 @@ def make_shareable(storages: Iterable[UntypedStorage]) -> None:
             _move(ordinal, list(unshared.values()))
 
 
-def block_for(storage: UntypedStorage, may_move: bool) -> Block:
+def block_for(storage: UntypedStorage, exported: Exported, may_move: bool) -> Block:
     with tables.lock:
-        while not (block := _stays(storage)):
+        while not (block := _stays(storage, exported)):
             if not may_move:
                 _check_movable(storage)
                 cure = _EARLIER.format(when="before you send it")

@@ -64,7 +64,7 @@ def _restore(entry: Entry, spare: OpenSpare, ordinal: int) -> UntypedStorage:
     _native.copy(context, storage.data_ptr(), address, entry.nbytes, stream, False)
     _native.finish(context, stream)
     if entry.key:
-        _move.block_for(storage, may_move=True).answer_to(entry.key)
+        _move.block_for(storage, {}, may_move=True).answer_to(entry.key)
     return storage
 
 

@@ -71,6 +71,7 @@ class Message:
     def __init__(self) -> None:
         self.destination = current_destination()
         self._storages: list[UntypedStorage | HeldStorage] = []
+        self._exported: _move.Exported = {}
         self._neighbours: dict[object, list[_Member]] = {}
         self._spans: list[Span] = []
         self._ordinals: set[int] = set()
@@ -88,7 +89,7 @@ class Message:
         elif settings.copy or not storage.nbytes():
             self._add_snapshot(number, storage)
         else:
-            block = _move.block_for(storage, may_move=not self.destination.is_deferred)
+            block = _move.block_for(storage, self._exported, not self.destination.is_deferred)
             members = self._neighbours.setdefault(block.range or block.allocation or block, [])
             members.append(_Member(block.address, number, block))
         return number

@@ -94,29 +94,20 @@ def export(ordinal: int, address: int, nbytes: int) -> _native.Handle:
     return _native.export_range(context_at(ordinal), address, nbytes, _in_place_transports(ordinal))
 
 
-def _open_pool(ordinal: int, transports: list[str]) -> tuple[_native.Handle, str]:
-    flags = _ALLOW_MAPPED * (transports == ["mapped"])
-    pool = _native.pool_create(context_at(ordinal), 0, flags, transport_set(transports))
-    sample = _native.pool_range(pool, 1)
+@functools.cache
+def _pool_at(ordinal: int) -> tuple[_native.Handle, str]:
+    """The pool, and its transport. That is `mapped` only where nothing else works."""
+    transports = transport_set(_usable(ordinal))
+    try:
+        pool = _native.pool_create(context_at(ordinal), 0, _ALLOW_MAPPED, transports)
+        sample = _native.pool_range(pool, 1)
+    except NoTransportError as error:
+        raise NoTransportError(
+            f"no memory on cuda:{ordinal} can be shared ({error}). {_COPY_INSTEAD}"
+        ) from None
     transport = sample.connection()["transport"]
     _native.range_close(sample, None)
     return pool, transport
-
-
-@functools.cache
-def _pool_at(ordinal: int) -> tuple[_native.Handle, str]:
-    """Host memory is no cure for a full GPU, so it is allowed only where nothing else works."""
-    usable = _usable(ordinal)
-    reasons = []
-    for transports in ([n for n in usable if n != "mapped"], [n for n in usable if n == "mapped"]):
-        if transports:
-            try:
-                return _open_pool(ordinal, transports)
-            except NoTransportError as error:
-                reasons.append(str(error))
-    raise NoTransportError(
-        f"no memory on cuda:{ordinal} can be shared ({'; '.join(reasons)}). {_COPY_INSTEAD}"
-    )
 
 
 def pool_at(ordinal: int) -> _native.Handle:
