@@ -8,6 +8,7 @@ Ctrl-C can raise after any call. So a ticket is revoked when its object is dropp
 only once the message that names it is on its way.
 """
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -28,7 +29,7 @@ from cushare._native import Handle, Ticket
 _ALIGNMENT = 512
 # Releases that come this close together are handled in one pass.
 _BATCH_SECONDS = 0.05
-# A send looks at this many of the newest entries, so that it reuses their memory at once.
+# A send looks at this many of the newest entries that keep memory, so as to reuse it at once.
 _CHECKED_AT_SEND = 32
 
 
@@ -165,12 +166,14 @@ class _Outbox:
         self.entries: dict[InFlight, None] = {}
         self.lock = threading.Lock()
         """Held to release an entry, or to use its memory."""
+        self._newest = collections.deque[InFlight](maxlen=_CHECKED_AT_SEND)
         self._running = threading.Lock()
         self._alarm: Ticket | None = None
         """Dropping it makes a waitable ready, and so wakes the thread."""
 
-    def add(self, entries: Iterable[InFlight]) -> None:
+    def add(self, entries: list[InFlight]) -> None:
         self.entries.update(dict.fromkeys(entries))
+        self._newest.extend([entry for entry in entries if entry.owner])
         self._alarm = None
         if self.entries and not self._running.locked():
             # No thread starts while Python shuts down, and none is needed then.
@@ -178,15 +181,17 @@ class _Outbox:
                 threading.Thread(target=self._run, name="cushare.transfer", daemon=True).start()
 
     def release_newest(self) -> None:
-        if self.entries and not self.lock.locked():
+        if self._newest and not self.lock.locked():
             with self.lock:
-                self._release(list(itertools.islice(reversed(self.entries), _CHECKED_AT_SEND)))
+                self._release(list(self._newest))
 
     def _release(self, entries: list[InFlight]) -> None:
         for entry in entries:
             if not entry.is_needed():
                 entry.release()
-                del self.entries[entry]
+                self.entries.pop(entry, None)
+                if entry in self._newest:
+                    self._newest.remove(entry)
 
     def _run(self) -> None:
         # Two threads may have been started at once, and an entry may come as the last one ends.

@@ -4,6 +4,7 @@ The first item that needs it starts it. It ends, and frees whatever nobody recei
 process has let go of the queue.
 """
 
+import itertools
 import multiprocessing.spawn
 import os
 import secrets
@@ -37,7 +38,7 @@ class Keeper:
             threading.Thread(target=_keep_here, args=(context, self._watched), daemon=True).start()
 
     def _start(self) -> bytes:
-        """Gives the program's complaint, if any. Of several that start at once, one stays."""
+        """Gives what the program printed. Of several that start at once, one stays."""
         flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
         process = subprocess.Popen(
             [multiprocessing.spawn.get_executable(), "-S", _PROGRAM, _native.__file__, self._name],
@@ -49,20 +50,20 @@ class Keeper:
         )
         assert process.stdout
         with process.stdout as output:
-            complaint = b"" if output.readline() == b"ready\n" else output.read()
+            lines = list(itertools.takewhile(lambda line: line != b"ready\n", output))
         # On Windows this process is the keeper itself, and needs no wait. Elsewhere it has forked.
         process.returncode = 0 if sys.platform == "win32" else process.wait()
-        return complaint
+        return b"".join(lines)
 
     def ticket(self, handle: _native.Handle, flags: int = 0) -> _native.Ticket:
-        deadline, complaint = None, b""
+        deadline, output = None, b""
         while True:
             try:
                 return _native.Ticket(handle, _DURABLE | flags, 0, self._name, 0, _TICKET_TIMEOUT)
             except (NotFoundError, PeerLostError):
                 deadline = deadline or Deadline(_TICKET_TIMEOUT)
-                has_failed = complaint and b"NameInUseError" not in complaint
+                has_failed = output and b"NameInUseError" not in output
                 if has_failed or deadline.left() == 0 or getattr(sys, "frozen", False):
-                    cause = complaint.decode(errors="replace")
+                    cause = output.decode(errors="replace")
                     raise NotFoundError(f"the queue's keeper is not running\n{cause}") from None
-            complaint = self._start()
+            output = self._start()

@@ -19,7 +19,8 @@ def _detach() -> None:
         if os.fork():
             os._exit(0)
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        if most != resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def main(extension: str, name: str) -> None:

@@ -15,7 +15,7 @@ from cushare import _native
 from cushare._buffer import _ALLOW_MAPPED, _MULTIPLE_USE
 from cushare._context import HOST, context_for, transport_set
 from cushare._endpoint import Deadline
-from cushare._errors import Error, NotFoundError, NoTransportError, TicketError
+from cushare._errors import Error, NotFoundError, NoTransportError, PeerLostError, TicketError
 from cushare._queue.keeper import Keeper
 from cushare._transfer import Range, context_at, discard_ticket
 
@@ -126,7 +126,7 @@ class Progress:
                 self._opened.pop(page.ticket, None)
         try:
             return self._opened.setdefault(ticket, _Page(ticket))
-        except (NotFoundError, TicketError):
+        except (NotFoundError, PeerLostError, TicketError):
             return None
 
     def wait(self, mark: Mark, deadline: Deadline) -> bool:

@@ -5,6 +5,7 @@ for it, and says which.
 """
 
 import functools
+import inspect
 import multiprocessing.connection
 import multiprocessing.managers
 import multiprocessing.pool
@@ -16,7 +17,6 @@ import operator
 import platform
 import re
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -39,8 +39,10 @@ def _find(path: str, *, is_needed: bool = True) -> Any:
 
 def _field(function: str, name: str) -> Callable[[Any], Any]:
     """Reads an attribute of instances, which the function must be seen to use."""
-    found = _find(function)
-    if found and name not in found.__code__.co_names:
+    found = inspect.unwrap(_find(function))
+    # A tracer may have put a function of its own there, which shows nothing.
+    is_stock = found and found.__module__.partition(".")[0] == function.partition(".")[0]
+    if is_stock and name not in found.__code__.co_names:
         _missing.append(f"{name} in {function}")
     return lambda owner: getattr(owner, name, None)
 
@@ -125,7 +127,7 @@ popen_of = _field("multiprocessing.process.BaseProcess.start", "_popen")
 config_of = _field("multiprocessing.process.BaseProcess.__init__", "_config")
 is_inheriting = _field("multiprocessing.spawn._main", "_inheriting")
 manager_server_of = _field("multiprocessing.managers.Server.serve_forever", "_manager_server")
-arguments_of = _field(f"{threading.__name__}.Thread.run", "_args")
+arguments_of = _field("threading.Thread.run", "_args")
 _find("multiprocessing.process._children")
 
 

@@ -152,7 +152,8 @@ class Message:
         contents = self._contents
         if contents.early or contents.late or self._passed_on:
             self._spare = Spare(contents, self._own, self._passed_on, self.destination.group)
-        outbox.release_newest()
+        if not self.destination.is_deferred:
+            outbox.release_newest()
         outbox.add(self._entries())
         spare = self._spare.text if self._spare else None
         return Manifest(
