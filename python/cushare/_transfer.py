@@ -190,7 +190,7 @@ class _Outbox:
             if not entry.is_needed():
                 entry.release()
                 self.entries.pop(entry, None)
-                if entry in self._newest:
+                with contextlib.suppress(ValueError):
                     self._newest.remove(entry)
 
     def _run(self) -> None:
