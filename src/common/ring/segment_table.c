@@ -4,6 +4,7 @@
  * The current segment is the last in the list. A segment's `slots_in_use` counts the slots that
  * point to it; it is retired only when that is 0, and freed only when no member pins it. */
 #include "ring/segment_table.h"
+#include "ring/state.h"
 #include "wire/description.h"
 
 #include <inttypes.h>
@@ -15,11 +16,11 @@ typedef enum import_state { NOT_OFFERED, DEFERRED, PENDING, IMPORTED } import_st
 typedef struct import {
     unsigned char state; /* an import_state */
     bool reads_mirror;
-    bool pins; /* its mapping dies with ours, so ours must stay */
+    bool pins; /* it maps `ipc` memory, which this side must not free meanwhile */
 } import;
 
 typedef struct table_entry {
-    cs_segment segment;
+    cs_ring_segment segment;
     cs_list node;
     cs_mirror mirror;
     uint32_t slots_in_use;
@@ -45,17 +46,16 @@ struct cs_segment_table {
     uint32_t old_count;     /* not current, and not retired */
     uint32_t pending_count; /* imports, by any member */
     uint32_t fewest_slots;
-    uint64_t description_stride; /* that some frame has needed */
+    uint64_t description_stride; /* the largest that a frame has needed */
     uint64_t trimmed_at_head;    /* while that frame is the newest, it does not keep its segment */
     bool must_move;
     uint32_t evicted_count;
     bool is_evicted[CUSHARE_MAX_READERS]; /* by member index: it may read the current segment */
-    bool keeps_mirrors;
 };
 
 #define ENTRY_AT(list_node) CS_CONTAINER(list_node, table_entry, node)
 
-static table_entry *entry_of(const cs_segment *segment) {
+static table_entry *entry_of(const cs_ring_segment *segment) {
     return CS_CONTAINER(segment, table_entry, segment);
 }
 
@@ -75,7 +75,7 @@ static void set_import_state(cs_segment_table *table, import *of_member, import_
 }
 
 static void free_entry(table_entry *entry) {
-    cs_segment_free(&entry->segment);
+    cs_ring_segment_free(&entry->segment);
     cs_region_unref(&entry->mirror.region);
     free(entry);
 }
@@ -90,7 +90,7 @@ static void retire(cs_segment_table *table, table_entry *entry) {
         if (of_member->state >= PENDING && state != CS_MEMBER_EVICTED) {
             member->events->retire(member->session, entry->segment.shape.id);
         }
-        /* One that is still joining must answer the offer, as that is what makes it ready. */
+        /* A reader that is still joining must answer the offer, as that is what makes it ready. */
         if (state != CS_MEMBER_JOINING || of_member->state != PENDING) {
             set_import_state(table, of_member, NOT_OFFERED);
         }
@@ -140,9 +140,9 @@ static void sweep(cs_segment_table *table) {
     }
 }
 
-cushare_status cs_segments_create(cushare_context *context, cs_monitor *monitor,
-                                  const cs_ring_plan *plan, cs_ring *ring, cs_members *members,
-                                  cs_segment_table **table) {
+cushare_status cs_ring_segments_create(cushare_context *context, cs_monitor *monitor,
+                                       const cs_ring_plan *plan, cs_ring *ring, cs_members *members,
+                                       cs_segment_table **table) {
     cs_segment_table *made = calloc(1, sizeof *made);
     if (!made || cs_mutex_init(&made->allocating) != CUSHARE_OK) {
         free(made);
@@ -158,16 +158,16 @@ cushare_status cs_segments_create(cushare_context *context, cs_monitor *monitor,
     return CUSHARE_OK;
 }
 
-void cs_segments_close(cs_segment_table *table) {
+void cs_ring_segments_close(cs_segment_table *table) {
     table->state = CLOSED;
 }
 
-void cs_segments_finish(cs_segment_table *table) {
+void cs_ring_segments_finish(cs_segment_table *table) {
     table->state = FINISHED;
     sweep(table);
 }
 
-void cs_segments_destroy(cs_segment_table *table) {
+void cs_ring_segments_destroy(cs_segment_table *table) {
     if (table) {
         CS_ASSERT(cs_list_is_empty(&table->entries) && table->pending_count == 0);
         uv_mutex_destroy(&table->allocating);
@@ -175,7 +175,7 @@ void cs_segments_destroy(cs_segment_table *table) {
     }
 }
 
-const cs_segment *cs_segments_current(const cs_segment_table *table) {
+const cs_ring_segment *cs_ring_segments_current(const cs_segment_table *table) {
     return table->current ? &table->current->segment : NULL;
 }
 
@@ -183,12 +183,12 @@ static void offer(cs_segment_table *table, table_entry *entry, cs_member *member
     const cs_memory_kind *kind = cs_region_kind(entry->segment.data);
     import *of_member = &entry->imports[member->index];
     set_import_state(table, of_member, PENDING);
-    of_member->pins = member->is_own || (kind->import && !kind->outlives_owner);
+    of_member->pins = kind->import && !kind->outlives_owner;
     member->events->offer(member->session, &entry->segment);
 }
 
 static void install(cs_segment_table *table, table_entry *entry) {
-    const cs_segment_shape *shape = &entry->segment.shape;
+    const cs_ring_segment_shape *shape = &entry->segment.shape;
     table->old_count += table->current != NULL;
     table->current = entry;
     table->ring->slot_count = shape->slots;
@@ -208,12 +208,12 @@ static void install(cs_segment_table *table, table_entry *entry) {
     sweep(table);
     cs_monitor_wake(table->monitor);
     cs_choice choice;
-    cs_segment_best_choice(&entry->segment, table->context, &choice);
+    cs_ring_segment_best_choice(&entry->segment, table->context, &choice);
     cs_log(table->context, CUSHARE_LOG_INFO, "allocated %u x %" PRIu64 " bytes for %s",
            (unsigned)shape->slots, shape->stride, cushare_transport_name(choice.transport));
 }
 
-bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
+bool cs_ring_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
     return table->must_move || table->evicted_count > 0 ||
            bytes > table->current->segment.shape.stride ||
            table->description_stride > table->current->segment.shape.description_stride;
@@ -221,14 +221,14 @@ bool cs_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
 
 /* These two give the shape of the next segment, or false if the current one will do. */
 typedef bool (*segment_planner)(cs_segment_table *table, cs_ring_needs needs,
-                                cs_segment_shape *next);
+                                cs_ring_segment_shape *next);
 
-static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_segment_shape *next) {
-    const cs_segment_shape *current = table->current ? &table->current->segment.shape : NULL;
+static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_ring_segment_shape *next) {
+    const cs_ring_segment_shape *current = table->current ? &table->current->segment.shape : NULL;
     needs.slots = (uint32_t)cs_max(cs_members_reserved_slots(table->members), table->fewest_slots);
     needs.description_stride = table->description_stride;
     if (current) {
-        if (needs.slots <= current->slots && !cs_segments_must_grow(table, needs.stride)) {
+        if (needs.slots <= current->slots && !cs_ring_segments_must_grow(table, needs.stride)) {
             return false;
         }
         needs.stride = cs_ring_grown(current->stride, needs.stride, table->plan->max_stride);
@@ -237,14 +237,15 @@ static bool plan_growth(cs_segment_table *table, cs_ring_needs needs, cs_segment
     return true;
 }
 
-static uint64_t footprint(const cs_segment_shape *shape) {
+static uint64_t footprint(const cs_ring_segment_shape *shape) {
     return shape->slots * (shape->stride + shape->description_stride);
 }
 
-static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_segment_shape *next) {
-    const cs_segment_shape *current = &table->current->segment.shape;
+static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_ring_segment_shape *next) {
+    const cs_ring_segment_shape *current = &table->current->segment.shape;
     bool is_busy = needs.stride > 0;
-    /* A stream that goes on would only ask for its extra slots again. */
+    /* A writer that is still publishing keeps its extra slots, as it would only demand them again.
+     */
     uint32_t fewest_slots = is_busy ? table->fewest_slots : 0;
     needs.slots = (uint32_t)cs_max(cs_members_reserved_slots(table->members), fewest_slots);
     *next = cs_ring_shape(table->plan, cs_context_on_device(table->context), &needs);
@@ -269,8 +270,7 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
     if (table->state == OPEN && plan(table, needs, &next->segment.shape)) {
         next->segment.shape.id = table->current ? table->current->segment.shape.id + 1 : 1;
         cs_monitor_unlock(table->monitor);
-        status = cs_segment_allocate(&next->segment, table->context, &table->plan->policy,
-                                     table->plan->alias);
+        status = cs_ring_segment_allocate(&next->segment, table->context, &table->plan->policy);
         cs_monitor_lock(table->monitor);
     }
     if (status == CUSHARE_OUT_OF_MEMORY && table->evicted_count > 0) {
@@ -291,15 +291,15 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
     return status;
 }
 
-cushare_status cs_segments_grow(cs_segment_table *table, uint64_t bytes) {
+cushare_status cs_ring_segments_grow(cs_segment_table *table, uint64_t bytes) {
     return replace_segment(table, plan_growth, (cs_ring_needs){.stride = bytes});
 }
 
-cushare_status cs_segments_trim(cs_segment_table *table, const cs_ring_needs *recent) {
+cushare_status cs_ring_segments_trim(cs_segment_table *table, const cs_ring_needs *recent) {
     return replace_segment(table, plan_trim, *recent);
 }
 
-uint64_t cs_segments_count_bytes(const cs_segment_table *table) {
+uint64_t cs_ring_segments_count_bytes(const cs_segment_table *table) {
     uint64_t bytes = 0;
     CS_LIST_EACH(node, &table->entries) {
         bytes += cs_shape_bytes(&ENTRY_AT(node)->segment.shape);
@@ -307,28 +307,28 @@ uint64_t cs_segments_count_bytes(const cs_segment_table *table) {
     return bytes;
 }
 
-void cs_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes) {
+void cs_ring_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes) {
     uint64_t room =
         cs_max(table->description_stride, table->current->segment.shape.description_stride);
     table->description_stride = cs_ring_grown(
         room, packed_bytes, CUSHARE_MAX_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES);
 }
 
-void cs_segments_demand_move(cs_segment_table *table) {
+void cs_ring_segments_demand_move(cs_segment_table *table) {
     table->must_move = true;
 }
 
-void cs_segments_note_evicted(cs_segment_table *table, const cs_member *member) {
+void cs_ring_segments_note_evicted(cs_segment_table *table, const cs_member *member) {
     table->evicted_count += !table->is_evicted[member->index];
     table->is_evicted[member->index] = true;
 }
 
-void cs_segments_demand_one_more_slot(cs_segment_table *table) {
+void cs_ring_segments_demand_one_more_slot(cs_segment_table *table) {
     table->fewest_slots = table->ring->slot_count + 1;
     table->must_move = true;
 }
 
-const cs_segment *cs_segments_of_slot(const cs_segment_table *table, uint32_t slot) {
+const cs_ring_segment *cs_ring_segments_of_slot(const cs_segment_table *table, uint32_t slot) {
     return table->of_slot[slot] ? &table->of_slot[slot]->segment : NULL;
 }
 
@@ -343,18 +343,18 @@ static void move_slot(cs_segment_table *table, uint32_t slot, table_entry *entry
     }
 }
 
-void cs_segments_place_slot(cs_segment_table *table, uint32_t slot) {
+void cs_ring_segments_move_slot(cs_segment_table *table, uint32_t slot) {
     CS_ASSERT(slot < table->current->segment.shape.slots && !table->ring->slots[slot].readable);
     if (table->of_slot[slot] != table->current) {
         move_slot(table, slot, table->current);
     }
 }
 
-bool cs_segments_have_old(const cs_segment_table *table) {
+bool cs_ring_segments_have_old(const cs_segment_table *table) {
     return table->old_count > 0;
 }
 
-bool cs_segments_migrate(cs_segment_table *table) {
+bool cs_ring_segments_migrate(cs_segment_table *table) {
     cs_ring *ring = table->ring;
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && table->old_count; slot++) {
         bool is_kept =
@@ -368,7 +368,7 @@ bool cs_segments_migrate(cs_segment_table *table) {
     return table->old_count > 0;
 }
 
-void cs_segments_offer_all(cs_segment_table *table, cs_member *member) {
+void cs_ring_segments_offer_all(cs_segment_table *table, cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (!ENTRY_AT(node)->is_retired) {
             offer(table, ENTRY_AT(node), member);
@@ -376,7 +376,7 @@ void cs_segments_offer_all(cs_segment_table *table, cs_member *member) {
     }
 }
 
-void cs_segments_offer_deferred(cs_segment_table *table, cs_member *member) {
+void cs_ring_segments_offer_deferred(cs_segment_table *table, cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (ENTRY_AT(node)->imports[member->index].state == DEFERRED &&
             cs_member_is_active(member)) {
@@ -390,8 +390,8 @@ static bool is_unanswered(const table_entry *entry, const cs_member *member) {
     return (state == DEFERRED || state == PENDING) && cs_member_is_active(member);
 }
 
-const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member *member,
-                                       uint32_t id) {
+const cs_ring_segment *cs_ring_segments_answered(cs_segment_table *table, const cs_member *member,
+                                                 uint32_t id) {
     table_entry *entry = find(table, id);
     if (entry && entry->is_retired) {
         set_import_state(table, &entry->imports[member->index], NOT_OFFERED);
@@ -399,11 +399,11 @@ const cs_segment *cs_segments_answered(cs_segment_table *table, const cs_member 
     return entry && entry->imports[member->index].state >= PENDING ? &entry->segment : NULL;
 }
 
-void cs_segments_note_imported(cs_segment_table *table, const cs_member *member,
-                               const cs_choice *choice) {
+void cs_ring_segments_note_imported(cs_segment_table *table, const cs_member *member,
+                                    const cs_choice *choice) {
     import *of_member = &find(table, choice->segment)->imports[member->index];
     set_import_state(table, of_member, IMPORTED);
-    if (choice->transport == CUSHARE_TRANSPORT_STAGED && !member->is_own) {
+    if (choice->transport == CUSHARE_TRANSPORT_STAGED) {
         of_member->pins = false;
     }
 }
@@ -413,7 +413,7 @@ static void clear_import(cs_segment_table *table, table_entry *entry, const cs_m
     entry->imports[member->index] = (import){NOT_OFFERED, false, false};
 }
 
-void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id) {
+void cs_ring_segments_note_unmapped(cs_segment_table *table, const cs_member *member, uint32_t id) {
     table_entry *entry = find(table, id);
     if (entry && entry->is_retired) {
         clear_import(table, entry, member);
@@ -421,7 +421,8 @@ void cs_segments_note_unmapped(cs_segment_table *table, const cs_member *member,
     }
 }
 
-void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool may_still_read) {
+void cs_ring_segments_forget(cs_segment_table *table, const cs_member *member,
+                             bool may_still_read) {
     if (table->is_evicted[member->index]) {
         table->is_evicted[member->index] = false;
         table->evicted_count--;
@@ -435,7 +436,7 @@ void cs_segments_forget(cs_segment_table *table, const cs_member *member, bool m
     sweep(table);
 }
 
-bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *member) {
+bool cs_ring_segments_are_awaiting(const cs_segment_table *table, const cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (is_unanswered(ENTRY_AT(node), member)) {
             return true;
@@ -444,28 +445,28 @@ bool cs_segments_are_awaiting(const cs_segment_table *table, const cs_member *me
     return false;
 }
 
-bool cs_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member) {
+bool cs_ring_segments_current_is_awaiting(const cs_segment_table *table, const cs_member *member) {
     return is_unanswered(table->current, member);
 }
 
-bool cs_segments_is_imported_by(const cs_segment *segment, const cs_member *member) {
+bool cs_ring_segments_is_imported_by(const cs_ring_segment *segment, const cs_member *member) {
     return entry_of(segment)->imports[member->index].state == IMPORTED;
 }
 
-bool cs_segments_await_lossless(const cs_segment_table *table) {
+bool cs_ring_segments_await_lossless(const cs_segment_table *table) {
     if (table->pending_count == 0 || table->plan->skips_imports) {
         return false;
     }
     CS_EACH_MEMBER(member, table->members) {
         if (member->is_lossless && cs_member_is_reading(member) &&
-            cs_segments_are_awaiting(table, member)) {
+            cs_ring_segments_are_awaiting(table, member)) {
             return true;
         }
     }
     return false;
 }
 
-bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member) {
+bool cs_ring_segments_are_pinned_by(const cs_segment_table *table, const cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (ENTRY_AT(node)->imports[member->index].pins) {
             return true;
@@ -474,7 +475,7 @@ bool cs_segments_are_pinned_by(const cs_segment_table *table, const cs_member *m
     return false;
 }
 
-cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id) {
+cushare_status cs_ring_segments_make_mirror(cs_segment_table *table, uint32_t id) {
     cushare_status status = CUSHARE_OK;
     uv_mutex_lock(&table->allocating);
     cs_monitor_lock(table->monitor);
@@ -499,24 +500,20 @@ cushare_status cs_segments_make_mirror(cs_segment_table *table, uint32_t id) {
     return status;
 }
 
-const cs_mirror *cs_segments_mirror(const cs_segment *segment) {
+const cs_mirror *cs_ring_segments_mirror(const cs_ring_segment *segment) {
     const cs_mirror *mirror = &entry_of(segment)->mirror;
     return mirror->region ? mirror : NULL;
 }
 
-void cs_segments_note_reads_mirror(const cs_segment *segment, const cs_member *member) {
+void cs_ring_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member) {
     entry_of(segment)->imports[member->index].reads_mirror = true;
 }
 
-void cs_segments_keep_mirrors(cs_segment_table *table) {
-    table->keeps_mirrors = true;
-}
-
-const cs_mirror *cs_segments_mirror_in_use(const cs_segment_table *table,
-                                           const cs_segment *segment) {
-    const cs_mirror *mirror = cs_segments_mirror(segment);
-    if (!mirror || table->keeps_mirrors) {
-        return mirror;
+const cs_mirror *cs_ring_segments_mirror_in_use(const cs_segment_table *table,
+                                                const cs_ring_segment *segment) {
+    const cs_mirror *mirror = cs_ring_segments_mirror(segment);
+    if (!mirror) {
+        return NULL;
     }
     CS_EACH_MEMBER(member, table->members) {
         if (entry_of(segment)->imports[member->index].reads_mirror && cs_member_is_active(member)) {

@@ -26,6 +26,8 @@ static void put_blob(cs_message *message, const char *key, const cs_blob *blob) 
 static void put_field(cs_message *message, const cs_field *field, const void *member) {
     if (field->kind == CS_FIELD_HANDLE) {
         cs_message_put_handle(message, field->key, *(const cs_handle *)member);
+    } else if (field->kind == CS_FIELD_CUSTOM) {
+        field->codec->put(message, field->key, member);
     } else if (is_all_zeros(member, field->size)) {
         return;
     } else if (field->kind == CS_FIELD_NUMBER) {
@@ -41,6 +43,10 @@ static void put_field(cs_message *message, const cs_field *field, const void *me
 
 void cs_message_pack(cs_message *message, const cs_message_type *type, const void *value) {
     cs_message_begin(message, type->name);
+    cs_message_put_fields(message, type, value);
+}
+
+void cs_message_put_fields(cs_message *message, const cs_message_type *type, const void *value) {
     for (size_t i = 0; i < type->field_count; i++) {
         put_field(message, &type->fields[i], (const char *)value + type->fields[i].offset);
     }
@@ -65,16 +71,22 @@ static void take_field(cs_message *message, const cs_field *field, void *member)
         cs_message_bytes(message, field->key, member, field->size);
     } else if (field->kind == CS_FIELD_BLOB) {
         take_blob(message, field, member);
+    } else if (field->kind == CS_FIELD_CUSTOM) {
+        field->codec->take(message, field->key, member);
     } else {
         *(cs_handle *)member = cs_message_take_handle(message, field->key);
         cs_message_require(message, *(cs_handle *)member != CS_NO_HANDLE, field->key);
     }
 }
 
-cushare_status cs_message_unpack(cs_message *message, const cs_message_type *type, void *value) {
-    cs_message_require(message, cs_message_is(message, type->name), "type");
+void cs_message_take_fields(cs_message *message, const cs_message_type *type, void *value) {
     for (size_t i = 0; i < type->field_count; i++) {
         take_field(message, &type->fields[i], (char *)value + type->fields[i].offset);
     }
+}
+
+cushare_status cs_message_unpack(cs_message *message, const cs_message_type *type, void *value) {
+    cs_message_require(message, cs_message_is(message, type->name), "type");
+    cs_message_take_fields(message, type, value);
     return cs_message_check(message);
 }
