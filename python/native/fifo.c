@@ -10,6 +10,9 @@
 #ifdef _MSC_VER
 #include <intrin.h>
 #endif
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 /* A node's index in the low half. The high half counts the word's changes, so that a process which
  * was paused cannot take a reused node for the old one. Index 0 ends a chain. */
@@ -282,7 +285,20 @@ static PyObject *await_change(PyObject *module, PyObject *args) {
     return PyBool_FromLong(load(word) != value);
 }
 
+#ifdef __linux__
+/* memory_file(): a descriptor for the list. Some builds of Python have no os.memfd_create(). */
+static PyObject *memory_file(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    int descriptor = memfd_create("queue of cushare", MFD_CLOEXEC);
+    return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
+}
+#endif
+
 PyMethodDef fifo_functions[] = {
+#ifdef __linux__
+    {"memory_file", memory_file, METH_NOARGS, NULL},
+#endif
     {"fifo_push", fifo_push, METH_VARARGS, NULL},       {"fifo_peek", fifo_peek, METH_O, NULL},
     {"fifo_pop", fifo_pop, METH_VARARGS, NULL},         {"fifo_count", fifo_count, METH_O, NULL},
     {"await_change", await_change, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},

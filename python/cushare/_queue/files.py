@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from cushare import _native
 from cushare._transfer import record
 
 if sys.platform == "win32":
@@ -37,7 +38,9 @@ class InheritedFile:
         os.set_inheritable(self.descriptor, False)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.descriptor)
+        # It has none if making it failed.
+        if hasattr(self, "descriptor"):
+            close(self.descriptor)
 
 
 class MessageFile(InheritedFile):
@@ -50,7 +53,7 @@ class MessageFile(InheritedFile):
             with tempfile.TemporaryFile() as file:
                 super().__init__(os.dup(file.fileno()))
         else:
-            super().__init__(os.memfd_create("cushare.Queue"))
+            super().__init__(_native.memory_file())
 
     def _grow(self, nbytes: int) -> mmap.mmap:
         """Neither call shortens a file that another process has grown further."""

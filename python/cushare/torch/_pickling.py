@@ -1,7 +1,7 @@
 """How CUDA tensors are pickled for another process, and rebuilt there.
 
-dumps() gathers a pickle's storages in one message. It wraps the pickle in another, which opens them
-all before the first is unpickled. Elsewhere each storage is a message of its own.
+dumps() gathers a pickle's storages in one message. It wraps the pickle in another, which has the
+message's manifest. Elsewhere each storage is a message of its own.
 """
 
 import contextlib
@@ -104,11 +104,16 @@ def loads(pickled: Any, /, **options: Any) -> Any:
         return pickle.loads(pickled, **options)
     except BaseException:
         with contextlib.suppress(ValueError, TypeError):
-            for manifest in map(Manifest.decode, ENCODED.findall(pickled)):
-                # A program may try any other pickle again.
-                if manifest.is_read_once:
-                    _receiving.discard(manifest)
+            for encoded in ENCODED.findall(pickled):
+                _discard(encoded)
         raise
+
+
+def _discard(encoded: bytes) -> None:
+    manifest = Manifest.decode(encoded)
+    # A program may try any other pickle again.
+    if manifest.is_read_once:
+        _receiving.discard(manifest)
 
 
 def _only_passes_on() -> bool:
@@ -134,21 +139,27 @@ def _storages_of(encoded: bytes) -> dict[int, Any]:
 
 
 def _load(encoded: bytes, pickled: bytes) -> Any:
-    storages = _storages_of(encoded)
+    storages: dict[int, Any] = {}
     try:
         return pickle.loads(pickled)
-    finally:
-        # A traceback would keep them.
+    except BaseException:
+        if not storages:
+            _discard(encoded)
+        # The traceback would keep them.
         storages.clear()
+        raise
 
 
 # == Storages ==
 
 
 def _numbered_storage(number: int) -> Any:
-    """Only the unpickler in _load() calls it."""
-    frame: Any = sys._getframe(1)
-    return frame.f_locals["storages"][number]
+    """Only _load() unpickles it. The modules that come earlier in the pickle may configure CUDA."""
+    state = sys._getframe(1).f_locals
+    storages = state["storages"]
+    if not storages:
+        storages.update(_storages_of(state["encoded"]))
+    return storages[number]
 
 
 def _lone_storage(encoded: bytes) -> Any:
