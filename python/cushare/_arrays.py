@@ -224,8 +224,12 @@ def converter(arrays: Arrays, ordinal: int) -> Convert:
     )
 
 
+@functools.lru_cache(maxsize=256, typed=True)
+def dtype_name(dtype: Any) -> str:
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
 def blank(shape: Shape, dtype: Any) -> Array:
     """An Array with a shape and a type but no memory, to describe a frame or buffer to be made."""
     sizes = tuple(shape) if isinstance(shape, Iterable) else (operator.index(shape),)
-    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    return _native.wrap(None, 0, HOST, name, sizes)
+    return _native.wrap(None, 0, HOST, dtype_name(dtype), sizes)

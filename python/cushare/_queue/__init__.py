@@ -150,7 +150,8 @@ class Queue:
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         self._check_open()
-        own, taken = self._local(), list[Incoming]()
+        own = self._local()
+        taken: list[Incoming] = []
         try:
             if own.interrupted:
                 own.resume(taken)
@@ -172,8 +173,9 @@ class Queue:
             if oldest := self._messages.call([], _native.fifo_peek):
                 position, message = oldest
                 taken[:] = [incoming := Incoming(message)]
-                if not all(progress.wait(mark, deadline) for mark in incoming.marks):
-                    raise queue.Empty
+                for mark in incoming.marks:
+                    if not progress.wait(mark, deadline):
+                        raise queue.Empty
                 if self._messages.call(incoming.outcomes, _native.fifo_pop, position):
                     self._removed.release()
                     return

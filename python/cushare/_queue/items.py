@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from cushare import _native
 from cushare._array_copies import own_array
-from cushare._arrays import adopter_for, without_gaps
+from cushare._arrays import adopter_for, dtype_name, without_gaps
 from cushare._buffer import ticket_info
 from cushare._context import HOST, context_for, stream_handle
 from cushare._native import Array
@@ -29,7 +29,7 @@ _LENGTH_BYTES = 8
 _STREAM_ORDERED = "torch"
 
 
-class _GpuArray(NamedTuple):
+class _Array(NamedTuple):
     ordinal: int
     address: int
     nbytes: int
@@ -44,8 +44,9 @@ def _same(array: Any) -> Any:
     return array
 
 
-def _cpu_tensor(data: bytearray, shape: Any, dtype: Any, strides: Any, requires_grad: bool) -> Any:
+def _cpu_tensor(data: bytearray, shape: Any, name: str, strides: Any, requires_grad: bool) -> Any:
     torch = importlib.import_module("torch")
+    dtype = getattr(torch, name)
     flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
     return flat.as_strided(shape, strides).detach().requires_grad_(requires_grad)
 
@@ -59,7 +60,7 @@ def _stream_of(library: str, ordinal: int) -> int:
 class _StandIn(bytearray):
     """Takes a GPU array's turn among a pickle's buffers."""
 
-    array: _GpuArray
+    array: _Array
 
 
 def _keep_out_of_band(parts: list[Any], buffer: pickle.PickleBuffer) -> bool:
@@ -74,36 +75,41 @@ def _keep_out_of_band(parts: list[Any], buffer: pickle.PickleBuffer) -> bool:
     return False
 
 
-def _reduce_gpu_array(array: _GpuArray) -> Any:
-    stand_in = _StandIn()
-    stand_in.array = array
-    return _same, (pickle.PickleBuffer(stand_in),)
+def _plain_tensor(torch: Any, tensor: Any) -> _Array | None:
+    """None for a tensor that must pickle itself, and so hand over the plain ones inside it."""
+    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    if type(tensor) is not torch.Tensor or not is_dense or not (tensor.is_cuda or tensor.is_cpu):
+        return None
+    plain, ordinal = tensor, tensor.get_device()
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        plain = context_at(ordinal).relaxed(without_gaps, torch, tensor)
+    facts = (
+        "torch",
+        tuple(plain.shape),
+        dtype_name(plain.dtype),
+        plain.stride(),
+        tensor.requires_grad,
+    )
+    return _Array(
+        ordinal, plain.data_ptr(), plain.nbytes, stream_handle(None, ordinal), plain, facts
+    )
 
 
-def _reduce_adopted(library: str, source: Any, ordinal: int) -> Any:
+def _adopted(library: str, source: Any, ordinal: int) -> _Array:
     stream = _stream_of(library, ordinal)
     kind: type = type(source)
     array, _ = adopter_for(kind)(source, context_for(ordinal), stream)
     facts = library, array.shape, source.dtype
-    return _reduce_gpu_array(_GpuArray(ordinal, array.address, array.nbytes, stream, array, facts))
+    return _Array(ordinal, array.address, array.nbytes, stream, array, facts)
 
 
-def _reduce_tensor(torch: Any, tensor: Any) -> Any:
-    if hasattr(tensor, "_unguarded"):
-        tensor = tensor._unguarded()
-    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    if type(tensor) is not torch.Tensor or not is_dense or not (tensor.is_cuda or tensor.is_cpu):
-        return tensor.__reduce_ex__(5)
-    plain, ordinal = tensor, tensor.get_device()
-    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
-        plain = context_at(ordinal).relaxed(without_gaps, torch, tensor)
-    facts = tuple(plain.shape), plain.dtype, plain.stride(), tensor.requires_grad
-    address, nbytes = plain.data_ptr(), plain.nbytes
-    if ordinal == HOST:
-        data = _native.wrap(plain, address, HOST, "uint8", (nbytes,))
-        return _cpu_tensor, (pickle.PickleBuffer(data) if nbytes else bytearray(), *facts)
-    stream = stream_handle(None, ordinal)
-    return _reduce_gpu_array(_GpuArray(ordinal, address, nbytes, stream, plain, ("torch", *facts)))
+def _reduce(array: _Array) -> Any:
+    if array.ordinal == HOST:
+        data = _native.wrap(array.owner, array.address, HOST, "uint8", (array.nbytes,))
+        return _cpu_tensor, (pickle.PickleBuffer(data) if array.nbytes else b"", *array.facts[1:])
+    stand_in = _StandIn()
+    stand_in.array = array
+    return _same, (pickle.PickleBuffer(stand_in),)
 
 
 class _Pickler(pickle.Pickler):
@@ -117,7 +123,9 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         torch, cupy, numpy = map(sys.modules.get, ("torch", "cupy", "numpy"))
         if torch and isinstance(obj, torch.Tensor):
-            return _reduce_tensor(torch, obj)
+            tensor = obj._unguarded() if hasattr(obj, "_unguarded") else obj
+            array = _plain_tensor(torch, tensor)
+            return _reduce(array) if array else tensor.__reduce_ex__(5)
         if torch and isinstance(obj, torch.storage.TypedStorage | torch.UntypedStorage):
             return obj.__reduce_ex__(5)
         if (
@@ -125,14 +133,27 @@ class _Pickler(pickle.Pickler):
             and isinstance(obj, cupy.ndarray)
             and (type(obj) is cupy.ndarray or hasattr(obj, "_loan"))
         ):
-            return _reduce_adopted("cupy", obj, obj.device.id)
+            return _reduce(_adopted("cupy", obj, obj.device.id))
         if numpy and type(obj) is numpy.ndarray and not obj.flags.writeable:
             # A pickle would keep it read-only.
             return obj.copy("K").__reduce_ex__(5)
         if isinstance(obj, Array) and obj.device != "host":
-            return _reduce_adopted("cushare", obj, obj.device)
+            return _reduce(_adopted("cushare", obj, obj.device))
         reducer = self._reducers.get(type(obj))
         return reducer(obj) if reducer else NotImplemented
+
+
+def _pickled(item: Any) -> tuple[bytes, list[Any]]:
+    """The pickle and its buffers. A lone tensor on a GPU needs no pickle."""
+    torch = sys.modules.get("torch")
+    if torch and type(item) is torch.Tensor and item.get_device() != HOST:
+        array = _plain_tensor(torch, item)
+        if array:
+            return b"", [array]
+    file = io.BytesIO()
+    parts: list[Any] = []
+    _Pickler(file, 5, buffer_callback=functools.partial(_keep_out_of_band, parts)).dump(item)
+    return file.getvalue(), parts
 
 
 class Outgoing(_native.Block):
@@ -157,7 +178,7 @@ class Outgoing(_native.Block):
         for memory in self._ranges.values():
             memory.close()
 
-    def _copy_to_gpu(self, ordinal: int, arrays: list[_GpuArray], progress: Progress) -> None:
+    def _copy_to_gpu(self, ordinal: int, arrays: list[_Array], progress: Progress) -> None:
         offsets = lay_out([array.nbytes for array in arrays])
         memory = self._ranges[ordinal] = Range.allocate(ordinal, offsets[-1])
         must_wait = any(array.facts[0] != _STREAM_ORDERED for array in arrays)
@@ -183,19 +204,18 @@ class Outgoing(_native.Block):
             offset += len(part)
 
     def pack(self, item: Any, progress: Progress) -> None:
-        file, parts = io.BytesIO(), list[Any]()
-        _Pickler(file, 5, buffer_callback=functools.partial(_keep_out_of_band, parts)).dump(item)
+        body, parts = _pickled(item)
         by_device: dict[int, list[Any]] = {}
         index = []
         for part in parts:
-            is_on_gpu = isinstance(part, _GpuArray)
+            is_on_gpu = isinstance(part, _Array)
             entry = (part.ordinal, part.nbytes, part.facts) if is_on_gpu else (HOST, len(part), ())
             by_device.setdefault(entry[0], []).append(part)
             index.append(entry)
         on_host = by_device.pop(HOST, [])
         for ordinal, arrays in by_device.items():
             self._copy_to_gpu(ordinal, arrays, progress)
-        contents = pickle.dumps((file.getvalue(), index))
+        contents = pickle.dumps((body, index))
         self._copy_to_host([len(contents).to_bytes(_LENGTH_BYTES, "little"), contents, *on_host])
 
     def issue(self, keeper: Keeper) -> bytes:
@@ -203,7 +223,7 @@ class Outgoing(_native.Block):
         tickets = {}
         for ordinal, memory in self._ranges.items():
             self._tickets.append(keeper.ticket(memory.handle))
-            tickets[ordinal] = self._tickets[-1].text
+            tickets[ordinal] = _uuid_of(ordinal), self._tickets[-1].text
         return pickle.dumps((tickets, self._marks, self._inline))
 
     def withdraw(self) -> None:
@@ -214,8 +234,12 @@ class Outgoing(_native.Block):
 _ordinals: dict[str, int] = {"": HOST}
 
 
-def _ordinal_of(ticket: str) -> int:
-    uuid = _native.ticket_info(ticket)[-1]
+@functools.cache
+def _uuid_of(ordinal: int) -> str:
+    return "" if ordinal == HOST else context_for(ordinal).device_uuid
+
+
+def _ordinal_of(uuid: str, ticket: str) -> int:
     if uuid not in _ordinals:
         # A ticket's GPU has an ordinal here only once CUDA is initialised.
         default = context_for("cuda") if ticket_info(ticket).device is None else None
@@ -228,7 +252,7 @@ def _allocate(library: str, ordinal: int, shape: Any, dtype: Any, *more: Any) ->
     module = sys.modules.get(library) or importlib.import_module(library)
     if library == "torch":
         strides, requires_grad = more
-        made = module.empty_strided(shape, strides, dtype=dtype, device=ordinal)
+        made = module.empty_strided(shape, strides, dtype=getattr(module, dtype), device=ordinal)
         return made.requires_grad_() if requires_grad else made, made.data_ptr()
     with module.cuda.Device(ordinal):
         made = module.empty(shape, dtype)
@@ -261,9 +285,11 @@ class Incoming:
         self._ranges: dict[int, Range] = {}
 
     def _open(self) -> None:
-        for number, (key, ticket) in enumerate(self._tickets.items()):
+        for number, (key, (uuid, ticket)) in enumerate(self._tickets.items()):
             if number == len(self._handles):
-                record(self._handles, _native.buffer_open, *opening(_ordinal_of(ticket), ticket))
+                record(
+                    self._handles, _native.buffer_open, *opening(_ordinal_of(uuid, ticket), ticket)
+                )
             if key not in self._ranges:
                 self._ranges[key] = Range(self._handles[number])
 
@@ -288,10 +314,13 @@ class Incoming:
         """Sets `item`. The ranges go first, since unpickling runs the program's own code."""
         body, buffers = self._copied = self._copied or self._read()
         self.close()
-        record(self.item, functools.partial(pickle.loads, body, buffers=buffers))
+        if body:
+            record(self.item, functools.partial(pickle.loads, body, buffers=buffers))
+        else:
+            self.item = buffers
 
     def close(self) -> None:
         for memory in self._ranges.values():
             memory.close()
-        for ticket in list(self._tickets.values())[len(self._handles) :]:
+        for _, ticket in list(self._tickets.values())[len(self._handles) :]:
             discard_ticket(ticket)

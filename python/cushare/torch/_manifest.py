@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 MARK = b"cushare.torch:"
 """Starts an encoded manifest."""
 ENCODED = re.compile(re.escape(MARK) + rb"\[.*\]\n")
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Entry(NamedTuple):
@@ -47,7 +48,7 @@ class Manifest(NamedTuple):
 
     def encode(self) -> bytes:
         """Not a pickle, since some programs pass it on from a process that they do not trust."""
-        return b"%b%b\n" % (MARK, json.dumps(self, separators=(",", ":")).encode())
+        return b"%b%b\n" % (MARK, _to_json(self).encode())
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Manifest":

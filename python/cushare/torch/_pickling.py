@@ -20,6 +20,7 @@ from torch import UntypedStorage
 from torch.multiprocessing import reductions
 
 from cushare import Error
+from cushare._arrays import dtype_name
 from cushare.torch import _gpu, _internals, _receiving
 from cushare.torch._manifest import ENCODED, MARK, Manifest
 from cushare.torch._receiving import HeldStorage
@@ -79,19 +80,26 @@ def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> Any:
         pickle.Pickler.dump(pickler_class(file, protocol), obj)
         if not messages:
             return file.getbuffer()
-        return _call(protocol, _load, messages[0].finish(), file.getvalue())
+        return memoryview(_wrapped(messages[0].finish(), file.getvalue()))
     except BaseException as error:
         for message in messages:
             message.cancel()
             if isinstance(error, Error) and message.destination.drops_errors:
                 text = f"the sender could not send a tensor: {error}"
-                return _call(protocol, _raise, type(error)(text))
+                return pickle.dumps(_Deferred(functools.partial(_raising, type(error)(text))))
         raise
 
 
-def _call(protocol: int | None, function: Callable[..., Any], *arguments: Any) -> memoryview:
-    """A pickle that calls the function."""
-    return memoryview(pickle.dumps(_Deferred(lambda: (function, arguments)), protocol))
+def _wrapped(*arguments: bytes) -> bytes:
+    """A pickle that calls _load(). Its opcodes are written here, which is several times faster."""
+    parts = [pickle.GLOBAL, f"{__name__}\n{_load.__name__}\n".encode()]
+    for data in arguments:
+        parts += pickle.BINBYTES8, len(data).to_bytes(8, "little"), data
+    return b"".join([pickle.PROTO, b"\4", *parts, pickle.TUPLE2, pickle.REDUCE, pickle.STOP])
+
+
+def _raising(error: Error) -> Reduced:
+    return _raise, (error,)
 
 
 def _raise(error: Error) -> None:
@@ -216,15 +224,18 @@ def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
 
 
 def _tensor(
-    storage: UntypedStorage,
-    dtype: torch.dtype,
+    storage: Any,
+    dtype: str,
     geometry: tuple[int, tuple[int, ...], tuple[int, ...]],
     is_parameter: bool,
     requires_grad: bool,
     is_conj: bool,
     is_neg: bool,
-) -> torch.Tensor:
-    tensor: torch.Tensor = torch.empty(0, dtype=dtype, device=storage.device)
+) -> Any:
+    if isinstance(storage, _Deferred):
+        parts = storage, dtype, geometry, is_parameter, requires_grad, is_conj, is_neg
+        return _Deferred(lambda: (_tensor, parts))
+    tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
     tensor.set_(storage, *geometry)
     if is_conj:
         _internals.set_conj(tensor, True)
@@ -258,10 +269,9 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
         return _rebuild, (build, *parts)
     if _internals.backward_hooks(tensor):
         torch.utils.hooks.warn_if_has_hooks(tensor)
-    return _rebuild, (
-        _tensor,
+    return _tensor, (
         tensor.untyped_storage(),
-        tensor.dtype,
+        dtype_name(tensor.dtype),
         (tensor.storage_offset(), tuple(tensor.shape), tensor.stride()),
         isinstance(tensor, torch.nn.Parameter),
         tensor.requires_grad,

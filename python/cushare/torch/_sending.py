@@ -111,6 +111,15 @@ class Message:
         entry = held.entry._replace(number=number, reusable_ticket=None)
         self._spans.append(held.span._replace(entries=[entry], ticket=ticket and ticket.text))
 
+    def _export(self, members: list[_Member]) -> _native.Handle:
+        start, _, first = members[0]
+        # A lone storage that is new has just been exported, to see whether it can be.
+        sample = self._exported.get(first.allocation or 0) if len(members) == 1 else None
+        if sample and _native.range_address(sample) == start:
+            return sample
+        end = max(address + block.nbytes for address, _, block in members)
+        return export(first.ordinal, start, end - start)
+
     def _add_span(self, members: list[_Member]) -> None:
         first = members[0].block
         ordinal, memory = first.ordinal, first.range
@@ -118,9 +127,8 @@ class Message:
             start, handle, spans = memory.address, memory.handle, self._passed_on
         else:
             start, spans = first.address, self._own
-            end = max(address + block.nbytes for address, _, block in members)
             try:
-                handle = export(ordinal, start, end - start)
+                handle = self._export(members)
             except InvalidArgumentError:
                 # PyTorch has unmapped some of the memory between them.
                 if len(members) == 1:
@@ -141,7 +149,7 @@ class Message:
                 Entry(number, block.nbytes, block.key, address - start, reusable, *saved)
             )
         self._ordinals.add(ordinal)
-        uuid, segment = _gpu.uuid_of(ordinal), _segment_of(ticket)
+        uuid, segment = _gpu.uuid_of(ordinal), _native.buffer_info(handle)[0]
         self._spans.append(Span(uuid, entries, ticket.text, segment, None if has_spare else ""))
 
     def finish(self) -> bytes:
