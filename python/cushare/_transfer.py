@@ -31,6 +31,8 @@ _ALIGNMENT = 512
 _BATCH_SECONDS = 0.05
 # A send looks at this many of the newest entries that keep memory, so as to reuse it at once.
 _CHECKED_AT_SEND = 32
+# CUSHARE_MAX_WAITABLES, less the alarm. Older handles than these are looked at every second.
+_MOST_WAITED = 1023
 
 
 def after_fork(reset: Callable[[], object]) -> None:
@@ -216,10 +218,12 @@ class _Outbox:
             wishes = [entry.tend() for entry in list(self.entries)]
         handles = [handle for some, _ in wishes for handle in some]
         times = [at for _, at in wishes if at is not None]
+        if len(handles) > _MOST_WAITED:
+            times.append(time.monotonic() + 1)
         timeout_ms = max(int((min(times) - time.monotonic()) * 1000), 0) if times else -1
         try:
             if handles:
-                _native.wait_any((alarm, *handles), timeout_ms)
+                _native.wait_any((alarm, *handles[-_MOST_WAITED:]), timeout_ms)
         finally:
             self._alarm = None
 

@@ -7,7 +7,8 @@ import time
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, on_host
+from support import PATIENCE, eventually, need_cuda_torch, on_host, program
+from support import run as run_program
 
 METHODS = [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()]
 spawn = multiprocessing.get_context("spawn")
@@ -148,3 +149,48 @@ def test_tensors_arrive_equal():
         for got, tensor in zip(items.get(timeout=PATIENCE), sent, strict=True):
             assert (type(got), got.requires_grad) == (type(tensor), tensor.requires_grad)
             torch.testing.assert_close(got, tensor, rtol=0, atol=0)
+
+
+def put_behind_slow_work(items, is_killed):
+    import torch
+
+    # The first item waits for its stream, and the first use of a kernel may too.
+    items.put(torch.zeros(1 << 20, device="cuda").fill_(1))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.zeros(1 << 20, device="cuda")
+        torch.cuda._sleep(20_000_000_000 if is_killed else 2_000_000_000)
+        items.put(tensor.fill_(7))
+        assert not torch.cuda.current_stream().query()
+        tensor.fill_(8)
+    if is_killed:
+        os._exit(0)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_tensors_follow_their_stream_and_put_does_not_wait_for_it(is_killed):
+    need_cuda_torch()
+    items = cushare.Queue()
+    producer = run(spawn, put_behind_slow_work, items, is_killed)
+    assert items.get(timeout=PATIENCE).unique().tolist() == [1]
+    if is_killed:
+        with pytest.raises(cushare.IncompleteError, match="killed"):
+            items.get(timeout=PATIENCE)
+    else:
+        assert items.get(timeout=PATIENCE).unique().tolist() == [7]
+    producer.join(PATIENCE)
+    assert producer.exitcode == 0
+
+
+def test_a_frozen_program_starts_no_interpreter():
+    source = """
+        import multiprocessing
+        # This starts multiprocessing's own helper, which a frozen program can do.
+        multiprocessing.get_context("spawn").Lock()
+        sys.frozen = True
+        items = cushare.Queue()
+        multiprocessing.set_executable("no-such-program")
+        items.put(np.ones(100_000))
+        print(items.get().sum())
+    """
+    assert run_program(*program(source)) == "100000.0\n"
