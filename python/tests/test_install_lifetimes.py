@@ -147,6 +147,16 @@ def test_a_tensor_on_its_way_on_survives_its_owner():
         assert signal.recv() == (1, 1)
 
 
+def test_a_tensor_that_is_passed_on_waits_for_a_late_receiver():
+    (near, far), (onward, inbox), (signal, theirs) = spawn.Pipe(), spawn.Pipe(), spawn.Pipe()
+    with running(receive_late, inbox, theirs), running(send_and_wait, far):
+        onward.send(near.recv())
+        time.sleep(0.3)
+        signal.send(None)
+        assert signal.poll(PATIENCE)
+        assert signal.recv() == (1, 1)
+
+
 def shelve(shelf, queue):
     shelf["large"] = filled(LARGE, 5)
     queue.put(cuda(1, 2))

@@ -26,7 +26,7 @@ class InheritedFile:
 
     def __getstate__(self) -> tuple[Any]:
         if sys.platform == "win32":
-            child = multiprocessing.context.get_spawning_popen()
+            child: Any = multiprocessing.context.get_spawning_popen()
             return (child.duplicate_for_child(msvcrt.get_osfhandle(self.descriptor)),)
         return (multiprocessing.reduction.DupFd(self.descriptor),)
 

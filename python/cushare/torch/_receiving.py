@@ -14,7 +14,7 @@ from cushare._transfer import context_at, discard_ticket, opening
 from cushare.torch import _gpu, _move
 from cushare.torch._blocks import Block, TensorRange, known_block, tables
 from cushare.torch._manifest import Entry, Manifest, Span
-from cushare.torch._settings import settings
+from cushare.torch._settings import keeper_context, settings
 from cushare.torch._spares import OpenSpare, discard_spare
 from cushare.torch._trial import new_storage, obstacle
 
@@ -127,9 +127,11 @@ def receive(manifest: Manifest, ordinal: int | None = None) -> dict[int, Untyped
             where = _gpu.ordinal_with(span.uuid) if ordinal is None else ordinal
             for entry, storage in zip(span.entries, receiver.receive(span, where), strict=True):
                 storages[entry.number] = storage
-        if manifest.spare:
-            # A sender whose originals opened is alive, and ends its second ticket itself.
-            (discard_ticket if receiver.has_all_originals else discard_spare)(manifest.spare)
+        if manifest.spare and receiver.has_all_originals:
+            # The sender is alive, and ends the spare's second ticket itself.
+            _native.discard_ticket(keeper_context(), manifest.spare)
+        elif manifest.spare:
+            discard_spare(manifest.spare)
     except BaseException as error:
         discard(manifest)
         if isinstance(error, NoTransportError):

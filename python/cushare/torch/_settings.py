@@ -1,6 +1,7 @@
 """What a process passes on to its children: the mode, the keeper and the probe's results."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import secrets
@@ -8,8 +9,8 @@ from dataclasses import dataclass, field
 
 from cushare import Error, NotFoundError, PeerLostError, _native
 from cushare._buffer import _DURABLE, _MULTIPLE_USE, _TICKET_TIMEOUT
-from cushare._context import HOST
-from cushare._transfer import context_at
+from cushare._context import HOST, Context
+from cushare._transfer import after_fork, context_at
 from cushare.torch import _internals
 
 # Without the first process as keeper, nothing else would free a tensor that nobody receives.
@@ -29,13 +30,27 @@ class Settings:
 settings = Settings()
 
 
+@functools.cache
+def _own_keeper() -> _native.Handle:
+    """It has a context of its own, since only then does it count as a holder of a spare."""
+    return Context("host")._handle
+
+
+after_fork(_own_keeper.cache_clear)
+
+
+def keeper_context() -> _native.Handle:
+    """The context from which the keeper is quickest to reach."""
+    return _own_keeper() if is_first_process() else context_at(HOST)
+
+
 def become_keeper() -> None:
     """The first process outlives its children, and its end frees whatever was never received."""
     process = multiprocessing.current_process()
     is_child = multiprocessing.parent_process() or _internals.is_inheriting(process)
     if settings.keeper is None and not is_child:
         name = f"cushare.torch-{secrets.token_hex(8)}"
-        _native.keeper_start(context_at(HOST), name)
+        _native.keeper_start(_own_keeper(), name)
         settings.keeper, settings.keeper_pid = name, os.getpid()
 
 
@@ -59,4 +74,4 @@ def durable_ticket(handle: _native.Handle, group: int) -> _native.Ticket:
 def discard_group(group: int) -> None:
     if settings.keeper:
         with contextlib.suppress(Error):
-            _native.revoke_group(context_at(HOST), settings.keeper, group)
+            _native.revoke_group(keeper_context(), settings.keeper, group)
