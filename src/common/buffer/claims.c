@@ -14,11 +14,15 @@ const cs_member_page *cs_member_that_counts(const cs_pages *pages, uint32_t inde
                : NULL;
 }
 
+static bool is_member(const cs_pages *pages, uint32_t member) {
+    return member != 0 && (member == pages->member ||
+                           (!pages->is_home_gone &&
+                            cs_load32(&pages->home->members[CS_PAGE_OF_MEMBER(member)]) == member));
+}
+
 bool cs_member_is_alive(const cs_pages *pages, uint32_t member) {
-    uint32_t index = CS_PAGE_OF_MEMBER(member);
-    bool is_member = member == pages->member ||
-                     (!pages->is_home_gone && cs_load32(&pages->home->members[index]) == member);
-    return member != 0 && is_member && !cs_load32(&cs_member_page_at(pages, index)->has_fault);
+    return is_member(pages, member) &&
+           !cs_load32(&cs_member_page_at(pages, CS_PAGE_OF_MEMBER(member))->has_fault);
 }
 
 void cs_member_join(const cs_pages *pages) {
@@ -70,16 +74,9 @@ static bool is_locked(const cs_pages *pages) {
     return cs_member_is_alive(pages, cs_load32(&pages->writer->lock));
 }
 
-cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed) {
-    const uint64_t *word = &pages->writer->states[CS_COPY_OF(placed)];
+static cs_version_state judge_state(const cs_pages *pages, uint64_t placed, uint64_t state) {
     uint64_t version = CS_VERSION_OF(placed);
-    uint64_t state = 0;
-    bool has_writer = false;
-    /* A writer that ends a write changes the state and then unlocks. */
-    do {
-        state = cs_load64(word);
-        has_writer = state != CS_COPY_STATE(version, CS_COPY_OFFERED) && is_locked(pages);
-    } while (state != CS_COPY_STATE(version, CS_COPY_OFFERED) && cs_load64(word) != state);
+    bool has_writer = state != CS_COPY_STATE(version, CS_COPY_OFFERED) && is_locked(pages);
     if (state == CS_COPY_STATE(version, CS_COPY_WANTED) && has_writer) {
         return CS_VERSION_WANTED;
     }
@@ -95,6 +92,19 @@ cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed) {
     return progress == CS_READY  ? CS_VERSION_WHOLE
            : progress == CS_BUSY ? CS_VERSION_LANDING
                                  : CS_VERSION_LOST;
+}
+
+cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed) {
+    const uint64_t *word = &pages->writer->states[CS_COPY_OF(placed)];
+    /* A writer changes the state before it changes the contents or unlocks. So those belong to this
+     * state only if it is the same afterwards. */
+    for (;;) {
+        uint64_t state = cs_load64(word);
+        cs_version_state found = judge_state(pages, placed, state);
+        if (cs_load64(word) == state) {
+            return found;
+        }
+    }
 }
 
 uint64_t cs_version_newest(const cs_pages *pages) {
@@ -183,8 +193,8 @@ static void repair_newest(const cs_pages *pages) {
 
 bool cs_write_lock(const cs_pages *pages) {
     uint32_t holder = cs_load32(&pages->writer->lock);
-    if (cs_member_is_alive(pages, holder) ||
-        !cs_replace32(&pages->writer->lock, holder, pages->member)) {
+    /* A member whose GPU has failed keeps the lock, since it may still change the page. */
+    if (is_member(pages, holder) || !cs_replace32(&pages->writer->lock, holder, pages->member)) {
         return false;
     }
     if (holder != 0) {
@@ -218,11 +228,14 @@ static void forget_unfinished(const cs_pages *pages) {
         if (count_fences_to_come(pages, newest, is_mirror) > 0) {
             cs_store64(&page->contents[CS_COPY_OF(newest)][is_mirror].versions, 0);
         }
-        cs_store32(&page->submitted[is_mirror], cs_load32(&page->landed[is_mirror]));
     }
     if (is_lost) {
         set_phase(pages, CS_COPY_OF(newest), CS_COPY_DISCARDED);
         cs_store64(&page->newest, usable);
+    }
+    /* This comes last, so that if this writer dies too, the next one does it all again. */
+    for (int is_mirror = 0; is_mirror < 2; is_mirror++) {
+        cs_store32(&page->submitted[is_mirror], cs_load32(&page->landed[is_mirror]));
     }
 }
 
@@ -252,6 +265,9 @@ void cs_write_unwant(const cs_pages *pages, uint32_t copy) {
 
 void cs_write_begin(const cs_pages *pages, uint32_t copy) {
     set_phase(pages, copy, CS_COPY_WRITING);
+    /* An evicted reader, or any reader after this writer's death, has only the phase to go by. So
+     * that must be visible before the first byte is. */
+    cs_memory_barrier();
 }
 
 void cs_write_discard(const cs_pages *pages, uint32_t copy) {
