@@ -135,12 +135,16 @@ class InFlight:
         self.owner = owner
 
     def is_needed(self) -> bool:
-        return not self.handle.closed and _native.range_is_shared(self.handle)
+        return not self.handle.closed and bool(_native.range_is_shared(self.handle))
 
     def release(self) -> None:
         """It may be called again, if a signal's handler cut it short."""
         if not self.handle.closed:
-            if self.ticket and not _native.range_is_shared(self.handle):
+            is_shared = _native.range_is_shared(self.handle)
+            if is_shared is None:
+                # A process whose link was cut may still be reading the memory.
+                _never_freed.append(self.owner)
+            if self.ticket and not is_shared:
                 # The ticket has ended, so revoking it would waste a message.
                 self.ticket.detach()
             self.ticket = None
@@ -229,12 +233,12 @@ class _Outbox:
 
 
 outbox = _Outbox()
-# A forked child must not free its parent's tensors: some of PyTorch's allocators would abort.
-_inherited: list[dict[str, Any]] = []
+_never_freed: list[object] = []
 
 
 def _start_afresh() -> None:
-    _inherited.append(vars(outbox).copy())
+    # A forked child must not free its parent's tensors: some of PyTorch's allocators would abort.
+    _never_freed.append(vars(outbox).copy())
     vars(outbox).update(vars(_Outbox()))
 
 

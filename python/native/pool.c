@@ -90,12 +90,16 @@ static PyObject *range_address(PyObject *module, PyObject *object) {
                                      : NULL;
 }
 
+/* range_is_shared(range): None if a holder's link was cut, so that nobody can know. */
 static PyObject *range_is_shared(PyObject *module, PyObject *object) {
     (void)module;
     Handle *range;
-    return to_buffer(object, &range)
-               ? PyBool_FromLong(cushare_buffer_wait_unshared(range->pointer, 0) == CUSHARE_TIMEOUT)
-               : NULL;
+    if (!to_buffer(object, &range)) {
+        return NULL;
+    }
+    cushare_status status = cushare_buffer_wait_unshared(range->pointer, 0);
+    return status == CUSHARE_PEER_LOST ? Py_NewRef(Py_None)
+                                       : PyBool_FromLong(status == CUSHARE_TIMEOUT);
 }
 
 static PyObject *range_owner_is_gone(PyObject *module, PyObject *object) {
