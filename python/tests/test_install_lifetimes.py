@@ -78,11 +78,11 @@ def test_tensors_outlive_a_sender_that_exits():
 
 
 def send_and_stay(pipe, most_saved_bytes):
-    cushare.torch._loans._MOST_SAVED_BYTES = most_saved_bytes
+    spares = cushare.torch._spares
+    spares._MOST_SAVED_BYTES = most_saved_bytes
     pipe.send(filled(SMALL, 1))
     pipe.send(filled(LARGE, 2))
-    loans = cushare.torch._loans._book
-    while most_saved_bytes and not all(loan.spare.is_saved for loan in loans.older or loans.recent):
+    while most_saved_bytes and not spares._saved_bytes:
         time.sleep(0.5)
     time.sleep(1.5)
     pipe.recv_bytes()
@@ -105,6 +105,17 @@ def test_a_killed_sender_leaves_a_tensor_or_a_named_error(has_room):
     else:
         with pytest.raises(cushare.PeerLostError, match="sender ended before"):
             pickle.loads(messages[1])
+
+
+def put_neighbours(queue):
+    queue.put([filled(count, n) for n, count in enumerate([3, 200, 9000, 9000, 1, 5000] * 5)])
+
+
+def test_each_neighbour_has_its_own_part_of_the_spare():
+    queue = spawn.Queue()
+    run(put_neighbours, queue)
+    tensors = queue.get(timeout=PATIENCE)
+    assert [tensor.unique().tolist() for tensor in tensors] == [[n] for n in range(30)]
 
 
 def send_and_wait(pipe):
@@ -131,6 +142,16 @@ def test_a_tensor_on_its_way_on_survives_its_owner():
     with running(receive_late, inbox, theirs):
         with running(send_and_wait, far):
             onward.send(near.recv())
+        signal.send(None)
+        assert signal.poll(PATIENCE)
+        assert signal.recv() == (1, 1)
+
+
+def test_a_tensor_that_is_passed_on_waits_for_a_late_receiver():
+    (near, far), (onward, inbox), (signal, theirs) = spawn.Pipe(), spawn.Pipe(), spawn.Pipe()
+    with running(receive_late, inbox, theirs), running(send_and_wait, far):
+        onward.send(near.recv())
+        time.sleep(0.3)
         signal.send(None)
         assert signal.poll(PATIENCE)
         assert signal.recv() == (1, 1)

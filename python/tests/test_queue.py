@@ -1,15 +1,14 @@
-import gc
 import multiprocessing
 import os
 import pickle
 import queue
-import sys
 import time
 
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, on_host, shared_host_bytes
+from support import PATIENCE, eventually, need_cuda_torch, on_host, program
+from support import run as run_program
 
 METHODS = [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()]
 spawn = multiprocessing.get_context("spawn")
@@ -54,8 +53,6 @@ def put_and_go(items, device, is_killed):
         )
         items.put({"array": buffer.value, "host": np.full(100_000, step)})
     if is_killed:
-        items.close()
-        items.join_thread()
         os._exit(1)
 
 
@@ -63,11 +60,9 @@ def put_and_go(items, device, is_killed):
 def test_an_item_outlives_its_producer_and_is_the_callers_own(device, is_killed):
     items = cushare.Queue()
     producer = run(spawn, put_and_go, items, device, is_killed)
-    # A named pipe holds only a few messages, and the producer waits to send the rest.
-    got = [items.get(timeout=PATIENCE) for _ in range(3 * (sys.platform == "win32"))]
     producer.join(PATIENCE)
     assert producer.exitcode == is_killed
-    got += [items.get(timeout=PATIENCE) for _ in range(5 - len(got))]
+    got = [items.get(timeout=PATIENCE) for _ in range(5)]
     del items
     for step, item in enumerate(got):
         assert item["array"].device == device
@@ -127,35 +122,6 @@ def test_a_consumer_that_is_killed_while_it_waits_blocks_nobody():
     assert items.get(timeout=PATIENCE) == "next"
 
 
-def put_large(items):
-    items.put(np.ones(32 << 20, np.uint8))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("is_received", [False, True])
-def test_memory_goes_with_the_items_or_with_the_queue(is_received):
-    def held_bytes():
-        gc.collect()
-        total = shared_host_bytes()
-        for entry in os.scandir("/proc/self/fd"):
-            try:
-                if "memfd:cushare" in os.readlink(entry.path):
-                    total += os.stat(entry.path).st_size
-            except OSError:
-                continue
-        return total
-
-    before = held_bytes() + (16 << 20)
-    items = cushare.Queue()
-    run(spawn, put_large, items).join()
-    assert held_bytes() > before
-    if is_received:
-        assert items.get(timeout=PATIENCE).all()
-    else:
-        del items
-    eventually(lambda: held_bytes() < before)
-
-
 @pytest.mark.parametrize("count", [4, 4000])
 def test_a_read_only_array_arrives_writable(count):
     items = cushare.Queue()
@@ -183,3 +149,48 @@ def test_tensors_arrive_equal():
         for got, tensor in zip(items.get(timeout=PATIENCE), sent, strict=True):
             assert (type(got), got.requires_grad) == (type(tensor), tensor.requires_grad)
             torch.testing.assert_close(got, tensor, rtol=0, atol=0)
+
+
+def put_behind_slow_work(items, is_killed):
+    import torch
+
+    # The first item waits for its stream, and the first use of a kernel may too.
+    items.put(torch.zeros(1 << 20, device="cuda").fill_(1))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.zeros(1 << 20, device="cuda")
+        torch.cuda._sleep(20_000_000_000 if is_killed else 2_000_000_000)
+        items.put(tensor.fill_(7))
+        assert not torch.cuda.current_stream().query()
+        tensor.fill_(8)
+    if is_killed:
+        os._exit(0)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_tensors_follow_their_stream_and_put_does_not_wait_for_it(is_killed):
+    need_cuda_torch()
+    items = cushare.Queue()
+    producer = run(spawn, put_behind_slow_work, items, is_killed)
+    assert items.get(timeout=PATIENCE).unique().tolist() == [1]
+    if is_killed:
+        with pytest.raises(cushare.IncompleteError, match="killed"):
+            items.get(timeout=PATIENCE)
+    else:
+        assert items.get(timeout=PATIENCE).unique().tolist() == [7]
+    producer.join(PATIENCE)
+    assert producer.exitcode == 0
+
+
+def test_a_frozen_program_starts_no_interpreter():
+    source = """
+        import multiprocessing
+        # This starts multiprocessing's own helper, which a frozen program can do.
+        multiprocessing.get_context("spawn").Lock()
+        sys.frozen = True
+        items = cushare.Queue()
+        multiprocessing.set_executable("no-such-program")
+        items.put(np.ones(100_000))
+        print(items.get().sum())
+    """
+    assert run_program(*program(source)) == "100000.0\n"

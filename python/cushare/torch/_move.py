@@ -13,12 +13,18 @@ from torch import UntypedStorage
 
 from cushare import NoTransportError, NotShareableError, OutOfMemoryError, _native
 from cushare._context import HOST, Device, context_for
-from cushare.torch import _exports, _gpu, _graphs
-from cushare.torch._blocks import Block, block_of, check_swap, tables
+from cushare._transfer import aligned, context_at, lay_out
+from cushare.torch import _exports, _gpu, _graphs, _internals
+from cushare.torch._blocks import Block, TensorRange, block_of, check_swap, tables
 from cushare.torch._search import storages_in
-from cushare.torch._trial import UNSHAREABLE, context_at, in_place_transports, obstacle, pool_at
+from cushare.torch._trial import UNSHAREABLE, export, obstacle, pool_at
+
+# Small storages that move together share a range of up to this size, and so a ticket.
+_SHARED_RANGE_BYTES = 1 << 20
 
 _Shared = TypeVar("_Shared")
+Exported = dict[int, _native.Handle]
+"""A handle on each allocation that has been tried, without which it would be exported again."""
 
 _EARLIER = (
     "call cushare.torch.share() on it {when}, or make it inside `with cushare.torch.pool():`, "
@@ -47,23 +53,41 @@ def _check_movable(storage: UntypedStorage) -> None:
         raise _refuse(storage, f"another library may have an array on it; {cure}")
 
 
-def allocate(ordinal: int, nbytes: int) -> Block:
+def _pool_range(ordinal: int, nbytes: int) -> _native.Handle:
     pool = pool_at(ordinal)
     try:
-        return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
+        return _native.pool_range(pool, nbytes)
     except OutOfMemoryError:
         # Some of PyTorch's allocators synchronise the device for this, which ends a capture.
         if _graphs.may_be_capturing():
             raise
         context_at(ordinal).relaxed(torch.cuda.empty_cache)
-        return Block.on_range(_native.pool_range(pool, nbytes), nbytes)
+        return _native.pool_range(pool, nbytes)
+
+
+def allocate(ordinal: int, sizes: list[int]) -> list[Block]:
+    batches: list[list[int]] = []
+    room = 0
+    for nbytes in sizes:
+        if nbytes > room:
+            batches.append([])
+            room = _SHARED_RANGE_BYTES
+        batches[-1].append(nbytes)
+        room -= aligned(nbytes)
+    blocks = []
+    for batch in batches:
+        offsets = lay_out(batch)
+        memory = TensorRange(_pool_range(ordinal, offsets[-1]))
+        for offset, nbytes in zip(offsets, batch, strict=False):
+            blocks.append(Block(ordinal, memory.address + offset, nbytes, memory))
+    return blocks
 
 
 def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
     for storage in storages:
         _check_movable(storage)
     try:
-        blocks = [allocate(ordinal, storage.nbytes()) for storage in storages]
+        blocks = allocate(ordinal, [storage.nbytes() for storage in storages])
     except (NoTransportError, OutOfMemoryError) as error:
         raise type(error)(
             f"there is no room to move a tensor's whole storage, as sharing needs ({error}). "
@@ -81,13 +105,13 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
         _native.finish(context, stream)
 
 
-def _stays(storage: UntypedStorage) -> Block | None:
+def _stays(storage: UntypedStorage, exported: Exported) -> Block | None:
     """The storage's block, if it can be shared where it is."""
     if block := block_of(storage):
-        return None if block.is_orphan() else block
+        return None if block.range and block.range.has_lost_owner() else block
     ordinal, address, nbytes = _gpu.ordinal_of(storage), storage.data_ptr(), storage.nbytes()
     try:
-        _native.export_range(context_at(ordinal), address, nbytes, in_place_transports(ordinal))
+        sample = export(ordinal, address, nbytes)
     except UNSHAREABLE as error:
         if obstacle(ordinal) or storage.resizable():
             return None
@@ -96,6 +120,10 @@ def _stays(storage: UntypedStorage) -> Block | None:
             "tensor.clone()"
         ) from None
     block = Block(ordinal, address, nbytes)
+    allocation = _native.buffer_info(sample)[0]
+    exported.setdefault(allocation, sample)
+    # Inside cushare.torch.pool(), neighbours may be in different ranges of one allocation.
+    block.allocation = None if obstacle(ordinal) else allocation
     block.take_over(storage)
     return block
 
@@ -103,16 +131,19 @@ def _stays(storage: UntypedStorage) -> Block | None:
 def make_shareable(storages: Iterable[UntypedStorage]) -> None:
     with tables.lock:
         by_device: dict[int, dict[int, UntypedStorage]] = {}
+        exported: Exported = {}
         for storage in storages:
-            if storage.nbytes() and not _stays(storage):
-                by_device.setdefault(_gpu.ordinal_of(storage), {})[storage._cdata] = storage
+            if storage.nbytes() and not _stays(storage, exported):
+                by_device.setdefault(_gpu.ordinal_of(storage), {})[
+                    _internals.storage_object(storage)
+                ] = storage
         for ordinal, unshared in by_device.items():
             _move(ordinal, list(unshared.values()))
 
 
-def block_for(storage: UntypedStorage, may_move: bool) -> Block:
+def block_for(storage: UntypedStorage, exported: Exported, may_move: bool) -> Block:
     with tables.lock:
-        while not (block := _stays(storage)):
+        while not (block := _stays(storage, exported)):
             if not may_move:
                 _check_movable(storage)
                 cure = _EARLIER.format(when="before you send it")
@@ -143,7 +174,7 @@ def _torch_pool(ordinal: int) -> Any:
         )
     with tables.lock, torch.cuda.device(ordinal):
         if ordinal not in _torch_pools:
-            allocator = torch._C._cuda_customAllocator(*_native.allocator_on(pool_at(ordinal)))
+            allocator = _internals.custom_allocator(*_native.allocator_on(pool_at(ordinal)))
             made = allocator, torch.cuda.MemPool(allocator)
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
             _torch_pools[ordinal] = made
