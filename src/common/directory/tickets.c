@@ -70,6 +70,9 @@ static void count(cs_tickets *tickets, const ticket_entry *entry, int change) {
     if (entry->ticket.flags & CUSHARE_TICKET_DURABLE) {
         tickets->durable_count += (size_t)change;
         tickets->durable_changed_at = cushare_now_ns();
+        /* It counts for a pool's range, as it would if another context were the keeper. */
+        entry->target.range->users +=
+            cs_range_has(entry->target.range, CS_RANGE_POOLED) ? (uint32_t)change : 0;
     }
     if (entry->target.issuer) {
         entry->target.range->users += (uint32_t)change;
