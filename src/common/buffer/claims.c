@@ -107,12 +107,20 @@ uint64_t cs_version_newest(const cs_pages *pages) {
     for (;;) {
         uint64_t newest = cs_load64(&pages->writer->newest);
         uint64_t previous = cs_load64(&pages->writer->previous);
-        bool is_lost = CS_COPY_OF(previous) != CS_COPY_OF(newest) &&
-                       cs_version_look(pages, newest) == CS_VERSION_LOST;
-        if (!is_lost || cs_load64(&pages->writer->newest) == newest) {
-            return is_lost ? previous : newest;
+        if (CS_COPY_OF(previous) == CS_COPY_OF(newest)) {
+            return newest;
+        }
+        cs_version_state state = cs_version_look(pages, newest);
+        if (state <= CS_VERSION_LANDING || cs_load64(&pages->writer->newest) == newest) {
+            return state == CS_VERSION_LOST ? previous : newest;
         }
     }
+}
+
+bool cs_version_is_still_newest(const cs_pages *pages, uint64_t placed, bool was_lost) {
+    /* A dead writer's successor makes the lost version again, perhaps in the same copy. */
+    return cs_version_newest(pages) == placed &&
+           (!was_lost || cs_version_look(pages, placed) == CS_VERSION_LOST);
 }
 
 bool cs_version_is_intact(const cs_pages *pages, uint64_t placed) {

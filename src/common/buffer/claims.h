@@ -45,6 +45,8 @@ typedef enum cs_version_state {
 cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed);
 /* The newest version, passing over one that a dead writer left unfinished in another copy. */
 uint64_t cs_version_newest(const cs_pages *pages);
+/* After a look at the newest version that gave nothing to read: whether that still stands. */
+bool cs_version_is_still_newest(const cs_pages *pages, uint64_t placed, bool was_lost);
 /* Whether the copy, or its mirror, has that version or is getting it. */
 bool cs_version_is_in(const cs_pages *pages, uint64_t placed, bool is_mirror);
 /* How many of its bytes are there. READY if all are, and IDLE if the rest will never come. */

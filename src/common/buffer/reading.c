@@ -103,10 +103,9 @@ static cs_progress take_version(cs_waiter *waiter, reading *wait, uint64_t newes
 }
 
 static cs_progress look_at(cs_waiter *waiter, reading *wait, uint64_t newest,
-                           cushare_status writer) {
+                           cs_version_state state, cushare_status writer) {
     cs_versions *versions = wait->access->versions;
     uint64_t version = CS_VERSION_OF(newest);
-    cs_version_state state = cs_version_look(&versions->pages, newest);
     bool is_new_enough = version >= wait->min_version;
     /* A context that is reading it already holds the writer up anyway. */
     bool is_offered = cs_versions_is_claimed(versions, CS_COPY_OF(newest))
@@ -141,9 +140,11 @@ static cs_progress find_version(cs_waiter *waiter, reading *wait) {
         cushare_status writer = cs_versions_writer_status(versions);
         uint64_t newest = cs_version_newest(&versions->pages);
         waiter->outcome = CUSHARE_OK;
-        cs_progress progress = look_at(waiter, wait, newest, writer);
+        cs_version_state state = cs_version_look(&versions->pages, newest);
+        cs_progress progress = look_at(waiter, wait, newest, state, writer);
         bool has_found = progress == CS_READY && waiter->outcome == CUSHARE_OK;
-        if (has_found || cs_version_newest(&versions->pages) == newest) {
+        if (has_found ||
+            cs_version_is_still_newest(&versions->pages, newest, state == CS_VERSION_LOST)) {
             return progress;
         }
     }
