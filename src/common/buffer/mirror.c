@@ -88,7 +88,9 @@ bool cs_mirror_fill(cs_versions *versions) {
     cushare_status status = cs_mirror_make(versions, CS_COPY_OF(placed), &mirror);
     cs_version_state state = cs_version_look(pages, placed);
     bool is_due = status == CUSHARE_OK && !cs_version_is_in(pages, placed, true);
-    if (is_due && state == CS_VERSION_WHOLE && cs_versions_claim(versions, placed)) {
+    /* A copy that another writer has added may still be on its way here. */
+    bool has_copy = cs_range_part(versions->range, CS_PART_OF_COPY(CS_COPY_OF(placed), false));
+    if (is_due && has_copy && state == CS_VERSION_WHOLE && cs_versions_claim(versions, placed)) {
         status = fill(versions, placed, mirror);
         cs_versions_unclaim(versions, CS_COPY_OF(placed));
         is_due = false;

@@ -56,6 +56,11 @@ static cushare_status import_part(view_state *self, uint32_t copy, bool is_mirro
                                   const cs_import **import) {
     cs_range *range = self->fixed.versions->range;
     uint32_t number = part_number(self, copy, is_mirror);
+    /* The pages say which part is needed, and may have changed since cs_view_reach(). */
+    if (!cs_range_part(range, number)) {
+        return cs_fail(CUSHARE_INCOMPLETE,
+                       "the version was lost while this process was getting it; try again");
+    }
     if (is_mirror || is_staged(&self->fixed)) {
         CS_TRY(cs_import_for_staging(cs_range_part(range, number), protection, import));
         if ((*import)->choice.is_unpinned && is_staged(&self->fixed)) {

@@ -106,7 +106,8 @@ static cushare_status serve_segment(cs_remote *remote, uint64_t number, cs_messa
     CS_TRY(cs_segment_receive(remote->sharing, message, &fields, &segment));
     cs_range *range = cs_range_find(remote->sharing, fields.range);
     cushare_status status = range ? cs_range_attach(range, fields.part, segment) : CUSHARE_OK;
-    if (range && range->versions && !cs_segment_kind(segment)->outlives_owner) {
+    if (status == CUSHARE_OK && range && range->versions && segment->memory.kind &&
+        !segment->memory.kind->outlives_owner) {
         cs_versions_post_upkeep(range->versions, 0);
     }
     (fields.range ? cs_segment_unref : cs_segment_keep_a_while)(segment);
@@ -118,8 +119,8 @@ static cushare_status become_home(cs_remote *remote, cs_range *range) {
     if (range->home || cs_range_has(range, CUSHARE_BUFFER_COHERENT)) {
         return cs_fail(CUSHARE_PROTOCOL, "a buffer was given a second home");
     }
-    cs_held_leave_source(&range->held);
     CS_TRY(cs_home_create(range, remote));
+    cs_held_leave_source(&range->held);
     return cs_hold_add(&range->held, remote, CS_HOLD_KEEPS_ALIVE);
 }
 

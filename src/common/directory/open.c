@@ -64,6 +64,11 @@ static cushare_status hold_at_home(cs_remote *home, void *argument) {
     cushare_status status =
         ask_for_hold(home, &request, self->options.deadline, &reply, &held, &number);
     if (status == CUSHARE_OK) {
+        cs_message_require(&reply, held.range.info.id == request.range, "range.info");
+        cs_message_require(&reply, held.member != 0 || !request.joins, "member");
+        status = cs_message_check(&reply);
+    }
+    if (status == CUSHARE_OK) {
         status = cs_range_receive(home, &held.range, true, self->options.deadline, &range);
     } else if (number && !reply.json) {
         /* The home may yet give the hold. */
@@ -124,6 +129,10 @@ static cushare_status join_home(opening *self) {
 
 static cushare_status open_range(opening *self) {
     cs_range *range = self->range;
+    if (cs_range_public_id(range) != self->ticket->buffer_id) {
+        return cs_fail(CUSHARE_PROTOCOL, "the ticket was answered with another buffer; check that "
+                                         "its issuer is a cushare program");
+    }
     self->options.offset = self->ticket->offset - cs_range_public_offset(range);
     self->options.bytes = self->ticket->bytes;
     if (!cs_range_fits(self->options.offset, self->options.bytes, range->info.bytes)) {

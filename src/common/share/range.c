@@ -1,5 +1,6 @@
 /* A range holds a reference on each of its segments. */
 #include "share/range.h"
+#include "memory/policy.h"
 #include "share/in_place.h"
 
 #include <stdlib.h>
@@ -302,13 +303,21 @@ static cushare_status read_description(cs_range *range, const cs_blob *packed) {
     return status;
 }
 
-static cushare_status check_info(const cs_range_info *info, const cs_segment *first) {
-    bool is_coherent = info->flags & CUSHARE_BUFFER_COHERENT;
+static cushare_status check_details(const cs_range_details *details, const cs_segment *first) {
+    const cs_range_info *info = &details->info;
+    bool is_in_place = info->flags & CS_RANGE_IN_PLACE;
+    bool can_have_copies =
+        !is_in_place && !(info->flags & CUSHARE_BUFFER_COHERENT) && info->offset == 0;
+    /* Only a range in place can do without memory of ours, and it is never staged. */
+    bool has_its_memory =
+        is_in_place ? !cs_policy_may_copy(&first->info.policy) : first->memory.kind != NULL;
+    bool has_its_description = info->description_bytes > CS_LONGEST_INLINE_DESCRIPTION ||
+                               info->description_bytes == details->description.count;
     if (!cs_range_fits(info->offset, info->bytes, first->info.bytes) || info->max_copies == 0 ||
         info->max_copies > CUSHARE_MAX_COPIES || info->bytes > CUSHARE_MAX_BYTES ||
         info->description_bytes > CS_LARGEST_DESCRIPTION_STRIDE ||
-        (info->max_copies > 1 && (is_coherent || info->offset > 0 || !first->memory.kind)) ||
-        cs_held_find(first->held.sharing, NULL, info->id)) {
+        (info->max_copies > 1 && !can_have_copies) || !has_its_memory || !has_its_description ||
+        info->id == 0 || cs_held_find(first->held.sharing, NULL, info->id)) {
         return cs_fail(CUSHARE_PROTOCOL, "a range does not fit its segment; check that the peer is "
                                          "a cushare program");
     }
@@ -322,7 +331,7 @@ static cushare_status assemble(const cs_range_details *details, cs_segment *cons
     *range = cs_range_find(sharing, details->info.id);
     *is_new = !*range;
     if (*is_new) {
-        CS_TRY(check_info(&details->info, parts[0]));
+        CS_TRY(check_details(details, parts[0]));
         CS_TRY(add(cs_segment_find(sharing, parts[0]->info.id), &details->info, range));
         (*range)->is_shared = true;
     } else {

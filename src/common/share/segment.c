@@ -383,6 +383,8 @@ static cushare_status fetch_one(cs_remote *remote, uint64_t id, uint64_t deadlin
     cs_message_pack(&request, &cs_fetch_type, &(cs_segment_request){.segment = id});
     cushare_status status = cs_remote_call(remote, &request, deadline, &reply, NULL);
     if (status == CUSHARE_OK) {
+        cs_message_require(&reply, cs_message_number(&reply, "info.id", UINT64_MAX) == id,
+                           "info.id");
         status = cs_segment_receive(remote->sharing, &reply, &fields, segment);
     }
     cs_message_free(&reply);
