@@ -15,6 +15,8 @@ uint64_t model_load(const void *word, const char *where);
 void model_store(void *word, uint64_t value, const char *where);
 void model_store64(void *word, uint64_t value, const char *where);
 void model_fence(const char *where);
+/* Compare and swap, which is a fence too. */
+bool model_replace(void *word, uint64_t expected, uint64_t value, const char *where);
 
 void model_gpu_store(unsigned stream, void *word, uint64_t value);
 /* A kernel's read, which must find `value`. */

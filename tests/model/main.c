@@ -1,91 +1,44 @@
-/* Checks the ring in every interleaving of some small scenarios; then takes out each essential step
- * in turn, and checks that the search finds what goes wrong. With an argument, it runs only what
- * has that text in its name, and prints the way to each violation. */
-#include "actors.h"
+/* Checks the ring and the buffers' claims in every interleaving of some small scenarios; then takes
+ * out each essential step in turn, and checks that the search finds what goes wrong. With an
+ * argument, it runs only what has that text in its name, and prints the way to each violation. */
+#include "report.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    LOSSLESS_HOST,
-    LOSSLESS_GPU,
-    LATEST_HOST,
-    LATEST_GPU,
-    MIXED,
-    MIRROR_LOSSLESS,
-    MIRROR_LATEST,
-    ENTRIES,
-    WORK_QUEUE,
-    SCENARIOS
-};
+static const char *filter = "";
+static int failures;
+static unsigned long states;
 
-/* Slots, frames, lossless readers, claiming readers, and whether they poll. */
-static const scenario scenarios[SCENARIOS] = {
-    [LOSSLESS_HOST] = {"lossless, on the host", CHANNEL, ON_HOST, 2, 3, 1, 0, false},
-    [LOSSLESS_GPU] = {"lossless, on a GPU", CHANNEL, ON_GPU, 2, 4, 1, 0, true},
-    [LATEST_HOST] = {"latest, on the host", CHANNEL, ON_HOST, 2, 3, 0, 1, false},
-    [LATEST_GPU] = {"latest, on a GPU", CHANNEL, ON_GPU, 2, 3, 0, 1, true},
-    [MIXED] = {"lossless and latest together", CHANNEL, ON_HOST, 2, 3, 1, 1, true},
-    [MIRROR_LOSSLESS] = {"lossless, through the mirror", CHANNEL, THROUGH_MIRROR, 1, 2, 1, 0,
-                         false},
-    [MIRROR_LATEST] = {"latest, through the mirror", CHANNEL, THROUGH_MIRROR, 2, 3, 0, 1, true},
-    [ENTRIES] = {"an entry's reuse", ENTRY_REUSE, ON_HOST, 1, 3, 0, 1, true},
-    [WORK_QUEUE] = {"a queue with two workers", QUEUE, ON_HOST, 1, 2, 0, 2, true}};
+bool is_chosen(const char *name) {
+    return strstr(name, filter) != NULL;
+}
 
-static const struct {
-    const char *name;
-    int scenario;
-    const char *violation;
-    cut cut;
-    slip slip;
-} mutants[] = {
-    {"no fence after arming", LOSSLESS_HOST, HANG, {CUT_FENCE, "cs_bell_arm"}},
-    {"no fence before ringing", LOSSLESS_HOST, HANG, {CUT_FENCE, "cs_bell_prepare"}},
-    {"no look after arming", LOSSLESS_HOST, HANG, .slip = SLEEPS_WITHOUT_A_LAST_LOOK},
-    {"advancing before holding", LOSSLESS_HOST, WRONG_DATA, .slip = ADVANCES_BEFORE_HOLDING},
-    {"no wait for the writer's GPU", LOSSLESS_GPU, WRONG_DATA, .slip = READS_BEFORE_FILLED},
-    {"no wait for the reader's GPU", LOSSLESS_GPU, WRONG_DATA, .slip = RELEASES_WITHOUT_A_FENCE},
-    {"no fence after a claim", LATEST_HOST, WRONG_DATA, {CUT_FENCE, "cs_ring_claim"}},
-    {"no fence after wanting", LATEST_HOST, WRONG_DATA, {CUT_FENCE, "cs_ring_seize"}},
-    {"no look after a claim", LATEST_HOST, WRONG_DATA, {CUT_SECOND_LOOK, "cs_ring_is_offered"}},
-    {"no look after wanting", LATEST_HOST, WRONG_DATA, {CUT_SECOND_LOOK, "cs_ring_left_by"}},
-    {"a chunk counted early", MIRROR_LOSSLESS, WRONG_DATA, .slip = COUNTS_A_CHUNK_BEFORE_COPYING},
-    {"no wait for the last chunk", MIRROR_LOSSLESS, WRONG_DATA, .slip = TAKES_PART_FOR_WHOLE},
-    {"no clearing of an entry", ENTRIES, TORN_ENTRY, {CUT_CLEARING, "write_entry"}},
-    {"no second look at an entry", ENTRIES, TORN_ENTRY, {CUT_SECOND_LOOK, "cs_ring_read_entry"}},
-    {"no fence in a recall", WORK_QUEUE, JOB_DOUBLED, {CUT_FENCE, "cs_ring_recall"}},
-    {"no fence after taking a job", WORK_QUEUE, JOB_DOUBLED, {CUT_FENCE, "cs_ring_take_assigned"}},
-    {"no look after taking a job", WORK_QUEUE, JOB_DOUBLED, .slip = IGNORES_THE_SECOND_LOOK},
-    {"letting go before the verdict", WORK_QUEUE, JOB_LOST, .slip = LETS_GO_BEFORE_THE_VERDICT}};
+bool explains_mutants(void) {
+    return filter[0] != '\0';
+}
 
-static verdict explore(const scenario *chosen, cut omission, slip mistake, bool explains) {
-    return (chosen->kind == QUEUE ? queue_actors_explore : actors_explore)(chosen, omission,
-                                                                           mistake, explains);
+void report_scenario(const char *name, verdict found) {
+    printf("%s %s: %lu states, %s\n", found.violation ? "FAIL" : "ok  ", name,
+           (unsigned long)found.states, found.violation ? found.violation : "all sound");
+    fflush(stdout);
+    failures += found.violation != NULL;
+    states += found.states;
+}
+
+void report_mutant(const char *scenario_name, const char *name, const char *expected,
+                   verdict found) {
+    bool is_caught = found.violation && strcmp(found.violation, expected) == 0;
+    printf("%s %s, with %s: %s\n", is_caught ? "ok  " : "FAIL", scenario_name, name,
+           found.violation ? found.violation : "nothing was noticed");
+    fflush(stdout);
+    failures += !is_caught;
 }
 
 int main(int argc, char **argv) {
-    const char *filter = argc > 1 ? argv[1] : "";
-    int failures = 0;
-    unsigned long states = 0;
-    for (int i = 0; i < SCENARIOS; i++) {
-        if (strstr(scenarios[i].name, filter)) {
-            verdict found = explore(&scenarios[i], (cut){CUT_NOTHING}, NO_SLIP, true);
-            printf("%s %s: %lu states, %s\n", found.violation ? "FAIL" : "ok  ", scenarios[i].name,
-                   (unsigned long)found.states, found.violation ? found.violation : "all sound");
-            failures += found.violation != NULL;
-            states += found.states;
-        }
-    }
-    for (size_t i = 0; i < sizeof mutants / sizeof mutants[0]; i++) {
-        if (strstr(mutants[i].name, filter)) {
-            const scenario *chosen = &scenarios[mutants[i].scenario];
-            verdict found = explore(chosen, mutants[i].cut, mutants[i].slip, argc > 1);
-            bool is_caught = found.violation && strcmp(found.violation, mutants[i].violation) == 0;
-            printf("%s %s, with %s: %s\n", is_caught ? "ok  " : "FAIL", chosen->name,
-                   mutants[i].name, found.violation ? found.violation : "nothing was noticed");
-            failures += !is_caught;
-        }
-    }
-    printf("%lu states of the unchanged ring; %d failed\n", states, failures);
+    filter = argc > 1 ? argv[1] : "";
+    check_buffers();
+    check_ring();
+    printf("%lu states of the unchanged code; %d failed\n", states, failures);
     return failures != 0;
 }

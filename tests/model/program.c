@@ -20,9 +20,16 @@ typedef struct position_note {
     uint32_t same_as; /* itself, unless the step ends here */
 } position_note;
 
+typedef struct word_note {
+    uint32_t first_value;
+    uint32_t only_writer; /* an actor plus one, or 0 */
+} word_note;
+
 static table variable_sets;
 static table positions = {sizeof(position_key), sizeof(position_note)};
-static table words = {sizeof(uint64_t)};
+/* The key of these two is an address. */
+static table words = {sizeof(uint64_t), sizeof(word_note)};
+static table constants = {sizeof(uint64_t), sizeof(uint64_t)};
 static cut active_cut;
 
 /* The run under way. Past the last answer it goes on with zeros, and all it does is ignored. */
@@ -47,6 +54,37 @@ static unsigned number_of(const void *word) {
     return number;
 }
 
+static word_note *word_at(unsigned number) {
+    return table_note(&words, number);
+}
+
+void program_preset(const void *word, uint16_t value) {
+    word_at(number_of(word))->first_value = value;
+}
+
+uint16_t program_first_value(unsigned word) {
+    return word < words.count ? (uint16_t)word_at(word)->first_value : 0;
+}
+
+void program_set_only_writer(const void *word, unsigned actor) {
+    word_at(number_of(word))->only_writer = actor + 1;
+}
+
+bool program_is_only_writer(unsigned word, unsigned actor) {
+    return word_at(word)->only_writer == actor + 1;
+}
+
+/* The value plus one, or 0 if the word is no constant. */
+static uint64_t *constant_at(const void *word) {
+    uint64_t address = (uintptr_t)word;
+    uint32_t number = table_add(&constants, &address);
+    return table_note(&constants, number);
+}
+
+void program_make_constant(const void *word, uint16_t value) {
+    *constant_at(word) = value + 1U;
+}
+
 /* Words have 16 bits, and all ones stands for all ones. */
 static uint64_t widen(uint16_t value) {
     return value == UINT16_MAX ? UINT64_MAX : value;
@@ -68,6 +106,9 @@ static bool is_cut(int kind, const char *where) {
 }
 
 uint64_t model_load(const void *word, const char *where) {
+    if (*constant_at(word)) {
+        return *constant_at(word) - 1;
+    }
     bool is_blind = is_cut(CUT_SECOND_LOOK, where) && run.action_count <= run.answer_count;
     for (size_t at = 0; is_blind && at < run.action_count; at++) {
         if (run.actions[at].operation == LOAD && run.actions[at].word == number_of(word)) {
@@ -78,7 +119,11 @@ uint64_t model_load(const void *word, const char *where) {
 }
 
 void model_store(void *word, uint64_t value, const char *where) {
-    perform(STORE, 0, word, value, where);
+    if (*constant_at(word)) {
+        model_require(value == *constant_at(word) - 1, "a constant of the model was changed");
+    } else if (!is_cut(CUT_STORES, where)) {
+        perform(STORE, 0, word, value, where);
+    }
 }
 
 void model_store64(void *word, uint64_t value, const char *where) {
@@ -91,6 +136,20 @@ void model_fence(const char *where) {
     if (!is_cut(CUT_FENCE, where)) {
         perform(FENCE, 0, NULL, 0, where);
     }
+}
+
+bool model_replace(void *word, uint64_t expected, uint64_t value, const char *where) {
+    if (is_cut(CUT_COMPARISON, where)) {
+        model_store(word, value, where);
+        model_fence(where);
+        return true;
+    }
+    size_t at = run.action_count;
+    bool is_replaced = perform(REPLACE, 0, word, value, where);
+    if (run.action_count > at) {
+        run.actions[at].expected = (uint16_t)expected;
+    }
+    return is_replaced;
 }
 
 void model_gpu_store(unsigned stream, void *word, uint64_t value) {
@@ -178,4 +237,5 @@ void program_end(void) {
     table_free(&variable_sets);
     table_free(&positions);
     table_free(&words);
+    table_free(&constants);
 }

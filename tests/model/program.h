@@ -16,6 +16,7 @@ typedef enum operation {
     STORE,
     EXPECT,
     FENCE,
+    REPLACE,
     RING,
     SLEEP,
     CHOOSE,
@@ -29,16 +30,25 @@ typedef struct action {
     unsigned word;
     uint16_t value;
     const char *where; /* or what was violated */
+    uint16_t expected; /* by a REPLACE */
 } action;
 
-/* Takes something out of a function of the ring, to show that the check would notice. */
+/* Takes something out of a function of the library, to show that the check would notice. */
 typedef struct cut {
-    enum { CUT_NOTHING, CUT_FENCE, CUT_SECOND_LOOK, CUT_CLEARING } kind;
+    enum { CUT_NOTHING, CUT_FENCE, CUT_SECOND_LOOK, CUT_CLEARING, CUT_COMPARISON, CUT_STORES } kind;
     const char *function;
 } cut;
 
 void program_begin(size_t variable_bytes, cut omission);
 void program_end(void);
+/* A word starts as 0, unless one of these is called before any actor starts. A constant is read
+ * without a step of the machine, which leaves far fewer states. */
+void program_preset(const void *word, uint16_t value);
+void program_make_constant(const void *word, uint16_t value);
+uint16_t program_first_value(unsigned word);
+/* Likewise, an actor's loads of a word that nobody else stores to need no step. */
+void program_set_only_writer(const void *word, unsigned actor);
+bool program_is_only_writer(unsigned word, unsigned actor);
 /* These two give a position. */
 uint32_t program_start(actor_step step, const void *variables);
 uint32_t program_next(uint32_t position, uint16_t answer);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { QUEUES = 1 + MODEL_STREAMS, LONGEST_QUEUE = 63 };
+enum { QUEUES = 1 + MODEL_STREAMS, KILLED = QUEUES + 1, LONGEST_QUEUE = 63 };
 
 typedef struct memory {
     uint16_t words[MODEL_WORDS];
@@ -23,7 +23,7 @@ typedef struct queue {
 /* Memories and queues repeat a great deal, so a state has only their numbers. */
 typedef struct state {
     uint32_t memory;
-    uint32_t unused;
+    uint32_t killed; /* a bit for each actor */
     struct {
         uint32_t position;
         uint32_t queues[QUEUES];
@@ -34,7 +34,7 @@ typedef struct state {
 typedef struct arrival {
     uint32_t from;
     uint8_t actor;
-    uint8_t queue; /* QUEUES: the actor itself moved */
+    uint8_t queue; /* or QUEUES if the actor itself moved, or KILLED */
     uint16_t can_finish;
 } arrival;
 
@@ -48,6 +48,8 @@ static table queues = {sizeof(queue)};
 static table states = {sizeof(state), sizeof(arrival)};
 static table edges = {sizeof(edge)};
 static unsigned actors;
+static unsigned mortals;
+static const uint32_t *positions_after_kill;
 static const char *violation;
 
 static uint16_t read_word(const state *now, unsigned word) {
@@ -75,7 +77,7 @@ static uint16_t load(const state *now, unsigned actor, unsigned word) {
 }
 
 static void enqueue(state *now, unsigned actor, action work) {
-    /* Each word has one writer, so storing its value again changes nothing. */
+    /* Each word has one writer at a time, so storing its value again changes nothing. */
     if (work.queue == 0 && load(now, actor, work.word) == work.value) {
         return;
     }
@@ -90,14 +92,17 @@ static void enqueue(state *now, unsigned actor, action work) {
     now->actors[actor].queues[work.queue] = table_add(&queues, &longer);
 }
 
-/* Nobody else can tell when an actor queues something, or passes a fence with nothing to wait for.
- * Doing those at once loses no outcome. */
+/* Nobody else can tell when an actor queues something, loads what only it stores, or passes a fence
+ * with nothing to wait for. Doing those at once loses no outcome. */
 static void run_until_visible(state *now, unsigned actor) {
     uint32_t *position = &now->actors[actor].position;
-    for (;; *position = program_next(*position, 0)) {
+    for (uint16_t value = 0;; *position = program_next(*position, value)) {
         action next = program_action(*position);
+        value = 0;
         if (next.operation == STORE || next.operation == EXPECT) {
             enqueue(now, actor, next);
+        } else if (next.operation == LOAD && program_is_only_writer(next.word, actor)) {
+            value = load(now, actor, next.word);
         } else if (next.operation != FENCE || queue_of(now, actor, 0)->count > 0) {
             violation = next.operation == VIOLATE ? next.where : violation;
             return;
@@ -111,7 +116,10 @@ static void arrive(const state *next, arrival how) {
     if (step.to == known) {
         *(arrival *)table_note(&states, step.to) = how;
     }
-    table_add(&edges, &step);
+    /* A kill is no way out of a hang. */
+    if (how.queue != KILLED) {
+        table_add(&edges, &step);
+    }
 }
 
 static void land_oldest(state next, arrival how) {
@@ -146,11 +154,26 @@ static void act(state next, arrival how) {
     } else if (wanted.operation == CHOOSE) {
         answer(next, how, 0);
         answer(next, how, 1);
+    } else if (is_drained && wanted.operation == REPLACE) {
+        bool is_expected = read_word(&next, wanted.word) == wanted.expected;
+        if (is_expected) {
+            write_word(&next, wanted.word, wanted.value);
+        }
+        answer(next, how, is_expected);
     } else if (is_drained && (wanted.operation == RING ||
                               (wanted.operation == SLEEP && read_word(&next, wanted.word)))) {
         write_word(&next, wanted.word, wanted.value);
         answer(next, how, 0);
     }
+}
+
+/* Stores that are still in the buffer stand for those that the actor had not come to. */
+static void kill_actor(state next, arrival how) {
+    next.killed |= 1U << how.actor;
+    memset(&next.actors[how.actor], 0, sizeof next.actors[how.actor]);
+    next.actors[how.actor].position = positions_after_kill[how.actor];
+    run_until_visible(&next, how.actor);
+    arrive(&next, how);
 }
 
 static arrival *arrival_at(uint32_t number) {
@@ -169,6 +192,11 @@ static void expand(uint32_t number) {
         has_finished &= program_action(now.actors[actor].position).operation == FINISH;
     }
     arrival_at(number)->can_finish = has_finished && edges.count == edges_before;
+    for (uint8_t actor = 0; actor < mortals && !violation; actor++) {
+        if (!(now.killed >> actor & 1)) {
+            kill_actor(now, (arrival){number, actor, KILLED});
+        }
+    }
 }
 
 /* A state from which no way leads to the end, be it by sleeping or by polling; or the count. */
@@ -199,7 +227,9 @@ static void explain(uint32_t number) {
     const state *before = table_key(&states, how.from);
     action done = program_action(before->actors[how.actor].position);
     printf("    actor %d: ", how.actor);
-    if (how.queue < QUEUES) {
+    if (how.queue == KILLED) {
+        printf("is killed\n");
+    } else if (how.queue < QUEUES) {
         const queue *waiting = queue_of(before, how.actor, how.queue);
         printf("word %d = %d %s\n", waiting->items[0].word, waiting->items[0].value,
                how.queue ? "on a stream" : "leaves the store buffer");
@@ -212,11 +242,21 @@ static void explain(uint32_t number) {
 }
 
 verdict search(const uint32_t *starts, unsigned actor_count, bool explains) {
-    static const memory zeros = {{0}};
+    return search_with_kills(starts, actor_count, NULL, 0, explains);
+}
+
+verdict search_with_kills(const uint32_t *starts, unsigned actor_count, const uint32_t *after_kill,
+                          unsigned mortal_count, bool explains) {
     static const queue empty = {0};
-    table_add(&memories, &zeros);
+    memory preset;
+    for (unsigned word = 0; word < MODEL_WORDS; word++) {
+        preset.words[word] = program_first_value(word);
+    }
+    table_add(&memories, &preset);
     table_add(&queues, &empty);
     actors = actor_count;
+    mortals = mortal_count;
+    positions_after_kill = after_kill;
     violation = NULL;
     state first = {0};
     for (unsigned actor = 0; actor < actors; actor++) {
