@@ -11,6 +11,8 @@ typedef struct versions_state {
     cs_versions fixed;
     uint32_t references;
     cs_failure failure;
+    cs_remote *old_link; /* the one that it joined over, once the range has moved to another */
+    uint32_t holds_on_old_link;
     uint32_t readers[CUSHARE_MAX_COPIES];
     uint32_t answered[CS_MOST_MEMBERS][CS_BELL_COUNT];
     uint64_t pinged_at[CS_MOST_MEMBERS];
@@ -57,8 +59,25 @@ void cs_versions_leave(cs_range *range, uint32_t member) {
 
 void cs_versions_destroy(cs_versions *versions) {
     CS_ASSERT(cs_list_is_empty(&versions->views));
-    cs_versions_leave(versions->range, versions->pages.member);
-    cs_worker_post(versions->sharing->context->reaper, &state_of(versions)->destroy_job);
+    versions_state *self = state_of(versions);
+    if (self->old_link) {
+        cs_remote_tell(self->old_link, CS_NOTE_RELEASE, versions->range->info.id,
+                       self->holds_on_old_link);
+        cs_remote_unref(self->old_link);
+    } else {
+        cs_versions_leave(versions->range, versions->pages.member);
+    }
+    cs_worker_post(versions->sharing->context->reaper, &self->destroy_job);
+}
+
+void cs_versions_keep_old_link(cs_versions *versions) {
+    versions_state *self = state_of(versions);
+    cs_remote *home = remote_home(versions);
+    if (home && cs_remote_status(home) != CUSHARE_OK && !self->old_link) {
+        self->old_link = cs_remote_ref(home);
+        self->holds_on_old_link = versions->range->held.source_holds;
+        versions->range->held.source_holds = 0;
+    }
 }
 
 cs_versions *cs_versions_ref(cs_versions *versions) {
@@ -199,6 +218,9 @@ cushare_status cs_versions_check(cs_versions *versions) {
     if (cs_load32(&pages->writer->evicted[index]) == pages->member) {
         return cs_fail(CUSHARE_EVICTED,
                        "the writer has evicted this holder; open the buffer again");
+    }
+    if (state_of(versions)->old_link) {
+        return cs_remote_check(state_of(versions)->old_link);
     }
     if (home != CUSHARE_OK && home != CUSHARE_END && home != CUSHARE_PEER_LOST) {
         return cs_remote_check(versions->range->held.source);

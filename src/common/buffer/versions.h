@@ -37,6 +37,10 @@ cs_versions *cs_versions_ref(cs_versions *versions);
 void cs_versions_unref(cs_versions *versions);
 /* When the range ends. */
 void cs_versions_destroy(cs_versions *versions);
+/* Before the range moves to a new link to its home. A member counts only on the link that it joined
+ * over, so it keeps the holds there: its page is not to be given out while it may still write it.
+ */
+void cs_versions_keep_old_link(cs_versions *versions);
 /* Its writer's handle has closed. */
 void cs_versions_resign(cs_versions *versions);
 

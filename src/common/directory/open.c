@@ -68,6 +68,9 @@ static cushare_status hold_at_home(cs_remote *home, void *argument) {
         cs_message_require(&reply, held.member != 0 || !request.joins, "member");
         status = cs_message_check(&reply);
     }
+    if (status == CUSHARE_OK && self->range->versions) {
+        cs_versions_keep_old_link(self->range->versions);
+    }
     if (status == CUSHARE_OK) {
         status = cs_range_receive(home, &held.range, true, self->options.deadline, &range);
     } else if (number && !reply.json) {
