@@ -10,6 +10,7 @@ extern const test_case layout_cases[];
 extern const test_case name_cases[];
 extern const test_case ticket_cases[];
 extern const test_case message_cases[];
+extern const test_case buffer_message_cases[];
 extern const test_case conversation_cases[];
 
 /* Parses messages/NAME.json. The message borrows the handles. */
@@ -17,6 +18,8 @@ void load_message(const char *name, const cs_handle *handles, size_t handle_coun
                   cs_message *message);
 /* Fails unless `message` has the example's type, and every key that it has. */
 void check_is_like(const cs_message *message, const char *name);
+/* The same, with the same values. */
+void check_is_same(const cs_message *message, const char *name);
 
 /* Two tensors in 4096 bytes, and metadata. */
 #define PACKED_DESCRIPTION_BYTES 77

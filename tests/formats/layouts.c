@@ -3,6 +3,8 @@
 #include "formats.h"
 #include "memory/offer.h"
 #include "ring/state.h"
+#include "wire/buffer_messages.h"
+#include "wire/buffer_pages.h"
 #include "wire/description.h"
 
 #define CHECK_FIELD(type, field, offset, bytes)                                                    \
@@ -75,6 +77,69 @@ static void reader_page(void) {
     CHECK_EQUAL(page.claims[1], 10);
 }
 
+static void home_page(void) {
+    CHECK_FIELD(cs_home_page, status, 0, 4);
+    CHECK_FIELD(cs_home_page, writer, 4, 4);
+    CHECK_FIELD(cs_home_page, page_count, 8, 4);
+    CHECK_FIELD(cs_home_page, members, 12, 257 * 4);
+    CHECK_FIELD(cs_home_page, pids, 1040, 257 * 8);
+    CHECK_EQUAL(CS_CREATOR, 512);
+    CHECK_EQUAL(CS_PAGE_OF_MEMBER(7 * 512 + 256), 256);
+}
+
+static void writer_page(void) {
+    CHECK_FIELD(cs_writer_page, landed, 0, 2 * 4);
+    CHECK_FIELD(cs_writer_page, newest, 64, 8);
+    CHECK_FIELD(cs_writer_page, previous, 72, 8);
+    CHECK_FIELD(cs_writer_page, published_ns, 80, 8);
+    CHECK_FIELD(cs_writer_page, hold_off_until_ns, 88, 8);
+    CHECK_FIELD(cs_writer_page, submitted, 96, 2 * 4);
+    CHECK_FIELD(cs_writer_page, lock, 104, 4);
+    CHECK_FIELD(cs_writer_page, author, 108, 4);
+    CHECK_FIELD(cs_writer_page, is_closed, 112, 4);
+    CHECK_FIELD(cs_writer_page, keeps_mirrors, 116, 4);
+    CHECK_FIELD(cs_writer_page, mirror_failures, 120, 4);
+    CHECK_FIELD(cs_writer_page, states, 128, 64 * 8);
+    CHECK_FIELD(cs_writer_page, contents, 640, 64 * 2 * 16);
+    CHECK_FIELD(cs_writer_page, evicted, 2688, 257 * 4);
+    CHECK_FIELD(cs_contents, versions, 0, 8);
+    CHECK_FIELD(cs_contents, last_fence, 8, 4);
+    CHECK_FIELD(cs_contents, chunk_bytes, 12, 4);
+    CHECK_EQUAL(CS_PLACED(5, 3), 5 * 256 + 3);
+    CHECK_EQUAL(CS_COPY_STATE(5, CS_COPY_OFFERED), 20);
+    CHECK_EQUAL(CS_COPY_STATE(5, CS_COPY_WANTED), 21);
+    CHECK_EQUAL(CS_COPY_STATE(5, CS_COPY_WRITING), 22);
+    CHECK_EQUAL(CS_COPY_STATE(5, CS_COPY_DISCARDED), 23);
+}
+
+static void member_page(void) {
+    CHECK_FIELD(cs_member_page, landed, 0, 4 * 4);
+    CHECK_FIELD(cs_member_page, claims, 64, 8);
+    CHECK_FIELD(cs_member_page, awaited, 72, 8);
+    CHECK_FIELD(cs_member_page, submitted, 80, 4 * 4);
+    CHECK_FIELD(cs_member_page, fenced, 96, 4 * 4);
+    CHECK_FIELD(cs_member_page, armed, 112, 3 * 4);
+    CHECK_FIELD(cs_member_page, member, 124, 4);
+    CHECK_FIELD(cs_member_page, has_fault, 128, 4);
+    CHECK_FIELD(cs_member_page, mirror_need, 132, 4);
+    CHECK_FIELD(cs_member_page, transport, 136, 4);
+    CHECK_FIELD(cs_member_page, is_unpinned, 140, 4);
+    CHECK_EQUAL(offsetof(cs_member_page, reasons), 144);
+    CHECK(sizeof(cs_member_page) <= 4096);
+    CHECK(CS_BELL_VERSION == 0 && CS_BELL_ROOM == 1 && CS_BELL_UPKEEP == 2);
+    CHECK(CS_NO_MIRROR == 0 && CS_MIRROR_WHILE_HERE == 1 && CS_MIRROR_FOR_GOOD == 2);
+}
+
+static void buffer_numbers(void) {
+    CHECK(CS_RANGE_POOLED == 1 << 16 && CS_RANGE_IN_PLACE == 1 << 17 &&
+          CS_RANGE_EXPORTED == 1 << 18);
+    CHECK(CS_PART_OF_COPY(3, false) == 6 && CS_PART_OF_COPY(3, true) == 7);
+    CHECK(CS_PART_PAGES == 128 && CS_PART_DESCRIPTION == 129 && CS_PART_SNAPSHOT == 130);
+    CHECK(CS_NOTE_RELEASE == 0 && CS_NOTE_PASSED_ON == 1 && CS_NOTE_OPENED == 2);
+    CHECK(CS_NOTE_NOT_OPENED == 3 && CS_NOTE_STATUS == 4 && CS_NOTE_LEAVE == 5);
+    CHECK(CS_NOTE_RESIGN == 6 && CS_NOTE_RING == 7 && CS_NOTE_WAKE == 8);
+}
+
 static void numbers(void) {
     CHECK(cs_vmm_memory.number == 1 && cs_ipc_memory.number == 2 && cs_host_memory.number == 3);
     CHECK_EQUAL(cs_private_memory.number, 4);
@@ -145,7 +210,14 @@ static void addresses(void) {
 }
 
 const test_case layout_cases[] = {
-    {"layout/owner-page", owner_page, ON_HOST}, {"layout/reader-page", reader_page, ON_HOST},
-    {"layout/numbers", numbers, ON_HOST},       {"layout/description", description, ON_HOST},
-    {"layout/addresses", addresses, ON_HOST},   {NULL},
+    {"layout/owner-page", owner_page, ON_HOST},
+    {"layout/reader-page", reader_page, ON_HOST},
+    {"layout/home-page", home_page, ON_HOST},
+    {"layout/writer-page", writer_page, ON_HOST},
+    {"layout/member-page", member_page, ON_HOST},
+    {"layout/buffer-numbers", buffer_numbers, ON_HOST},
+    {"layout/numbers", numbers, ON_HOST},
+    {"layout/description", description, ON_HOST},
+    {"layout/addresses", addresses, ON_HOST},
+    {NULL},
 };

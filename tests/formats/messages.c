@@ -40,6 +40,10 @@ void check_is_like(const cs_message *message, const char *name) {
     compare(message, name, false);
 }
 
+void check_is_same(const cs_message *message, const char *name) {
+    compare(message, name, true);
+}
+
 static void take_offer(const char *name, cs_offer *offer) {
     cs_message message;
     load_message(name, numbered, CS_COUNT(numbered), &message);
@@ -90,7 +94,7 @@ static void round_trips(void) {
         load_message(types[i]->name, numbered, 2, &message);
         CHECK_OK(cs_message_unpack(&message, types[i], any_struct));
         cs_message_pack(&again, types[i], any_struct);
-        compare(&again, types[i]->name, true);
+        check_is_same(&again, types[i]->name);
         cs_message_free(&again);
         cs_message_free(&message);
     }

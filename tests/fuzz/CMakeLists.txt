@@ -12,7 +12,7 @@ function(cushare_fuzz_target name)
     cushare_warnings(fuzz_${name})
 endfunction()
 
-foreach(name description messages pages tickets)
+foreach(name claims description messages pages tickets)
     cushare_fuzz_target(${name})
 endforeach()
 file(GLOB formats ${PROJECT_SOURCE_DIR}/tools/formats/*.c)

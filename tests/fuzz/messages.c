@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "fuzz.h"
 #include "memory/offer.h"
+#include "share/segment.h"
 
 /* The library closes only descriptors that it opened, so these numbers are inert. */
 #define FIRST_HANDLE 900000
@@ -17,13 +18,22 @@ typedef union any_message {
     cs_segment_notice notice;
     cs_ready ready;
     cs_listing listing;
+    cs_envelope envelope;
+    cs_hold_request hold;
+    cs_hold_reply held;
+    cs_segment_message segment;
+    cs_segment_request request;
+    cs_deposit deposit;
+    cs_ticket_message ticket;
 } any_message;
 
 static const cs_message_type *const types[] = {
-    &cs_join_message,   &cs_attach_message,   &cs_welcome_message,     &cs_offer_message,
-    &cs_mirror_message, &cs_imported_message, &cs_need_mirror_message, &cs_refused_message,
-    &cs_retire_message, &cs_retired_message,  &cs_echo_failed_message, &cs_ready_message,
-    &cs_listing_message};
+    &cs_join_message,    &cs_attach_message,    &cs_welcome_message,     &cs_offer_message,
+    &cs_mirror_message,  &cs_imported_message,  &cs_need_mirror_message, &cs_refused_message,
+    &cs_retire_message,  &cs_retired_message,   &cs_echo_failed_message, &cs_ready_message,
+    &cs_listing_message, &cs_envelope_type,     &cs_hold_type,           &cs_held_type,
+    &cs_segment_type,    &cs_fetch_type,        &cs_fetch_piece_type,    &cs_verify_type,
+    &cs_deposit_type,    &cs_deposit_name_type, &cs_revoke_type,         &cs_found_type};
 
 static bool unpack(cs_message *message, const cs_message_type *type, any_message *out) {
     memset(out, 0, sizeof *out);
@@ -71,6 +81,33 @@ static void check_choice(const cs_choice *choice) {
     cs_reasons_explain(&choice->reasons, &connection);
     INVARIANT(connection.passed_over_count <= CS_COUNT(connection.passed_over));
     INVARIANT(is_printable(connection.summary) && cs_text_is_utf8(connection.summary));
+}
+
+/* A blob lies in its message, so AddressSanitizer sees one that is longer than its digits were. */
+static void check_blob(const cs_blob *blob, size_t longest) {
+    static unsigned char copy[CS_MAX_MESSAGE_BYTES];
+    INVARIANT(blob->count <= longest && longest <= sizeof copy);
+    memcpy(copy, blob->bytes, blob->count);
+}
+
+static void check_range(const cs_range_details *range) {
+    check_blob(&range->parts, CS_PART_COUNT * sizeof(cs_part));
+    check_blob(&range->description, CS_LONGEST_INLINE_DESCRIPTION);
+    INVARIANT(range->home_status <= CUSHARE_PEER_LOST);
+}
+
+/* Of a "segment" or a "piece". */
+static void check_segments_memory(cs_message *message) {
+    cs_memory_handle memory;
+    cs_reasons reasons;
+    cs_reasons_take(message, &reasons);
+    check_reasons(&reasons);
+    cushare_status status = cs_segment_take_memory(message, &memory);
+    INVARIANT(status == CUSHARE_OK || is_refusal(status, CUSHARE_PROTOCOL) ||
+              is_refusal(status, CUSHARE_LIMIT));
+    if (status == CUSHARE_OK && memory.kind) {
+        check_memory(&memory, 0, 0);
+    }
 }
 
 static void check_each_handle_has_one_owner(const cs_message *message, const cs_message_type *type,
@@ -135,6 +172,17 @@ static void check_as(cs_message *message, const cs_message_type *type) {
         check_offer(&taken.offer);
     } else if (type->fields == cs_imported_message.fields) {
         check_choice(&taken.report.choice);
+    } else if (type == &cs_envelope_type) {
+        check_blob(&taken.envelope.notes, CS_MOST_NOTES * sizeof(cs_note));
+    } else if (type == &cs_held_type) {
+        check_range(&taken.held.range);
+        INVARIANT(taken.held.echo_cell < CUSHARE_MAX_READERS);
+    } else if (type->fields == cs_deposit_type.fields) {
+        check_range(&taken.deposit.range);
+    } else if (type->fields == cs_verify_type.fields) {
+        INVARIANT(taken.request.echo_cell < CUSHARE_MAX_READERS);
+    } else if (type == &cs_segment_type) {
+        INVARIANT(taken.segment.part < CS_PART_COUNT);
     }
     check_round_trip(type, &taken);
 }
@@ -165,6 +213,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         if (cs_message_is(&message, types[i]->name)) {
             check_as(&message, types[i]);
         }
+    }
+    if (cs_message_is(&message, cs_segment_type.name) || cs_message_is(&message, "piece")) {
+        check_segments_memory(&message);
     }
     check_as_error(&message);
     cs_message_free(&message);
