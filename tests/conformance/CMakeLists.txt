@@ -5,7 +5,7 @@ cushare_warnings(test_actor)
 
 cushare_test_program(conformance driver_calls.c main.c samples.c
     arguments.c buffers.c captures.c channels.c contexts.c copies.c endurance.c events.c exports.c
-    guards.c
+    buffer_guards.c guards.c nonsense.c relay.c
     keepers.c many_writers.c ordering.c peers.c pools.c progress.c protection.c queues.c requests.c
     selection.c sizing.c stream_pairs.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
 target_sources(conformance PRIVATE contract_durable.c contract_handles.c contract_kinds.c
@@ -34,6 +34,7 @@ else()
     cushare_test(conformance/wddm COMMAND conformance --setup wddm,wddm-lone-writes channel/)
 endif()
 cushare_test(conformance/memory COMMAND conformance memory/)
+cushare_test(conformance/nonsense LABELS slow COMMAND conformance nonsense/)
 cushare_test(conformance/million-frames LABELS slow
     COMMAND conformance --setup vmm,host slow/million-frames)
 cushare_test(conformance/ten-thousand-buffers LABELS slow

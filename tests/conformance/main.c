@@ -15,6 +15,8 @@ int main(int argc, char **argv) {
                                               keeper_cases,
                                               os_cases,
                                               guard_cases,
+                                              buffer_guard_cases,
+                                              nonsense_cases,
                                               pool_cases,
                                               progress_cases,
                                               protection_cases,
