@@ -342,13 +342,12 @@ static cushare_status add_received(cs_sharing *sharing, cs_message *message,
                                    cs_segment **segment) {
     cs_reasons reasons;
     cs_reasons_take(message, &reasons);
-    bool is_in_place = !memory->kind && (info->policy.traits & CS_TRAIT_ALIAS);
+    bool has_its_memory = memory->kind
+                              ? cs_memory_handle_holds(memory, info->bytes) &&
+                                    memory->kind->import && memory->offset == 0
+                              : (info->policy.traits & CS_TRAIT_ALIAS) && info->witness != 0;
     cs_message_require(message, info->id != 0 && !cs_held_find(sharing, NULL, info->id), "info.id");
-    cs_message_require(message,
-                       is_in_place ? info->witness != 0
-                                   : cs_memory_handle_holds(memory, info->bytes) &&
-                                         memory->kind->import && memory->offset == 0,
-                       "memory");
+    cs_message_require(message, has_its_memory, "memory");
     CS_TRY(cs_message_check(message));
     CS_TRY(add(sharing, *info, &reasons, segment));
     cs_memory_handle_move(&(*segment)->memory, memory);
