@@ -130,10 +130,14 @@ void cs_home_remove(cs_range *range, const cs_remote *remote, uint32_t member, b
             bool was_writer = record->number == home->writer;
             bool had_lock = record->number == cs_load32(&home->pages.writer->lock) ||
                             record->number == cs_load32(&home->pages.writer->author);
+            /* One that was cut off may be in the middle of a write, so nobody may write again. */
+            if (!has_let_go && (was_writer || cs_range_has(range, CUSHARE_BUFFER_ANY_WRITER))) {
+                cs_store32(&home->page->status, CUSHARE_PEER_LOST);
+            }
             *record = (member_record){.is_taken = !has_let_go};
             cs_store32(&home->page->members[i], 0);
             set_writer(home, was_writer ? 0 : home->writer);
-            if (was_writer || had_lock) {
+            if (was_writer || had_lock || !has_let_go) {
                 cs_home_ring(range, CS_RING_ALL(CS_BELL_VERSION));
             }
             cs_home_ring(range, CS_RING_ALL(CS_BELL_ROOM));

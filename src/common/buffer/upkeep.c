@@ -1,5 +1,6 @@
 #include "buffer/upkeep.h"
 #include "base/text.h"
+#include "runtime/streams.h"
 
 #include <inttypes.h>
 
@@ -14,6 +15,13 @@ static void keep_up(cs_versions *versions) {
     cs_upkeep_check_health(versions);
     bool is_done = cs_versions_check(versions) != CUSHARE_OK || cs_mirror_fill(versions);
     cs_views_import_copies(versions);
+    if (versions->is_draining && versions->pages.own->has_fault) {
+        /* Its fences are no longer waited for, and a driver that only seems to have failed runs on.
+         */
+        cs_sharing_unlock(versions->sharing);
+        cs_await_all_streams(versions->sharing->context);
+        cs_sharing_lock(versions->sharing);
+    }
     if (cs_versions_has_landed(versions)) {
         versions->is_draining = false;
         cs_views_collect(versions);

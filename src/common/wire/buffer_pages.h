@@ -18,7 +18,7 @@ enum { CS_MOST_MEMBERS = CUSHARE_MAX_READERS + 1, CS_MEMBER_PAGE_BITS = 9 };
 #define CS_COPY_OF(placed) ((uint32_t)((placed) % CUSHARE_MAX_COPIES))
 
 typedef struct cs_home_page {
-    uint32_t status;     /* CUSHARE_END once the buffer's home has let it go */
+    uint32_t status;     /* CUSHARE_END once it is let go; PEER_LOST if a writer was cut off */
     uint32_t writer;     /* the member that created it or took it over; 0 if there is none */
     uint32_t page_count; /* no member has had a later page */
     uint32_t members[CS_MOST_MEMBERS]; /* by page; 0 for none */
