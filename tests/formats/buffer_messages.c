@@ -53,12 +53,12 @@ static void round_trips(void) {
         cs_reasons reasons;
         load_message(examples[i].name, &numbered, 1, &message);
         cs_message_take_fields(&message, &cs_envelope_type, &envelope);
-        cs_reasons_take(&message, &reasons);
+        cs_reasons_take(&message, "why", &reasons);
         CHECK_OK(cs_segment_take_memory(&message, &memory));
         CHECK_OK(cs_message_unpack(&message, examples[i].type, &fields));
         cs_message_pack(&again, examples[i].type, &fields);
         cs_message_put_fields(&again, &cs_envelope_type, &envelope);
-        cs_reasons_put(&again, &reasons);
+        cs_reasons_put(&again, "why", &reasons);
         cs_memory_handle_put(&again, "memory", &memory);
         check_is_same(&again, examples[i].name);
         for (const cJSON *item = again.json->child; item; item = item->next) {

@@ -182,7 +182,14 @@ static cs_progress check_lock(cs_waiter *waiter) {
         status = check_writer_has_not_failed(pages);
         return status == CUSHARE_OK ? CS_IDLE : cs_waiter_end(waiter, status);
     }
-    wait->has_lock = true;
+    if (!wait->has_lock) {
+        /* The lock may have come from a writer that was cut off just now. */
+        wait->has_lock = true;
+        status = cs_versions_writer_status(versions);
+    }
+    if (status != CUSHARE_OK) {
+        return cs_waiter_end(waiter, status);
+    }
     cs_progress progress = cs_write_settle(pages);
     return versions->range->info.max_copies == 1
                ? progress

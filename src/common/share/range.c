@@ -310,7 +310,8 @@ static cushare_status check_details(const cs_range_details *details, const cs_se
         !is_in_place && !(info->flags & CUSHARE_BUFFER_COHERENT) && info->offset == 0;
     /* Only a range in place can do without memory of ours, and it is never staged. */
     bool has_its_memory =
-        is_in_place ? !cs_policy_may_copy(&first->info.policy) : first->memory.kind != NULL;
+        is_in_place ? (first->info.policy.traits & (CS_TRAIT_COHERENT | CS_TRAIT_ALIAS)) != 0
+                    : first->memory.kind != NULL;
     bool has_its_description = info->description_bytes > CS_LONGEST_INLINE_DESCRIPTION ||
                                info->description_bytes == details->description.count;
     if (!cs_range_fits(info->offset, info->bytes, first->info.bytes) || info->max_copies == 0 ||
