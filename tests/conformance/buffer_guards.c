@@ -142,7 +142,7 @@ static void reach_issuer(cushare_context *context) {
     CHECK_OK(cs_directory_get(context, &directory));
     played.sharing = &directory->sharing;
     cs_sharing_lock(played.sharing);
-    CHECK_OK(cs_remote_exchange(played.sharing, ticket.registry, cs_deadline(PATIENT_MS),
+    CHECK_OK(cs_remote_exchange(played.sharing, ticket.directory_id, cs_deadline(PATIENT_MS),
                                 keep_remote, NULL, &is_gone));
     cs_sharing_unlock(played.sharing);
 }

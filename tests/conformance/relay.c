@@ -1,6 +1,8 @@
 /* All but the start and the stop runs on the loop of the relay's own context. */
 #include "relay.h"
 
+#include <cjson/cJSON.h>
+
 #include "directory/directory.h"
 #include "session/server.h"
 
@@ -45,9 +47,10 @@ static cs_link *other_half(void *owner) {
 static void pass_on(void *owner, cs_link *link, cs_message *message) {
     const relay_change *change = &relay.change;
     const char *type = cs_message_text(message, "type");
-    cs_message copy;
+    cs_message copy = *message;
     (void)link;
-    cs_message_begin_copy(&copy, type, message);
+    copy.owns_handles = false;
+    copy.json = cJSON_Duplicate(message->json, true);
     if (change->type && strcmp(type, change->type) == 0 &&
         relay_count(type) == change->occurrence) {
         char room[CS_MAX_MESSAGE_BYTES];
@@ -61,8 +64,7 @@ static void pass_on(void *owner, cs_link *link, cs_message *message) {
     (void)cs_link_send(other_half(owner), &copy);
 }
 
-static void end_other_half(void *owner, cs_link *link, cushare_status why) {
-    (void)link;
+static void end_other_half(void *owner, cushare_status why) {
     (void)why;
     cs_link_close(other_half(owner), CUSHARE_CLOSED);
     cs_add32(&relay.ended_count, 1);
@@ -82,16 +84,15 @@ static cushare_status connect_onward(void *unused, cs_link *link, cs_message *fi
 }
 
 static void start_for(uint64_t directory, const relay_change *change) {
-    static const cs_server_handler handler = {connect_onward, NULL};
     char address[CS_ADDRESS_BYTES];
     memset(&relay, 0, sizeof relay);
     relay.context = relay_open_context(TEST_HOST);
     if (change) {
         relay.change = *change;
     }
-    cs_address_of_registry(directory, relay.address);
-    cs_address_of_registry(cs_keeper_id(RELAY_NAME), address);
-    CHECK_OK(cs_server_open(relay.context, address, &handler, NULL, &relay.server));
+    cs_address_of_directory(directory, relay.address);
+    cs_address_of_directory(cs_keeper_id(RELAY_NAME), address);
+    CHECK_OK(cs_server_open(relay.context, address, connect_onward, NULL, &relay.server));
 }
 
 void relay_start(cushare_context *context, const relay_change *change) {
