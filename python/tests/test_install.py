@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import gc
 import io
 import multiprocessing
 import os
@@ -553,6 +554,20 @@ def test_neighbours_in_one_message_share_a_ticket(there):
         (100 + n, n) for n in range(500)
     ]
     assert there(listed, tensors[499][-1:]) == [499]
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_a_large_message_leaves_the_garbage_collector_as_it_was(is_enabled):
+    tensors = cushare.torch.share([filled(4, n) for n in range(600)])
+    try:
+        (gc.enable if is_enabled else gc.disable)()
+        assert ForkingPickler.loads(ForkingPickler.dumps(tensors))[599].tolist() == [599] * 4
+        assert gc.isenabled() == is_enabled
+        with pytest.raises(TypeError, match="pickle"):
+            ForkingPickler.dumps([tensors, threading.Lock()])
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
 
 
 def test_a_missing_private_name_is_named():

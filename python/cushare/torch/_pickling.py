@@ -6,6 +6,7 @@ message's manifest. Elsewhere each storage is a message of its own.
 
 import contextlib
 import functools
+import gc
 import io
 import multiprocessing
 import pickle
@@ -21,6 +22,7 @@ from torch.multiprocessing import reductions
 
 from cushare import Error
 from cushare._arrays import dtype_name
+from cushare._transfer import after_fork
 from cushare.torch import _gpu, _internals, _receiving
 from cushare.torch._manifest import ENCODED, MARK, Manifest
 from cushare.torch._receiving import HeldStorage
@@ -60,6 +62,27 @@ class _Deferred:
 
 # == Whole pickles ==
 
+# Each storage makes several objects and no garbage. Thousands would start a full collection, which
+# in a process with PyTorch takes longer than sending them.
+_MANY_STORAGES = 256
+_LONG_MANIFEST_BYTES = 16 << 10
+_paused_collector: list[None] = []
+
+
+def _pause_collector() -> None:
+    if gc.isenabled():
+        _paused_collector.append(None)
+        gc.disable()
+
+
+def _resume_collector() -> None:
+    if _paused_collector:
+        gc.enable()
+        _paused_collector.clear()
+
+
+after_fork(_resume_collector)
+
 
 def dump(pickler: Any, obj: Any) -> None:
     """ForkingPickler.dump(). It holds no tensor if pickling fails."""
@@ -88,6 +111,9 @@ def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> Any:
                 text = f"the sender could not send a tensor: {error}"
                 return pickle.dumps(_Deferred(functools.partial(_raising, type(error)(text))))
         raise
+    finally:
+        if messages:
+            _resume_collector()
 
 
 def _wrapped(*arguments: bytes) -> bytes:
@@ -156,6 +182,8 @@ def _load(encoded: bytes, pickled: bytes) -> Any:
         # The traceback would keep them.
         storages.clear()
         raise
+    finally:
+        _resume_collector()
 
 
 # == Storages ==
@@ -166,6 +194,8 @@ def _numbered_storage(number: int) -> Any:
     state = sys._getframe(1).f_locals
     storages = state["storages"]
     if not storages:
+        if len(state["encoded"]) > _LONG_MANIFEST_BYTES:
+            _pause_collector()
         storages.update(_storages_of(state["encoded"]))
     return storages[number]
 
@@ -202,7 +232,9 @@ def _reduce_ours(storage: UntypedStorage | HeldStorage) -> Reduced:
         return _lone_storage, (_send_alone(storage, messages),)
     if not messages:
         messages.append(Message())
-    return _numbered_storage, (messages[0].add(storage),)
+    if (number := messages[0].add(storage)) == _MANY_STORAGES:
+        _pause_collector()
+    return _numbered_storage, (number,)
 
 
 def reduce_storage(storage: UntypedStorage) -> Reduced:

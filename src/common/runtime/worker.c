@@ -20,6 +20,7 @@ struct cs_worker {
     bool started;
     bool running_job;
     bool stopping;
+    bool is_polling; /* the loop will look at its jobs again before it sleeps */
 };
 
 cushare_status cs_mutex_init(uv_mutex_t *lock) {
@@ -159,11 +160,12 @@ static void run_loop(void *argument) {
         uv_mutex_lock(&worker->lock);
         uint64_t next_due = run_due_jobs(worker);
         bool stopping = worker->stopping;
+        worker->is_polling = cushare_now_ns() < cs_load64(&worker->poll_until);
         uv_mutex_unlock(&worker->lock);
         if (stopping) {
             return;
         }
-        if (cushare_now_ns() < cs_load64(&worker->poll_until)) {
+        if (worker->is_polling) {
             cs_os_thread_yield();
             next_due = 0;
         }
@@ -180,10 +182,10 @@ cushare_status cs_worker_start_loop(cs_worker *worker) {
 
 /* Under the lock, since the job may be the one that lets the worker be destroyed. */
 static void wake_up(cs_worker *worker) {
-    if (worker->os_loop) {
-        cs_os_loop_wake(worker->os_loop);
-    } else {
+    if (!worker->os_loop) {
         uv_cond_broadcast(&worker->changed);
+    } else if (!worker->is_polling) {
+        cs_os_loop_wake(worker->os_loop);
     }
 }
 

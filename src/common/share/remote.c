@@ -35,6 +35,7 @@ typedef struct remote_state {
     cs_note *notes;
     size_t note_count;
     size_t note_capacity;
+    uint64_t flush_at; /* when the oldest has waited long enough for a message to go with */
 } remote_state;
 
 typedef struct call {
@@ -181,8 +182,12 @@ static void add_note(remote_state *self, cs_note note) {
 }
 
 void cs_remote_note(cs_remote *remote, cs_note_kind kind, uint64_t id, uint32_t value) {
-    add_note(state_of(remote), (cs_note){id, kind, value});
-    tend_by(remote->sharing->remotes, cushare_now_ns() + NOTES_WAIT_FOR);
+    remote_state *self = state_of(remote);
+    if (self->note_count == 0) {
+        self->flush_at = cushare_now_ns() + NOTES_WAIT_FOR;
+    }
+    add_note(self, (cs_note){id, kind, value});
+    tend_by(remote->sharing->remotes, self->flush_at);
 }
 
 void cs_remote_tell(cs_remote *remote, cs_note_kind kind, uint64_t id, uint32_t value) {
@@ -356,8 +361,12 @@ static void tend(cs_job *job) {
     remotes->tend_at = CS_NEVER;
     CS_LIST_EACH(node, &remotes->list) {
         remote_state *self = REMOTE_AT(node);
-        if (self->note_count > 0) {
+        bool is_due = remotes->sharing->is_stopped || self->failure.status ||
+                      cushare_now_ns() >= self->flush_at;
+        if (self->note_count > 0 && is_due) {
             flush(self);
+        } else if (self->note_count > 0) {
+            tend_by(remotes, self->flush_at);
         }
         if (!self->has_ended) {
             close_if_unused(self);
