@@ -100,7 +100,7 @@ static void check_range(const cs_range_details *range) {
 static void check_segments_memory(cs_message *message) {
     cs_memory_handle memory;
     cs_reasons reasons;
-    cs_reasons_take(message, &reasons);
+    cs_reasons_take(message, "why", &reasons);
     check_reasons(&reasons);
     cushare_status status = cs_segment_take_memory(message, &memory);
     INVARIANT(status == CUSHARE_OK || is_refusal(status, CUSHARE_PROTOCOL) ||
