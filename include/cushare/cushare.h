@@ -897,8 +897,8 @@ CUSHARE_API cushare_status cushare_buffer_open_ticket(cushare_context *context, 
 
 /** Closes the handle and frees its names; its tickets and durable names live on. The memory goes
  * when nobody holds it and queued GPU work is done. A write that is under way is discarded.
- * A coherent or acquired buffer is let go as CUSHARE_STREAM_UNKNOWN describes. The writer of
- * several copies waits up to 10 s for its last version to be complete. */
+ * A coherent or acquired buffer is let go as CUSHARE_STREAM_UNKNOWN describes. With several
+ * copies or ANY_WRITER, a writer waits up to 10 s for its last version to be complete. */
 CUSHARE_API void cushare_buffer_close(cushare_buffer *buffer);
 
 /** As cushare_buffer_close(), when all the caller's work on the buffer is on `stream`. For a range,

@@ -144,6 +144,21 @@ static void a_killed_writer_gives_up_its_turn(void) {
     DISMISS(peers[1]);
 }
 
+static void write_and_synchronize(int64_t version) {
+    overwrite(version);
+    test_synchronize(me.end, me.stream);
+}
+
+static void a_finished_write_outlives_its_writer(void) {
+    test_peer *peers[2];
+    start_writers(peers);
+    for (int64_t i = 0; i < 2; i++) {
+        ASK(peers[i], write_and_synchronize, 2 + i);
+        test_kill(peers[i]);
+        load(2 + i);
+    }
+}
+
 static void a_holder_can_discard(void) {
     test_peer *creator = start_creator(KIND | FOR_ANY_WRITER);
     ASK(creator, share_name, 0);
@@ -201,6 +216,7 @@ const test_case contract_writer_cases[] = {
     VERSIONED_KINDS("any-writer-turns", writers_take_turns, ON_ALL & ~ON_EXCLUSIVE),
     VERSIONED_KINDS("any-writer-increments", no_increment_is_lost, ON_WRITERS | ON_FENCES),
     VERSIONED_KINDS("any-writer-killed", a_killed_writer_gives_up_its_turn, ON_WRITERS),
+    VERSIONED_KINDS("any-writer-exits", a_finished_write_outlives_its_writer, ON_WRITERS),
     VERSIONED_KINDS("any-writer-discard", a_holder_can_discard, ON_WRITERS),
     VERSIONED_KINDS("any-writer-read-only", a_read_only_handle_may_not_write, ON_WRITERS),
     VERSIONED_KINDS("any-writer-creator-closed", holders_write_on_without_the_creators_handle,

@@ -54,7 +54,9 @@ void cs_buffer_count_tickets(cushare_buffer *buffer, int all, int being_opened) 
 }
 
 static cs_progress check_settled(cs_waiter *waiter) {
-    return cs_write_is_settled(&((const cs_versions *)waiter->subject)->pages);
+    const cs_pages *pages = &((const cs_versions *)waiter->subject)->pages;
+    return cs_load32(&pages->writer->author) == pages->member ? cs_write_is_settled(pages)
+                                                              : CS_READY;
 }
 
 static void ping_self(cs_waiter *waiter) {
@@ -68,8 +70,9 @@ static void end_access(cs_access *access, const cs_release *release) {
         cs_read_end(access, release);
     } else if (access->state == CS_WRITING) {
         cs_write_give_up(access, release);
-    } else if (access->is_writer && range->info.max_copies > 1 && range->is_shared) {
-        /* A loader exits as soon as it has closed, and its last version must not go with it. */
+    } else if (access->may_write && range->is_shared &&
+               (range->info.max_copies > 1 || cs_range_has(range, CUSHARE_BUFFER_ANY_WRITER))) {
+        /* A writer may exit as soon as it has closed, and its last version must not go with it. */
         cs_waiter waiter = {versions->sharing->context,
                             versions->sharing->monitor,
                             check_settled,

@@ -317,6 +317,6 @@ cushare_status cs_read_end(cs_access *access, const cs_release *release) {
     return is_whole || status != CUSHARE_OK
                ? status
                : cs_fail(CUSHARE_INCOMPLETE,
-                         "this holder was evicted or cut off, so the buffer may have been written "
+                         "this holder was evicted or cut off, so its writer perhaps wrote "
                          "during the read; open it again");
 }

@@ -419,10 +419,9 @@ static cushare_status submit_fence(const cs_versions *versions, void *stream, bo
     return CUSHARE_OK;
 }
 
-static cushare_status queue_chunks(const cs_access *access, const cs_import *target, bool is_mirror,
-                                   uint32_t *chunk_bytes) {
+static cushare_status queue_chunks(const cs_access *access, void *stream, const cs_import *target,
+                                   bool is_mirror, uint32_t *chunk_bytes) {
     const cs_versions *versions = access->versions;
-    void *stream = cs_fences_side_stream(versions->write_fences);
     uint64_t bytes = versions->range->info.bytes;
     bool is_to_host = cs_region_kind(target->region)->is_on_host;
     *chunk_bytes = is_to_host ? cs_choose_chunk_bytes(bytes, false) : 0;
@@ -439,17 +438,15 @@ static cushare_status queue_chunks(const cs_access *access, const cs_import *tar
     return CUSHARE_OK;
 }
 
-/* Copies the view's bytes on the side stream, behind the caller's work, with a fence after each
- * chunk. */
-static cushare_status download(const cs_access *access, void *stream, bool is_idle,
-                               const cs_import *target, bool is_mirror, cs_contents *contents) {
+/* Copies the view's bytes, with a fence after each chunk. */
+static cushare_status download(const cs_access *access, void *stream, const cs_import *target,
+                               bool is_mirror, cs_contents *contents) {
     const cs_versions *versions = access->versions;
     uint32_t chunk_bytes = 0;
-    CS_TRY(is_idle ? CUSHARE_OK : cs_fences_follow(versions->write_fences, stream));
-    cushare_status status = queue_chunks(access, target, is_mirror, &chunk_bytes);
+    cushare_status status = queue_chunks(access, stream, target, is_mirror, &chunk_bytes);
     if (status != CUSHARE_OK) {
         /* A later fence on another stream must not overtake those that were queued. */
-        CS_KEEPING_ERROR(cs_stream_finish(cs_fences_side_stream(versions->write_fences)));
+        CS_KEEPING_ERROR(cs_stream_finish(stream));
         return status;
     }
     *contents = (cs_contents){CS_VERSION_OF(access->placed) + 1,
@@ -464,7 +461,8 @@ static cushare_status submit(const cs_access *access, void *stream, const cs_imp
     bool is_on_device = cs_context_on_device(versions->sharing->context);
     bool is_idle = !is_on_device || cs_fences_can_skip(versions->write_fences, stream, true);
     if (access->target && is_on_device) {
-        CS_TRY(download(access, stream, is_idle, access->target, is_mirror, &contents[is_mirror]));
+        /* On the caller's stream, so that a program which waits for that may then exit. */
+        CS_TRY(download(access, stream, access->target, is_mirror, &contents[is_mirror]));
     } else {
         if (access->target) {
             memcpy(access->target->data, access->view->data, versions->range->info.bytes);
@@ -473,9 +471,10 @@ static cushare_status submit(const cs_access *access, void *stream, const cs_imp
         contents[is_mirror] = (cs_contents){CS_VERSION_OF(access->placed) + 1,
                                             versions->pages.writer->submitted[is_mirror]};
     }
-    if (mirror) {
-        /* After a failure the mirror is filled in the background, or that reports it. */
-        (void)download(access, stream, is_idle, mirror, true, &contents[1]);
+    /* After a failure the mirror is filled in the background, or that reports it. */
+    if (mirror && (is_idle || cs_fences_follow(versions->write_fences, stream) == CUSHARE_OK)) {
+        (void)download(access, cs_fences_side_stream(versions->write_fences), mirror, true,
+                       &contents[1]);
     }
     return CUSHARE_OK;
 }
