@@ -7,6 +7,7 @@ import time
 import cushare
 import numpy as np
 import pytest
+from cushare._array_copies import array_from
 from support import PATIENCE, eventually, need_cuda_torch, on_host, program
 from support import run as run_program
 
@@ -69,6 +70,17 @@ def test_an_item_outlives_its_producer_and_is_the_callers_own(device, is_killed)
         assert (on_host(item["array"]) == step).all()
         item["host"] += 1
         assert (item["host"] == step + 1).all()
+
+
+@pytest.mark.parametrize("count", [1, 3, 600])
+def test_arrays_of_many_sizes_share_an_item(device, count):
+    items = cushare.Queue()
+    sent = [np.full(1 + 100 * step % 700, step % 251, np.uint8) for step in range(count)]
+    arrays = [array_from(bytes(array), "uint8", array.shape, device) for array in sent]
+    items.put((arrays, sent))
+    arrays, plain = items.get(timeout=PATIENCE)
+    for array, other, expected in zip(arrays, plain, sent, strict=True):
+        assert on_host(array).tolist() == other.tolist() == expected.tolist()
 
 
 def test_the_interface_of_multiprocessing():

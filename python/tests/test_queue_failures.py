@@ -216,6 +216,67 @@ def test_the_keeper_ends_when_every_process_has_been_killed():
     eventually(lambda: name not in str(cushare.list_names()))
 
 
+@contextlib.contextmanager
+def stopped_keeper(items):
+    keeper = keeper_of(items)
+    os.kill(int(keeper.name), signal.SIGSTOP)
+    try:
+        eventually(lambda: ") T " in (keeper / "stat").read_text())
+        yield
+    finally:
+        os.kill(int(keeper.name), signal.SIGCONT)
+
+
+def get_nothing(items):
+    with pytest.raises(queue.Empty):
+        items.get_nowait()
+
+
+def put_nothing(items):
+    with pytest.raises(queue.Full):
+        items.put(array_of(9), timeout=0.3)
+
+
+@linux_only
+def test_timeouts_hold_and_nothing_is_lost_while_the_keeper_is_stopped():
+    items = cushare.Queue()
+    for value in range(4):
+        items.put(array_of(value))
+    items.get()
+    # This process has a link to the keeper already, and the others have none.
+    with (
+        stopped_keeper(items),
+        running(get_nothing, items) as consumer,
+        running(put_nothing, items) as producer,
+    ):
+        get_nothing(items)
+        put_nothing(items)
+        for process in (consumer, producer):
+            process.join(PATIENCE)
+            assert process.exitcode == 0
+    assert sorted(items.get(timeout=PATIENCE)[-1] for _ in range(3)) == [1, 2, 3]
+    assert items.empty()
+
+
+def kill_keeper(items):
+    os.kill(int(keeper_of(items).name), signal.SIGKILL)
+    eventually(lambda: items._keeper._name not in str(cushare.list_names()))
+
+
+@linux_only
+def test_a_killed_keeper_loses_only_its_items_and_get_says_so():
+    items = cushare.Queue()
+    for value, count in enumerate([LONG, LONG, 1]):
+        items.put(array_of(value, count))
+    kill_keeper(items)
+    # The second get() meets the new keeper that the first put() has started.
+    for value in (3, 4):
+        with pytest.raises(cushare.PeerLostError, match=r"item was lost.*helper process.*killed"):
+            items.get(timeout=PATIENCE)
+        items.put(array_of(value))
+    assert drain(items) == [2, 3, 4]
+
+
 class Fatal:
     """Ends the process that unpickles it."""
 

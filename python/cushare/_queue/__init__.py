@@ -30,10 +30,13 @@ _NO_LIMIT = 2**31 - 1
 _EXIT_PRIORITY = -5
 # After these, a later get() may succeed with the same item.
 _PASSING_ERRORS = (LimitError, OutOfMemoryError, SystemCallError, TimedOutError)
+_FOREVER = Deadline(None)
 
 
 def _deadline(block: bool, timeout: float | None) -> Deadline:
-    return Deadline(0 if not block else None if timeout is None else max(timeout, 0))
+    if block and timeout is None:
+        return _FOREVER
+    return Deadline(max(timeout, 0) if block and timeout else 0)
 
 
 class _Local:
@@ -48,14 +51,16 @@ class _Local:
         self._keeper = keeper
         self._at_exit: Any = None
 
-    def unpack(self, incoming: Incoming) -> None:
-        if not incoming.item:
-            if any(map(self.progress.is_unfinished, incoming.marks)):
+    def unpack(self, incoming: Incoming, deadline: Deadline) -> None:
+        if incoming.item:
+            return
+        for mark in incoming.marks:
+            if self.progress.is_unfinished(mark):
                 raise IncompleteError(
                     "an item was lost, because its producer was killed before the GPU had finished "
                     "the item; let the producer exit, or call close() and join_thread() first"
                 )
-            incoming.load()
+        incoming.load(deadline)
 
     def drop(self, incoming: Incoming) -> None:
         incoming.close()
@@ -80,11 +85,15 @@ class _Local:
 
     def _hand_back(self) -> None:
         while self.interrupted:
-            self.unpack(incoming := self.interrupted.popleft())
+            incoming = self.interrupted.popleft()
             with Outgoing() as outgoing:
-                outgoing.pack(incoming.item[0], self.progress)
-                message = outgoing.issue(self._keeper)
-                self._messages.call(outgoing.outcomes, _native.fifo_push, message, _NO_LIMIT)
+                # Reusing the message needs no answer from the keeper, which may be stopped.
+                message = incoming.message
+                if not incoming.is_untouched():
+                    self.unpack(incoming, _FOREVER)
+                    outgoing.pack(incoming.item[0], self.progress, _FOREVER)
+                    message = outgoing.issue(self._keeper, _FOREVER)
+                self._messages.change(outgoing.outcomes, _native.fifo_push, message, _NO_LIMIT)
         self.progress.finish()
 
 
@@ -132,37 +141,46 @@ class Queue:
         deadline = _deadline(block, timeout)
         if not block and self.full():
             raise queue.Full
-        with Outgoing() as outgoing:
-            outgoing.pack(obj, self._local().progress)
-            self._removed.acquire(False)
-            while self.full() or not self._push(outgoing):
-                outgoing.withdraw()
-                if deadline.left() == 0:
-                    raise queue.Full
-                self._removed.acquire(True, deadline.next_slice())
+        try:
+            with Outgoing() as outgoing:
+                outgoing.pack(obj, self._local().progress, deadline)
+                self._removed.acquire(False)
+                while not self._push(outgoing, deadline):
+                    outgoing.withdraw()
+                    if deadline.left() == 0:
+                        raise queue.Full
+                    self._removed.acquire(True, deadline.next_slice())
+        except TimedOutError as error:
+            if deadline is _FOREVER:
+                raise
+            raise queue.Full from error
         self._added.release()
 
-    def _push(self, outgoing: Outgoing) -> bool:
-        message = outgoing.issue(self._keeper)
-        return bool(
-            self._messages.call(outgoing.outcomes, _native.fifo_push, message, self._maxsize)
-        )
+    def _push(self, outgoing: Outgoing, deadline: Deadline) -> bool:
+        """False if the queue is full. It looks first, since a ticket takes long to make."""
+        messages, most = self._messages, self._maxsize
+        if messages.read(_native.fifo_count) >= most:
+            return False
+        message = outgoing.issue(self._keeper, deadline)
+        return bool(messages.change(outgoing.outcomes, _native.fifo_push, message, most))
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         self._check_open()
-        own = self._local()
+        own, deadline = self._local(), _deadline(block, timeout)
         taken: list[Incoming] = []
         try:
             if own.interrupted:
                 own.resume(taken)
             if not taken:
-                self._pop(taken, own.progress, _deadline(block, timeout))
-            own.unpack(taken[-1])
+                self._pop(taken, own.progress, deadline)
+            own.unpack(taken[-1], deadline)
         except BaseException as error:
             if taken and True in taken[-1].outcomes:
                 # An item's own unpickling can raise any Exception, and would do so again.
                 is_final = isinstance(error, Exception) and not isinstance(error, _PASSING_ERRORS)
                 (own.drop if is_final and not taken[-1].item else own.keep)(taken[-1])
+            if isinstance(error, TimedOutError) and deadline is not _FOREVER:
+                raise queue.Empty from error
             raise
         return taken[-1].item[0]
 
@@ -170,13 +188,13 @@ class Queue:
         """The oldest item stays in the queue, for any consumer, until the GPU has finished it."""
         self._added.acquire(False)
         while True:
-            if oldest := self._messages.call([], _native.fifo_peek):
+            if oldest := self._messages.read(_native.fifo_peek):
                 position, message = oldest
                 taken[:] = [incoming := Incoming(message)]
                 for mark in incoming.marks:
                     if not progress.wait(mark, deadline):
                         raise queue.Empty
-                if self._messages.call(incoming.outcomes, _native.fifo_pop, position):
+                if self._messages.change(incoming.outcomes, _native.fifo_pop, position):
                     self._removed.release()
                     return
             elif deadline.left() == 0:
@@ -191,7 +209,7 @@ class Queue:
         return self.get(False)
 
     def qsize(self) -> int:
-        return int(self._messages.call([], _native.fifo_count))
+        return int(self._messages.read(_native.fifo_count))
 
     def empty(self) -> bool:
         return not (self._local().interrupted or self.qsize())

@@ -62,8 +62,15 @@ class MessageFile(InheritedFile):
         mapping = self._mapping = mmap.mmap(self.descriptor, nbytes)
         return mapping
 
-    def call(self, results: list[Any], function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls one of the _native.fifo_ functions, and gives its result.
+    def read(self, function: Callable[[mmap.mmap], Any]) -> Any:
+        """Calls _native.fifo_peek or _native.fifo_count, and gives its result."""
+        mapping = self._mapping or self._grow(_FIRST_BYTES)
+        while (result := function(mapping)) is None:
+            mapping = self._grow(2 * len(mapping))
+        return result
+
+    def change(self, results: list[Any], function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls _native.fifo_push or _native.fifo_pop, and gives its result.
 
         That is also appended to `results`, where no signal can hide that the list has changed.
         """

@@ -15,16 +15,17 @@ from typing import Any, NamedTuple
 from cushare import _native
 from cushare._array_copies import own_array
 from cushare._arrays import adopter_for, dtype_name, without_gaps
-from cushare._buffer import ticket_info
+from cushare._buffer import _ALLOW_MAPPED, ticket_info
 from cushare._context import HOST, context_for, stream_handle
+from cushare._endpoint import Deadline
+from cushare._errors import PeerLostError, TicketError
 from cushare._native import Array
 from cushare._queue.keeper import Keeper
 from cushare._queue.progress import Mark, Progress
-from cushare._transfer import Range, aligned, context_at, discard_ticket, lay_out, opening, record
+from cushare._transfer import Range, aligned, context_at, discard_ticket, record
 
 _MOST_INLINE_BYTES = 8 << 10
 _SMALLEST_OUT_OF_BAND = 512
-_LENGTH_BYTES = 8
 # This library reuses an array's memory in the order of its stream, so put() need not wait for it.
 _STREAM_ORDERED = "torch"
 
@@ -37,6 +38,10 @@ class _Array(NamedTuple):
     owner: Any
     facts: tuple[Any, ...]
     """The library, the shape, the type of element, and what else that library needs."""
+
+
+_Entry = tuple[int, int, int, tuple[Any, ...]]
+"""Where one of a pickle's buffers is: its ordinal, offset and length, and a GPU array's facts."""
 
 
 def _same(array: Any) -> Any:
@@ -52,6 +57,9 @@ def _cpu_tensor(data: bytearray, shape: Any, name: str, strides: Any, requires_g
 
 
 def _stream_of(library: str, ordinal: int) -> int:
+    if library == "torch":
+        # The caller has a tensor on this GPU, so PyTorch has initialised CUDA.
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal))
     if library == "cupy":
         return int(importlib.import_module("cupy").cuda.get_current_stream().ptr)
     return stream_handle(None, ordinal)
@@ -90,9 +98,8 @@ def _plain_tensor(torch: Any, tensor: Any) -> _Array | None:
         plain.stride(),
         tensor.requires_grad,
     )
-    return _Array(
-        ordinal, plain.data_ptr(), plain.nbytes, stream_handle(None, ordinal), plain, facts
-    )
+    stream = 0 if ordinal == HOST else _stream_of("torch", ordinal)
+    return _Array(ordinal, plain.data_ptr(), plain.nbytes, stream, plain, facts)
 
 
 def _adopted(library: str, source: Any, ordinal: int) -> _Array:
@@ -146,7 +153,7 @@ class _Pickler(pickle.Pickler):
 def _pickled(item: Any) -> tuple[bytes, list[Any]]:
     """The pickle and its buffers. A lone tensor on a GPU needs no pickle."""
     torch = sys.modules.get("torch")
-    if torch and type(item) is torch.Tensor and item.get_device() != HOST:
+    if torch and type(item) is torch.Tensor and item.is_cuda:
         array = _plain_tensor(torch, item)
         if array:
             return b"", [array]
@@ -165,7 +172,9 @@ class Outgoing(_native.Block):
         self._ranges: dict[int, Range] = {}
         self._tickets: list[_native.Ticket] = []
         self._marks: list[Mark] = []
-        self._inline = b""
+        self._contents: tuple[bytes, list[_Entry], bytes] | int = 0
+        """The pickle, the index of its buffers, and the bytes of those on the host. If these are
+        long they go in the host range, and this is where the pickle and the index start there."""
 
     def _enter(self) -> "Outgoing":
         return self
@@ -178,53 +187,65 @@ class Outgoing(_native.Block):
         for memory in self._ranges.values():
             memory.close()
 
-    def _copy_to_gpu(self, ordinal: int, arrays: list[_Array], progress: Progress) -> None:
-        offsets = lay_out([array.nbytes for array in arrays])
-        memory = self._ranges[ordinal] = Range.allocate(ordinal, offsets[-1])
-        must_wait = any(array.facts[0] != _STREAM_ORDERED for array in arrays)
+    def _copy_to_gpus(
+        self, copies: list[tuple[_Array, int]], progress: Progress, deadline: Deadline
+    ) -> None:
+        """Copies each array to its offset in the range on its GPU."""
+        must_wait = False
         try:
-            for array, offset in zip(arrays, offsets, strict=False):
-                memory.copy(memory.address + offset, array.address, array.nbytes, array.stream)
+            for (ordinal, address, nbytes, stream, _, facts), offset in copies:
+                must_wait |= facts[0] != _STREAM_ORDERED
+                memory = self._ranges[ordinal]
+                memory.copy(memory.address + offset, address, nbytes, stream)
         finally:
-            for stream in memory.streams:
-                if must_wait:
-                    _native.finish(context_at(ordinal), stream)
-                elif mark := progress.mark(ordinal, stream):
-                    self._marks.append(mark)
+            for ordinal, memory in self._ranges.items():
+                for stream in memory.streams:
+                    if must_wait:
+                        _native.finish(context_at(ordinal), stream)
+                    elif mark := progress.mark(ordinal, stream, deadline):
+                        self._marks.append(mark)
 
     def _copy_to_host(self, parts: list[Any]) -> None:
-        nbytes = sum(map(len, parts))
-        if nbytes <= _MOST_INLINE_BYTES:
-            self._inline = b"".join(parts)
-            return
-        memory = self._ranges[HOST] = Range.allocate(HOST, nbytes)
+        memory = self._ranges[HOST] = Range.allocate(HOST, sum(map(len, parts)))
         view, offset = memory.view(), 0
         for part in parts:
             view[offset : offset + len(part)] = part
             offset += len(part)
 
-    def pack(self, item: Any, progress: Progress) -> None:
+    def pack(self, item: Any, progress: Progress, deadline: Deadline) -> None:
         body, parts = _pickled(item)
-        by_device: dict[int, list[Any]] = {}
-        index = []
+        index: list[_Entry] = []
+        gpu_bytes: dict[int, int] = {}
+        copies, on_host, host_bytes = [], [], 0
         for part in parts:
-            is_on_gpu = isinstance(part, _Array)
-            entry = (part.ordinal, part.nbytes, part.facts) if is_on_gpu else (HOST, len(part), ())
-            by_device.setdefault(entry[0], []).append(part)
-            index.append(entry)
-        on_host = by_device.pop(HOST, [])
-        for ordinal, arrays in by_device.items():
-            self._copy_to_gpu(ordinal, arrays, progress)
-        contents = pickle.dumps((body, index))
-        self._copy_to_host([len(contents).to_bytes(_LENGTH_BYTES, "little"), contents, *on_host])
+            if isinstance(part, _Array):
+                ordinal, _, nbytes, _, _, facts = part
+                offset = gpu_bytes.get(ordinal, 0)
+                gpu_bytes[ordinal] = offset + aligned(nbytes)
+                index.append((ordinal, offset, nbytes, facts))
+                copies.append((part, offset))
+            else:
+                index.append((HOST, host_bytes, len(part), ()))
+                on_host.append(part)
+                host_bytes += len(part)
+        for ordinal, nbytes in gpu_bytes.items():
+            self._ranges[ordinal] = Range.allocate(ordinal, nbytes)
+        self._copy_to_gpus(copies, progress, deadline)
+        # A message has room to spare for one entry, so only a longer index is measured.
+        index_bytes = len(pickle.dumps(index)) if len(index) > 1 else 0
+        if len(body) + index_bytes + host_bytes <= _MOST_INLINE_BYTES:
+            self._contents = body, index, b"".join(on_host)
+        else:
+            self._copy_to_host([*on_host, pickle.dumps((body, index))])
+            self._contents = host_bytes
 
-    def issue(self, keeper: Keeper) -> bytes:
+    def issue(self, keeper: Keeper, deadline: Deadline) -> bytes:
         """The message, with new tickets."""
-        tickets = {}
+        tickets = []
         for ordinal, memory in self._ranges.items():
-            self._tickets.append(keeper.ticket(memory.handle))
-            tickets[ordinal] = _uuid_of(ordinal), self._tickets[-1].text
-        return pickle.dumps((tickets, self._marks, self._inline))
+            self._tickets.append(keeper.ticket(memory.handle, deadline))
+            tickets.append((ordinal, _uuid_of(ordinal), self._tickets[-1].text))
+        return pickle.dumps((tickets, self._marks, self._contents))
 
     def withdraw(self) -> None:
         """Revokes the tickets, which would outlast a producer that was killed as it waited."""
@@ -248,27 +269,27 @@ def _ordinal_of(uuid: str, ticket: str) -> int:
     return _ordinals[uuid]
 
 
-def _allocate(library: str, ordinal: int, shape: Any, dtype: Any, *more: Any) -> tuple[Any, int]:
+def _allocate(library: str, ordinal: int, facts: tuple[Any, ...]) -> tuple[Any, int]:
     module = sys.modules.get(library) or importlib.import_module(library)
     if library == "torch":
-        strides, requires_grad = more
+        _, shape, dtype, strides, requires_grad = facts
         made = module.empty_strided(shape, strides, dtype=getattr(module, dtype), device=ordinal)
         return made.requires_grad_() if requires_grad else made, made.data_ptr()
+    _, shape, dtype = facts
     with module.cuda.Device(ordinal):
         made = module.empty(shape, dtype)
     return made, made.data.ptr
 
 
-def _copy_from_gpu(memory: Range, offset: int, nbytes: int, library: str, *facts: Any) -> Any:
+def _copy_from_gpu(memory: Range, offset: int, nbytes: int, facts: tuple[Any, ...]) -> Any:
     """The copy is queued on the library's current stream."""
-    ordinal, address = memory.handle.device, memory.address + offset
-    stream = _stream_of(library, ordinal)
+    library, ordinal, address = facts[0], memory.handle.device, memory.address + offset
     if library == "cushare":
-        memory.streams.add(stream)
-        source = _native.wrap(memory, address, ordinal, facts[1], facts[0])
+        memory.streams.add(stream := _stream_of(library, ordinal))
+        source = _native.wrap(memory, address, ordinal, facts[2], facts[1])
         return own_array(source, context_for(ordinal), stream)
-    made, destination = context_at(ordinal).relaxed(_allocate, library, ordinal, *facts)
-    memory.copy(destination, address, nbytes, stream)
+    made, destination = context_at(ordinal).relaxed(_allocate, library, ordinal, facts)
+    memory.copy(destination, address, nbytes, _stream_of(library, ordinal))
     return made
 
 
@@ -276,7 +297,8 @@ class Incoming:
     """A message, and how far its item has come. Each step may be tried again after Ctrl-C."""
 
     def __init__(self, message: bytes) -> None:
-        self._tickets, self.marks, self._inline = pickle.loads(message)
+        self.message = message
+        self._tickets, self.marks, self._contents = pickle.loads(message)
         self.outcomes: list[bool | None] = []
         """Ends with True once this process has removed the message from the queue."""
         self.item: list[Any] = []
@@ -284,35 +306,47 @@ class Incoming:
         self._handles: list[_native.Handle] = []
         self._ranges: dict[int, Range] = {}
 
-    def _open(self) -> None:
-        for number, (key, (uuid, ticket)) in enumerate(self._tickets.items()):
-            if number == len(self._handles):
-                record(
-                    self._handles, _native.buffer_open, *opening(_ordinal_of(uuid, ticket), ticket)
-                )
-            if key not in self._ranges:
-                self._ranges[key] = Range(self._handles[number])
+    def is_untouched(self) -> bool:
+        """Whether the message is still good for another process, since no ticket has been used."""
+        return not self._handles
 
-    def _read(self) -> tuple[bytes, list[Any]]:
+    def _open(self, deadline: Deadline) -> None:
+        handles = self._handles
+        for number, (key, uuid, ticket) in enumerate(self._tickets):
+            if number == len(handles):
+                context, left = context_at(_ordinal_of(uuid, ticket)), deadline.left()
+                try:
+                    record(
+                        handles, _native.buffer_open, context, ticket, True, _ALLOW_MAPPED, 0, left
+                    )
+                # A keeper that was started in place of the killed one does not know the ticket.
+                except (PeerLostError, TicketError) as error:
+                    raise PeerLostError(
+                        "an item was lost, because the queue's helper process, which held its "
+                        "memory, was killed; the queue still works, so put the item again"
+                    ) from error
+            if key not in self._ranges:
+                self._ranges[key] = Range(handles[number])
+
+    def _read(self, deadline: Deadline) -> tuple[bytes, list[Any]]:
         """The item's pickle, and its buffers."""
-        self._open()
-        on_host = self._ranges.get(HOST)
-        view = on_host.view() if on_host else memoryview(self._inline)
-        start = _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES], "little")
-        body, index = pickle.loads(view[_LENGTH_BYTES:start])
-        offsets, buffers = {HOST: start}, []
-        for key, nbytes, facts in index:
-            offset = offsets.get(key, 0)
+        self._open(deadline)
+        if isinstance(self._contents, int):
+            on_host = self._ranges[HOST].view()
+            body, index = pickle.loads(on_host[self._contents :])
+        else:
+            body, index, on_host = self._contents
+        buffers = []
+        for key, offset, nbytes, facts in index:
             if key == HOST:
-                buffers.append(bytearray(view[offset : offset + nbytes]))
+                buffers.append(bytearray(on_host[offset : offset + nbytes]))
             else:
-                buffers.append(_copy_from_gpu(self._ranges[key], offset, nbytes, *facts))
-            offsets[key] = offset + (nbytes if key == HOST else aligned(nbytes))
+                buffers.append(_copy_from_gpu(self._ranges[key], offset, nbytes, facts))
         return body, buffers
 
-    def load(self) -> None:
+    def load(self, deadline: Deadline) -> None:
         """Sets `item`. The ranges go first, since unpickling runs the program's own code."""
-        body, buffers = self._copied = self._copied or self._read()
+        body, buffers = self._copied = self._copied or self._read(deadline)
         self.close()
         if body:
             record(self.item, functools.partial(pickle.loads, body, buffers=buffers))
@@ -322,5 +356,5 @@ class Incoming:
     def close(self) -> None:
         for memory in self._ranges.values():
             memory.close()
-        for _, ticket in list(self._tickets.values())[len(self._handles) :]:
+        for _, _, ticket in self._tickets[len(self._handles) :]:
             discard_ticket(ticket)

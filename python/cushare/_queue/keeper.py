@@ -55,15 +55,16 @@ class Keeper:
         process.returncode = 0 if sys.platform == "win32" else process.wait()
         return b"".join(lines)
 
-    def ticket(self, handle: _native.Handle, flags: int = 0) -> _native.Ticket:
-        deadline, output = None, b""
+    def ticket(self, handle: _native.Handle, deadline: Deadline, flags: int = 0) -> _native.Ticket:
+        """Raises TimedOutError if the keeper runs, but has not answered by the deadline."""
+        start_by, output = None, b""
         while True:
             try:
-                return _native.Ticket(handle, _DURABLE | flags, 0, self._name, 0, _TICKET_TIMEOUT)
+                return _native.Ticket(handle, _DURABLE | flags, 0, self._name, 0, deadline.left())
             except (NotFoundError, PeerLostError):
-                deadline = deadline or Deadline(_TICKET_TIMEOUT)
+                start_by = start_by or Deadline(_TICKET_TIMEOUT)
                 has_failed = output and b"NameInUseError" not in output
-                if has_failed or deadline.left() == 0 or getattr(sys, "frozen", False):
+                if has_failed or start_by.left() == 0 or getattr(sys, "frozen", False):
                     cause = output.decode(errors="replace")
                     raise NotFoundError(f"the queue's keeper is not running\n{cause}") from None
             output = self._start()

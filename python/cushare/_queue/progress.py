@@ -34,8 +34,11 @@ Mark = tuple[str, int]
 class _Page(Range):
     """A page, as the host sees it."""
 
-    def __init__(self, ticket: str) -> None:
-        super().__init__(Range.open(HOST, ticket).handle)
+    def __init__(self, ticket: str, deadline: Deadline) -> None:
+        context = context_at(HOST)
+        super().__init__(
+            _native.buffer_open(context, ticket, True, _ALLOW_MAPPED, 0, deadline.left())
+        )
         self.ticket = ticket
         self.words = self.view().cast("Q")
 
@@ -48,12 +51,12 @@ class _Page(Range):
 class _OwnPage:
     """A producer's page for one GPU."""
 
-    def __init__(self, ordinal: int, stream: int, keeper: Keeper) -> None:
+    def __init__(self, ordinal: int, stream: int, keeper: Keeper, deadline: Deadline) -> None:
         self._context = context_at(ordinal)
         self._pool = _native.pool_create(self._context, 0, _ALLOW_MAPPED, transport_set("mapped"))
         self._on_gpu = Range(_native.pool_range(self._pool, _PAGE_BYTES))
-        ticket = keeper.ticket(self._on_gpu.handle, _MULTIPLE_USE)
-        self._page = _Page(ticket.text)
+        ticket = keeper.ticket(self._on_gpu.handle, deadline, _MULTIPLE_USE)
+        self._page = _Page(ticket.text, deadline)
         self._page.view()[:] = bytes(_PAGE_BYTES)
         # The zero is on the GPU, since a copy from host to host memory would wait for the stream.
         self._zero = Range(_native.pool_range(context_for(ordinal)._private_pool, _WORD_BYTES))
@@ -96,18 +99,18 @@ class Progress:
         self._own: dict[int, _OwnPage | None] = {}
         self._opened: dict[str, _Page] = {}
 
-    def _make_page(self, ordinal: int, stream: int) -> _OwnPage | None:
+    def _make_page(self, ordinal: int, stream: int, deadline: Deadline) -> _OwnPage | None:
         try:
-            page = _OwnPage(ordinal, stream, self._keeper)
+            page = _OwnPage(ordinal, stream, self._keeper, deadline)
         except NoTransportError:
             return None
         multiprocessing.util.Finalize(self, page.close, exitpriority=_EXIT_PRIORITY)
         return page
 
-    def mark(self, ordinal: int, stream: int) -> Mark | None:
+    def mark(self, ordinal: int, stream: int, deadline: Deadline) -> Mark | None:
         """Marks the end of the work on the stream. If it cannot, it waits for that work."""
         if ordinal not in self._own:
-            self._own.setdefault(ordinal, self._make_page(ordinal, stream))
+            self._own.setdefault(ordinal, self._make_page(ordinal, stream, deadline))
         page = self._own[ordinal]
         mark = page.mark(stream) if page else None
         if not mark:
@@ -119,20 +122,22 @@ class Progress:
         for page in filter(None, list(self._own.values())):
             page.finish()
 
-    def _open(self, ticket: str) -> _Page | None:
-        # A producer that was killed has not revoked its page.
+    def _open(self, ticket: str, deadline: Deadline) -> _Page | None:
+        try:
+            opened = _Page(ticket, deadline)
+        except (NotFoundError, PeerLostError, TicketError):
+            return None
+        # A producer that was killed has not revoked its page. Revoking has no deadline, so it comes
+        # after the keeper has answered.
         for page in list(self._opened.values()):
             if _native.range_owner_is_gone(page.handle) and page.revoke_if_unused():
                 self._opened.pop(page.ticket, None)
-        try:
-            return self._opened.setdefault(ticket, _Page(ticket))
-        except (NotFoundError, PeerLostError, TicketError):
-            return None
+        return self._opened.setdefault(ticket, opened)
 
     def wait(self, mark: Mark, deadline: Deadline) -> bool:
         """Whether the work is done or its producer has gone, by the deadline."""
         ticket, number = mark
-        page = self._opened.get(ticket) or self._open(ticket)
+        page = self._opened.get(ticket) or self._open(ticket, deadline)
         if not page:
             return True
         word = page.address + number % _WORDS * _WORD_BYTES
