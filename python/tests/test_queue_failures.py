@@ -385,10 +385,14 @@ def put_without_waiting(items, fate):
     """As put() treats PyTorch's tensors, which the simulated driver cannot have."""
     queue_items._STREAM_ORDERED = "cushare"
     kept.append(cushare.Buffer.from_value(array_of(7), coherent=True).value)
+    if fate == "keeper killed":
+        # This item stays in the queue, so that no range that already holds 7s is reused.
+        items.put(kept[0])
+        kill_keeper(items)
     items.put(kept[0])
     if fate == "killed":
         os._exit(1)
-    if fate == "stopped":
+    if fate in ("stopped", "keeper killed"):
         # The simulated GPU stops with its process.
         os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -402,6 +406,10 @@ def get_unfinished_item(fate):
                 items.get(timeout=0.5)
             assert items.qsize() == 1
             os.kill(producer.pid, signal.SIGCONT)
+        elif fate == "keeper killed":
+            os.waitpid(producer.pid, os.WUNTRACED)
+            with pytest.raises(cushare.PeerLostError):
+                items.get(timeout=PATIENCE)
         else:
             producer.join(PATIENCE)
         try:
@@ -417,6 +425,7 @@ def get_unfinished_item(fate):
         ("exits", "7.0"),
         ("killed", "killed before the GPU had finished"),
         pytest.param("stopped", "7.0", marks=posix_only),
+        pytest.param("keeper killed", "7.0", marks=linux_only),
     ],
 )
 def test_an_item_that_the_gpu_has_not_finished(fate, outcome):

@@ -92,7 +92,7 @@ class _Local:
                 if not incoming.is_untouched():
                     self.unpack(incoming, _FOREVER)
                     outgoing.pack(incoming.item[0], self.progress, _FOREVER)
-                    message = outgoing.issue(self._keeper, _FOREVER)
+                    message = outgoing.issue(self._keeper, self.progress, _FOREVER)
                 self._messages.change(outgoing.outcomes, _native.fifo_push, message, _NO_LIMIT)
         self.progress.finish()
 
@@ -138,14 +138,14 @@ class Queue:
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         """Raises here, and not in a thread, if `obj` cannot be pickled."""
         self._check_open()
-        deadline = _deadline(block, timeout)
+        progress, deadline = self._local().progress, _deadline(block, timeout)
         if not block and self.full():
             raise queue.Full
         try:
             with Outgoing() as outgoing:
-                outgoing.pack(obj, self._local().progress, deadline)
+                outgoing.pack(obj, progress, deadline)
                 self._removed.acquire(False)
-                while not self._push(outgoing, deadline):
+                while not self._push(outgoing, progress, deadline):
                     outgoing.withdraw()
                     if deadline.left() == 0:
                         raise queue.Full
@@ -156,12 +156,12 @@ class Queue:
             raise queue.Full from error
         self._added.release()
 
-    def _push(self, outgoing: Outgoing, deadline: Deadline) -> bool:
+    def _push(self, outgoing: Outgoing, progress: Progress, deadline: Deadline) -> bool:
         """False if the queue is full. It looks first, since a ticket takes long to make."""
         messages, most = self._messages, self._maxsize
         if messages.read(_native.fifo_count) >= most:
             return False
-        message = outgoing.issue(self._keeper, deadline)
+        message = outgoing.issue(self._keeper, progress, deadline)
         return bool(messages.change(outgoing.outcomes, _native.fifo_push, message, most))
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:

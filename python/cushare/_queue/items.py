@@ -239,12 +239,15 @@ class Outgoing(_native.Block):
             self._copy_to_host([*on_host, pickle.dumps((body, index))])
             self._contents = host_bytes
 
-    def issue(self, keeper: Keeper, deadline: Deadline) -> bytes:
+    def issue(self, keeper: Keeper, progress: Progress, deadline: Deadline) -> bytes:
         """The message, with new tickets."""
         tickets = []
         for ordinal, memory in self._ranges.items():
             self._tickets.append(keeper.ticket(memory.handle, deadline))
             tickets.append((ordinal, _uuid_of(ordinal), self._tickets[-1].text))
+        # This comes after the tickets, since making one may have replaced a killed keeper.
+        for mark in self._marks:
+            progress.confirm(mark)
         return pickle.dumps((tickets, self._marks, self._contents))
 
     def withdraw(self) -> None:

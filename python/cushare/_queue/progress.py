@@ -2,7 +2,8 @@
 
 A producer has a page of words in host memory. It writes an item's number in one of them, and its
 stream writes zero there behind the item's copies. The page's ticket is revoked only when every word
-is zero, so a page that cannot be opened any more has nothing unfinished.
+is zero, so a page that cannot be opened any more has nothing unfinished. A killed keeper takes the
+ticket with it, so the producer then waits for its GPU, and makes a new page.
 """
 
 import contextlib
@@ -56,7 +57,8 @@ class _OwnPage:
         self._pool = _native.pool_create(self._context, 0, _ALLOW_MAPPED, transport_set("mapped"))
         self._on_gpu = Range(_native.pool_range(self._pool, _PAGE_BYTES))
         ticket = keeper.ticket(self._on_gpu.handle, deadline, _MULTIPLE_USE)
-        self._page = _Page(ticket.text, deadline)
+        self.ticket = ticket.text
+        self._page = _Page(self.ticket, deadline)
         self._page.view()[:] = bytes(_PAGE_BYTES)
         # The zero is on the GPU, since a copy from host to host memory would wait for the stream.
         self._zero = Range(_native.pool_range(context_for(ordinal)._private_pool, _WORD_BYTES))
@@ -76,7 +78,10 @@ class _OwnPage:
             self._page.words[index] = number
         word = self._on_gpu.address + index * _WORD_BYTES
         self._on_gpu.copy(word, self._zero.address, _WORD_BYTES, stream)
-        return self._page.ticket, number
+        return self.ticket, number
+
+    def has_keeper(self) -> bool:
+        return bool(_native.range_is_shared(self._on_gpu.handle))
 
     def finish(self) -> None:
         if any(self._page.words):
@@ -97,6 +102,8 @@ class Progress:
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
         self._own: dict[int, _OwnPage | None] = {}
+        self._made: dict[str, tuple[int, _OwnPage]] = {}
+        """The ordinal and page for each ticket, even if `_own` has a newer page."""
         self._opened: dict[str, _Page] = {}
 
     def _make_page(self, ordinal: int, stream: int, deadline: Deadline) -> _OwnPage | None:
@@ -105,21 +112,31 @@ class Progress:
         except NoTransportError:
             return None
         multiprocessing.util.Finalize(self, page.close, exitpriority=_EXIT_PRIORITY)
+        self._made[page.ticket] = ordinal, page
         return page
 
     def mark(self, ordinal: int, stream: int, deadline: Deadline) -> Mark | None:
         """Marks the end of the work on the stream. If it cannot, it waits for that work."""
-        if ordinal not in self._own:
-            self._own.setdefault(ordinal, self._make_page(ordinal, stream, deadline))
-        page = self._own[ordinal]
+        try:
+            page = self._own[ordinal]
+        except KeyError:
+            page = self._own.setdefault(ordinal, self._make_page(ordinal, stream, deadline))
         mark = page.mark(stream) if page else None
         if not mark:
             _native.finish(context_at(ordinal), stream)
         return mark
 
+    def confirm(self, mark: Mark) -> None:
+        """Waits for the marked work if no consumer can, because the page's keeper was killed."""
+        ordinal, page = self._made[mark[0]]
+        if not page.has_keeper():
+            page.finish()
+            if self._own.get(ordinal) is page:
+                self._own.pop(ordinal, None)
+
     def finish(self) -> None:
         """Waits for everything that this process has marked."""
-        for page in filter(None, list(self._own.values())):
+        for _, page in list(self._made.values()):
             page.finish()
 
     def _open(self, ticket: str, deadline: Deadline) -> _Page | None:
