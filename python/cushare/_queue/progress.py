@@ -27,6 +27,8 @@ _SPIN_MICROSECONDS = 1000
 _LONGEST_SLEEP_SECONDS = 0.005
 # After multiprocessing has flushed its own queues.
 _EXIT_PRIORITY = -10
+# The place of the number of holders in what _native.buffer_info() gives.
+_HOLDERS = 6
 
 Mark = tuple[str, int]
 """A page's ticket, and an item's number."""
@@ -81,7 +83,8 @@ class _OwnPage:
         return self.ticket, number
 
     def has_keeper(self) -> bool:
-        return bool(_native.range_is_shared(self._on_gpu.handle))
+        """The keeper is the only holder that the page's owner knows of."""
+        return bool(_native.buffer_info(self._on_gpu.handle)[_HOLDERS])
 
     def finish(self) -> None:
         if any(self._page.words):
