@@ -216,6 +216,67 @@ def test_the_keeper_ends_when_every_process_has_been_killed():
     eventually(lambda: name not in str(cushare.list_names()))
 
 
+@contextlib.contextmanager
+def stopped_keeper(items):
+    keeper = keeper_of(items)
+    os.kill(int(keeper.name), signal.SIGSTOP)
+    try:
+        eventually(lambda: ") T " in (keeper / "stat").read_text())
+        yield
+    finally:
+        os.kill(int(keeper.name), signal.SIGCONT)
+
+
+def get_nothing(items):
+    with pytest.raises(queue.Empty):
+        items.get_nowait()
+
+
+def put_nothing(items):
+    with pytest.raises(queue.Full):
+        items.put(array_of(9), timeout=0.3)
+
+
+@linux_only
+def test_timeouts_hold_and_nothing_is_lost_while_the_keeper_is_stopped():
+    items = cushare.Queue()
+    for value in range(4):
+        items.put(array_of(value))
+    items.get()
+    # This process has a link to the keeper already, and the others have none.
+    with (
+        stopped_keeper(items),
+        running(get_nothing, items) as consumer,
+        running(put_nothing, items) as producer,
+    ):
+        get_nothing(items)
+        put_nothing(items)
+        for process in (consumer, producer):
+            process.join(PATIENCE)
+            assert process.exitcode == 0
+    assert sorted(items.get(timeout=PATIENCE)[-1] for _ in range(3)) == [1, 2, 3]
+    assert items.empty()
+
+
+def kill_keeper(items):
+    os.kill(int(keeper_of(items).name), signal.SIGKILL)
+    eventually(lambda: items._keeper._name not in str(cushare.list_names()))
+
+
+@linux_only
+def test_a_killed_keeper_loses_only_its_items_and_get_says_so():
+    items = cushare.Queue()
+    for value, count in enumerate([LONG, LONG, 1]):
+        items.put(array_of(value, count))
+    kill_keeper(items)
+    # The second get() meets the new keeper that the first put() has started.
+    for value in (3, 4):
+        with pytest.raises(cushare.PeerLostError, match=r"item was lost.*helper process.*killed"):
+            items.get(timeout=PATIENCE)
+        items.put(array_of(value))
+    assert drain(items) == [2, 3, 4]
+
+
 class Fatal:
     """Ends the process that unpickles it."""
 
@@ -324,10 +385,14 @@ def put_without_waiting(items, fate):
     """As put() treats PyTorch's tensors, which the simulated driver cannot have."""
     queue_items._STREAM_ORDERED = "cushare"
     kept.append(cushare.Buffer.from_value(array_of(7), coherent=True).value)
+    if fate == "keeper killed":
+        # This item stays in the queue, so that no range that already holds 7s is reused.
+        items.put(kept[0])
+        kill_keeper(items)
     items.put(kept[0])
     if fate == "killed":
         os._exit(1)
-    if fate == "stopped":
+    if fate in ("stopped", "keeper killed"):
         # The simulated GPU stops with its process.
         os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -341,6 +406,10 @@ def get_unfinished_item(fate):
                 items.get(timeout=0.5)
             assert items.qsize() == 1
             os.kill(producer.pid, signal.SIGCONT)
+        elif fate == "keeper killed":
+            os.waitpid(producer.pid, os.WUNTRACED)
+            with pytest.raises(cushare.PeerLostError):
+                items.get(timeout=PATIENCE)
         else:
             producer.join(PATIENCE)
         try:
@@ -356,6 +425,7 @@ def get_unfinished_item(fate):
         ("exits", "7.0"),
         ("killed", "killed before the GPU had finished"),
         pytest.param("stopped", "7.0", marks=posix_only),
+        pytest.param("keeper killed", "7.0", marks=linux_only),
     ],
 )
 def test_an_item_that_the_gpu_has_not_finished(fate, outcome):

@@ -2,7 +2,8 @@
 
 A producer has a page of words in host memory. It writes an item's number in one of them, and its
 stream writes zero there behind the item's copies. The page's ticket is revoked only when every word
-is zero, so a page that cannot be opened any more has nothing unfinished.
+is zero, so a page that cannot be opened any more has nothing unfinished. A killed keeper takes the
+ticket with it, so the producer then waits for its GPU, and makes a new page.
 """
 
 import contextlib
@@ -26,6 +27,8 @@ _SPIN_MICROSECONDS = 1000
 _LONGEST_SLEEP_SECONDS = 0.005
 # After multiprocessing has flushed its own queues.
 _EXIT_PRIORITY = -10
+# The place of the number of holders in what _native.buffer_info() gives.
+_HOLDERS = 6
 
 Mark = tuple[str, int]
 """A page's ticket, and an item's number."""
@@ -34,8 +37,11 @@ Mark = tuple[str, int]
 class _Page(Range):
     """A page, as the host sees it."""
 
-    def __init__(self, ticket: str) -> None:
-        super().__init__(Range.open(HOST, ticket).handle)
+    def __init__(self, ticket: str, deadline: Deadline) -> None:
+        context = context_at(HOST)
+        super().__init__(
+            _native.buffer_open(context, ticket, True, _ALLOW_MAPPED, 0, deadline.left())
+        )
         self.ticket = ticket
         self.words = self.view().cast("Q")
 
@@ -48,12 +54,13 @@ class _Page(Range):
 class _OwnPage:
     """A producer's page for one GPU."""
 
-    def __init__(self, ordinal: int, stream: int, keeper: Keeper) -> None:
+    def __init__(self, ordinal: int, stream: int, keeper: Keeper, deadline: Deadline) -> None:
         self._context = context_at(ordinal)
         self._pool = _native.pool_create(self._context, 0, _ALLOW_MAPPED, transport_set("mapped"))
         self._on_gpu = Range(_native.pool_range(self._pool, _PAGE_BYTES))
-        ticket = keeper.ticket(self._on_gpu.handle, _MULTIPLE_USE)
-        self._page = _Page(ticket.text)
+        ticket = keeper.ticket(self._on_gpu.handle, deadline, _MULTIPLE_USE)
+        self.ticket = ticket.text
+        self._page = _Page(self.ticket, deadline)
         self._page.view()[:] = bytes(_PAGE_BYTES)
         # The zero is on the GPU, since a copy from host to host memory would wait for the stream.
         self._zero = Range(_native.pool_range(context_for(ordinal)._private_pool, _WORD_BYTES))
@@ -73,7 +80,11 @@ class _OwnPage:
             self._page.words[index] = number
         word = self._on_gpu.address + index * _WORD_BYTES
         self._on_gpu.copy(word, self._zero.address, _WORD_BYTES, stream)
-        return self._page.ticket, number
+        return self.ticket, number
+
+    def has_keeper(self) -> bool:
+        """The keeper is the only holder that the page's owner knows of."""
+        return bool(_native.buffer_info(self._on_gpu.handle)[_HOLDERS])
 
     def finish(self) -> None:
         if any(self._page.words):
@@ -94,45 +105,59 @@ class Progress:
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
         self._own: dict[int, _OwnPage | None] = {}
+        self._made: dict[str, tuple[int, _OwnPage]] = {}
+        """The ordinal and page for each ticket, even if `_own` has a newer page."""
         self._opened: dict[str, _Page] = {}
 
-    def _make_page(self, ordinal: int, stream: int) -> _OwnPage | None:
+    def _make_page(self, ordinal: int, stream: int, deadline: Deadline) -> _OwnPage | None:
         try:
-            page = _OwnPage(ordinal, stream, self._keeper)
+            page = _OwnPage(ordinal, stream, self._keeper, deadline)
         except NoTransportError:
             return None
         multiprocessing.util.Finalize(self, page.close, exitpriority=_EXIT_PRIORITY)
+        self._made[page.ticket] = ordinal, page
         return page
 
-    def mark(self, ordinal: int, stream: int) -> Mark | None:
+    def mark(self, ordinal: int, stream: int, deadline: Deadline) -> Mark | None:
         """Marks the end of the work on the stream. If it cannot, it waits for that work."""
-        if ordinal not in self._own:
-            self._own.setdefault(ordinal, self._make_page(ordinal, stream))
-        page = self._own[ordinal]
+        try:
+            page = self._own[ordinal]
+        except KeyError:
+            page = self._own.setdefault(ordinal, self._make_page(ordinal, stream, deadline))
         mark = page.mark(stream) if page else None
         if not mark:
             _native.finish(context_at(ordinal), stream)
         return mark
 
+    def confirm(self, mark: Mark) -> None:
+        """Waits for the marked work if no consumer can, because the page's keeper was killed."""
+        ordinal, page = self._made[mark[0]]
+        if not page.has_keeper():
+            page.finish()
+            if self._own.get(ordinal) is page:
+                self._own.pop(ordinal, None)
+
     def finish(self) -> None:
         """Waits for everything that this process has marked."""
-        for page in filter(None, list(self._own.values())):
+        for _, page in list(self._made.values()):
             page.finish()
 
-    def _open(self, ticket: str) -> _Page | None:
-        # A producer that was killed has not revoked its page.
+    def _open(self, ticket: str, deadline: Deadline) -> _Page | None:
+        try:
+            opened = _Page(ticket, deadline)
+        except (NotFoundError, PeerLostError, TicketError):
+            return None
+        # A producer that was killed has not revoked its page. Revoking has no deadline, so it comes
+        # after the keeper has answered.
         for page in list(self._opened.values()):
             if _native.range_owner_is_gone(page.handle) and page.revoke_if_unused():
                 self._opened.pop(page.ticket, None)
-        try:
-            return self._opened.setdefault(ticket, _Page(ticket))
-        except (NotFoundError, PeerLostError, TicketError):
-            return None
+        return self._opened.setdefault(ticket, opened)
 
     def wait(self, mark: Mark, deadline: Deadline) -> bool:
         """Whether the work is done or its producer has gone, by the deadline."""
         ticket, number = mark
-        page = self._opened.get(ticket) or self._open(ticket)
+        page = self._opened.get(ticket) or self._open(ticket, deadline)
         if not page:
             return True
         word = page.address + number % _WORDS * _WORD_BYTES
