@@ -10,7 +10,7 @@
 #define LONGEST_NAP (2 * CS_MILLISECOND)
 #define PING_EVERY (100 * CS_MILLISECOND)
 
-enum { CHECKS_PER_CLOCK = 16, MOST_SLOW_YIELDS = 8, FEW_WAITERS = 8 };
+enum { CHECKS_PER_CLOCK = 16, MOST_SLOW_YIELDS = 8, FEW_WAITERS = 8, LOCK_ATTEMPTS = 100 };
 
 /* What recent waits were like, which decides whether the next one spins. */
 typedef struct cs_pace {
@@ -66,7 +66,15 @@ cs_handle cs_monitor_doorbell(const cs_monitor *monitor) {
     return monitor->doorbell;
 }
 
+/* A spinning waiter meets the thread that brings its news here. Either holds the lock for far less
+ * time than a sleep in the kernel would take. */
 void cs_monitor_lock(cs_monitor *monitor) {
+    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+        if (uv_mutex_trylock(&monitor->lock) == 0) {
+            return;
+        }
+        cs_pause();
+    }
     uv_mutex_lock(&monitor->lock);
 }
 
