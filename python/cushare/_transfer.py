@@ -226,7 +226,7 @@ class _Outbox:
             times.append(time.monotonic() + 1)
         timeout_ms = max(int((min(times) - time.monotonic()) * 1000), 0) if times else -1
         try:
-            if handles:
+            if handles or times:
                 _native.wait_any((alarm, *handles[-_MOST_WAITED:]), timeout_ms)
         finally:
             self._alarm = None

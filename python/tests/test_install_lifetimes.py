@@ -21,6 +21,7 @@ from support_torch import (
 
 # isort: split
 import cushare.torch
+from cushare.torch._manifest import ENCODED, Manifest
 
 SMALL, LARGE = 4, 1 << 20
 
@@ -105,6 +106,73 @@ def test_a_killed_sender_leaves_a_tensor_or_a_named_error(has_room):
     else:
         with pytest.raises(cushare.PeerLostError, match="sender ended before"):
             pickle.loads(messages[1])
+
+
+def send_on_request(pipe):
+    for count, value in iter(pipe.recv, None):
+        pipe.send(filled(count, value))
+
+
+def request(pipe, count, value):
+    pipe.send((count, value))
+    return pipe.recv_bytes()
+
+
+def spare_of(message):
+    return Manifest.decode(ENCODED.search(message)[0]).spare
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_waiting_tensors_have_their_own_bytes_in_reused_spares(is_killed):
+    near, far = spawn.Pipe()
+    with running(send_on_request, far) as sender:
+        received, kept = [], []
+        for value in range(200):
+            received.append(request(near, SMALL, value))
+            kept.append(pickle.loads(received[-1]))
+        assert [ends(tensor) for tensor in kept] == [(n, n) for n in range(200)]
+        del kept
+        waiting = [request(near, SMALL, value) for value in range(200, 230)]
+        assert len(set(map(spare_of, received))) < 100
+        # A second reading neither gets a later message's bytes, nor discards its spare.
+        for message in received:
+            with pytest.raises(cushare.TicketError, match="received already"):
+                pickle.loads(message)
+        if not is_killed:
+            near.send(None)
+            sender.join(PATIENCE)
+    assert [ends(pickle.loads(each)) for each in waiting] == [(n, n) for n in range(200, 230)]
+
+
+def test_a_large_tensor_is_saved_in_a_reused_spare():
+    near, far = spawn.Pipe()
+    with running(send_on_request, far) as sender:
+        for value in range(5):
+            assert ends(pickle.loads(request(near, LARGE, value))) == (value, value)
+        waiting = request(near, LARGE, 5)
+        near.send(None)
+        sender.join(PATIENCE)
+    assert ends(pickle.loads(waiting)) == (5, 5)
+
+
+def report_spares(pipe):
+    spares = cushare.torch._spares
+    pipe.send(filled(LARGE, 1))
+    pipe.recv()
+    eventually(lambda: not spares._reusable)
+    pipe.send(spares._saved_bytes)
+    pipe.recv()
+
+
+def test_a_tensor_that_the_receiver_keeps_has_no_spare():
+    near, far = spawn.Pipe()
+    with running(report_spares, far):
+        tensor = near.recv()
+        near.send(None)
+        assert near.poll(PATIENCE)
+        assert near.recv() == 0
+        eventually(lambda: not cushare.torch._spares._opened)
+        assert ends(tensor) == (1, 1)
 
 
 def put_neighbours(queue):

@@ -45,6 +45,8 @@ class Manifest(NamedTuple):
     """The ticket of the sender's own spare, which the receiver revokes when it is done."""
     is_read_once: bool = True
     has_warned: bool = False
+    spare_serial: int = 0
+    """Not 0 if the sender reuses its spare, which the receiver then returns instead."""
 
     def encode(self) -> bytes:
         """Not a pickle, since some programs pass it on from a process that they do not trust."""

@@ -15,7 +15,7 @@ from cushare.torch import _gpu, _move
 from cushare.torch._blocks import Block, TensorRange, known_block, tables
 from cushare.torch._manifest import Entry, Manifest, Span
 from cushare.torch._settings import keeper_context, settings
-from cushare.torch._spares import OpenSpare, discard_spare
+from cushare.torch._spares import OpenSpare, discard_spare, return_spare
 from cushare.torch._trial import new_storage, obstacle
 
 _GONE = (PeerLostError, TicketError)
@@ -27,7 +27,7 @@ def discard(manifest: Manifest) -> None:
         if span.ticket:
             discard_ticket(span.ticket)
     if manifest.spare:
-        discard_spare(manifest.spare)
+        discard_spare(manifest.spare, manifest.spare_serial)
 
 
 def _known(entry: Entry, ordinal: int, segment: int) -> UntypedStorage | None:
@@ -54,7 +54,8 @@ def _open(ticket: str, entries: list[Entry], ordinal: int, segment: int) -> list
     return storages
 
 
-def _restore(entry: Entry, spare: OpenSpare, ordinal: int) -> UntypedStorage:
+def _restore(entry: Entry, spare: OpenSpare, serial: int, ordinal: int) -> UntypedStorage:
+    spare.check(serial)
     address = spare.address_of(entry.spare_offset, entry.is_saved_late)
     if entry.key and obstacle(ordinal):
         storage = _move.allocate(ordinal, [entry.nbytes])[0].storage()
@@ -63,6 +64,8 @@ def _restore(entry: Entry, spare: OpenSpare, ordinal: int) -> UntypedStorage:
     context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
     _native.copy(context, storage.data_ptr(), address, entry.nbytes, stream, False)
     _native.finish(context, stream)
+    # Another reader of the same pickle may have returned the spare during the copy.
+    spare.check(serial)
     if entry.key:
         _move.block_for(storage, {}, may_move=True).answer_to(entry.key)
     return storage
@@ -112,7 +115,8 @@ class _Receiver:
         if ticket := self._manifest.spare if span.spare is None else span.spare:
             try:
                 spare = self._spares[ticket] = self._spares.get(ticket) or OpenSpare(ticket)
-                return _restore(entry, spare, ordinal)
+                serial = self._manifest.spare_serial if span.spare is None else 0
+                return _restore(entry, spare, serial, ordinal)
             except _GONE:
                 pass
         raise _lost(entry, failure)
@@ -127,11 +131,13 @@ def receive(manifest: Manifest, ordinal: int | None = None) -> dict[int, Untyped
             where = _gpu.ordinal_with(span.uuid) if ordinal is None else ordinal
             for entry, storage in zip(span.entries, receiver.receive(span, where), strict=True):
                 storages[entry.number] = storage
-        if manifest.spare and receiver.has_all_originals:
+        if manifest.spare and receiver.has_all_originals and manifest.spare_serial:
+            return_spare(manifest.spare, manifest.spare_serial)
+        elif manifest.spare and receiver.has_all_originals:
             # The sender is alive, and ends the spare's second ticket itself.
             _native.discard_ticket(keeper_context(), manifest.spare)
         elif manifest.spare:
-            discard_spare(manifest.spare)
+            discard_spare(manifest.spare, manifest.spare_serial)
     except BaseException as error:
         discard(manifest)
         if isinstance(error, NoTransportError):

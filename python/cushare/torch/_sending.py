@@ -14,7 +14,7 @@ from cushare.torch._manifest import Entry, Manifest, Span
 from cushare.torch._pipes import Destination, current_destination
 from cushare.torch._receiving import HeldStorage
 from cushare.torch._settings import discard_group, is_first_process, settings
-from cushare.torch._spares import Contents, Spare
+from cushare.torch._spares import Contents, Spare, spare_for
 from cushare.torch._trial import export
 
 
@@ -159,13 +159,13 @@ class Message:
             _await_work(ordinal, self.destination)
         contents = self._contents
         if contents.early or contents.late or self._passed_on:
-            self._spare = Spare(contents, self._own, self._passed_on, self.destination.group)
+            self._spare = spare_for(contents, self._own, self._passed_on, self.destination)
         if not self.destination.is_deferred:
             outbox.release_newest()
         outbox.add(self._entries())
-        spare = self._spare.text if self._spare else None
+        spare, serial = (self._spare.text, self._spare.serial) if self._spare else (None, 0)
         return Manifest(
-            self._spans, spare, self.destination.is_read_once, settings.has_warned
+            self._spans, spare, self.destination.is_read_once, settings.has_warned, serial
         ).encode()
 
     def _entries(self) -> list[InFlight]:

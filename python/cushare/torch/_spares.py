@@ -3,6 +3,9 @@
 A spare is a range with a durable ticket. Small tensors are saved in it as they are sent. Large ones
 are saved late, and only if they are still waiting: in a second range, whose ticket the sender then
 writes at the start of the first. The receiver revokes the first ticket when it has its tensors.
+
+A durable ticket costs a round trip to the keeper, so a sender reuses a few small spares. Such a
+spare holds the serial number of its message, which the receiver clears instead of revoking it.
 """
 
 import contextlib
@@ -21,11 +24,18 @@ from cushare._transfer import (
     discard_ticket,
     outbox,
 )
-from cushare.torch._settings import durable_ticket, is_first_process
+from cushare.torch._pipes import Destination
+from cushare.torch._settings import durable_ticket, is_first_process, settings
 
 _SMALL_BYTES = 32 << 10
-# Room for the second range's ticket, which ends with a zero.
+# The header has the second range's ticket, which ends with a zero, and then two 64-bit words.
 _HEADER_BYTES = 512
+_WORDS = slice(_HEADER_BYTES - 16, _HEADER_BYTES)
+_SERIAL, _IS_LAST_USE = 0, 1
+_MOST_REUSABLE = 16
+_MOST_REUSABLE_BYTES = 64 << 10
+# A sender keeps an unused spare for this long, and a receiver keeps one open for this long.
+_KEPT_SECONDS = 1
 # Large tensors that wait this long are saved, while all that were saved late fit this much.
 _SAVE_AFTER_SECONDS = 1
 _MOST_SAVED_BYTES = 256 << 20
@@ -38,11 +48,15 @@ unflushed_groups: set[int] = set()
 
 
 _saved_bytes = 0
+_reusable: list["ReusableSpare"] = []
+_opened: dict[str, "OpenSpare"] = {}
 
 
 def _forget() -> None:
     global _saved_bytes
     _saved_bytes = 0
+    _reusable.clear()
+    _opened.clear()
 
 
 after_fork(_forget)
@@ -100,6 +114,8 @@ def _save(pieces: list[_Piece], memory: Range) -> None:
 class Spare(InFlight):
     """The sender's side. A manager's has no contents, and only shows when the receiver is done."""
 
+    serial = 0
+    """Not 0 if the spare can be reused."""
     _late: Range | None = None
     _late_ticket: _native.Ticket | None = None
     _counted_bytes = 0
@@ -109,7 +125,8 @@ class Spare(InFlight):
     ) -> None:
         """`passed_on` has the spans of other processes' memory, which last as long as this does."""
         self._memory = Range.allocate(HOST, _end_of(contents.early))
-        self._memory.view()[0] = 0
+        self._view = self._memory.view()
+        self._view[0] = 0
         _save(contents.early, self._memory)
         ticket = durable_ticket(self._memory.handle, group)
         super().__init__(self._memory.handle, ticket, None, group)
@@ -140,9 +157,9 @@ class Spare(InFlight):
             self._late, self._counted_bytes = memory, _end_of(self._contents.late)
             _saved_bytes += self._counted_bytes
             # A receiver may be looking, so the first byte comes last.
-            text, header = self._late_ticket.text.encode() + b"\0", self._memory.view()
-            header[1 : len(text)] = text[1:]
-            header[0] = text[0]
+            text = self._late_ticket.text.encode() + b"\0"
+            self._view[1 : len(text)] = text[1:]
+            self._view[0] = text[0]
 
     def tend(self) -> tuple[list[_native.Handle], float | None]:
         if self._late or not self._contents.late:
@@ -172,6 +189,74 @@ class Spare(InFlight):
             ticket.detach()
 
 
+class ReusableSpare(Spare):
+    """For messages in one pipe that are read once, and have only this process's own spans."""
+
+    def __init__(self, contents: Contents, own: list[InFlight], group: int) -> None:
+        super().__init__(contents, own, [], group)
+        self._words = self._view[_WORDS].cast("Q")
+        self._words[_IS_LAST_USE] = False
+        self._words[_SERIAL] = self.serial = 1
+
+    def reuse(self, contents: Contents, own: list[InFlight], group: int) -> bool:
+        """Takes the next message, if the last one has been received and this one fits."""
+        if self.handle.closed or self._words[_SERIAL] or self._words[_IS_LAST_USE]:
+            return False
+        fits = group == self.group and _end_of(contents.early) <= len(self._view)
+        if not (fits and _native.range_is_shared(self.handle)):
+            return False
+        self._contents, self._own = contents, own
+        self._due = time.monotonic() + _SAVE_AFTER_SECONDS
+        self._words[_SERIAL] = self.serial = self.serial + 1
+        _save(contents.early, self._memory)
+        return True
+
+    def is_needed(self) -> bool:
+        if self.handle.closed or self._words[_SERIAL]:
+            return super().is_needed()
+        unused_seconds = time.monotonic() - (self._due - _SAVE_AFTER_SECONDS)
+        return unused_seconds < _KEPT_SECONDS and not self._words[_IS_LAST_USE]
+
+    def release(self) -> None:
+        super().release()
+        with contextlib.suppress(ValueError):
+            _reusable.remove(self)
+
+    def _save_late(self) -> None:
+        self._words[_IS_LAST_USE] = True
+        if self._words[_SERIAL]:
+            super()._save_late()
+
+    def tend(self) -> tuple[list[_native.Handle], float | None]:
+        """Nothing wakes the thread when the serial number is cleared, so it looks again."""
+        handles, due = super().tend()
+        return handles, due or time.monotonic() + _KEPT_SECONDS
+
+    def leave(self) -> None:
+        self._words[_IS_LAST_USE] = True
+        super().leave()
+
+
+def spare_for(
+    contents: Contents, own: list[InFlight], passed_on: list[InFlight], destination: Destination
+) -> Spare:
+    group = destination.group
+    # Only the end of its pipe frees a killed sender's unused spare, and a stray ticket expires.
+    has_pipe = group and destination.is_read_once and settings.keeper
+    if has_pipe and own and not passed_on and _end_of(contents.early) <= _MOST_REUSABLE_BYTES:
+        if not outbox.lock.locked():
+            with outbox.lock:
+                for spare in _reusable:
+                    if spare.reuse(contents, own, group):
+                        return spare
+        if len(_reusable) < _MOST_REUSABLE:
+            spare = ReusableSpare(contents, own, group)
+            outbox.add([spare])
+            _reusable.append(spare)
+            return spare
+    return Spare(contents, own, passed_on, group)
+
+
 def _leave() -> None:
     if not is_first_process():
         with outbox.lock:
@@ -193,6 +278,15 @@ class OpenSpare:
     def __init__(self, ticket: str) -> None:
         self._memory = Range.open(HOST, ticket)
         self._late: Range | None = None
+        self.words = self._memory.view()[_WORDS].cast("Q")
+
+    def has(self, serial: int) -> bool:
+        """False once that message has been received, since the spare may then hold another."""
+        return not serial or self.words[_SERIAL] == serial
+
+    def check(self, serial: int) -> None:
+        if not self.has(serial):
+            raise PeerLostError("no copy of it is left")
 
     def late_ticket(self) -> str:
         return bytes(self._memory.view()[:_HEADER_BYTES]).partition(b"\0")[0].decode()
@@ -211,9 +305,46 @@ class OpenSpare:
         return (self._late if is_late and self._late else self._memory).address + offset
 
 
-def discard_spare(ticket: str) -> None:
+def discard_spare(ticket: str, serial: int = 0) -> None:
     """Ends both of its tickets, for a sender that may have gone."""
     with contextlib.suppress(Error):
-        if late_ticket := OpenSpare(ticket).late_ticket():
+        spare = _opened.pop(ticket, None) or OpenSpare(ticket)
+        if not spare.has(serial):
+            return
+        if late_ticket := spare.late_ticket():
             discard_ticket(late_ticket)
     discard_ticket(ticket)
+
+
+class _Closing(InFlight):
+    """Makes the outbox's thread close a spare that this receiver keeps open."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(context_at(HOST), None, None)
+        self._text = text
+        self._due = time.monotonic() + _KEPT_SECONDS
+
+    def is_needed(self) -> bool:
+        return time.monotonic() < self._due
+
+    def release(self) -> None:
+        _opened.pop(self._text, None)
+
+    def tend(self) -> tuple[list[_native.Handle], float | None]:
+        return [], self._due
+
+
+def return_spare(ticket: str, serial: int) -> None:
+    """Lets the sender reuse the spare of a message whose originals have all been opened."""
+    if not (spare := _opened.get(ticket)):
+        try:
+            spare = OpenSpare(ticket)
+        except Error:
+            return discard_ticket(ticket)
+        outbox.add([_Closing(ticket)])
+        _opened[ticket] = spare
+    if spare.has(serial):
+        spare.words[_SERIAL] = 0
+        # The sender may not look again. It may also have reused the spare since the line above.
+        if spare.words[_IS_LAST_USE] and not spare.words[_SERIAL]:
+            discard_spare(ticket)
