@@ -103,17 +103,17 @@ def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> Any:
         pickle.Pickler.dump(pickler_class(file, protocol), obj)
         if not messages:
             return file.getbuffer()
-        return memoryview(_wrapped(messages[0].finish(), file.getvalue()))
+        manifest = messages[0].finish()
+        _resume_collector()
+        return memoryview(_wrapped(manifest, file.getvalue()))
     except BaseException as error:
+        _resume_collector()
         for message in messages:
             message.cancel()
             if isinstance(error, Error) and message.destination.drops_errors:
                 text = f"the sender could not send a tensor: {error}"
                 return pickle.dumps(_Deferred(functools.partial(_raising, type(error)(text))))
         raise
-    finally:
-        if messages:
-            _resume_collector()
 
 
 def _wrapped(*arguments: bytes) -> bytes:
