@@ -277,6 +277,44 @@ static void a_killed_writer_leaves_the_last_version(void) {
     check_halves(0, 1, 77);
 }
 
+static void read_newest(int64_t version) {
+    CHECK_OK(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 0, me.stream, PATIENT_MS));
+    CHECK_EQUAL(buffer_info().version, version);
+    peek(version);
+    end_access(0);
+}
+
+/* A copy's first mirror is filled in the background, and so is late. */
+static void a_complete_version_is_never_passed_over(void) {
+    become(OWNER);
+    create_copies(4);
+    test_peer *holder = start_holder();
+    for (int64_t version = 2; version < 6; version++) {
+        write_versions(1);
+        test_synchronize(me.end, me.stream);
+        read_version(version);
+        ASK(holder, read_newest, version);
+    }
+    DISMISS(holder);
+}
+
+static void a_reader_in_the_writers_context_can_be_evicted(void) {
+    cushare_buffer *reader = NULL;
+    cushare_connection holder = EMPTY(cushare_connection);
+    become(OWNER);
+    create_copies(2);
+    CHECK_OK(cushare_buffer_open(me.context, test_name(), NULL, PATIENT_MS, &reader));
+    CHECK_OK(cushare_buffer_acquire(reader, CUSHARE_ACCESS_READ, 1, me.stream, PATIENT_MS));
+    CHECK_OK(cushare_buffer_get_holder(me.buffer, 0, &holder));
+    CHECK_OK(cushare_buffer_evict(me.buffer, holder.id));
+    write_versions(3);
+    CHECK_FAILS(cushare_buffer_release(reader, me.stream), CUSHARE_INCOMPLETE, "evicted");
+    CHECK_FAILS(cushare_buffer_acquire(reader, CUSHARE_ACCESS_READ, 0, me.stream, 0),
+                CUSHARE_EVICTED, "");
+    CHECK_FAILS(cushare_buffer_get_holder(me.buffer, 0, &holder), CUSHARE_NOT_FOUND, "");
+    cushare_buffer_close(reader);
+}
+
 static void a_discarded_write_leaves_the_last_version(void) {
     become(OWNER);
     create_copies(2);
@@ -427,6 +465,9 @@ const test_case copy_cases[] = {
     {"copies/release-order", a_release_waits_for_the_gpu, ON_GUEST_STREAMS},
     {"copies/publish-order", a_version_appears_when_it_is_complete, ON_OWNER_STREAMS},
     {"copies/writer-killed", a_killed_writer_leaves_the_last_version, ON_COPIES},
+    {"copies/newest-complete", a_complete_version_is_never_passed_over,
+     ON_VMM | ON_STAGED | ON_DEVICE_TO_HOST},
+    {"copies/evict-own-reader", a_reader_in_the_writers_context_can_be_evicted, ON_VMM | ON_HOST},
     {"copies/discard", a_discarded_write_leaves_the_last_version, ON_COPIES},
     {"copies/discard-unnamed", before_its_name_a_discard_loses_the_only_copy, ON_TRANSPORTS},
     {"copies/durable", a_durable_name_outlives_its_writers, ON_DURABLE},

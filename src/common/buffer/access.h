@@ -28,6 +28,11 @@ typedef struct cs_access {
     bool is_writer; /* the handle created the buffer, or took it over */
     bool may_write;
     bool is_closed;
+    /* With several copies, an idle reader in the writer's own context keeps one too. So it is among
+     * the membership's `readers`, with an id by which it can be evicted. */
+    cs_list node;
+    uint64_t id;
+    bool is_evicted;
     bool has_claim;
     uint64_t placed;         /* the version that is being read, or that the write will make */
     uint64_t seen;           /* the last version acquired or made, plus one */
@@ -38,6 +43,9 @@ typedef struct cs_access {
 
 /* The start of every look at the pages. */
 static inline cushare_status cs_access_check(const cs_access *access) {
+    if (access->is_evicted && !access->is_closed) {
+        return cs_fail_evicted();
+    }
     return access->is_closed ? cs_fail(CUSHARE_CLOSED, "the buffer's handle has been closed")
                              : cs_versions_check(access->versions);
 }
@@ -47,6 +55,7 @@ static inline cushare_status cs_access_check(const cs_access *access) {
 cushare_status cs_read_begin(cs_access *access, uint64_t min_version, uint64_t deadline);
 /* It ends the read whatever it returns. */
 cushare_status cs_read_end(cs_access *access, const cs_release *release);
+void cs_read_evict(cs_access *access);
 /* For a waitable: whether there is a version that the handle has not had, or none will come. */
 cs_progress cs_read_check_news(cs_access *access, cs_waiter *waiter);
 /* A waiter for cs_view_show(), whose check is READY only if the access may not go on. */

@@ -87,6 +87,9 @@ static void end_access(cs_access *access, const cs_release *release) {
     if (access->view) {
         cs_view_unref(access->view);
     }
+    if (access->id) {
+        cs_list_remove(&access->node);
+    }
     free(access->spare);
     cs_upkeep_drain(versions);
     cs_versions_unref(versions);
@@ -283,6 +286,10 @@ static cushare_status open_view(buffer_state *self, const cs_handle_options *opt
     CS_TRY(cs_versions_make_fences(versions, access->is_writer));
     CS_TRY(cs_view_open(versions, &options->policy, protection, options->deadline, &access->view));
     self->fixed.data = access->view->data + options->offset;
+    if (versions->range->info.max_copies > 1 && !access->is_writer) {
+        access->id = (uint64_t)++versions->readers_made << 32;
+        cs_list_append(&versions->readers, &access->node);
+    }
     if (options->takes_over) {
         cs_versions_post_upkeep(versions, 0);
     }
@@ -548,6 +555,8 @@ void cs_buffer_describe(const cushare_buffer *buffer, cushare_connection *connec
     connection->held = self->access.state >= CS_READING;
     if (self->access.versions) {
         describe_writer(self->access.versions, connection);
+        connection->peer_status =
+            self->access.is_evicted ? CUSHARE_EVICTED : connection->peer_status;
     }
     if (self->access.view) {
         cs_view_describe(self->access.view, connection);

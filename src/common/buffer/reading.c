@@ -12,6 +12,7 @@ typedef struct reading {
     uint64_t min_version;
     bool takes;
     uint64_t found;
+    uint64_t complete; /* a version that was complete when the acquire began */
 } reading;
 
 static bool has_one_copy(const cs_versions *versions) {
@@ -65,7 +66,7 @@ static bool can_read_previous(const reading *wait, uint64_t newest, uint64_t *pr
     cushare_status status = CUSHARE_OK;
     *previous = cs_load64(&pages->writer->previous);
     return CS_COPY_OF(*previous) != CS_COPY_OF(newest) &&
-           CS_VERSION_OF(*previous) >= wait->min_version &&
+           CS_VERSION_OF(*previous) >= cs_max(wait->min_version, wait->complete) &&
            cs_version_look(pages, *previous) == CS_VERSION_WHOLE &&
            (!view->uses_mirrors || cs_version_is_in(pages, *previous, true)) &&
            cs_view_reach(wait->access->view, *previous, &status) == CS_READY;
@@ -177,6 +178,12 @@ static void drop_claim(cs_access *access) {
     }
 }
 
+void cs_read_evict(cs_access *access) {
+    access->is_evicted = true;
+    drop_claim(access);
+    cs_monitor_wake(access->versions->sharing->monitor);
+}
+
 static cushare_status fail_timed_out(cs_access *access, uint64_t min_version) {
     const cs_pages *pages = &access->versions->pages;
     uint64_t newest = cs_version_newest(pages);
@@ -196,6 +203,11 @@ cushare_status cs_read_begin(cs_access *access, uint64_t min_version, uint64_t d
     cs_versions *versions = access->versions;
     CS_TRY(cs_versions_make_fences(versions, false));
     reading wait = {access, cs_min(min_version, INT64_MAX), true};
+    /* Its mirror may be behind, and a reader on the host must not get an older one for that. */
+    uint64_t newest = cs_load64(&versions->pages.writer->newest);
+    if (cs_version_look(&versions->pages, newest) == CS_VERSION_WHOLE) {
+        wait.complete = CS_VERSION_OF(newest);
+    }
     cushare_status status = cs_sharing_wait(versions->sharing, check_version, &wait, deadline);
     bool was_held_off = status == CUSHARE_TIMEOUT;
     end_turn(versions);
@@ -302,8 +314,8 @@ cushare_status cs_read_end(cs_access *access, const cs_release *release) {
     }
     /* Work that is still running is protected only while the writer counts this member. */
     bool is_whole =
-        !access->has_claim ||
-        (cs_version_is_intact(&versions->pages, access->placed) &&
+        (!access->has_claim && !access->is_evicted) ||
+        (!access->is_evicted && cs_version_is_intact(&versions->pages, access->placed) &&
          (is_idle || !versions->pages.member ||
           cs_member_that_counts(&versions->pages, CS_PAGE_OF_MEMBER(versions->pages.member))));
     if (!is_covered) {

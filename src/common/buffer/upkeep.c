@@ -140,6 +140,16 @@ cushare_status cs_upkeep_describe_reader(const cs_versions *versions, uint32_t i
             return CUSHARE_OK;
         }
     }
+    CS_LIST_EACH(node, &versions->readers) {
+        const cs_access *access = CS_CONTAINER(node, cs_access, node);
+        if (!access->is_evicted && passed++ == index) {
+            connection->id = access->id;
+            connection->peer_pid = uv_os_getpid();
+            connection->held = access->has_claim;
+            cs_view_describe(access->view, connection);
+            return CUSHARE_OK;
+        }
+    }
     return cs_fail(CUSHARE_NOT_FOUND, "the buffer has no holder number %u: %u read it",
                    (unsigned)index, (unsigned)passed);
 }
@@ -153,6 +163,13 @@ cushare_status cs_upkeep_evict(cs_versions *versions, uint64_t id) {
             cs_log(versions->sharing->context, CUSHARE_LOG_WARNING, "evicted holder %" PRIu64, id);
             cs_versions_ring(versions, CS_RING_ONE(CS_BELL_VERSION, i));
             cs_versions_ring(versions, CS_RING_ALL(CS_BELL_ROOM));
+            return CUSHARE_OK;
+        }
+    }
+    CS_LIST_EACH(node, &versions->readers) {
+        cs_access *access = CS_CONTAINER(node, cs_access, node);
+        if (access->id == id && !access->is_evicted) {
+            cs_read_evict(access);
             return CUSHARE_OK;
         }
     }

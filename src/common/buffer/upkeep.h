@@ -3,7 +3,7 @@
 #ifndef CS_UPKEEP_H
 #define CS_UPKEEP_H
 
-#include "buffer/view.h"
+#include "buffer/access.h"
 
 /* The member's job, which takes the lock itself. */
 void cs_upkeep_run(cs_job *job);

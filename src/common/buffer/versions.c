@@ -120,6 +120,7 @@ cushare_status cs_versions_create(cs_range *range, uint32_t member, bool is_writ
     made->sharing = cs_range_sharing(range);
     made->is_writer = is_writer;
     cs_list_init(&made->views);
+    cs_list_init(&made->readers);
     self->upkeep_worker = made->sharing->context->setup;
     cs_job_init(&made->upkeep_job, upkeep);
     cs_job_init(&self->destroy_job, finish);
@@ -217,8 +218,7 @@ cushare_status cs_versions_check(cs_versions *versions) {
         return CUSHARE_OK;
     }
     if (cs_load32(&pages->writer->evicted[index]) == pages->member) {
-        return cs_fail(CUSHARE_EVICTED,
-                       "the writer has evicted this holder; open the buffer again");
+        return cs_fail_evicted();
     }
     if (state_of(versions)->old_link) {
         return cs_remote_check(state_of(versions)->old_link);

@@ -16,6 +16,8 @@ struct cs_versions {
     bool is_writer; /* it created the buffer or took it over, and so it makes the mirrors */
     cs_turns turns;
     cs_list views;
+    cs_list readers; /* of cs_access */
+    uint32_t readers_made;
     const struct cs_view *written_view; /* the one that its last write went through */
     cs_fences *read_fences;
     cs_fences *write_fences;
@@ -49,6 +51,10 @@ void cs_versions_resign(cs_versions *versions);
 cushare_status cs_versions_make_fences(cs_versions *versions, bool is_for_writing);
 /* Whether all its own GPU work is done, or never will be. */
 bool cs_versions_has_landed(const cs_versions *versions);
+
+static inline cushare_status cs_fail_evicted(void) {
+    return cs_fail(CUSHARE_EVICTED, "the writer has evicted this holder; open the buffer again");
+}
 
 /* Call this first in every look at the pages. It fails if the member may not go on. */
 cushare_status cs_versions_check(cs_versions *versions);
