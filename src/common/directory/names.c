@@ -110,8 +110,8 @@ cushare_status cs_names_add(cs_names *names, const char *name, const cs_ticket *
 }
 
 static served_name *find_owned(const cs_names *names, const cushare_buffer *owner) {
-    CS_LIST_EACH(node,
-                 &names->list) { /* NOLINT(clang-analyzer-unix.Malloc): it misses the unlinking */
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses the unlinking */
+    CS_LIST_EACH(node, &names->list) {
         if (!owner || NAME_AT(node)->owner == owner) {
             return NAME_AT(node);
         }

@@ -168,6 +168,7 @@ static void flush(remote_state *self) {
 }
 
 static void add_note(remote_state *self, cs_note note) {
+    CS_ASSERT(self->note_capacity > 0);
     if (self->note_count == self->note_capacity) {
         cs_note *grown = realloc(self->notes, 2 * self->note_capacity * sizeof *grown);
         if (!grown) {
