@@ -3,7 +3,6 @@
 
 #include "cuda_sim.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 static cushare_description description(void) {
@@ -160,16 +159,7 @@ static void a_ticket_opens_a_part(void) {
     DISMISS(holder);
 }
 
-enum { FAULTED = 78 };
-
-static void exit_on_fault(int number) {
-    (void)number;
-    _Exit(FAULTED);
-}
-
-/* The GPU's write is a copy from the host, which the driver refuses without ending the context. */
 static void write_through_a_read_only_handle(int64_t kind) {
-    static const char zeros[256];
     if (!open_read_only(kind)) {
         _Exit(FAULTED);
     }
@@ -178,15 +168,7 @@ static void write_through_a_read_only_handle(int64_t kind) {
     if (!is_coherent()) {
         begin_read(1);
     }
-    void *data = cushare_buffer_data(me.buffer);
-    CHECK(signal(SIGSEGV, exit_on_fault) != SIG_ERR);
-    if (GUEST == TEST_HOST) {
-        *(volatile char *)data ^= 1;
-    } else if (cushare_copy(me.context, data, zeros, sizeof zeros, me.stream) == CUSHARE_CUDA) {
-        _Exit(FAULTED);
-    }
-    test_synchronize(me.end, me.stream);
-    _Exit(0);
+    write_and_exit(cushare_buffer_data(me.buffer));
 }
 
 static void a_read_only_handle_changes_nothing(void) {

@@ -6,8 +6,6 @@
 #include <signal.h>
 #include <stdlib.h>
 
-enum { FAULTED = 77 };
-
 static void exit_on_fault(int number) {
     (void)number;
     _Exit(FAULTED);
@@ -52,11 +50,9 @@ static void *borrow(borrowing what) {
 }
 
 /* The GPU's write is a copy from the host, which the driver refuses. A kernel's would end the
- * context. The process then goes as if it had crashed, with what it borrowed. */
-static void write_to_what_was_borrowed(void) {
+ * context. */
+void write_and_exit(void *data) {
     static const char zeros[256];
-    become(GUEST);
-    void *data = borrow((borrowing)test_argument());
     CHECK(signal(SIGSEGV, exit_on_fault) != SIG_ERR);
     if (GUEST == TEST_HOST) {
         *(volatile char *)data ^= 1;
@@ -65,6 +61,11 @@ static void write_to_what_was_borrowed(void) {
     }
     test_synchronize(me.end, me.stream);
     _Exit(0);
+}
+
+static void write_to_what_was_borrowed(void) {
+    become(GUEST);
+    write_and_exit(borrow((borrowing)test_argument()));
 }
 
 static void a_stray_write_reaches_nobody(void) {

@@ -29,6 +29,10 @@ extern const test_case contract_handle_cases[], contract_ticket_cases[], contrac
 const cushare_description *sample_description(void);
 void check_sample_description(const cushare_description *got);
 
+/* protection.c: ends the process as if it had crashed, with FAULTED if the write is refused. */
+enum { FAULTED = 78 };
+void write_and_exit(void *data);
+
 /* driver_calls.c */
 /* A process that can obey the next two commands: even on a real GPU, its calls pass through the
  * simulated driver. */
