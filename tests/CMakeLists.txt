@@ -1,7 +1,7 @@
-# The harness and the simulated driver come first, since the other folders use them.
+# The harness comes first, since the other folders use it.
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*/CMakeLists.txt")
 list(TRANSFORM lists REPLACE "/CMakeLists.txt$" "" OUTPUT_VARIABLE folders)
-list(PREPEND folders harness sim)
+list(PREPEND folders harness)
 list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
     if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")

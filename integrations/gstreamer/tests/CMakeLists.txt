@@ -11,7 +11,7 @@ if(has_cuda)
     set_target_properties(gstreamer_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
         LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/driver")
     target_include_directories(gstreamer_driver SYSTEM PRIVATE "${CUSHARE_CUDA_INCLUDE}")
-    target_link_libraries(gstreamer_driver PRIVATE "$<TARGET_FILE:cuda_sim>")
+    target_link_libraries(gstreamer_driver PRIVATE "${PROJECT_BINARY_DIR}/tests/libcuda_sim.so")
     add_dependencies(gstreamer_driver cuda_sim)
     add_dependencies(gstreamer_tests gstreamer_driver)
     foreach(profile IN ITEMS linux error-71)

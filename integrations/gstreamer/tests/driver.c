@@ -2,17 +2,6 @@
  * GStreamer loads many that these tests never make. */
 #include <cuda.h>
 
-CUresult cuGetErrorString(CUresult error, const char **pStr) {
-    return cuGetErrorName(error, pStr);
-}
-
-CUresult cuMemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
-                         unsigned element) {
-    (void)element;
-    *pitch = (width + 511) / 512 * 512;
-    return cuMemAlloc(address, *pitch * height);
-}
-
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
     CUdeviceptr to =
         copy->dstMemoryType == CU_MEMORYTYPE_HOST ? (CUdeviceptr)copy->dstHost : copy->dstDevice;
@@ -39,8 +28,6 @@ CUresult cuMemcpy2D(const CUDA_MEMCPY2D *copy) {
         return CUDA_ERROR_NOT_SUPPORTED;                                                           \
     }
 
-UNSUPPORTED(cuCtxEnablePeerAccess)
-UNSUPPORTED(cuCtxDisablePeerAccess)
 UNSUPPORTED(cuCtxGetLimit)
 UNSUPPORTED(cuCtxSetLimit)
 UNSUPPORTED(cuGraphicsMapResources)
@@ -64,5 +51,3 @@ UNSUPPORTED(cuModuleGetFunction)
 UNSUPPORTED(cuTexObjectCreate)
 UNSUPPORTED(cuTexObjectDestroy)
 UNSUPPORTED(cuLaunchKernel)
-UNSUPPORTED(cuIpcGetEventHandle)
-UNSUPPORTED(cuIpcOpenEventHandle)

@@ -165,6 +165,10 @@ int sim_cuMemsetD8Async(cs_cu_pointer to, unsigned char value, size_t count, voi
     return fill(to, value * 0x01010101U, count, stream);
 }
 
+int sim_cuMemsetD32(cs_cu_pointer to, unsigned value, size_t count) {
+    return sim_cuMemsetD32Async(to, value, count, NULL);
+}
+
 int sim_cuMemsetD32Async(cs_cu_pointer to, unsigned value, size_t count, void *stream) {
     SIM_REQUIRE(to % sizeof value == 0 && count <= SIZE_MAX / sizeof value);
     return fill(to, value, count * sizeof value, stream);

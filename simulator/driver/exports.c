@@ -15,21 +15,39 @@
 
 typedef void (*any_function)(void);
 
-typedef struct entry {
-    const char *name, *symbol;
+/* One exported symbol, and the same symbol in the driver behind. */
+typedef struct variant {
+    const char *symbol;
     any_function exported;
     any_function behind;
-    uint64_t calls;
+} variant;
+
+typedef struct entry {
+    const char *name;
     int needs;
+    variant plain;
+    variant per_thread; /* empty if the call involves no stream */
+    uint64_t calls;
     int fault; /* the profile's */
 } entry;
 
 #define PROTOTYPE(name, suffix, needs, parameters, arguments) EXPORT int name##suffix parameters;
+#define PROTOTYPE_PTDS(name, suffix, needs, parameters, arguments)                                 \
+    EXPORT int name##suffix##_ptds parameters;
+#define PROTOTYPE_PTSZ(name, suffix, needs, parameters, arguments)                                 \
+    EXPORT int name##suffix##_ptsz parameters;
 #define INDEX(name, suffix, needs, parameters, arguments) INDEX_##name,
-#define ENTRY(name, suffix, needs, parameters, arguments)                                          \
-    {#name, #name #suffix, (any_function)name##suffix, NULL, 0, needs, SIM_OK},
+#define VARIANT(symbol)                                                                            \
+    { #symbol, (any_function)symbol }
+#define ENTRY(name, suffix, needs, parameters, arguments) {#name, needs, VARIANT(name##suffix)},
+#define ENTRY_PTDS(name, suffix, needs, parameters, arguments)                                     \
+    {#name, needs, VARIANT(name##suffix), VARIANT(name##suffix##_ptds)},
+#define ENTRY_PTSZ(name, suffix, needs, parameters, arguments)                                     \
+    {#name, needs, VARIANT(name##suffix), VARIANT(name##suffix##_ptsz)},
 
 SIM_CALLS(PROTOTYPE)
+SIM_DEFAULT_STREAM_CALLS(PROTOTYPE_PTDS)
+SIM_STREAM_CALLS(PROTOTYPE_PTSZ)
 EXPORT int cuDeviceGetUuid(cs_cu_uuid *uuid, int device);
 EXPORT int cuDevicePrimaryCtxRelease(int device);
 EXPORT int cuIpcOpenMemHandle(cs_cu_pointer *address, cs_cu_ipc_handle handle, unsigned flags);
@@ -39,9 +57,18 @@ EXPORT void cuda_sim_fail(const char *call, int code, uint64_t after, uint64_t t
 EXPORT uint64_t cuda_sim_stop_failing(void);
 EXPORT void cuda_sim_raise_sticky(int code);
 
-enum { SIM_CALLS(INDEX) CALL_COUNT };
-static entry entries[CALL_COUNT] = {SIM_CALLS(ENTRY)};
+enum { SIM_ADJUSTED_CALLS(INDEX) ADJUSTED_COUNT };
+enum { LAST_ADJUSTED = ADJUSTED_COUNT - 1, SIM_UNADJUSTED_CALLS(INDEX) CALL_COUNT };
+/* clang-format off */
+static entry entries[CALL_COUNT] = {
+    SIM_ADJUSTED_CALLS(ENTRY)
+    SIM_PLAIN_CALLS(ENTRY)
+    SIM_DEFAULT_STREAM_CALLS(ENTRY_PTDS)
+    SIM_STREAM_CALLS(ENTRY_PTSZ)
+};
+/* clang-format on */
 static bool in_front;
+static CS_THREAD_LOCAL bool in_per_thread_call;
 sim_state sim;
 
 void sim_die(const char *format, ...) {
@@ -78,8 +105,11 @@ static bool bind_driver_behind(const char *front) {
         return false;
     }
     for (entry *call = entries; call < entries + CALL_COUNT; call++) {
-        call->behind = find_function(library, call->symbol);
-        call->fault = call->behind == NULL ? SIM_NOT_FOUND : SIM_OK;
+        call->plain.behind = find_function(library, call->plain.symbol);
+        call->fault = call->plain.behind == NULL ? SIM_NOT_FOUND : SIM_OK;
+        if (call->per_thread.symbol != NULL) {
+            call->per_thread.behind = find_function(library, call->per_thread.symbol);
+        }
     }
     return true;
 }
@@ -91,7 +121,7 @@ static void apply_profile_faults(void) {
         }
         for (size_t i = 0; i < CS_COUNT(sim.profile->faults); i++) {
             const sim_fault *fault = &sim.profile->faults[i];
-            if (fault->call != NULL && strcmp(fault->call, call->name) == 0) {
+            if (fault->call != NULL && sim_names_call(fault->call, call->name)) {
                 call->fault = fault->code;
             }
         }
@@ -164,6 +194,14 @@ static int admit(entry *call, int *afterwards) {
     return call->fault;
 }
 
+bool sim_in_per_thread_call(void) {
+    return in_per_thread_call;
+}
+
+static any_function behind(const entry *call) {
+    return in_per_thread_call ? call->per_thread.behind : call->plain.behind;
+}
+
 #define DISPATCH(name, suffix, needs, parameters, arguments)                                       \
     static int dispatch_##name parameters {                                                        \
         int afterwards = SIM_OK;                                                                   \
@@ -174,7 +212,7 @@ static int admit(entry *call, int *afterwards) {
         }                                                                                          \
         sim_unlock();                                                                              \
         if (result == SIM_OK && in_front) {                                                        \
-            result = ((int(*) parameters)entries[INDEX_##name].behind)arguments;                   \
+            result = ((int(*) parameters)behind(&entries[INDEX_##name]))arguments;                 \
         }                                                                                          \
         return afterwards != SIM_OK ? afterwards : result;                                         \
     }
@@ -182,9 +220,22 @@ static int admit(entry *call, int *afterwards) {
     int name##suffix parameters {                                                                  \
         return dispatch_##name arguments;                                                          \
     }
+#define DEFINE_PER_THREAD(symbol, name, parameters, arguments)                                     \
+    int symbol parameters {                                                                        \
+        in_per_thread_call = true;                                                                 \
+        int result = dispatch_##name arguments;                                                    \
+        in_per_thread_call = false;                                                                \
+        return result;                                                                             \
+    }
+#define DEFINE_PTDS(name, suffix, needs, parameters, arguments)                                    \
+    DEFINE_PER_THREAD(name##suffix##_ptds, name, parameters, arguments)
+#define DEFINE_PTSZ(name, suffix, needs, parameters, arguments)                                    \
+    DEFINE_PER_THREAD(name##suffix##_ptsz, name, parameters, arguments)
 
 SIM_CALLS(DISPATCH)
-SIM_PLAIN_CALLS(DEFINE)
+SIM_UNADJUSTED_CALLS(DEFINE)
+SIM_DEFAULT_STREAM_CALLS(DEFINE_PTDS)
+SIM_STREAM_CALLS(DEFINE_PTSZ)
 
 static const sim_profile *profile(void) {
     lock_configured();
@@ -237,19 +288,86 @@ int cuIpcOpenMemHandle(cs_cu_pointer *address, cs_cu_ipc_handle handle, unsigned
     return dispatch_cuIpcOpenMemHandle(address, handle, flags);
 }
 
-int sim_cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
-    int newest = 0;
-    SIM_TRY(sim_cuDriverGetVersion(&newest));
-    if (name == NULL || function == NULL || version > newest || flags > 2) {
-        return SIM_INVALID_VALUE;
-    }
-    *function = NULL;
-    for (const entry *call = entries; call < entries + CALL_COUNT; call++) {
-        if (strcmp(name, call->name) == 0) {
-            memcpy((void *)function, (const void *)&call->exported, sizeof *function);
+/* The name of the call that has the parameters which `name` had in that version of CUDA. */
+static const char *name_at_version(const char *name, int version) {
+    static const struct {
+        const char *name;
+        int since;
+        const char *versioned;
+    } newest_first[] = {{"cuCtxCreate", 12050, "cuCtxCreate_v4"},
+                        {"cuCtxCreate", 11040, "cuCtxCreate_v3"},
+                        {"cuCtxGetDevice", 13000, "cuCtxGetDevice_v2"},
+                        {"cuCtxSynchronize", 13000, "cuCtxSynchronize_v2"},
+                        {"cuGetProcAddress", 12000, "cuGetProcAddress_v2"}};
+    for (size_t i = 0; i < CS_COUNT(newest_first); i++) {
+        if (strcmp(name, newest_first[i].name) == 0 && version >= newest_first[i].since) {
+            return newest_first[i].versioned;
         }
     }
+    return name;
+}
+
+static const entry *find_entry(const char *name, int version) {
+    const char *wanted = name_at_version(name, version);
+    for (const entry *call = entries; call < entries + CALL_COUNT; call++) {
+        if (strcmp(wanted, call->name) == 0) {
+            return call;
+        }
+    }
+    return NULL;
+}
+
+static void give_export(const entry *call, uint64_t flags, void **function) {
+    enum { PER_THREAD_DEFAULT_STREAM = 2 };
+    bool per_thread = flags == PER_THREAD_DEFAULT_STREAM && call->per_thread.symbol != NULL;
+    const variant *given = per_thread ? &call->per_thread : &call->plain;
+    memcpy((void *)function, (const void *)&given->exported, sizeof *function);
+}
+
+int sim_cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
+    return sim_cuGetProcAddress_v2(name, function, version, flags, NULL);
+}
+
+int sim_cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                            int *found) {
+    enum { FOUND, SYMBOL_NOT_FOUND };
+    int newest = 0;
+    SIM_TRY(sim_cuDriverGetVersion(&newest));
+    SIM_REQUIRE(name != NULL && function != NULL && version <= newest && flags <= 2);
+    const entry *call = find_entry(name, version);
+    *function = NULL;
+    if (call != NULL) {
+        give_export(call, flags, function);
+    }
+    if (found != NULL) {
+        *found = call != NULL ? FOUND : SYMBOL_NOT_FOUND;
+    }
     return SIM_OK;
+}
+
+/* In front, the driver behind has answered a lookup. A call that the settings change must still
+ * come here. Every other one goes straight to that driver, at its full speed. */
+static int redirect_if_changed(const char *name, void **function, int version, uint64_t flags) {
+    const entry *call = in_front && *function != NULL ? find_entry(name, version) : NULL;
+    os_lock();
+    if (call != NULL && call->plain.behind != NULL &&
+        (call < entries + ADJUSTED_COUNT || call->fault != SIM_OK ||
+         sim_failure_covers(call->name))) {
+        give_export(call, flags, function);
+    }
+    os_unlock();
+    return SIM_OK;
+}
+
+int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
+    SIM_TRY(dispatch_cuGetProcAddress(name, function, version, flags));
+    return redirect_if_changed(name, function, version, flags);
+}
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags,
+                        int *found) {
+    SIM_TRY(dispatch_cuGetProcAddress_v2(name, function, version, flags, found));
+    return redirect_if_changed(name, function, version, flags);
 }
 
 bool cuda_sim_count(cuda_sim_counts *counts) {

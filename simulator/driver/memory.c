@@ -72,6 +72,17 @@ int sim_cuMemAlloc(cs_cu_pointer *address, size_t bytes) {
     return allocate(address, bytes, SIM_PLAIN);
 }
 
+int sim_cuMemAllocPitch(cs_cu_pointer *address, size_t *pitch, size_t width, size_t height,
+                        unsigned element) {
+    enum { ROW_ALIGNMENT = 512 };
+    SIM_REQUIRE(pitch != NULL && width > 0 && (element == 4 || element == 8 || element == 16));
+    if (width > SIM_DEVICE_BYTES || height > SIM_DEVICE_BYTES / width) {
+        return SIM_OUT_OF_MEMORY;
+    }
+    *pitch = (width + ROW_ALIGNMENT - 1) / ROW_ALIGNMENT * ROW_ALIGNMENT;
+    return allocate(address, *pitch * height, SIM_PLAIN);
+}
+
 int sim_cuMemAllocManaged(cs_cu_pointer *address, size_t bytes, unsigned flags) {
     enum { ATTACH_GLOBAL = 1, ATTACH_HOST };
     SIM_REQUIRE(flags == ATTACH_GLOBAL || flags == ATTACH_HOST);

@@ -108,6 +108,17 @@ int sim_cuMemRetainAllocationHandle(cs_cu_allocation *handle, void *address) {
     return SIM_OK;
 }
 
+int sim_cuMemGetAllocationPropertiesFromHandle(cs_cu_allocation_properties *properties,
+                                               cs_cu_allocation handle) {
+    const allocation *found = find_held(handle);
+    SIM_REQUIRE(properties != NULL && found != NULL);
+    *properties = (cs_cu_allocation_properties){
+        .type = CS_CU_MEM_ALLOCATION_TYPE_PINNED,
+        .handle_types = found->handle_types,
+        .location = {CS_CU_MEM_LOCATION_TYPE_DEVICE, sim_device_of(found->block->card)}};
+    return SIM_OK;
+}
+
 int sim_cuMemExportToShareableHandle(void *shared, cs_cu_allocation handle, int type,
                                      unsigned long long flags) {
     const allocation *found = find_held(handle);

@@ -104,6 +104,10 @@ int sim_cuGetErrorName(int code, const char **name) {
     return *name != NULL ? SIM_OK : SIM_INVALID_VALUE;
 }
 
+int sim_cuGetErrorString(int code, const char **text) {
+    return sim_cuGetErrorName(code, text);
+}
+
 int sim_check_query(const void *answer, int device) {
     SIM_REQUIRE(answer != NULL);
     return sim_is_device(device) ? SIM_OK : SIM_INVALID_DEVICE;

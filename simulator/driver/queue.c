@@ -76,7 +76,7 @@ static uint32_t *word_of(const sim_work *work) {
     return (uint32_t *)(void *)work->to;
 }
 
-static bool word_satisfies(const sim_work *work) {
+bool sim_poll_is_over(const sim_work *work) {
     enum { AT_LEAST, EQUAL, AND };
     uint32_t word = cs_load32(word_of(work));
     switch (work->condition) {
@@ -108,6 +108,15 @@ static void pause_unlocked(uint64_t microseconds) {
     os_lock();
 }
 
+int sim_poll_wait(const sim_work *work) {
+    wake(take_wake());
+    for (uint64_t pause = 10; !sim_poll_is_over(work) && sim.sticky == SIM_OK;) {
+        pause_unlocked(pause);
+        pause = pause < 2000 ? pause * 2 : pause;
+    }
+    return sim.sticky;
+}
+
 static void perform(const sim_work *work) {
     switch (work->kind) {
     case SIM_COPY:
@@ -129,10 +138,7 @@ static void perform(const sim_work *work) {
         cs_store32(word_of(work), work->value);
         break;
     case SIM_POLL:
-        for (uint64_t pause = 10; !word_satisfies(work) && sim.sticky == SIM_OK;) {
-            pause_unlocked(pause);
-            pause = pause < 2000 ? pause * 2 : pause;
-        }
+        (void)sim_poll_wait(work);
         break;
     case SIM_FREE:
     case SIM_AFTER:
@@ -150,6 +156,12 @@ void sim_queue_flush(sim_stream *stream) {
         stream->flushed < stream->tail->sequence) {
         stream->flushed = last_sequence;
         sim_announce_progress();
+    }
+}
+
+void sim_flush_all(void) {
+    SIM_EACH_STREAM(stream) {
+        sim_queue_flush(stream);
     }
 }
 
@@ -179,6 +191,9 @@ static void run_head(sim_stream *stream) {
         if (work->regions[i] != NULL) {
             work->regions[i]->users--;
         }
+    }
+    if (work->records != NULL) {
+        sim_records_release(work->records);
     }
     if (work->kind == SIM_FREE && sim.sticky == SIM_OK) {
         sim_region_remove(work->regions[0], "cuMemFreeAsync");
@@ -224,6 +239,9 @@ int sim_queue_push(sim_stream *stream, const sim_work *work) {
             work->regions[i]->users++;
         }
     }
+    if (work->records != NULL) {
+        sim_records_retain(work->records);
+    }
     *(stream->head == NULL ? &stream->head : &stream->tail->next) = queued;
     stream->tail = queued;
     if (++stream->depth % BATCH_SIZE == 0) {
@@ -240,10 +258,7 @@ static bool is_copying(const sim_stream *stream) {
 
 /* A waiter does the plain work itself, which saves two context switches. */
 int sim_mark_wait(sim_mark mark) {
-    /* It may depend on any other stream's batch. */
-    SIM_EACH_STREAM(stream) {
-        sim_queue_flush(stream);
-    }
+    sim_flush_all(); /* it may depend on any other stream's batch */
     while (!sim_mark_is_reached(mark) &&
            (sim.sticky == SIM_OK || (mark.stream != NULL && is_copying(mark.stream)))) {
         if (mark.stream != NULL && can_run(mark.stream) && mark.stream->head->kind < SIM_POLL) {

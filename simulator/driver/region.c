@@ -3,7 +3,6 @@
 #include "sim.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define FIRST_ADDRESS (1ULL << 49)
 #define ADDRESS_END (1ULL << 56)
@@ -116,53 +115,4 @@ int sim_cuMemGetAddressRange(cs_cu_pointer *base, size_t *bytes, cs_cu_pointer a
         *bytes = region->bytes;
     }
     return SIM_OK;
-}
-
-static int put32(void *value, uint32_t answer) {
-    memcpy(value, &answer, sizeof answer);
-    return SIM_OK;
-}
-
-static int put64(void *value, uint64_t answer) {
-    memcpy(value, &answer, sizeof answer);
-    return SIM_OK;
-}
-
-int sim_cuPointerGetAttribute(void *value, int attribute, cs_cu_pointer address) {
-    enum { MEMORY_TYPE_HOST = 1 };
-    enum { DEVICE_POINTER = 3, HOST_POINTER, START = 11, SIZE, MAPPING_SIZE = 18, MAPPING_START };
-    const sim_region *region = sim_region_find(address);
-    SIM_REQUIRE(value != NULL && region != NULL);
-    size_t offset = sim_region_offset(region, address);
-    switch (attribute) {
-    case CS_CU_POINTER_ATTRIBUTE_CONTEXT: /* pools, like VMM, belong to the device */
-        return put64(value, region->kind == SIM_POOLED ? 0 : (uintptr_t)region->context);
-    case CS_CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return put32(value, region->block == NULL ? MEMORY_TYPE_HOST : CS_CU_MEMORYTYPE_DEVICE);
-    case DEVICE_POINTER:
-        return put64(value, region->address + offset);
-    case HOST_POINTER:
-        SIM_REQUIRE(region->block == NULL || region->kind == SIM_MANAGED);
-        return put64(value, (uintptr_t)(region->data + offset));
-    case CS_CU_POINTER_ATTRIBUTE_BUFFER_ID: /* addresses are never used twice */
-        return put64(value, region->address ^ (region->block != NULL ? region->block->id : 0));
-    case CS_CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return put32(value, region->kind == SIM_MANAGED);
-    case CS_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return put32(value, (uint32_t)region->device);
-    case CS_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        return put32(value, region->kind == SIM_PLAIN);
-    case START:
-    case MAPPING_START:
-        return put64(value, address - offset);
-    case SIZE:
-    case MAPPING_SIZE:
-        return put64(value, region->bytes);
-    case CS_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-        return put64(value, (uint64_t)region->handle_types);
-    case CS_CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        return put64(value, region->kind == SIM_POOLED ? (uintptr_t)&sim_regions : 0);
-    default:
-        return SIM_INVALID_VALUE;
-    }
 }

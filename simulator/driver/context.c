@@ -40,13 +40,24 @@ static int begin_context(sim_context *context, int device) {
             return SIM_DEVICE_UNAVAILABLE;
         }
     }
-    *context = (sim_context){.state = SIM_CONTEXT_LIVE, .device = device};
+    *context =
+        (sim_context){.state = SIM_CONTEXT_LIVE, .device = device, .retains = context->retains};
     sim.counts.contexts[device]++;
     return SIM_OK;
 }
 
+static uint64_t bit_of(const sim_context *context) {
+    return 1ULL << (context - contexts);
+}
+
 static void end_context(sim_context *context) {
+    if (context->state != SIM_CONTEXT_LIVE) { /* a primary one that was reset */
+        return;
+    }
     context->state = SIM_CONTEXT_ENDING;
+    for (size_t i = 0; i < CS_COUNT(contexts); i++) {
+        contexts[i].peers &= ~bit_of(context);
+    }
     sim_streams_end(context);
     sim_events_end(context);
     sim_regions_end(context);
@@ -87,11 +98,20 @@ int sim_cuDevicePrimaryCtxRelease(int device) {
     return SIM_OK;
 }
 
+/* Whoever retained it must still release it. The next retain makes it usable again. */
+int sim_cuDevicePrimaryCtxReset(int device) {
+    if (!sim_is_device(device)) {
+        return SIM_INVALID_DEVICE;
+    }
+    end_context(&contexts[device]);
+    return SIM_OK;
+}
+
 int sim_cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
     SIM_TRY(sim_check_query(flags, device));
     SIM_REQUIRE(active != NULL);
     *flags = 0;
-    *active = contexts[device].retains > 0;
+    *active = contexts[device].state == SIM_CONTEXT_LIVE;
     return SIM_OK;
 }
 
@@ -106,6 +126,12 @@ int sim_cuCtxCreate(void **context, unsigned flags, int device) {
         }
     }
     return SIM_OUT_OF_MEMORY;
+}
+
+/* The options ask for parts of a GPU, which mean nothing here. */
+int sim_cuCtxCreate_v4(void **context, void *options, unsigned flags, int device) {
+    (void)options;
+    return sim_cuCtxCreate(context, flags, device);
 }
 
 int sim_cuCtxDestroy(void *context) {
@@ -159,19 +185,66 @@ int sim_cuCtxPopCurrent(void **context) {
     return SIM_OK;
 }
 
+/* NULL means the current one. */
+static int find_live(sim_context **context, const void *handle) {
+    *context = handle != NULL ? find_context(handle) : sim_current();
+    if (*context == NULL) {
+        return SIM_INVALID_CONTEXT;
+    }
+    return (*context)->state == SIM_CONTEXT_LIVE ? SIM_OK : SIM_CONTEXT_IS_DESTROYED;
+}
+
 int sim_cuCtxGetDevice(int *device) {
+    return sim_cuCtxGetDevice_v2(device, NULL);
+}
+
+int sim_cuCtxGetDevice_v2(int *device, void *context) {
     SIM_REQUIRE(device != NULL);
-    *device = sim_current()->device;
+    sim_context *found = NULL;
+    SIM_TRY(find_live(&found, context));
+    *device = found->device;
     return SIM_OK;
 }
 
 int sim_cuCtxSynchronize(void) {
-    int result = SIM_OK;
+    return sim_cuCtxSynchronize_v2(NULL);
+}
+
+int sim_cuCtxSynchronize_v2(void *context) {
+    sim_context *found = NULL;
+    SIM_TRY(find_live(&found, context));
+    int result = sim_capture_check_unsafe();
     SIM_EACH_STREAM(stream) {
-        if (stream->context == sim_current() && stream->capture != SIM_NOT_CAPTURING) {
+        if (stream->context == found && stream->capture != SIM_NOT_CAPTURING) {
             result = sim_capture_check_wait(stream);
         }
     }
     SIM_TRY(result);
-    return sim_context_wait(sim_current());
+    return sim_context_wait(found);
+}
+
+static int find_peer(sim_context **peer, const void *handle) {
+    SIM_TRY(find_live(peer, handle));
+    return *peer != sim_current() ? SIM_OK : SIM_INVALID_CONTEXT;
+}
+
+/* Only kernels would notice peer access, so this keeps nothing but the answers. */
+int sim_cuCtxEnablePeerAccess(void *peer, unsigned flags) {
+    SIM_REQUIRE(flags == 0);
+    sim_context *found = NULL;
+    SIM_TRY(find_peer(&found, peer));
+    if (!sim.profile->peer_access || found->device == sim_current()->device) {
+        return SIM_PEER_ACCESS_UNSUPPORTED;
+    }
+    bool was_enabled = (sim_current()->peers & bit_of(found)) != 0;
+    sim_current()->peers |= bit_of(found);
+    return was_enabled ? SIM_PEER_ACCESS_ALREADY_ENABLED : SIM_OK;
+}
+
+int sim_cuCtxDisablePeerAccess(void *peer) {
+    sim_context *found = NULL;
+    SIM_TRY(find_peer(&found, peer));
+    bool was_enabled = (sim_current()->peers & bit_of(found)) != 0;
+    sim_current()->peers &= ~bit_of(found);
+    return was_enabled ? SIM_OK : SIM_PEER_ACCESS_NOT_ENABLED;
 }

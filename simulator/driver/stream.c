@@ -31,7 +31,7 @@ static int add_stream(sim_stream **added, sim_stream stream) {
 int sim_stream_find(sim_stream **stream, void *handle) {
     bool is_default = (uintptr_t)handle <= PER_THREAD_HANDLE;
     sim_stream wanted = {.role = SIM_LEGACY, .blocking = true};
-    if ((uintptr_t)handle == PER_THREAD_HANDLE) {
+    if ((uintptr_t)handle == PER_THREAD_HANDLE || (handle == NULL && sim_in_per_thread_call())) {
         wanted.role = SIM_PER_THREAD;
         wanted.owner = sim_thread_number();
     }

@@ -94,7 +94,16 @@ SAME_FIELD(cs_cu_access, flags, CUmemAccessDesc, flags);
 #define LIBRARY_FUNCTIONS(X) CS_CU_REQUIRED(X) CS_CU_VMM(X) CS_CU_IPC(X) CS_CU_OPTIONAL(X)
 LIBRARY_FUNCTIONS(SAME_FUNCTION)
 
-// The simulated driver has older versions of two functions, which cuda.h no longer declares.
+// The simulated driver has newer versions of three functions than an older cuda.h declares.
+#if CUDA_VERSION < 13000
+CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context);
+CUresult cuCtxSynchronize_v2(CUcontext context);
+#endif
+#if CUDA_VERSION < 12050
+CUresult cuCtxCreate_v4(CUcontext *context, void *options, unsigned flags, CUdevice device);
+#endif
+
+// It also has older versions of two functions, which cuda.h no longer declares.
 #define SAME_CALL(name, suffix, needs, parameters, arguments)                                      \
     static_assert(std::string_view(#name) == "cuCtxCreate" ||                                      \
                       std::string_view(#name) == "cuGetProcAddress" ||                             \

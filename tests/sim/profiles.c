@@ -10,20 +10,22 @@ enum { ZEROS = -1 };
 typedef struct machine {
     const char *profile;
     bool in_front;
-    int vmm_export, vmm_import, ipc_export, ipc_open, pin, stream_write;
+    int vmm_export, vmm_import, ipc_export, ipc_open, event_export, event_open, pin, stream_write;
     int set_attribute, version;
 } machine;
 
 static const machine machines[] = {
     {"linux", true},
-    {"error-71", true, .vmm_export = 801, .ipc_export = 71},
-    {"error-801", true, .vmm_export = 801, .ipc_export = 801, .set_attribute = 102},
+    {"error-71", true, .vmm_export = 801, .ipc_export = 71, .event_export = 71},
+    {"error-801", true, .vmm_export = 801, .ipc_export = 801, .event_export = 801,
+     .set_attribute = 102},
+    {"vmm-only", true, .ipc_export = 801, .event_export = 801},
     {"tcc", true, .vmm_export = 801, .set_attribute = 35},
-    {"import-fails", true, .vmm_import = 400, .ipc_open = 400},
+    {"import-fails", true, .vmm_import = 400, .ipc_open = 400, .event_open = 400},
     {"silent-zeros", false, .vmm_import = ZEROS, .ipc_open = ZEROS},
     {"export-zeroes", false, .vmm_export = 801, .ipc_export = ZEROS},
     {"jetson", true, .vmm_export = 801, .ipc_export = 801, .set_attribute = 18},
-    {"no-pin", true, .vmm_export = 801, .ipc_export = 801, .pin = 2},
+    {"no-pin", true, .vmm_export = 801, .ipc_export = 801, .event_export = 801, .pin = 2},
     {"no-stream-writes", true, .stream_write = 801},
     {"old-driver", true, .vmm_export = 801, .stream_write = 801, .version = 11000},
 };
@@ -56,6 +58,20 @@ static void check_legacy(int exporting, int opening, const char *opener_setting)
     }
 }
 
+static void open_event(void) {
+    void *event = NULL;
+    use_device(0);
+    CHECK_EQUAL(cu.cuIpcOpenEventHandle(&event, hear_ipc_handle(PARENT)), test_argument());
+}
+
+static void check_event(int exporting, int opening) {
+    cs_cu_ipc_handle handle = {{0}};
+    CHECK_EQUAL(cu.cuIpcGetEventHandle(&handle, new_shared_event()), exporting);
+    test_peer *opener = start_with(open_event, exporting != 0 ? exporting : opening, NULL, NULL);
+    tell_ipc_handle(opener, handle);
+    FINISH(opener);
+}
+
 static void check_vmm(int exporting, int importing) {
     cs_cu_allocation allocation = 0;
     cs_handle shared = 0;
@@ -82,6 +98,7 @@ static void check_machine(void) {
     use_device(0);
     check_vmm(expected->vmm_export, expected->vmm_import);
     check_legacy(expected->ipc_export, expected->ipc_open, NULL);
+    check_event(expected->event_export, expected->event_open);
     CHECK_CUDA(cu.cuMemHostRegister(host, MIB, 0));
     CHECK_EQUAL(cu.cuMemHostRegister(host + MIB, 2 * MIB, 0), expected->pin);
     CHECK_EQUAL(cu.cuStreamWriteValue32(NULL, new_memory(4), 1, 0), expected->stream_write);
@@ -124,15 +141,7 @@ static void failures_by_setting(void) {
 }
 
 static void in_front(void) {
-    char driver[CS_PATH_BYTES];
-    char copy[CS_PATH_BYTES];
-    char front[CS_PATH_BYTES + 32];
-    uv_fs_t request;
-    CHECK(cs_os_environment("CUSHARE_DRIVER", driver, sizeof driver));
-    cs_format(copy, sizeof copy, "%s/behind%s", test_directory(), strrchr(driver, '.'));
-    CHECK(uv_fs_copyfile(NULL, &request, driver, copy, 0, NULL) == 0);
-    uv_fs_req_cleanup(&request);
-    cs_format(front, sizeof front, "CUSHARE_SIM_FRONT=%s", copy);
+    const char *front = in_front_of_a_copy();
     check_machines(front);
     run_with(fail_by_setting, true, failures, front);
 }
@@ -156,12 +165,13 @@ static void cross_devices(void) {
     int can = 0;
     cs_cu_allocation allocation = 0;
     cs_handle shared = 0;
-    use_device(0);
+    void *first = use_device(0);
     CHECK(cu.cuDeviceCanAccessPeer(&can, 0, 1) == 0 && can == 1);
     check_legacy(0, 101, "CUDA_VISIBLE_DEVICES=1,0");
     CHECK(create_shareable(&allocation) == 0 && export_allocation(allocation, &shared) == 0);
     CHECK_EQUAL(counts().contexts[1], 0);
     use_device(1);
+    CHECK_EQUAL(cu.cuCtxEnablePeerAccess(first, 0), 217);
     CHECK_EQUAL(import_allocation(&allocation, shared), 101);
 }
 
@@ -189,7 +199,19 @@ static void grant_a_peer(void) {
     CHECK_EQUAL(read_word(address), 7);
 }
 
+static void enable_a_peer(void) {
+    void *first = use_device(0);
+    void *second = use_device(1);
+    CHECK_EQUAL(cu.cuCtxEnablePeerAccess(second, 0), 201);
+    CHECK_EQUAL(cu.cuCtxDisablePeerAccess(first), 705);
+    CHECK_CUDA(cu.cuCtxEnablePeerAccess(first, 0));
+    CHECK_EQUAL(cu.cuCtxEnablePeerAccess(first, 0), 704);
+    CHECK_CUDA(cu.cuCtxDisablePeerAccess(first));
+    CHECK_EQUAL(cu.cuCtxDisablePeerAccess(first), 705);
+}
+
 static void peer_gpus(void) {
+    run_with(enable_a_peer, 0, "CUSHARE_SIM=peer-gpus", NULL);
     run_with(grant_a_peer, 0, "CUSHARE_SIM=peer-gpus", NULL);
 }
 

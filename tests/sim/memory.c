@@ -163,7 +163,49 @@ FRESH(failures_on_request) {
     CHECK_CUDA(cu.cuCtxSynchronize());
 }
 
+FRESH(pitch_and_attributes) {
+    enum { SYNC_MEMOPS = 6, SIZE = 12 };
+    cs_cu_pointer address = 0;
+    size_t pitch = 0;
+    use_device(0);
+    CHECK_EQUAL(cu.cuMemAllocPitch(&address, &pitch, 600, 3, 2), 1);
+    CHECK_EQUAL(cu.cuMemAllocPitch(&address, &pitch, 600, SIZE_MAX, 4), 2);
+    CHECK(cu.cuMemAllocPitch(&address, &pitch, 600, 3, 4) == 0 && pitch == 1024);
+    unsigned syncs = 1;
+    CHECK_CUDA(cu.cuPointerSetAttribute(&syncs, SYNC_MEMOPS, address));
+    size_t bytes = 0;
+    int attributes[] = {SYNC_MEMOPS, SIZE};
+    void *values[] = {&syncs, &bytes};
+    CHECK(cu.cuPointerGetAttributes(2, attributes, values, 1) == 0 && syncs == 0 && bytes == 0);
+    CHECK_CUDA(cu.cuPointerGetAttributes(2, attributes, values, address + 1));
+    CHECK(syncs == 1 && bytes == 3 * pitch);
+
+    cs_cu_allocation allocation = 0;
+    cs_cu_allocation_properties properties;
+    CHECK_CUDA(create_shareable(&allocation));
+    CHECK_CUDA(cu.cuMemGetAllocationPropertiesFromHandle(&properties, allocation));
+    CHECK_EQUAL(properties.handle_types, cs_os_gpu_handle_type());
+    CHECK_EQUAL(cu.cuPointerSetAttribute(&syncs, SYNC_MEMOPS, map_allocation(allocation)), 801);
+}
+
+FRESH(reset) {
+    cs_cu_pointer address = 0;
+    void *context = use_device(0);
+    new_memory(MIB);
+    CHECK_CUDA(cu.cuDevicePrimaryCtxReset(0));
+    CHECK(counts().allocations == 0 && counts().primary_retains == 1);
+    CHECK_EQUAL(cu.cuMemAlloc(&address, 1), 709);
+    CHECK_CUDA(cu.cuDevicePrimaryCtxRetain(&context, 0));
+    CHECK_CUDA(cu.cuDevicePrimaryCtxRelease(0));
+    new_memory(1);
+    CHECK_CUDA(cu.cuDevicePrimaryCtxReset(0));
+    CHECK_CUDA(cu.cuDevicePrimaryCtxRelease(0));
+    CHECK_EQUAL(counts().contexts[0], 0);
+}
+
 const test_case memory_cases[] = {
+    {"memory/pitch-and-attributes", pitch_and_attributes, ON_LINUX},
+    {"memory/reset", reset, ON_LINUX},
     {"memory/contexts", contexts, ON_LINUX},
     {"memory/last-context-frees-all", last_context_frees_all, ON_LINUX},
     {"memory/cpu-cannot-touch", cpu_cannot_touch, ON_LINUX},

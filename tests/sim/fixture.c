@@ -83,6 +83,13 @@ void *new_stream(unsigned flags) {
     return stream;
 }
 
+void *new_shared_event(void) {
+    enum { INTERPROCESS = 4 };
+    void *event = NULL;
+    CHECK_CUDA(cu.cuEventCreate(&event, INTERPROCESS | CS_CU_EVENT_DISABLE_TIMING));
+    return event;
+}
+
 cs_cu_pointer new_memory(size_t bytes) {
     cs_cu_pointer address = 0;
     CHECK_CUDA(cu.cuMemAlloc(&address, bytes));
@@ -161,6 +168,19 @@ cs_cu_pointer map_allocation(cs_cu_allocation allocation) {
     return address;
 }
 
+const char *in_front_of_a_copy(void) {
+    static char setting[CS_PATH_BYTES + 32];
+    char driver[CS_PATH_BYTES];
+    char copy[CS_PATH_BYTES];
+    uv_fs_t request;
+    CHECK(cs_os_environment("CUSHARE_DRIVER", driver, sizeof driver));
+    cs_format(copy, sizeof copy, "%s/behind%s", test_directory(), strrchr(driver, '.'));
+    CHECK(uv_fs_copyfile(NULL, &request, driver, copy, 0, NULL) == 0);
+    uv_fs_req_cleanup(&request);
+    cs_format(setting, sizeof setting, "CUSHARE_SIM_FRONT=%s", copy);
+    return setting;
+}
+
 void tell_ipc_handle(test_peer *peer, cs_cu_ipc_handle handle) {
     char line[2 * sizeof handle + 1] = "";
     for (size_t i = 0; i < sizeof handle; i++) {
@@ -181,7 +201,7 @@ cs_cu_ipc_handle hear_ipc_handle(test_peer *peer) {
 }
 
 int main(int argc, char **argv) {
-    const test_case *const groups[] = {memory_cases,  stream_cases, sharing_cases,
-                                       profile_cases, os_cases,     NULL};
+    const test_case *const groups[] = {memory_cases, stream_cases, sharing_cases, profile_cases,
+                                       os_cases,     event_cases,  lookup_cases,  NULL};
     return test_main(argc, argv, groups);
 }

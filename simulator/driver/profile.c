@@ -4,26 +4,31 @@
 #include <stdio.h>
 #include <string.h>
 
-#define NO_EXPORTS                                                                                 \
-    {"cuMemExportToShareableHandle", SIM_NOT_SUPPORTED}, {                                         \
-        "cuIpcGetMemHandle", SIM_NOT_SUPPORTED                                                     \
-    }
-#define NO_STREAM_WORDS                                                                            \
-    {"cuStreamWriteValue32", SIM_NOT_SUPPORTED}, {                                                 \
-        "cuStreamWaitValue32", SIM_NOT_SUPPORTED                                                   \
-    }
+/* clang-format off */
+#define NO_MEMORY_EXPORTS \
+    {"cuMemExportToShareableHandle", SIM_NOT_SUPPORTED}, {"cuIpcGetMemHandle", SIM_NOT_SUPPORTED}
+#define NO_IPC_EVENTS(code) {"cuIpcGetEventHandle", code}, {"cuIpcOpenEventHandle", code}
+#define NO_EXPORTS NO_MEMORY_EXPORTS, NO_IPC_EVENTS(SIM_NOT_SUPPORTED)
+#define NO_STREAM_WORDS \
+    {"cuStreamWriteValue32", SIM_NOT_SUPPORTED}, {"cuStreamWaitValue32", SIM_NOT_SUPPORTED}
+/* clang-format on */
 
 static const sim_profile profiles[] = {
     {.name = "linux"},
-    {.name = "error-71", .no_vmm = true, .faults = {{"cuIpcGetMemHandle", 71}}},
+    {.name = "error-71", .no_vmm = true, .faults = {{"cuIpcGetMemHandle", 71}, NO_IPC_EVENTS(71)}},
     {.name = "error-801", .faults = {NO_EXPORTS}},
+    {.name = "vmm-only",
+     .faults = {{"cuIpcGetMemHandle", SIM_NOT_SUPPORTED},
+                {"cuIpcOpenMemHandle", SIM_NOT_SUPPORTED},
+                NO_IPC_EVENTS(SIM_NOT_SUPPORTED)}},
     {.name = "tcc", .no_vmm = true, .tcc = true},
     {.name = "import-fails",
      .faults = {{"cuMemImportFromShareableHandle", SIM_INVALID_HANDLE},
-                {"cuIpcOpenMemHandle", SIM_INVALID_HANDLE}}},
+                {"cuIpcOpenMemHandle", SIM_INVALID_HANDLE},
+                {"cuIpcOpenEventHandle", SIM_INVALID_HANDLE}}},
     {.name = "silent-zeros", .imports_zeros = true},
     {.name = "export-zeroes", .no_vmm = true, .export_zeroes = true},
-    {.name = "jetson", .integrated = true, .no_vmm_export = true, .faults = {NO_EXPORTS}},
+    {.name = "jetson", .integrated = true, .no_vmm_export = true, .faults = {NO_MEMORY_EXPORTS}},
     {.name = "no-pin", .pin_limit = 1 << 20, .faults = {NO_EXPORTS}},
     {.name = "no-stream-writes", .faults = {NO_STREAM_WORDS}},
     /* A library's exports are fixed, so what 11.0 lacks is present and fails. */

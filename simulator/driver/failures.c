@@ -15,7 +15,7 @@ static size_t rule_count;
 static uint64_t failed_calls;
 
 bool sim_names_call(const char *given, const char *call) {
-    size_t length = strlen(call);
+    size_t length = strcspn(call, "_");
     return strcmp(given, "*") == 0 || (strncmp(given, call, length) == 0 &&
                                        (given[length] == 0 || strcmp(given + length, "_v2") == 0));
 }
@@ -69,6 +69,15 @@ uint64_t sim_failures_clear(void) {
     rule_count = 0;
     failed_calls = 0;
     return failed;
+}
+
+bool sim_failure_covers(const char *call) {
+    for (const failure_rule *rule = rules; rule < rules + rule_count; rule++) {
+        if (sim_names_call(rule->call, call)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 int sim_failure_due(const char *call, bool *by_wildcard) {

@@ -126,7 +126,11 @@ void os_thread_detach(const os_thread *thread) {
 }
 
 void *os_library_open(const char *path) {
-    return dlopen(path != NULL ? path : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path != NULL ? path : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (library == NULL && path == NULL) { /* WSL2 may leave its folder off the library path */
+        library = dlopen("/usr/lib/wsl/lib/libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    }
+    return library;
 }
 
 void *os_library_symbol(void *library, const char *name) {

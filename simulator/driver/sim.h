@@ -67,15 +67,18 @@ typedef struct sim_state {
 extern sim_state sim;
 
 _Noreturn void sim_die(const char *format, ...) CS_PRINTF(1, 2);
+/* Whether this thread came in by a _ptsz or _ptds symbol. */
+bool sim_in_per_thread_call(void);
 
 /* failures.c */
 
-/* Whether `given`, with or without "_v2", names the call. */
+/* Whether `given`, with or without "_v2", names the call in any of its versions. */
 bool sim_names_call(const char *given, const char *call);
 bool sim_is_call(const char *given);
 void sim_failure_add(const char *call, int code, uint64_t after, uint64_t times);
 void sim_failures_parse(const char *text);
 uint64_t sim_failures_clear(void);
+bool sim_failure_covers(const char *call);
 /* Counts the call against each rule, and gives the code it must fail with. */
 int sim_failure_due(const char *call, bool *by_wildcard);
 
@@ -94,6 +97,7 @@ typedef struct sim_context {
     enum { SIM_CONTEXT_FREE, SIM_CONTEXT_LIVE, SIM_CONTEXT_ENDING } state;
     int device;
     unsigned retains;
+    uint64_t peers;         /* a bit for each context that peer access is enabled to */
     unsigned frees_waiting; /* they hold up other threads' launches */
 } sim_context;
 
@@ -145,6 +149,7 @@ typedef struct sim_region {
     unsigned users;                   /* pieces of queued work */
     unsigned opens;                   /* SIM_OPENED */
     void *heap;                       /* SIM_PINNED */
+    bool syncs_copies;                /* CU_POINTER_ATTRIBUTE_SYNC_MEMOPS */
     bool freed;                       /* by a cuMemFreeAsync that is still queued */
     cs_cu_allocation allocation;      /* SIM_MAPPED */
     int handle_types;                 /* SIM_MAPPED */
@@ -170,6 +175,7 @@ void sim_regions_end(const sim_context *context);
 /* queue.c: streams' threads and their work */
 
 typedef struct sim_stream sim_stream;
+typedef struct sim_records sim_records;
 
 /* A stream's work up to a sequence number. */
 typedef struct sim_mark {
@@ -182,6 +188,7 @@ typedef struct sim_work {
     enum { SIM_COPY, SIM_FILL, SIM_STORE, SIM_FREE, SIM_AFTER, SIM_POLL, SIM_CALL } kind;
     uint64_t sequence;
     sim_region *regions[2]; /* in use until it has run */
+    sim_records *records;   /* likewise: an interprocess event's */
     unsigned char *to;
     const unsigned char *from;
     void *staged; /* freed once it has run */
@@ -226,7 +233,11 @@ void sim_queue_flush(sim_stream *stream);
 int sim_queue_await_room(const sim_stream *stream);
 sim_mark sim_mark_now(sim_stream *stream);
 bool sim_mark_is_reached(sim_mark mark);
-/* These three wait; the first two end early with a sticky error. */
+/* Whether a SIM_POLL's word has the value that it waits for. */
+bool sim_poll_is_over(const sim_work *work);
+void sim_flush_all(void);
+/* These four wait; the first three end early with a sticky error. */
+int sim_poll_wait(const sim_work *work);
 int sim_mark_wait(sim_mark mark);
 int sim_context_wait(const sim_context *context);
 void sim_queue_stop(sim_stream *stream);
@@ -250,5 +261,20 @@ int sim_capture_check_wait(sim_stream *stream);         /* waiting for this stre
 /* event.c */
 
 void sim_events_end(const sim_context *context);
+
+/* records.c: what the processes that share an event know of its records */
+
+/* Each gives one reference. */
+int sim_records_create(sim_records **records);
+int sim_records_open(sim_records **records, cs_cu_ipc_handle handle);
+int sim_records_export(const sim_records *records, cs_cu_ipc_handle *handle);
+/* Ends the opening of its handle. Processes that have opened it keep it. */
+void sim_records_withdraw(sim_records *records);
+void sim_records_retain(sim_records *records);
+void sim_records_release(sim_records *records);
+/* Counts a new record, which completes when the stream gets there. */
+int sim_records_add(sim_records *records, sim_stream *stream);
+/* The work that waits for the record which is the latest now. */
+sim_work sim_records_latest(sim_records *records);
 
 #endif

@@ -47,6 +47,7 @@ void expect_signal(int number);
 cuda_sim_counts counts(void);
 int attribute_of(int attribute);
 void *new_stream(unsigned flags);
+void *new_shared_event(void);
 cs_cu_pointer new_memory(size_t bytes);
 /* Both go by the legacy stream, and wait. */
 void write_word(cs_cu_pointer address, uint32_t value);
@@ -61,9 +62,13 @@ int export_allocation(cs_cu_allocation allocation, cs_handle *shared);
 int import_allocation(cs_cu_allocation *allocation, cs_handle shared);
 cs_cu_pointer map_allocation(cs_cu_allocation allocation);
 
+/* The setting that puts the driver in front of a second copy of itself. */
+const char *in_front_of_a_copy(void);
+
 void tell_ipc_handle(test_peer *peer, cs_cu_ipc_handle handle);
 cs_cu_ipc_handle hear_ipc_handle(test_peer *peer);
 
-extern const test_case memory_cases[], stream_cases[], sharing_cases[], profile_cases[], os_cases[];
+extern const test_case memory_cases[], stream_cases[], sharing_cases[], profile_cases[], os_cases[],
+    event_cases[], lookup_cases[];
 
 #endif
