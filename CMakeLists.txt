@@ -30,6 +30,9 @@ if(NOT CMAKE_RUNTIME_OUTPUT_DIRECTORY)
     set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_BINARY_DIR}/bin>")
 endif()
 
+# What `cushare run` gives to programs. It looks for this folder from its own, bin.
+set(CUSHARE_HELPER_DIR "${CMAKE_BINARY_DIR}/lib/cushare")
+
 include(GNUInstallDirs)
 include(cmake/Bundle.cmake)
 include(cmake/Compiler.cmake)
@@ -65,6 +68,9 @@ if(CUSHARE_BUILD_EXAMPLES)
 endif()
 if(CUSHARE_BUILD_PYTHON)
     add_subdirectory(python)
+endif()
+if(CUSHARE_BUILD_TOOLS)
+    include(cmake/Helpers.cmake)
 endif()
 
 if(CUSHARE_INSTALL)

@@ -24,7 +24,8 @@ function(cushare_add_manual_generator name table)
             "manual pages. Install one, or name it in CUSHARE_HOST_C_COMPILER.")
     endif()
     set(generator "${CMAKE_CURRENT_BINARY_DIR}/${name}")
-    file(GLOB headers "${tools}/arguments/*.h" "${tools}/manuals/*.h")
+    file(GLOB headers "${tools}/arguments/*.h" "${tools}/manuals/*.h"
+        "${PROJECT_SOURCE_DIR}/simulator/profiles.h")
     list(TRANSFORM folders PREPEND -I)
     add_custom_command(OUTPUT "${generator}"
         COMMAND "${CUSHARE_HOST_C_COMPILER}" -std=c11 ${folders} ${sources} -o "${generator}"

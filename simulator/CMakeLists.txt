@@ -14,7 +14,7 @@ target_link_libraries(cuda_sim PRIVATE cuda_sim_headers Threads::Threads ${CMAKE
 set_target_properties(cuda_sim PROPERTIES
     C_VISIBILITY_PRESET hidden
     # The generator expression keeps Visual Studio from adding a folder for the configuration.
-    LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/lib/cushare/simulator>")
+    LIBRARY_OUTPUT_DIRECTORY "$<1:${CUSHARE_HELPER_DIR}/simulator>")
 cushare_warnings(cuda_sim)
 if(WIN32)
     set_target_properties(cuda_sim PROPERTIES PREFIX "" OUTPUT_NAME nvcuda)

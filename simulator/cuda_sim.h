@@ -1,13 +1,5 @@
-/* The simulated CUDA driver: its settings, and the hooks that tests look up by name in it.
- *
- * The environment is read at the first call. A value that makes no sense aborts.
- *   CUSHARE_SIM=profile       the machine to act as (driver/profile.c); "linux" by default
- *   CUSHARE_SIM_FAIL=rules    cuda_sim_fail() as call:code[:after[:times]], joined by commas
- *   CUSHARE_SIM_DELAY_US=n    every piece of stream work takes n microseconds longer
- *   CUSHARE_SIM_MACHINE=name  processes of one name share a machine: "exclusive" ones compete, and
- *                             cuMemGetInfo counts them all. With no name they compete with all
- *                             the other nameless ones, and it counts the caller alone
- *   CUSHARE_SIM_FRONT=1|path  forward to the system's driver, or to that one, adding the faults
+/* The hooks that tests look up by name in the simulated CUDA driver. docs/simulator.md has its
+ * settings, which it reads from the environment at the first call.
  *
  * Misuse that a real driver reports gets the real code. Misuse that a real driver leaves
  * undefined, such as unmapping memory that queued work uses, prints "cuda_sim: ..." and aborts. */

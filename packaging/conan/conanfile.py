@@ -94,3 +94,4 @@ class Cushare(ConanFile):
         core.system_libs = ["advapi32"] if windows else ["dl", "pthread"]
         if self.options.tools:
             self.runenv_info.define_path("CUSHARE_TOOLS_DIR", f"{self.package_folder}/bin")
+            self.runenv_info.prepend_path("PATH", f"{self.package_folder}/bin")

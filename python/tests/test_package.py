@@ -54,6 +54,14 @@ def test_the_commands():
     assert cushare.__version__ in run("-c", command.format("cushare"), "--version")
 
 
+def test_run_finds_the_helpers_in_the_package():
+    command = "-c", "from cushare._tools import cushare; cushare()", "run", "--simulate=tcc"
+    settings = dict(line.split("=", 1) for line in run(*command, "--print-env").splitlines())
+    assert PACKAGE in Path(settings["CUSHARE_DRIVER"]).parents
+    source = "print(cushare.probe()['selected'])"
+    assert run(*command, sys.executable, *program(source)) == "ipc\n"
+
+
 def test_without_a_driver_auto_is_the_host():
     source = """
         context = cushare.Context()

@@ -26,6 +26,13 @@ if __name__ == "__main__":
     ticket = cushare.Buffer.from_value(b"kept", device="host").ticket(durable=True, ttl=60)
     command = [sys.executable, "-c", "from cushare._tools import cushare; cushare()"]
     assert subprocess.check_output([*command, "get", ticket, "--device=cpu"]) == b"kept"
+    probe = Path(cushare.__file__).with_name("bin") / "cushare-probe"
+    simulate = [*command, "run", "--simulate", "error-71", "--"]
+    assert b'"staged"' in subprocess.check_output([*simulate, probe, "--json", "--require=gpu"])
+    finder = "import sys; print(type(sys.meta_path[0]).__module__)"
+    ended = subprocess.run([*simulate, sys.executable, "-c", finder], capture_output=True)
+    # The loader complains on stderr of a library that it cannot preload.
+    assert (ended.stdout.strip(), ended.stderr) == (b"sitecustomize", b""), ended
     for library in ("libuv", "cjson"):
         assert (Path(cushare.__file__).with_name("bin") / f"{library}.license").stat().st_size > 0
     print(f"moved {len(got)} frames on Python {sys.version.split()[0]}")

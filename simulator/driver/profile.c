@@ -1,7 +1,7 @@
-/* The machines that the driver can act as. */
+/* Finds a profile, and applies it to what the driver says of a device. */
+#include "profiles.h"
 #include "sim.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* clang-format off */
@@ -13,58 +13,23 @@
     {"cuStreamWriteValue32", SIM_NOT_SUPPORTED}, {"cuStreamWaitValue32", SIM_NOT_SUPPORTED}
 /* clang-format on */
 
-static const sim_profile profiles[] = {
-    {.name = "linux"},
-    {.name = "error-71", .no_vmm = true, .faults = {{"cuIpcGetMemHandle", 71}, NO_IPC_EVENTS(71)}},
-    {.name = "error-801", .faults = {NO_EXPORTS}},
-    {.name = "vmm-only",
-     .faults = {{"cuIpcGetMemHandle", SIM_NOT_SUPPORTED},
-                {"cuIpcOpenMemHandle", SIM_NOT_SUPPORTED},
-                NO_IPC_EVENTS(SIM_NOT_SUPPORTED)}},
-    {.name = "tcc", .no_vmm = true, .tcc = true},
-    {.name = "import-fails",
-     .faults = {{"cuMemImportFromShareableHandle", SIM_INVALID_HANDLE},
-                {"cuIpcOpenMemHandle", SIM_INVALID_HANDLE},
-                {"cuIpcOpenEventHandle", SIM_INVALID_HANDLE}}},
-    {.name = "silent-zeros", .imports_zeros = true},
-    {.name = "export-zeroes", .no_vmm = true, .export_zeroes = true},
-    {.name = "jetson", .integrated = true, .no_vmm_export = true, .faults = {NO_MEMORY_EXPORTS}},
-    {.name = "no-pin", .pin_limit = 1 << 20, .faults = {NO_EXPORTS}},
-    {.name = "no-stream-writes", .faults = {NO_STREAM_WORDS}},
-    /* A library's exports are fixed, so what 11.0 lacks is present and fails. */
-    {.name = "old-driver",
-     .version = 11000,
-     .no_vmm_export = true,
-     .faults = {NO_STREAM_WORDS,
-                {"cuMemExportToShareableHandle", SIM_NOT_SUPPORTED},
-                {"cuMemAllocAsync", SIM_NOT_SUPPORTED},
-                {"cuGetProcAddress", SIM_NOT_FOUND}}},
-    {.name = "two-gpus", .two_devices = true},
-    {.name = "peer-gpus", .two_devices = true, .peer_access = true},
-    {.name = "wddm", .batches = true},
-    {.name = "wddm-lone-writes", .batches = true, .holds_lone_writes = true},
-    {.name = "exclusive", .exclusive = true},
-    {.name = "mismatch", .faults = {{"cuInit", SIM_SYSTEM_DRIVER_MISMATCH}}},
-    {.name = "crash", .crashes = true},
-    {.name = "hang", .hangs = true},
-};
+#define FAULT_PROFILE(name, ...) {name, __VA_ARGS__},
+#define DEVICE_PROFILE(name, ...) {name, .needs_devices = true, __VA_ARGS__},
+static const sim_profile profiles[] = {SIM_FAULT_PROFILES(FAULT_PROFILE)
+                                           SIM_DEVICE_PROFILES(DEVICE_PROFILE)};
 
 const sim_profile *sim_profile_find(const char *name, bool in_front) {
-    char known[512] = "";
     for (const sim_profile *profile = profiles; profile < profiles + CS_COUNT(profiles);
          profile++) {
         if (name == NULL || strcmp(name, profile->name) == 0) {
-            if (in_front && (profile->imports_zeros || profile->export_zeroes ||
-                             profile->two_devices || profile->exclusive || profile->batches)) {
+            if (in_front && profile->needs_devices) {
                 sim_die("profile %s needs simulated devices; unset CUSHARE_SIM_FRONT",
                         profile->name);
             }
             return profile;
         }
-        size_t used = strlen(known);
-        (void)snprintf(known + used, sizeof known - used, " %s", profile->name);
     }
-    sim_die("CUSHARE_SIM=%s is not a profile; use one of%s", name, known);
+    sim_die("CUSHARE_SIM=%s is not a profile; use one of%s", name, SIM_PROFILE_NAMES);
 }
 
 void sim_profile_adjust(const sim_profile *profile, int attribute, int *value) {

@@ -44,9 +44,9 @@ typedef struct sim_profile {
     size_t pin_limit;
     int version;
     bool no_vmm, no_vmm_export, tcc, integrated, crashes, hangs;
-    /* These need simulated devices, so they cannot be put in front of another driver. */
+    bool needs_devices; /* it has one of those below, so it cannot stand in front of a driver */
     bool imports_zeros, export_zeroes, two_devices, peer_access, exclusive;
-    /* Work waits in a batch. A query flushes it, except a lone stream write if `holds_lone_writes`.
+    /* Work waits in a batch until a query, which leaves a lone stream write if the second is set.
      */
     bool batches, holds_lone_writes;
 } sim_profile;

@@ -7,14 +7,18 @@ add_library(fake_nvml MODULE fake_nvml.c)
 set_target_properties(fake_nvml PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON C_VISIBILITY_PRESET default)
 cushare_warnings(fake_nvml)
 
+add_executable(run_subject run_subject.c)
+target_link_libraries(run_subject PRIVATE cushare_tool_shared)
+cushare_warnings(run_subject)
+
 cushare_test_program(tool_tests
-    main.c run.c schema.c probe.c probe_options.c streams.c tickets.c usage.c
+    main.c run.c run_command.c schema.c probe.c probe_options.c streams.c tickets.c usage.c
     $<IF:$<BOOL:${WIN32}>,win32.c,posix.c>
     ${PROJECT_SOURCE_DIR}/tools/shared/json.c ${PROJECT_SOURCE_DIR}/tools/shared/units.c)
 target_include_directories(tool_tests PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_compile_definitions(tool_tests PRIVATE
     "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"" "FAKE_NVML=\"$<TARGET_FILE:fake_nvml>\"")
-add_dependencies(tool_tests cushare_cli cushare_probe_cli fake_nvml)
+add_dependencies(tool_tests cushare_cli cushare_probe_cli fake_nvml run_subject)
 cushare_precompile_libuv(tool_tests)
 
 # tests/programs/test_manuals.py runs these, to compare each table with what is made from it.
@@ -44,6 +48,7 @@ endif()
 cushare_test(tools/profile-output COMMAND tool_tests profile/text profile/demo
     LABELS ${slow_under_wine})
 cushare_test(tools/probe COMMAND tool_tests probe/)
+cushare_test(tools/run COMMAND tool_tests run/)
 cushare_test(tools/streams COMMAND tool_tests stream/ demo/ os/)
 cushare_test(tools/tickets COMMAND tool_tests ticket/ keeper/ ls/)
 cushare_test(tools/slow LABELS slow COMMAND tool_tests slow/)

@@ -17,6 +17,8 @@ foreach(source IN LISTS sources)
         # The raw baselines are driver and OS calls written by hand.
         list(APPEND names ${loader} "handle|os_[a-z_]+")
         string(APPEND headers "|cuda/driver.h")
+    elseif(source MATCHES "^cushare/")
+        string(APPEND headers "|../../simulator/profiles.h")
     elseif(source MATCHES "^shared/support.h")
         string(APPEND headers "|base/(name|numbers|text|tool_path).h")
     endif()

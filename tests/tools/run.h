@@ -82,6 +82,6 @@ void check_report(const cJSON *report);
 const char *report_problem(const cJSON *report);
 
 extern const test_case probe_cases[], probe_option_cases[], stream_cases[], ticket_cases[],
-    usage_cases[], os_cases[];
+    usage_cases[], os_cases[], run_cases[];
 
 #endif

@@ -3,8 +3,8 @@
 #include "shared/units.h"
 
 static void help_and_version(void) {
-    static const char *const commands[] = {"demo", "send", "recv",   "put",
-                                           "get",  "ls",   "keeper", "bench"};
+    static const char *const commands[] = {"demo", "send",   "recv",  "put", "get",
+                                           "ls",   "keeper", "bench", "run"};
     const char *overview = RUN(0, "cushare", "--help")->out;
     for (size_t i = 0; i < CS_COUNT(commands); i++) {
         CHECK_TEXT(overview, text_of("  %s ", commands[i]));
@@ -53,6 +53,11 @@ static void wrong_usage(void) {
         {{"cushare", "recv", "a", "--format", "bytes frames"}, "--format needs bytes or frames"},
         {{"cushare", "help", "sned"}, "unknown command \"sned\""},
         {{"cushare", "demo", "--frames", "0"}, "from 1 to"},
+        {{"cushare", "run"}, "PROGRAM is missing"},
+        {{"cushare", "run", "--"}, "PROGRAM is missing"},
+        {{"cushare", "run", "--mend", "some", "a"}, "--mend needs all, ipc, torch or none"},
+        {{"cushare", "run", "--simulate", "error-72", "a"}, "linux, error-71, error-801, vmm-only"},
+        {{"cushare", "run", "--simulate=", "a"}, "or exclusive, not \"\""},
         {{"cushare", "put"}, "is missing"},
         {{"cushare", "put", "a", "--ttl", "0"}, "above 0"},
         {{"cushare", "get"}, "TICKET|NAME is missing"},

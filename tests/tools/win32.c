@@ -1,6 +1,8 @@
 /* What only Windows has: driver models, its version, the NUL device and console events. */
 #include "run.h"
 
+#include <stdlib.h>
+
 static void driver_model(void) {
     const cJSON *report = parse_json(RUN(0, "cushare-probe", "--json", PATIENT)->out);
     const cJSON *device = cJSON_GetArrayItem(tool_json_get(report, "devices"), 0);
@@ -21,18 +23,24 @@ static BOOL WINAPI ignore_event(DWORD event) {
     return TRUE;
 }
 
-/* The event reaches every process of a console, so only the sender shares this new one. */
-static void interrupt_on_own_console(void) {
-    run *receiver = START("cushare", "recv", "c", "out", PATIENT);
+/* Ctrl-C reaches every process of a console, so only later children share this new one. */
+static bool open_own_console(void) {
     FreeConsole();
     if (!AllocConsole()) {
-        run_kill(receiver);
-        test_skip("this session cannot open a console");
+        return false;
     }
     /* Children inherit a setting that ignores Ctrl-C, which test runners often have. */
     SetConsoleCtrlHandler(NULL, FALSE);
-    SetConsoleCtrlHandler(NULL, FALSE); /* a child would inherit the ignoring of Ctrl-C */
     SetConsoleCtrlHandler(ignore_event, TRUE);
+    return true;
+}
+
+static void interrupt_on_own_console(void) {
+    run *receiver = START("cushare", "recv", "c", "out", PATIENT);
+    if (!open_own_console()) {
+        run_kill(receiver);
+        test_skip("this session cannot open a console");
+    }
     run *sender = run_start(&(run_options){.input_pipe = true}, WORDS("cushare", "send", "c"));
     run_write(sender, "part", 4);
     EVENTUALLY(file_size(path_of("out")) == 4);
@@ -46,7 +54,42 @@ static void interrupted_sender(void) {
     FINISH(test_start_fresh(interrupt_on_own_console, 0, NULL));
 }
 
+/* Gives the process whose id the program prints. */
+static HANDLE start_subject(run **launcher, const char *task) {
+    *launcher = START("cushare", "run", tool_path("run_subject"), task);
+    EVENTUALLY(file_size((*launcher)->out_path) > 0);
+    HANDLE process =
+        OpenProcess(SYNCHRONIZE, FALSE, strtoul(read_file((*launcher)->out_path, NULL), NULL, 10));
+    CHECK(process);
+    return process;
+}
+
+static void interrupt_run(void) {
+    if (!open_own_console()) {
+        test_skip("this session cannot open a console");
+    }
+    run *launcher;
+    CloseHandle(start_subject(&launcher, "sleep"));
+    CHECK(GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0));
+    ENDS(launcher, 42);
+}
+
+static void interrupted_run(void) {
+    FINISH(test_start_fresh(interrupt_run, 0, NULL));
+}
+
+static void killed_run(void) {
+    run *launcher;
+    HANDLE grandchild = start_subject(&launcher, "parent");
+    run_kill(launcher);
+    CHECK_EQUAL(WaitForSingleObject(grandchild, 20000), WAIT_OBJECT_0);
+    CloseHandle(grandchild);
+    CHECK_TEXT(RUN(1, "cushare", "run", "--mend=ipc", "a")->err, "needs Linux");
+}
+
 const test_case os_cases[] = {
+    {"os/interrupted-run", interrupted_run, ON_HOST, 0},
+    {"os/killed-run", killed_run, ON_HOST, 0},
     {"os/interrupted-sender", interrupted_sender, ON_LINUX, 0},
     {"os/driver-model", driver_model, ON_LINUX | ON_TCC, 0},
     {"os/null-device", null_device, ON_LINUX, 0},

@@ -69,14 +69,19 @@ static void append_commands(char *out, size_t size, const tool_command *program)
 }
 
 static void append_options(char *out, size_t size, const tool_command *command) {
+    const char *exit_status = "0 for success, 1 for failure, 2 for wrong usage";
     for (const tool_option *option = command->options; option->name; option++) {
+        if (option->kind == TOOL_PROGRAM) {
+            exit_status = "the program's; 127 if it is not found, 126 if it cannot be run;\n1 for "
+                          "another failure before it starts, 2 for wrong usage";
+        }
         if (option->help) {
             append_entry(out, size, OPTION_INDENT, option->name, tool_option_text(option).text);
         }
     }
     append_entry(out, size, OPTION_INDENT, "-h, --help", "print this help");
     append_entry(out, size, OPTION_INDENT, "--version", "print the version");
-    tool_append(out, size, "\nExit status: 0 for success, 1 for failure, 2 for wrong usage.\n");
+    tool_append(out, size, "\nExit status: %s.\n", exit_status);
 }
 
 void tool_append_help(char *out, size_t size, const tool_command *command) {

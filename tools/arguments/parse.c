@@ -23,6 +23,13 @@ static cushare_status store(parser *state, const tool_option *option, char *text
     if (option->kind == TOOL_NAME || option->kind == TOOL_NAMES) {
         TOOL_TRY(state->check_name(text));
     }
+    if (option->kind == TOOL_PROGRAM) {
+        *(char ***)option->target = state->next - 1;
+        while (*state->next) {
+            state->next++;
+        }
+        return CUSHARE_OK;
+    }
     if (option->kind != TOOL_NAMES) {
         return tool_store_value(option, text);
     }

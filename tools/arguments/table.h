@@ -15,17 +15,18 @@ enum { TOOL_DEVICE_AUTO = -1, TOOL_DEVICE_HOST = -2 };
 
 /* The kind says what an option takes, and so what its target points to. */
 typedef enum tool_option_kind {
-    TOOL_FLAG,   /* bool */
-    TOOL_TEXT,   /* const char * */
-    TOOL_FILE,   /* const char *, which shells complete as a file */
-    TOOL_FOLDER, /* const char *, which shells complete as a folder */
-    TOOL_CHOICE, /* const char *, which must be one of `choices` */
-    TOOL_NAME,   /* const char *, the name of a channel, buffer or keeper */
-    TOOL_NAMES,  /* tool_names, for a last operand that may be repeated */
-    TOOL_COUNT,  /* uint64_t */
-    TOOL_SIZE,   /* uint64_t, in bytes */
-    TOOL_TIME,   /* int64_t, in milliseconds */
-    TOOL_DEVICE  /* int */
+    TOOL_FLAG,    /* bool */
+    TOOL_TEXT,    /* const char * */
+    TOOL_FILE,    /* const char *, which shells complete as a file */
+    TOOL_FOLDER,  /* const char *, which shells complete as a folder */
+    TOOL_CHOICE,  /* const char *, which must be one of `choices` */
+    TOOL_NAME,    /* const char *, the name of a channel, buffer or keeper */
+    TOOL_NAMES,   /* tool_names, for a last operand that may be repeated */
+    TOOL_PROGRAM, /* char **, a last operand that takes every argument from there on */
+    TOOL_COUNT,   /* uint64_t */
+    TOOL_SIZE,    /* uint64_t, in bytes */
+    TOOL_TIME,    /* int64_t, in milliseconds */
+    TOOL_DEVICE   /* int */
 } tool_option_kind;
 
 typedef struct tool_names {

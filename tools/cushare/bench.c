@@ -1,19 +1,12 @@
 /* The benchmark is a program of its own, so that its driver calls stay out of the keeper. */
 #include "commands.h"
-
-#include <string.h>
+#include "shared/child.h"
 
 static cushare_status find_benchmark(char *program, size_t size) {
     char folder[CS_PATH_BYTES];
-    cs_os_program_path(folder, sizeof folder);
-    size_t length = strlen(folder);
-    while (length > 0 && !strchr("/\\", folder[length - 1])) {
-        length--;
-    }
-    folder[length] = '\0';
-    /* The benchmark beside this program measures the same build, whatever CUSHARE_TOOLS_DIR says.
-     */
-    if (length > 0 && cs_os_program_find(folder, "cushare-bench", program, size)) {
+    tool_program_folder(folder, sizeof folder);
+    /* The one beside this program measures the same build, whatever CUSHARE_TOOLS_DIR says. */
+    if (folder[0] && cs_os_program_find(folder, "cushare-bench", program, size)) {
         return CUSHARE_OK;
     }
     return cs_tool_find("cushare-bench", NULL, program, size);

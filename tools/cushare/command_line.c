@@ -1,5 +1,6 @@
 /* The table of `cushare`. cushare-bench links it too, for the options of `cushare bench`. */
 #include "cushare/command_line.h"
+#include "../../simulator/profiles.h"
 
 /* These are the defaults that the help gives in words, such as "no limit". */
 command_arguments given = {.path = "-", .timeout_ms = CUSHARE_FOREVER, .count = UINT64_MAX};
@@ -21,6 +22,25 @@ static const tool_option demo_options[] = {
      .default_value = "60", .least = 1},
     {"--json", TOOL_FLAG, &given.json, "print the result as one line of JSON"},
     {"--reader", TOOL_FLAG, &given.is_child},
+    {0},
+};
+
+static const tool_option run_options[] = {
+    {"[PROGRAM [ARGUMENT]...]", TOOL_PROGRAM, &given.program,
+     "what to run; every argument from here on is the program's"},
+    {"--mend WHAT", TOOL_CHOICE, &given.mend,
+     "ipc is the driver's own calls, on Linux, and torch is PyTorch's sharing (default: "
+     "CUSHARE_MEND, or all)",
+     .choices = MEND_CHOICES},
+    {"--simulate PROFILE", TOOL_CHOICE, &given.profile,
+     "make the driver act as that machine's does",
+     .details = "The faults are put in front of a real driver if one works. Otherwise, and for a "
+                "profile that needs simulated devices, the program gets a simulated driver, which "
+                "runs no kernels. Add --mend none to see what the program does by itself.",
+     .choices = &SIM_PROFILE_NAMES[1]},
+    {"--print-env", TOOL_FLAG, &given.prints_environment,
+     "print the variables as NAME=value lines, and run nothing"},
+    {"--try-driver", TOOL_FLAG, &given.is_child},
     {0},
 };
 
@@ -163,6 +183,13 @@ static const tool_command commands[] = {
                       "Streams frames to a second process, which checks every byte, and prints the "
                       "transport, the reason for it and the rate.",
                       demo_options},
+    [COMMAND_RUN] = {"cushare run", "run an unmodified program with its CUDA IPC mended",
+                     "Runs a program and its children on cushare. On Linux a preloaded library "
+                     "carries out their CUDA IPC calls, and everywhere a Python program gets "
+                     "cushare.torch.install() when it imports PyTorch.",
+                     run_options,
+                     .details = "Its signals and exit status are the program's. It exits 127 if "
+                                "the program is not found, and 126 if it cannot be run."},
     [COMMAND_SEND] = {"cushare send", "send a file or pipe through a channel",
                       "Sends a file or pipe through a channel. It succeeds once the readers have "
                       "taken every byte, and prints a summary on stderr.",
@@ -220,6 +247,7 @@ static const tool_variable environment[] = {
                           "The value device means device memory or failure, and auto allows all."},
     {"CUSHARE_DIR", "A folder in which to meet, for processes in different containers."},
     {"CUSHARE_ALLOW_USERS", "Other users to talk to in that folder: ids with commas, or *."},
+    {"CUSHARE_MEND", "What acts under cushare run: all, ipc, torch or none."},
     {"CUSHARE_LOG", "warning, info or debug: print each choice on standard error as it is made."},
     {"CUSHARE_TOOLS_DIR", "The folder of the cushare program that runs the keeper."},
     {0},
@@ -236,7 +264,9 @@ const tool_program tool_command_line = {
     .environment = environment,
     .exit_status = "0 for success, 1 for failure, 2 for wrong usage. After an interrupt, a command "
                    "cleans up and ends by that signal; a named keeper exits 0.",
-    .examples = "tar c data | cushare send backup &\n"
+    .examples = "cushare run -- python train.py\n"
+                "cushare run --simulate error-71 --mend none -- ./my-program\n\n"
+                "tar c data | cushare send backup &\n"
                 "cushare recv backup | tar x -C copy\n\n"
                 "ticket=$(cushare put model.bin --ttl 10m)\n"
                 "cushare get \"$ticket\" copy.bin\n\n"

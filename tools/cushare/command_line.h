@@ -7,6 +7,7 @@
 /* These index the table's commands. */
 enum {
     COMMAND_DEMO,
+    COMMAND_RUN,
     COMMAND_SEND,
     COMMAND_RECV,
     COMMAND_PUT,
@@ -32,6 +33,9 @@ typedef struct command_arguments {
     const char *directory;
     const char *allowed_users;
     const char *measures;
+    const char *mend;
+    const char *profile;
+    char **program; /* with its arguments, ended by NULL */
     int device;
     int64_t timeout_ms;
     int64_t ttl_ms;
@@ -47,9 +51,13 @@ typedef struct command_arguments {
     bool detaches;
     bool lists_measures;
     bool is_quick;
-    bool is_child; /* `demo` or `bench` started this process as its other side */
+    bool prints_environment;
+    bool is_child; /* `demo`, `run` or `bench` started this process, to do a part of its work */
 } command_arguments;
 
 extern command_arguments given;
+
+/* The values of `run --mend` and of CUSHARE_MEND. */
+#define MEND_CHOICES "all ipc torch none"
 
 #endif

@@ -8,6 +8,7 @@
 int send_main(void);
 int recv_main(void);
 int demo_main(void);
+int run_main(void);
 int put_main(void);
 int get_main(void);
 int load_main(void);

@@ -40,7 +40,7 @@ static void print_command(const tool_command *command) {
     }
     for (const tool_option *option = command->options; option->name; option++) {
         if (tool_is_operand(option)) {
-            takes_files |= option->kind == TOOL_FILE;
+            takes_files |= option->kind == TOOL_FILE || option->kind == TOOL_PROGRAM;
         } else if (option->help) {
             start_line(command);
             print_option(option);

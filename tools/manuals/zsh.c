@@ -21,6 +21,10 @@ static void print_value(const tool_option *option, const char *label) {
 }
 
 static void print_specification(const tool_option *option) {
+    if (option->kind == TOOL_PROGRAM) {
+        printf("*:::program:_normal");
+        return;
+    }
     if (tool_is_operand(option)) {
         printf("%s", option->kind == TOOL_NAMES ? "*" : "");
         print_value(option, option->name);

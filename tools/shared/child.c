@@ -121,6 +121,15 @@ void tool_child_close(tool_child *child, uint64_t deadline) {
     }
 }
 
+void tool_program_folder(char *folder, size_t size) {
+    cs_os_program_path(folder, size);
+    size_t length = strlen(folder);
+    while (length > 0 && !tool_os_is_separator(folder[length - 1])) {
+        length--;
+    }
+    folder[length] = '\0';
+}
+
 cushare_status tool_program_report(const char *const *argv, uint64_t deadline, cJSON **report) {
     tool_child *child = calloc(1, sizeof *child);
     if (!child) {

@@ -23,6 +23,8 @@ void tool_child_dismiss(tool_child *child);
 /* Dismisses it, gives it until the deadline to exit, and then kills it. NULL does nothing. */
 void tool_child_close(tool_child *child, uint64_t deadline);
 
+/* This program's folder, with a separator at its end; empty if unknown. */
+void tool_program_folder(char *folder, size_t size);
 /* Runs another program to its end, and gives the JSON that it printed, whatever its exit code. */
 cushare_status tool_program_report(const char *const *argv, uint64_t deadline, cJSON **report);
 

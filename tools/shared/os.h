@@ -17,7 +17,8 @@ int tool_main(int argc, char **argv);
 void tool_os_crash_quietly(void);
 /* For a process that holds many descriptors: lifts the soft limit to the hard one. */
 void tool_os_raise_file_limit(void);
-/* Hands the standard streams to the program argv[0], and ends as it does. Returns only an error. */
+/* Hands the standard streams and interrupts to the program argv[0], which is looked for on PATH if
+ * it has no folder, and ends as it does. Returns only an error. */
 int tool_os_run_instead(char **argv);
 
 /* == interrupt.c == */
@@ -71,6 +72,18 @@ static inline unsigned tool_count_cores(void) {
     return count > 0 ? (unsigned)count : 1;
 #endif
 }
+
+/* How another program is made to load a library. */
+typedef struct tool_loader {
+    char separator;           /* between the folders of a search path */
+    const char *search_path;  /* the variable that lists folders of libraries */
+    const char *not_in_paths; /* the characters that a folder on it cannot have */
+    const char *driver_file;  /* the CUDA driver's file name */
+    bool preloads;            /* whether LD_PRELOAD works */
+} tool_loader;
+
+extern const tool_loader tool_os_loader;
+
 /* Where to load NVIDIA's management library from. */
 void tool_os_nvml_path(char *path, size_t size);
 

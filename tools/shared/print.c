@@ -7,7 +7,7 @@ enum { TEXT_BYTES = 8192 };
 const char *tool_name = "cushare";
 static int stdout_error;
 
-static void write_text(uv_file stream, const char *text) {
+void tool_print_text(uv_file stream, const char *text) {
     for (size_t left = strlen(text), written = 0; left > 0; left -= written, text += written) {
         int error = tool_os_write(stream, text, left, &written);
         if (error) {
@@ -23,7 +23,7 @@ void tool_print(uv_file stream, const char *format, ...) {
     va_start(arguments, format);
     cs_format_list(text, sizeof text, format, arguments);
     va_end(arguments);
-    write_text(stream, text);
+    tool_print_text(stream, text);
 }
 
 void tool_print_wrapped(uv_file stream, const char *lead, int indent, const char *text) {
@@ -46,19 +46,19 @@ static void write_json_text(uv_file stream, char *text) {
         if (is_c1 || *at == 0x7f) {
             *at = '\0';
             at += is_c1;
-            write_text(stream, plain);
+            tool_print_text(stream, plain);
             tool_print(stream, "\\u%04x", is_c1 ? *at : 0x7fU);
             plain = (char *)at + 1;
         }
     }
-    write_text(stream, plain);
+    tool_print_text(stream, plain);
 }
 
 void tool_print_json(uv_file stream, cJSON *json, bool indented) {
     char *text = indented ? cJSON_Print(json) : cJSON_PrintUnformatted(json);
     if (text) {
         write_json_text(stream, text);
-        write_text(stream, "\n");
+        tool_print_text(stream, "\n");
     } else if (stream == TOOL_STDOUT) {
         stdout_error = UV_ENOMEM;
     }

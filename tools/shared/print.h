@@ -13,6 +13,8 @@ extern const char *tool_name;
 
 /* Use these in place of printf, which garbles UTF-8 on a Windows console. */
 void tool_print(uv_file stream, const char *format, ...) CS_PRINTF(2, 3);
+/* Prints text of any length, as it is. */
+void tool_print_text(uv_file stream, const char *text);
 /* Prints `lead` as it is, then `text` made printable and wrapped at TOOL_COLUMNS. The lead must
  * take up `indent` columns, by which later lines are indented. */
 void tool_print_wrapped(uv_file stream, const char *lead, int indent, const char *text);

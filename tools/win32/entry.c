@@ -17,7 +17,25 @@ static void exit_likewise(uv_process_t *process, int64_t exit_code, int signal_n
     ExitProcess((UINT)exit_code);
 }
 
-/* Windows has no exec. libuv's job object ends the program if this process is killed. */
+/* The program gets the same event from the console, and decides whether that is the end. */
+static BOOL WINAPI leave_to_program(DWORD event) {
+    return event == CTRL_C_EVENT || event == CTRL_BREAK_EVENT;
+}
+
+/* libuv's own job lets the program's children go. In this one they end with this process, which
+ * holds its only handle, unless they ask to break away, as a keeper does. */
+static void hold_descendants(HANDLE program) {
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits = {.BasicLimitInformation.LimitFlags =
+                                                       JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE |
+                                                       JOB_OBJECT_LIMIT_BREAKAWAY_OK};
+    HANDLE job = CreateJobObjectW(NULL, NULL);
+    if (job &&
+        SetInformationJobObject(job, JobObjectExtendedLimitInformation, &limits, sizeof limits)) {
+        AssignProcessToJobObject(job, program);
+    }
+}
+
+/* Windows has no exec, so this process stays, and waits. */
 int tool_os_run_instead(char **argv) {
     uv_stdio_container_t streams[3];
     for (int stream = TOOL_STDIN; stream <= TOOL_STDERR; stream++) {
@@ -29,8 +47,13 @@ int tool_os_run_instead(char **argv) {
                                           .stdio_count = 3,
                                           .stdio = streams};
     static uv_process_t process;
+    SetConsoleCtrlHandler(leave_to_program, TRUE);
     int error = uv_spawn(uv_default_loop(), &process, &options);
-    return error ? error : uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    if (error) {
+        return error;
+    }
+    hold_descendants(process.process_handle);
+    return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
 }
 
 static char *to_utf8(const wchar_t *wide) {

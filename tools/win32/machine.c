@@ -25,3 +25,6 @@ void tool_os_nvml_path(char *path, size_t size) {
     }
     cs_append(path, size, "\\nvml.dll");
 }
+
+const tool_loader tool_os_loader = {
+    .separator = ';', .search_path = "PATH", .not_in_paths = ";", .driver_file = "nvcuda.dll"};

@@ -30,3 +30,8 @@ class Consumer(ConanFile):
             environment = "" if cross_building(self) else "conanrun"
             command = f"ctest -C {self.settings.build_type} --output-on-failure --no-tests=error"
             self.run(command, cwd=self.build_folder, env=environment)
+            if self._has_tools and not cross_building(self):
+                self.run(
+                    "cushare run --simulate error-71 -- cushare-probe --require staged",
+                    env=environment,
+                )

@@ -26,6 +26,9 @@ if("tools" IN_LIST FEATURES)
         endif()
     endforeach()
     vcpkg_copy_tools(TOOL_NAMES ${tools} AUTO_CLEAN)
+    # The helpers of `cushare run` go with it, since vcpkg allows no DLL in lib.
+    file(MAKE_DIRECTORY "${CURRENT_PACKAGES_DIR}/tools/${PORT}/lib")
+    file(RENAME "${CURRENT_PACKAGES_DIR}/lib/cushare" "${CURRENT_PACKAGES_DIR}/tools/${PORT}/lib/cushare")
 endif()
 
 file(REMOVE_RECURSE
