@@ -118,6 +118,11 @@ static void text_of_profile(void) {
     const run *probe = RUN(0, "cushare-probe", PATIENT);
     check_screen(probe->out, expected_selection());
     CHECK_SAME_TEXT(probe->err, "");
+    CHECK_TEXT(probe->out, "\nCure ");
+    for (const char *end = strchr(strstr(probe->out, "\nCure ") + 1, '\n'); end[1];
+         end = strchr(end + 1, '\n')) {
+        CHECK(end[1] == ' '); /* only the cure's own lines follow */
+    }
     CHECK_TEXT(probe->out, test_on(ON_ERROR_71)   ? "Error 71 is the old number"
                            : test_on(ON_TWO_GPUS) ? "  0   vmm    staged\n  1   staged vmm\n"
                                                   : "  host    yes");

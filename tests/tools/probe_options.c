@@ -51,6 +51,29 @@ static void explain(void) {
     RUN(1, "cushare-probe", "--explain", "4294967299");
 }
 
+static void cure(void) {
+    const cJSON *system =
+        tool_json_get(parse_json(RUN(0, "cushare-probe", "--json", PATIENT)->out), "system");
+    const char *with_vmm = tool_json_is(system, "os", "linux") ? "Run your program unchanged"
+                                                               : "Run a PyTorch program";
+    const char *const cures[][2] = {{"vmm-only", with_vmm},
+                                    {"tcc", "Run a PyTorch program"},
+                                    {"error-71", "Both share host memory"},
+                                    {"no-pin", "through a channel"}};
+    for (size_t i = 0; i < CS_COUNT(cures); i++) {
+        const char *const *profile = WORDS(text_of("CUSHARE_SIM=%s", cures[i][0]));
+        const char *reported = tool_json_text(
+            parse_json(RUN_WITH(profile, 0, "cushare-probe", "--json", PATIENT)->out), "cure");
+        CHECK_TEXT(reported, cures[i][1]);
+        const run *explained =
+            RUN_WITH(profile, 0, "cushare-probe", "--json", "--explain=801", PATIENT);
+        CHECK_SAME_TEXT(tool_json_text(parse_json(explained->out), "cure"), reported);
+    }
+    CHECK_TEXT(RUN_WITH(WORDS("CUSHARE_SIM=mismatch"), 0, "cushare-probe", "--explain=71")->out,
+               "\nCure:    No GPU works here");
+    CHECK(!strstr(RUN(0, "cushare-probe", "--explain=700")->out, "Cure"));
+}
+
 static const cJSON *connection(const run *probe) {
     const cJSON *report = parse_json(probe->out);
     check_report(report);
@@ -135,6 +158,7 @@ static void from_a_program(void) {
 
 const test_case probe_option_cases[] = {
     {"probe/require", require, ON_LINUX, 0},
+    {"probe/cure", cure, ON_LINUX, 0},
     {"probe/explain", explain, ON_LINUX, 0},
     {"probe/connect", connect_to_writer, ON_LINUX, 0},
     {"probe/connect-to-nobody", connect_to_nobody, ON_LINUX, 0},

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #define NO_SHARING_REMEDY                                                                          \
-    "cushare copies through the host instead. For zero-copy, use a current driver on Linux, or "   \
-    "try another Windows driver model."
+    "cushare takes the next transport, or copies through the host. For zero-copy, update the "     \
+    "driver or its Windows driver model."
 #define STICKY " The context is ruined, and every later call in that process fails."
 #define STICKY_REMEDY "Restart the process, and find the kernel with compute-sanitizer."
 #define MPS_REMEDY "Read the MPS logs, and restart nvidia-cuda-mps-control."
@@ -18,7 +18,7 @@ static const probe_code codes[] = {
     {1, "INVALID_VALUE", "InvalidValue", "invalid argument",
      "The driver refused an argument. In sharing, the pointer is usually of a kind that the call "
      "cannot export: managed, pooled (cudaMallocAsync), virtual (expandable segments) or imported.",
-     "Share a copy, or allocate the memory through cushare."},
+     "Share a copy, or allocate the memory through cushare.", true},
     {2, "OUT_OF_MEMORY", "MemoryAllocation", "out of memory",
      "GPU memory ran out, or the cap on pinned host memory was reached. Each process needs some "
      "hundred MiB for its context, and a reader keeps a dead writer's memory until it closes.",
@@ -42,15 +42,18 @@ static const probe_code codes[] = {
      "The GPU's compute mode keeps this process out: it is exclusive-process and another process "
      "has it, or it is prohibited.",
      "Run `nvidia-smi -c DEFAULT` as an administrator, start MPS, or keep one process on the "
-     "host."},
+     "host.",
+     true},
     {801, "NOT_SUPPORTED", "NotSupported", "operation not supported",
-     "This driver or platform cannot share GPU memory in this way. It is common on Windows, WSL2, "
-     "Jetson and virtual GPUs, even where the capability is advertised.",
-     NO_SHARING_REMEDY},
+     "This driver or platform cannot share GPU memory in this way. It is reported on Windows, "
+     "WSL2, "
+     "Jetson and virtual GPUs, even where the capability is advertised. On WSL2 and Jetson Orin, "
+     "users report that vmm works where legacy IPC does not.",
+     NO_SHARING_REMEDY, true},
     {71, "NOT_SUPPORTED", "NotSupported", "operation not supported",
      "This is error 801 as CUDA 10.0 and older numbered it: the driver cannot share GPU memory "
      "between processes here. Old PyTorch builds print it on Windows for any shared CUDA tensor.",
-     "Error 71 is the old number of 801, not supported. " NO_SHARING_REMEDY},
+     "Error 71 is the old number of 801, not supported. " NO_SHARING_REMEDY, true},
     {100, "NO_DEVICE", "NoDevice", "no CUDA-capable device",
      "The driver sees no GPU: there is none, CUDA_VISIBLE_DEVICES hides them all, or the container "
      "was given none.",
@@ -62,10 +65,11 @@ static const probe_code codes[] = {
     {201, "INVALID_CONTEXT", "DeviceUninitialized", "invalid device context",
      "The thread has no current context. Opening a legacy IPC handle also gives it in the process "
      "that made the handle, and in another container where the process id is the same.",
-     "Use vmm, which works in one process and across containers, or share the PID namespace."},
+     "Use vmm, which works in one process and across containers, or share the PID namespace.",
+     true},
     {205, "MAP_FAILED", "MapBufferObjectFailed", "mapping of buffer object failed",
      "A legacy IPC handle could not be mapped, usually across containers or users.",
-     "Use vmm, or run both processes as one user with --ipc=host and --pid=host."},
+     "Use vmm, or run both processes as one user with --ipc=host and --pid=host.", true},
     {208, "ALREADY_MAPPED", "AlreadyMapped", "resource already mapped",
      "The handle is open already. On Windows it can also mean that pinned memory has run out.",
      "Open each handle once, and pin less memory."},
@@ -79,9 +83,10 @@ static const probe_code codes[] = {
      "Raise `ulimit -n`, and check the sandbox's rules."},
     {400, "INVALID_HANDLE", "InvalidResourceHandle", "invalid resource handle",
      "The handle is not valid here. A legacy IPC handle dies with the process that made it, and "
-     "WSL2 can refuse every import.",
-     "If every import fails, as on WSL2, accept staged copies. If the sender had exited, use a "
-     "durable ticket."},
+     "WSL2 is reported to refuse such handles.",
+     "If legacy imports fail, use vmm, or else staged copies. If the sender had exited, use a "
+     "durable ticket.",
+     true},
     {700, "ILLEGAL_ADDRESS", "IllegalAddress", "illegal memory access",
      "A kernel touched memory that is not mapped, such as a frame after its release." STICKY,
      STICKY_REMEDY},
@@ -186,7 +191,7 @@ static const probe_code *find_words(const char *text) {
     return NULL;
 }
 
-static void print_code(const probe_code *code, bool json) {
+static void print_code(const probe_code *code, const char *cure, bool json) {
     char driver_name[64] = "";
     char runtime_name[64];
     if (code->driver_name[0]) {
@@ -200,6 +205,9 @@ static void print_code(const probe_code *code, bool json) {
         tool_print_wrapped(TOOL_STDOUT, "", 0, title);
         tool_print_wrapped(TOOL_STDOUT, "\nMeaning: ", 9, code->meaning);
         tool_print_wrapped(TOOL_STDOUT, "Remedy:  ", 9, code->remedy);
+        if (cure[0]) {
+            tool_print_wrapped(TOOL_STDOUT, "Cure:    ", 9, cure);
+        }
         return;
     }
     cJSON *explanation = cJSON_CreateObject();
@@ -209,17 +217,18 @@ static void print_code(const probe_code *code, bool json) {
     tool_json_set_text(explanation, "runtime_name", runtime_name);
     tool_json_set_text(explanation, "meaning", code->meaning);
     tool_json_set_text(explanation, "remedy", code->remedy);
+    tool_json_set_text(explanation, "cure", cure);
     tool_print_json(TOOL_STDOUT, explanation, true);
 }
 
-int probe_explain(const char *text, bool json) {
+int probe_explain(const char *text, bool json, const char *(*find_cure)(void)) {
     char lower_text[TOOL_MESSAGE_BYTES];
     cs_text_copy(lower_text, sizeof lower_text, text);
     lower(lower_text);
     const char *number = find_number(lower_text);
     const probe_code *code = number ? code_at(number) : find_words(lower_text);
     if (code) {
-        print_code(code, json);
+        print_code(code, code->is_curable ? find_cure() : "", json);
         return tool_exit_code(CUSHARE_OK);
     }
     if (!number) {

@@ -11,6 +11,7 @@ typedef struct probe_code {
     const char *message;      /* as the runtime, and so PyTorch, prints it */
     const char *meaning;
     const char *remedy;
+    bool is_curable; /* a program can avoid it by sharing through cushare */
 } probe_code;
 
 /* Each gives NULL if there is no such entry. */
@@ -18,7 +19,8 @@ const probe_code *probe_code_find(int code);
 /* The first "error N" in one of the library's messages. */
 const probe_code *probe_code_in(const char *message);
 
-/* `--explain`: prints the entry for a number, name or message, and returns the exit code. */
-int probe_explain(const char *text, bool json);
+/* `--explain`: prints the entry for a number, name or message, and returns the exit code. It calls
+ * `find_cure` only for an error that has one. */
+int probe_explain(const char *text, bool json, const char *(*find_cure)(void));
 
 #endif

@@ -19,6 +19,8 @@ static const tool_option options[] = {
      "measure latency and bandwidth too, as `cushare bench` does"},
     {"--explain CODE", TOOL_TEXT, &given.explain,
      "only explain a CUDA error, given its number, name or message",
+     .details = "For an error that cushare can cure, it tries the transports, and ends with the "
+                "cure that works here.",
      .choices = "3 46 71 201 400 801 803"},
     {TOOL_DEVICE_OPTION(&given.device, "where --connect and --bench run")},
     {"--timeout SECONDS", TOOL_TIME, &given.timeout_ms,

@@ -181,13 +181,14 @@ static void examine_system(cJSON *findings, const cJSON *report) {
             open_files->valueint);
     }
     if (tool_json_flag(system, "wsl2")) {
-        add(findings, "wsl2", "note", "For zero-copy, try Linux or Windows itself.",
-            "This is WSL2, where imports often fail and pinned memory is capped.");
+        add(findings, "wsl2", "note", "Go by the trials above.",
+            "This is WSL2, which caps pinned memory. Users report that legacy IPC fails there, and "
+            "differ on vmm.");
     }
     if (tool_json_flag(system, "jetson") ||
         tool_json_flag(cJSON_GetArrayItem(tool_json_get(report, "devices"), 0), "integrated")) {
-        add(findings, "jetson", "note", "Nothing to change: mapped makes no copy.",
-            "The GPU is integrated, as on Jetson, and uses the host's memory.");
+        add(findings, "jetson", "note", "Both vmm and mapped make no copy there.",
+            "The GPU is integrated, as on Jetson, where legacy memory IPC needs Thor or later.");
     }
     if (tool_json_flag(system, "container") && tool_json_is(environment, "CUSHARE_DIR", "")) {
         add(findings, "container", "note",
@@ -222,4 +223,5 @@ void probe_diagnose(cJSON *report) {
     }
     examine_system(findings, report);
     tool_json_set_text(report, "verdict", verdict(report));
+    tool_json_set_text(report, "cure", probe_cure(report));
 }

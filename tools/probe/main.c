@@ -42,6 +42,26 @@ static void add_bench(cJSON *report, int device) {
     cJSON_Delete(figures);
 }
 
+static void try_machine(cJSON *report, probe_workers *workers) {
+    tool_progress("Starting the driver");
+    probe_survey(report, workers);
+    tool_progress("Trying the transports");
+    probe_try_transports(report, workers);
+}
+
+/* People also ask about an error on a machine other than the one that gave it. */
+static const char *find_cure(void) {
+    probe_workers workers = {.timeout_ms = given.timeout_ms, .started_ns = cushare_now_ns()};
+    cJSON *report = cJSON_CreateObject();
+    try_machine(report, &workers);
+    probe_workers_dismiss(&workers);
+    tool_progress_clear();
+    bool has_gpu = cJSON_GetArraySize(tool_json_get(report, "devices")) > 0;
+    const char *cure = has_gpu ? probe_cure(report) : probe_cure_elsewhere();
+    cJSON_Delete(report);
+    return cure;
+}
+
 static cJSON *make_report(probe_workers *workers) {
     cJSON *report = cJSON_CreateObject();
     tool_json_set_number(report, "schema", 1);
@@ -50,10 +70,7 @@ static cJSON *make_report(probe_workers *workers) {
     tool_json_set_text(report, "verdict", "");
     tool_json_set_text(report, "selected", "none");
     tool_json_set(report, "transports", cJSON_CreateArray());
-    tool_progress("Starting the driver");
-    probe_survey(report, workers);
-    tool_progress("Trying the transports");
-    probe_try_transports(report, workers);
+    try_machine(report, workers);
     if (given.connect) {
         probe_connect(report, workers, given.connect, given.device);
     }
@@ -109,5 +126,5 @@ int tool_main(int argc, char **argv) {
         return tool_usage_error("--device goes with --connect or --bench; to probe only some GPUs, "
                                 "set CUDA_VISIBLE_DEVICES");
     }
-    return given.explain ? probe_explain(given.explain, given.json) : run_probe();
+    return given.explain ? probe_explain(given.explain, given.json, find_cure) : run_probe();
 }

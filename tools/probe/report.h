@@ -16,13 +16,17 @@ void probe_connect(cJSON *report, probe_workers *workers, const char *name, int 
 /* graphics.c: "graphics". */
 void probe_try_graphics(cJSON *report, int64_t timeout_ms);
 
-/* findings.c: "findings" and "verdict". */
+/* findings.c: "findings", "verdict" and "cure". */
 void probe_diagnose(cJSON *report);
 /* The library's messages end in a remedy for programmers. This is how much comes before it. */
 int probe_cause_length(const char *message);
 /* For a "driver" whose status is not "ok": what is wrong, and what to do. */
 const char *probe_driver_problem(const cJSON *driver);
 const char *probe_driver_remedy(const cJSON *driver);
+
+/* cure.c: the advice for the person's own program; and that for a machine which was not probed. */
+const char *probe_cure(const cJSON *report);
+const char *probe_cure_elsewhere(void);
 
 /* requirement.c */
 bool probe_is_zero_copy(const char *transport);

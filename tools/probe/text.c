@@ -253,4 +253,7 @@ void probe_print(const cJSON *report) {
     if (tool_json_get(report, "bench")) {
         print_bench(tool_json_get(report, "bench"));
     }
+    if (!connect && !tool_json_is(report, "cure", "")) {
+        print_labelled(GREEN, "Cure", tool_json_text(report, "cure"));
+    }
 }
