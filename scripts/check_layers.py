@@ -9,7 +9,7 @@ from pathlib import Path
 LAYERS = [
     "base", "platform.h", "wire", "ring/ring", "cuda", "runtime", "memory", "staging",
     "session/link", "session/peer", "ring", "session", "pattern", "share", "buffer", "directory",
-    "api",
+    "api", "ipc",
 ]  # fmt: skip
 ROOT = Path(__file__).resolve().parent.parent / "src" / "common"
 

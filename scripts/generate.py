@@ -11,6 +11,7 @@ HEADER = "include/cushare/cushare.h"
 # Each page of reference, with its title and its header.
 PAGES = {
     "api.md": ("C API reference", HEADER),
+    "api-ipc.md": ("cushare/ipc.h reference", "include/cushare/ipc.h"),
     "api-vulkan.md": ("Vulkan API reference", "integrations/vulkan/include/cushare/vulkan.h"),
     "api-opengl.md": ("OpenGL API reference", "integrations/opengl/include/cushare/opengl.h"),
 }

@@ -53,7 +53,11 @@ uint32_t cs_os_library_epoch(void) {
 }
 
 cs_os_function cs_os_library_symbol(void *library, const char *name) {
-    return (symbol){.address = dlsym(library, name)}.function;
+    /* Under `cushare run`, dlsym() gives the calls that are built on this library. */
+    symbol unhooked = {.address = dlsym(RTLD_DEFAULT, "cushare_unhooked_dlsym")};
+    void *(*look_up)(void *, const char *) =
+        unhooked.address ? (void *(*)(void *, const char *))unhooked.function : dlsym;
+    return (symbol){.address = look_up(library, name)}.function;
 }
 
 /* Empty for the program itself, and NULL if unknown. */

@@ -23,7 +23,7 @@ cushare_status cushare_stream_synchronize(cushare_context *context, cushare_stre
 
 static cushare_status order(cushare_context *context, void *stream, void *earlier) {
     if (earlier == CUSHARE_STREAM_UNKNOWN) {
-        cs_await_all_streams(context);
+        cs_await_all_streams(&context->device);
         return cs_device_check_health(&context->device);
     }
     CS_TRY(cs_device_check_stream(earlier));

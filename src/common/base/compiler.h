@@ -63,6 +63,10 @@ static inline bool cs_replace32(uint32_t *word, uint32_t expected, uint32_t valu
     return _InterlockedCompareExchange((volatile long *)word, (long)value, (long)expected) ==
            (long)expected;
 }
+static inline bool cs_replace64(uint64_t *word, uint64_t expected, uint64_t value) {
+    return _InterlockedCompareExchange64((volatile long long *)word, (long long)value,
+                                         (long long)expected) == (long long)expected;
+}
 
 #else
 
@@ -91,6 +95,7 @@ static inline bool cs_replace32(uint32_t *word, uint32_t expected, uint32_t valu
 /* Returns the new value. */
 #define cs_add32(word, amount) __atomic_add_fetch(word, (uint32_t)(amount), __ATOMIC_SEQ_CST)
 #define cs_replace32(word, expected, value) __sync_bool_compare_and_swap(word, expected, value)
+#define cs_replace64 cs_replace32
 
 #endif
 

@@ -19,7 +19,7 @@ static void keep_up(cs_versions *versions) {
         /* Its fences are no longer waited for, and a driver that only seems to have failed runs on.
          */
         cs_sharing_unlock(versions->sharing);
-        cs_await_all_streams(versions->sharing->context);
+        cs_await_all_streams(&versions->sharing->context->device);
         cs_sharing_lock(versions->sharing);
     }
     if (cs_versions_has_landed(versions)) {

@@ -161,7 +161,14 @@ const char *cs_cu_result_name(cs_cu_result result) {
     return "see cuda.h";
 }
 
+static CS_THREAD_LOCAL cs_cu_result last_failure = 999;
+
+cs_cu_result cs_cu_last_failure(void) {
+    return last_failure;
+}
+
 cushare_status cs_cu_fail(const char *call, cs_cu_result result) {
+    last_failure = result;
     bool no_memory = result == CS_CUDA_ERROR_OUT_OF_MEMORY;
     return cs_fail(no_memory ? CUSHARE_OUT_OF_MEMORY : CUSHARE_CUDA, "%s returned error %d (%s)",
                    call, result, cs_cu_result_name(result));

@@ -36,29 +36,46 @@ typedef struct cs_cu_access {
 
 /* CU_STREAM_LEGACY. NULL means the same. */
 #define CS_LEGACY_STREAM 1U
+/* CU_STREAM_PER_THREAD. */
+#define CS_PER_THREAD_STREAM 2U
 
 /* Each is cuda.h's constant with CS_ before its name. */
 enum {
     CS_CUDA_SUCCESS = 0,
+    CS_CUDA_ERROR_INVALID_VALUE = 1,
     CS_CUDA_ERROR_OUT_OF_MEMORY = 2,
     CS_CUDA_ERROR_NOT_INITIALIZED = 3,
     CS_CUDA_ERROR_DEVICE_UNAVAILABLE = 46,
+    CS_CUDA_ERROR_NO_DEVICE = 100,
+    CS_CUDA_ERROR_OPERATING_SYSTEM = 304,
+    CS_CUDA_ERROR_INVALID_HANDLE = 400,
+    CS_CUDA_ERROR_NOT_FOUND = 500,
     CS_CUDA_ERROR_NOT_READY = 600,
+    CS_CUDA_ERROR_LAUNCH_FAILED = 719,
+    CS_CUDA_ERROR_NOT_PERMITTED = 800,
+    CS_CUDA_ERROR_NOT_SUPPORTED = 801,
+    CS_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
     CS_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
+    CS_CUDA_ERROR_TIMEOUT = 909,
 
+    CS_CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT = 14,
     CS_CU_DEVICE_ATTRIBUTE_INTEGRATED = 18,
     CS_CU_DEVICE_ATTRIBUTE_COMPUTE_MODE = 20,
     CS_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
+    CS_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED = 110,
     CS_CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED = 113,
     CS_CU_COMPUTEMODE_PROHIBITED = 2,
     CS_CU_COMPUTEMODE_EXCLUSIVE_PROCESS = 3,
 
     CS_CU_POINTER_ATTRIBUTE_CONTEXT = 1,
     CS_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    CS_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
     CS_CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
     CS_CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
     CS_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
     CS_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
+    CS_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
+    CS_CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
     CS_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES = 14,
     CS_CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
     CS_CU_MEMORYTYPE_DEVICE = 2,
@@ -72,7 +89,9 @@ enum {
     CS_CU_MEMHOSTREGISTER_DEVICEMAP = 2,
     CS_CU_MEMHOSTREGISTER_READ_ONLY = 8,
     CS_CU_STREAM_NON_BLOCKING = 1,
+    CS_CU_STREAM_WAIT_VALUE_GEQ = 0,
     CS_CU_EVENT_DISABLE_TIMING = 2,
+    CS_CU_EVENT_INTERPROCESS = 4,
     CS_CU_STREAM_CAPTURE_MODE_RELAXED = 2
 };
 
@@ -151,7 +170,10 @@ enum {
     X(cuMemRetainAllocationHandle, "cuMemRetainAllocationHandle", "",                              \
       (cs_cu_allocation *, void *))                                                                \
     X(cuStreamWriteValue32, "cuStreamWriteValue32_v2", "",                                         \
-      (void *, cs_cu_pointer, uint32_t, unsigned))
+      (void *, cs_cu_pointer, uint32_t, unsigned))                                                 \
+    X(cuStreamWaitValue32, "cuStreamWaitValue32_v2", "",                                           \
+      (void *, cs_cu_pointer, uint32_t, unsigned))                                                 \
+    X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset_v2", "cuDevicePrimaryCtxReset", (int))
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): these are a declarator's parts */
 #define CS_CU_MEMBER(member, symbol, older, parameters) cs_cu_result(*member) parameters;
@@ -185,6 +207,8 @@ void cs_driver_note_batches(void);
 const char *cs_cu_result_name(cs_cu_result result);
 /* Sets the thread's message from a failed call, and picks its status. */
 cushare_status cs_cu_fail(const char *call, cs_cu_result result);
+/* The result that this thread last gave to that. */
+cs_cu_result cs_cu_last_failure(void);
 
 static inline cushare_status cs_cu_check(const char *call, cs_cu_result result) {
     if (result == CS_CUDA_SUCCESS) {

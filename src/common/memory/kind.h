@@ -10,6 +10,10 @@
 /* Behind the caller's bytes: the canary, then a cell for each reader's echo. */
 #define CS_TAIL_BYTES 8192
 
+/* Beside the cs_memory_flag bits, for `allocate`: a network card may reach the memory, as it may
+ * cuMemAlloc's. */
+#define CS_MEMORY_FOR_RDMA 512U
+
 typedef struct cs_memory_kind cs_memory_kind;
 
 /* What another process needs to map an allocation. It owns its OS handle. */

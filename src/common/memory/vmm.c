@@ -1,6 +1,9 @@
 /* Memory from CUDA's virtual memory management, shared as a descriptor or an NT handle. */
 #include "memory/kind.h"
 
+/* The byte of CUmemAllocationProp.allocFlags. */
+enum { GPU_DIRECT_RDMA_CAPABLE = 1 };
+
 static cushare_status check_support(const cs_device *device) {
     if (!cs_cu.has_vmm ||
         !cs_device_attribute(device->ordinal,
@@ -69,6 +72,10 @@ static cushare_status allocate(cs_memory *memory, const cs_device *device, unsig
     cs_cu_allocation_properties properties = {.type = CS_CU_MEM_ALLOCATION_TYPE_PINNED,
                                               .handle_types = cs_os_gpu_handle_type(),
                                               .location = location_of(device)};
+    if (flags & CS_MEMORY_FOR_RDMA) {
+        properties.flags[GPU_DIRECT_RDMA_CAPABLE] = (unsigned char)cs_device_attribute(
+            device->ordinal, CS_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    }
     CS_TRY(cs_os_gpu_handle_metadata(&properties.win32_metadata));
     size_t granularity = 0;
     CS_TRY(CS_CU(cuMemGetAllocationGranularity, &granularity, &properties, 0));

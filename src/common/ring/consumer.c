@@ -342,7 +342,7 @@ static void finish_unfenced_releases(cs_job *job) {
     memcpy(covered, self->unfenced, sizeof covered);
     memset(self->unfenced, 0, sizeof covered);
     cs_monitor_unlock(self->fixed.monitor);
-    cs_await_all_streams(self->fixed.context);
+    cs_await_all_streams(&self->fixed.context->device);
     cs_monitor_lock(self->fixed.monitor);
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
         for (; covered[slot].count > 0; covered[slot].count--) {

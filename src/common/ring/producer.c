@@ -339,7 +339,7 @@ static void finish_discards(cs_job *job) {
     cs_monitor_lock(self->fixed.monitor);
     memcpy(is_covered, self->is_discarded, sizeof is_covered);
     cs_monitor_unlock(self->fixed.monitor);
-    cs_await_all_streams(self->fixed.context);
+    cs_await_all_streams(&self->fixed.context->device);
     cs_monitor_lock(self->fixed.monitor);
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
         if (is_covered[slot]) {
@@ -480,7 +480,7 @@ static void finish(cs_job *job) {
         return;
     }
     if (has_failed) {
-        cs_await_all_streams(context);
+        cs_await_all_streams(&context->device);
     }
     cs_monitor_lock(producer->monitor);
     hang_up_on_members(self);

@@ -56,7 +56,7 @@ static void run_what_is_due(cs_job *job) {
     }
     uv_mutex_unlock(&queue->lock);
     if (synchronises) {
-        cs_await_all_streams(queue->context);
+        cs_await_all_streams(&queue->context->device);
     }
     CS_LIST_EACH(node, &taken) {
         cs_after_gpu *work = CS_CONTAINER(node, cs_after_gpu, node);

@@ -25,10 +25,13 @@ struct cs_fences {
     void *event;
 };
 
+static cs_cu_pointer address_of(const cs_fences *fences, const uint32_t *word) {
+    return fences->device_words + (size_t)((const char *)word - fences->words);
+}
+
 static cushare_status write_from_stream(const cs_fences *fences, void *stream, const uint32_t *word,
                                         uint32_t value) {
-    cs_cu_pointer address = fences->device_words + (size_t)((const char *)word - fences->words);
-    CS_TRY(CS_CU(cuStreamWriteValue32, stream, address, value, 0));
+    CS_TRY(CS_CU(cuStreamWriteValue32, stream, address_of(fences, word), value, 0));
     if (cs_driver_batches()) {
         cs_cu.cuStreamQuery(stream);
     }
@@ -149,6 +152,14 @@ cushare_status cs_fences_submit(cs_fences *fences, void *stream, uint32_t *word,
         return write_from_stream(fences, stream, word, value);
     }
     return cs_completer_submit(fences->completer, stream, word, value, &fences->with_completer);
+}
+
+bool cs_fences_enqueue_wait(const cs_fences *fences, void *stream, const uint32_t *word,
+                            uint32_t value) {
+    /* Windows, whose driver batches, may reset a GPU that seems to be stuck for two seconds. */
+    return fences->device_words && cs_cu.cuStreamWaitValue32 && !cs_driver_batches() &&
+           cs_cu.cuStreamWaitValue32(stream, address_of(fences, word), value,
+                                     CS_CU_STREAM_WAIT_VALUE_GEQ) == CS_CUDA_SUCCESS;
 }
 
 void *cs_fences_side_stream(const cs_fences *fences) {

@@ -1,6 +1,6 @@
 /* Fences: words in a shared page that are set once the work queued on a stream is done. The
- * stream writes them where it can; elsewhere a local event and a thread do. No stream ever waits
- * for another process. All of this needs the CUDA context to be current. */
+ * stream writes them where it can; elsewhere a local event and a thread do. All of this needs the
+ * CUDA context to be current. */
 #ifndef CS_FENCES_H
 #define CS_FENCES_H
 
@@ -22,6 +22,10 @@ bool cs_fences_are_quiet(const cs_fences *fences);
  * told to ask `always`. */
 bool cs_fences_can_skip(cs_fences *fences, void *stream, bool always);
 cushare_status cs_fences_submit(cs_fences *fences, void *stream, uint32_t *word, uint32_t value);
+/* Makes the stream wait until *word has reached `value`, or returns false if it cannot. Only an
+ * interprocess event does this, since somebody must then set the word if its writer dies. */
+bool cs_fences_enqueue_wait(const cs_fences *fences, void *stream, const uint32_t *word,
+                            uint32_t value);
 
 /* The side stream is the endpoint's own, for staging and for ordering. */
 cushare_status cs_fences_make_side_stream(cs_fences *fences);

@@ -13,7 +13,7 @@ cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t 
 cushare_status cs_record_event(void *event, void *stream);
 /* Waits for all work in the CUDA context, and holds up its launches meanwhile, but ends no graph
  * capture. It needs the relaxed capture mode, which workers and cs_device_enter() have. */
-void cs_await_all_streams(cushare_context *context);
+void cs_await_all_streams(const cs_device *device);
 
 /* A release that is under way. Unless the stream is capturing it cannot be refused: where no fence
  * can be had, it takes effect once the whole CUDA context has caught up. */

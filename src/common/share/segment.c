@@ -95,8 +95,8 @@ static void keep_unused(segment_state *self) {
 
 static void on_unreferenced(cs_held *held) {
     cs_segment *segment = CS_CONTAINER(held, cs_segment, held);
-    bool may_be_needed = segment->info.is_cached && !cs_segment_is_own(segment) &&
-                         !held->sharing->is_stopped &&
+    bool may_be_needed = segment->info.is_cached && !segment->is_never_kept &&
+                         !cs_segment_is_own(segment) && !held->sharing->is_stopped &&
                          !(held->source && cs_remote_status(held->source));
     (may_be_needed ? keep_unused : destroy)(state_of(segment));
 }

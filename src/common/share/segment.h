@@ -32,6 +32,7 @@ struct cs_segment {
     cs_region *region; /* if this context allocated it */
     cs_list imports;
     bool is_importing;
+    bool is_never_kept; /* when unused, even if `info.is_cached` */
     /* In the owner of the caller's own memory. The caller can replace any piece at the same
      * address, so the segment is the same memory only while every id is. */
     cs_piece *pieces;

@@ -189,6 +189,40 @@ cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket) {
     return CUSHARE_OK;
 }
 
+/* "cs1". CUDA's own handles start with a pointer, whose first byte is even. */
+enum { HANDLE_MARK = 0x317363, MARK_BYTES = 3, SIZE_BYTES = 6 };
+
+void cs_ticket_to_handle(const cs_ticket *ticket, cs_ticket_use use,
+                         char handle[CS_TICKET_HANDLE_BYTES]) {
+    packing out = {{0}, 0};
+    put_fixed(&out, HANDLE_MARK, MARK_BYTES);
+    put_byte(&out, use | (ticket->flags & CS_TICKET_IN_DIRECTORY));
+    put_fixed(&out, ticket->directory_id, 8);
+    put_fixed(&out, ticket->buffer_id, 8);
+    put_fixed(&out, ticket->offset, SIZE_BYTES);
+    put_fixed(&out, ticket->bytes, SIZE_BYTES);
+    memcpy(out.bytes + out.length, ticket->secret, CS_SECRET_BYTES);
+    memcpy(out.bytes + out.length + CS_SECRET_BYTES, ticket->uuid.bytes, sizeof ticket->uuid.bytes);
+    memcpy(handle, out.bytes, CS_TICKET_HANDLE_BYTES);
+}
+
+cs_ticket_use cs_ticket_from_handle(const char handle[CS_TICKET_HANDLE_BYTES], cs_ticket *ticket) {
+    packing in = {{0}, 0};
+    memcpy(in.bytes, handle, CS_TICKET_HANDLE_BYTES);
+    memset(ticket, 0, sizeof *ticket);
+    bool has_mark = get_fixed(&in, MARK_BYTES) == HANDLE_MARK;
+    unsigned flags = get_byte(&in);
+    unsigned use = flags & ~CS_TICKET_IN_DIRECTORY;
+    ticket->flags = CUSHARE_TICKET_MULTIPLE_USE | (flags & CS_TICKET_IN_DIRECTORY);
+    ticket->directory_id = get_fixed(&in, 8);
+    ticket->buffer_id = get_fixed(&in, 8);
+    ticket->offset = get_fixed(&in, SIZE_BYTES);
+    ticket->bytes = get_fixed(&in, SIZE_BYTES);
+    memcpy(ticket->secret, in.bytes + in.length, CS_SECRET_BYTES);
+    memcpy(ticket->uuid.bytes, in.bytes + in.length + CS_SECRET_BYTES, sizeof ticket->uuid.bytes);
+    return has_mark && use <= CS_TICKET_FOR_EVENT ? (cs_ticket_use)use : CS_TICKET_FOR_NOTHING;
+}
+
 cushare_status cs_ticket_fail(cushare_status state) {
     if (state == CUSHARE_TICKET_EXPIRED) {
         return cs_fail(state, "the ticket has expired; ask for one with a longer time to live");

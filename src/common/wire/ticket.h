@@ -26,6 +26,18 @@ typedef struct cs_ticket {
 void cs_ticket_print(const cs_ticket *ticket, char text[CUSHARE_TICKET_BYTES]);
 cushare_status cs_ticket_parse(const char *text, cs_ticket *ticket);
 
+/* A ticket for multiple use that never expires also fits in a handle of cushare/ipc.h. */
+#define CS_TICKET_HANDLE_BYTES 64
+typedef enum cs_ticket_use {
+    CS_TICKET_FOR_NOTHING, /* the bytes are no handle of cushare's */
+    CS_TICKET_FOR_MEMORY,
+    CS_TICKET_FOR_EVENT
+} cs_ticket_use;
+
+void cs_ticket_to_handle(const cs_ticket *ticket, cs_ticket_use use,
+                         char handle[CS_TICKET_HANDLE_BYTES]);
+cs_ticket_use cs_ticket_from_handle(const char handle[CS_TICKET_HANDLE_BYTES], cs_ticket *ticket);
+
 /* Fails with the message for EXPIRED, USED or REVOKED. */
 cushare_status cs_ticket_fail(cushare_status state);
 cushare_status cs_ticket_check_expiry(const cs_ticket *ticket);

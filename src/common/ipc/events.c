@@ -1,0 +1,226 @@
+/* An event has no lock: its page is shared with other processes, and is changed atomically. */
+#include "ipc/events.h"
+#include "ipc/event_pages.h"
+#include "runtime/wait.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct cushare_ipc_event_state {
+    cs_list node;
+    cs_ipc_context *context;
+    cs_held_page held;
+    uint32_t has_given_handle; /* atomic */
+    uint32_t turn;             /* atomic; slots take turns, so a lost one rests longest */
+};
+
+/* One record. */
+typedef struct record {
+    cushare_ipc_event event;
+    cs_event_slot *slot; /* NULL if there is nothing to wait for */
+    uint32_t number;
+} record;
+
+/* == Making and ending == */
+
+static cushare_status start(cushare_ipc_event event, const char *handle) {
+    cs_ipc_context *context = event->context;
+    cs_device_guard guard;
+    uv_mutex_lock(&context->lock);
+    cushare_status status = context->event_pages
+                                ? CUSHARE_OK
+                                : cs_event_pages_create(context->sharing, &context->event_pages);
+    uv_mutex_unlock(&context->lock);
+    CS_TRY(status);
+    CS_TRY(cs_device_enter(&context->device, &guard));
+    status = cs_event_page_hold(context->event_pages, handle, &event->held);
+    cs_device_leave(&guard);
+    return status;
+}
+
+cushare_status cs_ipc_event_create(cs_ipc_context *context, const char *handle,
+                                   cushare_ipc_event *event) {
+    CS_TRY(cs_ipc_hold_sharing(context));
+    cushare_ipc_event made = calloc(1, sizeof *made);
+    if (made) {
+        made->context = context;
+    }
+    cushare_status status = made ? start(made, handle) : cs_fail_memory();
+    uv_mutex_lock(&context->lock);
+    if (status == CUSHARE_OK) {
+        cs_list_append(&context->events, &made->node);
+        *event = made;
+    } else {
+        context->shared_count--;
+        free(made);
+    }
+    uv_mutex_unlock(&context->lock);
+    return status;
+}
+
+void cs_ipc_event_destroy(cushare_ipc_event event) {
+    cs_ipc_context *context = event->context;
+    cs_event_page_close(&event->held, cs_load32(&event->has_given_handle));
+    uv_mutex_lock(&context->lock);
+    cs_list_remove(&event->node);
+    context->shared_count--;
+    uv_mutex_unlock(&context->lock);
+    free(event);
+}
+
+void cs_ipc_events_end(cs_ipc_context *context) {
+    CS_LIST_EACH(node, &context->events) {
+        cs_ipc_event_destroy(CS_CONTAINER(node, struct cushare_ipc_event_state, node));
+    }
+    cs_event_pages_destroy(context->event_pages);
+    context->event_pages = NULL;
+}
+
+cs_ipc_context *cs_ipc_event_context(cushare_ipc_event event) {
+    return event->context;
+}
+
+void cs_ipc_event_get_handle(cushare_ipc_event event, char handle[CS_TICKET_HANDLE_BYTES]) {
+    cs_store32(&event->has_given_handle, 1);
+    memcpy(handle, event->held.handle, sizeof event->held.handle);
+}
+
+/* == Recording == */
+
+static bool is_free(const cs_event_slot *slot) {
+    return cs_load32(&slot->finished) == cs_load32(&slot->submitted);
+}
+
+static cs_progress claim_slot(cs_waiter *waiter) {
+    record *made = waiter->subject;
+    const cs_held_page *held = &made->event->held;
+    for (int tried = 0; tried < CS_EVENT_SLOTS && !made->slot; tried++) {
+        cs_event_slot *slot = &held->page->slots[cs_add32(&made->event->turn, 1) % CS_EVENT_SLOTS];
+        if (!is_free(slot) || !cs_replace64(&slot->claimer, 0, held->own_id)) {
+            continue;
+        }
+        if (is_free(slot)) {
+            made->slot = slot;
+            made->number = cs_load32(&slot->submitted) + 1;
+            /* Once the numbers have wrapped round, an old loss must not count for this record. */
+            cs_replace32(&slot->lost, made->number, made->number - INT32_MAX);
+            cs_store64(&slot->recorder, held->own_id);
+            cs_store32(&slot->submitted, made->number);
+        }
+        cs_store64(&slot->claimer, 0);
+    }
+    cs_event_page_watch(held);
+    return made->slot ? CS_READY : CS_BUSY;
+}
+
+static cushare_status record_behind_work(cushare_ipc_event event, void *stream) {
+    cs_event_page *page = event->held.page;
+    record made = {event};
+    CS_TRY(cs_wait_until(event->context->sharing, NULL, claim_slot, &made, CS_NEVER));
+    cushare_status status =
+        cs_fences_submit(event->held.fences, stream, &made.slot->finished, made.number);
+    if (status != CUSHARE_OK) {
+        cs_store32(&made.slot->finished, made.number);
+        return status;
+    }
+    /* A wait is thus always submitted after the write that it waits for, so streams that share a
+     * hardware queue cannot block each other. */
+    cs_store64(&page->latest, (uint64_t)(made.slot - page->slots + 1) << 32 | made.number);
+    return CUSHARE_OK;
+}
+
+static cushare_status check_stream(void *stream) {
+    cushare_status status = cs_device_check_stream(stream);
+    return status == CUSHARE_CAPTURING
+               ? cs_fail(status, "the stream is being captured, and an interprocess event cannot "
+                                 "be part of a graph; use it before or after the graph's launch")
+               : status;
+}
+
+static bool is_context_current(cushare_ipc_event event) {
+    void *current = NULL;
+    cs_cu.cuCtxGetCurrent(&current);
+    return !current || current == event->context->device.cuda_context;
+}
+
+cushare_status cs_ipc_event_record(cushare_ipc_event event, void *stream) {
+    cs_device_guard guard;
+    if (!is_context_current(event) && (uintptr_t)stream <= CS_PER_THREAD_STREAM) {
+        return cs_fail(CUSHARE_NOT_FOUND, "the event was made on another device than the current "
+                                          "one; make its device current to record it");
+    }
+    CS_TRY(cs_device_enter(&event->context->device, &guard));
+    cushare_status status = check_stream(stream);
+    if (status == CUSHARE_OK && cs_stream_is_idle(stream)) {
+        cs_store64(&event->held.page->latest, 0);
+    } else if (status == CUSHARE_OK) {
+        status = record_behind_work(event, stream);
+    }
+    cs_device_leave(&guard);
+    return status;
+}
+
+/* == Waiting == */
+
+static record latest_record(cushare_ipc_event event) {
+    uint64_t latest = cs_load64(&event->held.page->latest);
+    uint64_t index = (latest >> 32) - 1;
+    return (record){event, index < CS_EVENT_SLOTS ? &event->held.page->slots[index] : NULL,
+                    (uint32_t)latest};
+}
+
+static cushare_status look_at(const record *awaited, bool *is_finished) {
+    const cs_event_slot *slot = awaited->slot;
+    *is_finished = !slot || (int32_t)(cs_load32(&slot->finished) - awaited->number) >= 0;
+    if (slot && *is_finished && cs_load32(&slot->lost) == awaited->number) {
+        return cs_fail(CUSHARE_INCOMPLETE,
+                       "the process that recorded the event died, or its CUDA context failed, "
+                       "before the recorded work was done; do not use what that work wrote");
+    }
+    return CUSHARE_OK;
+}
+
+static cs_progress check_finished(cs_waiter *waiter) {
+    bool is_finished = false;
+    cushare_status status = look_at(waiter->subject, &is_finished);
+    return is_finished ? cs_waiter_end(waiter, status) : CS_BUSY;
+}
+
+/* An unfinished record is watched from here on. */
+static cushare_status begin_wait(const record *awaited, bool *is_finished) {
+    CS_TRY(look_at(awaited, is_finished));
+    if (!*is_finished) {
+        cs_event_page_watch(&awaited->event->held);
+    }
+    return CUSHARE_OK;
+}
+
+static cushare_status wait_on_host(record *awaited) {
+    return cs_wait_until(awaited->event->context->sharing, NULL, check_finished, awaited, CS_NEVER);
+}
+
+cushare_status cs_ipc_event_query(cushare_ipc_event event, bool *is_finished) {
+    record awaited = latest_record(event);
+    return begin_wait(&awaited, is_finished);
+}
+
+cushare_status cs_ipc_event_synchronize(cushare_ipc_event event) {
+    record awaited = latest_record(event);
+    bool is_finished = false;
+    CS_TRY(begin_wait(&awaited, &is_finished));
+    return is_finished ? CUSHARE_OK : wait_on_host(&awaited);
+}
+
+cushare_status cs_ipc_event_enqueue_wait(cushare_ipc_event event, void *stream) {
+    record awaited = latest_record(event);
+    bool is_finished = false;
+    CS_TRY(check_stream(stream));
+    CS_TRY(begin_wait(&awaited, &is_finished));
+    /* Another context's stream has no address for the word. */
+    if (is_finished || (is_context_current(event) &&
+                        cs_fences_enqueue_wait(event->held.fences, stream, &awaited.slot->finished,
+                                               awaited.number))) {
+        return CUSHARE_OK;
+    }
+    return wait_on_host(&awaited);
+}
