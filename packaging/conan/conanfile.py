@@ -35,7 +35,7 @@ class Cushare(ConanFile):
         self.version = ".".join(re.findall(r"#define CUSHARE_VERSION_\w+ (\d+)", header))
 
     def export_sources(self) -> None:
-        folders = ("cmake/*", "include/*", "simulator/*", "src/*", "tools/*")
+        folders = ("cmake/*", "include/*", "preload/*", "simulator/*", "src/*", "tools/*")
         folders += tuple(f"integrations/{part}/*" for part in ("graphics", *GRAPHICS))
         for pattern in ("CMakeLists.txt", "LICENSE", "packaging/CPack.cmake", *folders):
             copy(self, pattern, self._checkout, self.export_sources_folder)

@@ -2,12 +2,22 @@
 #include "shared/print.h"
 
 #include <signal.h>
-#include <stdlib.h>
 
-static void exit_interrupted(int number) {
+static volatile sig_atomic_t is_interrupted;
+
+static void note_interrupt(int number) {
     (void)number;
+    is_interrupted = 1;
+}
+
+static int await_interrupt(void) {
+    (void)signal(SIGINT, note_interrupt);
+    tool_print(TOOL_STDOUT, "%d\n", (int)uv_os_getpid());
+    for (int waited_ms = 0; !is_interrupted && waited_ms < 60000; waited_ms += 10) {
+        uv_sleep(10);
+    }
     uv_sleep(200); /* a launcher that does not wait for this gives its own exit code */
-    _Exit(42);
+    return is_interrupted ? 42 : TOOL_FAILURE;
 }
 
 /* Loads the driver by its bare name, as a program that knows nothing of cushare does. */
@@ -58,9 +68,7 @@ int tool_main(int argc, char **argv) {
         return start_child(argv[0]);
     }
     if (strcmp(task, "sleep") == 0) {
-        (void)signal(SIGINT, exit_interrupted);
-        tool_print(TOOL_STDOUT, "%d\n", (int)uv_os_getpid());
-        uv_sleep(60000);
+        return await_interrupt();
     }
     for (int i = 1; i < argc; i++) {
         tool_print(TOOL_STDOUT, "<%s>", argv[i]);
