@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-static volatile sig_atomic_t is_interrupted;
+static volatile int is_interrupted;
 
 static void note_interrupt(int number) {
     (void)number;
