@@ -134,7 +134,13 @@ void *os_library_open(const char *path) {
 }
 
 void *os_library_symbol(void *library, const char *name) {
-    return dlsym(library, name);
+    /* Under `cushare run`, dlsym() leads back here. */
+    void *unhooked = dlsym(RTLD_DEFAULT, "cushare_unhooked_dlsym");
+    void *(*look_up)(void *, const char *) = dlsym;
+    if (unhooked != NULL) {
+        memcpy((void *)&look_up, (const void *)&unhooked, sizeof look_up);
+    }
+    return look_up(library, name);
 }
 
 static os_object own(int descriptor) {

@@ -52,7 +52,8 @@ enum {
     ON_PEER_GPUS = 1 << 21,
     ON_WDDM = 1 << 22,
     ON_WDDM_LONE_WRITES = 1 << 23,
-    ON_ALL = (1 << 24) - 1,
+    ON_VMM_ONLY = 1 << 24,
+    ON_ALL = (1 << 25) - 1,
     ON_DEVICES = ON_VMM | ON_IPC | ON_MAPPED | ON_STAGED,
     ON_TRANSPORTS = ON_DEVICES | ON_HOST,
     ON_PAIRS = ON_TRANSPORTS | ON_HOST_TO_DEVICE | ON_DEVICE_TO_HOST

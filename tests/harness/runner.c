@@ -33,6 +33,7 @@ static const test_setup setups[] = {
     {PROFILE("exclusive", TEST_HOST, STAGED, ON_EXCLUSIVE)},
     {PROFILE("error-71", 0, STAGED, ON_ERROR_71)},
     {PROFILE("error-801", 0, STAGED, ON_ERROR_801)},
+    {PROFILE("vmm-only", 0, VMM, ON_VMM_ONLY)},
     {PROFILE("tcc", 0, IPC, ON_TCC)},
     {PROFILE("old-driver", 0, IPC, ON_OLD_DRIVER)},
     {"mismatch", "mismatch", "", TEST_HOST, TEST_HOST, TRANSPORT(HOST), ON_MISMATCH},

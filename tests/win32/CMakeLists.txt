@@ -27,5 +27,6 @@ if(BUILD_SHARED_LIBS)
     add_dependencies(win32_dll_test cushare)
     cushare_warnings(win32_dll_test)
     cushare_test(win32/dll
-        COMMAND win32_dll_test cushare.dll "${PROJECT_SOURCE_DIR}/include/cushare/cushare.h")
+        COMMAND win32_dll_test cushare.dll "${PROJECT_SOURCE_DIR}/include/cushare/cushare.h"
+            "${PROJECT_SOURCE_DIR}/include/cushare/ipc.h")
 endif()

@@ -1,5 +1,5 @@
-/* The DLL as an application meets it: `win32_dll_test DLL HEADER`. This uses no test harness, since
- * that holds a copy of libuv which would change the process first. */
+/* The DLL as an application meets it: `win32_dll_test DLL HEADER IPC_HEADER`. This uses no test
+ * harness, since that holds a copy of libuv which would change the process first. */
 #include <cushare/cushare.h>
 
 #include <windows.h>
@@ -40,7 +40,7 @@ static DWORD check_declared_are_exported(HMODULE library, const char *header) {
     return count;
 }
 
-static void check_exports(HMODULE library, const char *header) {
+static void check_exports(HMODULE library, const char *header, const char *ipc_header) {
     const char *base = (const char *)library;
     const IMAGE_NT_HEADERS *image = (const void *)(base + ((IMAGE_DOS_HEADER *)library)->e_lfanew);
     DWORD table = image->OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_EXPORT].VirtualAddress;
@@ -50,7 +50,8 @@ static void check_exports(HMODULE library, const char *header) {
         const char *name = base + names[i];
         require(strncmp(name, "cushare_", strlen("cushare_")) == 0, "part of the API:", name);
     }
-    require(exports->NumberOfFunctions == check_declared_are_exported(library, header),
+    require(exports->NumberOfFunctions == check_declared_are_exported(library, header) +
+                                              check_declared_are_exported(library, ipc_header),
             "as many exports as declarations in", header);
     (void)printf("%lu exports\n", exports->NumberOfFunctions);
 }
@@ -96,12 +97,12 @@ static void check_good_guest(HMODULE library) {
 }
 
 int main(int argc, char **argv) {
-    require(argc == 3, "usage:", "win32_dll_test DLL HEADER");
+    require(argc == 4, "usage:", "win32_dll_test DLL HEADER IPC_HEADER");
     SetErrorMode(SEM_NOOPENFILEERRORBOX);
     _set_invalid_parameter_handler(on_invalid_parameter);
     HMODULE library = LoadLibraryA(argv[1]);
     require(library != NULL, "can load", argv[1]);
-    check_exports(library, argv[2]);
+    check_exports(library, argv[2], argv[3]);
     check_version(library, argv[1]);
     check_good_guest(library);
     require(FreeLibrary(library) && GetModuleHandleA(argv[1]) == library,

@@ -32,6 +32,12 @@ cs_ipc_context *cs_ipc_context_find(const void *cuda_context, int ordinal) {
     return found;
 }
 
+cs_ipc_context *cs_ipc_context_find_current(void) {
+    void *current = NULL;
+    cs_cu.cuCtxGetCurrent(&current);
+    return current ? cs_ipc_context_find(current, 0) : NULL;
+}
+
 cushare_status cs_ipc_start_sharing(cs_ipc_context *context) {
     cushare_context_options options = {
         .struct_size = sizeof options,

@@ -32,6 +32,8 @@ cushare_status cs_ipc_context_get(cs_ipc_context **context);
 /* The one that is known for a CUDA context, or with NULL for the primary one of `ordinal`; or NULL.
  */
 cs_ipc_context *cs_ipc_context_find(const void *cuda_context, int ordinal);
+/* The same for the thread's current one. */
+cs_ipc_context *cs_ipc_context_find_current(void);
 /* Whether the contexts were made before a fork, so that this process must leave them alone. */
 bool cs_ipc_is_inherited(void);
 

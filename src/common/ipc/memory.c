@@ -339,9 +339,8 @@ cushare_status cs_ipc_memory_get_handle(cs_ipc_context *context, void *pointer,
 void cs_ipc_memory_forget(const void *pointer, uint64_t bytes) {
     uint64_t start = cs_device_address(pointer);
     cs_device_guard guard;
-    cs_ipc_context *context = NULL;
-    if (!cs_load32(&foreign_count) || cs_ipc_is_inherited() ||
-        cs_ipc_context_get(&context) != CUSHARE_OK) {
+    cs_ipc_context *context = cs_load32(&foreign_count) ? cs_ipc_context_find_current() : NULL;
+    if (!context) {
         return;
     }
     enter(context, &guard);

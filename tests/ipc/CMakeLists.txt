@@ -1,0 +1,17 @@
+cushare_test_program(ipc_tests main.c memory.c events.c)
+target_link_libraries(ipc_tests PRIVATE cuda_sim_headers)
+cushare_test(ipc/header COMMAND ipc_tests)
+cushare_test(ipc/gpu LABELS gpu COMMAND ipc_tests --gpu --setup vmm,ipc,mapped,no-stream-writes)
+
+# tests/programs/test_preload.py runs these.
+if(TARGET cushare_preload)
+    foreach(name IN ITEMS unmodified unmodified-linked)
+        add_executable(${name} unmodified_posix.c)
+        target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+        add_dependencies(${name} cushare_preload cuda_sim)
+        cushare_warnings(${name})
+    endforeach()
+    target_compile_definitions(unmodified-linked PRIVATE LINKED)
+    target_link_options(unmodified-linked PRIVATE "-L$<TARGET_FILE_DIR:cuda_sim>")
+    target_link_libraries(unmodified-linked PRIVATE :libcuda.so.1)
+endif()
