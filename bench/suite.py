@@ -148,6 +148,11 @@ def main() -> int:
             no_torch,
             lambda: run_python(build, "model_weights.py", str(build), needs="torch safetensors"),
         ),
+        (
+            "cushare run",
+            no_torch,
+            lambda: run_python(build, "unmodified.py", str(build), needs="torch torchvision"),
+        ),
         ("video", is_partial, lambda: run_python(build, "video.py", str(build))),
         (
             "graphics",

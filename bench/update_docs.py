@@ -26,6 +26,7 @@ SECTIONS = (
         "Serving, weights, video and the network",
         ("request", "weights", "video", "vulkan", "opengl", "bridge"),
     ),
+    ("Under `cushare run`", ("run_",)),
     ("Opening, and cost at rest", ("",)),
 )
 

@@ -1,6 +1,6 @@
 set(sources client.c numbers.c server.c ticket.c trainer.c worker.c)
 if(CUSHARE_HAVE_CUDA)
-    list(APPEND sources alias.cu reader.cu writer.cu)
+    list(APPEND sources alias.cu ipc.cu reader.cu writer.cu)
 endif()
 foreach(source IN LISTS sources)
     cmake_path(GET source STEM name)

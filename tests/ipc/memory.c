@@ -205,6 +205,7 @@ static void killed_openers_leak_nothing(void) {
     cushare_ipc_mem_handle handle;
     CHECK_CUDA(cushare_ipc_malloc(&kept, 1));
     CHECK_CUDA(cushare_ipc_get_mem_handle(&handle, kept));
+    fill(end, kept, 1, 1);
     test_resources before = test_count_resources();
     cuda_sim_counts counts = sim_counts();
     for (int round = 0; round < 3; round++) {
@@ -219,21 +220,23 @@ static void killed_openers_leak_nothing(void) {
     CHECK_FLAT(before);
 }
 
+static uint64_t count_exports(void) {
+    cuda_sim_calls_fn count = (cuda_sim_calls_fn)test_driver_function("cuda_sim_calls");
+    return count("cuMemExportToShareableHandle");
+}
+
 static void unshared_memory_is_cheap(void) {
-    test_owner();
     void *data[300];
     CHECK_CUDA(cushare_ipc_malloc(&data[0], 1));
+    uint64_t exports = count_exports();
     test_resources before = test_count_resources();
     cuda_sim_counts counts = sim_counts();
     for (size_t i = 1; i < CS_COUNT(data); i++) {
         CHECK_CUDA(cushare_ipc_malloc(&data[i], i % 30 ? 4096 : 2 * CS_MIB));
     }
-    CHECK_EQUAL(test_count_resources().handles - before.handles <= 9, true);
+    CHECK_EQUAL(count_exports(), exports);
     CHECK_EQUAL(test_count_resources().threads, before.threads);
-    CHECK_EQUAL(sim_counts().device_bytes - counts.device_bytes, 9 * 2 * CS_MIB);
-    CHECK_EQUAL(((cuda_sim_calls_fn)test_driver_function("cuda_sim_calls"))(
-                    "cuMemExportToShareableHandle") <= 2,
-                true);
+    CHECK_EQUAL(sim_counts().device_bytes - counts.device_bytes, 2 * CS_MIB * 9);
     for (size_t i = 1; i < CS_COUNT(data); i++) {
         CHECK_CUDA(cushare_ipc_free(data[i]));
     }

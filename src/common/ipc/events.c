@@ -123,6 +123,9 @@ static cushare_status record_behind_work(cushare_ipc_event event, void *stream) 
         cs_store32(&made.slot->finished, made.number);
         return status;
     }
+    /* Others wait for this with no timeout, so it is pushed out even if no trial has found that
+     * the driver holds work back. */
+    cs_cu.cuStreamQuery(stream);
     /* A wait is thus always submitted after the write that it waits for, so streams that share a
      * hardware queue cannot block each other. */
     cs_store64(&page->latest, (uint64_t)(made.slot - page->slots + 1) << 32 | made.number);
