@@ -44,9 +44,14 @@ int sim_cuPointerGetAttribute(void *value, int attribute, cs_cu_pointer address)
     case MAPPED:
         return put32(value, 1);
     case START:
+    case SIZE: {
+        cs_cu_pointer start = address - offset;
+        size_t bytes = region->bytes;
+        sim_widen_to_reservation(&start, &bytes);
+        return put64(value, attribute == START ? start : bytes);
+    }
     case MAPPING_START:
         return put64(value, address - offset);
-    case SIZE:
     case MAPPING_SIZE:
         return put64(value, region->bytes);
     case CS_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:

@@ -172,6 +172,11 @@ size_t sim_region_offset(const sim_region *region, cs_cu_pointer address);
 void sim_region_remove(sim_region *region, const char *call);
 void sim_regions_end(const sim_context *context);
 
+/* vmm.c */
+
+/* Leaves them as they are if *start is in no reservation. */
+void sim_widen_to_reservation(cs_cu_pointer *start, size_t *bytes);
+
 /* queue.c: streams' threads and their work */
 
 typedef struct sim_stream sim_stream;

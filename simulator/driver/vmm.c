@@ -166,6 +166,14 @@ static reservation **link_to_reservation(cs_cu_pointer address) {
     return link;
 }
 
+void sim_widen_to_reservation(cs_cu_pointer *start, size_t *bytes) {
+    const reservation *range = *link_to_reservation(*start);
+    if (range != NULL) {
+        *start = range->address;
+        *bytes = range->bytes;
+    }
+}
+
 int sim_cuMemAddressFree(cs_cu_pointer address, size_t bytes) {
     reservation **link = link_to_reservation(address);
     reservation *found = *link;
