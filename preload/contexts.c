@@ -36,34 +36,66 @@ int explained(const char *call, int result) {
     return result;
 }
 
-static void say_why_not(const cushare_connection *trial) {
-    char text[CS_MESSAGE_BYTES];
-    cs_format(text, sizeof text,
-              "mending them needs `vmm`, which does not work here (%s); cushare-probe says what "
-              "does",
-              trial->transport ? trial->passed_over[0].text : trial->summary);
-    say("cudaMalloc and cudaIpc* are left as they are", text);
+#define LEFT_ALONE "cudaMalloc and cudaIpc* are left as they are"
+
+/* The driver copies cuMemAlloc's memory between any two GPUs, but virtual memory only between
+ * peers.
+ */
+static bool are_all_gpus_peers(void) {
+    static uint32_t verdict; /* atomic; 0 until it is known */
+    enum { YES = 1, NO };
+    int count = 0;
+    if (!cs_load32(&verdict) && cs_cu.cuDeviceGetCount(&count) == CS_CUDA_SUCCESS) {
+        int are_peers = 1;
+        for (int pair = 0; pair < count * count && are_peers; pair++) {
+            if (pair / count != pair % count) {
+                are_peers = 0;
+                cs_cu.cuDeviceCanAccessPeer(&are_peers, pair / count, pair % count);
+            }
+        }
+        if (cs_replace32(&verdict, 0, are_peers ? YES : NO) && !are_peers) {
+            say(LEFT_ALONE, "this process sees GPUs that are not peers, and copies between them "
+                            "could fail; choose one with CUDA_VISIBLE_DEVICES");
+        }
+    }
+    return cs_load32(&verdict) == YES;
+}
+
+static void greet(const cs_ipc_context *context) {
+    const cushare_connection *trial = &context->trial;
+    if (trial->transport != CUSHARE_TRANSPORT_VMM) {
+        cs_set_error("mending them needs `vmm`, which does not work here (%s); cushare-probe says "
+                     "what does",
+                     trial->transport ? trial->passed_over[0].text : trial->summary);
+        say(LEFT_ALONE, cushare_last_error());
+        return;
+    }
+    /* The program may now copy between this GPU and those that it used before. */
+    for (int other = 0; other < MOST_DEVICES; other++) {
+        cs_ipc_context *earlier = cs_ipc_context_find(NULL, other);
+        if (earlier && other != context->device.ordinal) {
+            cs_ipc_memory_add_peer(earlier, context->device.ordinal);
+        }
+    }
 }
 
 cs_ipc_context *mended_context(void) {
     void *current = NULL;
-    cs_ipc_context *context = NULL;
-    if (cs_ipc_is_inherited() || cs_cu.cuCtxGetCurrent(&current) != CS_CUDA_SUCCESS || !current) {
+    if (cs_ipc_is_inherited() || cs_cu.cuCtxGetCurrent(&current) != CS_CUDA_SUCCESS || !current ||
+        !are_all_gpus_peers()) {
         return NULL;
     }
-    bool is_known = cs_ipc_context_find(current, 0) != NULL;
-    cushare_status status = cs_ipc_context_get(&context);
-    if (status != CUSHARE_OK) {
-        /* The driver reports its own troubles, when it gets the call. */
-        if (status != CUSHARE_CUDA && status != CUSHARE_OUT_OF_MEMORY) {
-            say("cudaMalloc and cudaIpc* are left as they are", cushare_last_error());
+    cs_ipc_context *context = cs_ipc_context_find(current, 0);
+    if (!context) {
+        cushare_status status = cs_ipc_context_get(&context);
+        if (status == CUSHARE_OK) {
+            greet(context);
+        } else if (status != CUSHARE_CUDA && status != CUSHARE_OUT_OF_MEMORY) {
+            /* The driver reports its own troubles, when it gets the call. */
+            say(LEFT_ALONE, cushare_last_error());
         }
-        return NULL;
     }
-    if (context->trial.transport != CUSHARE_TRANSPORT_VMM && !is_known) {
-        say_why_not(&context->trial);
-    }
-    return context->trial.transport == CUSHARE_TRANSPORT_VMM ? context : NULL;
+    return context && context->trial.transport == CUSHARE_TRANSPORT_VMM ? context : NULL;
 }
 
 int hook_cuCtxEnablePeerAccess(void *peer, unsigned flags) {

@@ -303,6 +303,9 @@ static void use_and_reset(void) {
     void *data = NULL;
     cushare_ipc_mem_handle handle;
     cushare_ipc_event event = NULL;
+    CHECK_OK(cs_driver_start());
+    CHECK_CUDA(cushare_ipc_device_reset());
+    test_resources before = test_count_resources();
     for (int round = 0; round < 2; round++) {
         CHECK_CUDA(cushare_ipc_malloc(&data, 3 * CS_MIB));
         CHECK_CUDA(cushare_ipc_event_create_with_flags(&event, 0));
@@ -313,6 +316,8 @@ static void use_and_reset(void) {
         if (!test_on_real_gpu()) {
             cuda_sim_counts counts = sim_counts();
             CHECK_EQUAL(counts.device_bytes + counts.reservations + counts.handles, 0);
+            /* No thread may be left to call the driver in the old context. */
+            CHECK_FLAT(before);
         }
         YIELD(PARENT);
     }

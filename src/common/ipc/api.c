@@ -1,6 +1,7 @@
 /* The functions of cushare/ipc.h, which check their arguments and turn statuses into CUDA's codes.
  */
 #include "ipc/api.h"
+#include "directory/directory.h"
 #include "ipc/events.h"
 #include "ipc/memory.h"
 
@@ -148,6 +149,17 @@ cushare_ipc_error cushare_ipc_describe(const void *pointer, cushare_connection *
 
 /* == The end of a CUDA context == */
 
+/* A closed context would wait in the background for those who have its `ipc` memory open, and then
+ * call the driver in a CUDA context that no longer exists. */
+static void forbid_lingering(cushare_context *sharing) {
+    cs_directory *directory = NULL;
+    if (sharing && cs_directory_get(sharing, &directory) == CUSHARE_OK) {
+        cs_sharing_lock(&directory->sharing);
+        directory->sharing.cannot_linger = true;
+        cs_sharing_unlock(&directory->sharing);
+    }
+}
+
 void cs_ipc_end(cs_ipc_context *context, bool is_alive) {
     if (!context) {
         return;
@@ -159,6 +171,7 @@ void cs_ipc_end(cs_ipc_context *context, bool is_alive) {
     }
     cs_ipc_events_end(context);
     cs_ipc_memory_end(context);
+    forbid_lingering(context->sharing);
     cs_ipc_stop_sharing(context);
     cs_ipc_context_destroy(context);
 }

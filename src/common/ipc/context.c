@@ -157,6 +157,7 @@ static cs_ipc_context *add(cs_ipc_context *made) {
 
 cushare_status cs_ipc_context_get(cs_ipc_context **context) {
     void *current = NULL;
+    *context = NULL;
     CS_TRY(CS_CU(cuCtxGetCurrent, &current));
     *context = current ? cs_ipc_context_find(current, 0) : NULL;
     if (*context) {

@@ -14,8 +14,8 @@
 #include <string.h>
 
 #define WATCH_EVERY (10 * CS_MILLISECOND)
-/* Unpinning waits for the whole device, so an unused area stays this long. */
-#define KEEP_UNUSED_FOR CS_SECOND
+/* Unpinning waits for the whole device, so an unused area stays for as long as its owner does. */
+#define CHECK_OWNER_EVERY CS_SECOND
 /* CUDA leaves it undefined, but programs destroy an event as soon as they have sent its handle. So
  * the handles of this many destroyed events still open. */
 enum { KEPT_HANDLES = 4000 };
@@ -30,7 +30,7 @@ typedef struct cs_event_area {
     size_t count;
     cs_fences *fences;
     uint32_t users;
-    uint64_t used_at;
+    uint64_t owner; /* a directory id */
     cs_job close_job;
     bool is_watched[]; /* for each page */
 } cs_event_area;
@@ -131,6 +131,20 @@ static void watch_within(cs_event_pages *pages, uint64_t delay) {
     cs_worker_post_at(pages->on_host->setup, &pages->watch_job, cushare_now_ns() + delay);
 }
 
+/* With the lock held, which it lets go of meanwhile. */
+static void tend_unused(cs_event_area *area) {
+    cs_event_pages *pages = area->pages;
+    uv_mutex_unlock(&pages->lock);
+    bool is_orphaned = is_dead(pages, area->owner);
+    uv_mutex_lock(&pages->lock);
+    if (is_orphaned && area->users == 0 && !memchr(area->is_watched, true, area->count)) {
+        cs_list_remove(&area->node);
+        cs_worker_post(pages->on_device->reaper, &area->close_job);
+    } else {
+        watch_within(pages, CHECK_OWNER_EVERY);
+    }
+}
+
 static void watch(cs_job *job) {
     cs_event_pages *pages = CS_CONTAINER(job, cs_event_pages, watch_job);
     uv_mutex_lock(&pages->lock);
@@ -138,11 +152,8 @@ static void watch(cs_job *job) {
         cs_event_area *area = CS_CONTAINER(node, cs_event_area, node);
         if (watch_area(area)) {
             watch_within(pages, WATCH_EVERY);
-        } else if (area->users == 0 && cushare_now_ns() - area->used_at < KEEP_UNUSED_FOR) {
-            watch_within(pages, KEEP_UNUSED_FOR / 2);
-        } else if (area->users == 0) {
-            cs_list_remove(node);
-            cs_worker_post(pages->on_device->reaper, &area->close_job);
+        } else if (area->users == 0 && area->owner != pages->sharing->id) {
+            tend_unused(area);
         }
     }
     uv_mutex_unlock(&pages->lock);
@@ -198,10 +209,9 @@ static cushare_status add_area(cs_event_pages *pages, cs_held_page *held, cs_eve
     area->first = first;
     area->count = count;
     area->users = 1;
+    area->owner = held->buffer->range->segment->info.owner;
     cs_job_init(&area->close_job, close_area);
     cushare_status status = cushare_buffer_keep_mapped(held->buffer, &area->mapping);
-    /* An area that is on its way out may still have these bytes pinned. */
-    cs_worker_settle(pages->on_device->reaper, cushare_now_ns() + 10 * CS_MILLISECOND);
     if (status == CUSHARE_OK) {
         status = cs_fences_open(pages->on_device, first, bytes, &area->fences);
     }
@@ -281,11 +291,10 @@ void cs_event_page_close(cs_held_page *held, bool keeps_handle) {
         pages->next_kept = (pages->next_kept + 1) % KEPT_HANDLES;
         closed = oldest;
     }
-    held->area->used_at = cushare_now_ns();
     bool is_unused = --held->area->users == 0;
     uv_mutex_unlock(&pages->lock);
-    if (is_unused) {
-        watch_within(pages, KEEP_UNUSED_FOR);
+    if (is_unused && !held->is_issuer) {
+        watch_within(pages, CHECK_OWNER_EVERY);
     }
     close_buffer(pages, closed.buffer, held->is_issuer ? closed.handle : NULL);
 }

@@ -231,7 +231,7 @@ static void stop_hold(cs_hold *hold, bool has_ended) {
     uint32_t flags = hold->flags;
     if (has_ended) {
         remove_hold(hold);
-    } else if (flags & CS_HOLD_KEEPS_MEMORY) {
+    } else if ((flags & CS_HOLD_KEEPS_MEMORY) && !held->sharing->cannot_linger) {
         cs_context_count_lingering(held->sharing->context, 1);
     } else if (flags & CS_HOLD_KEEPS_ALIVE) {
         /* The remote goes on using it, so the source must not hear that it is free. */

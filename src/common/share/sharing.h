@@ -34,6 +34,7 @@ typedef struct cs_sharing {
     const cs_sharing_events *events;
     uint64_t id; /* the address of the context's directory */
     bool is_stopped;
+    bool cannot_linger; /* the CUDA context is about to end, whatever peers still hold */
     struct cs_id_table *ids;
     struct cs_remotes *remotes;
     struct cs_segments *segments;
