@@ -1,10 +1,11 @@
-# The helper folder of `cushare run`: the preloaded library, site/ for Python and simulator/.
-# tools/cushare/run.c lists the places where the command looks for it.
+# The helper folder of `cushare run`: the preloaded library and its hooks, site/ for Python and
+# simulator/. tools/cushare/run.c lists the places where the command looks for it.
 configure_file(tools/site/sitecustomize.py "${CUSHARE_HELPER_DIR}/site/sitecustomize.py" COPYONLY)
 add_dependencies(cushare_cli cuda_sim)
 if(TARGET cushare_preload)
     add_dependencies(cushare_cli cushare_preload)
-    set_target_properties(cushare_preload PROPERTIES
+    target_compile_definitions(cushare_tool_shared PRIVATE TOOL_HAS_PRELOAD)
+    set_target_properties(cushare_preload cushare_hooks PROPERTIES
         LIBRARY_OUTPUT_DIRECTORY "$<1:${CUSHARE_HELPER_DIR}>")
 endif()
 
@@ -17,7 +18,8 @@ function(cushare_install_helpers folder component)
     install(FILES tools/site/sitecustomize.py DESTINATION "${folder}/site" COMPONENT ${component})
     install(TARGETS cuda_sim LIBRARY DESTINATION "${folder}/simulator" COMPONENT ${component})
     if(TARGET cushare_preload)
-        install(TARGETS cushare_preload LIBRARY DESTINATION "${folder}" COMPONENT ${component})
+        install(TARGETS cushare_preload cushare_hooks
+            LIBRARY DESTINATION "${folder}" COMPONENT ${component})
     endif()
 endfunction()
 
@@ -28,6 +30,6 @@ if(SKBUILD)
     cushare_install_helpers(cushare/lib/cushare python)
     # The wheel's bin folder has libuv and cJSON, where they are shared libraries.
     if(TARGET cushare_preload)
-        set_target_properties(cushare_preload PROPERTIES INSTALL_RPATH "$ORIGIN/../../bin")
+        set_target_properties(cushare_hooks PROPERTIES INSTALL_RPATH "$ORIGIN/../../bin")
     endif()
 endif()

@@ -62,6 +62,16 @@ def test_run_finds_the_helpers_in_the_package():
     assert run(*command, sys.executable, *program(source)) == "ipc\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD")
+def test_the_preloaded_library_mends_an_export_with_only_bundled_libraries():
+    export = EXAMPLES.parents[1] / "packaging" / "consumer" / "legacy_export.py"
+    source = export.read_text() + "print(open('/proc/self/maps').read())"
+    command = "-c", "from cushare._tools import cushare; cushare()", "run", "--simulate=vmm-only"
+    maps = run(*command, sys.executable, "-c", source)
+    libraries = re.findall(r"/\S*lib(?:uv|cjson|cushare_hooks)\.so\S*", maps)
+    assert libraries and all(PACKAGE in Path(library).parents for library in libraries)
+
+
 def test_without_a_driver_auto_is_the_host():
     source = """
         context = cushare.Context()

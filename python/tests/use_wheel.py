@@ -33,6 +33,9 @@ if __name__ == "__main__":
     ended = subprocess.run([*simulate, sys.executable, "-c", finder], capture_output=True)
     # The loader complains on stderr of a library that it cannot preload.
     assert (ended.stdout.strip(), ended.stderr) == (b"sitecustomize", b""), ended
+    if sys.platform == "linux":
+        export = Path(__file__).parents[2] / "packaging" / "consumer" / "legacy_export.py"
+        subprocess.check_call([*command, "run", "--simulate=vmm-only", sys.executable, export])
     for library in ("libuv", "cjson"):
         assert (Path(cushare.__file__).with_name("bin") / f"{library}.license").stat().st_size > 0
     print(f"moved {len(got)} frames on Python {sys.version.split()[0]}")

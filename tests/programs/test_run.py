@@ -104,6 +104,8 @@ def test_faults_go_in_front_of_a_real_driver(sh, real_driver, linked):
     assert "LD_LIBRARY_PATH" not in settings
     assert sh(f"{run} error-71 ./linked") == b"71"
     assert sh(f"{run} error-71 {run} linux ./linked") == b"0"
+    assert sh(f"{run} vmm-only ./linked") == b"801"
+    assert sh(f"{run} vmm-only cushare run --mend ipc ./linked") == b"0"
 
 
 def test_a_profile_with_simulated_devices_passes_the_real_driver_over(sh, real_driver):
@@ -115,9 +117,10 @@ def test_a_profile_with_simulated_devices_passes_the_real_driver_over(sh, real_d
     assert settings["LD_LIBRARY_PATH"].startswith(f"{SIMULATOR.parent}:")
 
 
-def test_a_folder_with_a_space(sh, real_driver):
+def test_a_folder_with_a_space(sh, real_driver, linked):
     cushare = installed_in("a b")
-    assert f"a b/lib/cushare/{PRELOAD.name}" in sh(f"{cushare} run cat /proc/self/maps").decode()
+    assert sh(f"CUSHARE_DRIVER= CUSHARE_SIM=vmm-only {cushare} run ./linked") == b"0"
+    assert sh(f"CUSHARE_DRIVER= CUSHARE_SIM=vmm-only {cushare} run --mend none ./linked") == b"801"
     assert "because of its space" in sh(f"{cushare} run --simulate error-71 true", 1)
 
 

@@ -162,7 +162,8 @@ static bool has_word(const char *list, const char *word) {
 
 static cushare_status put_in_front(const char *simulator) {
     if (!tool_os_loader.preloads) {
-        tool_error("in front of a real driver on Windows, only cushare's own calls get the faults");
+        tool_error(
+            "in front of a real driver on this system, only cushare's own calls get the faults");
         return CUSHARE_OK;
     }
     if (strchr(simulator, ' ')) {
@@ -202,8 +203,9 @@ static cushare_status prepare_environment(const char *mend) {
     if (tool_os_loader.preloads && has_word("all ipc", mend)) {
         TOOL_TRY(add_preload());
     } else if (strcmp(mend, "ipc") == 0) {
-        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--mend ipc needs Linux; use --mend torch for "
-                                                   "PyTorch, or port the calls to cushare/ipc.h");
+        return tool_fail(CUSHARE_INVALID_ARGUMENT,
+                         "--mend ipc needs Linux with glibc; use --mend torch for "
+                         "PyTorch, or port the calls to cushare/ipc.h");
     }
     TOOL_TRY(has_word("all torch", mend) ? add_site() : CUSHARE_OK);
     return given.profile ? add_simulator() : CUSHARE_OK;

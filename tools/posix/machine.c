@@ -39,8 +39,12 @@ void tool_os_nvml_path(char *path, size_t size) {
     cs_text_copy(path, size, "libnvidia-ml.so.1");
 }
 
-const tool_loader tool_os_loader = {.separator = ':',
-                                    .search_path = "LD_LIBRARY_PATH",
-                                    .not_in_paths = ":;\n",
-                                    .driver_file = "libcuda.so.1",
-                                    .preloads = true};
+const tool_loader tool_os_loader = {
+    .separator = ':',
+    .search_path = "LD_LIBRARY_PATH",
+    .not_in_paths = ":;\n",
+    .driver_file = "libcuda.so.1",
+#ifdef TOOL_HAS_PRELOAD
+    .preloads = true,
+#endif
+};

@@ -79,7 +79,7 @@ typedef struct tool_loader {
     const char *search_path;  /* the variable that lists folders of libraries */
     const char *not_in_paths; /* the characters that a folder on it cannot have */
     const char *driver_file;  /* the CUDA driver's file name */
-    bool preloads;            /* whether LD_PRELOAD works */
+    bool preloads;            /* whether this build has a library for LD_PRELOAD */
 } tool_loader;
 
 extern const tool_loader tool_os_loader;
