@@ -50,6 +50,7 @@ SIM_DEFAULT_STREAM_CALLS(PROTOTYPE_PTDS)
 SIM_STREAM_CALLS(PROTOTYPE_PTSZ)
 EXPORT int cuDeviceGetUuid(cs_cu_uuid *uuid, int device);
 EXPORT int cuDevicePrimaryCtxRelease(int device);
+EXPORT int cuDevicePrimaryCtxReset(int device);
 EXPORT int cuIpcOpenMemHandle(cs_cu_pointer *address, cs_cu_ipc_handle handle, unsigned flags);
 EXPORT bool cuda_sim_count(cuda_sim_counts *counts);
 EXPORT uint64_t cuda_sim_calls(const char *call);
@@ -282,6 +283,10 @@ int cuDeviceGetUuid(cs_cu_uuid *uuid, int device) {
 
 int cuDevicePrimaryCtxRelease(int device) {
     return dispatch_cuDevicePrimaryCtxRelease(device);
+}
+
+int cuDevicePrimaryCtxReset(int device) {
+    return dispatch_cuDevicePrimaryCtxReset(device);
 }
 
 int cuIpcOpenMemHandle(cs_cu_pointer *address, cs_cu_ipc_handle handle, unsigned flags) {

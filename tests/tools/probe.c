@@ -49,6 +49,9 @@ static const char *expected_usable(void) {
     if (test_on(ON_LINUX | ON_NO_STREAM_WRITES | ON_TWO_GPUS | ON_PEER_GPUS)) {
         return "vmm ipc mapped staged host";
     }
+    if (test_on(ON_VMM_ONLY)) {
+        return "vmm mapped staged host";
+    }
     if (test_on(ON_TCC | ON_OLD_DRIVER)) {
         return "ipc mapped staged host";
     }

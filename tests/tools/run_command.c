@@ -39,7 +39,8 @@ static void environment(void) {
 }
 
 static void simulate(void) {
-    const run *settings = RUN(0, "cushare", "run", "--simulate=linux", "--print-env");
+    const run *settings =
+        RUN(0, "cushare", "run", "--mend=none", "--simulate=linux", "--print-env");
     if (strcmp(printed(settings, "CUSHARE_SIM_FRONT"), "") != 0) {
         test_skip("this needs a machine without a real driver");
     }
