@@ -196,8 +196,10 @@ class _Outbox:
             if not entry.is_needed():
                 entry.release()
                 self.entries.pop(entry, None)
-                with contextlib.suppress(ValueError):
+                try:
                     self._newest.remove(entry)
+                except ValueError:
+                    continue
 
     def _run(self) -> None:
         # Two threads may have been started at once, and an entry may come as the last one ends.

@@ -105,7 +105,22 @@ static PyObject *finish(PyObject *module, PyObject *args) {
     return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
+/* forget(table, key, reference): a weak reference's callback, which removes it from a dict unless a
+ * newer one has taken its place. */
+static PyObject *forget(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *table;
+    PyObject *key;
+    PyObject *reference;
+    if (PyArg_ParseTuple(args, "O!OO", &PyDict_Type, &table, &key, &reference) &&
+        PyDict_GetItemWithError(table, key) == reference) {
+        PyDict_DelItem(table, key);
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 PyMethodDef storage_functions[] = {
+    {"forget", forget, METH_VARARGS, NULL},
     {"swap_storages", swap_storages, METH_VARARGS, NULL},
     {"copy", copy, METH_VARARGS, NULL},
     {"finish", finish, METH_VARARGS, NULL},

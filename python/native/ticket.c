@@ -16,6 +16,16 @@ static cushare_status try_share(void *buffer, void *self, int64_t timeout_ms) {
     return cushare_buffer_share_ticket(buffer, &ticket->options, timeout_ms, ticket->text);
 }
 
+/* Such a ticket waits for nothing. Letting go of the GIL would cost more than making it, since
+ * another thread may then keep the GIL for a long time. */
+static bool is_made_at_once(const Handle *buffer, const cushare_ticket_options *options) {
+    cushare_buffer_info info = {sizeof info};
+    return !(options->flags & CUSHARE_TICKET_DURABLE) &&
+           cushare_buffer_get_info(buffer->pointer, &info) == CUSHARE_OK &&
+           (info.flags & (CUSHARE_BUFFER_COHERENT | CUSHARE_BUFFER_DURABLE)) ==
+               CUSHARE_BUFFER_COHERENT;
+}
+
 /* Ticket(buffer, flags[, ttl_ms, keeper, group, timeout, offset, bytes]) */
 static PyObject *ticket_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
@@ -33,7 +43,9 @@ static PyObject *ticket_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     }
     ticket->context = (Handle *)Py_NewRef((PyObject *)buffer->context);
     ticket->options = options;
-    if (!wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_share, ticket)) {
+    if (!(timeout == Py_None && is_made_at_once(buffer, &options)
+              ? succeeded(try_share(buffer->pointer, ticket, 0))
+              : wait_on(buffer, timeout, CUSHARE_TIMEOUT, try_share, ticket))) {
         Py_DECREF((PyObject *)ticket);
         return NULL;
     }

@@ -63,7 +63,7 @@ def refused_if_it_moves(match):
 def block_count():
     """The storages whose memory this process keeps for sharing."""
     gc.collect()
-    return len(set(_blocks.tables.by_key.values()))
+    return len({reference() for reference in list(_blocks.tables.by_key.values())} - {None})
 
 
 def spare_count():

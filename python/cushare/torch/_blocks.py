@@ -22,19 +22,24 @@ from cushare._transfer import Range, after_fork
 from cushare.torch import _gpu, _internals
 from cushare.torch._internals import storage_object
 
-Key = tuple[int, int]
-"""Names a block in every process: its owner, and a serial number."""
+Key = int
+"""Names a block in every process: a random number for its owner, and then a serial number."""
+_SERIAL_BITS = 48
 
 
 class _Tables:
     def __init__(self) -> None:
-        self.origin = secrets.randbits(62)
-        self.serials = itertools.count()
-        self.by_key = weakref.WeakValueDictionary[tuple[Key, int], Block]()
-        self.by_storage = weakref.WeakValueDictionary[int, Block]()
-        self.received: dict[int, weakref.WeakSet[TensorRange]] = {}
+        self.keys = itertools.count((secrets.randbits(62) + 1) << _SERIAL_BITS)
+        self.by_key: dict[tuple[Key, int], weakref.ref[Block]] = {}
+        self.by_storage: dict[int, weakref.ref[Block]] = {}
+        self.received: dict[int, dict[int, weakref.ref[TensorRange]]] = {}
         """Other processes' ranges, by their owner."""
         self.lock = threading.RLock()
+
+
+def _set_weakly(table: dict[Any, Any], key: object, value: object) -> None:
+    """The entry goes with its value, as in a WeakValueDictionary, but at a third of the cost."""
+    table[key] = weakref.ref(value, functools.partial(_native.forget, table, key))
 
 
 class TensorRange(Range):
@@ -47,6 +52,10 @@ class TensorRange(Range):
         self.ordinal = handle.device
         self.streams.update((0, _gpu.current_stream(self.ordinal)))
 
+    def note_owner(self, key: Key) -> None:
+        """`key` is that of any block on another process's range."""
+        _set_weakly(tables.received.setdefault(key >> _SERIAL_BITS, {}), id(self), self)
+
     def has_lost_owner(self) -> bool:
         """No other process can open it after that."""
         return self.segment is not None and _native.range_owner_is_gone(self.handle)
@@ -54,9 +63,11 @@ class TensorRange(Range):
     def __del__(self) -> None:
         # At exit, even this module's names may have gone. A handle that is left open here waits
         # for all streams.
-        with contextlib.suppress(Exception):
+        try:
             self.streams.add(_gpu.current_stream(self.ordinal))
             self.close()
+        except Exception:
+            return
 
 
 class Block:
@@ -78,16 +89,16 @@ class Block:
         self.address = address
         self.nbytes = nbytes
         self.range = range
-        self.key = key or (tables.origin, next(tables.serials))
+        self.key = key or next(tables.keys)
         self.replaced: list[UntypedStorage] = []
         """Keeps the memory that the storage had before it was put on this block."""
 
     def answer_to(self, key: Key) -> None:
-        tables.by_key[key, self.ordinal] = self
+        _set_weakly(tables.by_key, (key, self.ordinal), self)
 
     def _bind(self, storage: UntypedStorage) -> None:
         self._storage = _internals.StorageWeakRef(storage)
-        tables.by_storage[storage_object(storage)] = self
+        _set_weakly(tables.by_storage, storage_object(storage), self)
         # Only now is the block sure to keep its memory, even if a signal handler raises.
         self.answer_to(self.key)
 
@@ -139,14 +150,14 @@ def check_swap() -> None:
 
 def block_of(storage: UntypedStorage) -> Block | None:
     """A storage that was resized has left its block."""
-    block = tables.by_storage.get(storage_object(storage))
+    block = (reference := tables.by_storage.get(storage_object(storage))) and reference()
     is_there = block and (block.address, block.nbytes) == (storage.data_ptr(), storage.nbytes())
     return block if is_there else None
 
 
 def known_block(key: Key, ordinal: int, segment: int) -> Block | None:
     """An owner can put new memory under a tensor, and a block that maps the old is no use then."""
-    block = tables.by_key.get((key, ordinal))
+    block = (reference := tables.by_key.get((key, ordinal))) and reference()
     is_stale = block and block.range and block.range.segment not in (None, segment)
     return None if is_stale else block
 
@@ -176,9 +187,9 @@ def hook_record_stream() -> None:
 def has_lost_an_owner() -> bool:
     for owner, ranges in list(tables.received.items()):
         with contextlib.suppress(Error, RuntimeError):
-            sample = next(iter(ranges), None)
-            if sample is None:
+            reference = next(iter(ranges.values()), None)
+            if reference is None:
                 tables.received.pop(owner, None)
-            elif sample.has_lost_owner():
+            elif (sample := reference()) and sample.has_lost_owner():
                 return True
     return False

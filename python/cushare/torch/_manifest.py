@@ -2,12 +2,14 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import NamedTuple
 
 MARK = b"cushare.torch:"
 """Starts an encoded manifest."""
 ENCODED = re.compile(re.escape(MARK) + rb"\[.*\]\n")
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_from_json = json.JSONDecoder().raw_decode
 
 
 class Entry(NamedTuple):
@@ -16,7 +18,7 @@ class Entry(NamedTuple):
     number: int
     """Its position among the message's storages."""
     nbytes: int
-    key: tuple[int, int] | None = None
+    key: int | None = None
     """Its block's key. None for a snapshot, or an empty storage."""
     offset: int = 0
     """Where it is in its span."""
@@ -54,12 +56,7 @@ class Manifest(NamedTuple):
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Manifest":
-        spans, *fields = json.loads(encoded[len(MARK) :].decode())
+        (spans, *fields), _ = _from_json(encoded.decode(), len(MARK))
         return cls(
-            [Span(uuid, list(map(_entry, some)), *rest) for uuid, some, *rest in spans], *fields
+            [Span(uuid, list(starmap(Entry, some)), *rest) for uuid, some, *rest in spans], *fields
         )
-
-
-def _entry(fields: list[Any]) -> Entry:
-    number, nbytes, key, *rest = fields
-    return Entry(number, nbytes, key and tuple(key), *rest)

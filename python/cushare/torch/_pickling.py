@@ -10,6 +10,7 @@ import gc
 import io
 import multiprocessing
 import pickle
+import struct
 import sys
 import threading
 from collections.abc import Callable
@@ -116,12 +117,21 @@ def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> Any:
         raise
 
 
-def _wrapped(*arguments: bytes) -> bytes:
+_LENGTH = struct.Struct("<Q")
+_CALL_OF_LOAD = b"".join(
+    [
+        pickle.PROTO + b"\4",
+        pickle.GLOBAL + f"{__name__}\n_load\n".encode(),
+        (pickle.BINBYTES8 + b"%b%b") * 2,
+        pickle.TUPLE2 + pickle.REDUCE + pickle.STOP,
+    ]
+)
+
+
+def _wrapped(manifest: bytes, pickled: bytes) -> bytes:
     """A pickle that calls _load(). Its opcodes are written here, which is several times faster."""
-    parts = [pickle.GLOBAL, f"{__name__}\n{_load.__name__}\n".encode()]
-    for data in arguments:
-        parts += pickle.BINBYTES8, len(data).to_bytes(8, "little"), data
-    return b"".join([pickle.PROTO, b"\4", *parts, pickle.TUPLE2, pickle.REDUCE, pickle.STOP])
+    first, second = _LENGTH.pack(len(manifest)), _LENGTH.pack(len(pickled))
+    return _CALL_OF_LOAD % (first, manifest, second, pickled)
 
 
 def _raising(error: Error) -> Reduced:
@@ -250,6 +260,8 @@ def reduce_storage_for_pickler(storage: UntypedStorage) -> Reduced:
 
 # == Tensors ==
 
+_dtype_name = functools.cache(dtype_name)
+
 
 def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
     return _Deferred(lambda: (_rebuild, (build, *parts))) if _only_passes_on() else build(*parts)
@@ -303,9 +315,9 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
         torch.utils.hooks.warn_if_has_hooks(tensor)
     return _tensor, (
         tensor.untyped_storage(),
-        dtype_name(tensor.dtype),
+        _dtype_name(tensor.dtype),
         (tensor.storage_offset(), tuple(tensor.shape), tensor.stride()),
-        isinstance(tensor, torch.nn.Parameter),
+        type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter),
         tensor.requires_grad,
         tensor.is_conj(),
         tensor.is_neg(),

@@ -2,7 +2,6 @@
 
 import contextlib
 import multiprocessing.util
-import weakref
 from typing import NamedTuple
 
 from torch import UntypedStorage
@@ -12,7 +11,7 @@ from cushare._buffer import _HOLD_ONLY, _TICKET_TIMEOUT
 from cushare._context import HOST
 from cushare._transfer import context_at, discard_ticket, opening
 from cushare.torch import _gpu, _move
-from cushare.torch._blocks import Block, TensorRange, known_block, tables
+from cushare.torch._blocks import Block, TensorRange, known_block
 from cushare.torch._manifest import Entry, Manifest, Span
 from cushare.torch._settings import keeper_context, settings
 from cushare.torch._spares import OpenSpare, discard_spare, return_spare
@@ -45,7 +44,7 @@ def _open(ticket: str, entries: list[Entry], ordinal: int, segment: int) -> list
             assert entry.key
             if not memory:
                 memory = TensorRange(_native.buffer_open(*opening(ordinal, ticket)), segment)
-                tables.received.setdefault(entry.key[0], weakref.WeakSet()).add(memory)
+                memory.note_owner(entry.key)
             address = memory.address + entry.offset
             storage = Block(ordinal, address, entry.nbytes, memory, entry.key).storage()
         storages.append(storage)

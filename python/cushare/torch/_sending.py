@@ -1,7 +1,5 @@
 """Sends the CUDA storages of one pickle, with one ticket for each allocation that they are in."""
 
-from typing import NamedTuple
-
 from torch import UntypedStorage
 
 from cushare import CapturingError, InvalidArgumentError, _native
@@ -18,10 +16,8 @@ from cushare.torch._spares import Contents, Spare, spare_for
 from cushare.torch._trial import export
 
 
-class _Member(NamedTuple):
-    address: int
-    number: int
-    block: Block
+_Member = tuple[int, int, Block]
+"""A storage's address, number and block."""
 
 
 def free_group(group: int) -> None:
@@ -91,7 +87,7 @@ class Message:
         else:
             block = _move.block_for(storage, self._exported, not self.destination.is_deferred)
             members = self._neighbours.setdefault(block.range or block.allocation or block, [])
-            members.append(_Member(block.address, number, block))
+            members.append((block.address, number, block))
         return number
 
     def _add_snapshot(self, number: int, storage: UntypedStorage) -> None:
@@ -121,7 +117,7 @@ class Message:
         return export(first.ordinal, start, end - start)
 
     def _add_span(self, members: list[_Member]) -> None:
-        first = members[0].block
+        first = members[0][2]
         ordinal, memory = first.ordinal, first.range
         if memory and memory.segment is not None:
             start, handle, spans = memory.address, memory.handle, self._passed_on

@@ -11,7 +11,6 @@ spare holds the serial number of its message, which the receiver clears instead 
 import contextlib
 import multiprocessing.util
 import time
-from typing import NamedTuple
 
 from cushare import Error, PeerLostError, _native
 from cushare._context import _PER_THREAD_STREAM, HOST
@@ -62,22 +61,17 @@ def _forget() -> None:
 after_fork(_forget)
 
 
-class _Piece(NamedTuple):
-    """Bytes to save, and their offset in the copy."""
+class _Pieces(list[tuple[InFlight | None, int, int, int, int]]):
+    """What goes into one range: each piece's span, ordinal, address, length and offset there."""
 
-    span: InFlight | None
-    ordinal: int
-    address: int
-    nbytes: int
-    offset: int
+    end = _HEADER_BYTES
 
 
 class Contents:
     """What goes into each of a spare's two ranges."""
 
     def __init__(self) -> None:
-        self.early: list[_Piece] = []
-        self.late: list[_Piece] = []
+        self.early, self.late = _Pieces(), _Pieces()
 
     def add(
         self, span: InFlight | None, ordinal: int, address: int, nbytes: int
@@ -85,22 +79,18 @@ class Contents:
         """Gives the offset, and whether it is in the second range. A snapshot has no span."""
         is_late = span is not None and nbytes > _SMALL_BYTES
         pieces = self.late if is_late else self.early
-        offset = _end_of(pieces)
-        last = pieces[-1] if pieces and span else None
-        if last and last.span is span and address - last.address == offset - last.offset:
-            pieces[-1] = _Piece(
-                span, ordinal, last.address, offset - last.offset + nbytes, last.offset
-            )
-        else:
-            pieces.append(_Piece(span, ordinal, address, nbytes, offset))
+        offset = pieces.end
+        pieces.end += aligned(nbytes)
+        if pieces and span:
+            last_span, _, start, _, at = pieces[-1]
+            if last_span is span and address - start == offset - at:
+                pieces[-1] = span, ordinal, start, offset - at + nbytes, at
+                return offset, is_late
+        pieces.append((span, ordinal, address, nbytes, offset))
         return offset, is_late
 
 
-def _end_of(pieces: list[_Piece]) -> int:
-    return pieces[-1].offset + aligned(pieces[-1].nbytes) if pieces else _HEADER_BYTES
-
-
-def _save(pieces: list[_Piece], memory: Range) -> None:
+def _save(pieces: _Pieces, memory: Range) -> None:
     """The sender's stream has been waited for, and a copy to unpinned memory is done on return."""
     for span, ordinal, address, nbytes, offset in pieces:
         # A span that has been released has no memory, and no receiver that needs it.
@@ -124,7 +114,7 @@ class Spare(InFlight):
         self, contents: Contents, own: list[InFlight], passed_on: list[InFlight], group: int
     ) -> None:
         """`passed_on` has the spans of other processes' memory, which last as long as this does."""
-        self._memory = Range.allocate(HOST, _end_of(contents.early))
+        self._memory = Range.allocate(HOST, contents.early.end)
         self._view = self._memory.view()
         self._view[0] = 0
         _save(contents.early, self._memory)
@@ -150,11 +140,11 @@ class Spare(InFlight):
 
     def _save_late(self) -> None:
         global _saved_bytes
-        memory = self._late or Range.allocate(HOST, _end_of(self._contents.late))
+        memory = self._late or Range.allocate(HOST, self._contents.late.end)
         _save(self._contents.late, memory)
         if not self._late:
             self._late_ticket = durable_ticket(memory.handle, self.group)
-            self._late, self._counted_bytes = memory, _end_of(self._contents.late)
+            self._late, self._counted_bytes = memory, self._contents.late.end
             _saved_bytes += self._counted_bytes
             # A receiver may be looking, so the first byte comes last.
             text = self._late_ticket.text.encode() + b"\0"
@@ -166,7 +156,7 @@ class Spare(InFlight):
             return [self.handle], None
         others = [span.handle for span in self._passed_on]
         is_due = time.monotonic() >= self._due
-        fits = _saved_bytes + _end_of(self._contents.late) <= _MOST_SAVED_BYTES
+        fits = _saved_bytes + self._contents.late.end <= _MOST_SAVED_BYTES
         # Without a spare, a receiver whose sender has gone gets a named error.
         with contextlib.suppress(Error):
             if (is_due and fits) or any(map(_native.range_owner_is_gone, others)):
@@ -202,7 +192,7 @@ class ReusableSpare(Spare):
         """Takes the next message, if the last one has been received and this one fits."""
         if self.handle.closed or self._words[_SERIAL] or self._words[_IS_LAST_USE]:
             return False
-        fits = group == self.group and _end_of(contents.early) <= len(self._view)
+        fits = group == self.group and contents.early.end <= len(self._view)
         if not (fits and _native.range_is_shared(self.handle)):
             return False
         self._contents, self._own = contents, own
@@ -243,7 +233,7 @@ def spare_for(
     group = destination.group
     # Only the end of its pipe frees a killed sender's unused spare, and a stray ticket expires.
     has_pipe = group and destination.is_read_once and settings.keeper
-    if has_pipe and own and not passed_on and _end_of(contents.early) <= _MOST_REUSABLE_BYTES:
+    if has_pipe and own and not passed_on and contents.early.end <= _MOST_REUSABLE_BYTES:
         if not outbox.lock.locked():
             with outbox.lock:
                 for spare in _reusable:
