@@ -3,7 +3,7 @@
 A child makes new tensors and puts them in a queue; its parent takes each and drops it. Neither runs
 a kernel for them, so the figure is the hand-off's alone, and a last tensor's bytes are checked.
 The loader's workers fill their batches, and its consumer checks each. A state dict's time runs from
-the child's put() until the parent has it.
+the child's put() until the parent has it. The transport of each row's tensors is checked.
 """
 
 import argparse
@@ -51,7 +51,21 @@ def produce(orders: Any, queue: Any) -> None:
         )
 
 
-def rate(orders: Any, queue: Any, kind: str, size: int) -> float:
+def check_transport(tensor: Any, job: str) -> None:
+    """A fallback must not pass for sharing in place, nor PyTorch's own means for cushare's."""
+    if job != "stock":
+        from cushare.torch._blocks import block_of
+
+        block = block_of(tensor.untyped_storage())
+        # A tensor that was restored from a spare copy is on no range of its sender's.
+        memory = block.range if block and block.range and block.range.segment else None
+        found = memory.handle.connection()["transport"] if memory else "a copy"
+        expected = ("mapped",) if job == "failing" else ("ipc", "vmm")
+        if found not in expected:
+            raise RuntimeError(f"a tensor arrived through {found}, and not {' or '.join(expected)}")
+
+
+def rate(orders: Any, queue: Any, kind: str, size: int, job: str) -> float:
     """Messages a second, as the median of several stretches after one that warms up."""
     rates = []
     for _ in range(1 + STRETCHES):
@@ -65,6 +79,8 @@ def rate(orders: Any, queue: Any, kind: str, size: int) -> float:
         rates.append(count / (time.perf_counter() - start))
         if message[0].tolist() != [7] * 4:
             raise RuntimeError("a wrong payload arrived")
+        if kind == "tensor":
+            check_transport(message[0], job)
     return statistics.median(rates[1:])
 
 
@@ -86,7 +102,7 @@ def send_state_dicts(orders: Any, queue: Any) -> None:
     orders.recv()
 
 
-def state_dict_times() -> dict[str, float]:
+def state_dict_times(job: str) -> dict[str, float]:
     queue, (orders, theirs) = spawn.Queue(), spawn.Pipe()
     child = spawn.Process(target=send_state_dicts, args=(theirs, queue), daemon=True)
     child.start()
@@ -99,6 +115,8 @@ def state_dict_times() -> dict[str, float]:
         figures[f"state {turn}"] = (time.perf_counter() - start) * 1000
         if [tensor[-1].item() for tensor in state.values()] != list(range(STATE_TENSORS)):
             raise RuntimeError("a wrong state dict arrived")
+        for name in state:
+            check_transport(state[name], job)
         del state
         orders.recv()
     orders.send(None)
@@ -118,7 +136,7 @@ class Batches:
         return torch.full((375_000 * (1 + index * 7 % 13),), float(index), device="cuda")
 
 
-def loader_rate() -> float:
+def loader_rate(job: str) -> float:
     import torch
 
     loader = torch.utils.data.DataLoader(
@@ -128,6 +146,7 @@ def loader_rate() -> float:
         if batch.max().item() != index:
             raise RuntimeError("a wrong batch arrived")
         if index == 200:
+            check_transport(batch, job)
             start = time.perf_counter()
         end = time.perf_counter()
     return (len(loader) - 201) / (end - start)
@@ -145,7 +164,7 @@ def measure(job: str) -> dict[str, float]:
     child = spawn.Process(target=produce, args=(theirs, queue), daemon=True)
     child.start()
     sizes = [64 * MIB] if job == "failing" else [KIB, 4 * MIB, 64 * MIB]
-    figures = {f"tensor {size}": rate(orders, queue, "tensor", size) for size in sizes}
+    figures = {f"tensor {size}": rate(orders, queue, "tensor", size, job) for size in sizes}
     if job != "failing":
         time.sleep(2)
         free, total = torch.cuda.mem_get_info()
@@ -157,14 +176,14 @@ def measure(job: str) -> dict[str, float]:
             len(os.listdir(f"/proc/{pid}/fd")) for pid in (os.getpid(), child.pid)
         )
         for size in (1, 64_000):
-            figures[f"numbers {size}"] = rate(orders, queue, "numbers", size)
+            figures[f"numbers {size}"] = rate(orders, queue, "numbers", size, job)
     if job == "stock":
-        figures["through host"] = rate(orders, queue, "through host", 64 * MIB)
+        figures["through host"] = rate(orders, queue, "through host", 64 * MIB, job)
     orders.send(None)
     child.join()
     if job != "failing":
-        figures["loader"] = loader_rate()
-        figures |= state_dict_times()
+        figures["loader"] = loader_rate(job)
+        figures |= state_dict_times(job)
     return figures
 
 

@@ -229,6 +229,10 @@ def dtype_name(dtype: Any) -> str:
     return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
 
+torch_dtype_name = functools.cache(dtype_name)
+"""PyTorch's types can be hashed, unlike some things that a caller may give as a type."""
+
+
 def blank(shape: Shape, dtype: Any) -> Array:
     """An Array with a shape and a type but no memory, to describe a frame or buffer to be made."""
     sizes = tuple(shape) if isinstance(shape, Iterable) else (operator.index(shape),)

@@ -105,16 +105,17 @@ static PyObject *finish(PyObject *module, PyObject *args) {
     return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
-/* forget(table, key, reference): a weak reference's callback, which removes it from a dict unless a
- * newer one has taken its place. */
+/* forget(table, key, ..., reference): a weak reference's callback, which removes it from each dict
+ * unless a newer one has taken its place. */
 static PyObject *forget(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *table;
-    PyObject *key;
-    PyObject *reference;
-    if (PyArg_ParseTuple(args, "O!OO", &PyDict_Type, &table, &key, &reference) &&
-        PyDict_GetItemWithError(table, key) == reference) {
-        PyDict_DelItem(table, key);
+    Py_ssize_t last = PyTuple_Size(args) - 1;
+    for (Py_ssize_t i = 0; i + 1 < last && !PyErr_Occurred(); i += 2) {
+        PyObject *table = PyTuple_GetItem(args, i);
+        PyObject *key = PyTuple_GetItem(args, i + 1);
+        if (PyDict_GetItemWithError(table, key) == PyTuple_GetItem(args, last)) {
+            PyDict_DelItem(table, key);
+        }
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

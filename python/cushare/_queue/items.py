@@ -10,11 +10,11 @@ import io
 import pickle
 import sys
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, NamedTuple
+from typing import Any
 
 from cushare import _native
 from cushare._array_copies import own_array
-from cushare._arrays import adopter_for, dtype_name, without_gaps
+from cushare._arrays import adopter_for, torch_dtype_name, without_gaps
 from cushare._buffer import _ALLOW_MAPPED, ticket_info
 from cushare._context import HOST, context_for, stream_handle
 from cushare._endpoint import Deadline
@@ -30,15 +30,9 @@ _SMALLEST_OUT_OF_BAND = 512
 _STREAM_ORDERED = "torch"
 
 
-class _Array(NamedTuple):
-    ordinal: int
-    address: int
-    nbytes: int
-    stream: int
-    owner: Any
-    facts: tuple[Any, ...]
-    """The library, the shape, the type of element, and what else that library needs."""
-
+_Array = tuple[int, int, int, int, Any, tuple[Any, ...]]
+"""An array's ordinal, address, length, stream, owner and facts. Those are its library, shape and
+type of element, and what else that library needs."""
 
 _Entry = tuple[int, int, int, tuple[Any, ...]]
 """Where one of a pickle's buffers is: its ordinal, offset and length, and a GPU array's facts."""
@@ -91,15 +85,10 @@ def _plain_tensor(torch: Any, tensor: Any) -> _Array | None:
     plain, ordinal = tensor, tensor.get_device()
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         plain = context_at(ordinal).relaxed(without_gaps, torch, tensor)
-    facts = (
-        "torch",
-        tuple(plain.shape),
-        dtype_name(plain.dtype),
-        plain.stride(),
-        tensor.requires_grad,
-    )
+    dtype = torch_dtype_name(plain.dtype)
+    facts = "torch", tuple(plain.shape), dtype, plain.stride(), tensor.requires_grad
     stream = 0 if ordinal == HOST else _stream_of("torch", ordinal)
-    return _Array(ordinal, plain.data_ptr(), plain.nbytes, stream, plain, facts)
+    return ordinal, plain.data_ptr(), plain.nbytes, stream, plain, facts
 
 
 def _adopted(library: str, source: Any, ordinal: int) -> _Array:
@@ -107,13 +96,14 @@ def _adopted(library: str, source: Any, ordinal: int) -> _Array:
     kind: type = type(source)
     array, _ = adopter_for(kind)(source, context_for(ordinal), stream)
     facts = library, array.shape, source.dtype
-    return _Array(ordinal, array.address, array.nbytes, stream, array, facts)
+    return ordinal, array.address, array.nbytes, stream, array, facts
 
 
 def _reduce(array: _Array) -> Any:
-    if array.ordinal == HOST:
-        data = _native.wrap(array.owner, array.address, HOST, "uint8", (array.nbytes,))
-        return _cpu_tensor, (pickle.PickleBuffer(data) if array.nbytes else b"", *array.facts[1:])
+    ordinal, address, nbytes, _, owner, facts = array
+    if ordinal == HOST:
+        data = _native.wrap(owner, address, HOST, "uint8", (nbytes,))
+        return _cpu_tensor, (pickle.PickleBuffer(data) if nbytes else b"", *facts[1:])
     stand_in = _StandIn()
     stand_in.array = array
     return _same, (pickle.PickleBuffer(stand_in),)
@@ -218,7 +208,7 @@ class Outgoing(_native.Block):
         gpu_bytes: dict[int, int] = {}
         copies, on_host, host_bytes = [], [], 0
         for part in parts:
-            if isinstance(part, _Array):
+            if isinstance(part, tuple):
                 ordinal, _, nbytes, _, _, facts = part
                 offset = gpu_bytes.get(ordinal, 0)
                 gpu_bytes[ordinal] = offset + aligned(nbytes)

@@ -38,7 +38,7 @@ class _Tables:
 
 
 def _set_weakly(table: dict[Any, Any], key: object, value: object) -> None:
-    """The entry goes with its value, as in a WeakValueDictionary, but at a third of the cost."""
+    """The entry goes with its value, as in a WeakValueDictionary, which is much slower."""
     table[key] = weakref.ref(value, functools.partial(_native.forget, table, key))
 
 
@@ -98,9 +98,10 @@ class Block:
 
     def _bind(self, storage: UntypedStorage) -> None:
         self._storage = _internals.StorageWeakRef(storage)
-        _set_weakly(tables.by_storage, storage_object(storage), self)
+        address, key = storage_object(storage), (self.key, self.ordinal)
+        forget = functools.partial(_native.forget, tables.by_storage, address, tables.by_key, key)
         # Only now is the block sure to keep its memory, even if a signal handler raises.
-        self.answer_to(self.key)
+        tables.by_storage[address] = tables.by_key[key] = weakref.ref(self, forget)
 
     def storage(self) -> UntypedStorage:
         """The one storage that this process has on the block."""

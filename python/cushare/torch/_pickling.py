@@ -9,6 +9,7 @@ import functools
 import gc
 import io
 import multiprocessing
+import operator
 import pickle
 import struct
 import sys
@@ -22,7 +23,7 @@ from torch import UntypedStorage
 from torch.multiprocessing import reductions
 
 from cushare import Error
-from cushare._arrays import dtype_name
+from cushare._arrays import torch_dtype_name
 from cushare._transfer import after_fork
 from cushare.torch import _gpu, _internals, _receiving
 from cushare.torch._manifest import ENCODED, MARK, Manifest
@@ -199,15 +200,21 @@ def _load(encoded: bytes, pickled: bytes) -> Any:
 # == Storages ==
 
 
-def _numbered_storage(number: int) -> Any:
+class _WholeMessage(Message):
+    """It is part of its own pickle, and becomes the dict of its storages there."""
+
+    def __reduce__(self) -> Reduced:
+        return _numbered_storages, ()
+
+
+def _numbered_storages() -> dict[int, Any]:
     """Only _load() unpickles it. The modules that come earlier in the pickle may configure CUDA."""
     state = sys._getframe(1).f_locals
-    storages = state["storages"]
-    if not storages:
-        if len(state["encoded"]) > _LONG_MANIFEST_BYTES:
-            _pause_collector()
-        storages.update(_storages_of(state["encoded"]))
-    return storages[number]
+    storages: dict[int, Any] = state["storages"]
+    if len(state["encoded"]) > _LONG_MANIFEST_BYTES:
+        _pause_collector()
+    storages.update(_storages_of(state["encoded"]))
+    return storages
 
 
 def _lone_storage(encoded: bytes) -> Any:
@@ -236,15 +243,20 @@ def _pickler_state() -> tuple[list[Message], bool]:
     return (frame.f_locals["messages"], frame.f_code is dumps.__code__) if frame else ([], False)
 
 
-def _reduce_ours(storage: UntypedStorage | HeldStorage) -> Reduced:
-    messages, is_whole = _pickler_state()
-    if not is_whole:
-        return _lone_storage, (_send_alone(storage, messages),)
+def _add(storage: UntypedStorage | HeldStorage, messages: list[Message]) -> tuple[Message, int]:
+    """The message that dumps() is making, and the storage's number in it."""
     if not messages:
-        messages.append(Message())
+        messages.append(_WholeMessage())
     if (number := messages[0].add(storage)) == _MANY_STORAGES:
         _pause_collector()
-    return _numbered_storage, (number,)
+    return messages[0], number
+
+
+def _reduce_ours(storage: UntypedStorage | HeldStorage) -> Reduced:
+    messages, is_whole = _pickler_state()
+    if is_whole:
+        return operator.getitem, _add(storage, messages)
+    return _lone_storage, (_send_alone(storage, messages),)
 
 
 def reduce_storage(storage: UntypedStorage) -> Reduced:
@@ -260,15 +272,14 @@ def reduce_storage_for_pickler(storage: UntypedStorage) -> Reduced:
 
 # == Tensors ==
 
-_dtype_name = functools.cache(dtype_name)
-
 
 def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
     return _Deferred(lambda: (_rebuild, (build, *parts))) if _only_passes_on() else build(*parts)
 
 
 def _tensor(
-    storage: Any,
+    storages: Any,
+    number: int,
     dtype: str,
     geometry: tuple[int, tuple[int, ...], tuple[int, ...]],
     is_parameter: bool,
@@ -276,8 +287,8 @@ def _tensor(
     is_conj: bool,
     is_neg: bool,
 ) -> Any:
-    if isinstance(storage, _Deferred):
-        parts = storage, dtype, geometry, is_parameter, requires_grad, is_conj, is_neg
+    if isinstance(storage := storages[number], _Deferred):
+        parts = (storage,), 0, dtype, geometry, is_parameter, requires_grad, is_conj, is_neg
         return _Deferred(lambda: (_tensor, parts))
     tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
     tensor.set_(storage, *geometry)
@@ -299,8 +310,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
 
 
-def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
-    """Leaves the storage to the pickler, which sends each once for all its views."""
+def reduce_for_pickler(tensor: torch.Tensor, is_part: bool = False) -> Reduced:
     if not _is_ours(tensor):
         return _stock_reduce_tensor(tensor)
     if not _is_dense(tensor):
@@ -313,9 +323,13 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
         return _rebuild, (build, *parts)
     if _internals.backward_hooks(tensor):
         torch.utils.hooks.warn_if_has_hooks(tensor)
+    storage, (messages, is_whole) = tensor.untyped_storage(), _pickler_state()
+    # Otherwise the pickler gets the storage. A manager would pass on all that a part refers to.
+    storages, number = _add(storage, messages) if is_whole and not is_part else ((storage,), 0)
     return _tensor, (
-        tensor.untyped_storage(),
-        _dtype_name(tensor.dtype),
+        storages,
+        number,
+        torch_dtype_name(tensor.dtype),
         (tensor.storage_offset(), tuple(tensor.shape), tensor.stride()),
         type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter),
         tensor.requires_grad,
@@ -361,7 +375,7 @@ def hook_storages() -> None:
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     """PyTorch's own shape, for programs that change the arguments or pickle them themselves."""
     if _this_thread.is_in_parts:
-        return reduce_for_pickler(tensor)
+        return reduce_for_pickler(tensor, is_part=True)
     if not (_is_ours(tensor) and _is_dense(tensor) and tensor.untyped_storage().nbytes()):
         return _stock_reduce_tensor(tensor)
     torch.utils.hooks.warn_if_has_hooks(tensor)

@@ -67,6 +67,8 @@ class Message:
     def __init__(self) -> None:
         self.destination = current_destination()
         self._storages: list[UntypedStorage | HeldStorage] = []
+        self._numbers: dict[int, int] = {}
+        """By each storage's id(), so that it is sent once for all its views."""
         self._exported: _move.Exported = {}
         self._neighbours: dict[object, list[_Member]] = {}
         self._spans: list[Span] = []
@@ -78,7 +80,9 @@ class Message:
 
     def add(self, storage: UntypedStorage | HeldStorage) -> int:
         """Gives the storage's number."""
-        number = len(self._storages)
+        if id(storage) in self._numbers:
+            return self._numbers[id(storage)]
+        number = self._numbers[id(storage)] = len(self._storages)
         self._storages.append(storage)
         if isinstance(storage, HeldStorage):
             self._add_held(number, storage)

@@ -5,6 +5,7 @@ import functools
 import multiprocessing
 import os
 import secrets
+import sys
 from dataclasses import dataclass, field
 
 from cushare import Error, NotFoundError, PeerLostError, _native
@@ -28,6 +29,21 @@ class Settings:
 
 
 settings = Settings()
+
+
+def _grow_descriptor_table() -> None:
+    """Linux stalls a process that has threads for 10 to 25 ms when its 65th descriptor is opened.
+
+    CUDA has about 50, so that would fall on the first tensor. Before any thread starts it is free.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), open(os.devnull, "rb") as file:
+            os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 255))
+
+
+_grow_descriptor_table()
 
 
 @functools.cache
