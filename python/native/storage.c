@@ -1,4 +1,5 @@
-/* Exchanges the memory of two PyTorch storages, so that all their tensors follow; and copies.
+/* Gives a PyTorch storage an owner, and exchanges the memory of two, so that all their tensors
+ * follow. It also copies.
  *
  * UntypedStorage._swap_data_ptr_() of later releases also exchanges the allocators, after which a
  * tensor cannot be resized. This swaps one field, once it has found that field in both. */
@@ -32,6 +33,44 @@ static storage_fields *find_fields(storage which, uint64_t bytes) {
     return NULL;
 }
 
+static PyObject *fail_unknown_layout(void) {
+    PyErr_SetString(PyExc_RuntimeError,
+                    "cushare cannot share the storages of this PyTorch release; "
+                    "use cushare.torch.install(copy=True)");
+    return NULL;
+}
+
+/* PyTorch may free a storage on any thread, even after Python has shut down. */
+static void drop_owner(void *owner) {
+    if (Py_IsInitialized()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        Py_DECREF((PyObject *)owner);
+        PyGILState_Release(state);
+    }
+}
+
+/* set_storage_owner(object, data, bytes, owner): for a new storage that owns nothing. Its deleter's
+ * argument is NULL, which shows the order that its C++ library has given the two. */
+static PyObject *set_storage_owner(PyObject *module, PyObject *args) {
+    (void)module;
+    storage which;
+    uint64_t bytes;
+    PyObject *owner;
+    if (!PyArg_ParseTuple(args, "O&O&O&O", to_uint64, &which.object, to_uint64, &which.data,
+                          to_uint64, &bytes, &owner)) {
+        return NULL;
+    }
+    storage_fields *fields = find_fields(which, bytes);
+    uintptr_t *words = fields ? fields->memory.deleter_and_argument : NULL;
+    if (!words || !words[0] == !words[1]) {
+        return fail_unknown_layout();
+    }
+    int deleter = words[0] ? 0 : 1;
+    words[deleter] = (uintptr_t)drop_owner;
+    words[1 - deleter] = (uintptr_t)Py_NewRef(owner);
+    Py_RETURN_NONE;
+}
+
 /* swap_storages((object, data), (object, data), bytes, kept, owner): also appends the second's
  * owner to the list, so that no signal can come between the two and free memory that is in use. */
 static PyObject *swap_storages(PyObject *module, PyObject *args) {
@@ -50,10 +89,7 @@ static PyObject *swap_storages(PyObject *module, PyObject *args) {
     storage_fields *other = find_fields(second, bytes);
     if (!one || !other || one->device_type != other->device_type ||
         one->device_index != other->device_index) {
-        PyErr_SetString(PyExc_RuntimeError,
-                        "cushare cannot share the storages of this PyTorch release; use "
-                        "cushare.torch.install(copy=True)");
-        return NULL;
+        return fail_unknown_layout();
     }
     if (PyList_Append(kept, owner) < 0) {
         return NULL;
@@ -65,7 +101,8 @@ static PyObject *swap_storages(PyObject *module, PyObject *args) {
 }
 
 /* copy(context, destination, source, bytes, stream, keeps_gil). A move keeps the GIL, so that no
- * other thread starts work on a storage between its copy and its swap. */
+ * other thread starts work on a storage between its copy and its swap. With None it is kept if the
+ * default stream is idle: a short copy then takes less time than getting the GIL back would. */
 static PyObject *copy(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
@@ -73,11 +110,14 @@ static PyObject *copy(PyObject *module, PyObject *args) {
     uint64_t source;
     uint64_t bytes;
     cushare_stream stream;
-    int keeps_gil;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&p", to_context, &context, to_uint64, &destination,
-                          to_uint64, &source, to_uint64, &bytes, to_stream, &stream, &keeps_gil)) {
+    PyObject *wish;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O", to_context, &context, to_uint64, &destination,
+                          to_uint64, &source, to_uint64, &bytes, to_stream, &stream, &wish)) {
         return NULL;
     }
+    bool keeps_gil = wish == Py_None
+                         ? cushare_stream_synchronize(context->pointer, NULL, 0) == CUSHARE_OK
+                         : wish == Py_True;
     PyThreadState *thread = keeps_gil ? NULL : PyEval_SaveThread();
     cushare_status status = cushare_copy(context->pointer, (void *)(uintptr_t)destination,
                                          (void *)(uintptr_t)source, bytes, stream);
@@ -122,6 +162,7 @@ static PyObject *forget(PyObject *module, PyObject *args) {
 
 PyMethodDef storage_functions[] = {
     {"forget", forget, METH_VARARGS, NULL},
+    {"set_storage_owner", set_storage_owner, METH_VARARGS, NULL},
     {"swap_storages", swap_storages, METH_VARARGS, NULL},
     {"copy", copy, METH_VARARGS, NULL},
     {"finish", finish, METH_VARARGS, NULL},

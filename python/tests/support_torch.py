@@ -32,7 +32,6 @@ if not HAS_GPU:
         is_started=lambda: True,
         holds=lambda thing: thing.device.type == "cpu",
         ordinal_of=lambda storage: HOST,
-        device_at=lambda ordinal: torch.device("cpu"),
         uuid_of=lambda ordinal: "",
         ordinal_with=lambda uuid: HOST,
         ordinal_in_use=lambda: HOST,

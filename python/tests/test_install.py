@@ -556,6 +556,15 @@ def test_neighbours_in_one_message_share_a_ticket(there):
     assert there(listed, tensors[499][-1:]) == [499]
 
 
+def test_a_storage_is_sent_once_for_all_its_views(pool):
+    tensor = cuda(1, 2, 3)
+    pickled = ForkingPickler.dumps([tensor[1:], tensor.untyped_storage(), tensor, cuda(4)])
+    assert sum(len(span.entries) for span in manifest_of(pickled).spans) == 2
+    part, storage, whole, other = ForkingPickler.loads(pickled)
+    assert part.untyped_storage() is storage is whole.untyped_storage()
+    assert [each.tolist() for each in (part, whole, other)] == [[2, 3], [1, 2, 3], [4]]
+
+
 @pytest.mark.parametrize("is_enabled", [True, False])
 def test_a_large_message_leaves_the_garbage_collector_as_it_was(is_enabled):
     tensors = cushare.torch.share([filled(4, n) for n in range(600)])

@@ -124,8 +124,9 @@ after_fork(tables.__init__)  # type: ignore[misc]
 
 
 def _storage_on(owner: object, address: int, ordinal: int, nbytes: int) -> UntypedStorage:
-    array = _native.wrap(owner, address, ordinal, "uint8", (nbytes,))
-    storage: UntypedStorage = _internals.from_dlpack(array._capsule(None)).untyped_storage()
+    """The storage keeps `owner` alive."""
+    storage: UntypedStorage = _internals.storage_at(address, _gpu.device_at(ordinal), nbytes)
+    _native.set_storage_owner(storage_object(storage), address, nbytes, owner)
     return storage
 
 
@@ -137,7 +138,7 @@ def _swap(one: UntypedStorage, other: UntypedStorage, kept: list[Any]) -> None:
 
 @functools.cache
 def check_swap() -> None:
-    """Tries the one use of PyTorch's private layout, on two storages of its own."""
+    """Tries the uses of PyTorch's private layout, on two storages of its own."""
     _internals.check()
     tensor = torch.zeros(8, dtype=torch.uint8, device="cpu")
     other = torch.ones(8, dtype=torch.uint8, device="cpu")
@@ -151,14 +152,16 @@ def check_swap() -> None:
 
 def block_of(storage: UntypedStorage) -> Block | None:
     """A storage that was resized has left its block."""
-    block = (reference := tables.by_storage.get(storage_object(storage))) and reference()
+    reference = tables.by_storage.get(storage_object(storage))
+    block = reference() if reference else None
     is_there = block and (block.address, block.nbytes) == (storage.data_ptr(), storage.nbytes())
     return block if is_there else None
 
 
 def known_block(key: Key, ordinal: int, segment: int) -> Block | None:
     """An owner can put new memory under a tensor, and a block that maps the old is no use then."""
-    block = (reference := tables.by_key.get((key, ordinal))) and reference()
+    reference = tables.by_key.get((key, ordinal))
+    block = reference() if reference else None
     is_stale = block and block.range and block.range.segment not in (None, segment)
     return None if is_stale else block
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from cushare import NoDeviceError, _native
-from cushare._context import _PER_THREAD_STREAM, stream_handle
+from cushare._context import _PER_THREAD_STREAM, HOST
 from cushare.torch import _internals
 
 UNKNOWN_STREAM = 2**64 - 1
@@ -25,8 +25,9 @@ def ordinal_of(storage: torch.UntypedStorage) -> int:
     return int(storage.device.index)
 
 
+@functools.cache
 def device_at(ordinal: int) -> torch.device:
-    return torch.device("cuda", ordinal)
+    return torch.device("cpu") if ordinal == HOST else torch.device("cuda", ordinal)
 
 
 @functools.cache
@@ -56,7 +57,7 @@ def ordinal_in_use() -> int | None:
 
 
 def current_stream(ordinal: int) -> int:
-    return stream_handle(None, ordinal)
+    return 0 if ordinal == HOST else int(_internals.current_raw_stream(ordinal))
 
 
 def is_capturing() -> bool:

@@ -80,7 +80,7 @@ def replace(
 
 # == PyTorch ==
 
-from_dlpack = _find("torch._C._from_dlpack")
+storage_at = _find("torch._C._construct_storage_from_data_pointer")
 has_storage = _find("torch._C._has_storage")
 set_conj = _find("torch._C._set_conj")
 set_neg = _find("torch._C._set_neg")

@@ -8,7 +8,10 @@ from typing import NamedTuple
 MARK = b"cushare.torch:"
 """Starts an encoded manifest."""
 ENCODED = re.compile(re.escape(MARK) + rb"\[.*\]\n")
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# JSONEncoder makes one of these for each call, which costs as much as encoding a short manifest.
+_to_json = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, False
+)
 _from_json = json.JSONDecoder().raw_decode
 
 
@@ -52,7 +55,7 @@ class Manifest(NamedTuple):
 
     def encode(self) -> bytes:
         """Not a pickle, since some programs pass it on from a process that they do not trust."""
-        return b"%b%b\n" % (MARK, _to_json(self).encode())
+        return b"%b%b\n" % (MARK, "".join(_to_json(self, 0)).encode())
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Manifest":

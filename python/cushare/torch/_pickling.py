@@ -9,7 +9,6 @@ import functools
 import gc
 import io
 import multiprocessing
-import operator
 import pickle
 import struct
 import sys
@@ -200,21 +199,15 @@ def _load(encoded: bytes, pickled: bytes) -> Any:
 # == Storages ==
 
 
-class _WholeMessage(Message):
-    """It is part of its own pickle, and becomes the dict of its storages there."""
-
-    def __reduce__(self) -> Reduced:
-        return _numbered_storages, ()
-
-
-def _numbered_storages() -> dict[int, Any]:
+def _numbered_storage(number: int, depth: int = 1) -> Any:
     """Only _load() unpickles it. The modules that come earlier in the pickle may configure CUDA."""
-    state = sys._getframe(1).f_locals
-    storages: dict[int, Any] = state["storages"]
-    if len(state["encoded"]) > _LONG_MANIFEST_BYTES:
-        _pause_collector()
-    storages.update(_storages_of(state["encoded"]))
-    return storages
+    state = sys._getframe(depth).f_locals
+    storages = state["storages"]
+    if not storages:
+        if len(state["encoded"]) > _LONG_MANIFEST_BYTES:
+            _pause_collector()
+        storages.update(_storages_of(state["encoded"]))
+    return storages[number]
 
 
 def _lone_storage(encoded: bytes) -> Any:
@@ -243,19 +236,19 @@ def _pickler_state() -> tuple[list[Message], bool]:
     return (frame.f_locals["messages"], frame.f_code is dumps.__code__) if frame else ([], False)
 
 
-def _add(storage: UntypedStorage | HeldStorage, messages: list[Message]) -> tuple[Message, int]:
-    """The message that dumps() is making, and the storage's number in it."""
+def _add(storage: UntypedStorage | HeldStorage, messages: list[Message]) -> int:
+    """Gives the storage's number in the message that dumps() is making."""
     if not messages:
-        messages.append(_WholeMessage())
+        messages.append(Message())
     if (number := messages[0].add(storage)) == _MANY_STORAGES:
         _pause_collector()
-    return messages[0], number
+    return number
 
 
 def _reduce_ours(storage: UntypedStorage | HeldStorage) -> Reduced:
     messages, is_whole = _pickler_state()
     if is_whole:
-        return operator.getitem, _add(storage, messages)
+        return _numbered_storage, (_add(storage, messages),)
     return _lone_storage, (_send_alone(storage, messages),)
 
 
@@ -278,8 +271,7 @@ def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
 
 
 def _tensor(
-    storages: Any,
-    number: int,
+    storage: Any,
     dtype: str,
     geometry: tuple[int, tuple[int, ...], tuple[int, ...]],
     is_parameter: bool,
@@ -287,8 +279,10 @@ def _tensor(
     is_conj: bool,
     is_neg: bool,
 ) -> Any:
-    if isinstance(storage := storages[number], _Deferred):
-        parts = (storage,), 0, dtype, geometry, is_parameter, requires_grad, is_conj, is_neg
+    if isinstance(storage, int):
+        storage = _numbered_storage(storage, depth=2)
+    if isinstance(storage, _Deferred):
+        parts = storage, dtype, geometry, is_parameter, requires_grad, is_conj, is_neg
         return _Deferred(lambda: (_tensor, parts))
     tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
     tensor.set_(storage, *geometry)
@@ -324,11 +318,9 @@ def reduce_for_pickler(tensor: torch.Tensor, is_part: bool = False) -> Reduced:
     if _internals.backward_hooks(tensor):
         torch.utils.hooks.warn_if_has_hooks(tensor)
     storage, (messages, is_whole) = tensor.untyped_storage(), _pickler_state()
-    # Otherwise the pickler gets the storage. A manager would pass on all that a part refers to.
-    storages, number = _add(storage, messages) if is_whole and not is_part else ((storage,), 0)
     return _tensor, (
-        storages,
-        number,
+        # A number is quicker to pickle, but only a function that _load() calls can look it up.
+        _add(storage, messages) if is_whole and not is_part else storage,
         torch_dtype_name(tensor.dtype),
         (tensor.storage_offset(), tuple(tensor.shape), tensor.stride()),
         type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter),

@@ -41,15 +41,28 @@ def group_of(end: Any) -> int:
     return int(getattr(end, "_cushare", (0, None))[0])
 
 
+class _Feeder(threading.local):
+    """A queue's thread, which sends into one pipe for life."""
+
+    destination: Destination | None = None
+
+    def find_destination(self) -> Destination:
+        # Reading its frame's locals would keep its last message alive.
+        arguments = _internals.arguments_of(threading.current_thread())
+        drops_errors = _internals.on_feeder_error in arguments
+        self.destination = Destination(group_of(arguments[2].__self__), True, True, drops_errors)
+        return self.destination
+
+
+_feeder = _Feeder()
+
+
 def current_destination() -> Destination:
     """Read from the stack, so that a message with no tensor pays nothing for it."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if frame.f_code is _internals.FEED_CODE:
-            # Reading this frame's locals would keep its last message alive.
-            arguments = _internals.arguments_of(threading.current_thread())
-            drops_errors = _internals.on_feeder_error in arguments
-            return Destination(group_of(arguments[2].__self__), True, True, drops_errors)
+            return _feeder.destination or _feeder.find_destination()
         if frame.f_code is _internals.SEND_CODE:
             caller = frame.f_back and frame.f_back.f_code
             is_deferred = caller is _internals.HANDLE_TASKS_CODE

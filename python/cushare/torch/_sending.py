@@ -15,7 +15,6 @@ from cushare.torch._settings import discard_group, is_first_process, settings
 from cushare.torch._spares import Contents, Spare, spare_for
 from cushare.torch._trial import export
 
-
 _Member = tuple[int, int, Block]
 """A storage's address, number and block."""
 

@@ -90,14 +90,15 @@ class Contents:
         return offset, is_late
 
 
-def _save(pieces: _Pieces, memory: Range) -> None:
+def _save(pieces: _Pieces, memory: Range, is_short: bool = False) -> None:
     """The sender's stream has been waited for, and a copy to unpinned memory is done on return."""
+    keeps_gil = None if is_short else False
     for span, ordinal, address, nbytes, offset in pieces:
         # A span that has been released has no memory, and no receiver that needs it.
         if span is None or span.owner is not None:
             destination = memory.address + offset
             _native.copy(
-                context_at(ordinal), destination, address, nbytes, _PER_THREAD_STREAM, False
+                context_at(ordinal), destination, address, nbytes, _PER_THREAD_STREAM, keeps_gil
             )
 
 
@@ -198,7 +199,7 @@ class ReusableSpare(Spare):
         self._contents, self._own = contents, own
         self._due = time.monotonic() + _SAVE_AFTER_SECONDS
         self._words[_SERIAL] = self.serial = self.serial + 1
-        _save(contents.early, self._memory)
+        _save(contents.early, self._memory, is_short=True)
         return True
 
     def is_needed(self) -> bool:
