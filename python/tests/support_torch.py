@@ -32,7 +32,6 @@ if not HAS_GPU:
         is_started=lambda: True,
         holds=lambda thing: thing.device.type == "cpu",
         ordinal_of=lambda storage: HOST,
-        device_at=lambda ordinal: torch.device("cpu"),
         uuid_of=lambda ordinal: "",
         ordinal_with=lambda uuid: HOST,
         ordinal_in_use=lambda: HOST,
@@ -63,7 +62,7 @@ def refused_if_it_moves(match):
 def block_count():
     """The storages whose memory this process keeps for sharing."""
     gc.collect()
-    return len(set(_blocks.tables.by_key.values()))
+    return len({reference() for reference in list(_blocks.tables.by_key.values())} - {None})
 
 
 def spare_count():

@@ -1,7 +1,5 @@
 """Sends the CUDA storages of one pickle, with one ticket for each allocation that they are in."""
 
-from typing import NamedTuple
-
 from torch import UntypedStorage
 
 from cushare import CapturingError, InvalidArgumentError, _native
@@ -17,11 +15,8 @@ from cushare.torch._settings import discard_group, is_first_process, settings
 from cushare.torch._spares import Contents, Spare, spare_for
 from cushare.torch._trial import export
 
-
-class _Member(NamedTuple):
-    address: int
-    number: int
-    block: Block
+_Member = tuple[int, int, Block]
+"""A storage's address, number and block."""
 
 
 def free_group(group: int) -> None:
@@ -71,6 +66,8 @@ class Message:
     def __init__(self) -> None:
         self.destination = current_destination()
         self._storages: list[UntypedStorage | HeldStorage] = []
+        self._numbers: dict[int, int] = {}
+        """By each storage's id(), so that it is sent once for all its views."""
         self._exported: _move.Exported = {}
         self._neighbours: dict[object, list[_Member]] = {}
         self._spans: list[Span] = []
@@ -82,7 +79,9 @@ class Message:
 
     def add(self, storage: UntypedStorage | HeldStorage) -> int:
         """Gives the storage's number."""
-        number = len(self._storages)
+        if id(storage) in self._numbers:
+            return self._numbers[id(storage)]
+        number = self._numbers[id(storage)] = len(self._storages)
         self._storages.append(storage)
         if isinstance(storage, HeldStorage):
             self._add_held(number, storage)
@@ -91,7 +90,7 @@ class Message:
         else:
             block = _move.block_for(storage, self._exported, not self.destination.is_deferred)
             members = self._neighbours.setdefault(block.range or block.allocation or block, [])
-            members.append(_Member(block.address, number, block))
+            members.append((block.address, number, block))
         return number
 
     def _add_snapshot(self, number: int, storage: UntypedStorage) -> None:
@@ -121,7 +120,7 @@ class Message:
         return export(first.ordinal, start, end - start)
 
     def _add_span(self, members: list[_Member]) -> None:
-        first = members[0].block
+        first = members[0][2]
         ordinal, memory = first.ordinal, first.range
         if memory and memory.segment is not None:
             start, handle, spans = memory.address, memory.handle, self._passed_on
