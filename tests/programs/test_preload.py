@@ -64,7 +64,7 @@ def test_peer_access_covers_old_and_new_memory(on):
         ("import-fails", "cannot import"),
         ("silent-zeros", "zeros"),
         ("no-pin", "cuMemExportToShareableHandle"),
-        ("two-gpus", "not peers"),
+        ("two-gpus CUSHARE_SIM_FAIL=cuDeviceCanAccessPeer:801", "not peers"),
     ],
 )
 def test_where_it_cannot_help_it_changes_nothing_and_says_why(on, profile, why):
