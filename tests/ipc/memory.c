@@ -303,7 +303,7 @@ static void use_and_reset(void) {
     void *data = NULL;
     cushare_ipc_mem_handle handle;
     cushare_ipc_event event = NULL;
-    CHECK_OK(cs_driver_start());
+    CHECK_CUDA(cushare_ipc_malloc(&data, 1));
     CHECK_CUDA(cushare_ipc_device_reset());
     test_resources before = test_count_resources();
     for (int round = 0; round < 2; round++) {

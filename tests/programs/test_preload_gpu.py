@@ -30,10 +30,9 @@ def need_containers():
 def between_containers(sh, line):
     """Gives all that both sides print. The giver's input ends when the taker does."""
     need_containers()
-    own_memory = f"{CONTAINER} sh -c 'mount -t tmpfs tmpfs /dev/shm && exec \"$@\"' sh {line}"
-    return sh(
-        f"rm -f done; mkfifo done; ({own_memory} give <done | {own_memory} take 3>done) 2>&1 || true"
-    ).decode()
+    side = f"{CONTAINER} sh -c 'mount -t tmpfs tmpfs /dev/shm && exec \"$@\"' sh {line}"
+    both = f"({side} give <done | {side} take 3>done) 2>&1 || true"
+    return sh(f"rm -f done; mkfifo done; {both}").decode()
 
 
 @pytest.mark.parametrize(
