@@ -16,6 +16,7 @@ from cushare.torch import (
     _exports,
     _gpu,
     _graphs,
+    _handles,
     _internals,
     _move,
     _pickling,
@@ -132,7 +133,7 @@ def _hook() -> None:
         _graphs.hook()
         _exports.hook()
         hook_record_stream()
-        _pickling.hook_storages()
+        _handles.hook()
         _spares.save_at_exit()
         # A forked child starts by forgetting its parent's finalisers.
         multiprocessing.util.register_after_fork(settings, _spares.save_at_exit)

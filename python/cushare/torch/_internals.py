@@ -95,9 +95,11 @@ _find("torch.UntypedStorage._cdata")
 storage_object = operator.attrgetter("_cdata")
 """The address of a storage's C++ object."""
 
-# rebuild_cuda_tensor() calls these two of a storage class, and every class ends in the next two.
+# rebuild_cuda_tensor() calls the first two of a storage class. The rest are UntypedStorage's.
 OPEN_METHOD, RELEASE_METHOD = "_new_shared_cuda", "_release_ipc_counter"
 UNTYPED_RELEASE_METHOD = "_release_ipc_counter_cuda"
+SHARE_METHOD = "_share_cuda_"
+_find(f"torch.UntypedStorage.{SHARE_METHOD}")
 _find(f"torch.UntypedStorage.{OPEN_METHOD}")
 _find(f"torch.UntypedStorage.{UNTYPED_RELEASE_METHOD}")
 
