@@ -202,7 +202,8 @@ static bool add_types(PyObject *module) {
     loan_type = handle_type ? add_type(module, &loan_spec) : NULL;
     array_type = loan_type ? add_type(module, &array_spec) : NULL;
     return array_type && add_type(module, &exporter_spec) && add_type(module, &block_spec) &&
-           add_type(module, &unwinding_spec) && add_type(module, &ticket_spec);
+           add_type(module, &unwinding_spec) && add_type(module, &event_spec) &&
+           add_type(module, &ticket_spec);
 }
 
 static bool add_functions(PyObject *module) {

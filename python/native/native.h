@@ -98,10 +98,11 @@ bool handle_synchronize(Handle *handle, cushare_stream stream);
 /* cushare_stream_order(), without the GIL where that waits. */
 cushare_status handle_order(Handle *handle, cushare_stream stream, cushare_stream earlier);
 
-/* == block.c, ticket.c == */
+/* == block.c, event.c, ticket.c == */
 
 extern PyType_Spec block_spec;
 extern PyType_Spec unwinding_spec;
+extern PyType_Spec event_spec;
 extern PyType_Spec ticket_spec;
 
 /* == exit.c, fifo.c == */

@@ -12,6 +12,9 @@ from cushare.torch import _internals
 UNKNOWN_STREAM = 2**64 - 1
 
 is_started = torch.cuda.is_initialized
+current_ordinal = torch.cuda.current_device
+current = torch.cuda.device
+"""Makes a GPU the thread's current one, for the length of a `with` block."""
 
 # For each GPU and side stream, the end of what was queued there at its last put().
 _marks: dict[tuple[int, int], Any] = {}
@@ -23,6 +26,11 @@ def holds(tensor_or_storage: Any) -> bool:
 
 def ordinal_of(storage: torch.UntypedStorage) -> int:
     return int(storage.device.index)
+
+
+def ordinal_named(device: Any) -> int:
+    """`device` is a torch.device, its name or its index."""
+    return int(_internals.device_index(device, optional=True))
 
 
 def device_at(ordinal: int) -> torch.device:
@@ -69,6 +77,14 @@ def handle_of(stream: Any) -> int:
         fields = ("stream_id", "device_index", "device_type")
         stream = torch.cuda.Stream(**{name: getattr(stream, name) for name in fields})
     return int(stream.cuda_stream)
+
+
+def locate(stream: Any) -> tuple[int, int]:
+    """A stream's GPU and handle. None is the current stream."""
+    if stream is None:
+        ordinal = current_ordinal()
+        return ordinal, current_stream(ordinal)
+    return stream.device_index, handle_of(stream)
 
 
 def await_all_streams(context: _native.Handle) -> None:

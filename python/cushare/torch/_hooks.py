@@ -13,6 +13,7 @@ from torch.multiprocessing import reductions
 
 from cushare._transfer import outbox
 from cushare.torch import (
+    _events,
     _exports,
     _gpu,
     _graphs,
@@ -134,6 +135,7 @@ def _hook() -> None:
         _exports.hook()
         hook_record_stream()
         _handles.hook()
+        _events.hook()
         _spares.save_at_exit()
         # A forked child starts by forgetting its parent's finalisers.
         multiprocessing.util.register_after_fork(settings, _spares.save_at_exit)

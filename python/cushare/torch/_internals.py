@@ -69,10 +69,10 @@ def replace(
 ) -> None:
     """Wraps a function only once, so that an install() that was interrupted can be repeated.
 
-    `kind` is staticmethod or property, if the attribute is one.
+    `kind` is staticmethod, classmethod or property, if the attribute is one.
     """
     stock = getattr(owner, name)
-    stock = getattr(stock, "fget", stock)
+    stock = getattr(stock, "fget", getattr(stock, "__func__", stock))
     if not hasattr(stock, "cushare_wraps"):
         functools.update_wrapper(wrapper, stock).cushare_wraps = True  # type: ignore[attr-defined]
         setattr(owner, name, kind(wrapper) if kind else wrapper)
@@ -102,6 +102,9 @@ SHARE_METHOD = "_share_cuda_"
 _find(f"torch.UntypedStorage.{SHARE_METHOD}")
 _find(f"torch.UntypedStorage.{OPEN_METHOD}")
 _find(f"torch.UntypedStorage.{UNTYPED_RELEASE_METHOD}")
+
+new_event = _find("torch._C._CudaEventBase.__new__")
+device_index = _find("torch.cuda._get_device_index")
 
 _HAS_CUDA = torch.backends.cuda.is_built()
 current_raw_stream = _find("torch._C._cuda_getCurrentRawStream", is_needed=_HAS_CUDA)
