@@ -70,6 +70,8 @@ class InterprocessEvent(_Stock):  # type: ignore[misc]
             "methods, or start the program with `cushare run --mend ipc` instead"
         )
 
+    event_id = cuda_event
+
     def __repr__(self) -> str:
         return f"<torch.cuda.Event interprocess, on {self.device or 'no GPU yet'}>"
 
