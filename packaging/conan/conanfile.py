@@ -35,7 +35,7 @@ class Cushare(ConanFile):
         self.version = ".".join(re.findall(r"#define CUSHARE_VERSION_\w+ (\d+)", header))
 
     def export_sources(self) -> None:
-        folders = ("cmake/*", "include/*", "simulator/*", "src/*", "tools/*")
+        folders = ("cmake/*", "include/*", "preload/*", "simulator/*", "src/*", "tools/*")
         folders += tuple(f"integrations/{part}/*" for part in ("graphics", *GRAPHICS))
         for pattern in ("CMakeLists.txt", "LICENSE", "packaging/CPack.cmake", *folders):
             copy(self, pattern, self._checkout, self.export_sources_folder)
@@ -94,3 +94,4 @@ class Cushare(ConanFile):
         core.system_libs = ["advapi32"] if windows else ["dl", "pthread"]
         if self.options.tools:
             self.runenv_info.define_path("CUSHARE_TOOLS_DIR", f"{self.package_folder}/bin")
+            self.runenv_info.prepend_path("PATH", f"{self.package_folder}/bin")
