@@ -1,4 +1,4 @@
-"""Under install(), PyTorch's interprocess events. Without a GPU, they run on the simulated driver."""
+"""PyTorch's interprocess events under install(), on a GPU or on the simulated driver."""
 
 import contextlib
 import ctypes
