@@ -247,6 +247,27 @@ def test_handles_that_wait_to_be_opened_take_no_descriptors(there):
         release(fields)
 
 
+def share_often(make, count):
+    cushare.torch._handles._MOST_IN_FLIGHT, before = 10, cushare.torch._handles._MOST_IN_FLIGHT
+    try:
+        tensor = cuda(1, 2)
+        return [make(tensor) for _ in range(count)]
+    finally:
+        cushare.torch._handles._MOST_IN_FLIGHT = before
+
+
+def in_flight_count():
+    return len(cushare._transfer.outbox.entries)
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_handles_that_are_never_opened_do_not_pile_up(there, make):
+    handles = there(share_often, make, 200)
+    eventually(lambda: there(in_flight_count) < 20)
+    for fields in handles:
+        assert open_untyped(fields).tolist() == [1, 2]
+
+
 def pass_on():
     return untyped_fields(kept["tensor"])
 

@@ -106,7 +106,7 @@ def _open(kind: type, device: Any, handle: bytes) -> Any:
 def _reduce(event: InterprocessEvent) -> _pickling.Reduced:
     """Its receiver needs no install(), and a manager passes it on unopened."""
     handle = event.ipc_handle()
-    return _pickling._rebuild, (_open, _Stock, event.device, handle)
+    return _pickling.build_or_pass_on, (_open, _Stock, event.device, handle)
 
 
 ForkingPickler.register(InterprocessEvent, _reduce)

@@ -4,37 +4,62 @@ PyTorch describes a shared storage in eight fields, which programs carry in any 
 Here both the handle and the reference counter's handle are the manifest of a message.
 """
 
+import weakref
 from typing import Any
 
 from torch import UntypedStorage
 
 from cushare import InvalidArgumentError
+from cushare._transfer import InFlight, outbox
 from cushare.torch import _gpu, _internals, _receiving
+from cushare.torch._blocks import Block, block_of
 from cushare.torch._manifest import MARK, Manifest
 from cushare.torch._sending import Message
 from cushare.torch._settings import settings
 
 # The sender has waited for its own stream, so the receiver has no event to wait for.
 _NO_EVENT = bytes(64), False
+# With more messages than this in flight, a storage's new fields end the hold of its previous ones.
+_MOST_IN_FLIGHT = 4096
+
+_newest_holds = weakref.WeakKeyDictionary[Block, list[weakref.ref[InFlight]]]()
 
 
-def fields_of(storage: UntypedStorage, manifest: bytes) -> tuple[Any, ...]:
-    """The fields, in the order and with the types that PyTorch's _share_cuda_() gives."""
-    return _gpu.ordinal_of(storage), manifest, storage.nbytes(), 0, manifest, 0, *_NO_EVENT
+def _limit_holds(block: Block, message: Message) -> None:
+    """A program that shares a tensor at every step, and never opens it, would run out of tickets.
+
+    The previous fields still open, for as long as the new ones or anyone else holds the tensor.
+    """
+    previous = _newest_holds.get(block, [])
+    _newest_holds[block] = [weakref.ref(hold) for hold in message.holds()]
+    if len(outbox.entries) > _MOST_IN_FLIGHT:
+        for reference in previous:
+            if hold := reference():
+                hold.revoke()
+
+
+def send(storage: UntypedStorage, message: Message) -> tuple[Any, ...]:
+    """Gives the fields, in the order and with the types of PyTorch's _share_cuda_()."""
+    try:
+        message.add(storage)
+        manifest = message.finish()
+        opens_again = not (message.destination.is_read_once or settings.copy)
+        if opens_again and (block := block_of(storage)):
+            _limit_holds(block, message)
+        return _gpu.ordinal_of(storage), manifest, storage.nbytes(), 0, manifest, 0, *_NO_EVENT
+    except BaseException:
+        message.cancel()
+        raise
 
 
 def _share(storage: UntypedStorage) -> tuple[Any, ...]:
     if not storage.nbytes():
         return _gpu.ordinal_of(storage), None, 0, 0, None, 0, None, None
-    message = Message()
+    # Fields may never be opened, and a spare would then stay for good after this process has gone.
+    message = Message(saves_own=False)
     # Even fields that are made while a queue pickles may be kept, and opened again.
     message.destination = message.destination._replace(is_read_once=False)
-    try:
-        message.add(storage)
-        return fields_of(storage, message.finish())
-    except BaseException:
-        message.cancel()
-        raise
+    return send(storage, message)
 
 
 def open_storage(device: int, handle: bytes, nbytes: int, offset: int, *_: Any) -> UntypedStorage:

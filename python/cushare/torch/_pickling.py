@@ -10,6 +10,7 @@ import gc
 import io
 import multiprocessing
 import pickle
+import struct
 import sys
 import threading
 from collections.abc import Callable
@@ -21,10 +22,10 @@ from torch import UntypedStorage
 from torch.multiprocessing import reductions
 
 from cushare import Error
-from cushare._arrays import dtype_name
+from cushare._arrays import torch_dtype_name
 from cushare._transfer import after_fork
-from cushare.torch import _gpu, _internals, _receiving
-from cushare.torch._manifest import ENCODED, MARK, Manifest
+from cushare.torch import _gpu, _handles, _internals, _receiving
+from cushare.torch._manifest import ENCODED, Manifest
 from cushare.torch._receiving import HeldStorage
 from cushare.torch._sending import Message
 
@@ -116,12 +117,21 @@ def dumps(pickler_class: Any, obj: Any, protocol: int | None = None) -> Any:
         raise
 
 
-def _wrapped(*arguments: bytes) -> bytes:
+_LENGTH = struct.Struct("<Q")
+_CALL_OF_LOAD = b"".join(
+    [
+        pickle.PROTO + b"\4",
+        pickle.GLOBAL + f"{__name__}\n_load\n".encode(),
+        (pickle.BINBYTES8 + b"%b%b") * 2,
+        pickle.TUPLE2 + pickle.REDUCE + pickle.STOP,
+    ]
+)
+
+
+def _wrapped(manifest: bytes, pickled: bytes) -> bytes:
     """A pickle that calls _load(). Its opcodes are written here, which is several times faster."""
-    parts = [pickle.GLOBAL, f"{__name__}\n{_load.__name__}\n".encode()]
-    for data in arguments:
-        parts += pickle.BINBYTES8, len(data).to_bytes(8, "little"), data
-    return b"".join([pickle.PROTO, b"\4", *parts, pickle.TUPLE2, pickle.REDUCE, pickle.STOP])
+    first, second = _LENGTH.pack(len(manifest)), _LENGTH.pack(len(pickled))
+    return _CALL_OF_LOAD % (first, manifest, second, pickled)
 
 
 def _raising(error: Error) -> Reduced:
@@ -189,9 +199,9 @@ def _load(encoded: bytes, pickled: bytes) -> Any:
 # == Storages ==
 
 
-def _numbered_storage(number: int) -> Any:
+def _numbered_storage(number: int, depth: int = 1) -> Any:
     """Only _load() unpickles it. The modules that come earlier in the pickle may configure CUDA."""
-    state = sys._getframe(1).f_locals
+    state = sys._getframe(depth).f_locals
     storages = state["storages"]
     if not storages:
         if len(state["encoded"]) > _LONG_MANIFEST_BYTES:
@@ -226,15 +236,20 @@ def _pickler_state() -> tuple[list[Message], bool]:
     return (frame.f_locals["messages"], frame.f_code is dumps.__code__) if frame else ([], False)
 
 
-def _reduce_ours(storage: UntypedStorage | HeldStorage) -> Reduced:
-    messages, is_whole = _pickler_state()
-    if not is_whole:
-        return _lone_storage, (_send_alone(storage, messages),)
+def _add(storage: UntypedStorage | HeldStorage, messages: list[Message]) -> int:
+    """Gives the storage's number in the message that dumps() is making."""
     if not messages:
         messages.append(Message())
     if (number := messages[0].add(storage)) == _MANY_STORAGES:
         _pause_collector()
-    return _numbered_storage, (number,)
+    return number
+
+
+def _reduce_ours(storage: UntypedStorage | HeldStorage) -> Reduced:
+    messages, is_whole = _pickler_state()
+    if is_whole:
+        return _numbered_storage, (_add(storage, messages),)
+    return _lone_storage, (_send_alone(storage, messages),)
 
 
 def reduce_storage(storage: UntypedStorage) -> Reduced:
@@ -251,8 +266,12 @@ def reduce_storage_for_pickler(storage: UntypedStorage) -> Reduced:
 # == Tensors ==
 
 
-def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
-    return _Deferred(lambda: (_rebuild, (build, *parts))) if _only_passes_on() else build(*parts)
+def build_or_pass_on(build: Callable[..., Any], *parts: Any) -> Any:
+    return (
+        _Deferred(lambda: (build_or_pass_on, (build, *parts)))
+        if _only_passes_on()
+        else build(*parts)
+    )
 
 
 def _tensor(
@@ -264,6 +283,8 @@ def _tensor(
     is_conj: bool,
     is_neg: bool,
 ) -> Any:
+    if isinstance(storage, int):
+        storage = _numbered_storage(storage, depth=2)
     if isinstance(storage, _Deferred):
         parts = storage, dtype, geometry, is_parameter, requires_grad, is_conj, is_neg
         return _Deferred(lambda: (_tensor, parts))
@@ -287,8 +308,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
 
 
-def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
-    """Leaves the storage to the pickler, which sends each once for all its views."""
+def reduce_for_pickler(tensor: torch.Tensor, is_part: bool = False) -> Reduced:
     if not _is_ours(tensor):
         return _stock_reduce_tensor(tensor)
     if not _is_dense(tensor):
@@ -298,23 +318,25 @@ def reduce_for_pickler(tensor: torch.Tensor) -> Reduced:
             build, parts = _stock_reduce_tensor(tensor)
         finally:
             _this_thread.is_in_parts = False
-        return _rebuild, (build, *parts)
+        return build_or_pass_on, (build, *parts)
     if _internals.backward_hooks(tensor):
         torch.utils.hooks.warn_if_has_hooks(tensor)
+    storage, (messages, is_whole) = tensor.untyped_storage(), _pickler_state()
     return _tensor, (
-        tensor.untyped_storage(),
-        dtype_name(tensor.dtype),
+        # A number is quicker to pickle, but only a function that _load() calls can look it up.
+        _add(storage, messages) if is_whole and not is_part else storage,
+        torch_dtype_name(tensor.dtype),
         (tensor.storage_offset(), tuple(tensor.shape), tensor.stride()),
-        isinstance(tensor, torch.nn.Parameter),
+        type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter),
         tensor.requires_grad,
         tensor.is_conj(),
         tensor.is_neg(),
     )
 
 
-def _open_shared(device: int, handle: bytes, *_: Any) -> UntypedStorage:
+def _open_shared(*fields: Any) -> UntypedStorage:
     _note_arrival()
-    return _receiving.receive(Manifest.decode(bytes(handle)), device)[0]
+    return _handles.open_storage(*fields)
 
 
 class SharedStorage:
@@ -322,39 +344,18 @@ class SharedStorage:
 
 
 setattr(SharedStorage, _internals.OPEN_METHOD, staticmethod(_open_shared))
-# The first opening of those arguments has used their ticket, so there is nothing to release.
-setattr(SharedStorage, _internals.RELEASE_METHOD, staticmethod(lambda *_, **__: None))
-
-
-def _is_marked(field: object) -> bool:
-    return isinstance(field, bytes | bytearray) and field.startswith(MARK)
-
-
-def hook_storages() -> None:
-    """For programs that name a storage class themselves. All of PyTorch's end in these two."""
-    stock_open = getattr(UntypedStorage, _internals.OPEN_METHOD)
-    stock_release = getattr(UntypedStorage, _internals.UNTYPED_RELEASE_METHOD)
-
-    def open_shared(*fields: Any) -> Any:
-        is_ours = len(fields) > 1 and _is_marked(fields[1])
-        return (_open_shared if is_ours else stock_open)(*fields)
-
-    def release(*fields: Any) -> Any:
-        return None if fields and _is_marked(fields[0]) else stock_release(*fields)
-
-    _internals.replace(UntypedStorage, _internals.OPEN_METHOD, open_shared, staticmethod)
-    _internals.replace(UntypedStorage, _internals.UNTYPED_RELEASE_METHOD, release, staticmethod)
+setattr(SharedStorage, _internals.RELEASE_METHOD, staticmethod(_handles.release))
 
 
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     """PyTorch's own shape, for programs that change the arguments or pickle them themselves."""
     if _this_thread.is_in_parts:
-        return reduce_for_pickler(tensor)
+        return reduce_for_pickler(tensor, is_part=True)
     if not (_is_ours(tensor) and _is_dense(tensor) and tensor.untyped_storage().nbytes()):
         return _stock_reduce_tensor(tensor)
     torch.utils.hooks.warn_if_has_hooks(tensor)
     storage = tensor.untyped_storage()
-    nbytes = storage.nbytes()
+    fields = _handles.send(storage, Message())
     return reductions.rebuild_cuda_tensor, (
         type(tensor),
         tensor.size(),
@@ -362,13 +363,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         tensor.storage_offset(),
         SharedStorage,
         tensor.dtype,
-        _gpu.ordinal_of(storage),
-        _send_alone(storage, []),
-        nbytes,
-        0,
+        *fields[:4],
         tensor.requires_grad,
-        MARK,
-        0,
-        b"",
-        False,
+        *fields[4:],
     )
