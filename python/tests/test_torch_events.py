@@ -54,6 +54,7 @@ if not torch.backends.cuda.is_built():
     _internals.new_event = lambda kind, *_, **__: object.__new__(kind)
 if not HAS_GPU:
     vars(_gpu).update(current=contextlib.nullcontext, current_ordinal=lambda: 0)
+    _internals.current_raw_stream = lambda ordinal: 0
 
 gate = threading.Event()
 await_gate = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: gate.wait(PATIENCE / 6) and None)

@@ -7,6 +7,7 @@ Here both the handle and the reference counter's handle are the manifest of a me
 import weakref
 from typing import Any
 
+import torch
 from torch import UntypedStorage
 
 from cushare import InvalidArgumentError
@@ -64,6 +65,7 @@ def _share(storage: UntypedStorage) -> tuple[Any, ...]:
 
 def open_storage(device: int, handle: bytes, nbytes: int, offset: int, *_: Any) -> UntypedStorage:
     """A program may have changed the size and the offset, to open only a part."""
+    torch.cuda.init()
     storage = _receiving.receive(Manifest.decode(bytes(handle)), device)[0]
     if not 0 <= offset <= offset + nbytes <= storage.nbytes():
         raise InvalidArgumentError(
