@@ -69,10 +69,10 @@ def replace(
 ) -> None:
     """Wraps a function only once, so that an install() that was interrupted can be repeated.
 
-    `kind` is staticmethod or property, if the attribute is one.
+    `kind` is staticmethod, classmethod or property, if the attribute is one.
     """
     stock = getattr(owner, name)
-    stock = getattr(stock, "fget", stock)
+    stock = getattr(stock, "fget", getattr(stock, "__func__", stock))
     if not hasattr(stock, "cushare_wraps"):
         functools.update_wrapper(wrapper, stock).cushare_wraps = True  # type: ignore[attr-defined]
         setattr(owner, name, kind(wrapper) if kind else wrapper)
@@ -95,11 +95,16 @@ _find("torch.UntypedStorage._cdata")
 storage_object = operator.attrgetter("_cdata")
 """The address of a storage's C++ object."""
 
-# rebuild_cuda_tensor() calls these two of a storage class, and every class ends in the next two.
+# rebuild_cuda_tensor() calls the first two of a storage class. The rest are UntypedStorage's.
 OPEN_METHOD, RELEASE_METHOD = "_new_shared_cuda", "_release_ipc_counter"
 UNTYPED_RELEASE_METHOD = "_release_ipc_counter_cuda"
+SHARE_METHOD = "_share_cuda_"
+_find(f"torch.UntypedStorage.{SHARE_METHOD}")
 _find(f"torch.UntypedStorage.{OPEN_METHOD}")
 _find(f"torch.UntypedStorage.{UNTYPED_RELEASE_METHOD}")
+
+new_event = _find("torch._C._CudaEventBase.__new__")
+device_index = _find("torch.cuda._get_device_index")
 
 _HAS_CUDA = torch.backends.cuda.is_built()
 current_raw_stream = _find("torch._C._cuda_getCurrentRawStream", is_needed=_HAS_CUDA)

@@ -24,8 +24,8 @@ from torch.multiprocessing import reductions
 from cushare import Error
 from cushare._arrays import torch_dtype_name
 from cushare._transfer import after_fork
-from cushare.torch import _gpu, _internals, _receiving
-from cushare.torch._manifest import ENCODED, MARK, Manifest
+from cushare.torch import _gpu, _handles, _internals, _receiving
+from cushare.torch._manifest import ENCODED, Manifest
 from cushare.torch._receiving import HeldStorage
 from cushare.torch._sending import Message
 
@@ -266,8 +266,12 @@ def reduce_storage_for_pickler(storage: UntypedStorage) -> Reduced:
 # == Tensors ==
 
 
-def _rebuild(build: Callable[..., Any], *parts: Any) -> Any:
-    return _Deferred(lambda: (_rebuild, (build, *parts))) if _only_passes_on() else build(*parts)
+def build_or_pass_on(build: Callable[..., Any], *parts: Any) -> Any:
+    return (
+        _Deferred(lambda: (build_or_pass_on, (build, *parts)))
+        if _only_passes_on()
+        else build(*parts)
+    )
 
 
 def _tensor(
@@ -314,7 +318,7 @@ def reduce_for_pickler(tensor: torch.Tensor, is_part: bool = False) -> Reduced:
             build, parts = _stock_reduce_tensor(tensor)
         finally:
             _this_thread.is_in_parts = False
-        return _rebuild, (build, *parts)
+        return build_or_pass_on, (build, *parts)
     if _internals.backward_hooks(tensor):
         torch.utils.hooks.warn_if_has_hooks(tensor)
     storage, (messages, is_whole) = tensor.untyped_storage(), _pickler_state()
@@ -330,9 +334,9 @@ def reduce_for_pickler(tensor: torch.Tensor, is_part: bool = False) -> Reduced:
     )
 
 
-def _open_shared(device: int, handle: bytes, *_: Any) -> UntypedStorage:
+def _open_shared(*fields: Any) -> UntypedStorage:
     _note_arrival()
-    return _receiving.receive(Manifest.decode(bytes(handle)), device)[0]
+    return _handles.open_storage(*fields)
 
 
 class SharedStorage:
@@ -340,28 +344,7 @@ class SharedStorage:
 
 
 setattr(SharedStorage, _internals.OPEN_METHOD, staticmethod(_open_shared))
-# The first opening of those arguments has used their ticket, so there is nothing to release.
-setattr(SharedStorage, _internals.RELEASE_METHOD, staticmethod(lambda *_, **__: None))
-
-
-def _is_marked(field: object) -> bool:
-    return isinstance(field, bytes | bytearray) and field.startswith(MARK)
-
-
-def hook_storages() -> None:
-    """For programs that name a storage class themselves. All of PyTorch's end in these two."""
-    stock_open = getattr(UntypedStorage, _internals.OPEN_METHOD)
-    stock_release = getattr(UntypedStorage, _internals.UNTYPED_RELEASE_METHOD)
-
-    def open_shared(*fields: Any) -> Any:
-        is_ours = len(fields) > 1 and _is_marked(fields[1])
-        return (_open_shared if is_ours else stock_open)(*fields)
-
-    def release(*fields: Any) -> Any:
-        return None if fields and _is_marked(fields[0]) else stock_release(*fields)
-
-    _internals.replace(UntypedStorage, _internals.OPEN_METHOD, open_shared, staticmethod)
-    _internals.replace(UntypedStorage, _internals.UNTYPED_RELEASE_METHOD, release, staticmethod)
+setattr(SharedStorage, _internals.RELEASE_METHOD, staticmethod(_handles.release))
 
 
 def reduce_tensor(tensor: torch.Tensor) -> Reduced:
@@ -372,7 +355,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         return _stock_reduce_tensor(tensor)
     torch.utils.hooks.warn_if_has_hooks(tensor)
     storage = tensor.untyped_storage()
-    nbytes = storage.nbytes()
+    fields = _handles.send(storage, Message())
     return reductions.rebuild_cuda_tensor, (
         type(tensor),
         tensor.size(),
@@ -380,13 +363,7 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
         tensor.storage_offset(),
         SharedStorage,
         tensor.dtype,
-        _gpu.ordinal_of(storage),
-        _send_alone(storage, []),
-        nbytes,
-        0,
+        *fields[:4],
         tensor.requires_grad,
-        MARK,
-        0,
-        b"",
-        False,
+        *fields[4:],
     )

@@ -63,8 +63,10 @@ def _await_work(ordinal: int, destination: Destination) -> None:
 class Message:
     """Gathers storages while they are pickled. finish() then gives their manifest."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, saves_own: bool = True) -> None:
+        """Without `saves_own`, this process's own storages get no spare."""
         self.destination = current_destination()
+        self._saves_own = saves_own
         self._storages: list[UntypedStorage | HeldStorage] = []
         self._numbers: dict[int, int] = {}
         """By each storage's id(), so that it is sent once for all its views."""
@@ -139,7 +141,7 @@ class Message:
         span = InFlight(handle, ticket, members, self.destination.group)
         spans.append(span)
         # The first process ends last, so its own tensors need no spare.
-        has_spare = spans is self._passed_on or not is_first_process()
+        has_spare = spans is self._passed_on or (self._saves_own and not is_first_process())
         entries = []
         for address, number, block in members:
             reusable = None if self.destination.is_read_once else _reusable_ticket(block)
@@ -170,8 +172,12 @@ class Message:
     def _entries(self) -> list[InFlight]:
         return [*self._own, self._spare] if self._spare else self._own
 
+    def holds(self) -> list[InFlight]:
+        """All that keeps memory for the message's receiver."""
+        return [*self._entries(), *self._passed_on]
+
     def cancel(self) -> None:
         """For a message that will not be sent."""
-        for entry in (*self._entries(), *self._passed_on):
+        for entry in self.holds():
             entry.revoke()
         outbox.add(self._entries())
