@@ -278,6 +278,9 @@ static void a_killed_writer_leaves_the_last_version(void) {
 }
 
 static void read_newest(int64_t version) {
+    cushare_waitable *news = cushare_buffer_waitable(me.buffer);
+    size_t index = 0;
+    CHECK_OK(cushare_wait_any(&news, 1, 0, &index));
     CHECK_OK(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 0, me.stream, PATIENT_MS));
     CHECK_EQUAL(buffer_info().version, version);
     peek(version);

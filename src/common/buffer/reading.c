@@ -72,6 +72,17 @@ static bool can_read_previous(const reading *wait, uint64_t newest, uint64_t *pr
            cs_view_reach(wait->access->view, *previous, &status) == CS_READY;
 }
 
+/* A complete version is news while its memory or its mirror is still on the way to this process.
+ * Otherwise a reader that only looks would use an older one after the writer's call had returned. */
+static bool has_complete_news(const reading *wait, uint64_t newest) {
+    const cs_pages *pages = &wait->access->versions->pages;
+    uint64_t previous = cs_load64(&pages->writer->previous);
+    return cs_version_look(pages, newest) == CS_VERSION_WHOLE ||
+           (CS_COPY_OF(previous) != CS_COPY_OF(newest) &&
+            CS_VERSION_OF(previous) >= wait->min_version &&
+            cs_version_look(pages, previous) == CS_VERSION_WHOLE);
+}
+
 /* For a version that is offered. One that is still landing is claimed too, since a writer would
  * otherwise take its copy again as soon as it had landed. */
 static cs_progress take_version(cs_waiter *waiter, reading *wait, uint64_t newest) {
@@ -88,7 +99,7 @@ static cs_progress take_version(cs_waiter *waiter, reading *wait, uint64_t newes
         progress = CS_READY;
     }
     if (!wait->takes) {
-        return progress;
+        return has_complete_news(wait, newest) ? CS_READY : progress;
     }
     if (progress == CS_IDLE) {
         ask_for_turn(access->versions, CS_VERSION_OF(newest));
