@@ -3,14 +3,18 @@
 #include "base/text.h"
 #include "hooks.h"
 #include "ipc/memory.h"
+#include "memory/kind.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { MOST_DEVICES = 64 };
 
-/* The program's own, by ordinal; atomic. */
-static uint32_t retain_counts[MOST_DEVICES];
+/* For each GPU's primary context; atomic. */
+static struct retains {
+    uint32_t count;      /* the program's own */
+    uint32_t has_unseen; /* it was active before them, as through another copy of cushare */
+} retains[MOST_DEVICES];
 
 bool is_mending(void) {
     char what[16];
@@ -29,6 +33,10 @@ static void say(const char *subject, const char *text) {
     }
 }
 
+static void warn(const char *text) {
+    say("warning", text);
+}
+
 int explained(const char *call, int result) {
     if (result != CS_CUDA_SUCCESS && result != CS_CUDA_ERROR_NOT_READY) {
         say(call, cushare_last_error());
@@ -38,6 +46,35 @@ int explained(const char *call, int result) {
 
 #define LEFT_ALONE "cudaMalloc and cudaIpc* are left as they are"
 
+/* A driver can claim peer access, and then refuse it. */
+static bool can_all_reach_this_gpu(int count) {
+    cs_device device = {0};
+    cs_memory trial = {.handle.size = 1};
+    cs_cu.cuCtxGetDevice(&device.ordinal);
+    /* If `vmm` itself fails, the trial of the transports says so. */
+    bool has_memory = cs_vmm_memory.allocate(&trial, &device, 0) == CUSHARE_OK;
+    bool can_reach = true;
+    for (int other = 0; other < count && has_memory && can_reach; other++) {
+        cs_cu_access access = {{CS_CU_MEM_LOCATION_TYPE_DEVICE, other},
+                               CS_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+        can_reach = cs_cu.cuMemSetAccess(cs_device_address(trial.device), trial.mapped_bytes,
+                                         &access, 1) == CS_CUDA_SUCCESS;
+    }
+    cs_vmm_memory.destroy(&trial);
+    return can_reach;
+}
+
+static bool try_peers(int count) {
+    int can_reach = 1;
+    for (int pair = 0; pair < count * count && can_reach; pair++) {
+        if (pair / count != pair % count) {
+            can_reach = 0;
+            cs_cu.cuDeviceCanAccessPeer(&can_reach, pair / count, pair % count);
+        }
+    }
+    return can_reach && can_all_reach_this_gpu(count);
+}
+
 /* The driver copies cuMemAlloc's memory between any two GPUs, but virtual memory only between
  * peers.
  */
@@ -46,13 +83,7 @@ static bool are_all_gpus_peers(void) {
     enum { YES = 1, NO };
     int count = 0;
     if (!cs_load32(&verdict) && cs_cu.cuDeviceGetCount(&count) == CS_CUDA_SUCCESS) {
-        int are_peers = 1;
-        for (int pair = 0; pair < count * count && are_peers; pair++) {
-            if (pair / count != pair % count) {
-                are_peers = 0;
-                cs_cu.cuDeviceCanAccessPeer(&are_peers, pair / count, pair % count);
-            }
-        }
+        bool are_peers = count < 2 || try_peers(count);
         if (cs_replace32(&verdict, 0, are_peers ? YES : NO) && !are_peers) {
             say(LEFT_ALONE, "this process sees GPUs that are not peers, and copies between them "
                             "could fail; choose one with CUDA_VISIBLE_DEVICES");
@@ -87,12 +118,12 @@ cs_ipc_context *mended_context(void) {
     }
     cs_ipc_context *context = cs_ipc_context_find(current, 0);
     if (!context) {
-        cushare_status status = cs_ipc_context_get(&context);
+        cushare_status status = cs_ipc_context_get(warn, &context);
         if (status == CUSHARE_OK) {
             greet(context);
         } else if (status != CUSHARE_CUDA && status != CUSHARE_OUT_OF_MEMORY) {
             /* The driver reports its own troubles, when it gets the call. */
-            say(LEFT_ALONE, cushare_last_error());
+            say("a call is left to the driver", cushare_last_error());
         }
     }
     return context && context->trial.transport == CUSHARE_TRANSPORT_VMM ? context : NULL;
@@ -136,26 +167,38 @@ int hook_cuDevicePrimaryCtxReset_v2(int device) {
     return driver_cuDevicePrimaryCtxReset_v2(device);
 }
 
+/* False also once the driver has shut down. */
+static bool is_active(int device) {
+    unsigned flags = 0;
+    int active = 0;
+    return cs_cu.cuDevicePrimaryCtxGetState(device, &flags, &active) == CS_CUDA_SUCCESS && active;
+}
+
 int hook_cuDevicePrimaryCtxRetain(void **context, int device) {
+    struct retains *known = &retains[(unsigned)device % MOST_DEVICES];
+    bool was_active = is_active(device);
     int result = driver_cuDevicePrimaryCtxRetain(context, device);
-    if (result == CS_CUDA_SUCCESS) {
-        cs_add32(&retain_counts[(unsigned)device % MOST_DEVICES], 1);
+    if (result == CS_CUDA_SUCCESS && cs_add32(&known->count, 1) == 1) {
+        cs_store32(&known->has_unseen, was_active);
     }
     return result;
 }
 
-/* Somebody may have retained the context unseen, so only the driver knows which release is the
- * last. The count just says when to stop keeping the context alive for nothing. */
+/* The last release frees all in the context. Where others hold it unseen, only the driver knows
+ * which release that is, and a context that is sharing stays alive. */
 static int release(int (*driver_release)(int), int device) {
-    unsigned flags = 0;
-    int is_active = 1;
-    cs_ipc_context *context = cs_ipc_context_find(NULL, device);
-    if (cs_add32(&retain_counts[(unsigned)device % MOST_DEVICES], -1) == 0) {
+    struct retains *known = &retains[(unsigned)device % MOST_DEVICES];
+    cs_ipc_context *context = is_active(device) ? cs_ipc_context_find(NULL, device) : NULL;
+    bool is_last = cs_add32(&known->count, -1) == 0;
+    if (is_last && !cs_load32(&known->has_unseen)) {
+        end(context, true);
+        return driver_release(device);
+    }
+    if (is_last && context) {
         cs_ipc_stop_unused_sharing(context);
     }
     int result = driver_release(device);
-    if (context && cs_cu.cuDevicePrimaryCtxGetState(device, &flags, &is_active) == 0 &&
-        !is_active) {
+    if (context && !is_active(device)) {
         end(context, false);
     }
     return result;

@@ -102,7 +102,7 @@ int hook_cuIpcOpenEventHandle(void **event, cushare_ipc_event_handle handle) {
     if (!event || !cs_ticket_from_handle(handle.reserved, &ticket)) {
         return driver_cuIpcOpenEventHandle(event, handle);
     }
-    int result = check_current_context();
+    int result = prepare_to_open();
     if (result == CS_CUDA_SUCCESS) {
         result = explained("cuIpcOpenEventHandle", cushare_ipc_open_event_handle(&ours, handle));
     }

@@ -17,9 +17,13 @@ HOOKED_CALLS(DECLARE)
 bool is_mending(void);
 /* That of the current CUDA context, or NULL if its calls are to be left alone. */
 cs_ipc_context *mended_context(void);
-/* The driver's error if the thread has no context. cushare/ipc.h would make one. */
-static inline int check_current_context(void) {
+/* Readies the thread's context for opening one of cushare's handles, which the driver cannot open
+ * whatever else is mended. With no context it gives the driver's error; cushare/ipc.h would make
+ * one.
+ */
+static inline int prepare_to_open(void) {
     int ordinal = 0;
+    mended_context();
     return cs_cu.cuCtxGetDevice(&ordinal);
 }
 /* Prints this thread's last error if `result` is a failure, since the program cannot ask for it.

@@ -110,8 +110,11 @@ int hook_cuIpcGetMemHandle(cushare_ipc_mem_handle *handle, device_pointer pointe
     cs_ipc_extent extent;
     bool is_known = cs_ipc_memory_find(cs_device_pointer(pointer), &extent);
     cs_ipc_context *context = is_known ? extent.context : mended_context();
-    if (!handle || !context) {
+    if (!context) {
         return driver_cuIpcGetMemHandle(handle, pointer);
+    }
+    if (!handle || !pointer) {
+        return CS_CUDA_ERROR_INVALID_VALUE;
     }
     int result = cs_ipc_error(
         cs_ipc_memory_get_handle(context, cs_device_pointer(pointer), handle->reserved));
@@ -123,7 +126,6 @@ int hook_cuIpcGetMemHandle(cushare_ipc_mem_handle *handle, device_pointer pointe
 
 typedef int (*handle_opener)(device_pointer *, cushare_ipc_mem_handle, unsigned);
 
-/* The driver cannot open one of cushare's handles, whatever this process may mend. */
 static int open_handle(handle_opener driver_open, device_pointer *pointer,
                        cushare_ipc_mem_handle handle, unsigned flags) {
     cs_ticket ticket;
@@ -131,10 +133,11 @@ static int open_handle(handle_opener driver_open, device_pointer *pointer,
     if (!pointer || !cs_ticket_from_handle(handle.reserved, &ticket)) {
         bool is_mended = mended_context() != NULL;
         int result = driver_open(pointer, handle, flags);
-        cs_set_error("the handle is CUDA's own; start its maker with `cushare run` too");
+        cs_set_error("the handle is none of cushare's, and the driver cannot open it; start its "
+                     "maker with `cushare run` too, and pass on all 64 bytes");
         return is_mended ? explained("cuIpcOpenMemHandle", result) : result;
     }
-    int result = check_current_context();
+    int result = prepare_to_open();
     if (result == CS_CUDA_SUCCESS) {
         result = explained("cuIpcOpenMemHandle", cushare_ipc_open_mem_handle(&data, handle, flags));
     }

@@ -124,6 +124,16 @@ __asm__(".pushsection .text\n"
         ".size dlsym, . - dlsym\n"
         ".popsection\n");
 
+/* AddressSanitizer refuses to start behind a preloaded library, which might hide malloc() from it.
+ * This one does not. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the name is the
+ * sanitizer's */
+CUSHARE_API const char *__asan_default_options(void);
+const char *__asan_default_options(void) {
+    return "verify_asan_link_order=0";
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 /* == For programs that link the driver == */
 
 static any_function resolve(any_function *known, const char *symbol) {

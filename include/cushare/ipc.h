@@ -73,8 +73,9 @@ CUSHARE_API cushare_ipc_error cushare_ipc_close_mem_handle(void *pointer);
 CUSHARE_API cushare_ipc_error cushare_ipc_describe(const void *pointer,
                                                    cushare_connection *connection);
 
-/** For cudaDeviceReset, which must not be called directly once this header is in use. It also frees
- * and closes all that this header made on the device. */
+/** For cudaDeviceReset, which must not be called directly once something has been shared. It also
+ * frees and closes all that this header made on the device. Before a cuCtxDestroy, free and close
+ * those yourself. */
 CUSHARE_API cushare_ipc_error cushare_ipc_device_reset(void);
 
 /* == Events == */
@@ -97,16 +98,17 @@ CUSHARE_API cushare_ipc_error cushare_ipc_get_event_handle(cushare_ipc_event_han
 CUSHARE_API cushare_ipc_error cushare_ipc_open_event_handle(cushare_ipc_event *event,
                                                             cushare_ipc_event_handle handle);
 
-/** For cudaEventRecord. Any process that has the event may record it. With 15 records unfinished,
- * it waits for one. A stream that is being captured is refused. NULL is the legacy stream, also in
- * a program built for per-thread streams, which passes cudaStreamPerThread. */
+/** For cudaEventRecord. Any process that has the event may record it. It waits only while others'
+ * unfinished records take all the event's 15 places. A stream that is being captured is refused.
+ * NULL is the legacy stream, also in a program built for per-thread streams, which passes
+ * cudaStreamPerThread. */
 CUSHARE_API cushare_ipc_error cushare_ipc_event_record(cushare_ipc_event event,
                                                        cushare_stream stream);
 
 /** For cudaStreamWaitEvent: waits for the record that is the latest now. If its recorder dies
  * first, the stream goes on, and until the next record this call and the two below give
- * cudaErrorLaunchFailure. Where streams cannot wait for a word, and on Windows, the calling thread
- * waits instead. `flags` is 0. */
+ * cudaErrorLaunchFailure. If there has been a record since, they give that once. Where streams
+ * cannot wait for a word, and on Windows, the calling thread waits instead. `flags` is 0. */
 CUSHARE_API cushare_ipc_error cushare_ipc_stream_wait_event(cushare_stream stream,
                                                             cushare_ipc_event event,
                                                             unsigned flags);

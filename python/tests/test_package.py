@@ -67,7 +67,7 @@ def test_the_preloaded_library_mends_an_export_with_only_bundled_libraries():
     export = EXAMPLES.parents[1] / "packaging" / "consumer" / "legacy_export.py"
     source = export.read_text() + "print(open('/proc/self/maps').read())"
     command = "-c", "from cushare._tools import cushare; cushare()", "run", "--simulate=vmm-only"
-    maps = run(*command, sys.executable, "-c", source)
+    maps = run(*command, sys.executable, "-c", source, env=os.environ | {"LD_LIBRARY_PATH": ""})
     libraries = re.findall(r"/\S*lib(?:uv|cjson|cushare_hooks)\.so\S*", maps)
     assert libraries and all(PACKAGE in Path(library).parents for library in libraries)
 

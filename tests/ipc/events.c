@@ -149,6 +149,38 @@ static void killed_maker_leaves_no_stream_stuck(void) {
     kill_under_a_wait(end, hear_and_open(recorder), recorder);
 }
 
+static void a_later_record_hides_no_loss(void) {
+    const test_end *end = test_guest();
+    test_peer *recorder = start_peer(create_and_record_slowly);
+    cushare_ipc_event event = hear_and_open(recorder);
+    AWAIT(recorder);
+    CHECK_CUDA(cushare_ipc_stream_wait_event(end->stream, event, 0));
+    CHECK_CUDA(cushare_ipc_event_record(event, end->stream));
+    test_kill(recorder);
+    test_synchronize(end, end->stream);
+    CHECK_ERROR(cushare_ipc_event_query(event), RECORDER_LOST, "died");
+    CHECK_CUDA(cushare_ipc_event_query(event));
+}
+
+static void records_run_far_ahead(void) {
+    const test_end *end = test_owner();
+    cushare_stream other = test_stream(end);
+    void *scratch = test_allocate(end, BYTES);
+    cushare_ipc_event event = NULL;
+    CHECK_CUDA(cushare_ipc_event_create_with_flags(&event, 6));
+    test_gate_close(end->stream);
+    for (int i = 0; i < 40; i++) {
+        CHECK_CUDA(cushare_ipc_event_record(event, end->stream));
+    }
+    CHECK_EQUAL(cushare_ipc_event_query(event), NOT_READY);
+    test_fill(end, scratch, BYTES, 1, other);
+    CHECK_CUDA(cushare_ipc_event_record(event, other));
+    test_gate_open();
+    CHECK_CUDA(cushare_ipc_event_synchronize(event));
+    test_synchronize(end, end->stream);
+    CHECK_CUDA(cushare_ipc_event_query(event));
+}
+
 static void only_create(void) {
     test_owner();
     create_and_tell(PARENT);
@@ -302,6 +334,8 @@ const test_case event_cases[] = {
     {"event/latest-record", wait_covers_the_latest_record_of_its_time, ON_GPUS},
     {"event/killed-opener", killed_opener_leaves_no_stream_stuck, ON_GPUS},
     {"event/killed-maker", killed_maker_leaves_no_stream_stuck, ON_GPUS},
+    {"event/loss-then-record", a_later_record_hides_no_loss, ON_VMM},
+    {"event/far-ahead", records_run_far_ahead, ON_VMM | ON_NO_STREAM_WRITES},
     {"event/three-processes", openers_watch_each_other, ON_VMM | ON_NO_STREAM_WRITES},
     {"event/stopped-recorder", stopped_recorder_is_not_lost, ON_VMM},
     {"event/faulted-recorder", faulted_recorder_is_lost, ON_VMM | ON_NO_STREAM_WRITES},

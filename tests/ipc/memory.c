@@ -342,6 +342,30 @@ static void reset_frees_everything(void) {
     FINISH(maker);
 }
 
+static void share_in_contexts_that_end(void) {
+    typedef int (*create_context)(void **, unsigned, int);
+    typedef int (*destroy_context)(void *);
+    for (int round = 0; round < 4; round++) {
+        void *context = NULL;
+        void *data = NULL;
+        void *opened = NULL;
+        cushare_ipc_mem_handle handle;
+        cushare_ipc_event event = NULL;
+        CHECK_CUDA(((create_context)test_driver_function("cuCtxCreate_v2"))(&context, 0, 0));
+        CHECK_CUDA(cushare_ipc_malloc(&data, 3 * CS_MIB));
+        CHECK_CUDA(cushare_ipc_event_create_with_flags(&event, 0));
+        CHECK_CUDA(cushare_ipc_get_mem_handle(&handle, data));
+        CHECK_CUDA(cushare_ipc_open_mem_handle(&opened, handle, 1));
+        CHECK_CUDA(cushare_ipc_close_mem_handle(opened));
+        /* One round leaves its memory and its event to the end of the context. */
+        if (round != 2) {
+            CHECK_CUDA(cushare_ipc_free(data));
+            CHECK_CUDA(cushare_ipc_event_destroy(event));
+        }
+        CHECK_CUDA(((destroy_context)test_driver_function("cuCtxDestroy_v2"))(context));
+    }
+}
+
 static void check_drivers_memory(void) {
     const test_end *end = test_guest();
     void *data = hear_and_open(PARENT);
@@ -380,5 +404,6 @@ const test_case memory_cases[] = {
     {"memory/free-waits", free_waits_for_the_device, ON_VMM | ON_IPC | ON_MAPPED},
     {"memory/capture", keeps_capture_rules, ON_VMM | ON_IPC | ON_MAPPED},
     {"memory/reset", reset_frees_everything, ON_VMM | ON_IPC | ON_MAPPED},
+    {"memory/own-contexts", share_in_contexts_that_end, ON_VMM | ON_IPC | ON_MAPPED},
     {"memory/drivers-own", takes_the_drivers_memory, ON_LINUX | ON_VMM_ONLY},
     {NULL}};

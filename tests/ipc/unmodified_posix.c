@@ -327,17 +327,23 @@ static size_t free_mib(void) {
 }
 
 static void print_ends_of_contexts(void) {
-    for (int by_reset = 0; by_reset < 2; by_reset++) {
+    for (int step = 0; step < 4; step++) {
+        bool by_reset = step == 1 || step == 3;
         pointer data = 0;
         void *event = NULL;
         size_t before = free_mib();
         CU(cuMemAlloc, &data, 200 * MIB);
-        if (by_reset) {
+        if (step >= 2) {
+            handle shared;
             CU(cuEventCreate, &event, 6);
+            CU(cuIpcGetMemHandle, &shared, data);
         }
         check("ending the context",
               by_reset ? cu.cuDevicePrimaryCtxReset(0) : cu.cuDevicePrimaryCtxRelease(0));
         CU(cuDevicePrimaryCtxRetain, &context, 0);
+        if (by_reset) {
+            CU(cuDevicePrimaryCtxRelease, 0);
+        }
         CU(cuCtxSetCurrent, context);
         printf("memory comes back %d\n", free_mib() + 100 > before);
     }

@@ -46,8 +46,9 @@ def test_the_driver_answers_as_before(on, way):
 
 @pytest.mark.parametrize("way", ["linked", "per-thread"])
 def test_a_killed_recorder_leaves_no_stream_stuck(on, way):
-    said, verdict = on("linux", f"cushare run -- {program(way, 'kill')}").splitlines()
-    assert "died" in said
+    warning, error, verdict = on("linux", f"cushare run -- {program(way, 'kill')}").splitlines()
+    assert "go on without that work" in warning
+    assert "cuEventQuery" in error
     assert verdict == "right"
 
 
@@ -64,6 +65,7 @@ def test_peer_access_covers_old_and_new_memory(on):
         ("import-fails", "cannot import"),
         ("silent-zeros", "zeros"),
         ("no-pin", "cuMemExportToShareableHandle"),
+        ("two-gpus", "not peers"),
         ("two-gpus CUSHARE_SIM_FAIL=cuDeviceCanAccessPeer:801", "not peers"),
     ],
 )
@@ -99,6 +101,11 @@ def test_other_programs_load_nothing_more(on):
     assert "libcushare_preload" in maps
     assert "libcushare_hooks" not in maps
     assert "libcuda" not in maps
+
+
+def test_a_program_with_address_sanitizer_starts(sh, on):
+    sh("echo 'int main(void) { return 7; }' | cc -x c -fsanitize=address -o checked -")
+    assert on("linux", "cushare run -- ./checked; echo $?") == "7\n"
 
 
 def test_cushares_own_programs_reach_the_driver_itself(on):

@@ -79,6 +79,23 @@ def test_simulated_faults_reach_the_runtime(sh, profile, code):
     assert (sh(f"{simulate} -- {line} || true") == b"right\n") == (profile == "vmm-only")
 
 
+RELEASES_BESIDE_THE_RUNTIME = """
+import ctypes, cupy
+driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+numbers = cupy.arange(1 << 20)
+cupy.cuda.runtime.ipcGetMemHandle(numbers.data.ptr)
+assert driver.cuDevicePrimaryCtxRelease_v2(0) == 0
+print(numbers.sum())
+"""
+
+
+def test_a_release_frees_nothing_that_the_runtime_holds(sh):
+    pytest.importorskip("cupy")
+    Path("program.py").write_text(RELEASES_BESIDE_THE_RUNTIME)
+    assert int(sh(f"cushare run -- {sys.executable} program.py")) == sum(range(1 << 20))
+
+
 def test_alone_the_driver_answers_as_before(sh):
     """This and the next read the whole card's memory."""
     line = "unmodified lookup-v2 answers"

@@ -4,8 +4,7 @@
 #include "directory/directory.h"
 #include "ipc/events.h"
 #include "ipc/memory.h"
-
-#include <string.h>
+#include "memory/alias.h"
 
 enum { ALL_EVENT_FLAGS = 7 };
 
@@ -70,9 +69,40 @@ static cushare_status begin(void) {
     return CS_CU(cuCtxPushCurrent, current);
 }
 
+/* The program may have destroyed or reset its CUDA context unseen, and got another at that address.
+ */
+static cushare_status get_context(cs_ipc_context **context) {
+    *context = cs_ipc_context_find_current();
+    if (*context && !(*context)->warn &&
+        cs_alias_allocation_id(cs_device_pointer((*context)->kept_byte)) !=
+            (*context)->kept_byte_id) {
+        /* A context that has failed answers no question about a pointer. */
+        CS_TRY(CS_CU(cuMemFree, 0));
+        cs_ipc_end(*context, false);
+        *context = NULL;
+    }
+    return *context ? CUSHARE_OK : cs_ipc_context_get(NULL, context);
+}
+
 static cushare_status begin_in(cs_ipc_context **context) {
     CS_TRY(begin());
-    return cs_ipc_context_get(context);
+    return get_context(context);
+}
+
+/* A CUDA context that the program made cannot be kept alive. It may be destroyed as soon as all in
+ * it has been freed, and by then no thread of the library may use it. Gives the code for `status`.
+ */
+static int end_freeing(cs_ipc_context *context, cushare_status status) {
+    int error = cs_ipc_error(status);
+    if (context && !context->is_primary && !context->warn) {
+        CS_KEEPING_ERROR(cs_ipc_stop_unused_sharing(context));
+    }
+    return error;
+}
+
+static cs_ipc_context *context_of(const void *pointer) {
+    cs_ipc_extent extent;
+    return cs_ipc_memory_find(pointer, &extent) ? extent.context : cs_ipc_context_find_current();
 }
 
 /* == Memory == */
@@ -85,7 +115,7 @@ static cushare_status allocate(void **pointer, size_t bytes) {
     /* The driver refuses 0 bytes only after its other checks, such as that of graph captures. */
     cs_cu_result result = cs_cu.cuMemAlloc(&nothing, 0);
     CS_TRY(cs_cu_check("cuMemAlloc", result == CS_CUDA_ERROR_INVALID_VALUE ? 0 : result));
-    CS_TRY(cs_ipc_context_get(&context));
+    CS_TRY(get_context(&context));
     return bytes == 0 ? CUSHARE_OK : cs_ipc_memory_allocate(context, bytes, pointer);
 }
 
@@ -95,7 +125,8 @@ cushare_ipc_error cushare_ipc_malloc(void **pointer, size_t bytes) {
 
 cushare_ipc_error cushare_ipc_free(void *pointer) {
     cushare_status status = begin();
-    return cs_ipc_error(status == CUSHARE_OK ? cs_ipc_memory_free(pointer) : status);
+    cs_ipc_context *context = status == CUSHARE_OK ? context_of(pointer) : NULL;
+    return end_freeing(context, status == CUSHARE_OK ? cs_ipc_memory_free(pointer) : status);
 }
 
 static cushare_status get_mem_handle(cushare_ipc_mem_handle *handle, void *pointer) {
@@ -104,16 +135,7 @@ static cushare_status get_mem_handle(cushare_ipc_mem_handle *handle, void *point
         return cs_fail_null(handle ? "pointer" : "handle");
     }
     CS_TRY(begin_in(&context));
-    cushare_status status = cs_ipc_memory_get_handle(context, pointer, handle->reserved);
-    if (status == CUSHARE_NOT_SHAREABLE || status == CUSHARE_NO_TRANSPORT) {
-        /* The remedy behind the last semicolon is for those who use buffers. */
-        const char *message = cushare_last_error();
-        const char *remedy = strrchr(message, ';');
-        cs_set_error(
-            "%.*s; allocate it with cushare_ipc_malloc or, under `cushare run`, cudaMalloc",
-            (int)(remedy ? (size_t)(remedy - message) : strlen(message)), message);
-    }
-    return status;
+    return cs_ipc_memory_get_handle(context, pointer, handle->reserved);
 }
 
 cushare_ipc_error cushare_ipc_get_mem_handle(cushare_ipc_mem_handle *handle, void *pointer) {
@@ -137,8 +159,11 @@ cushare_ipc_error cushare_ipc_open_mem_handle(void **pointer, cushare_ipc_mem_ha
 }
 
 cushare_ipc_error cushare_ipc_close_mem_handle(void *pointer) {
+    cs_ipc_extent extent = {0};
     cushare_status status = check_not_forked();
-    return cs_ipc_error(status == CUSHARE_OK ? cs_ipc_memory_close(pointer) : status);
+    cs_ipc_memory_find(pointer, &extent);
+    return end_freeing(extent.context,
+                       status == CUSHARE_OK ? cs_ipc_memory_close(pointer) : status);
 }
 
 cushare_ipc_error cushare_ipc_describe(const void *pointer, cushare_connection *connection) {
@@ -151,43 +176,42 @@ cushare_ipc_error cushare_ipc_describe(const void *pointer, cushare_connection *
 
 /* A closed context would wait in the background for those who have its `ipc` memory open, and then
  * call the driver in a CUDA context that no longer exists. */
-static void forbid_lingering(cushare_context *sharing) {
+static void stop_sharing(cs_ipc_context *context) {
     cs_directory *directory = NULL;
-    if (sharing && cs_directory_get(sharing, &directory) == CUSHARE_OK) {
+    if (context->sharing && cs_directory_get(context->sharing, &directory) == CUSHARE_OK) {
         cs_sharing_lock(&directory->sharing);
         directory->sharing.cannot_linger = true;
         cs_sharing_unlock(&directory->sharing);
     }
+    cs_ipc_stop_sharing(context);
 }
 
 void cs_ipc_end(cs_ipc_context *context, bool is_alive) {
     if (!context) {
         return;
     }
+    context->has_ended = !is_alive;
     if (is_alive) {
         cs_ipc_await_device(context);
-    } else {
-        context->kept_byte = 0;
+        cs_ipc_events_end(context);
     }
-    cs_ipc_events_end(context);
     cs_ipc_memory_end(context);
-    forbid_lingering(context->sharing);
-    cs_ipc_stop_sharing(context);
+    /* Closing `sharing` would name streams that no longer exist, so then it is left behind. */
+    if (is_alive) {
+        stop_sharing(context);
+    }
     cs_ipc_context_destroy(context);
 }
 
 void cs_ipc_stop_unused_sharing(cs_ipc_context *context) {
-    if (!context) {
-        return;
-    }
     uv_mutex_lock(&context->lock);
-    if (context->sharing && context->shared_count == 0) {
+    if (context->sharing && context->shared_count == 0 && !context->has_ended) {
         if (context->event_pages) {
             /* The watchdog must outlast the streams' waits. */
             cs_ipc_await_device(context);
         }
         cs_ipc_events_end(context);
-        cs_ipc_stop_sharing(context);
+        stop_sharing(context);
     }
     uv_mutex_unlock(&context->lock);
 }
@@ -236,10 +260,11 @@ static cushare_status check_event(cushare_ipc_event event) {
 
 cushare_ipc_error cushare_ipc_event_destroy(cushare_ipc_event event) {
     cushare_status status = check_event(event);
-    if (status == CUSHARE_OK) {
+    cs_ipc_context *context = status == CUSHARE_OK ? cs_ipc_event_context(event) : NULL;
+    if (context) {
         cs_ipc_event_destroy(event);
     }
-    return cs_ipc_error(status);
+    return end_freeing(context, status);
 }
 
 cushare_ipc_error cushare_ipc_get_event_handle(cushare_ipc_event_handle *handle,

@@ -1,6 +1,7 @@
 /* The list of contexts is under the process-wide lock. */
 #include "ipc/context.h"
 #include "base/text.h"
+#include "memory/alias.h"
 #include "runtime/streams.h"
 
 #include <stdlib.h>
@@ -64,7 +65,7 @@ void cs_ipc_stop_sharing(cs_ipc_context *context) {
 }
 
 void cs_ipc_close_idle_buffer(const cs_ipc_context *context, cushare_buffer *buffer) {
-    if (buffer) {
+    if (buffer && !context->has_ended) {
         CS_KEEPING_ERROR(cushare_buffer_close_after(buffer, context->sharing->device.stream));
     }
 }
@@ -123,11 +124,13 @@ void cs_ipc_context_destroy(cs_ipc_context *context) {
         }
     }
     cs_os_global_unlock();
-    if (context->kept_byte) {
+    if (context->kept_byte && !context->has_ended) {
         cs_cu.cuMemFree(context->kept_byte);
     }
-    uv_mutex_destroy(&context->lock);
-    free(context);
+    if (!context->sharing) {
+        uv_mutex_destroy(&context->lock);
+        free(context);
+    }
 }
 
 static cushare_status start(cs_ipc_context *context) {
@@ -137,6 +140,11 @@ static cushare_status start(cs_ipc_context *context) {
     context->is_primary = is_primary(&context->device);
     cushare_status status = try_transports(context);
     CS_KEEPING_ERROR(cs_ipc_stop_sharing(context));
+    bool is_left_alone = context->warn && context->trial.transport != CUSHARE_TRANSPORT_VMM;
+    if (status == CUSHARE_OK && !is_left_alone) {
+        status = CS_CU(cuMemAlloc, &context->kept_byte, 1);
+        context->kept_byte_id = cs_alias_allocation_id(cs_device_pointer(context->kept_byte));
+    }
     cs_device_leave(&guard);
     return status;
 }
@@ -155,7 +163,7 @@ static cs_ipc_context *add(cs_ipc_context *made) {
     return found ? found : made;
 }
 
-cushare_status cs_ipc_context_get(cs_ipc_context **context) {
+cushare_status cs_ipc_context_get(void (*warn)(const char *text), cs_ipc_context **context) {
     void *current = NULL;
     *context = NULL;
     CS_TRY(CS_CU(cuCtxGetCurrent, &current));
@@ -169,6 +177,7 @@ cushare_status cs_ipc_context_get(cs_ipc_context **context) {
         return cs_fail_memory();
     }
     made->device.cuda_context = current;
+    made->warn = warn;
     cs_list_init(&made->memory);
     cs_list_init(&made->foreign_memory);
     cs_list_init(&made->events);

@@ -15,6 +15,11 @@ typedef struct cs_ipc_context {
     /* Freeing a byte is how the library waits for the device. That is twenty times as fast while
      * the driver has this other one, and so keeps the block that both lie in. */
     cs_cu_pointer kept_byte;
+    uint64_t kept_byte_id; /* it changes when the CUDA context ends, though its address may not */
+    bool has_ended;        /* the CUDA context has, so its streams and memory must not be named */
+    /* Only the preloaded library sets this. It also calls cs_ipc_end() before a CUDA context ends.
+     */
+    void (*warn)(const char *text);
 
     uv_mutex_t lock; /* for the rest; nothing waits for a peer under it */
     cushare_context *sharing;
@@ -28,7 +33,7 @@ typedef struct cs_ipc_context {
 } cs_ipc_context;
 
 /* That of the thread's current CUDA context, whose transports are tried on the first call. */
-cushare_status cs_ipc_context_get(cs_ipc_context **context);
+cushare_status cs_ipc_context_get(void (*warn)(const char *text), cs_ipc_context **context);
 /* The one that is known for a CUDA context, or with NULL for the primary one of `ordinal`; or NULL.
  */
 cs_ipc_context *cs_ipc_context_find(const void *cuda_context, int ordinal);
@@ -43,7 +48,7 @@ cushare_status cs_ipc_start_sharing(cs_ipc_context *context);
 cushare_status cs_ipc_hold_sharing(cs_ipc_context *context);
 /* Once nothing depends on `sharing`. */
 void cs_ipc_stop_sharing(cs_ipc_context *context);
-/* Once it has no memory, events or `sharing`. */
+/* Forgets it, once it has no memory. It is freed unless it still has `sharing`. */
 void cs_ipc_context_destroy(cs_ipc_context *context);
 
 /* Waits for all work in the CUDA context, as cudaFree does. Fails if that context has. */

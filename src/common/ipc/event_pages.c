@@ -19,6 +19,8 @@
 /* CUDA leaves it undefined, but programs destroy an event as soon as they have sent its handle. So
  * the handles of this many destroyed events still open. */
 enum { KEPT_HANDLES = 4000 };
+/* A dead process's GPU work ends a moment later, and could write an older number meanwhile. */
+enum { LOOKS_AFTER_A_LOSS = 100 };
 
 _Static_assert(sizeof(cs_event_page) == 512, "a page is one block of a pool");
 
@@ -32,7 +34,7 @@ typedef struct cs_event_area {
     uint32_t users;
     uint64_t owner; /* a directory id */
     cs_job close_job;
-    bool is_watched[]; /* for each page */
+    uint8_t looks_left[]; /* for each page: it is watched until it has been at rest this often */
 } cs_event_area;
 
 typedef struct kept_handle {
@@ -45,6 +47,7 @@ struct cs_event_pages {
     cushare_context *on_host;
     cs_sharing *sharing; /* of `on_host` */
     cushare_pool *pool;
+    void (*warn)(const char *text);
     cs_job watch_job;    /* on a thread of `on_host` */
     cs_job health_job;   /* on a thread of `on_device` */
     uint32_t has_failed; /* the CUDA context has; atomic */
@@ -83,21 +86,28 @@ static bool is_dead(cs_event_pages *pages, uint64_t id) {
     return is_gone;
 }
 
-static void rescue(cs_event_pages *pages, cs_event_slot *slot) {
+/* Returns whether a record was lost. */
+static bool rescue(cs_event_pages *pages, cs_event_slot *slot) {
+    static const char warning[] = "the recorder of an interprocess event died or failed before its "
+                                  "work was done; streams that wait for it go on without that work";
     uint64_t claimer = cs_load64(&slot->claimer);
     if (claimer && is_dead(pages, claimer)) {
         cs_replace64(&slot->claimer, claimer, 0);
     }
     uint32_t number = cs_load32(&slot->submitted);
     uint32_t finished = cs_load32(&slot->finished);
-    if (finished != number && is_dead(pages, cs_load64(&slot->recorder)) &&
-        cs_load32(&slot->finished) == finished) {
-        cs_store32(&slot->lost, number);
-        cs_replace32(&slot->finished, finished, number);
-        cs_log(pages->on_device, CUSHARE_LOG_WARNING,
-               "the recorder of an interprocess event died or failed before its work was done; "
-               "streams that wait for it go on without that work");
+    if (finished == number || !is_dead(pages, cs_load64(&slot->recorder)) ||
+        cs_load32(&slot->finished) != finished) {
+        return false;
     }
+    /* The warning comes first, since a program may end as soon as its stream goes on. */
+    cs_log(pages->on_device, CUSHARE_LOG_WARNING, "%s", warning);
+    if (pages->warn) {
+        pages->warn(warning);
+    }
+    cs_store32(&slot->lost, number);
+    cs_replace32(&slot->finished, finished, number);
+    return true;
 }
 
 static bool is_at_rest(const cs_event_page *page) {
@@ -114,15 +124,19 @@ static bool is_at_rest(const cs_event_page *page) {
 static bool watch_area(cs_event_area *area) {
     bool is_any_watched = false;
     for (size_t index = 0; index < area->count; index++) {
-        area->is_watched[index] = area->is_watched[index] && !is_at_rest(&area->first[index]);
-        if (area->is_watched[index]) {
-            is_any_watched = true;
+        uint8_t *looks_left = &area->looks_left[index];
+        if (*looks_left && is_at_rest(&area->first[index])) {
+            --*looks_left;
+        } else if (*looks_left) {
+            bool has_lost = false;
             uv_mutex_unlock(&area->pages->lock);
             for (size_t i = 0; i < CS_EVENT_SLOTS; i++) {
-                rescue(area->pages, &area->first[index].slots[i]);
+                has_lost = rescue(area->pages, &area->first[index].slots[i]) || has_lost;
             }
             uv_mutex_lock(&area->pages->lock);
+            *looks_left = has_lost ? LOOKS_AFTER_A_LOSS : *looks_left;
         }
+        is_any_watched = is_any_watched || *looks_left;
     }
     return is_any_watched;
 }
@@ -137,7 +151,7 @@ static void tend_unused(cs_event_area *area) {
     uv_mutex_unlock(&pages->lock);
     bool is_orphaned = is_dead(pages, area->owner);
     uv_mutex_lock(&pages->lock);
-    if (is_orphaned && area->users == 0 && !memchr(area->is_watched, true, area->count)) {
+    if (is_orphaned && area->users == 0 && !memchr(area->looks_left, 1, area->count)) {
         cs_list_remove(&area->node);
         cs_worker_post(pages->on_device->reaper, &area->close_job);
     } else {
@@ -162,8 +176,9 @@ static void watch(cs_job *job) {
 void cs_event_page_watch(const cs_held_page *held) {
     cs_event_area *area = held->area;
     uv_mutex_lock(&area->pages->lock);
-    bool was_watched = area->is_watched[held->page - area->first];
-    area->is_watched[held->page - area->first] = true;
+    uint8_t *looks_left = &area->looks_left[held->page - area->first];
+    bool was_watched = *looks_left > 0;
+    *looks_left = was_watched ? *looks_left : 1;
     uv_mutex_unlock(&area->pages->lock);
     if (!was_watched) {
         watch_within(area->pages, WATCH_EVERY);
@@ -201,7 +216,7 @@ static cs_event_area *use_area(cs_event_pages *pages, const cs_event_page *first
 static cushare_status add_area(cs_event_pages *pages, cs_held_page *held, cs_event_page *first) {
     uint64_t bytes = held->buffer->range->segment->info.bytes;
     size_t count = bytes / sizeof *first;
-    cs_event_area *area = calloc(1, sizeof *area + count * sizeof(bool));
+    cs_event_area *area = calloc(1, sizeof *area + count);
     if (!area) {
         return cs_fail_memory();
     }
@@ -347,7 +362,8 @@ static cushare_status start(cs_event_pages *pages) {
     return cushare_pool_create(pages->on_host, NULL, &pages->pool);
 }
 
-cushare_status cs_event_pages_create(cushare_context *on_device, cs_event_pages **pages) {
+cushare_status cs_event_pages_create(cushare_context *on_device, void (*warn)(const char *text),
+                                     cs_event_pages **pages) {
     cs_event_pages *made = calloc(1, sizeof *made);
     if (!made || cs_mutex_init(&made->lock) != CUSHARE_OK) {
         free(made);
@@ -359,6 +375,7 @@ cushare_status cs_event_pages_create(cushare_context *on_device, cs_event_pages 
         return cs_fail_memory();
     }
     made->on_device = on_device;
+    made->warn = warn;
     cs_list_init(&made->areas);
     cs_job_init(&made->watch_job, watch);
     cs_job_init(&made->health_job, check_health);

@@ -21,7 +21,9 @@ typedef struct cs_held_page {
     char handle[CS_TICKET_HANDLE_BYTES];
 } cs_held_page;
 
-cushare_status cs_event_pages_create(cushare_context *on_device, cs_event_pages **pages);
+/* `warn`, which may be NULL, hears of each lost record. */
+cushare_status cs_event_pages_create(cushare_context *on_device, void (*warn)(const char *text),
+                                     cs_event_pages **pages);
 /* Once all pages are closed, and no stream has work left. Takes NULL. */
 void cs_event_pages_destroy(cs_event_pages *pages);
 

@@ -36,6 +36,9 @@ static cushare_status explain(cushare_status status, const char *what) {
                        "the %s of this handle no longer exists; its maker must keep it until the "
                        "handle is open",
                        what);
+    case CUSHARE_TIMEOUT:
+        return cs_fail(status, "the process that made the handle did not answer in 30 s; check "
+                               "that it is not stopped, or out of descriptors (`ulimit -n`)");
     case CUSHARE_TICKET_INVALID:
         return cs_fail(status, "the handle has been altered; pass on all its 64 bytes unchanged");
     case CUSHARE_NO_TRANSPORT:
@@ -58,8 +61,8 @@ cushare_status cs_ipc_handle_open(cushare_context *context,
     cs_ticket ticket;
     if (cs_ticket_from_handle(handle, &ticket) != use) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "this is no %s handle of cushare's; its maker must use cushare/ipc.h or "
-                       "`cushare run` too, and pass on all its 64 bytes",
+                       "this is no %s handle of cushare's; pass on all 64 bytes, from a process "
+                       "that uses cushare/ipc.h, or `cushare run` where `vmm` works",
                        what);
     }
     cs_ticket_print(&ticket, text);

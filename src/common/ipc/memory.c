@@ -105,7 +105,7 @@ static void destroy(record *ended) {
         cs_os_global_unlock();
     }
     cs_list_remove(&ended->node);
-    if (ended->has_handle) {
+    if (ended->has_handle && !context->has_ended) {
         cs_ipc_handle_revoke(context->sharing, ended->handle);
     }
     cs_ipc_close_idle_buffer(context, ended->buffer);
@@ -165,9 +165,6 @@ static cushare_status allocate_from_pool(cs_ipc_context *context, record *made) 
 }
 
 static cushare_status allocate(cs_ipc_context *context, record *made) {
-    if (!context->kept_byte) {
-        cs_cu.cuMemAlloc(&context->kept_byte, 1);
-    }
     if (context->trial.transport != CUSHARE_TRANSPORT_VMM) {
         return allocate_from_pool(context, made);
     }
@@ -332,8 +329,17 @@ cushare_status cs_ipc_memory_get_handle(cs_ipc_context *context, void *pointer,
     }
     context = found ? found->context : context;
     enter(context, &guard);
-    return leave(context, &guard,
-                 found ? give_handle(found, handle) : share_foreign(context, pointer, handle));
+    cushare_status status =
+        found ? give_handle(found, handle) : share_foreign(context, pointer, handle);
+    if (!found && (status == CUSHARE_NOT_SHAREABLE || status == CUSHARE_NO_TRANSPORT)) {
+        /* The remedy behind the last semicolon is for those who use buffers. */
+        const char *message = cushare_last_error();
+        const char *remedy = strrchr(message, ';');
+        cs_set_error("%.*s; allocate it with %s",
+                     (int)(remedy ? (size_t)(remedy - message) : strlen(message)), message,
+                     context->warn ? "cudaMalloc" : "cushare_ipc_malloc");
+    }
+    return leave(context, &guard, status);
 }
 
 void cs_ipc_memory_forget(const void *pointer, uint64_t bytes) {
