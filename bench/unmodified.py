@@ -1,6 +1,6 @@
 """Times programs under `cushare run` beside the same ones alone: unmodified.py BUILD_DIR.
 
-The two sides take turns, and each figure is the median of its turns.
+Each side has several processes, which all take turns, and each figure is the median of its turns.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from rows import Row, empty_report, make_row
 
 BASELINE = "the same program alone"
 JOBS = ("run_training", "run_inference", "run_graph_capture", "run_graph_replay")
-MODEL_TURNS, DRIVER_TURNS = 15, 3
+WORKERS, MODEL_TURNS, DRIVER_TURNS = 4, 4, 5
 LOGGING = os.environ | {"CUSHARE_LOG": "info"}
 
 
@@ -85,11 +85,11 @@ def time_model(run: list[str]) -> list[Row]:
             stack.enter_context(
                 subprocess.Popen(line, stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=LOGGING)
             )
-            for line in (run + command, command)
+            for line in (run + command, command) * WORKERS
         ]
         for job in JOBS:
-            turns = [[ask(worker, job) for worker in workers] for _ in range(MODEL_TURNS)]
-            ours, alone = map(statistics.median, zip(*turns, strict=True))
+            times = [ask(worker, job) for worker in workers * MODEL_TURNS]
+            ours, alone = statistics.median(times[::2]), statistics.median(times[1::2])
             rows.append(make_row(job, "vmm", 0, "ms", (ours, alone), BASELINE, at_most=1.01))
         check_transport(workers[0].communicate()[1])
     return rows

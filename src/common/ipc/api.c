@@ -109,12 +109,10 @@ static cs_ipc_context *context_of(const void *pointer) {
 
 static cushare_status allocate(void **pointer, size_t bytes) {
     cs_ipc_context *context = NULL;
-    cs_cu_pointer nothing = 0;
     CS_CLEAR_RESULT(pointer);
     CS_TRY(begin());
-    /* The driver refuses 0 bytes only after its other checks, such as that of graph captures. */
-    cs_cu_result result = cs_cu.cuMemAlloc(&nothing, 0);
-    CS_TRY(cs_cu_check("cuMemAlloc", result == CS_CUDA_ERROR_INVALID_VALUE ? 0 : result));
+    /* A graph capture forbids this exactly when it forbids an allocation. */
+    CS_TRY(CS_CU(cuMemFree, 0));
     CS_TRY(get_context(&context));
     return bytes == 0 ? CUSHARE_OK : cs_ipc_memory_allocate(context, bytes, pointer);
 }

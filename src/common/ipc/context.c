@@ -73,9 +73,9 @@ void cs_ipc_close_idle_buffer(const cs_ipc_context *context, cushare_buffer *buf
 cushare_status cs_ipc_await_device(const cs_ipc_context *context) {
     cs_device_guard guard;
     CS_TRY(cs_device_enter(&context->device, &guard));
-    cs_await_all_streams(&context->device);
-    /* A free of nothing does not wait, and reports a context that has failed. */
-    cushare_status status = CS_CU(cuMemFree, 0);
+    /* A free of nothing gives the error of a context that has failed. */
+    cushare_status status =
+        cs_await_all_streams(&context->device) ? CUSHARE_OK : CS_CU(cuMemFree, 0);
     cs_device_leave(&guard);
     return status;
 }

@@ -183,9 +183,8 @@ cushare_status cs_ipc_memory_allocate(cs_ipc_context *context, uint64_t bytes, v
     if (!made) {
         return cs_fail_memory();
     }
-    cs_device_guard guard;
     made->bytes = bytes;
-    enter(context, &guard);
+    uv_mutex_lock(&context->lock);
     cushare_status status = allocate(context, made);
     if (status == CUSHARE_OK) {
         add(made, ALLOCATED, context);
@@ -193,7 +192,8 @@ cushare_status cs_ipc_memory_allocate(cs_ipc_context *context, uint64_t bytes, v
     } else {
         free(made);
     }
-    return leave(context, &guard, status);
+    uv_mutex_unlock(&context->lock);
+    return status;
 }
 
 cushare_status cs_ipc_memory_free(void *pointer) {

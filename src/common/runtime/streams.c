@@ -143,13 +143,16 @@ static bool unpin_a_byte(void) {
     return has_waited;
 }
 
-void cs_await_all_streams(const cs_device *device) {
+bool cs_await_all_streams(const cs_device *device) {
     /* The driver waits for every stream before it frees or unpins memory. cuCtxSynchronize() and
      * cuCtxRecordEvent() would end every graph capture that is under way, and so the first is only
      * the last resort. A failed context runs nothing more, which serves as well. */
     while (device->cuda_context && !free_a_byte() && !unpin_a_byte() &&
-           cs_cu.cuCtxSynchronize() != CS_CUDA_SUCCESS &&
-           cs_device_check_health(device) == CUSHARE_OK) {
+           cs_cu.cuCtxSynchronize() != CS_CUDA_SUCCESS) {
+        if (cs_device_check_health(device) != CUSHARE_OK) {
+            return false;
+        }
         uv_sleep(10);
     }
+    return true;
 }

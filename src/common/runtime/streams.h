@@ -12,8 +12,9 @@ cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t 
 /* cuEventRecord(), which a driver that batches is made to submit. */
 cushare_status cs_record_event(void *event, void *stream);
 /* Waits for all work in the CUDA context, and holds up its launches meanwhile, but ends no graph
- * capture. It needs the relaxed capture mode, which workers and cs_device_enter() have. */
-void cs_await_all_streams(const cs_device *device);
+ * capture. It needs the relaxed capture mode, which workers and cs_device_enter() have. Returns
+ * false if the context has failed. */
+bool cs_await_all_streams(const cs_device *device);
 
 /* A release that is under way. Unless the stream is capturing it cannot be refused: where no fence
  * can be had, it takes effect once the whole CUDA context has caught up. */
