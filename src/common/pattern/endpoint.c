@@ -39,7 +39,9 @@ static void each_waitable(const cs_endpoint *endpoint, void (*act)(cushare_waita
 }
 
 void cs_endpoint_refresh(cs_endpoint *endpoint) {
-    each_waitable(endpoint, cs_waitable_refresh);
+    if (cs_load32(&cs_has_pollables)) {
+        each_waitable(endpoint, cs_waitable_refresh);
+    }
 }
 
 void cs_endpoint_ref(cs_endpoint *endpoint) {

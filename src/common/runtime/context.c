@@ -38,19 +38,13 @@ static context_state *state_of(const cushare_context *context) {
     return CS_CONTAINER(context, context_state, fixed);
 }
 
-cushare_status cs_context_check(const cushare_context *context) {
-    if (!context) {
-        return cs_fail_null("the handle");
+cushare_status cs_context_refuse_inherited(void) {
+    if (cs_os_is_exiting()) {
+        return cs_fail(CUSHARE_CLOSED, "the process is exiting, and the library's threads have "
+                                       "been ended; only closing works now");
     }
-    if (cs_context_is_inherited(context)) {
-        if (cs_os_is_exiting()) {
-            return cs_fail(CUSHARE_CLOSED, "the process is exiting, and the library's threads have "
-                                           "been ended; only closing works now");
-        }
-        return cs_fail(CUSHARE_FORKED, "this handle was made before a fork, and belongs to the "
-                                       "parent; make a new host context here, or use spawn");
-    }
-    return CUSHARE_OK;
+    return cs_fail(CUSHARE_FORKED, "this handle was made before a fork, and belongs to the "
+                                   "parent; make a new host context here, or use spawn");
 }
 
 cushare_status cs_context_check_open(const cushare_context *context) {
@@ -67,12 +61,10 @@ cushare_status cs_check_interrupt(const cushare_context *context) {
     return CUSHARE_OK;
 }
 
-cushare_status cs_context_enter(const cushare_context *context, void *stream,
-                                cs_device_guard *guard) {
-    CS_TRY(cs_context_check(context));
+cushare_status cs_context_enter_device(const cushare_context *context, void *stream,
+                                       cs_device_guard *guard) {
     CS_TRY(cs_device_enter(&context->device, guard));
-    cushare_status status =
-        cs_context_on_device(context) ? cs_device_check_stream(stream) : CUSHARE_OK;
+    cushare_status status = cs_device_check_stream(stream);
     if (status != CUSHARE_OK) {
         cs_device_leave(guard);
     }

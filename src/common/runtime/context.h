@@ -29,11 +29,28 @@ static inline bool cs_context_is_inherited(const cushare_context *context) {
     return context->fork_epoch != cs_os_fork_epoch();
 }
 
+cushare_status cs_context_refuse_inherited(void);
+
 /* The check at the start of every call: not NULL, and not from before a fork. */
-cushare_status cs_context_check(const cushare_context *context);
-/* The same, then cs_device_enter() and cs_device_check_stream(). */
-cushare_status cs_context_enter(const cushare_context *context, void *stream,
-                                cs_device_guard *guard);
+static inline cushare_status cs_context_check(const cushare_context *context) {
+    if (!context) {
+        return cs_fail_null("the handle");
+    }
+    return cs_context_is_inherited(context) ? cs_context_refuse_inherited() : CUSHARE_OK;
+}
+
+cushare_status cs_context_enter_device(const cushare_context *context, void *stream,
+                                       cs_device_guard *guard);
+
+/* The same check, then cs_device_enter() and cs_device_check_stream(). */
+static inline cushare_status cs_context_enter(const cushare_context *context, void *stream,
+                                              cs_device_guard *guard) {
+    *guard = (cs_device_guard){0};
+    CS_TRY(cs_context_check(context));
+    return cs_context_on_device(context) ? cs_context_enter_device(context, stream, guard)
+                                         : CUSHARE_OK;
+}
+
 /* For waits that were called on the context's own handle, which count as users while they last. */
 cushare_status cs_context_check_open(const cushare_context *context);
 cushare_status cs_check_interrupt(const cushare_context *context);

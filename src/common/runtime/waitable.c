@@ -6,6 +6,8 @@
 
 enum { FEW_WAITABLES = 8 };
 
+uint32_t cs_has_pollables;
+
 struct cushare_waitable {
     cs_waiter waiter;
     uint64_t chosen_at; /* when cushare_wait_any() last gave it; atomic */
@@ -76,8 +78,11 @@ static cs_progress signal_if_ready(cs_waiter *waiter) {
 }
 
 void cs_waitable_refresh(cushare_waitable *waitable) {
+    if (!waitable->is_signalled || waitable->is_closed) {
+        return;
+    }
     cs_waiter look = {.subject = waitable};
-    if (waitable->is_signalled && !waitable->is_closed && peek(&look) != CS_READY) {
+    if (peek(&look) != CS_READY) {
         waitable->is_signalled = false;
         cs_os_doorbell_clear(waitable->pollable);
         cs_monitor_wake(waitable->waiter.monitor);
@@ -188,6 +193,7 @@ static cushare_status start_watching(watcher *self, cushare_waitable *waitable) 
     cs_waiter first_look = waiter_for(waitable, signal_if_ready);
     cs_monitor_lock(first_look.monitor);
     waitable->pollable = pollable;
+    cs_store32(&cs_has_pollables, 1);
     waitable->watcher = self;
     signal_if_ready(&first_look);
     cs_monitor_unlock(first_look.monitor);

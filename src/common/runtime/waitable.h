@@ -6,6 +6,8 @@
 
 /* The waiter's check must take nothing, and change nothing visible. */
 cushare_status cs_waitable_create(const cs_waiter *waiter, cushare_waitable **waitable);
+/* Atomic. Until a process has made a pollable, a refresh does nothing, and can be left out. */
+extern uint32_t cs_has_pollables;
 /* With the lock held, after taking what made it ready. */
 void cs_waitable_refresh(cushare_waitable *waitable);
 /* Without the lock. Afterwards the check is never called again. */
