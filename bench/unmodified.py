@@ -34,9 +34,9 @@ def make_jobs() -> dict[str, Callable[[], object]]:
         model.train()(images).square().mean().backward()
         optimizer.step()
 
-    @torch.no_grad()
     def infer() -> None:
-        model.eval()(images)
+        with torch.no_grad():
+            model.eval()(images)
 
     def capture() -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()

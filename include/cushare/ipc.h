@@ -75,7 +75,7 @@ CUSHARE_API cushare_ipc_error cushare_ipc_describe(const void *pointer,
 
 /** For cudaDeviceReset, which must not be called directly once something has been shared. It also
  * frees and closes all that this header made on the device. Before a cuCtxDestroy, free and close
- * those yourself. */
+ * those yourself, or their threads and host memory stay until the process ends. */
 CUSHARE_API cushare_ipc_error cushare_ipc_device_reset(void);
 
 /* == Events == */

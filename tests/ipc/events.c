@@ -151,6 +151,9 @@ static void killed_maker_leaves_no_stream_stuck(void) {
 
 static void a_later_record_hides_no_loss(void) {
     const test_end *end = test_guest();
+    if (!can_streams_wait()) {
+        test_skip("the calling thread waits here, so its wait reports the loss");
+    }
     test_peer *recorder = start_peer(create_and_record_slowly);
     cushare_ipc_event event = hear_and_open(recorder);
     AWAIT(recorder);

@@ -73,7 +73,7 @@ static bool can_read_previous(const reading *wait, uint64_t newest, uint64_t *pr
 }
 
 /* A complete version is news while its memory or its mirror is still on the way to this process.
- * Otherwise a reader that only looks would use an older one after the writer's call had returned. */
+ * Otherwise a reader that only looks would use an older one after the writer had finished. */
 static bool has_complete_news(const reading *wait, uint64_t newest) {
     const cs_pages *pages = &wait->access->versions->pages;
     uint64_t previous = cs_load64(&pages->writer->previous);

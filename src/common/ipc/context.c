@@ -1,4 +1,4 @@
-/* The list of contexts is under the process-wide lock. */
+/* The lists of contexts are under the process-wide lock. */
 #include "ipc/context.h"
 #include "base/text.h"
 #include "memory/alias.h"
@@ -7,6 +7,9 @@
 #include <stdlib.h>
 
 static cs_ipc_context *contexts;
+/* Those whose CUDA context ended while something was shared. The program's events and the library's
+ * threads may still point to them, so they last as long as the process. */
+static cs_ipc_context *left_behind;
 static uint32_t has_had_context;
 static uint32_t fork_epoch;
 
@@ -122,6 +125,10 @@ void cs_ipc_context_destroy(cs_ipc_context *context) {
             *link = context->next;
             break;
         }
+    }
+    if (context->sharing) {
+        context->next = left_behind;
+        left_behind = context;
     }
     cs_os_global_unlock();
     if (context->kept_byte && !context->has_ended) {
