@@ -113,6 +113,51 @@ static void a_stopped_writer_delays_nobody(void) {
     DISMISS(other);
 }
 
+/* A reader with more than a few writers stops looking at those that are quiet. */
+static void quiet_writers_are_still_heard(void) {
+    become(GUEST);
+    create_reader(4);
+    test_peer *peers[] = {start_writer(0), start_writer(0), start_writer(0)};
+    cushare_writer *silent[3];
+    for (size_t i = 0; i < CS_COUNT(silent); i++) {
+        CHECK_OK(cushare_writer_open(me.context, test_name(), NULL, PATIENT_MS, &silent[i]));
+    }
+    intptr_t pollable = 0;
+    CHECK_OK(cushare_waitable_get_pollable(cushare_reader_waitable(me.reader), &pollable));
+    for (int i = 0; i < 3; i++) {
+        expect_receive(CUSHARE_TIMEOUT);
+        ASK(peers[i], put, 1);
+        CHECK(test_poll(pollable, PATIENT_MS));
+        CHECK_EQUAL(take().peer_pid, test_pid(peers[i]));
+    }
+
+    /* The ring grows, and a drain passes over a frame that the reader keeps. */
+    expect_receive(CUSHARE_TIMEOUT);
+    begin(peers[0], put_bytes, 40 * (int64_t)FRAME_BYTES);
+    me.held[0] = receive();
+    COMPLETE(peers[0]);
+    expect_receive(CUSHARE_TIMEOUT);
+    ASK(peers[0], expect_drain, CUSHARE_OK);
+    let_go(0);
+
+    expect_receive(CUSHARE_TIMEOUT);
+    ASK(peers[1], put, 2);
+    DISMISS(peers[1]);
+    CHECK_EQUAL(take().sequence, 2);
+    CHECK_EQUAL(take().sequence, 3);
+
+    expect_receive(CUSHARE_TIMEOUT);
+    test_kill(peers[2]);
+    expect_receive(CUSHARE_PEER_LOST);
+
+    expect_receive(CUSHARE_TIMEOUT);
+    cushare_writer_abort(silent[0]);
+    CHECK_FAILS(cushare_reader_receive(me.reader, me.stream, 0, &me.held[0]), CUSHARE_PEER_LOST, "");
+    CHECK_OK(cushare_writer_close(silent[1]));
+    CHECK_OK(cushare_writer_close(silent[2]));
+    DISMISS(peers[0]);
+}
+
 static void a_writer_learns_that_its_reader_has_gone(void) {
     test_peer *reader = start(GUEST);
     become(OWNER);
@@ -227,6 +272,7 @@ const test_case many_writer_cases[] = {
     {"writers/closed", a_closed_writers_frames_arrive, ON_TRANSPORTS},
     {"writers/death", a_death_is_reported_once, ON_TRANSPORTS},
     {"writers/stopped", a_stopped_writer_delays_nobody, ON_TRANSPORTS},
+    {"writers/quiet", quiet_writers_are_still_heard, ON_VMM | ON_STAGED | ON_HOST},
     {"writers/reader-killed", a_writer_learns_that_its_reader_has_gone, ON_TRANSPORTS},
     {"writers/batch", a_batch_takes_what_is_ready, ON_VMM | ON_HOST},
     {"writers/wrong-end", the_wrong_end_is_refused, ON_HOST},

@@ -13,8 +13,8 @@ target_link_options(faults_scenarios PUBLIC
 cushare_warnings(faults_scenarios)
 cushare_precompile_libuv(faults_scenarios)
 
-cushare_test_program(faults bystanders.c corners.c hostile.c limits.c main.c payload_copies.c
-    sweeps.c threads.c places_${platform}.c seams_${platform}.c)
+cushare_test_program(faults bystanders.c corners.c hostile.c idle_peers.c limits.c main.c
+    payload_copies.c sweeps.c threads.c places_${platform}.c seams_${platform}.c)
 target_compile_definitions(faults PRIVATE "FAULTS_SHARED_LIBRARY=\"$<TARGET_FILE:cushare>\"")
 add_dependencies(faults cushare)
 target_link_libraries(faults PRIVATE faults_scenarios)
@@ -27,10 +27,11 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${seams})
 file(READ ${seams} text)
 string(REGEX MATCHALL "(    WRAP|\nDECLARE)\\([a-z0-9_]+" wrapped "${text}")
 list(TRANSFORM wrapped REPLACE ".*\\(" "LINKER:--wrap=")
-target_link_options(faults PRIVATE ${wrapped})
+target_link_options(faults PRIVATE ${wrapped}
+    LINKER:--wrap=cs_picker_pick LINKER:--wrap=cs_os_doorbell_ring)
 
 # The rest takes minutes, and is run by scripts/test faults.
-cushare_test(faults/corners COMMAND faults corner/)
+cushare_test(faults/corners COMMAND faults corner/ idle/)
 
 if(CUSHARE_HAVE_CUDA)
     cushare_test_program(faults_gpu main_gpu.c payload_kernels.c seams_none.c ../gpu/kernels.cu)

@@ -199,6 +199,7 @@ void *seam_count_block(void *block);
 void seam_forget_block(const void *block);
 /* The page that this process's newest reader writes. */
 void *seam_last_reader_page(void);
+void *seam_last_activity_page(void);
 /* Fails unless all is soon given back: shared memory, or with `everything` also the rest. */
 void seams_check_returned(bool everything);
 

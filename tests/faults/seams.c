@@ -203,13 +203,17 @@ void seam_forget_block(const void *block) {
 static uint32_t *count_of_mappings(uint64_t bytes) {
     bool is_region = bytes % (64 * CS_KIB) == 0;
     return &mappings[is_region || bytes == sizeof(cs_reader_page) ||
-                     bytes == sizeof(cs_owner_page)];
+                     bytes == sizeof(cs_owner_page) || bytes == sizeof(cs_activity_page)];
 }
 
-static uint64_t last_reader_page;
+static uint64_t last_reader_page, last_activity_page;
 
 void *seam_last_reader_page(void) {
     return cs_device_pointer(cs_load64(&last_reader_page));
+}
+
+void *seam_last_activity_page(void) {
+    return cs_device_pointer(cs_load64(&last_activity_page));
 }
 
 cushare_status __real_cs_os_memory_map(cs_handle, uint64_t, unsigned, void **);
@@ -225,6 +229,8 @@ cushare_status __wrap_cs_os_memory_map(cs_handle memory, uint64_t bytes, unsigne
     cs_add32(count_of_mappings(bytes), 1);
     if (bytes == sizeof(cs_reader_page) && !(flags & CS_MEMORY_READ_ONLY)) {
         cs_store64(&last_reader_page, cs_device_address(*address));
+    } else if (bytes == sizeof(cs_activity_page)) {
+        cs_store64(&last_activity_page, cs_device_address(*address));
     }
     return CUSHARE_OK;
 }

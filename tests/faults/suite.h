@@ -17,7 +17,7 @@
 #define LONG_LIMIT_S 14400
 
 extern const test_case kill_cases[], sweep_cases[], hostile_cases[], limit_cases[], thread_cases[],
-    place_cases[], corner_cases[];
+    place_cases[], corner_cases[], idle_peer_cases[];
 
 /* Prints a line that the stages add up. */
 void tally(const char *what, uint64_t count);

@@ -77,6 +77,16 @@ static void reader_page(void) {
     CHECK_EQUAL(page.claims[1], 10);
 }
 
+static void activity_page(void) {
+    CHECK_EQUAL(sizeof(cs_activity_page), 4224);
+    CHECK_FIELD(cs_activity_page, groups, 0, 32 * 4);
+    CHECK_FIELD(cs_activity_page, writers, 128, 1024 * 4);
+
+    static cs_activity_page page;
+    cs_activity_set(&page, 65);
+    CHECK(page.writers[65] == 1 && page.groups[2] == 1);
+}
+
 static void home_page(void) {
     CHECK_FIELD(cs_home_page, status, 0, 4);
     CHECK_FIELD(cs_home_page, writer, 4, 4);
@@ -212,6 +222,7 @@ static void addresses(void) {
 const test_case layout_cases[] = {
     {"layout/owner-page", owner_page, ON_HOST},
     {"layout/reader-page", reader_page, ON_HOST},
+    {"layout/activity-page", activity_page, ON_HOST},
     {"layout/home-page", home_page, ON_HOST},
     {"layout/writer-page", writer_page, ON_HOST},
     {"layout/member-page", member_page, ON_HOST},

@@ -80,6 +80,25 @@ static void owners(void) {
     cs_message_free(&message);
 }
 
+static void activity_offers(void) {
+    cs_message message;
+    cs_message again;
+    cs_attach attach;
+    load_message("attach-activity", numbered, 3, &message);
+    CHECK_OK(cs_message_unpack(&message, &cs_attach_message, &attach));
+    CHECK(attach.activity.is_offered && attach.activity.index == 65 && attach.activity.page == 102);
+    cs_message_pack(&again, &cs_attach_message, &attach);
+    check_is_same(&again, "attach-activity");
+    cs_message_free(&again);
+    cs_message_free(&message);
+
+    load_message("attach-activity", numbered, 3, &message);
+    cs_message_put_number(&message, "activity.index", CUSHARE_MAX_WRITERS);
+    CHECK_FAILS(cs_message_unpack(&message, &cs_attach_message, &attach), CUSHARE_PROTOCOL,
+                "activity.index");
+    cs_message_free(&message);
+}
+
 /* What is read must be written again as it was. */
 static void round_trips(void) {
     static const cs_message_type *const types[] = {
@@ -178,6 +197,7 @@ static void offset_in_the_tail(void) {
 const test_case message_cases[] = {
     {"message/offers", offers, ON_HOST},
     {"message/owners", owners, ON_HOST},
+    {"message/activity", activity_offers, ON_HOST},
     {"message/choices", choices, ON_HOST},
     {"message/errors", errors, ON_HOST},
     {"message/other-versions", other_versions, ON_HOST},

@@ -112,10 +112,11 @@ static void check_segments_memory(cs_message *message) {
 
 static void check_each_handle_has_one_owner(const cs_message *message, const cs_message_type *type,
                                             const any_message *taken) {
-    cs_handle moved[] = {CS_NO_HANDLE, CS_NO_HANDLE};
+    cs_handle moved[] = {CS_NO_HANDLE, CS_NO_HANDLE, CS_NO_HANDLE};
     if (type == &cs_attach_message) {
         moved[0] = taken->attach.page;
         moved[1] = taken->attach.doorbell;
+        moved[2] = taken->attach.activity.page;
     } else if (type == &cs_welcome_message) {
         moved[0] = taken->welcome.page;
         moved[1] = taken->welcome.doorbell;

@@ -1,10 +1,12 @@
-/* The writer that was served last goes to the back of the list, which gives each its turn. A
- * writer's record goes when a receive finds that nothing more will come from it. */
+/* The writer that was served last goes to the back of the poll list, which gives each its turn.
+ * A writer's record goes when a receive finds that nothing more will come from it. */
 #include "pattern/inbox.h"
 #include "session/handshake_client.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+#define POLLED_SOURCE_AT(list_node) CS_CONTAINER(list_node, cs_source, poll.node)
 
 static bool is_server(const cs_inbox *inbox) {
     return inbox->reader.options.pattern == CS_PATTERN_REQUESTS;
@@ -25,15 +27,10 @@ static void drop(cs_inbox *inbox, cs_source *source) {
     if (source->replies) {
         cs_endpoint_unref(cs_endpoint_of(source->replies));
     }
+    cs_poll_list_remove(inbox->poll_list, &source->poll);
     cs_list_remove(&source->node);
     inbox->count--;
     free(source);
-}
-
-/* How many frames a writer that is ready has published, and this side has yet to take. */
-static uint64_t backlog_of(const cs_source *source) {
-    uint64_t end = cs_ring_read_head(source->picker.consumer->ring) + 1;
-    return end - cs_min(end, cs_picker_next(&source->picker));
 }
 
 /* Whether a writer has gone, and left nothing for the application to hear of. */
@@ -45,7 +42,7 @@ static bool is_spent(const cs_inbox *inbox, const cs_source *source) {
     cushare_status status = cs_consumer_owner_state(consumer).status;
     /* Nobody waits for the replies to a client that has gone. */
     return is_server(inbox) ? status != CUSHARE_OK
-                            : status == CUSHARE_END && backlog_of(source) == 0;
+                            : status == CUSHARE_END && cs_picker_backlog(&source->picker) == 0;
 }
 
 static cushare_status admit(cs_inbox *inbox, cs_link *link) {
@@ -66,9 +63,11 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
     }
     cs_list_append(&inbox->sources, &source->node);
     inbox->count++;
+    cs_attach_options options = inbox->reader.options;
+    options.activity = cs_poll_list_add(inbox->poll_list, &source->poll, &source->picker);
     cushare_status status =
         cs_handshake_attach(endpoint->context, endpoint->monitor, cs_link_ref(link), endpoint->name,
-                            &inbox->reader.options, &source->picker.consumer);
+                            &options, &source->picker.consumer);
     if (status != CUSHARE_OK) {
         drop(inbox, source);
     }
@@ -86,7 +85,7 @@ static cushare_status send_listing(const cs_inbox *inbox, cs_link *link) {
             cs_consumer_owner_state(consumer).status == CUSHARE_OK) {
             listing.readers++;
             listing.transports |= cs_peer_transport(consumer->owner);
-            listing.lag += backlog_of(CS_SOURCE_AT(node));
+            listing.lag += cs_picker_backlog(&CS_SOURCE_AT(node)->picker);
         }
     }
     cs_message reply;
@@ -131,8 +130,7 @@ static cs_progress note_served(cs_inbox *inbox, cs_source *source, const cs_loan
     inbox->frames++;
     inbox->bytes += loan->entry.bytes;
     inbox->last = source;
-    cs_list_remove(&source->node);
-    cs_list_append(&inbox->sources, &source->node);
+    cs_poll_list_note_served(inbox->poll_list, &source->poll);
     return CS_READY;
 }
 
@@ -141,8 +139,9 @@ cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *lo
     cs_progress nearest = CS_IDLE;
     uint32_t full = 0;
     bool is_held_back = false;
-    CS_LIST_EACH(node, &inbox->sources) {
-        cs_source *source = CS_SOURCE_AT(node);
+    cs_poll_list_refresh(inbox->poll_list, waiter);
+    CS_LIST_EACH(node, cs_poll_list_entries(inbox->poll_list)) {
+        cs_source *source = POLLED_SOURCE_AT(node);
         if (is_spent(inbox, source)) {
             drop(inbox, source);
             continue;
@@ -165,6 +164,8 @@ cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *lo
             is_held_back = is_held_back || progress == CS_READY;
         } else if (progress == CS_READY) {
             return loan ? note_served(inbox, source, loan) : CS_READY;
+        } else if (progress == CS_IDLE && waiter->is_callers) {
+            cs_poll_list_note_idle(inbox->poll_list, &source->poll);
         } else {
             nearest = cs_progress_either(nearest, progress);
         }
@@ -180,9 +181,12 @@ cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *lo
 }
 
 void cs_inbox_ping(cushare_reader *reader, cs_progress progress) {
-    CS_LIST_EACH(node, &cs_inbox_of(reader)->sources) {
-        const cs_source *source = CS_SOURCE_AT(node);
-        if (cs_picker_is_ready(&source->picker) && backlog_of(source) > 0) {
+    if (reader->endpoint.is_closed) {
+        return;
+    }
+    CS_LIST_EACH(node, cs_poll_list_entries(cs_inbox_of(reader)->poll_list)) {
+        const cs_source *source = POLLED_SOURCE_AT(node);
+        if (cs_picker_is_ready(&source->picker) && cs_picker_backlog(&source->picker) > 0) {
             cs_consumer_ping(source->picker.consumer, progress);
         }
     }
@@ -209,6 +213,8 @@ void cs_inbox_close(cushare_reader *reader) {
     CS_LIST_EACH(node, &inbox->sources) {
         drop(inbox, CS_SOURCE_AT(node));
     }
+    cs_poll_list_destroy(inbox->poll_list);
+    inbox->poll_list = NULL;
     cs_monitor_unlock(reader->endpoint.monitor);
 }
 
@@ -223,8 +229,11 @@ cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
     }
     cs_list_init(&inbox->sources);
     cs_choice_describe(&(cs_choice){0}, &inbox->last_gone);
-    return cs_reader_keep_if_made(
-        cs_server_open_name(context, name, handler, inbox, &inbox->server), reader);
+    cushare_status status = cs_poll_list_create(&inbox->poll_list);
+    if (status == CUSHARE_OK) {
+        status = cs_server_open_name(context, name, handler, inbox, &inbox->server);
+    }
+    return cs_reader_keep_if_made(status, reader);
 }
 
 cushare_status cs_inbox_create(cushare_context *context, const char *name,

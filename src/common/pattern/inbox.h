@@ -3,14 +3,15 @@
 #ifndef CS_INBOX_H
 #define CS_INBOX_H
 
-#include "pattern/picker.h"
+#include "pattern/poll_list.h"
 #include "pattern/reader.h"
 #include "session/server.h"
 
-/* One writer. The list is under the endpoint's lock, and ends with the one that was served last. */
+/* One writer. The list is under the endpoint's lock. */
 typedef struct cs_source {
     cs_list node;
     cs_picker picker;
+    cs_poll_entry poll;
     cushare_writer *replies; /* a client's, once it has asked for them */
 } cs_source;
 
@@ -18,6 +19,7 @@ typedef struct cs_inbox {
     cushare_reader reader;
     cs_server *server;
     cs_list sources;
+    cs_poll_list *poll_list; /* NULL once it is closed */
     uint32_t count;
     uint64_t frames;
     uint64_t bytes;

@@ -24,6 +24,12 @@ static inline uint64_t cs_picker_next(const cs_picker *picker) {
     return cs_consumer_first(picker->consumer) + picker->passed;
 }
 
+/* How many frames the writer has published and it has yet to take, unless it reads a queue. */
+static inline uint64_t cs_picker_backlog(const cs_picker *picker) {
+    uint64_t end = cs_ring_read_head(picker->consumer->ring) + 1;
+    return end - cs_min(end, cs_picker_next(picker));
+}
+
 /* A waiter's check, for a picker that is ready. With a `loan` to fill it takes the frame, and needs
  * the CUDA context to be current. With NULL it only says whether there is one. */
 cs_progress cs_picker_pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan);

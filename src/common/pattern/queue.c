@@ -81,6 +81,12 @@ static cs_member *find_free_reader(cs_queue *queue, const queued_frame *frame) {
     return best;
 }
 
+/* Only the reader whose mailbox has changed is woken, so that idle workers cost nothing. */
+static void wake_reader_of(const queued_frame *frame) {
+    cs_bell_prepare();
+    cs_member_ring_doorbell(frame->reader);
+}
+
 static void assign_waiting(cs_queue *queue) {
     cs_producer *producer = queue->producer;
     uint32_t before = queue->waiting_count;
@@ -98,11 +104,11 @@ static void assign_waiting(cs_queue *queue) {
         cs_list_remove(&frame->node);
         cs_list_append(&queue->assigned, &frame->node);
         cs_ring_assign(producer->ring, reader->peer, frame->number, &frame->entry);
+        wake_reader_of(frame);
     }
     if (queue->waiting_count != before) {
         /* The dispatcher has a new time to watch. */
         cs_monitor_wake(producer->monitor);
-        cs_producer_notify(producer);
     }
 }
 
@@ -126,7 +132,8 @@ static void recall(cs_queue *queue, queued_frame *frame) {
         cs_list_remove(&frame->node);
         add_waiting(queue, frame);
     }
-    cs_producer_notify(queue->producer);
+    wake_reader_of(frame);
+    cs_monitor_wake(queue->producer->monitor);
 }
 
 /* A frame is recalled only if another reader would take it. */

@@ -104,17 +104,15 @@ cushare_status cs_request_reject(cushare_frame *request, const char *text) {
 
 /* A request that its client has cancelled is skipped, and releasing it sends the rejection. */
 static bool accept_request(cushare_reader *reader, cushare_frame *request) {
-    const cs_list *sources = &cs_inbox_of(reader)->sources;
+    const cs_source *source = cs_inbox_of(reader)->last;
     const cs_loan *loan = &request->loan;
-    for (cs_list *node = sources->previous; node != sources; node = node->previous) {
-        const cs_source *source = CS_SOURCE_AT(node);
-        if (source->picker.consumer == loan->consumer && source->replies) {
-            cs_endpoint_ref(cs_endpoint_of(source->replies));
-            request->on_end = (cs_frame_callback){end_unanswered, source->replies};
-            return !cs_ring_is_withdrawn(loan->consumer->ring, &loan->entry);
-        }
+    CS_ASSERT(source->picker.consumer == loan->consumer);
+    if (!source->replies) {
+        return false;
     }
-    return false;
+    cs_endpoint_ref(cs_endpoint_of(source->replies));
+    request->on_end = (cs_frame_callback){end_unanswered, source->replies};
+    return !cs_ring_is_withdrawn(loan->consumer->ring, &loan->entry);
 }
 
 /* == A client's second link == */

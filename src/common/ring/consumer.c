@@ -35,6 +35,7 @@ typedef struct consumer_state {
     cs_uploader *uploader; /* made with the first private copy */
     cs_list mappings;
     bool is_importing;
+    bool is_parked;
     uint64_t first;
     uint32_t loans;
     uint32_t unfenced_count;
@@ -63,13 +64,32 @@ void cs_consumer_unref(cs_consumer *consumer) {
     }
 }
 
+void cs_consumer_park(cs_consumer *consumer) {
+    consumer_state *self = state_of(consumer);
+    self->is_parked = true;
+    cs_monitor_leave_armed(consumer->monitor, &self->armed);
+}
+
+void cs_consumer_unpark(cs_consumer *consumer) {
+    consumer_state *self = state_of(consumer);
+    self->is_parked = false;
+    cs_monitor_arm_in(consumer->monitor, &self->armed, &self->ring.page->signals);
+}
+
+static void wake_waiters(const consumer_state *self) {
+    if (self->is_parked) {
+        cs_activity_set(self->fixed.options.activity.page, self->fixed.options.activity.index);
+    }
+    cs_monitor_wake(self->fixed.monitor);
+}
+
 void cs_consumer_notify(cs_consumer *consumer) {
     consumer_state *self = state_of(consumer);
     cs_bell_prepare();
     if (self->ring.owner) {
         cs_peer_doorbell_ring(&self->doorbell, &self->ring.owner->signals);
     }
-    cs_monitor_wake(consumer->monitor);
+    wake_waiters(self);
 }
 
 static void stop_taking(cs_consumer *consumer) {
@@ -463,6 +483,7 @@ void cs_consumer_close(cs_consumer *consumer) {
     consumer_state *self = state_of(consumer);
     CS_ASSERT(self->phase < CLOSED);
     self->phase = CLOSED;
+    self->is_parked = false;
     stop_taking(consumer);
     cs_monitor_forget(&self->armed);
     finish_if_unused(self);
@@ -499,7 +520,7 @@ uint64_t cs_consumer_first(const cs_consumer *consumer) {
 
 void cs_consumer_set_link(cs_consumer *consumer, cs_link_state link) {
     state_of(consumer)->link = link;
-    cs_monitor_wake(consumer->monitor);
+    wake_waiters(state_of(consumer));
 }
 
 cs_link_state cs_consumer_link(const cs_consumer *consumer) {

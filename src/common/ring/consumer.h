@@ -9,6 +9,13 @@
 #include "session/peer.h"
 #include "staging/staging.h"
 
+/* A consumer's flag in its reader's activity page, which stays valid until the consumer closes. */
+typedef struct cs_activity_flag {
+    cs_activity_page *page; /* NULL if the reader has only one writer */
+    cs_handle handle;
+    uint32_t index;
+} cs_activity_flag;
+
 typedef struct cs_attach_options {
     cs_pattern pattern; /* what the ring must be; BROADCAST accepts a queue too */
     uint64_t client;    /* for a client's replies: the epoch of its requests */
@@ -18,6 +25,7 @@ typedef struct cs_attach_options {
     cs_acknowledgement acknowledges;
     bool is_lossless;
     bool is_probe; /* only to learn the transport */
+    cs_activity_flag activity;
 } cs_attach_options;
 
 /* The part that never changes once the owner has been met. */
@@ -65,6 +73,10 @@ bool cs_consumer_is_closed(const cs_consumer *consumer);
 /* With or without the lock. */
 void cs_consumer_ref(cs_consumer *consumer);
 void cs_consumer_unref(cs_consumer *consumer);
+
+/* While a consumer is parked, the first change of either side sets its activity flag. */
+void cs_consumer_park(cs_consumer *consumer);
+void cs_consumer_unpark(cs_consumer *consumer);
 
 void cs_consumer_notify(cs_consumer *consumer);
 /* Unless `status` is OK: from now on it takes nothing, and fails with the thread's message. */

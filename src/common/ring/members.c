@@ -91,6 +91,9 @@ static void free_record(member_record *record) {
     if (record->peer.page) {
         cs_os_memory_unmap((void *)record->peer.page, sizeof *record->peer.page);
     }
+    if (record->doorbell.activity) {
+        cs_os_memory_unmap(record->doorbell.activity, sizeof *record->doorbell.activity);
+    }
     cs_os_handle_close(&record->doorbell.handle);
     free(record);
 }
@@ -101,6 +104,12 @@ static cushare_status take_page_and_doorbell(member_record *record, cs_attach *a
     CS_TRY(cs_os_memory_map(attach->page, sizeof(cs_reader_page),
                             CS_MEMORY_READ_ONLY | CS_MEMORY_POPULATE, &address));
     record->peer = (cs_ring_peer){.page = address, .lossless = record->fixed.is_lossless};
+    if (attach->activity.is_offered) {
+        CS_TRY(cs_os_memory_map(attach->activity.page, sizeof(cs_activity_page), CS_MEMORY_POPULATE,
+                                &address));
+        record->doorbell.activity = address;
+        record->doorbell.activity_index = attach->activity.index;
+    }
     return CUSHARE_OK;
 }
 
@@ -310,9 +319,13 @@ void cs_member_remove(cs_member *member) {
     free_record(record);
 }
 
-void cs_members_ring_doorbells(cs_members *members) {
+void cs_member_ring_doorbell(const cs_member *member) {
+    cs_peer_doorbell_ring(&record_of(member)->doorbell, &member->peer->page->signals);
+}
+
+void cs_members_ring_doorbells(const cs_members *members) {
     CS_EACH_MEMBER(member, members) {
-        cs_peer_doorbell_ring(&record_of(member)->doorbell, &member->peer->page->signals);
+        cs_member_ring_doorbell(member);
     }
 }
 

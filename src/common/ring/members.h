@@ -72,8 +72,9 @@ bool cs_member_has_caught_up(const cs_member *member);
 /* For a ring with one lossless reader: its cursor, also after it has gone. */
 uint64_t cs_members_only_cursor(const cs_members *members);
 
-/* After cs_bell_prepare(). */
-void cs_members_ring_doorbells(cs_members *members);
+/* Both come after cs_bell_prepare(). */
+void cs_member_ring_doorbell(const cs_member *member);
+void cs_members_ring_doorbells(const cs_members *members);
 uint32_t cs_members_count_reading(const cs_members *members);
 /* Slots that the readers' reservations need. */
 uint32_t cs_members_reserved_slots(const cs_members *members);

@@ -299,8 +299,10 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     cs_ring_publish(&self->ring, entry);
     if (self->observer) {
         self->observer->published(self->observer, entry);
+        cs_monitor_wake(producer->monitor);
+    } else {
+        cs_producer_notify(producer);
     }
-    cs_producer_notify(producer);
     if (cs_ring_segments_have_old(producer->segments)) {
         self->migrating_since = now;
         migrate_later(self);

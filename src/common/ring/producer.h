@@ -20,7 +20,8 @@ typedef struct cs_producer {
     cs_segment_table *segments;
 } cs_producer;
 
-/* For a pattern that decides by itself who gets a frame. Both run with the lock held. */
+/* For a pattern that decides by itself who gets a frame, and wakes that reader. Both run with the
+ * lock held. */
 typedef struct cs_producer_observer {
     void (*published)(struct cs_producer_observer *observer, const cs_entry *entry);
     /* The member is about to be evicted or removed. This may come twice for one member. */

@@ -23,3 +23,8 @@ bool cs_bell_is_due(const cs_signals *peer, uint32_t *answered) {
     *answered = armed;
     return true;
 }
+
+void cs_activity_set(cs_activity_page *page, uint32_t index) {
+    cs_store32(&page->writers[index], 1);
+    cs_store32(&page->groups[index / CS_ACTIVITY_GROUP_SIZE], 1);
+}

@@ -31,6 +31,19 @@ void cs_bell_disarm(cs_signals *own);
 void cs_bell_prepare(void);
 bool cs_bell_is_due(const cs_signals *peer, uint32_t *answered);
 
+/* A waker that has an activity page sets its flag there before it rings. The sleeper takes a
+ * group's word, then the words of that group's writers, and then looks at those writers. */
+void cs_activity_set(cs_activity_page *page, uint32_t index);
+/* Clears a word, and says whether it was set. */
+static inline bool cs_activity_take(uint32_t *word) {
+    if (!cs_load32(word)) {
+        return false;
+    }
+    cs_store32(word, 0);
+    cs_memory_barrier();
+    return true;
+}
+
 /* == The owner's side == */
 
 typedef struct cs_ring cs_ring;

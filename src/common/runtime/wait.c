@@ -1,5 +1,5 @@
-/* A monitor owns a lock and a doorbell, and knows who sleeps on it. Its peers' view of the doorbell
- * is armed exactly while it has sleepers, and it is `ringing` only while it has some. */
+/* A monitor owns a lock and a doorbell, and knows who sleeps on it. The pages in its list
+ * are armed exactly while it has sleepers, and it is `ringing` only while it has some. */
 #include "runtime/wait.h"
 #include "base/interrupt_check.h"
 
@@ -85,6 +85,16 @@ void cs_monitor_unlock(cs_monitor *monitor) {
 void cs_monitor_arm_in(cs_monitor *monitor, cs_armed_page *page, cs_signals *signals) {
     page->signals = signals;
     cs_list_append(&monitor->pages, &page->node);
+    if (monitor->sleepers) {
+        cs_bell_arm(signals, &monitor->armings);
+    } else {
+        cs_bell_disarm(signals);
+    }
+}
+
+void cs_monitor_leave_armed(cs_monitor *monitor, cs_armed_page *page) {
+    cs_list_remove(&page->node);
+    cs_bell_arm(page->signals, &monitor->armings);
 }
 
 void cs_monitor_forget(cs_armed_page *page) {

@@ -207,7 +207,10 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
                         .is_lossless = options->is_lossless,
                         .is_probe = options->is_probe,
                         .page = CS_NO_HANDLE,
-                        .doorbell = cs_monitor_doorbell(monitor)};
+                        .doorbell = cs_monitor_doorbell(monitor),
+                        .activity = {.is_offered = options->activity.page != NULL,
+                                     .index = options->activity.index,
+                                     .page = options->activity.handle}};
     cushare_status status =
         cs_consumer_create(context, monitor, options, link, &attach.page, consumer);
     if (status == CUSHARE_OK) {

@@ -55,6 +55,7 @@ static cushare_status on_attach(session *self, cs_message *message) {
     cushare_status status = admit(self, message, &attach);
     cs_os_handle_close(&attach.page);
     cs_os_handle_close(&attach.doorbell);
+    cs_os_handle_close(&attach.activity.page);
     CS_TRY(status);
     CS_TRY(make_room(producer));
 

@@ -32,6 +32,17 @@ static void take_transport(cs_message *message, const char *key, void *transport
     *(cushare_transport *)transport = (cushare_transport)bits;
 }
 
+static void put_activity(cs_message *message, const char *key, const void *member) {
+    const cs_activity_offer *offer = member;
+    cs_message_put_handle(message, key, offer->is_offered ? offer->page : CS_NO_HANDLE);
+}
+
+static void take_activity(cs_message *message, const char *key, void *member) {
+    cs_activity_offer *offer = member;
+    offer->page = cs_message_take_handle(message, key);
+    offer->is_offered = offer->page != CS_NO_HANDLE;
+}
+
 static const cs_field join_fields[] = {
     CS_TEXT(cs_join, name),
     CS_NUMBER(cs_join, pattern, CS_PATTERN_COUNT - 1),
@@ -46,6 +57,8 @@ static const cs_field attach_fields[] = {
     CS_FLAG(cs_attach, is_probe),
     CS_HANDLE(cs_attach, page),
     CS_HANDLE(cs_attach, doorbell),
+    CS_NUMBER(cs_attach, activity.index, CUSHARE_MAX_WRITERS - 1),
+    CS_CUSTOM("activity.page", cs_attach, activity, put_activity, take_activity),
 };
 
 static const cs_field welcome_fields[] = {

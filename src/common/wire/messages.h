@@ -54,6 +54,13 @@ typedef struct cs_join {
     cs_pattern pattern;
 } cs_join;
 
+/* One writer's place in a reader's activity page. */
+typedef struct cs_activity_offer {
+    bool is_offered;
+    uint32_t index;
+    cs_handle page;
+} cs_activity_offer;
+
 /* A reader's first message to a writer. */
 typedef struct cs_attach {
     const char *name;
@@ -64,6 +71,7 @@ typedef struct cs_attach {
     bool is_probe; /* it only wants to learn the transport, and takes no frames */
     cs_handle page;
     cs_handle doorbell;
+    cs_activity_offer activity;
 } cs_attach;
 
 /* The writer's answer to that. */

@@ -1,6 +1,6 @@
-/* The shared pages of a channel. Each page has one writing process, and each word is written either
- * by that process's CPU or by its GPU fences, never both. Words that change at different times have
- * their own cache lines. Only ring/ touches these pages, and docs/protocol.md gives the rules. */
+/* The shared pages of a channel. A ring's page has one writing process, and each word is written
+ * either by that process's CPU or by its GPU fences, never both. Words that change at different
+ * times have their own cache lines. docs/protocol.md gives the rules. */
 #ifndef CS_PAGES_H
 #define CS_PAGES_H
 
@@ -105,6 +105,14 @@ typedef struct cs_reader_page {
     uint64_t unused[2];
     uint32_t claims[CUSHARE_MAX_SLOTS];
 } cs_reader_page;
+
+enum { CS_ACTIVITY_GROUP_SIZE = 32, CS_ACTIVITY_GROUPS = CUSHARE_MAX_WRITERS / 32 };
+
+/* Where a reader with many writers learns which of them to look at. They all write to it. */
+typedef struct cs_activity_page {
+    uint32_t groups[CS_ACTIVITY_GROUPS]; /* not 0: one of this group's writers has set its word */
+    uint32_t writers[CUSHARE_MAX_WRITERS];
+} cs_activity_page;
 
 _Static_assert(sizeof(cs_entry) == 64, "an entry is one cache line");
 _Static_assert(sizeof(cs_owner_page) == 82048, "the protocol fixes the owner's page");
