@@ -1,6 +1,6 @@
-"""The outline of a value: all of it but its arrays, as JSON's types. Nothing is pickled.
+"""The outline of a value: all of it but its arrays, as JSON's types and packed lists of numbers.
 
-docs/python.md gives the format.
+Nothing is pickled. docs/python.md gives the format.
 """
 
 import base64
@@ -16,7 +16,7 @@ from cushare import _classes
 from cushare._array_copies import array_from, bytes_in
 from cushare._arrays import Convert, adopter_for
 from cushare._context import Context, stream_handle
-from cushare._native import Array
+from cushare._native import Array, pack_numbers
 
 _PLAIN = (str, int, float, type(None))
 _MAPPINGS_OF_ITEMS = (dict, collections.UserDict, types.MappingProxyType)
@@ -45,6 +45,7 @@ class Outliner:
     add_array: Callable[[Any], int]
     context: Context
     array_kinds: tuple[type, ...] = ()
+    numbers: list[bytes] = dataclasses.field(default_factory=list)
 
     def outline(self, value: Any) -> Any:
         kind = type(value)
@@ -54,6 +55,9 @@ class Outliner:
             pairs = [[_key(key), self.outline(item)] for key, item in value.items()]
             return ["dict", pairs] if kind is dict else ["dict", pairs, *self._class_of(value)]
         if isinstance(value, list | tuple):
+            if packed := pack_numbers(value):
+                self.numbers.append(packed)
+                return ["numbers", len(self.numbers) - 1]
             entry = ["list" if isinstance(value, list) else "tuple", [*map(self.outline, value)]]
             return entry if kind in (list, tuple) else entry + self._class_of(value)
         if kind in self.array_kinds or is_lone_array(kind):
@@ -96,8 +100,11 @@ class Outliner:
 
 
 class Rebuilder:
-    def __init__(self, arrays: Sequence[Array], convert: Convert, convert_host: Convert) -> None:
+    def __init__(
+        self, arrays: Sequence[Array], numbers: list[Any], convert: Convert, convert_host: Convert
+    ) -> None:
         self._arrays = arrays
+        self._numbers = numbers
         self._convert = convert
         self._convert_host = convert_host
         self._converted: dict[int, Any] = {}
@@ -110,6 +117,8 @@ class Rebuilder:
                 return self._converted[index]
             case ["plain", value]:
                 return value
+            case ["numbers", int(index)] if index >= 0:
+                return self._numbers[index]
             case ["dict", list(pairs), *rest]:
                 return self._of_class(self._dict(pairs), rest)
             case ["list", list(items), *rest]:

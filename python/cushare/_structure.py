@@ -1,7 +1,8 @@
 """Turns a value into arrays and the rest of their description, and back.
 
 A lone array is one tensor, as from a C program, and a dict of arrays is tensors with names. Any
-other value also needs an outline, which goes before the caller's metadata: MARK, JSON, NUL.
+other value also needs an outline, which goes before the caller's metadata: MARK, JSON, any packed
+numbers, NUL.
 """
 
 import functools
@@ -14,13 +15,15 @@ from typing import Any, TypeAlias
 from cushare._arrays import Adopter, Convert, Shape, adopter_for, blank, unconverted
 from cushare._context import Context
 from cushare._errors import Error, InvalidArgumentError, ProtocolError
-from cushare._native import Array, Loan
+from cushare._native import Array, Loan, unpack_numbers
 from cushare._outline import Outliner, Rebuilder, is_lone_array
 
 Labels: TypeAlias = bytes | tuple[bytes, dict[str, int]] | tuple[bytes, dict[str, int], bytes]
 """A description's metadata; or that, each tensor's name with its array's index, and any image."""
 
 _MARK = b"cushare.outline\0"
+# JSON cannot hold this byte, so it shows where the packed numbers start.
+_BEFORE_NUMBERS = b"\x1e"
 # A name is a C string in UTF-8, which can hold neither a NUL nor half of a surrogate pair.
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 # json.dumps() would make an encoder for every frame. An outline has no cycles to check for.
@@ -35,20 +38,21 @@ class Spec:
     dtype: Any = "uint8"
 
 
-def _with_outline(outline: Any, metadata: bytes) -> bytes:
-    return _MARK + _to_json(outline).encode() + b"\0" + metadata
+def _with_outline(outline: Any, numbers: list[bytes], metadata: bytes) -> bytes:
+    packed = b"".join([_BEFORE_NUMBERS, *numbers]) if numbers else b""
+    return _MARK + _to_json(outline).encode() + packed + b"\0" + metadata
 
 
-def labels_for(outline: Any, array_count: int, metadata: bytes) -> Labels:
+def labels_for(outline: Any, numbers: list[bytes], array_count: int, metadata: bytes) -> Labels:
     """Names the arrays if they are all items of one dict, and adds the outline if it says more.
 
     An array that is tied gets several names.
     """
     if type(outline) is not list or outline[0] != "dict":
-        return _with_outline(outline, metadata)
+        return _with_outline(outline, numbers, metadata)
     names = {key: item for key, item in outline[1] if type(item) is int and isinstance(key, str)}
     if not 0 < array_count == len(set(names.values())) or _NOT_IN_NAMES.search("".join(names)):
-        return _with_outline(outline, metadata)
+        return _with_outline(outline, numbers, metadata)
     is_flat_dict = len(names) == len(outline[1]) and len(outline) == 2
     if is_flat_dict and isinstance(metadata, bytes) and not metadata.startswith(_MARK):
         return metadata, names
@@ -56,7 +60,7 @@ def labels_for(outline: Any, array_count: int, metadata: bytes) -> Labels:
         # The outline refers to a tensor by its array's index, so an array's other names go last.
         first_names = {index: key for key, index in reversed(names.items())}
         names = {first_names[index]: index for index in range(array_count)} | names
-    return _with_outline(outline, metadata), names
+    return _with_outline(outline, numbers, metadata), names
 
 
 def escape(metadata: bytes) -> bytes:
@@ -111,8 +115,9 @@ def pack(
             adopted.append((array, stable))
         return index
 
-    outline = _outline_of(value, Outliner(add_array, context))
-    labels = labels_for(outline, len(adopted), metadata)
+    outliner = Outliner(add_array, context)
+    outline = _outline_of(value, outliner)
+    labels = labels_for(outline, outliner.numbers, len(adopted), metadata)
     return tuple(array for array, _ in adopted), labels, all(stable for _, stable in adopted)
 
 
@@ -140,8 +145,9 @@ def pack_blanks(
         blanks.append(blank(spec.shape, spec.dtype))
         return len(blanks) - 1
 
-    outline = _outline_of(shape, Outliner(add_array, context, (Spec,)))
-    return tuple(blanks), labels_for(outline, len(blanks), metadata)
+    outliner = Outliner(add_array, context, (Spec,))
+    outline = _outline_of(shape, outliner)
+    return tuple(blanks), labels_for(outline, outliner.numbers, len(blanks), metadata)
 
 
 def own_metadata(loan: Loan) -> bytes:
@@ -176,8 +182,9 @@ def unpack(loan: Loan, convert: Convert, convert_host: Convert | None = None) ->
             return convert(arrays[0])
         return [convert(array) for array in arrays] if arrays else convert(loan.as_bytes())
     try:
-        outline = json.loads(metadata[len(_MARK) :].partition(b"\0")[0].decode())
-        return Rebuilder(arrays, convert, convert_host or convert).rebuild(outline)
+        text, _, packed = metadata[len(_MARK) :].partition(b"\0")[0].partition(_BEFORE_NUMBERS)
+        rebuilder = Rebuilder(arrays, unpack_numbers(packed), convert, convert_host or convert)
+        return rebuilder.rebuild(json.loads(text.decode()))
     except Error:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

@@ -6,14 +6,7 @@
 /* How long a wait can leave another thread's close unnoticed. */
 enum { SLICE_MS = 50 };
 
-bool succeeded(cushare_status status) {
-    if (status == CUSHARE_OK) {
-        return true;
-    }
-    if (status == CUSHARE_INTERRUPTED && PyErr_Occurred()) {
-        return false;
-    }
-    const char *text = cushare_last_error();
+void raise_status(cushare_status status, const char *text) {
     PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
     PyObject *errors = message ? PyImport_ImportModule("cushare._errors") : NULL;
     if (errors) {
@@ -22,7 +15,13 @@ bool succeeded(cushare_status status) {
     }
     Py_XDECREF(errors);
     Py_XDECREF(message);
-    return false;
+}
+
+bool succeeded(cushare_status status) {
+    if (status != CUSHARE_OK && !(status == CUSHARE_INTERRUPTED && PyErr_Occurred())) {
+        raise_status(status, cushare_last_error());
+    }
+    return status == CUSHARE_OK;
 }
 
 void *new_object(PyTypeObject *type) {
@@ -211,7 +210,8 @@ static bool add_functions(PyObject *module) {
                              reader_functions,    request_functions, buffer_functions,
                              image_functions,     pool_functions,    storage_functions,
                              allocator_functions, exit_functions,    loan_functions,
-                             duplicate_functions, fork_functions,    fifo_functions};
+                             duplicate_functions, fork_functions,    fifo_functions,
+                             number_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return false;

@@ -26,7 +26,8 @@ enum { ARRAY_ALIGNMENT = 256 };
 
 /* == module.c == */
 
-/* Raises the exception for a status other than CUSHARE_OK. */
+/* Both raise the exception for a status other than CUSHARE_OK; the second with its last error. */
+void raise_status(cushare_status status, const char *text);
 bool succeeded(cushare_status status);
 
 /* Allocates a zeroed object; and frees one, with the reference that it holds on its type. */
@@ -105,10 +106,11 @@ extern PyType_Spec unwinding_spec;
 extern PyType_Spec event_spec;
 extern PyType_Spec ticket_spec;
 
-/* == exit.c, fifo.c == */
+/* == exit.c, fifo.c, numbers.c == */
 
 extern PyMethodDef fifo_functions[];
 extern PyMethodDef exit_functions[];
+extern PyMethodDef number_functions[];
 
 /* == loan.c == */
 

@@ -4,6 +4,8 @@ import array
 import collections
 import dataclasses
 import enum
+import functools
+import signal
 import sys
 import types
 import typing
@@ -199,6 +201,47 @@ def test_values_without_arrays(device, sent):
         assert reader.receive(PATIENCE) == sent
 
 
+EDGES = [0, 1, -1, 127, 128, -128, -129, 2**63 - 1, -(2**63), True, False, None, [], ()]
+EDGES += [0.0, -0.0, 1.0, 5e-324, 1e308, float("inf"), float("-inf"), float("nan")]
+LONG = list(range(100))
+Shape = collections.namedtuple("Shape", "rank sizes")
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        EDGES * 4,
+        tuple(EDGES * 4),
+        [(index, index / 3) for index in range(50)],
+        {"ids": LONG, "short": [1], "more": ([LONG, "text"], LONG[::-1])},
+        [*LONG, 2**63],
+        [*LONG, -(2**63) - 1],
+        [*LONG, "text"],
+        [*LONG, signal.SIGINT],
+        [*LONG, Shape(1, LONG)],
+        functools.reduce(lambda inner, _: [inner], range(31), LONG),
+        functools.reduce(lambda inner, _: [inner], range(40), LONG),
+    ],
+    ids=range(11),
+)
+def test_long_lists_of_numbers_keep_every_type_and_bit(sent):
+    with channel() as (writer, reader):
+        writer.send(sent, metadata=b"\x1e\0own")
+        with reader.receive_frame(PATIENCE) as frame:
+            assert (repr(frame.value), frame.metadata) == (repr(sent), b"\x1e\0own")
+
+
+def test_a_list_beside_arrays_is_packed_as_the_manual_says():
+    with channel() as (writer, reader):
+        writer.send({"x": CUBE, "ids": [300, -1, 2.0, True, None, (0,)] + [0] * 58})
+        with reader.receive_frame(PATIENCE) as frame:
+            assert frame._loan().metadata == (
+                b'cushare.outline\0["dict",[["x",0],["ids",["numbers",0]]]]\x1e'
+                b"[\xc0+\xac\x82-f" + b"\x80" * 8 + b"\xc0b\x81n(\x81+" + b"+" * 58 + b"\0"
+            )
+            assert_same(frame.value["x"], CUBE)
+
+
 def test_containers_keep_their_order_and_length():
     with channel(arrays=lambda array: on_host(array).tolist()) as (writer, reader):
         writer.send(collections.OrderedDict(z=np.ones(1), a=[np.zeros(1)]))
@@ -271,6 +314,7 @@ def test_the_source_may_change_once_send_returns(device):
         (np.ma.array([1, 2], mask=[0, 1]), TypeError, "masked"),
         (np.zeros((1,) * 17), ValueError, "at most 16 dimensions"),
         (["x" * (17 << 20)], cushare.TooLargeError, "description"),
+        ([[[0.1] * 10_000] * 10_000] * 10_000, cushare.TooLargeError, "send it as an array"),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -294,8 +338,16 @@ def test_a_refused_value_loses_nothing(value, error, words):
         b"\xff",
         b'["bytes",1]',
         b'["list",[],5]',
+        b'["numbers",0]',
+        b'["numbers",-1]\x1e[',
+        b'["numbers",0]\x1e+',
+        b'["numbers",0]\x1e[\x82+\x81',
+        b'["numbers",0]\x1e[\x81?',
+        b'["numbers",0]\x1e(' + b"\xff" * 9,
+        b'["numbers",0]\x1e[\x82+' + b"\xff" * 11,
+        b'["numbers",0]\x1e' + b"[\x81" * 9999,
     ],
-    ids=range(8),
+    ids=range(16),
 )
 def test_a_malformed_outline_is_a_protocol_error(outline):
     with channel() as (writer, reader):

@@ -229,7 +229,8 @@ def publish(
         facts = {"format": "pt"} | ({} if stamp is None else {STAMP_KEY: stamp})
         buffer = Buffer.__new__(Buffer)
         buffer._configure(device=device, transports=transports)
-        labels = labels_for(["dict", [*indices.items()]], len(places), json.dumps(facts).encode())
+        outline = ["dict", [*indices.items()]]
+        labels = labels_for(outline, [], len(places), json.dumps(facts).encode())
         buffer._create(places, labels, False, max_copies, durable, nbytes)
     try:
         refuse(name, [*compare_stamps(stamp, buffer)])
