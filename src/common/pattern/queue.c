@@ -43,7 +43,7 @@ typedef struct cs_queue {
     cs_list waiting;
     cs_list assigned;
     uint32_t waiting_count;
-    uint32_t last_index; /* of the reader that was served last */
+    const cs_member *last_served; /* NULL if it has gone */
     cs_list losses;
     uint32_t loss_count;
     uint64_t first_loss;
@@ -68,17 +68,16 @@ static bool is_asking(const cs_queue *queue, cs_member *member) {
 static cs_member *find_free_reader(cs_queue *queue, const queued_frame *frame) {
     const cs_ring_segment *segment =
         cs_ring_segments_of_slot(queue->producer->segments, frame->entry.slot);
-    cs_member *best = NULL;
-    uint32_t best_distance = UINT32_MAX;
-    CS_EACH_MEMBER(member, queue->producer->members) {
-        uint32_t distance = (member->index - queue->last_index - 1) % CUSHARE_MAX_READERS;
-        if (distance < best_distance && is_asking(queue, member) &&
+    const cs_member *after = queue->last_served;
+    do {
+        cs_member *member = cs_members_next(queue->producer->members, after);
+        if (member && is_asking(queue, member) &&
             cs_ring_segments_is_imported_by(segment, member)) {
-            best = member;
-            best_distance = distance;
+            return member;
         }
-    }
-    return best;
+        after = member;
+    } while (after != queue->last_served);
+    return NULL;
 }
 
 /* Only the reader whose mailbox has changed is woken, so that idle workers cost nothing. */
@@ -99,7 +98,7 @@ static void assign_waiting(cs_queue *queue) {
         frame->reader = reader;
         frame->due = cushare_now_ns() + frame->take_timeout;
         frame->number = ++queue->given[reader->index];
-        queue->last_index = reader->index;
+        queue->last_served = reader;
         queue->waiting_count--;
         cs_list_remove(&frame->node);
         cs_list_append(&queue->assigned, &frame->node);
@@ -301,6 +300,9 @@ static void on_losing(cs_producer_observer *observer, const cs_member *member) {
      * again, so either it sees this, or this side sees the count. */
     cs_ring_clear_mailbox(queue->producer->ring, member->peer);
     queue->given[member->index] = 0;
+    if (queue->last_served == member) {
+        queue->last_served = NULL;
+    }
     CS_LIST_EACH(node, &queue->assigned) {
         queued_frame *frame = FRAME_AT(node);
         if (frame->reader != member) {
@@ -388,6 +390,7 @@ static void stop(cs_sender *sender) {
     /* The queue no longer hears of readers that go, so it must not keep pointers to them. */
     queue->waiting_count = count_untaken_frames(queue);
     cs_list_init(&queue->assigned);
+    queue->last_served = NULL;
     cs_monitor_wake(monitor);
     cs_monitor_unlock(monitor);
     cs_worker_stop(queue->dispatcher);

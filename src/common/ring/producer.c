@@ -292,7 +292,9 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     entry->time_ns = entry->time_ns ? entry->time_ns : now;
     self->published_bytes += entry->bytes;
     /* A reader that has left by now is not owed this frame. */
-    cs_members_count_reading(producer->members);
+    if (!self->ring.is_queue) {
+        cs_members_count_reading(producer->members);
+    }
     if (is_mirrored) {
         cs_downloader_announce(self->downloader, &download);
     }

@@ -7,6 +7,11 @@ void cs_ring_add_peer(cs_ring *ring, cs_ring_peer *peer) {
 }
 
 void cs_ring_remove_peer(cs_ring *ring, cs_ring_peer *peer) {
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        if (ring->slots[slot].assignee == peer) {
+            ring->slots[slot].assignee = NULL;
+        }
+    }
     for (uint32_t i = 0; i < ring->peer_count; i++) {
         if (ring->peers[i] == peer) {
             ring->peers[i] = ring->peers[--ring->peer_count];
@@ -78,6 +83,12 @@ static cs_progress left_by_all(const cs_ring *ring, uint32_t slot, bool lossless
 }
 
 static cs_progress unclaimed(const cs_ring *ring, uint32_t slot) {
+    const cs_ring_slot *state = &ring->slots[slot];
+    /* A queue gives a frame to another reader only once the last cannot be reading it. So only the
+     * last needs a look, and idle readers cost nothing. */
+    if (ring->is_queue) {
+        return state->assignee ? cs_ring_left_by(ring, state->assignee, slot) : CS_READY;
+    }
     return ring->claiming_peers ? left_by_all(ring, slot, false) : CS_READY;
 }
 
@@ -89,7 +100,8 @@ static cs_progress update_passed(cs_ring *ring, uint32_t slot) {
     if (state->passed) {
         return CS_READY;
     }
-    cs_progress progress = left_by_all(ring, slot, true);
+    cs_progress progress =
+        ring->peer_count > ring->claiming_peers ? left_by_all(ring, slot, true) : CS_READY;
     if (progress != CS_IDLE) {
         progress = cs_progress_both(progress, cs_ring_settled(ring, slot));
     }
@@ -164,6 +176,7 @@ cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot) {
     if (progress == CS_READY) {
         set_phase(ring, slot, CS_PHASE_WRITING);
         ring->slots[slot].readable = false;
+        ring->slots[slot].assignee = NULL;
     }
     return progress;
 }
@@ -228,6 +241,7 @@ bool cs_ring_has_asked(const cs_ring_peer *peer, uint64_t number) {
 void cs_ring_assign(cs_ring *ring, const cs_ring_peer *peer, uint64_t number,
                     const cs_entry *entry) {
     cs_mailbox *mailbox = &ring->page->mailboxes[peer->index];
+    ring->slots[entry->slot].assignee = peer;
     write_entry(&mailbox->entry, entry);
     cs_store64(&mailbox->state, CS_STATE(number, CS_PHASE_READY));
 }
