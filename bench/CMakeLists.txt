@@ -20,7 +20,7 @@ else()
 endif()
 
 if(NOT WIN32)
-    foreach(name IN ITEMS ranges requests)
+    foreach(name IN ITEMS idle_peers ranges requests)
         add_executable(bench_${name} ${name}_posix.c)
         target_compile_definitions(bench_${name} PRIVATE _GNU_SOURCE)
         target_link_libraries(bench_${name} PRIVATE cushare)

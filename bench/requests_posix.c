@@ -1,5 +1,5 @@
 /* Times requests on the host: a round trip against a hand-off each way on two channels, the rate
- * with 64 client processes against that with 4, and the CPU time that idle clients cost. */
+ * with 64 client processes, and the CPU time that idle clients cost. */
 #include "measure.h"
 
 #include <signal.h>
@@ -227,7 +227,7 @@ int main(void) {
     const row rows[] = {
         trip,
         {"request_64_clients", "host", BYTES, "requests/s", median(many, RATE_TURNS),
-         median(few, RATE_TURNS), "4 clients", .at_least = 0.8},
+         median(few, RATE_TURNS), "4 clients, which spin where 64 sleep"},
         {"request_idle_cpu", "host", BYTES, "%", idle_percent(server, clients), alone,
          "a server with no clients"},
     };

@@ -140,6 +140,12 @@ def main() -> int:
         ("beside PyTorch's queues", no_torch, lambda: run_torch_queues(build)),
         ("ranges", is_partial, lambda: run_built(build, "ranges")),
         ("requests", is_partial, lambda: run_built(build, "requests")),
+        ("idle peers", is_partial, lambda: run_built(build, "idle_peers")),
+        (
+            "many clients",
+            no_python,
+            lambda: run_python(build, "many_clients.py", needs="numpy iceoryx2"),
+        ),
         ("round trips", no_python, lambda: run_python(build, "round_trips.py", needs="numpy")),
         ("values", no_python, lambda: run_python(build, "values.py", needs="numpy")),
         ("serving", no_python, lambda: run_python(build, "serving.py", needs="torch")),

@@ -24,7 +24,7 @@ SECTIONS = (
     ("Beside other libraries", ("ucx", "python", "torch")),
     (
         "Serving, weights, video and the network",
-        ("request", "weights", "video", "vulkan", "opengl", "bridge"),
+        ("request", "queue", "weights", "video", "vulkan", "opengl", "bridge"),
     ),
     ("Under `cushare run`", ("run_",)),
     ("Opening, and cost at rest", ("",)),
