@@ -90,7 +90,8 @@ static row compare(const char *name, const crowd *crowds, void (*round)(const cr
             times[side][turn] = (double)(cushare_now_ns() - start) / 1e3 / ROUNDS;
         }
     }
-    return (row){name, "host", BYTES, "us", median(times[1], TURNS), median(times[0], TURNS), baseline};
+    return (row){name,    "host", BYTES, "us", median(times[1], TURNS), median(times[0], TURNS),
+                 baseline};
 }
 
 int main(void) {

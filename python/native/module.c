@@ -206,12 +206,11 @@ static bool add_types(PyObject *module) {
 }
 
 static bool add_functions(PyObject *module) {
-    PyMethodDef *tables[] = {handle_functions,    source_functions,  writer_functions,
-                             reader_functions,    request_functions, buffer_functions,
-                             image_functions,     pool_functions,    storage_functions,
-                             allocator_functions, exit_functions,    loan_functions,
-                             duplicate_functions, fork_functions,    fifo_functions,
-                             number_functions};
+    PyMethodDef *tables[] = {
+        handle_functions,    source_functions,    writer_functions, reader_functions,
+        request_functions,   buffer_functions,    image_functions,  pool_functions,
+        storage_functions,   allocator_functions, exit_functions,   loan_functions,
+        duplicate_functions, fork_functions,      fifo_functions,   number_functions};
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) {
             return false;

@@ -128,7 +128,7 @@ static inline PyObject *unpack_scalar(unsigned char tag, uint64_t number) {
     case '+':
         return PyLong_FromLongLong((long long)number);
     case '-':
-        return PyLong_FromLongLong((long long)~number);
+        return PyLong_FromLongLong(~(long long)number);
     case 'f':
         memcpy(&real, &number, sizeof real);
         return PyFloat_FromDouble(real);

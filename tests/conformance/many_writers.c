@@ -152,7 +152,8 @@ static void quiet_writers_are_still_heard(void) {
 
     expect_receive(CUSHARE_TIMEOUT);
     cushare_writer_abort(silent[0]);
-    CHECK_FAILS(cushare_reader_receive(me.reader, me.stream, 0, &me.held[0]), CUSHARE_PEER_LOST, "");
+    CHECK_FAILS(cushare_reader_receive(me.reader, me.stream, 0, &me.held[0]), CUSHARE_PEER_LOST,
+                "");
     CHECK_OK(cushare_writer_close(silent[1]));
     CHECK_OK(cushare_writer_close(silent[2]));
     DISMISS(peers[0]);

@@ -1,5 +1,4 @@
-/* Idle peers must cost nothing. These cases count looks and rings, so that none depends on speed.
- */
+/* Idle peers must cost nothing. These cases count looks and rings, so none depends on speed. */
 #include "bystanders.h"
 #include "scenario.h"
 #include "suite.h"
@@ -102,8 +101,7 @@ static void a_receive_looks_only_at_the_writer_that_sent(void) {
     close_crowd(&self);
 }
 
-/* The wrapper above clears the flag just before each ring, as another writer's stray write might.
- */
+/* The wrapper above clears the flag before each ring, as another writer's stray write might. */
 static void a_cleared_flag_loses_no_frame(void) {
     crowd self;
     open_crowd(&self);

@@ -17,8 +17,9 @@ typedef struct cs_ring_slot {
     uint64_t request;       /* of that frame */
     uint32_t stamp;         /* what `filled` will reach */
     uint32_t mirror_target; /* what `mirrored` will reach */
-    const cs_ring_peer *assignee; /* the last reader that a queue gave that frame to */
-    bool readable;          /* that frame is intact */
+    /* The last reader that a queue gave that frame to. */
+    const cs_ring_peer *assignee;
+    bool readable; /* that frame is intact */
     bool lent;
     bool passed; /* the owner's fences and every lossless reader are known to be done with it */
 } cs_ring_slot;

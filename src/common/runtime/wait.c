@@ -1,5 +1,5 @@
-/* A monitor owns a lock and a doorbell, and knows who sleeps on it. The pages in its list
- * are armed exactly while it has sleepers, and it is `ringing` only while it has some. */
+/* A monitor owns a lock and a doorbell, and knows who sleeps on it. The pages in its list are
+ * armed exactly while it has sleepers, and it is `ringing` only while it has some. */
 #include "runtime/wait.h"
 #include "base/interrupt_check.h"
 

@@ -22,7 +22,7 @@ typedef struct cs_armed_page {
     cs_signals *signals;
 } cs_armed_page;
 
-/* These four need the lock. With the first, the page is armed whenever the monitor has sleepers. */
+/* These four need the lock. The first keeps the page armed whenever the monitor has sleepers. */
 void cs_monitor_arm_in(cs_monitor *monitor, cs_armed_page *page, cs_signals *signals);
 /* Forgets the page, and leaves it armed. So its peer rings once more, whoever sleeps. */
 void cs_monitor_leave_armed(cs_monitor *monitor, cs_armed_page *page);
