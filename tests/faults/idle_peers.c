@@ -56,6 +56,25 @@ static void a_job_wakes_one_worker(void) {
     }
 }
 
+/* To the writer these are stopped. If each cost a second, the job would outlast any patience. */
+static void a_job_soon_passes_workers_that_never_take_it(void) {
+    test_end *end = test_owner();
+    cushare_writer_options options = {sizeof options, .queue = 1};
+    cushare_writer *writer = NULL;
+    cushare_reader *workers[2 * PEERS];
+    CHECK_OK(cushare_writer_create(end->context, test_name(), &options, &writer));
+    for (size_t i = 0; i < CS_COUNT(workers); i++) {
+        CHECK_OK(cushare_reader_open(end->context, test_name(), NULL, PATIENT_MS, &workers[i]));
+        expect_nothing(workers[i], 0);
+    }
+    CHECK_OK(send_pattern(end, writer, 1, PATIENT_MS));
+    receive_pattern(end, workers[CS_COUNT(workers) - 1], 1);
+    CHECK_OK(cushare_writer_close(writer));
+    for (size_t i = 0; i < CS_COUNT(workers); i++) {
+        cushare_reader_close(workers[i]);
+    }
+}
+
 typedef struct crowd {
     test_end *end;
     cushare_reader *reader;
@@ -120,6 +139,7 @@ static void a_cleared_flag_loses_no_frame(void) {
 
 const test_case idle_peer_cases[] = {
     {"idle/one-worker-wakes", a_job_wakes_one_worker, ON_HOST},
+    {"idle/stopped-workers", a_job_soon_passes_workers_that_never_take_it, ON_HOST},
     {"idle/one-look", a_receive_looks_only_at_the_writer_that_sent, ON_HOST},
     {"idle/cleared-flag", a_cleared_flag_loses_no_frame, ON_HOST},
     {NULL},

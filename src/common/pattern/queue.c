@@ -12,9 +12,9 @@
 /* Losses beyond these are still counted by a drain, but not named. */
 enum { MOST_LOSSES = 65536 };
 
-/* A reader that asked may since have timed out, or been stopped. Its frame is recalled after
- * a timeout that doubles each time, so that it cannot pass for ever between readers that are merely
- * slow. */
+/* A reader that asked may since have timed out, or been stopped, so its frame is recalled after a
+ * timeout. That doubles when a reader misses two frames in a row, so that a frame cannot pass for
+ * ever between readers that are merely slow. A stopped reader misses only one. */
 #define FIRST_TAKE_TIMEOUT (10 * CS_MILLISECOND)
 #define LONGEST_TAKE_TIMEOUT CS_SECOND
 
@@ -48,6 +48,7 @@ typedef struct cs_queue {
     uint32_t loss_count;
     uint64_t first_loss;
     uint64_t given[CUSHARE_MAX_READERS];    /* by member index */
+    uint64_t retry[CUSHARE_MAX_READERS];    /* the number that follows its last recalled one */
     queued_frame frames[CUSHARE_MAX_SLOTS]; /* by slot */
 } cs_queue;
 
@@ -127,7 +128,11 @@ static bool is_taken(const queued_frame *frame) {
 
 static void recall(cs_queue *queue, queued_frame *frame) {
     if (cs_ring_recall(queue->producer->ring, frame->reader->peer, frame->number)) {
-        frame->take_timeout = cs_min(2 * frame->take_timeout, LONGEST_TAKE_TIMEOUT);
+        uint64_t *retry = &queue->retry[frame->reader->index];
+        if (*retry == frame->number) {
+            frame->take_timeout = cs_min(2 * frame->take_timeout, LONGEST_TAKE_TIMEOUT);
+        }
+        *retry = frame->number + 1;
         cs_list_remove(&frame->node);
         add_waiting(queue, frame);
     }
@@ -300,6 +305,7 @@ static void on_losing(cs_producer_observer *observer, const cs_member *member) {
      * again, so either it sees this, or this side sees the count. */
     cs_ring_clear_mailbox(queue->producer->ring, member->peer);
     queue->given[member->index] = 0;
+    queue->retry[member->index] = 0;
     if (queue->last_served == member) {
         queue->last_served = NULL;
     }
