@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from cushare import _native
 from cushare._arrays import Arrays, Shape, blank
+from cushare._assignments import Assignments
 from cushare._context import (
     Device,
     Stream,
@@ -100,6 +101,7 @@ class _Access(_native.Block):
         _native.buffer_acquire(
             self._loan, *self._arguments, *self._stream_and_keeper(), self._timeout
         )
+        buffer._assignments = None if self._arguments[0] == READ else Assignments()
         buffer._access = self._loan
         given = self._give()
         self._has_begun = True
@@ -109,12 +111,15 @@ class _Access(_native.Block):
         buffer, loan, access = self._buffer, self._loan, self._arguments[0]
         if not loan:
             return
+        assignments = None
         if buffer._access is loan:
-            buffer._access = None
+            assignments, buffer._access, buffer._assignments = buffer._assignments, None, None
         # A write that never began makes a version like the last, where a discard could lose that.
         is_whole = error is None if self._has_begun else access == WRITE
         try:
             if access != READ and is_whole and loan.has_access:
+                if assignments:
+                    assignments.check()
                 loan.publish(stream_handle(self._stream, buffer.context._ordinal))
         except Error:
             loan.release()
@@ -238,6 +243,7 @@ class Buffer(Endpoint, Memory):
         self._transports = transport_set(transports)
         self._flags = _ALLOW_MAPPED * allow_mapped
         self._access: Loan | None = None
+        self._assignments: Assignments | None = None
 
     def _create(
         self,
@@ -331,7 +337,7 @@ class Buffer(Endpoint, Memory):
 
     def _end_access(self) -> None:
         """It discards a write."""
-        access, self._access = self._access, None
+        access, self._access, self._assignments = self._access, None, None
         if access:
             access.release()
 
@@ -362,7 +368,10 @@ class Buffer(Endpoint, Memory):
     def value(self) -> Any:
         """The array, or structure of arrays: inside read() or write(), or always if coherent."""
         loan, library = self._loan(), self._library
-        return unpack(loan, library.borrow if loan.expires else library.share, library.convert)
+        value = unpack(loan, library.borrow if loan.expires else library.share, library.convert)
+        if self._assignments:
+            self._assignments.watch(value)
+        return value
 
     @property
     def metadata(self) -> bytes:

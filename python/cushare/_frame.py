@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cushare import _native
+from cushare._assignments import Assignments
 from cushare._context import Stream, stream_handle
 from cushare._endpoint import Memory
 from cushare._errors import Error, raise_closed
@@ -108,8 +109,20 @@ class Frame(_Frame):
 class WritableFrame(_Frame):
     """A frame to fill in place. A `with` block publishes it, or discards it on an exception."""
 
+    _assignments: Assignments | None = None
+
+    @property
+    def value(self) -> Any:
+        """The frame's array, or its structure of arrays. Only the arrays' contents can change."""
+        value = super().value
+        self._assignments = self._assignments or Assignments()
+        self._assignments.watch(value)
+        return value
+
     def publish(self, *, stream: Stream = None) -> None:
         """Sends it, after the work queued on it. From then on its arrays raise when used."""
+        if self._assignments:
+            self._assignments.check()
         self._loan().publish(stream_handle(stream, self._library.ordinal))
         self._end()
 
@@ -120,7 +133,7 @@ class WritableFrame(_Frame):
     def _end(self) -> None:
         if self._held:
             self._held.release()
-        self._held = None
+        self._held = self._assignments = None
 
     def _leave(self, error: BaseException | None) -> None:
         try:

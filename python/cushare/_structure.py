@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from cushare._arrays import Adopter, Convert, Shape, adopter_for, blank, unconverted
 from cushare._context import Context
-from cushare._errors import Error, InvalidArgumentError, ProtocolError
+from cushare._errors import Error, InvalidArgumentError, ProtocolError, TooLargeError
 from cushare._native import Array, Loan, unpack_numbers
 from cushare._outline import Outliner, Rebuilder, is_lone_array
 
@@ -24,6 +24,8 @@ Labels: TypeAlias = bytes | tuple[bytes, dict[str, int]] | tuple[bytes, dict[str
 _MARK = b"cushare.outline\0"
 # JSON cannot hold this byte, so it shows where the packed numbers start.
 _BEFORE_NUMBERS = b"\x1e"
+# CUSHARE_MAX_DESCRIPTION_BYTES.
+_LONGEST_OUTLINE = 16 << 20
 # A name is a C string in UTF-8, which can hold neither a NUL nor half of a surrogate pair.
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 # json.dumps() would make an encoder for every frame. An outline has no cycles to check for.
@@ -40,7 +42,13 @@ class Spec:
 
 def _with_outline(outline: Any, numbers: list[bytes], metadata: bytes) -> bytes:
     packed = b"".join([_BEFORE_NUMBERS, *numbers]) if numbers else b""
-    return _MARK + _to_json(outline).encode() + packed + b"\0" + metadata
+    text = _to_json(outline).encode() + packed
+    if len(text) > _LONGEST_OUTLINE:
+        raise TooLargeError(
+            f"the value's lists and strings take {len(text)} bytes, and a description holds 16 MiB; "
+            "send a long list as an array, and long text as bytes"
+        )
+    return _MARK + text + b"\0" + metadata
 
 
 def labels_for(outline: Any, numbers: list[bytes], array_count: int, metadata: bytes) -> Labels:

@@ -20,8 +20,9 @@ typedef struct packer {
 
 static bool grow(packer *self) {
     if (self->length > CUSHARE_MAX_DESCRIPTION_BYTES) {
-        raise_status(CUSHARE_TOO_LARGE, "a list of numbers is too long for a frame's description; "
-                                        "send it as an array");
+        raise_status(CUSHARE_TOO_LARGE,
+                     "a list of numbers takes more than the 16 MiB that a description holds; "
+                     "send a long list as an array");
         return false;
     }
     size_t room = self->room ? 2 * self->room : 32768;

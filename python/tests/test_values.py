@@ -314,7 +314,8 @@ def test_the_source_may_change_once_send_returns(device):
         (np.ma.array([1, 2], mask=[0, 1]), TypeError, "masked"),
         (np.zeros((1,) * 17), ValueError, "at most 16 dimensions"),
         (["x" * (17 << 20)], cushare.TooLargeError, "description"),
-        ([[[0.1] * 10_000] * 10_000] * 10_000, cushare.TooLargeError, "send it as an array"),
+        ([[[0.1] * 10_000] * 10_000] * 10_000, cushare.TooLargeError, "list as an array"),
+        ([0.1] * 1_700_000, cushare.TooLargeError, "list as an array"),
     ],
     ids=lambda value: type(value).__name__,
 )
