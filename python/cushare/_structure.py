@@ -45,8 +45,8 @@ def _with_outline(outline: Any, numbers: list[bytes], metadata: bytes) -> bytes:
     text = _to_json(outline).encode() + packed
     if len(text) > _LONGEST_OUTLINE:
         raise TooLargeError(
-            f"the value's lists and strings take {len(text)} bytes, and a description holds 16 MiB; "
-            "send a long list as an array, and long text as bytes"
+            f"the value's lists and strings take {len(text)} bytes, and a description holds "
+            "16 MiB; send a long list as an array, and long text as bytes"
         )
     return _MARK + text + b"\0" + metadata
 
