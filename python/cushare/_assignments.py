@@ -38,7 +38,7 @@ def _snapshot(value: Any) -> _Snapshot:
         found.extend(
             (f"{path}[{key!r}]", item, _items_of(item))
             for key, item in items.items()
-            if _is_container(type(item))
+            if _is_container(item.__class__)
         )
     return found
 
@@ -65,7 +65,7 @@ class Assignments:
         self._snapshots: list[_Snapshot] = []
 
     def watch(self, value: Any) -> None:
-        if _is_container(type(value)):
+        if _is_container(value.__class__):
             if len(self._snapshots) == 2:
                 _check(self._snapshots[1])
             self._snapshots[1:] = [_snapshot(value)]
