@@ -125,6 +125,21 @@ def test_sending(there, kind):
     there(send_at_every_point, kind, False)
 
 
+def interrupt_the_look_at_the_shape():
+    class Interrupting(torch.Tensor):
+        def storage_offset(self):
+            raise KeyboardInterrupt
+
+    cushare.torch.install()
+    with pytest.raises(KeyboardInterrupt):
+        reductions.reduce_tensor(filled(SMALL, 1).as_subclass(Interrupting))
+
+
+def test_reduce_tensor_sends_nothing_before_its_last_call(there):
+    """The count of points varies between attempts, so the sweep above can miss the last few."""
+    there(interrupt_the_look_at_the_shape)
+
+
 def test_sending_copies(there):
     there(send_at_every_point, "dumps", True)
 

@@ -354,16 +354,9 @@ def reduce_tensor(tensor: torch.Tensor) -> Reduced:
     if not (_is_ours(tensor) and _is_dense(tensor) and tensor.untyped_storage().nbytes()):
         return _stock_reduce_tensor(tensor)
     torch.utils.hooks.warn_if_has_hooks(tensor)
-    storage = tensor.untyped_storage()
-    fields = _handles.send(storage, Message())
-    return reductions.rebuild_cuda_tensor, (
-        type(tensor),
-        tensor.size(),
-        tensor.stride(),
-        tensor.storage_offset(),
-        SharedStorage,
-        tensor.dtype,
-        *fields[:4],
-        tensor.requires_grad,
-        *fields[4:],
-    )
+    geometry = type(tensor), tensor.size(), tensor.stride(), tensor.storage_offset()
+    dtype, requires_grad = tensor.dtype, tensor.requires_grad
+    # No call may follow this one, since Ctrl-C there would leave the tensor held for good.
+    fields = _handles.send(tensor.untyped_storage(), Message())
+    arguments = *geometry, SharedStorage, dtype, *fields[:4], requires_grad, *fields[4:]
+    return reductions.rebuild_cuda_tensor, arguments
