@@ -29,7 +29,6 @@ static void drop(cs_inbox *inbox, cs_source *source) {
     }
     cs_poll_list_remove(inbox->poll_list, &source->poll);
     cs_list_remove(&source->node);
-    inbox->count--;
     free(source);
 }
 
@@ -52,7 +51,7 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
             drop(inbox, CS_SOURCE_AT(node));
         }
     }
-    if (inbox->count == CUSHARE_MAX_WRITERS) {
+    if (cs_poll_list_count(inbox->poll_list) == CUSHARE_MAX_WRITERS) {
         return cs_fail(CUSHARE_LIMIT, "\"%s\" has %d %s already, which is the limit; close one",
                        endpoint->name, CUSHARE_MAX_WRITERS,
                        is_server(inbox) ? "clients" : "writers");
@@ -62,7 +61,6 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
         return cs_fail_memory();
     }
     cs_list_append(&inbox->sources, &source->node);
-    inbox->count++;
     cs_attach_options options = inbox->reader.options;
     options.activity = cs_poll_list_add(inbox->poll_list, &source->poll, &source->picker);
     cushare_status status =
@@ -170,7 +168,8 @@ cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *lo
             nearest = cs_progress_either(nearest, progress);
         }
     }
-    if (loan && nearest == CS_IDLE && (is_held_back || (full > 0 && full == inbox->count))) {
+    bool are_all_full = full > 0 && full == cs_poll_list_count(inbox->poll_list);
+    if (loan && nearest == CS_IDLE && (is_held_back || are_all_full)) {
         return cs_waiter_end(waiter,
                              cs_fail(CUSHARE_LIMIT,
                                      "the reader holds the %u frames that it reserved of a writer; "

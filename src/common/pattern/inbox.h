@@ -20,7 +20,6 @@ typedef struct cs_inbox {
     cs_server *server;
     cs_list sources;
     cs_poll_list *poll_list; /* NULL once it is closed */
-    uint32_t count;
     uint64_t frames;
     uint64_t bytes;
     const cs_source *last;        /* whose frame or loss was reported last */

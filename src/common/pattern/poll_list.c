@@ -71,6 +71,10 @@ void cs_poll_list_remove(cs_poll_list *list, cs_poll_entry *entry) {
     cs_list_remove(&entry->node);
 }
 
+uint32_t cs_poll_list_count(const cs_poll_list *list) {
+    return list->count;
+}
+
 const cs_list *cs_poll_list_entries(const cs_poll_list *list) {
     return &list->polled;
 }

@@ -22,6 +22,8 @@ void cs_poll_list_destroy(cs_poll_list *list);
 /* There is room for CUSHARE_MAX_WRITERS. Gives what the picker's consumer must attach with. */
 cs_activity_flag cs_poll_list_add(cs_poll_list *list, cs_poll_entry *entry, cs_picker *picker);
 void cs_poll_list_remove(cs_poll_list *list, cs_poll_entry *entry);
+/* Parked entries count too. */
+uint32_t cs_poll_list_count(const cs_poll_list *list);
 
 /* The entries that are not parked. The one that was served last is at the end. */
 const cs_list *cs_poll_list_entries(const cs_poll_list *list);
