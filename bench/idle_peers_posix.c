@@ -15,10 +15,10 @@ enum {
 };
 
 typedef struct crowd {
-    int count;
     cushare_reader *server;
     cushare_client *clients[CUSHARE_MAX_WRITERS];
     cushare_writer *queue;
+    int worker_count;
     cushare_reader *workers[CUSHARE_MAX_READERS];
 } crowd;
 
@@ -45,7 +45,7 @@ static void ask_for_job(cushare_reader *worker) {
 
 /* Every worker has asked, so they get the jobs in turn. */
 static void run_job(const crowd *self, uint64_t number) {
-    cushare_reader *worker = self->workers[number % (uint64_t)self->count];
+    cushare_reader *worker = self->workers[number % (uint64_t)self->worker_count];
     cushare_frame *frame;
     check(cushare_writer_send(self->queue, &number, BYTES, NULL, NULL, PATIENCE));
     check(cushare_reader_receive(worker, NULL, PATIENCE, &frame));
@@ -57,23 +57,34 @@ static void name_crowd(char *name, size_t size, const char *kind, int count) {
     snprintf(name, size, "bench-%d-%s-%d", (int)getpid(), kind, count);
 }
 
+static void require_host(const cushare_connection *connection) {
+    require(connection->transport == CUSHARE_TRANSPORT_HOST, "the transport is not host");
+}
+
 static void open_clients(cushare_context *context, crowd *self, int count) {
     char name[64];
-    name_crowd(name, sizeof name, "clients", self->count = count);
+    cushare_connection connection = {sizeof connection};
+    name_crowd(name, sizeof name, "clients", count);
     cushare_reader_options options = {sizeof options, .serves_requests = 1};
     check(cushare_reader_create(context, name, &options, &self->server));
     for (int i = 0; i < count; i++) {
         check(cushare_client_open(context, name, NULL, PATIENCE, &self->clients[i]));
+        check(cushare_client_get_connection(self->clients[i], &connection));
+        require_host(&connection);
     }
 }
 
 static void open_workers(cushare_context *context, crowd *self, int count) {
     char name[64];
-    name_crowd(name, sizeof name, "workers", self->count = count);
+    cushare_connection connection = {sizeof connection};
+    self->worker_count = count;
+    name_crowd(name, sizeof name, "workers", count);
     cushare_writer_options options = {sizeof options, .queue = 1};
     check(cushare_writer_create(context, name, &options, &self->queue));
     for (int i = 0; i < count; i++) {
         check(cushare_reader_open(context, name, NULL, PATIENCE, &self->workers[i]));
+        check(cushare_reader_get_connection(self->workers[i], &connection));
+        require_host(&connection);
         ask_for_job(self->workers[i]);
     }
 }
