@@ -193,7 +193,7 @@ static cushare_status echo_read_only(const cs_offer *offer, cushare_context *con
     cs_region *writable = NULL;
     CS_TRY(cs_region_import(context, &offer->data, 0, &writable));
     cushare_status status = cs_region_echo(writable, index, echo);
-    cs_region_unref(&writable);
+    cs_region_drop_unshared(&writable);
     return status;
 }
 

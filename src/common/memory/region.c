@@ -76,6 +76,16 @@ void cs_region_unref(cs_region **region) {
     }
 }
 
+void cs_region_drop_unshared(cs_region **region) {
+    cs_region *dropped = *region;
+    if (dropped->memory.device || dropped->is_pinned || dropped->foreign) {
+        cs_region_unref(region);
+    } else {
+        *region = NULL;
+        destroy(&dropped->destroy_job);
+    }
+}
+
 const cs_memory_handle *cs_region_handle(const cs_region *region) {
     return &region->memory.handle;
 }

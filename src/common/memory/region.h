@@ -47,6 +47,9 @@ cs_region *cs_region_ref(cs_region *region);
 /* Sets *region to NULL. The last one frees it on the reaper, in the order of the calls; no GPU work
  * may still use it. */
 void cs_region_unref(cs_region **region);
+/* The same for a region's only reference. Memory that no GPU knows is unmapped before this returns.
+ */
+void cs_region_drop_unshared(cs_region **region);
 
 const cs_memory_handle *cs_region_handle(const cs_region *region);
 /* The caller's bytes: on the GPU if the region has an address there. NULL if it is not mapped. */
