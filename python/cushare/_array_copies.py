@@ -16,9 +16,13 @@ def own_array(array: Array, context: Context, stream: Stream) -> Array:
     return _native.duplicate(array, context._private_pool, on, stream)
 
 
+def view_of_bytes(array: Array) -> memoryview:
+    """For a dense array on the host, of any type."""
+    return memoryview(_native.wrap(array, array.address, HOST, "uint8", (array.nbytes,)))
+
+
 def bytes_in(array: Array) -> bytes:
-    copy = array.to_host()
-    return bytes(memoryview(_native.wrap(copy, copy.address, HOST, "uint8", (copy.nbytes,))))
+    return bytes(view_of_bytes(array.to_host()))
 
 
 def array_from(data: bytes, dtype: str, shape: Iterable[int], device: int | str = "host") -> Array:

@@ -343,9 +343,12 @@ class Buffer(Endpoint, Memory):
 
     def close(self) -> None:
         """Frees its names. Its tickets, and a coherent one's arrays, stay valid."""
+        unchecked = None if self._access else self._assignments
         with contextlib.suppress(Error):
             self._end_access()
         super().close()
+        if unchecked:
+            unchecked.check()
 
     def _loan(self) -> Loan:
         if self._access:
@@ -368,10 +371,18 @@ class Buffer(Endpoint, Memory):
     def value(self) -> Any:
         """The array, or structure of arrays: inside read() or write(), or always if coherent."""
         loan, library = self._loan(), self._library
-        value = unpack(loan, library.borrow if loan.expires else library.share, library.convert)
-        if self._assignments:
-            self._assignments.watch(value)
-        return value
+        convert = library.borrow if loan.expires else library.share
+        assignments = self._assignments if self._access else self._check_coherent_looks()
+        if not assignments:
+            return unpack(loan, convert, library.convert)
+        return assignments.look(loan, convert, library.convert)
+
+    def _check_coherent_looks(self) -> Assignments:
+        """No block ends a coherent buffer's write, so each look checks the ones before it."""
+        assignments, self._assignments = self._assignments or Assignments(), None
+        assignments.check()
+        self._assignments = assignments
+        return assignments
 
     @property
     def metadata(self) -> bytes:

@@ -34,10 +34,13 @@ class _Frame(Memory, _native.Block):
     def value(self) -> Any:
         """The frame's array, or its structure of arrays."""
         try:
-            return unpack(self._borrow(), self._library.borrow, self._library.convert)
+            return self._unpack()
         except BaseException as error:
             forget_locals(error)
             raise
+
+    def _unpack(self) -> Any:
+        return unpack(self._borrow(), self._library.borrow, self._library.convert)
 
     def _array(self) -> Array:
         loan = self._borrow()
@@ -111,13 +114,9 @@ class WritableFrame(_Frame):
 
     _assignments: Assignments | None = None
 
-    @property
-    def value(self) -> Any:
-        """The frame's array, or its structure of arrays. Only the arrays' contents can change."""
-        value = super().value
+    def _unpack(self) -> Any:
         self._assignments = self._assignments or Assignments()
-        self._assignments.watch(value)
-        return value
+        return self._assignments.look(self._borrow(), self._library.borrow, self._library.convert)
 
     def publish(self, *, stream: Stream = None) -> None:
         """Sends it, after the work queued on it. From then on its arrays raise when used."""

@@ -1,6 +1,7 @@
 """An assignment to a value that is lent for writing raises, since no reader would see it."""
 
 import dataclasses
+import functools
 import operator
 import uuid
 
@@ -13,6 +14,10 @@ from support import PATIENCE
 @dataclasses.dataclass
 class Layer:
     weight: object
+
+    @functools.cached_property
+    def width(self):
+        return len(self.weight)
 
 
 def structure(array):
@@ -66,6 +71,34 @@ def test_a_frame_is_not_published(assign):
                 assign(frame.value)
         writer.send("first", PATIENCE)
         assert reader.receive(PATIENCE) == "first"
+
+
+@each_assignment
+@pytest.mark.parametrize("notice", [operator.attrgetter("value"), operator.methodcaller("close")])
+def test_a_coherent_buffer_raises_once(assign, notice):
+    value = structure(lambda: np.zeros(2))
+    with cushare.Buffer.from_value(value, arrays="numpy", coherent=True) as buffer:
+        kept = buffer.value["a"]
+        buffer.value["a"] += 1
+        dict(buffer.value)["mine"] = 0
+        assert buffer.value["deep"][0].width == 2
+        assign(buffer.value)
+        with pytest.raises(cushare.InvalidStateError, match="was assigned"):
+            notice(buffer)
+        assert kept.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_change_to_on_host_tensors_is_noticed(library, is_alone):
+    module = pytest.importorskip(library, reason=f"needs {library}")
+    marked = cushare.OnHost(module.asarray([1.0, float("nan")]))
+    sent = marked if is_alone else {"lengths": marked}
+    with cushare.Buffer.from_value(sent, arrays=library, device="host") as buffer:
+        with buffer.write() as value:
+            assert (value if is_alone else value["lengths"])[0] == 1
+        with pytest.raises(cushare.InvalidStateError, match="OnHost"), buffer.write() as value:
+            (value if is_alone else value["lengths"])[0] = 2
 
 
 def test_a_changed_bytearray_is_noticed():
