@@ -2,6 +2,8 @@
  * which is the same wherever the program is loaded. */
 #include "internal.h"
 
+#include "runtime/context.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -235,6 +237,11 @@ int test_serve(int64_t parent_pid) {
         char *rest = NULL;
         intptr_t address = (intptr_t)test_serve + (intptr_t)strtoll(line, &rest, 10);
         body_argument = strtoll(rest, &rest, 10);
+        if (strcmp(rest + 1, test_name()) != 0) {
+            /* An earlier case's context may be about to free memory that peers held past its close.
+             * That free would wait for this case's gate, and hold up its launches meanwhile. */
+            EVENTUALLY(cs_context_count_closing() == 0);
+        }
         test_set_name(rest + 1);
         ((test_body)address)();
         test_close_ends();

@@ -34,6 +34,12 @@ typedef struct context_state {
     uint64_t pinned_bytes;
 } context_state;
 
+static uint32_t closing_contexts;
+
+uint32_t cs_context_count_closing(void) {
+    return cs_load32(&closing_contexts);
+}
+
 static context_state *state_of(const cushare_context *context) {
     return CS_CONTAINER(context, context_state, fixed);
 }
@@ -108,6 +114,7 @@ static void release_resources(context_state *self) {
 static void finish_on_reaper(cs_job *job) {
     context_state *self = CS_CONTAINER(job, context_state, last_job);
     release_resources(self);
+    cs_add32(&closing_contexts, -1);
     uv_mutex_lock(&self->lock);
     bool is_awaited = self->closer_waits;
     self->finished = true;
@@ -149,6 +156,7 @@ void cs_context_count_lingering(cushare_context *context, int change) {
 
 static void stop_services(cushare_context *context) {
     context_state *self = state_of(context);
+    cs_add32(&closing_contexts, 1);
     uv_mutex_lock(&self->lock);
     self->log = NULL;
     uv_mutex_unlock(&self->lock);

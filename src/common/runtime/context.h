@@ -65,6 +65,8 @@ void cs_context_unref(cushare_context *context);
 /* Counts closed owners whose memory waits for importers to let go. A close does not wait for them.
  */
 void cs_context_count_lingering(cushare_context *context, int change);
+/* This process's contexts that have lost their last user, but have yet to free their memory. */
+uint32_t cs_context_count_closing(void);
 
 /* Something that a higher layer keeps one of for each context, made on first use. */
 typedef struct cs_service {
