@@ -91,6 +91,8 @@ typedef struct test_case {
 
 /* `groups` ends with NULL, and each group with a case whose name is NULL. */
 int test_main(int argc, char **argv, const test_case *const *groups);
+/* Before test_main(): gives each case a new process. Otherwise cases share one until one fails. */
+void test_isolate_cases(void);
 
 /* A name, and an empty folder, that all processes of this run of the case share with no other. */
 const char *test_name(void);

@@ -200,6 +200,12 @@ static uint64_t limit_s(const test_case *one) {
     return one->limit_s ? one->limit_s : DEFAULT_LIMIT_S;
 }
 
+static bool cases_are_isolated;
+
+void test_isolate_cases(void) {
+    cases_are_isolated = true;
+}
+
 static void run_case(const test_case *one, test_peer **process, tally *counts) {
     uint64_t start = cushare_now_ns();
     cs_format(current_name, sizeof current_name, "cushare-test-%d-%" PRIx64, (int)uv_os_getpid(),
@@ -213,7 +219,7 @@ static void run_case(const test_case *one, test_peer **process, tally *counts) {
     if (code != 0) {
         *process = NULL;
     }
-    if (test_on(ON_EXCLUSIVE)) {
+    if (cases_are_isolated || test_on(ON_EXCLUSIVE)) {
         dismiss(process, counts);
     }
     remove_tree(directory_path());

@@ -39,5 +39,8 @@ static void tree_agrees_with_an_array(void) {
 int main(int argc, char **argv) {
     static const test_case tree_cases[] = {{"tree", tree_agrees_with_an_array, ON_VMM}, {NULL}};
     static const test_case *const groups[] = {tree_cases, memory_cases, event_cases, NULL};
+    /* These calls keep state for the life of the process, and free some of it later. Such a free
+     * would change the next case's counts, or wait behind its gate and hold up its launches. */
+    test_isolate_cases();
     return test_main(argc, argv, groups);
 }
