@@ -98,6 +98,11 @@ class Assignments:
             self._looks[1:] = [([], on_host)]
         return value
 
+    def check_and_drop_latest(self) -> None:
+        """For just before a look, which would check the latest one again as it replaced it."""
+        self.check()
+        del self._looks[1:]
+
     def check(self) -> None:
         for look in self._looks:
             _check(*look)

@@ -380,7 +380,7 @@ class Buffer(Endpoint, Memory):
     def _check_coherent_looks(self) -> Assignments:
         """No block ends a coherent buffer's write, so each look checks the ones before it."""
         assignments, self._assignments = self._assignments or Assignments(), None
-        assignments.check()
+        assignments.check_and_drop_latest()
         self._assignments = assignments
         return assignments
 
