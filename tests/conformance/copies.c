@@ -242,6 +242,20 @@ static void a_version_appears_when_it_is_complete(void) {
     DISMISS(holder);
 }
 
+static void a_late_holder_reads_the_last_complete_version(void) {
+    become(OWNER);
+    create_copies(2);
+    CHECK_OK(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_OVERWRITE, 0, me.stream, PATIENT_MS));
+    test_fill(me.end, cushare_buffer_data(me.buffer), BUFFER_BYTES, 2, me.stream);
+    gate(1);
+    end_access(0);
+    test_peer *holder = start_holder();
+    ASK(holder, read_version, 1);
+    gate(0);
+    ASK(holder, read_version, 2);
+    DISMISS(holder);
+}
+
 static void write_second_half(int64_t pattern) {
     CHECK_OK(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_WRITE, 0, me.stream, PATIENT_MS));
     test_fill(me.end, (char *)cushare_buffer_data(me.buffer) + 1000, BUFFER_BYTES - 1000, pattern,
@@ -467,6 +481,7 @@ const test_case copy_cases[] = {
     {"copies/evicted", an_evicted_holder_does_not_wait, ON_VMM | ON_HOST | ON_DEVICE_TO_HOST},
     {"copies/release-order", a_release_waits_for_the_gpu, ON_GUEST_STREAMS},
     {"copies/publish-order", a_version_appears_when_it_is_complete, ON_OWNER_STREAMS},
+    {"copies/late-holder", a_late_holder_reads_the_last_complete_version, ON_OWNER_STREAMS},
     {"copies/writer-killed", a_killed_writer_leaves_the_last_version, ON_COPIES},
     {"copies/newest-complete", a_complete_version_is_never_passed_over,
      ON_VMM | ON_STAGED | ON_DEVICE_TO_HOST},

@@ -77,14 +77,9 @@ static cushare_status fill(cs_versions *versions, uint64_t placed, const cs_impo
     return CUSHARE_OK;
 }
 
-bool cs_mirror_fill(cs_versions *versions) {
+static bool fill_if_due(cs_versions *versions, uint64_t placed) {
     const cs_pages *pages = &versions->pages;
-    if (!versions->is_writer || !cs_mirror_is_wanted(versions)) {
-        return true;
-    }
-    cs_store32(&pages->writer->keeps_mirrors, greatest_need(pages) == CS_MIRROR_FOR_GOOD);
     const cs_import *mirror = NULL;
-    uint64_t placed = cs_version_newest(pages);
     cushare_status status = cs_mirror_make(versions, CS_COPY_OF(placed), &mirror);
     cs_version_state state = cs_version_look(pages, placed);
     bool is_due = status == CUSHARE_OK && !cs_version_is_in(pages, placed, true);
@@ -103,6 +98,35 @@ bool cs_mirror_fill(cs_versions *versions) {
     cs_versions_ring(versions, CS_RING_ALL(CS_BELL_VERSION));
     /* A write that has begun ends in a version that is mirrored or asked for in its turn. */
     return !is_due || state > CS_VERSION_WANTED;
+}
+
+/* While the newest version lands, readers take the one before it, which then needs a mirror too. */
+static bool previous_is_due(const cs_pages *pages, uint64_t newest, uint64_t *previous) {
+    *previous = cs_load64(&pages->writer->previous);
+    return CS_COPY_OF(*previous) != CS_COPY_OF(newest) &&
+           !cs_version_is_in(pages, *previous, true) &&
+           cs_version_look(pages, newest) == CS_VERSION_LANDING &&
+           cs_version_look(pages, *previous) == CS_VERSION_WHOLE;
+}
+
+bool cs_mirror_is_behind(const cs_versions *versions) {
+    uint64_t newest = cs_version_newest(&versions->pages);
+    uint64_t previous = 0;
+    return !cs_version_is_in(&versions->pages, newest, true) ||
+           previous_is_due(&versions->pages, newest, &previous);
+}
+
+bool cs_mirror_fill(cs_versions *versions) {
+    const cs_pages *pages = &versions->pages;
+    if (!versions->is_writer || !cs_mirror_is_wanted(versions)) {
+        return true;
+    }
+    cs_store32(&pages->writer->keeps_mirrors, greatest_need(pages) == CS_MIRROR_FOR_GOOD);
+    uint64_t previous = 0;
+    if (previous_is_due(pages, cs_version_newest(pages), &previous)) {
+        (void)fill_if_due(versions, previous);
+    }
+    return fill_if_due(versions, cs_version_newest(pages));
 }
 
 typedef struct awaiting {

@@ -9,6 +9,8 @@
 /* Whether the buffer's copies are in device memory that may be copied. */
 bool cs_mirror_applies(const cs_range *range);
 bool cs_mirror_is_wanted(const cs_versions *versions);
+/* Whether a version that readers may take is neither in its mirror nor on its way there. */
+bool cs_mirror_is_behind(const cs_versions *versions);
 
 /* A member's wait for a mirror. Start with zeros. */
 typedef struct cs_mirror_request {
@@ -23,8 +25,8 @@ cushare_status cs_mirror_ask(cs_versions *versions, uint64_t placed, cs_mirror_r
 
 /* Makes a copy's mirror unless it is there, and maps it for writing. */
 cushare_status cs_mirror_make(cs_versions *versions, uint32_t copy, const cs_import **import);
-/* For the writer: brings the newest version's mirror up to date. False if it must try again soon.
- */
+/* For the writer: fills the mirror of the newest version and, while that lands, of the one before.
+ * False if it must try again soon. */
 bool cs_mirror_fill(cs_versions *versions);
 /* Says that this member needs mirrors, and waits until the newest version has one or cannot be read
  * now anyway. For CS_MIRROR_FOR_GOOD, its bytes must all be there. */

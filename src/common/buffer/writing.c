@@ -542,7 +542,7 @@ cushare_status cs_write_release(cs_access *access, void *stream) {
     access->view->shown = access->placed;
     access->seen = CS_VERSION_OF(access->placed) + 1;
     unlock(versions);
-    if (needs_mirror && !contents[1].versions && versions->is_writer) {
+    if (needs_mirror && versions->is_writer && cs_mirror_is_behind(versions)) {
         cs_versions_post_upkeep(versions, 0);
     }
     return CUSHARE_OK;
