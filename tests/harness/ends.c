@@ -3,6 +3,7 @@
 
 #include "cuda/driver.h"
 #include "platform.h"
+#include "runtime/context.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -224,9 +225,23 @@ static void wait_at_gate(void *number) {
     EVENTUALLY(cs_load32(&gates_opened) >= (uintptr_t)number);
 }
 
+static void do_nothing(void *unused) {
+    (void)unused;
+}
+
+/* A free that is due, such as a failed trial's, would wait for the gate and hold up launches. */
+static void await_reapers(void) {
+    for (size_t i = 0; i < owned_count; i++) {
+        if (all_owned[i].kind == OWNED_END && all_owned[i].end.context) {
+            cs_worker_call(all_owned[i].end.context->reaper, do_nothing, NULL);
+        }
+    }
+}
+
 void test_gate_close(cushare_stream stream) {
     typedef int (*launch)(void *, void (*)(void *), void *);
     CHECK_EQUAL(gates_closed, cs_load32(&gates_opened));
+    await_reapers();
     CHECK_CUDA(((launch)test_driver_function("cuLaunchHostFunc"))(stream, wait_at_gate,
                                                                   from_device(++gates_closed)));
 }
