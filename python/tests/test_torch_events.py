@@ -82,6 +82,8 @@ def installed(gpu):
 @pytest.fixture(scope="module")
 def pool(installed):
     with spawn.Pool(1) as pool:
+        # A gate opens by itself after a while, and importing PyTorch there can take longer.
+        pool.apply(finish_work)
         yield pool
 
 
