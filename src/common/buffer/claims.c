@@ -121,6 +121,12 @@ uint64_t cs_version_newest(const cs_pages *pages) {
     }
 }
 
+bool cs_version_find_previous(const cs_pages *pages, uint64_t newest, uint64_t *previous) {
+    *previous = cs_load64(&pages->writer->previous);
+    return CS_COPY_OF(*previous) != CS_COPY_OF(newest) &&
+           cs_version_look(pages, *previous) == CS_VERSION_WHOLE;
+}
+
 bool cs_version_is_still_newest(const cs_pages *pages, uint64_t placed, bool was_lost) {
     /* A dead writer's successor makes the lost version again, perhaps in the same copy. */
     return cs_version_newest(pages) == placed &&

@@ -45,6 +45,8 @@ typedef enum cs_version_state {
 cs_version_state cs_version_look(const cs_pages *pages, uint64_t placed);
 /* The newest version, passing over one that a dead writer left unfinished in another copy. */
 uint64_t cs_version_newest(const cs_pages *pages);
+/* Whether the version before the newest is whole, in another copy. */
+bool cs_version_find_previous(const cs_pages *pages, uint64_t newest, uint64_t *previous);
 /* After a look at the newest version that gave nothing to read: whether that still stands. */
 bool cs_version_is_still_newest(const cs_pages *pages, uint64_t placed, bool was_lost);
 /* Whether the copy, or its mirror, has that version or is getting it. */

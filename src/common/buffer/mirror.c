@@ -102,11 +102,9 @@ static bool fill_if_due(cs_versions *versions, uint64_t placed) {
 
 /* While the newest version lands, readers take the one before it, which then needs a mirror too. */
 static bool previous_is_due(const cs_pages *pages, uint64_t newest, uint64_t *previous) {
-    *previous = cs_load64(&pages->writer->previous);
-    return CS_COPY_OF(*previous) != CS_COPY_OF(newest) &&
+    return cs_version_find_previous(pages, newest, previous) &&
            !cs_version_is_in(pages, *previous, true) &&
-           cs_version_look(pages, newest) == CS_VERSION_LANDING &&
-           cs_version_look(pages, *previous) == CS_VERSION_WHOLE;
+           cs_version_look(pages, newest) == CS_VERSION_LANDING;
 }
 
 bool cs_mirror_is_behind(const cs_versions *versions) {

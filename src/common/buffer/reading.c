@@ -64,10 +64,8 @@ static bool can_read_previous(const reading *wait, uint64_t newest, uint64_t *pr
     const cs_pages *pages = &wait->access->versions->pages;
     const cs_view *view = wait->access->view;
     cushare_status status = CUSHARE_OK;
-    *previous = cs_load64(&pages->writer->previous);
-    return CS_COPY_OF(*previous) != CS_COPY_OF(newest) &&
+    return cs_version_find_previous(pages, newest, previous) &&
            CS_VERSION_OF(*previous) >= cs_max(wait->min_version, wait->complete) &&
-           cs_version_look(pages, *previous) == CS_VERSION_WHOLE &&
            (!view->uses_mirrors || cs_version_is_in(pages, *previous, true)) &&
            cs_view_reach(wait->access->view, *previous, &status) == CS_READY;
 }
@@ -76,11 +74,10 @@ static bool can_read_previous(const reading *wait, uint64_t newest, uint64_t *pr
  * Otherwise a reader that only looks would use an older one after the writer had finished. */
 static bool has_complete_news(const reading *wait, uint64_t newest) {
     const cs_pages *pages = &wait->access->versions->pages;
-    uint64_t previous = cs_load64(&pages->writer->previous);
+    uint64_t previous = 0;
     return cs_version_look(pages, newest) == CS_VERSION_WHOLE ||
-           (CS_COPY_OF(previous) != CS_COPY_OF(newest) &&
-            CS_VERSION_OF(previous) >= wait->min_version &&
-            cs_version_look(pages, previous) == CS_VERSION_WHOLE);
+           (cs_version_find_previous(pages, newest, &previous) &&
+            CS_VERSION_OF(previous) >= wait->min_version);
 }
 
 /* For a version that is offered. One that is still landing is claimed too, since a writer would
