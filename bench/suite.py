@@ -135,7 +135,7 @@ def main() -> int:
     no_gpu = not machine["gpu"]
     no_torch = no_python or no_gpu
     parts: tuple[tuple[str, bool, Callable[[], Report]], ...] = (
-        ("beside UCX", arguments.no_ucx or no_gpu, lambda: ucx_peer.run(report)),
+        ("beside UCX", arguments.no_ucx or no_gpu, lambda: ucx_peer.run(report, build)),
         ("beside PyTorch", no_torch, lambda: run_python(build, "python_peers.py", "--json")),
         ("beside PyTorch's queues", no_torch, lambda: run_torch_queues(build)),
         ("ranges", is_partial, lambda: run_built(build, "ranges")),

@@ -1,11 +1,14 @@
 """Times UCX's ucx_perftest at the frame sizes that `cushare bench` measured."""
 
+import contextlib
+import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,10 +26,30 @@ class Comparison:
     memory: str
     ucx_transports: str
     label: str
+    is_busy: bool = False
 
 
-# UCX always copies, so only beside `staged` does it do the same work.
-COMPARISONS = (Comparison("ucx_staged", "staged", "staged", "cuda", "sm,cuda_copy", "staged"),)
+# UCX always copies, so it does the same work only beside `staged`, and beside a send.
+COMPARISONS = (
+    Comparison("ucx_staged", "staged", "staged", "cuda", "sm,cuda_copy", "staged"),
+    Comparison("ucx_busy", "busy_send", "vmm", "cuda", "sm,cuda_copy,cuda_ipc", "CUDA IPC", True),
+)
+
+
+@contextlib.contextmanager
+def neighbour(build: Path, device: int) -> Iterator[None]:
+    """Runs the process that keeps the GPU busy in `cushare bench`. It ends with its input."""
+    command = [str(build / "bin" / "cushare-bench"), "--worker"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdin is not None
+        assert process.stdout is not None
+        process.stdin.write(json.dumps({"neighbour": True, "device": device}).encode() + b"\n{}\n")
+        process.stdin.flush()
+        if not any(b'"kernels"' in line for line in process.stdout):
+            raise RuntimeError("the process that was to keep the GPU busy has failed")
+        yield
+        if process.poll() is not None:
+            raise RuntimeError("the process that kept the GPU busy ended early")
 
 
 def find_program() -> str | None:
@@ -47,9 +70,10 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def batch_line(size: int, memory: str) -> str:
-    rounds = max(6, min(1000, (1 << 30) // size))
-    return f"{size} -t tag_lat -m {memory} -s {size} -n {rounds} -w {max(2, rounds // 10)}\n"
+def batch_line(size: int, comparison: Comparison) -> str:
+    rounds = max(6, min(100 if comparison.is_busy else 1000, (1 << 30) // size))
+    counts = f"-n {rounds} -w {max(2, rounds // 10)}"
+    return f"{size} -t tag_lat -m {comparison.memory} -s {size} {counts}\n"
 
 
 def run_pair(command: list[str], environment: dict[str, str], folder: Path) -> tuple[str, str]:
@@ -88,7 +112,7 @@ def measure(
         environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[device] if visible else str(device)
     with tempfile.TemporaryDirectory() as folder:
         batch = Path(folder) / "batch"
-        batch.write_text("".join(batch_line(size, comparison.memory) for size in sizes))
+        batch.write_text("".join(batch_line(size, comparison) for size in sizes))
         # Line buffering shows when the server listens, and keeps the rows before a hang.
         command = ["stdbuf", "-oL", program, "-p", str(free_port()), "-b", str(batch), "-f", "-v"]
         server, client = run_pair(command, environment, Path(folder))
@@ -103,6 +127,7 @@ def measure(
 def compare(comparison: Comparison, ours: Row, theirs: float, peer: str) -> Row:
     value = microseconds(ours)
     judged = ours["met"] is not None
+    most = (0.1 if ours["bytes"] >= 1 << 20 else 0.01) if comparison.is_busy else 1
     return {
         "name": comparison.name,
         "transport": comparison.transport,
@@ -113,12 +138,12 @@ def compare(comparison: Comparison, ours: Row, theirs: float, peer: str) -> Row:
         "baseline": theirs,
         "baseline_name": f"{peer}, {comparison.label}",
         "ratio": round(value / theirs, 5),
-        "goal": "below 1x",
-        "met": value < theirs if judged else None,
+        "goal": f"below {most:g}x",
+        "met": value < most * theirs if judged else None,
     }
 
 
-def run(measured: Report) -> Report:
+def run(measured: Report, build: Path) -> Report:
     report = empty_report()
     program = find_program()
     if program is None:
@@ -134,7 +159,9 @@ def run(measured: Report) -> Report:
             report["skipped"].append({"name": comparison.name, "reason": reason})
             continue
         sizes = [row["bytes"] for row in ours]
-        medians, output = measure(program, comparison, sizes, machine["device"])
+        device = machine["device"]
+        with neighbour(build, device) if comparison.is_busy else contextlib.nullcontext():
+            medians, output = measure(program, comparison, sizes, device)
         for row in ours:
             if row["bytes"] in medians:
                 report["results"].append(compare(comparison, row, medians[row["bytes"]], peer))

@@ -21,6 +21,7 @@ UNPUBLISHED = ("handoff_flat", "stream_default", "weights_attach")
 SECTIONS = (
     ("Hand-off", ("handoff", "publish", "release")),
     ("Streams and staging", ("stream", "staged", "fanout")),
+    ("Beside a process that keeps the GPU busy", ("busy", "ucx_busy", "python_busy")),
     ("Beside other libraries", ("ucx", "python", "torch")),
     (
         "Serving, weights, video and the network",

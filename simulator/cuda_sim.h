@@ -37,6 +37,11 @@ typedef bool (*cuda_sim_count_fn)(cuda_sim_counts *counts);
 /* How many such calls this process has made. */
 typedef uint64_t (*cuda_sim_calls_fn)(const char *call);
 
+/* How many of this process's copies, fills and stream writes went to the compute queue, where they
+ * would wait for other processes. One that an event then timed is a measurement, and is left out.
+ */
+typedef uint64_t (*cuda_sim_turns_fn)(void);
+
 /* Lets `after` more such calls through, then fails `times` of them (0: all) with `code`.
  * A failed call does nothing, except that under "*" one that gives something back (free, unmap,
  * destroy, pop) takes effect before it fails, so that leak checks stay exact. */

@@ -36,6 +36,9 @@
     X("peer-gpus", .two_devices = true, .peer_access = true) \
     X("wddm", .batches = true) \
     X("wddm-lone-writes", .batches = true, .holds_lone_writes = true) \
+    X("busy", .is_busy = true) \
+    X("busy-12.0", .is_busy = true, .version = 12000) \
+    X("busy-13.1", .is_busy = true, .version = 13010) \
     X("exclusive", .exclusive = true)
 
 /* clang-format on */

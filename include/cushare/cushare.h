@@ -289,9 +289,24 @@ CUSHARE_API void cushare_resume(cushare_context *context);
 /** Copies between any device or host pointers, for programs that do not link CUDA. In a device
  * context it is ordered on `stream`, like cudaMemcpyAsync, so device or pinned memory must stay as
  * it is until the stream gets there. In a host context it is done on return.
+ *
+ * On an idle stream, it avoids the wait for a turn on a GPU that other processes keep busy.
  */
 CUSHARE_API cushare_status cushare_copy(cushare_context *context, void *destination,
                                         const void *source, uint64_t bytes, cushare_stream stream);
+
+/** One copy of several. */
+typedef struct cushare_piece {
+    void *destination;
+    const void *source;
+    uint64_t bytes;
+} cushare_piece;
+
+/** Does what cushare_copy() does for each piece, and is faster for many small ones. The pieces are
+ * copied in any order, so none may write what another reads or writes. */
+CUSHARE_API cushare_status cushare_copy_pieces(cushare_context *context,
+                                               const cushare_piece *pieces, size_t count,
+                                               cushare_stream stream);
 
 /** Waits for the work queued on `stream`. */
 CUSHARE_API cushare_status cushare_stream_synchronize(cushare_context *context,

@@ -304,6 +304,9 @@ class Context : public detail::Handle<cushare_context> {
               cushare_stream stream = nullptr) const {
         check(cushare_copy(get(), destination, source, bytes, stream));
     }
+    void copy(const std::vector<cushare_piece> &pieces, cushare_stream stream = nullptr) const {
+        check(cushare_copy_pieces(get(), pieces.data(), pieces.size(), stream));
+    }
     void synchronize(cushare_stream stream = nullptr, Timeout timeout = forever) const {
         check(cushare_stream_synchronize(get(), stream, detail::ms(timeout)));
     }

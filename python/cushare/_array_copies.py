@@ -1,11 +1,28 @@
 """Copies of a cushare.Array: in memory of its own, and as bytes."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 from cushare import _native
 from cushare._context import HOST, Context, Stream, context_for, stream_handle
 from cushare._native import Array
+
+Piece = tuple[int, int, int]
+"""A copy's destination, source and length."""
+
+
+@functools.lru_cache(maxsize=1024)
+def dense_strides(
+    shape: tuple[int, ...], strides: tuple[int, ...], item_bytes: int
+) -> tuple[int, ...] | None:
+    """Strides in bytes as strides in elements, if those fill their bytes in some order of axes."""
+    step = item_bytes
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size != 1 and stride != step:
+            return None
+        step *= size
+    return tuple(abs(stride) // item_bytes for stride in strides) if step else None
 
 
 def own_array(array: Array, context: Context, stream: Stream) -> Array:

@@ -4,7 +4,8 @@ import functools
 import importlib
 from typing import Any
 
-from cushare._array_copies import own_array
+from cushare import _native
+from cushare._array_copies import Piece, dense_strides, own_array
 from cushare._arrays import Arrays, converter
 from cushare._context import HOST, Context, Stream, stream_handle
 from cushare._native import Array, Loan
@@ -47,6 +48,38 @@ class Library:
         return self.borrow(array)
 
 
+class _Batch:
+    """Copies out of one loan, into arrays that a GPU's library allocates.
+
+    The library's own copy would be one call for each array, and would wait for a turn on the GPU.
+    """
+
+    def __init__(self, library: "_PyTorch | _CuPy", loan: Loan, stream: int) -> None:
+        self._library, self._loan, self._stream = library, loan, stream
+        self._pieces: list[Piece] = []
+        self._made: list[Any] = []
+
+    def own(self, array: Array) -> Any:
+        """The array has its bytes once queue() has run."""
+        made, address = self._library.empty_like(array)
+        if not address:
+            return self._library.clone(array)
+        self._pieces.append((address, array.address, array.nbytes))
+        self._made.append(made)
+        return made
+
+    def queue(self) -> None:
+        if pieces := self._pieces:
+            self._pieces = []
+            self._loan.use_on(self._stream)
+            _native.copy(self._library._context._handle, pieces, self._stream, False)
+
+    def value(self) -> Any:
+        value = unpack(self._loan, self.own, self._library.convert, self.queue)
+        self.queue()
+        return value
+
+
 class _NumPy(Library):
     def __init__(self, arrays: Arrays, context: Context) -> None:
         super().__init__(arrays, context)
@@ -66,21 +99,41 @@ class _PyTorch(Library):
     def __init__(self, arrays: Arrays, context: Context) -> None:
         super().__init__(arrays, context)
         self._guard = importlib.import_module("cushare._guards.torch_guard").guard
-        self._cuda = importlib.import_module("torch.cuda")
+        self._torch = importlib.import_module("torch")
 
-    def own(self, array: Array, stream: Stream = None) -> Any:
-        if stream is not None:
-            on, current = stream_handle(stream, self.ordinal), stream_handle(None, self.ordinal)
-            if on != current:
-                return self._own_beside(on, current, array)
+    def empty_like(self, array: Array) -> tuple[Any, int]:
+        """With its address, which is 0 if one copy of the bytes could not fill it."""
+        shape, dtype = array.shape, getattr(self._torch, array.dtype, None)
+        if not isinstance(dtype, self._torch.dtype):
+            return None, 0
+        if (strides := dense_strides(shape, array.strides, dtype.itemsize)) is None:
+            return None, 0
+        made = self._torch.empty_strided(shape, strides, dtype=dtype, device=self.ordinal)
+        return made, made.data_ptr()
+
+    def clone(self, array: Array) -> Any:
         return self.convert(array).clone()
 
-    def _own_beside(self, on: int, current: int, array: Array) -> Any:
-        """A copy that is made on another stream, and can be used on the current one too."""
-        cuda, ordinal = self._cuda, self.ordinal
+    def value_of(self, loan: Loan, stream: Stream, copies: bool) -> Any:
+        if not copies or self.ordinal == HOST:
+            return super().value_of(loan, stream, copies)
+        current = stream_handle(None, self.ordinal)
+        on = current if stream is None else stream_handle(stream, self.ordinal)
+        if on == current:
+            return _Batch(self, loan, on).value()
+        return super().value_of(loan, stream, copies)
+
+    def own(self, array: Array, stream: Stream = None) -> Any:
+        if self.ordinal == HOST:
+            return self.clone(array)
+        # The copy is made on the other stream, and can be used on the current one too.
+        cuda, ordinal = self._torch.cuda, self.ordinal
+        on, current = stream_handle(stream, ordinal), stream_handle(None, ordinal)
         named = cuda.ExternalStream(on, ordinal) if on > 1 else cuda.default_stream(ordinal)
         with cuda.stream(named):
-            tensor = self.convert(array).clone()
+            batch = _Batch(self, array._loan, on)
+            tensor = batch.own(array)
+            batch.queue()
         self._context._handle.order(current, on)
         tensor.record_stream(cuda.current_stream(ordinal))
         return tensor
@@ -98,20 +151,32 @@ class _CuPy(Library):
     def __init__(self, arrays: Arrays, context: Context) -> None:
         super().__init__(arrays, context)
         self._guard = importlib.import_module("cushare._guards.cupy_guard").guard
-        self._cuda = importlib.import_module("cupy.cuda")
+        self._cupy = importlib.import_module("cupy")
+        self._cuda = self._cupy.cuda
 
     def stream_for(self, stream: Stream, copies: bool) -> tuple[int, object]:
         if stream is None and copies:
             stream = self._cuda.get_current_stream(self.ordinal)
         return super().stream_for(stream, copies)
 
-    def own(self, array: Array, stream: Stream = None) -> Any:
+    def empty_like(self, array: Array) -> tuple[Any, int]:
+        """With its address, which is 0 if one copy of the bytes could not fill it."""
+        source = self.convert(array)
+        if not source.flags.c_contiguous:
+            return None, 0
+        made = self._cupy.empty_like(source)
+        return made, made.data.ptr
+
+    def clone(self, array: Array) -> Any:
+        return self.convert(array).copy("K")
+
+    def value_of(self, loan: Loan, stream: Stream, copies: bool) -> Any:
         current = self._cuda.get_current_stream(self.ordinal).ptr
-        if stream is not None and stream_handle(stream, self.ordinal) != current:
-            # CuPy's pool would reuse the memory without waiting for that stream.
-            return super().own(array, stream)
+        # On another stream, CuPy's pool would reuse the memory without waiting for the copy.
+        if not copies or (stream is not None and stream_handle(stream, self.ordinal) != current):
+            return super().value_of(loan, stream, copies)
         with self._cuda.Device(self.ordinal):
-            return self.convert(array).copy("K")
+            return _Batch(self, loan, current).value()
 
     def borrow(self, array: Array) -> Any:
         return self._guard(self.convert(array), array._loan)

@@ -282,13 +282,7 @@ def swap_storages(
     first: tuple[int, int], second: tuple[int, int], nbytes: int, kept: list[Any], owner: object, /
 ) -> None: ...
 def copy(
-    context: Handle,
-    destination: int,
-    source: int,
-    nbytes: int,
-    stream: _Stream,
-    keeps_gil: bool | None,
-    /,
+    context: Handle, pieces: list[tuple[int, int, int]], stream: _Stream, keeps_gil: bool | None, /
 ) -> None: ...
 def finish(context: Handle, stream: _Stream, /) -> None: ...
 def pool_create(context: Handle, max_bytes: int, flags: int, transports: int, /) -> Handle: ...

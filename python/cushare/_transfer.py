@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cushare import _native
+from cushare._array_copies import Piece
 from cushare._buffer import _ALLOW_MAPPED, _TICKET_TIMEOUT
 from cushare._context import HOST, context_for, transport_set
 from cushare._errors import Error
@@ -96,10 +97,10 @@ class Range:
         nbytes = _native.buffer_info(self.handle)[2]
         return memoryview(_native.wrap(self.handle, self.address, HOST, "uint8", (nbytes,)))
 
-    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
-        """Queues a copy into or out of the range."""
+    def copy(self, pieces: list[Piece], stream: int) -> None:
+        """Queues copies into or out of the range."""
         self.streams.add(stream)
-        _native.copy(context_at(self.handle.device), destination, source, nbytes, stream, True)
+        _native.copy(context_at(self.handle.device), pieces, stream, True)
 
     def close(self) -> None:
         """Lets go behind the work on its streams, and waits for no other stream."""

@@ -109,10 +109,9 @@ void layout_free(layout *plan) {
     free(plan->named);
 }
 
-bool layout_fill(Loan *loan, PyObject *arrays) {
-    Py_ssize_t count = PyTuple_Size(arrays);
+static bool plan_copies(const Loan *loan, PyObject *arrays, cushare_piece *pieces) {
     uint64_t end = 0;
-    for (Py_ssize_t i = 0; i < count; i++) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(arrays); i++) {
         const Array *array = array_at(arrays, i);
         if (!array) {
             return false;
@@ -124,15 +123,29 @@ bool layout_fill(Loan *loan, PyObject *arrays) {
             PyErr_SetString(PyExc_ValueError, "the arrays do not fit");
             return false;
         }
-        PyThreadState *thread = PyEval_SaveThread();
-        cushare_status status =
-            bytes == 0 ? CUSHARE_OK
-                       : cushare_copy(loan->handle->context->pointer, loan->data + offset,
-                                      array->data, bytes, loan->stream);
-        PyEval_RestoreThread(thread);
-        if (!succeeded(status)) {
-            return false;
-        }
+        pieces[i] = (cushare_piece){loan->data + offset, array->data, bytes};
     }
-    return count >= 0;
+    return true;
+}
+
+bool layout_fill(Loan *loan, PyObject *arrays) {
+    Py_ssize_t count = PyTuple_Size(arrays);
+    if (count <= 0) {
+        return count == 0;
+    }
+    cushare_piece *pieces = malloc((size_t)count * sizeof *pieces);
+    if (!pieces) {
+        PyErr_NoMemory();
+        return false;
+    }
+    bool good = plan_copies(loan, arrays, pieces);
+    if (good) {
+        PyThreadState *thread = PyEval_SaveThread();
+        cushare_status status = cushare_copy_pieces(loan->handle->context->pointer, pieces,
+                                                    (size_t)count, loan->stream);
+        PyEval_RestoreThread(thread);
+        good = succeeded(status);
+    }
+    free(pieces);
+    return good;
 }

@@ -100,30 +100,54 @@ static PyObject *swap_storages(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-/* copy(context, destination, source, bytes, stream, keeps_gil). A move keeps the GIL, so that no
- * other thread starts work on a storage between its copy and its swap. With None it is kept if the
- * default stream is idle: a short copy then takes less time than getting the GIL back would. */
+static cushare_piece *to_pieces(PyObject *list) {
+    Py_ssize_t count = PyList_Size(list);
+    cushare_piece *pieces = malloc((size_t)(count + 1) * sizeof *pieces);
+    if (!pieces) {
+        PyErr_NoMemory();
+    }
+    for (Py_ssize_t i = 0; pieces && i < count; i++) {
+        uint64_t to;
+        uint64_t from;
+        uint64_t bytes;
+        PyObject *item = PyList_GetItem(list, i);
+        if (!item || !PyArg_ParseTuple(item, "O&O&O&", to_uint64, &to, to_uint64, &from, to_uint64,
+                                       &bytes)) {
+            free(pieces);
+            return NULL;
+        }
+        pieces[i] = (cushare_piece){(void *)(uintptr_t)to, (void *)(uintptr_t)from, bytes};
+    }
+    return pieces;
+}
+
+/* copy(context, [(destination, source, bytes)], stream, keeps_gil). A move keeps the GIL, so that
+ * no other thread starts work on a storage between its copy and its swap. With None it is kept if
+ * the default stream is idle: a short copy then takes less time than getting the GIL back would. */
 static PyObject *copy(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
-    uint64_t destination;
-    uint64_t source;
-    uint64_t bytes;
+    PyObject *list;
     cushare_stream stream;
     PyObject *wish;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O", to_context, &context, to_uint64, &destination,
-                          to_uint64, &source, to_uint64, &bytes, to_stream, &stream, &wish)) {
+    if (!PyArg_ParseTuple(args, "O&O!O&O", to_context, &context, &PyList_Type, &list, to_stream,
+                          &stream, &wish)) {
+        return NULL;
+    }
+    size_t count = (size_t)PyList_Size(list);
+    cushare_piece *pieces = to_pieces(list);
+    if (!pieces) {
         return NULL;
     }
     bool keeps_gil = wish == Py_None
                          ? cushare_stream_synchronize(context->pointer, NULL, 0) == CUSHARE_OK
                          : wish == Py_True;
     PyThreadState *thread = keeps_gil ? NULL : PyEval_SaveThread();
-    cushare_status status = cushare_copy(context->pointer, (void *)(uintptr_t)destination,
-                                         (void *)(uintptr_t)source, bytes, stream);
+    cushare_status status = cushare_copy_pieces(context->pointer, pieces, count, stream);
     if (thread) {
         PyEval_RestoreThread(thread);
     }
+    free(pieces);
     return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -123,6 +123,7 @@ enum {
     X(cuEventCreate, , SIM_CURRENT, (void **event, unsigned flags), (event, flags)) \
     X(cuEventDestroy, _v2, SIM_CURRENT | SIM_GIVES_BACK, (void *event), (event)) \
     X(cuEventQuery, , SIM_UNSAFE, (void *event), (event)) \
+    X(cuEventElapsedTime, _v2, SIM_UNSAFE, (float *ms, void *start, void *end), (ms, start, end)) \
     X(cuEventSynchronize, , SIM_UNSAFE, (void *event), (event)) \
     X(cuMemGetAllocationGranularity, , SIM_VMM, \
       (size_t *bytes, const cs_cu_allocation_properties *properties, int option), \
@@ -192,6 +193,11 @@ enum {
     X(cuMemcpyDtoDAsync, _v2, SIM_CURRENT, \
       (cs_cu_pointer to, cs_cu_pointer from, size_t bytes, void *stream), \
       (to, from, bytes, stream)) \
+    X(cuMemcpy2DAsync, _v2, SIM_CURRENT, (const cs_cu_copy_2d *copy, void *stream), (copy, stream)) \
+    X(cuMemcpyBatchAsync_v2, , SIM_CURRENT, \
+      (cs_cu_pointer *to, cs_cu_pointer *from, size_t *sizes, size_t count, \
+       cs_cu_copy_attributes *attributes, size_t *firsts, size_t attribute_count, void *stream), \
+      (to, from, sizes, count, attributes, firsts, attribute_count, stream)) \
     X(cuMemsetD8Async, , SIM_CURRENT, \
       (cs_cu_pointer to, unsigned char value, size_t count, void *stream), \
       (to, value, count, stream)) \

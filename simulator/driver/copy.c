@@ -80,6 +80,7 @@ typedef struct copy_request {
     side to_side, from_side;
     void *stream;
     bool synchronous;
+    sim_copy_form form;
 } copy_request;
 
 /* The driver's rules: a pageable source is staged, and the call returns before it arrives; a
@@ -103,6 +104,7 @@ static int copy(copy_request request) {
                   (request.synchronous && source != NULL && (is_host(target) || is_host(source)));
     bool stage = source == NULL && !blocks;
     sim_mark earlier = sim_mark_now(stream);
+    sim_note_copy(stream, target, source, request.bytes, request.form);
     SIM_TRY(queue_copy(stream, request.to, request.from, request.bytes, stage));
     if (blocks) {
         return sim_mark_wait(sim_mark_now(stream));
@@ -140,6 +142,61 @@ int sim_cuMemcpyDtoHAsync(void *to, cs_cu_pointer from, size_t bytes, void *stre
 
 int sim_cuMemcpyDtoDAsync(cs_cu_pointer to, cs_cu_pointer from, size_t bytes, void *stream) {
     return copy((copy_request){to, from, bytes, DEVICE_SIDE, DEVICE_SIDE, stream, false});
+}
+
+static int locate_rows(const cs_cu_rows *rows, size_t width, cs_cu_pointer *start, side *kind) {
+    enum { HOST = 1 };
+    SIM_REQUIRE(rows->pitch >= rows->x + width);
+    SIM_REQUIRE(rows->memory_type == HOST || rows->memory_type == CS_CU_MEMORYTYPE_DEVICE ||
+                rows->memory_type == CS_CU_MEMORYTYPE_UNIFIED);
+    *kind = rows->memory_type == HOST                      ? HOST_SIDE
+            : rows->memory_type == CS_CU_MEMORYTYPE_DEVICE ? DEVICE_SIDE
+                                                           : ANY_SIDE;
+    *start = (*kind == HOST_SIDE ? (uintptr_t)rows->host : rows->device) + rows->y * rows->pitch +
+             rows->x;
+    return SIM_OK;
+}
+
+int sim_cuMemcpy2DAsync(const cs_cu_copy_2d *rows, void *stream) {
+    SIM_REQUIRE(rows != NULL);
+    copy_request row = {
+        .bytes = rows->width, .stream = stream, .form = rows->height > 1 ? SIM_IN_ROWS : SIM_FLAT};
+    SIM_TRY(locate_rows(&rows->to, rows->width, &row.to, &row.to_side));
+    SIM_TRY(locate_rows(&rows->from, rows->width, &row.from, &row.from_side));
+    for (size_t i = 0; i < rows->height; i++) {
+        SIM_TRY(copy(row));
+        row.to += rows->to.pitch;
+        row.from += rows->from.pitch;
+    }
+    return SIM_OK;
+}
+
+/* NOLINTBEGIN(readability-non-const-parameter): the driver's signature */
+int sim_cuMemcpyBatchAsync_v2(cs_cu_pointer *to, cs_cu_pointer *from, size_t *sizes, size_t count,
+                              cs_cu_copy_attributes *attributes, size_t *firsts,
+                              size_t attribute_count, void *stream) {
+    /* NOLINTEND(readability-non-const-parameter) */
+    enum { LARGE_BATCH = 32 };
+    sim_stream *on = NULL;
+    SIM_TRY(sim_stream_find(&on, stream));
+    SIM_REQUIRE(on->role != SIM_LEGACY && to != NULL && from != NULL && sizes != NULL && count > 0);
+    SIM_REQUIRE(attributes != NULL && attributes->source_order != 0 && firsts != NULL &&
+                firsts[0] == 0 && attribute_count > 0);
+    if (sim.profile->version != 0 && sim.profile->version < 13000) {
+        return SIM_NOT_SUPPORTED;
+    }
+    bool overlaps = sim.profile->version >= 13010 &&
+                    (attributes->flags & CS_CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE);
+    /* A batch promises no order, so the last piece goes first. */
+    for (size_t i = count; i-- > 0;) {
+        bool is_upload = is_host(sim_region_find(from[i]));
+        sim_copy_form form = overlaps && !is_upload ? SIM_FOR_ENGINE
+                             : count >= LARGE_BATCH ? SIM_IN_ROWS
+                                                    : SIM_FLAT;
+        SIM_REQUIRE(sizes[i] > 0);
+        SIM_TRY(copy((copy_request){to[i], from[i], sizes[i], .stream = stream, .form = form}));
+    }
+    return SIM_OK;
 }
 
 static int fill(cs_cu_pointer to, uint32_t pattern, size_t bytes, void *stream) {

@@ -9,6 +9,8 @@ typedef struct sim_event {
     const sim_context *context;
     sim_mark mark;
     bool captured;
+    bool is_timed;
+    uint64_t time_ns;
     sim_records *records; /* NULL unless it is an interprocess event */
 } sim_event;
 
@@ -68,7 +70,9 @@ int sim_cuEventCreate(void **event, unsigned flags) {
     SIM_REQUIRE(!is_shared || (flags & CS_CU_EVENT_DISABLE_TIMING) != 0);
     sim_records *records = NULL;
     SIM_TRY(is_shared ? sim_records_create(&records) : SIM_OK);
-    return add_event(event, records);
+    SIM_TRY(add_event(event, records));
+    events->is_timed = (flags & CS_CU_EVENT_DISABLE_TIMING) == 0;
+    return SIM_OK;
 }
 
 int sim_cuIpcGetEventHandle(cs_cu_ipc_handle *handle, void *event) {
@@ -101,6 +105,7 @@ int sim_cuEventRecord(void *event, void *stream) {
         return SIM_INVALID_HANDLE;
     }
     found->mark = sim_mark_now(on);
+    found->time_ns = found->is_timed ? sim_read_clock(on) : 0;
     found->captured = on->capture == SIM_CAPTURING;
     return found->records != NULL && !found->captured ? sim_records_add(found->records, on)
                                                       : SIM_OK;
@@ -138,6 +143,21 @@ int sim_cuEventQuery(void *event) {
     SIM_TRY(find_wait(&wait, event, SIM_CAPTURED_EVENT));
     sim_queue_flush((*link_to(event))->mark.stream);
     return is_over(&wait) ? SIM_OK : SIM_NOT_READY;
+}
+
+/* Each stream has a clock of its own, so the answer means something only within one stream. */
+int sim_cuEventElapsedTime(float *ms, void *start, void *end) {
+    const sim_event *first = *link_to(start);
+    const sim_event *last = *link_to(end);
+    SIM_REQUIRE(ms != NULL);
+    if (first == NULL || last == NULL || !first->is_timed || !last->is_timed ||
+        first->mark.stream == NULL || last->mark.stream == NULL) {
+        return SIM_INVALID_HANDLE;
+    }
+    SIM_TRY(sim_cuEventQuery(start));
+    SIM_TRY(sim_cuEventQuery(end));
+    *ms = (float)((double)(int64_t)(last->time_ns - first->time_ns) / 1e6);
+    return SIM_OK;
 }
 
 int sim_cuEventSynchronize(void *event) {

@@ -51,9 +51,11 @@ SIM_STREAM_CALLS(PROTOTYPE_PTSZ)
 EXPORT int cuDeviceGetUuid(cs_cu_uuid *uuid, int device);
 EXPORT int cuDevicePrimaryCtxRelease(int device);
 EXPORT int cuDevicePrimaryCtxReset(int device);
+EXPORT int cuEventElapsedTime(float *ms, void *start, void *end);
 EXPORT int cuIpcOpenMemHandle(cs_cu_pointer *address, cs_cu_ipc_handle handle, unsigned flags);
 EXPORT bool cuda_sim_count(cuda_sim_counts *counts);
 EXPORT uint64_t cuda_sim_calls(const char *call);
+EXPORT uint64_t cuda_sim_turns(void);
 EXPORT void cuda_sim_fail(const char *call, int code, uint64_t after, uint64_t times);
 EXPORT uint64_t cuda_sim_stop_failing(void);
 EXPORT void cuda_sim_raise_sticky(int code);
@@ -289,6 +291,10 @@ int cuDevicePrimaryCtxReset(int device) {
     return dispatch_cuDevicePrimaryCtxReset(device);
 }
 
+int cuEventElapsedTime(float *ms, void *start, void *end) {
+    return dispatch_cuEventElapsedTime(ms, start, end);
+}
+
 int cuIpcOpenMemHandle(cs_cu_pointer *address, cs_cu_ipc_handle handle, unsigned flags) {
     return dispatch_cuIpcOpenMemHandle(address, handle, flags);
 }
@@ -303,6 +309,7 @@ static const char *name_at_version(const char *name, int version) {
                         {"cuCtxCreate", 11040, "cuCtxCreate_v3"},
                         {"cuCtxGetDevice", 13000, "cuCtxGetDevice_v2"},
                         {"cuCtxSynchronize", 13000, "cuCtxSynchronize_v2"},
+                        {"cuMemcpyBatchAsync", 13000, "cuMemcpyBatchAsync_v2"},
                         {"cuGetProcAddress", 12000, "cuGetProcAddress_v2"}};
     for (size_t i = 0; i < CS_COUNT(newest_first); i++) {
         if (strcmp(name, newest_first[i].name) == 0 && version >= newest_first[i].since) {
@@ -393,6 +400,13 @@ uint64_t cuda_sim_calls(const char *call) {
     }
     os_unlock();
     return calls;
+}
+
+uint64_t cuda_sim_turns(void) {
+    lock_configured();
+    uint64_t turns = sim.turns;
+    os_unlock();
+    return turns;
 }
 
 void cuda_sim_fail(const char *call, int code, uint64_t after, uint64_t times) {

@@ -49,6 +49,7 @@ typedef struct sim_profile {
     /* Work waits in a batch until a query, which leaves a lone stream write if the second is set.
      */
     bool batches, holds_lone_writes;
+    bool is_busy; /* another process has the compute queue */
 } sim_profile;
 
 const sim_profile *sim_profile_find(const char *name, bool in_front);
@@ -61,6 +62,7 @@ typedef struct sim_state {
     uint64_t machine; /* 0 unless CUSHARE_SIM_MACHINE names one */
     uint64_t delay_us;
     int sticky;
+    uint64_t turns;
     cuda_sim_counts counts;
 } sim_state;
 
@@ -216,7 +218,10 @@ struct sim_stream {
     uint64_t capturer;
     sim_work *head, *tail; /* work stays at the head while it runs */
     size_t depth;
-    uint64_t flushed; /* with batches: the last sequence number that may run */
+    uint64_t flushed;  /* with batches: the last sequence number that may run */
+    uint64_t clock_ns; /* what its work so far would have taken */
+    bool is_on_engine; /* its last copy or fill went to a copy engine */
+    bool has_untimed_turn;
     bool running, has_thread, stopping, quitting;
     os_thread thread;
 };
@@ -255,6 +260,23 @@ int sim_stream_find(sim_stream **stream, void *handle);
 int sim_stream_prepare(sim_stream **stream, void *handle);
 int sim_stream_submit(void *handle, const sim_work *work);
 void sim_streams_end(const sim_context *context);
+
+/* engines.c: which work takes a turn on the compute queue */
+
+/* The call that asks for a copy. */
+typedef enum sim_copy_form {
+    SIM_FLAT,      /* or a piece of a batch that the driver splits up */
+    SIM_IN_ROWS,   /* or a piece of a large batch */
+    SIM_FOR_ENGINE /* a piece of a batch that prefers to overlap with compute, from CUDA 13.1 */
+} sim_copy_form;
+
+void sim_note_turn(sim_stream *stream);
+void sim_note_fence(sim_stream *stream);
+/* A region is NULL for pageable memory. */
+void sim_note_copy(sim_stream *stream, const sim_region *to, const sim_region *from, size_t bytes,
+                   sim_copy_form form);
+/* The time for an event that is recorded on the stream now. */
+uint64_t sim_read_clock(sim_stream *stream);
 
 /* capture.c */
 

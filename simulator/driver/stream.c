@@ -73,7 +73,15 @@ int sim_stream_prepare(sim_stream **stream, void *handle) {
 int sim_stream_submit(void *handle, const sim_work *work) {
     sim_stream *stream = NULL;
     SIM_TRY(sim_stream_prepare(&stream, handle));
-    return stream->capture == SIM_CAPTURING ? SIM_OK : sim_queue_push(stream, work);
+    if (stream->capture == SIM_CAPTURING) {
+        return SIM_OK;
+    }
+    if (work->kind == SIM_FILL) {
+        sim_note_turn(stream);
+    } else if (work->kind == SIM_STORE) {
+        sim_note_fence(stream);
+    }
+    return sim_queue_push(stream, work);
 }
 
 void sim_streams_end(const sim_context *context) {

@@ -7,7 +7,8 @@ cushare_test_program(conformance driver_calls.c main.c samples.c
     arguments.c buffers.c captures.c channels.c contexts.c copies.c endurance.c events.c exports.c
     buffer_guards.c guards.c nonsense.c relay.c
     keepers.c many_writers.c ordering.c peers.c pools.c progress.c protection.c queues.c requests.c
-    selection.c sizing.c stream_pairs.c tickets.c waiting.c $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
+    selection.c sizing.c stream_pairs.c tickets.c turns.c waiting.c
+    $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
 target_sources(conformance PRIVATE contract_durable.c contract_handles.c contract_kinds.c
     contract_tickets.c contract_writers.c contract_$<IF:$<BOOL:${WIN32}>,win32,posix>.c)
 target_link_libraries(conformance PRIVATE cuda_sim_headers test_actor)
@@ -33,6 +34,7 @@ else()
     # Here each process has to find out that the driver batches, which takes a quarter of a second.
     cushare_test(conformance/wddm COMMAND conformance --setup wddm,wddm-lone-writes channel/)
 endif()
+cushare_test(conformance/turns COMMAND conformance --setup linux,busy-12.0,busy,busy-13.1 turns/)
 cushare_test(conformance/memory COMMAND conformance memory/)
 cushare_test(conformance/nonsense LABELS slow COMMAND conformance nonsense/)
 cushare_test(conformance/million-frames LABELS slow
@@ -53,6 +55,7 @@ cushare_test(conformance/gpu/mixed LABELS gpu
 # These faults are added in front of the real driver.
 cushare_test(conformance/gpu/faults LABELS gpu
     COMMAND conformance --gpu --setup no-stream-writes,error-801,import-fails ${few_kills})
+cushare_test(conformance/gpu/turns LABELS gpu SERIAL COMMAND conformance --gpu --setup linux turns/)
 cushare_test(conformance/gpu/memory LABELS gpu SERIAL COMMAND conformance --gpu memory/)
 
 # Under Wine a round trip on a pipe takes about 2 ms.

@@ -386,6 +386,9 @@ static uint64_t device_bytes(void) {
 static void two_mib_take_two_mib(void) {
     test_peer *holder = start(GUEST);
     become(OWNER);
+    /* A context allocates its detour for its first copy. */
+    char *scratch = test_allocate(me.end, 2);
+    CHECK_OK(cushare_copy(me.context, scratch, scratch + 1, 1, me.stream));
     uint64_t before = device_bytes();
     uint64_t copies = 0;
     for (int64_t i = 0; i < 3; i++) {

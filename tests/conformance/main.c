@@ -28,6 +28,7 @@ int main(int argc, char **argv) {
                                               request_cases,
                                               copy_cases,
                                               capture_cases,
+                                              turn_cases,
                                               contract_handle_cases,
                                               contract_ticket_cases,
                                               contract_durable_cases,

@@ -21,7 +21,7 @@ extern const test_case argument_cases[], buffer_cases[], channel_cases[], contex
     protection_cases[], sizing_cases[], stream_pair_cases[], event_cases[], keeper_cases[],
     ordering_cases[], os_cases[], peer_cases[], selection_cases[], ticket_cases[], waiting_cases[],
     many_writer_cases[], queue_cases[], request_cases[], copy_cases[], capture_cases[];
-extern const test_case buffer_guard_cases[], nonsense_cases[];
+extern const test_case buffer_guard_cases[], nonsense_cases[], turn_cases[];
 extern const test_case contract_handle_cases[], contract_ticket_cases[], contract_durable_cases[],
     contract_writer_cases[], contract_os_cases[];
 

@@ -54,6 +54,13 @@ enum {
     ON_WDDM_LONE_WRITES = 1 << 23,
     ON_VMM_ONLY = 1 << 24,
     ON_ALL = (1 << 25) - 1,
+
+    /* Beside a busy neighbour, by the version of CUDA. Only cases that name these run there. */
+    ON_BUSY_12 = 1 << 25,
+    ON_BUSY_13_0 = 1 << 26,
+    ON_BUSY_13_1 = 1 << 27,
+    ON_BUSY = ON_BUSY_12 | ON_BUSY_13_0 | ON_BUSY_13_1,
+
     ON_DEVICES = ON_VMM | ON_IPC | ON_MAPPED | ON_STAGED,
     ON_TRANSPORTS = ON_DEVICES | ON_HOST,
     ON_PAIRS = ON_TRANSPORTS | ON_HOST_TO_DEVICE | ON_DEVICE_TO_HOST

@@ -36,6 +36,9 @@ static const test_setup setups[] = {
     {PROFILE("vmm-only", 0, VMM, ON_VMM_ONLY)},
     {PROFILE("tcc", 0, IPC, ON_TCC)},
     {PROFILE("old-driver", 0, IPC, ON_OLD_DRIVER)},
+    {PROFILE("busy-12.0", 0, VMM, ON_BUSY_12)},
+    {PROFILE("busy", 0, VMM, ON_BUSY_13_0)},
+    {PROFILE("busy-13.1", 0, VMM, ON_BUSY_13_1)},
     {"mismatch", "mismatch", "", TEST_HOST, TEST_HOST, TRANSPORT(HOST), ON_MISMATCH},
 };
 

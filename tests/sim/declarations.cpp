@@ -15,6 +15,21 @@
 #define cuDeviceGetUuid cuDeviceGetUuid_v2
 #endif
 
+// CUDA 13 gave these names to newer versions, which an older cuda.h may not declare.
+#if CUDA_VERSION < 12080
+using CUmemcpyAttributes = cs_cu_copy_attributes;
+enum { CU_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1, CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE = 1 };
+extern "C" CUresult cuEventElapsedTime_v2(float *ms, CUevent start, CUevent end);
+#endif
+#if CUDA_VERSION < 13000
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                               CUmemcpyAttributes *attributes, size_t *firsts,
+                               size_t attribute_count, CUstream stream);
+#undef cuMemcpyBatchAsync
+#define cuMemcpyBatchAsync cuMemcpyBatchAsync_v2
+#define cuEventElapsedTime cuEventElapsedTime_v2
+#endif
+
 namespace {
 
 // Whether two types are passed alike, and point to things that are. Ours may say void.
@@ -82,6 +97,18 @@ SAME_FIELD(cs_cu_allocation_properties, flags, CUmemAllocationProp, allocFlags);
 SAME_LAYOUT(cs_cu_access, CUmemAccessDesc);
 SAME_FIELD(cs_cu_access, location, CUmemAccessDesc, location);
 SAME_FIELD(cs_cu_access, flags, CUmemAccessDesc, flags);
+SAME_LAYOUT(cs_cu_copy_2d, CUDA_MEMCPY2D);
+static_assert(offsetof(cs_cu_copy_2d, to) == offsetof(CUDA_MEMCPY2D, dstXInBytes), "to");
+SAME_FIELD(cs_cu_rows, memory_type, CUDA_MEMCPY2D, srcMemoryType);
+SAME_FIELD(cs_cu_rows, device, CUDA_MEMCPY2D, srcDevice);
+SAME_FIELD(cs_cu_rows, pitch, CUDA_MEMCPY2D, srcPitch);
+SAME_FIELD(cs_cu_copy_2d, width, CUDA_MEMCPY2D, WidthInBytes);
+SAME_FIELD(cs_cu_copy_2d, height, CUDA_MEMCPY2D, Height);
+#if CUDA_VERSION >= 12080
+SAME_LAYOUT(cs_cu_copy_attributes, CUmemcpyAttributes);
+SAME_FIELD(cs_cu_copy_attributes, source_order, CUmemcpyAttributes, srcAccessOrder);
+SAME_FIELD(cs_cu_copy_attributes, flags, CUmemcpyAttributes, flags);
+#endif
 
 // cuda.h's macros turn a function's plain name into its current symbol.
 #define QUOTE(text) std::string_view(#text)

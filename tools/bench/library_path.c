@@ -17,6 +17,7 @@ typedef struct library_path {
     cushare_reader *reader;
     cushare_frame *frame;
     void *stream;
+    cs_cu_pointer source; /* of a writer that sends */
     uint32_t background_count;
     background_reader background[BENCH_MAX_READERS - 1];
 } library_path;
@@ -34,6 +35,19 @@ static void *acquire(bench_path *path) {
 
 static void publish(bench_path *path) {
     bench_must(cushare_frame_publish(of(path)->frame, of(path)->stream));
+    path->frames++;
+}
+
+/* The data is ready when it is sent. */
+static void *await_source(bench_path *path) {
+    bench_synchronize(path->place);
+    return (void *)(uintptr_t)of(path)->source;
+}
+
+static void send_source(bench_path *path) {
+    library_path *self = of(path);
+    bench_must(cushare_writer_send(self->writer, (void *)(uintptr_t)self->source, path->bytes, NULL,
+                                   self->stream, CUSHARE_FOREVER));
     path->frames++;
 }
 
@@ -72,6 +86,9 @@ static void close_path(bench_path *path) {
         }
     }
     cushare_reader_close(self->reader);
+    if (self->source) {
+        bench_must(CS_CU(cuMemFree, self->source));
+    }
     bench_meet(path->pair);
     free(self);
 }
@@ -136,10 +153,12 @@ static bool connect_ends(library_path *self, const char *name) {
 
 bench_path *bench_library_try(bench_pair *pair, const bench_path_options *options) {
     static const bench_path_calls calls = {acquire, publish, receive, release, drain, close_path};
+    static const bench_path_calls sending = {await_source, send_source, receive,
+                                             release,      drain,       close_path};
     library_path *self = bench_allocate(sizeof *self);
     bench_path *path = &self->path;
     uint32_t readers = (uint32_t)cs_max(options->readers, 1);
-    *path = (bench_path){.calls = &calls,
+    *path = (bench_path){.calls = options->sends ? &sending : &calls,
                          .pair = pair,
                          .place = options->place,
                          .transport = options->transport,
@@ -148,6 +167,9 @@ bench_path *bench_library_try(bench_pair *pair, const bench_path_options *option
                          .delivers = true,
                          .awaits_upload = true};
     self->stream = options->place->stream;
+    if (options->sends && pair->is_writer) {
+        bench_must(CS_CU(cuMemAlloc, &self->source, (size_t)options->bytes));
+    }
 
     char name[CUSHARE_MAX_NAME_BYTES];
     cs_format(name, sizeof name, "%s-%llu", pair->address, (unsigned long long)pair->exchanges);

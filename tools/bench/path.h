@@ -16,6 +16,16 @@ typedef enum bench_signal {
     BENCH_SIGNAL_NONE          /* staged copies that wait for nothing: the link's own limit */
 } bench_signal;
 
+/* How a baseline copies a frame that it sends. */
+typedef enum bench_way {
+    BENCH_WAY_PLAIN,
+    BENCH_WAY_EVENT, /* the same, with an interprocess event in place of a stream write */
+    BENCH_WAY_ROWS,  /* an upload */
+    BENCH_WAY_ENGINE,
+    BENCH_WAY_HOST, /* a download and an upload; each later value has twice as many chunks */
+    BENCH_WAY_COUNT = BENCH_WAY_HOST + 4
+} bench_way;
+
 typedef struct bench_path_options {
     const bench_place *place; /* this side's */
     cushare_transport transport;
@@ -23,6 +33,7 @@ typedef struct bench_path_options {
     uint32_t slots;      /* 0: the library's default */
     uint32_t readers;    /* the library only; 0 means 1 */
     bench_signal signal; /* baselines only */
+    bool sends;          /* the library only: the writer's GPU memory is copied into each frame */
 } bench_path_options;
 
 typedef struct bench_path bench_path;
@@ -60,6 +71,8 @@ bench_path *bench_library_open(bench_pair *pair, const bench_path_options *optio
 void bench_library_idle(bench_path *path, uint32_t milliseconds);
 
 bench_path *bench_raw_open(bench_pair *pair, const bench_path_options *options);
+/* For one frame at a time. It gives NULL on both sides if the driver lacks the way's signal. */
+bench_path *bench_raw_send_try(bench_pair *pair, const bench_path_options *options, bench_way way);
 
 static inline void bench_path_close(bench_path *path) {
     path->calls->close(path);

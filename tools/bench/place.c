@@ -8,21 +8,10 @@
 #define MAX_BLOCKS 2048
 #define TOUCH_BYTES 4096
 
-/* The entry points that the library itself never needs. Any may be missing. */
-#define EXTRA_CALLS(X)                                                                             \
-    X(cuModuleLoadData, "cuModuleLoadData", "", (void **, const void *))                           \
-    X(cuModuleUnload, "cuModuleUnload", "", (void *))                                              \
-    X(cuModuleGetFunction, "cuModuleGetFunction", "", (void **, void *, const char *))             \
-    X(cuLaunchKernel, "cuLaunchKernel", "",                                                        \
-      (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
-       void **, void **))                                                                          \
-    X(cuMemGetInfo, "cuMemGetInfo_v2", "", (size_t *, size_t *))
-
 #define BIND(member, symbol, older, parameters)                                                    \
-    extra.member = (cs_cu_result(*) parameters)cs_os_library_symbol(cs_cu.library, symbol);
-#define EXTRA(member, ...) cs_cu_check(#member, extra.member(__VA_ARGS__))
+    bench_cu.member = (cs_cu_result(*) parameters)cs_os_library_symbol(cs_cu.library, symbol);
 
-static struct { EXTRA_CALLS(CS_CU_MEMBER) } extra;
+bench_driver bench_cu;
 
 static cushare_status open_context(bench_place *place, cushare_location location, int device) {
     cushare_context_options options = {
@@ -37,15 +26,15 @@ void bench_place_open_host(bench_place *place) {
 }
 
 static cushare_status load_kernels(bench_place *place) {
-    if (!extra.cuModuleLoadData || !extra.cuModuleUnload || !extra.cuModuleGetFunction ||
-        !extra.cuLaunchKernel) {
+    if (!bench_cu.cuModuleLoadData || !bench_cu.cuModuleUnload || !bench_cu.cuModuleGetFunction ||
+        !bench_cu.cuLaunchKernel) {
         return tool_fail(CUSHARE_CUDA, "the driver has no calls to load and launch them");
     }
     void *module = NULL;
-    TOOL_TRY(EXTRA(cuModuleLoadData, &module, bench_kernels_ptx));
-    TOOL_TRY(EXTRA(cuModuleGetFunction, &place->fill, module, "fill"));
-    TOOL_TRY(EXTRA(cuModuleGetFunction, &place->check, module, "check"));
-    TOOL_TRY(EXTRA(cuModuleGetFunction, &place->delay, module, "delay"));
+    TOOL_TRY(BENCH_CU(cuModuleLoadData, &module, bench_kernels_ptx));
+    TOOL_TRY(BENCH_CU(cuModuleGetFunction, &place->fill, module, "fill"));
+    TOOL_TRY(BENCH_CU(cuModuleGetFunction, &place->check, module, "check"));
+    TOOL_TRY(BENCH_CU(cuModuleGetFunction, &place->delay, module, "delay"));
     TOOL_TRY(CS_CU(cuMemAlloc, &place->mismatch, sizeof(uint32_t)));
     place->module = module;
     return CUSHARE_OK;
@@ -99,7 +88,7 @@ bool bench_place_open_device(bench_place *place, int device) {
     bench_must(CS_CU(cuCtxPushCurrent, place->info.cuda_context));
     bench_must(CS_CU(cuStreamCreate, &place->stream, CS_CU_STREAM_NON_BLOCKING));
     make_scratch(place);
-    EXTRA_CALLS(BIND)
+    BENCH_CALLS(BIND)
     if (load_kernels(place) == CUSHARE_OK) {
         prove_check(place);
     } else {
@@ -112,7 +101,7 @@ bool bench_place_open_device(bench_place *place, int device) {
 void bench_place_close(bench_place *place) {
     if (place->module != NULL) {
         bench_must(CS_CU(cuMemFree, place->mismatch));
-        bench_must(EXTRA(cuModuleUnload, place->module));
+        bench_must(BENCH_CU(cuModuleUnload, place->module));
     }
     if (place->on_device) {
         void *popped = NULL;
@@ -132,7 +121,8 @@ void bench_place_close(bench_place *place) {
 uint64_t bench_free_device_bytes(void) {
     size_t free_bytes = 0;
     size_t total = 0;
-    bool known = extra.cuMemGetInfo && extra.cuMemGetInfo(&free_bytes, &total) == CS_CUDA_SUCCESS;
+    bool known =
+        bench_cu.cuMemGetInfo && bench_cu.cuMemGetInfo(&free_bytes, &total) == CS_CUDA_SUCCESS;
     return known ? free_bytes : 0;
 }
 
@@ -149,8 +139,8 @@ static void launch_payload(const bench_place *place, void *kernel, void *data, u
     cs_cu_pointer address = bench_device_pointer(data);
     cs_cu_pointer mismatch = place->mismatch;
     void *arguments[] = {&address, &steps, &seed, &mismatch};
-    bench_must(EXTRA(cuLaunchKernel, kernel, (unsigned)cs_min(blocks, MAX_BLOCKS), 1, 1,
-                     BENCH_KERNEL_THREADS, 1, 1, 0, place->stream, arguments, NULL));
+    bench_must(BENCH_CU(cuLaunchKernel, kernel, (unsigned)cs_min(blocks, MAX_BLOCKS), 1, 1,
+                        BENCH_KERNEL_THREADS, 1, 1, 0, place->stream, arguments, NULL));
 }
 
 static void fill_on_cpu(uint32_t *words, uint64_t bytes, uint32_t seed) {
@@ -215,8 +205,8 @@ void bench_touch(const bench_place *place, void *data, bool to_device) {
 void bench_delay(const bench_place *place, uint64_t nanoseconds) {
     if (place->module != NULL) {
         void *arguments[] = {&nanoseconds};
-        bench_must(EXTRA(cuLaunchKernel, place->delay, 1, 1, 1, 1, 1, 1, 0, place->stream,
-                         arguments, NULL));
+        bench_must(BENCH_CU(cuLaunchKernel, place->delay, 1, 1, 1, 1, 1, 1, 0, place->stream,
+                            arguments, NULL));
     }
 }
 

@@ -6,6 +6,27 @@
 #include "cuda/driver.h"
 #include "shared/support.h"
 
+/* The entry points that the library itself never needs. Any may be missing. */
+#define BENCH_CALLS(X)                                                                             \
+    X(cuModuleLoadData, "cuModuleLoadData", "", (void **, const void *))                           \
+    X(cuModuleUnload, "cuModuleUnload", "", (void *))                                              \
+    X(cuModuleGetFunction, "cuModuleGetFunction", "", (void **, void *, const char *))             \
+    X(cuLaunchKernel, "cuLaunchKernel", "",                                                        \
+      (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
+       void **, void **))                                                                          \
+    X(cuEventSynchronize, "cuEventSynchronize", "", (void *))                                      \
+    X(cuIpcGetEventHandle, "cuIpcGetEventHandle", "", (cs_cu_ipc_handle *, void *))                \
+    X(cuIpcOpenEventHandle, "cuIpcOpenEventHandle", "", (void **, cs_cu_ipc_handle))               \
+    X(cuMemGetInfo, "cuMemGetInfo_v2", "", (size_t *, size_t *))
+
+typedef struct bench_driver {
+    BENCH_CALLS(CS_CU_MEMBER)
+} bench_driver;
+
+/* Valid once a place is open on a GPU. BENCH_CU() is to it what CS_CU() is to the library's. */
+extern bench_driver bench_cu;
+#define BENCH_CU(member, ...) cs_cu_check(#member, bench_cu.member(__VA_ARGS__))
+
 typedef struct bench_place {
     cushare_context *context;
     cushare_context_info info;

@@ -4,6 +4,7 @@
 #define HANDOFF (ONE(HANDOFF) | ONE(HANDOFF_TAIL))
 #define CALLS (ONE(PUBLISH) | ONE(RELEASE))
 #define PACED (ONE(PACED_CPU) | ONE(PACED_WAKE))
+#define BUSY_SEND (ONE(BUSY_SEND) | ONE(BUSY_SEND_EVENT) | ONE(BUSY_NEIGHBOUR))
 #define MEMORY (ONE(HOST_MEMORY) | ONE(DEVICE_MEMORY))
 
 #define VMM CUSHARE_TRANSPORT_VMM
@@ -52,6 +53,13 @@ const bench_step bench_plan[] = {
     {bench_trial_stream, ONE(STREAM), BENCH_BEST, MIB(8, 8), 8, BENCH_KERNELS | BENCH_LONG},
     {bench_trial_stream, ONE(STREAM), BENCH_BEST, MIB(8, 8), 0, BENCH_KERNELS},
     {bench_trial_stream_default, ONE(STREAM_DEFAULT), BENCH_BEST, MIB(8, 8), 0, BENCH_KERNELS},
+
+    {bench_trial_busy_upload, ONE(BUSY_UPLOAD), STAGED, SMALL, 4, 0},
+    {bench_trial_busy_upload, ONE(BUSY_UPLOAD), STAGED, MIB(4, 4), 4, BENCH_LONG},
+    {bench_trial_busy_download, ONE(BUSY_DOWNLOAD), STAGED, SMALL, 4, 0},
+    {bench_trial_busy_download, ONE(BUSY_DOWNLOAD), STAGED, MIB(4, 4), 4, BENCH_LONG},
+    {bench_trial_busy_send, BUSY_SEND, BENCH_BEST, SMALL, 4, 0},
+    {bench_trial_busy_send, BUSY_SEND, BENCH_BEST, MIB(4, 4), 4, BENCH_LONG},
 
     {bench_trial_staged_sustained, ONE(STAGED_SUSTAINED), STAGED, MIB(64, 8), 0, 0},
     {bench_trial_fanout_staged, ONE(FANOUT_STAGED), STAGED, MIB(64, 8), 4, BENCH_MANY_CORES},

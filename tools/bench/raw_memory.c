@@ -59,20 +59,24 @@ static void open_vmm(bench_memory *memory, bench_pair *pair, const bench_place *
     cs_os_handle_close(&handle);
 }
 
+void bench_pass_ipc_handle(bench_pair *pair, cs_cu_ipc_handle *handle) {
+    uint64_t words[sizeof *handle / sizeof(uint64_t)];
+    memcpy(words, handle, sizeof *handle);
+    for (size_t i = 0; i < CS_COUNT(words); i++) {
+        words[i] = bench_writers_value(pair, words[i]);
+    }
+    memcpy(handle, words, sizeof *handle);
+}
+
 static void open_ipc(bench_memory *memory, bench_pair *pair) {
     cs_cu_ipc_handle handle = {{0}};
-    uint64_t words[sizeof handle / sizeof(uint64_t)];
     if (pair->is_writer) {
         /* A smaller allocation would share its block, and so its handle, with others. */
         bench_must(
             CS_CU(cuMemAlloc, &memory->device, (size_t)cs_round_up(memory->bytes, 2 * CS_MIB)));
         bench_must(CS_CU(cuIpcGetMemHandle, &handle, memory->device));
     }
-    memcpy(words, &handle, sizeof handle);
-    for (size_t i = 0; i < CS_COUNT(words); i++) {
-        words[i] = bench_writers_value(pair, words[i]);
-    }
-    memcpy(&handle, words, sizeof handle);
+    bench_pass_ipc_handle(pair, &handle);
     if (!pair->is_writer) {
         uint64_t start = cushare_now_ns();
         bench_must(CS_CU(cuIpcOpenMemHandle, &memory->device, handle,

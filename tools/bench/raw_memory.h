@@ -17,5 +17,7 @@ typedef struct bench_memory {
 void bench_memory_open(bench_memory *memory, bench_pair *pair, const bench_place *place,
                        cushare_transport kind, uint64_t bytes);
 void bench_memory_close(bench_memory *memory, bench_pair *pair);
+/* Gives the reader the writer's handle. */
+void bench_pass_ipc_handle(bench_pair *pair, cs_cu_ipc_handle *handle);
 
 #endif

@@ -5,10 +5,11 @@
 
 #include <stdlib.h>
 
-static const char *const unit_names[] = {"us", "frames/s", "GB/s", "%", "MiB"};
+static const char *const unit_names[] = {"us", "frames/s", "GB/s", "kernels/s", "%", "MiB"};
 
 static bool is_rate(bench_unit unit) {
-    return unit == BENCH_FRAMES_A_SECOND || unit == BENCH_GIGABYTES_A_SECOND;
+    return unit == BENCH_FRAMES_A_SECOND || unit == BENCH_GIGABYTES_A_SECOND ||
+           unit == BENCH_KERNELS_A_SECOND;
 }
 
 /* Digits beyond the fifth are noise. */
@@ -20,14 +21,21 @@ static double rounded(double value) {
 
 static double in_unit(bench_unit unit, uint64_t bytes, double sample) {
     if (is_rate(unit)) {
-        return rounded((unit == BENCH_FRAMES_A_SECOND ? 1e9 : (double)bytes) / sample);
+        return rounded((unit == BENCH_GIGABYTES_A_SECOND ? (double)bytes : 1e9) / sample);
     }
     return rounded(unit == BENCH_MICROSECONDS ? sample / 1000 : sample);
 }
 
-static void add_goal(cJSON *result, const bench_measure *measure, bool on_host, double value,
+static double factor_of(const bench_measure *measure, const bench_path *path) {
+    if (path->transport == CUSHARE_TRANSPORT_HOST && measure->host_factor > 0) {
+        return measure->host_factor;
+    }
+    return path->bytes >= CS_MIB && measure->large_factor > 0 ? measure->large_factor
+                                                              : measure->factor;
+}
+
+static void add_goal(cJSON *result, const bench_measure *measure, double factor, double value,
                      double baseline) {
-    double factor = on_host && measure->host_factor > 0 ? measure->host_factor : measure->factor;
     double limit = rounded(factor * baseline + measure->plus);
     bool floor = is_rate(measure->unit);
     char goal[64];
@@ -75,7 +83,7 @@ void bench_report(bench_measure_id id, const bench_path *path, bench_samples sam
         cJSON_AddNumberToObject(result, "baseline_chunk_bytes", (double)chunk_bytes);
     }
     cJSON_AddNumberToObject(result, "samples", (double)samples[0].count);
-    add_goal(result, measure, path->transport == CUSHARE_TRANSPORT_HOST, medians[0], medians[1]);
+    add_goal(result, measure, factor_of(measure, path), medians[0], medians[1]);
     tool_parent_send(message);
 }
 

@@ -24,6 +24,11 @@ void bench_trial_staged_sustained(const bench_trial *trial);
 void bench_trial_fanout(const bench_trial *trial);
 void bench_trial_fanout_staged(const bench_trial *trial);
 
+/* busy_trials.c */
+void bench_trial_busy_upload(const bench_trial *trial);
+void bench_trial_busy_download(const bench_trial *trial);
+void bench_trial_busy_send(const bench_trial *trial);
+
 /* cost_trials.c */
 void bench_trial_open(const bench_trial *trial);
 void bench_trial_idle(const bench_trial *trial);

@@ -1,5 +1,6 @@
 #include "bench/worker.h"
 
+#include "bench/neighbour.h"
 #include "bench/plan.h"
 #include "shared/print.h"
 #include "shared/child.h"
@@ -165,6 +166,10 @@ int bench_worker_main(void) {
     tool_os_crash_quietly();
     worker self = {.quick = tool_json_flag(setup, "quick")};
     int device = (int)tool_json_number(setup, "device");
+    if (tool_json_flag(setup, "neighbour")) {
+        cJSON_Delete(setup);
+        return bench_neighbour_main(device, self.quick);
+    }
     bench_pair_open(&self.pair, tool_json_flag(setup, "writer"), tool_json_text(setup, "address"));
     bench_place_open_host(&self.host);
     if (device != TOOL_DEVICE_HOST) {

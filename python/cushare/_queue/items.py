@@ -13,7 +13,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from cushare import _native
-from cushare._array_copies import own_array
+from cushare._array_copies import Piece, own_array
 from cushare._arrays import adopter_for, torch_dtype_name, without_gaps
 from cushare._buffer import _ALLOW_MAPPED, ticket_info
 from cushare._context import HOST, context_for, stream_handle
@@ -36,6 +36,14 @@ type of element, and what else that library needs."""
 
 _Entry = tuple[int, int, int, tuple[Any, ...]]
 """Where one of a pickle's buffers is: its ordinal, offset and length, and a GPU array's facts."""
+
+_Batches = dict[tuple[Range, int], list[Piece]]
+"""Copies that are yet to be queued, by their range and stream."""
+
+
+def _queue_batches(batches: _Batches) -> None:
+    for (memory, stream), pieces in batches.items():
+        memory.copy(pieces, stream)
 
 
 def _same(array: Any) -> Any:
@@ -182,11 +190,14 @@ class Outgoing(_native.Block):
     ) -> None:
         """Copies each array to its offset in the range on its GPU."""
         must_wait = False
+        batches: _Batches = {}
+        for (ordinal, address, nbytes, stream, _, facts), offset in copies:
+            must_wait |= facts[0] != _STREAM_ORDERED
+            memory = self._ranges[ordinal]
+            piece = memory.address + offset, address, nbytes
+            batches.setdefault((memory, stream), []).append(piece)
         try:
-            for (ordinal, address, nbytes, stream, _, facts), offset in copies:
-                must_wait |= facts[0] != _STREAM_ORDERED
-                memory = self._ranges[ordinal]
-                memory.copy(memory.address + offset, address, nbytes, stream)
+            _queue_batches(batches)
         finally:
             for ordinal, memory in self._ranges.items():
                 for stream in memory.streams:
@@ -274,15 +285,18 @@ def _allocate(library: str, ordinal: int, facts: tuple[Any, ...]) -> tuple[Any, 
     return made, made.data.ptr
 
 
-def _copy_from_gpu(memory: Range, offset: int, nbytes: int, facts: tuple[Any, ...]) -> Any:
-    """The copy is queued on the library's current stream."""
+def _copy_from_gpu(
+    memory: Range, offset: int, nbytes: int, facts: tuple[Any, ...], batches: _Batches
+) -> Any:
+    """The copy is for the library's current stream, and may be left in `batches`."""
     library, ordinal, address = facts[0], memory.handle.device, memory.address + offset
     if library == "cushare":
         memory.streams.add(stream := _stream_of(library, ordinal))
         source = _native.wrap(memory, address, ordinal, facts[2], facts[1])
         return own_array(source, context_for(ordinal), stream)
     made, destination = context_at(ordinal).relaxed(_allocate, library, ordinal, facts)
-    memory.copy(destination, address, nbytes, _stream_of(library, ordinal))
+    pieces = batches.setdefault((memory, _stream_of(library, ordinal)), [])
+    pieces.append((destination, address, nbytes))
     return made
 
 
@@ -330,11 +344,13 @@ class Incoming:
         else:
             body, index, on_host = self._contents
         buffers = []
+        batches: _Batches = {}
         for key, offset, nbytes, facts in index:
             if key == HOST:
                 buffers.append(bytearray(on_host[offset : offset + nbytes]))
             else:
-                buffers.append(_copy_from_gpu(self._ranges[key], offset, nbytes, facts))
+                buffers.append(_copy_from_gpu(self._ranges[key], offset, nbytes, facts, batches))
+        _queue_batches(batches)
         return body, buffers
 
     def load(self, deadline: Deadline) -> None:

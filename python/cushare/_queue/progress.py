@@ -64,7 +64,7 @@ class _OwnPage:
         self._page.view()[:] = bytes(_PAGE_BYTES)
         # The zero is on the GPU, since a copy from host to host memory would wait for the stream.
         self._zero = Range(_native.pool_range(context_for(ordinal)._private_pool, _WORD_BYTES))
-        self._zero.copy(self._zero.address, self._page.address, _WORD_BYTES, stream)
+        self._zero.copy([(self._zero.address, self._page.address, _WORD_BYTES)], stream)
         _native.finish(self._context, stream)
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
@@ -79,7 +79,7 @@ class _OwnPage:
                 return None
             self._page.words[index] = number
         word = self._on_gpu.address + index * _WORD_BYTES
-        self._on_gpu.copy(word, self._zero.address, _WORD_BYTES, stream)
+        self._on_gpu.copy([(word, self._zero.address, _WORD_BYTES)], stream)
         return self.ticket, number
 
     def has_keeper(self) -> bool:

@@ -98,7 +98,7 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
     _gpu.await_all_streams(context)
     try:
         for storage, block in zip(storages, blocks, strict=True):
-            _native.copy(context, block.address, storage.data_ptr(), block.nbytes, stream, True)
+            _native.copy(context, [(block.address, storage.data_ptr(), block.nbytes)], stream, True)
             block.take_over(storage)
     finally:
         # Work on any stream may be the next to use the new memory.

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from cushare import _native
+from cushare._array_copies import dense_strides
 from cushare._buffer import OVERWRITE, READ, WRITE, Buffer, abandoned, close_abandoned
 from cushare._context import HOST, Device, Transports
 from cushare._endpoint import Closeable
@@ -75,6 +76,18 @@ def _identity(tensor: Any) -> tuple[Any, ...]:
     if tensor.numel() == 0 or tensor.is_conj() or tensor.is_neg():
         return (id(tensor),)
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _has_same_layout(to: Any, source: Any) -> bool:
+    """Whether one copy of the bytes does what to.copy_(source) does, given one shape and type."""
+    strides = to.stride()
+    return (
+        type(source) in (torch.Tensor, torch.nn.Parameter)
+        and source.device == to.device
+        and source.stride() == strides
+        and dense_strides(to.shape, strides, 1) is not None
+        and not (source.is_conj() or source.is_neg())
+    )
 
 
 def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int], int]:
@@ -178,12 +191,19 @@ class Publisher(Closeable):
         return version
 
     def _write(self, sources: Iterable[tuple[str, Any]], access: int, timeout: float) -> int:
-        with torch.no_grad(), self.buffer._hold(access, 0, timeout, None):
-            for key, tensor in sources:
-                copy_into(self._published[key], tensor)
-        version = self.version
         ordinal = self.buffer.context._ordinal
         stream = None if ordinal == HOST else torch.cuda.current_stream(ordinal)
+        with torch.no_grad(), self.buffer._hold(access, 0, timeout, None):
+            pieces = []
+            for key, tensor in sources:
+                to = self._published[key]
+                if stream and _has_same_layout(to, tensor):
+                    pieces.append((to.data_ptr(), tensor.data_ptr(), to.nbytes))
+                else:
+                    copy_into(to, tensor)
+            if stream:
+                _native.copy(self.buffer.context._handle, pieces, stream.cuda_stream, False)
+        version = self.version
         # A read waits until the version is complete, which is when other readers can have it too.
         with self.buffer._hold(READ, version, None, stream):
             return version

@@ -61,7 +61,7 @@ def _restore(entry: Entry, spare: OpenSpare, serial: int, ordinal: int) -> Untyp
     else:
         storage = new_storage(ordinal, entry.nbytes)
     context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
-    _native.copy(context, storage.data_ptr(), address, entry.nbytes, stream, False)
+    _native.copy(context, [(storage.data_ptr(), address, entry.nbytes)], stream, False)
     _native.finish(context, stream)
     # Another reader of the same pickle may have returned the spare during the copy.
     spare.check(serial)

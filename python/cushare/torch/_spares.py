@@ -96,10 +96,8 @@ def _save(pieces: _Pieces, memory: Range, is_short: bool = False) -> None:
     for span, ordinal, address, nbytes, offset in pieces:
         # A span that has been released has no memory, and no receiver that needs it.
         if span is None or span.owner is not None:
-            destination = memory.address + offset
-            _native.copy(
-                context_at(ordinal), destination, address, nbytes, _PER_THREAD_STREAM, keeps_gil
-            )
+            piece = memory.address + offset, address, nbytes
+            _native.copy(context_at(ordinal), [piece], _PER_THREAD_STREAM, keeps_gil)
 
 
 class Spare(InFlight):

@@ -3,9 +3,18 @@
 
 cushare_status cushare_copy(cushare_context *context, void *destination, const void *source,
                             uint64_t bytes, cushare_stream stream) {
+    cushare_piece piece = {destination, source, bytes};
+    return cushare_copy_pieces(context, &piece, 1, stream);
+}
+
+cushare_status cushare_copy_pieces(cushare_context *context, const cushare_piece *pieces,
+                                   size_t count, cushare_stream stream) {
+    if (!pieces && count > 0) {
+        return cs_fail_null("pieces");
+    }
     cs_device_guard guard;
     CS_TRY(cs_context_enter(context, stream, &guard));
-    cushare_status status = cs_copy(context, destination, source, bytes, stream);
+    cushare_status status = cs_copy_pieces(context, pieces, count, stream);
     cs_device_leave(&guard);
     return status;
 }
@@ -29,10 +38,7 @@ static cushare_status order(cushare_context *context, void *stream, void *earlie
     CS_TRY(cs_device_check_stream(earlier));
     void *event = NULL;
     CS_TRY(CS_CU(cuEventCreate, &event, CS_CU_EVENT_DISABLE_TIMING));
-    cushare_status status = cs_record_event(event, earlier);
-    if (status == CUSHARE_OK) {
-        status = CS_CU(cuStreamWaitEvent, stream, event, 0);
-    }
+    cushare_status status = cs_stream_follow(stream, earlier, event);
     cs_cu.cuEventDestroy(event);
     return status;
 }

@@ -1,5 +1,6 @@
 /* Acquiring a version for reading, and releasing it. */
 #include "buffer/access.h"
+#include "runtime/turns.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -296,7 +297,7 @@ static cushare_status fence_read(cs_access *access, void *stream, bool *is_idle,
     uint32_t value = has_fence ? own->submitted[fence] + 1 : 0;
     versions->fences_being_submitted |= bit;
     cs_sharing_unlock(versions->sharing);
-    *is_idle = cs_stream_is_idle(stream);
+    *is_idle = cs_turns_prepare_fence(versions->sharing->context, stream) == CS_STREAM_IDLE;
     cushare_status status = has_fence && !*is_idle ? cs_fences_submit(versions->read_fences, stream,
                                                                       &own->landed[fence], value)
                                                    : CUSHARE_OK;

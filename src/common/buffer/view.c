@@ -1,5 +1,7 @@
 /* A view owns its window, which is NULL if it is DIRECT. One thread at a time loads it. */
 #include "buffer/view.h"
+#include "runtime/streams.h"
+#include "staging/staging.h"
 #include "base/text.h"
 #include "memory/policy.h"
 
@@ -10,7 +12,6 @@
 #define NO_COPY UINT32_MAX
 /* Once a version flows, chunks follow each other this closely, and a nap would idle the bus. */
 #define CHUNK_TIMEOUT CS_MILLISECOND
-#define SLOW_BUS_BYTES_PER_NS 8
 
 typedef struct view_state {
     cs_view fixed;
@@ -192,7 +193,8 @@ static cushare_status await_arrival(loading *load, uint64_t deadline) {
     const cs_sharing *sharing = load->view->fixed.versions->sharing;
     cs_waiter waiter = {sharing->context, sharing->monitor, check_arrival, ping_author, load};
     if (load->loaded > 0) {
-        waiter.spin_until = cushare_now_ns() + CHUNK_TIMEOUT + load->loaded / SLOW_BUS_BYTES_PER_NS;
+        waiter.spin_until =
+            cushare_now_ns() + CHUNK_TIMEOUT + load->loaded / CS_SLOW_BUS_BYTES_PER_NS;
     }
     return cs_wait(&waiter, deadline);
 }
@@ -206,10 +208,7 @@ static cushare_status copy_bytes(const cs_sharing *sharing, char *to, const char
     if (!cs_context_on_device(sharing->context)) {
         memcpy(to, from, bytes);
     } else {
-        if (bytes > 0) {
-            status =
-                CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes, stream);
-        }
+        status = cs_copy(sharing->context, to, from, bytes, stream);
         if (finishes || status != CUSHARE_OK) {
             cushare_status finished = cs_stream_finish(stream);
             status = status == CUSHARE_OK ? finished : status;

@@ -428,10 +428,8 @@ static cushare_status queue_chunks(const cs_access *access, void *stream, const 
     uint64_t at = 0;
     do {
         uint64_t length = *chunk_bytes ? cs_min(*chunk_bytes, bytes - at) : bytes;
-        if (length > 0) {
-            CS_TRY(CS_CU(cuMemcpyAsync, cs_device_address(target->data + at),
-                         cs_device_address(access->view->data + at), length, stream));
-        }
+        CS_TRY(cs_copy(versions->sharing->context, target->data + at, access->view->data + at,
+                       length, stream));
         CS_TRY(submit_fence(versions, stream, is_mirror));
         at += length;
     } while (at < bytes);

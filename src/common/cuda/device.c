@@ -161,19 +161,30 @@ cushare_status cs_device_check_health(const cs_device *device) {
                    result, cs_cu_result_name(result));
 }
 
-static bool is_legacy(const void *stream) {
-    return (uintptr_t)stream <= CS_LEGACY_STREAM;
-}
-
-bool cs_stream_is_idle(void *stream) {
+cs_stream_state cs_stream_get_state(void *stream) {
     if (cs_cu.cuStreamQuery(stream) != CS_CUDA_SUCCESS) {
-        return false;
+        return CS_STREAM_BUSY;
     }
     /* The legacy stream's query covers the blocking streams. Theirs leave it out, though their next
      * work would wait for it, and asking it can end a capture. */
     unsigned flags = 0;
-    return is_legacy(stream) || (cs_cu.cuStreamGetFlags(stream, &flags) == CS_CUDA_SUCCESS &&
-                                 (flags & CS_CU_STREAM_NON_BLOCKING));
+    bool is_idle =
+        cs_stream_is_legacy(stream) || (cs_cu.cuStreamGetFlags(stream, &flags) == CS_CUDA_SUCCESS &&
+                                        (flags & CS_CU_STREAM_NON_BLOCKING));
+    return is_idle ? CS_STREAM_IDLE : CS_STREAM_EMPTY;
+}
+
+cushare_status cs_record_event(void *event, void *stream) {
+    CS_TRY(CS_CU(cuEventRecord, event, stream));
+    if (cs_driver_batches()) {
+        cs_cu.cuStreamQuery(stream);
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_stream_follow(void *stream, void *earlier, void *event) {
+    CS_TRY(cs_record_event(event, earlier));
+    return CS_CU(cuStreamWaitEvent, stream, event, 0);
 }
 
 void *cs_stream_record_event(void *stream) {

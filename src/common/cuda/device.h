@@ -37,8 +37,27 @@ void cs_device_leave(cs_device_guard *guard);
 cushare_status cs_device_check_stream(void *stream);
 /* Fails if the context has a sticky error. */
 cushare_status cs_device_check_health(const cs_device *device);
-/* Whether nothing that work queued on the stream now would wait for is still to run. */
-bool cs_stream_is_idle(void *stream);
+
+typedef enum cs_stream_state {
+    CS_STREAM_BUSY,
+    CS_STREAM_EMPTY, /* its own work is done, but its next may wait for the legacy stream */
+    CS_STREAM_IDLE   /* work that is queued on it now waits for nothing */
+} cs_stream_state;
+
+cs_stream_state cs_stream_get_state(void *stream);
+
+static inline bool cs_stream_is_idle(void *stream) {
+    return cs_stream_get_state(stream) == CS_STREAM_IDLE;
+}
+
+static inline bool cs_stream_is_legacy(const void *stream) {
+    return (uintptr_t)stream <= CS_LEGACY_STREAM;
+}
+
+/* cuEventRecord(), which a driver that batches is made to submit. */
+cushare_status cs_record_event(void *event, void *stream);
+/* Makes later work on `stream` wait for the work now queued on `earlier`. It records `event`. */
+cushare_status cs_stream_follow(void *stream, void *earlier, void *event);
 /* An event behind the stream's work, which the caller destroys; NULL if none is to be had. */
 void *cs_stream_record_event(void *stream);
 /* Waits for the stream. Even after a failure its work is over, so its memory may be freed. */

@@ -34,6 +34,27 @@ typedef struct cs_cu_access {
     int flags;
 } cs_cu_access;
 
+/* One side of a CUDA_MEMCPY2D. */
+typedef struct cs_cu_rows {
+    size_t x, y;
+    int memory_type;
+    void *host;
+    cs_cu_pointer device;
+    void *array;
+    size_t pitch;
+} cs_cu_rows;
+
+typedef struct cs_cu_copy_2d {
+    cs_cu_rows from, to;
+    size_t width, height;
+} cs_cu_copy_2d;
+
+typedef struct cs_cu_copy_attributes {
+    int source_order;
+    cs_cu_location source_hint, destination_hint;
+    unsigned flags;
+} cs_cu_copy_attributes;
+
 /* CU_STREAM_LEGACY. NULL means the same. */
 #define CS_LEGACY_STREAM 1U
 /* CU_STREAM_PER_THREAD. */
@@ -79,6 +100,9 @@ enum {
     CS_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES = 14,
     CS_CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
     CS_CU_MEMORYTYPE_DEVICE = 2,
+    CS_CU_MEMORYTYPE_UNIFIED = 4,
+    CS_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1,
+    CS_CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE = 1,
 
     CS_CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CS_CU_MEM_LOCATION_TYPE_DEVICE = 1,
@@ -116,6 +140,8 @@ enum {
     X(cuCtxSynchronize, "cuCtxSynchronize", "", (void))                                            \
     X(cuMemAlloc, "cuMemAlloc_v2", "", (cs_cu_pointer *, size_t))                                  \
     X(cuMemFree, "cuMemFree_v2", "", (cs_cu_pointer))                                              \
+    X(cuMemAllocHost, "cuMemAllocHost_v2", "", (void **, size_t))                                  \
+    X(cuMemFreeHost, "cuMemFreeHost", "", (void *))                                                \
     X(cuMemGetAddressRange, "cuMemGetAddressRange_v2", "",                                         \
       (cs_cu_pointer *, size_t *, cs_cu_pointer))                                                  \
     X(cuPointerGetAttribute, "cuPointerGetAttribute", "", (void *, int, cs_cu_pointer))            \
@@ -124,6 +150,7 @@ enum {
     X(cuMemHostGetDevicePointer, "cuMemHostGetDevicePointer_v2", "",                               \
       (cs_cu_pointer *, void *, unsigned))                                                         \
     X(cuMemcpyAsync, "cuMemcpyAsync", "", (cs_cu_pointer, cs_cu_pointer, size_t, void *))          \
+    X(cuMemcpy2DAsync, "cuMemcpy2DAsync_v2", "", (const cs_cu_copy_2d *, void *))                  \
     X(cuMemcpyHtoDAsync, "cuMemcpyHtoDAsync_v2", "",                                               \
       (cs_cu_pointer, const void *, size_t, void *))                                               \
     X(cuMemcpyDtoHAsync, "cuMemcpyDtoHAsync_v2", "", (void *, cs_cu_pointer, size_t, void *))      \
@@ -139,6 +166,8 @@ enum {
     X(cuEventCreate, "cuEventCreate", "", (void **, unsigned))                                     \
     X(cuEventDestroy, "cuEventDestroy_v2", "", (void *))                                           \
     X(cuEventRecord, "cuEventRecord", "", (void *, void *))                                        \
+    X(cuEventElapsedTime, "cuEventElapsedTime_v2", "cuEventElapsedTime",                           \
+      (float *, void *, void *))                                                                   \
     X(cuEventQuery, "cuEventQuery", "", (void *))
 
 /* A missing one is NULL, and turns off only its own group. */
@@ -173,6 +202,9 @@ enum {
       (void *, cs_cu_pointer, uint32_t, unsigned))                                                 \
     X(cuStreamWaitValue32, "cuStreamWaitValue32_v2", "",                                           \
       (void *, cs_cu_pointer, uint32_t, unsigned))                                                 \
+    X(cuMemcpyBatchAsync, "cuMemcpyBatchAsync_v2", "",                                             \
+      (cs_cu_pointer *, cs_cu_pointer *, size_t *, size_t, cs_cu_copy_attributes *, size_t *,      \
+       size_t, void *))                                                                            \
     X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset_v2", "cuDevicePrimaryCtxReset", (int))
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): these are a declarator's parts */

@@ -225,8 +225,9 @@ cushare_status cs_writer_describe(cushare_frame *frame, const cushare_descriptio
                    (unsigned)bytes);
 }
 
-/* With the lock held, and the CUDA context current. */
-static cushare_status publish(cushare_writer *writer, cushare_frame *frame, void *stream) {
+/* With the lock held, and the CUDA context current. `source` is NULL if the slot is filled. */
+static cushare_status publish(cushare_writer *writer, cushare_frame *frame, const void *source,
+                              void *stream) {
     cs_entry *entry = &frame->loan.entry;
     CS_TRY(cs_endpoint_check_open(&writer->endpoint));
     entry->description_bytes = cs_description_packed_bytes(&frame->description);
@@ -234,7 +235,8 @@ static cushare_status publish(cushare_writer *writer, cushare_frame *frame, void
         cs_description_pack(&frame->description,
                             cs_ring_segment_description(frame->segment, entry->slot));
     }
-    CS_TRY(cs_producer_publish(writer->sender.producer, entry, stream));
+    CS_TRY(source ? cs_producer_publish_from(writer->sender.producer, entry, source, stream)
+                  : cs_producer_publish(writer->sender.producer, entry, stream));
     cs_producer_note_needs(writer->sender.producer, entry->bytes, entry->description_bytes);
     const cushare_image *image = frame->description.description.image;
     if (image) {
@@ -247,7 +249,23 @@ static cushare_status publish(cushare_writer *writer, cushare_frame *frame, void
     return CUSHARE_OK;
 }
 
-cushare_status cs_writer_publish(cushare_frame *frame, void *stream) {
+/* Likewise, but it lets go of the lock while it copies. */
+static cushare_status fill_and_publish(cushare_writer *writer, cushare_frame *frame,
+                                       const void *data, void *stream) {
+    cs_endpoint *endpoint = &writer->endpoint;
+    const cs_entry *entry = &frame->loan.entry;
+    if (cs_endpoint_check_open(endpoint) == CUSHARE_OK &&
+        cs_producer_mirrors_first(writer->sender.producer, entry, data, stream)) {
+        return publish(writer, frame, data, stream);
+    }
+    cs_monitor_unlock(endpoint->monitor);
+    cushare_status status = cs_copy(endpoint->context, frame->data, data, entry->bytes, stream);
+    cs_monitor_lock(endpoint->monitor);
+    return status == CUSHARE_OK ? publish(writer, frame, NULL, stream) : status;
+}
+
+/* With `data`, it fills the frame first. */
+static cushare_status end_by_publishing(cushare_frame *frame, const void *data, void *stream) {
     cushare_writer *writer = writer_of(frame);
     cs_endpoint *endpoint = frame->endpoint;
     cs_frame_callback on_end = frame->on_end;
@@ -256,7 +274,8 @@ cushare_status cs_writer_publish(cushare_frame *frame, void *stream) {
     cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
     if (status == CUSHARE_OK) {
         cs_monitor_lock(endpoint->monitor);
-        status = publish(writer, frame, stream);
+        status = data ? fill_and_publish(writer, frame, data, stream)
+                      : publish(writer, frame, NULL, stream);
         cs_monitor_unlock(endpoint->monitor);
         cs_device_leave(&guard);
     }
@@ -270,17 +289,14 @@ cushare_status cs_writer_publish(cushare_frame *frame, void *stream) {
     return CUSHARE_OK;
 }
 
+cushare_status cs_writer_publish(cushare_frame *frame, void *stream) {
+    return end_by_publishing(frame, NULL, stream);
+}
+
 cushare_status cs_writer_fill_and_publish(cushare_frame *frame, const void *data, void *stream) {
-    cushare_context *context = frame->endpoint->context;
-    cs_device_guard guard;
-    cushare_status status = cs_device_enter(&context->device, &guard);
-    if (status == CUSHARE_OK) {
-        status = cs_copy(context, frame->data, data, frame->loan.entry.bytes, stream);
-        cs_device_leave(&guard);
-    }
-    if (status == CUSHARE_OK) {
-        status = cs_writer_publish(frame, stream);
-    }
+    cushare_status status = !data && frame->loan.entry.bytes > 0
+                                ? cs_fail_null("the data to copy")
+                                : end_by_publishing(frame, data, stream);
     return status == CUSHARE_OK ? CUSHARE_OK : cs_frame_give_up(frame, stream, status);
 }
 

@@ -5,6 +5,8 @@
  * and lets the segments go. The links stay open until then, since readers take their end to mean
  * that no more fences will complete. */
 #include "ring/producer.h"
+#include "cuda/copies.h"
+#include "runtime/turns.h"
 #include "ring/state.h"
 
 #include <inttypes.h>
@@ -272,20 +274,14 @@ static cushare_status fence_slot(producer_state *self, uint32_t slot, void *stre
     return CUSHARE_OK;
 }
 
-cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void *stream) {
-    producer_state *self = state_of(producer);
-    CS_TRY(cs_failure_raise(&self->failure));
-    CS_ASSERT(self->ring.slots[entry->slot].lent);
-    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
-    bool is_mirrored =
-        segment->mirror && cs_ring_segments_is_mirror_read(producer->segments, segment);
-    cs_download download = {segment, entry->slot, self->ring.head + 1, entry->bytes};
-    /* Beside a download, asking whether the stream is idle is always worth it. */
-    bool is_fenced = !cs_fences_can_skip(self->fences, stream, is_mirrored);
-    if (is_fenced) {
-        CS_TRY(fence_slot(self, entry->slot, stream));
-        entry->flags |= CS_ENTRY_FENCED;
-    }
+static bool is_mirror_read(const cs_producer *producer, const cs_ring_segment *segment) {
+    return segment->mirror && cs_ring_segments_is_mirror_read(producer->segments, segment);
+}
+
+/* Tells the readers of a frame. `download` is NULL unless it is mirrored. */
+static void announce(producer_state *self, cs_entry *entry, const cs_ring_segment *segment,
+                     const cs_download *download) {
+    cs_producer *producer = &self->fixed;
     entry->stamp = self->ring.slots[entry->slot].stamp;
     entry->segment = segment->shape.id;
     uint64_t now = cushare_now_ns();
@@ -295,8 +291,8 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     if (!self->ring.is_queue) {
         cs_members_count_reading(producer->members);
     }
-    if (is_mirrored) {
-        cs_downloader_announce(self->downloader, &download);
+    if (download) {
+        cs_downloader_announce(self->downloader, download);
     }
     cs_ring_publish(&self->ring, entry);
     if (self->observer) {
@@ -309,9 +305,68 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
         self->migrating_since = now;
         migrate_later(self);
     }
+}
+
+cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void *stream) {
+    producer_state *self = state_of(producer);
+    CS_TRY(cs_failure_raise(&self->failure));
+    CS_ASSERT(self->ring.slots[entry->slot].lent);
+    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
+    bool is_mirrored = is_mirror_read(producer, segment);
+    cs_download download = {segment, entry->slot, self->ring.head + 1, entry->bytes};
+    /* Beside a download, asking whether the stream is idle is always worth it. */
+    bool is_fenced = !cs_fences_can_skip(self->fences, stream, is_mirrored);
+    if (is_fenced) {
+        CS_TRY(fence_slot(self, entry->slot, stream));
+        entry->flags |= CS_ENTRY_FENCED;
+    }
+    announce(self, entry, segment, is_mirrored ? &download : NULL);
     /* Readers already know of the frame, so they upload while later chunks are being queued. */
     if (is_mirrored) {
         cs_downloader_start(self->downloader, &download, is_fenced, stream);
+    }
+    return CUSHARE_OK;
+}
+
+bool cs_producer_mirrors_first(cs_producer *producer, const cs_entry *entry, const void *source,
+                               void *stream) {
+    const producer_state *self = state_of(producer);
+    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
+    /* The caller's stream will wait for the download. So that must be shorter than the wait for a
+     * turn, and must not bring in other work from the side stream. */
+    return entry->bytes > 0 && is_mirror_read(producer, segment) &&
+           cs_region_is_pinned(segment->mirror) &&
+           entry->bytes / CS_SLOW_BUS_BYTES_PER_NS < cs_turns_wait_ns(producer->context) &&
+           cs_is_device_range(source, entry->bytes) && cs_stream_is_idle(stream) &&
+           cs_stream_is_idle(cs_fences_side_stream(self->fences));
+}
+
+static cushare_status fill_behind_download(producer_state *self, const cs_download *download,
+                                           void *stream) {
+    uint32_t slot = download->slot;
+    CS_TRY(cs_copy(self->fixed.context, cs_ring_segment_slot(download->segment, slot),
+                   download->source, download->bytes, stream));
+    /* The caller may change the source as soon as its stream has got this far. */
+    CS_TRY(cs_fences_lead(self->fences, stream));
+    return cs_fences_submit(self->fences, stream, &self->ring.page->fences[slot].filled,
+                            self->ring.slots[slot].stamp);
+}
+
+cushare_status cs_producer_publish_from(cs_producer *producer, cs_entry *entry, const void *source,
+                                        void *stream) {
+    producer_state *self = state_of(producer);
+    CS_TRY(cs_failure_raise(&self->failure));
+    cs_ring_slot *state = &self->ring.slots[entry->slot];
+    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
+    cs_download download = {segment, entry->slot, self->ring.head + 1, entry->bytes, source};
+    state->stamp++;
+    state->passed = false;
+    entry->flags |= CS_ENTRY_FENCED;
+    announce(self, entry, segment, &download);
+    cs_downloader_start(self->downloader, &download, false, stream);
+    cs_producer_fail(producer, fill_behind_download(self, &download, stream));
+    if (self->failure.status != CUSHARE_OK) {
+        cs_stream_finish(cs_fences_side_stream(self->fences));
     }
     return CUSHARE_OK;
 }

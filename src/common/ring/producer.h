@@ -79,6 +79,14 @@ cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member
 cs_progress cs_producer_take(cs_producer *producer, uint32_t *slot);
 /* Fills in the entry's sequence number, segment and fence, and its time if that is 0. */
 cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void *stream);
+/* Whether readers of the mirror would get a frame sooner by cs_producer_publish_from(). */
+bool cs_producer_mirrors_first(cs_producer *producer, const cs_entry *entry, const void *source,
+                               void *stream);
+/* Only if that has just said so. Publishes a slot that is not filled yet, downloads `source` to
+ * the mirror, and then fills the slot from it. A failure after the first step fails the producer.
+ */
+cushare_status cs_producer_publish_from(cs_producer *producer, cs_entry *entry, const void *source,
+                                        void *stream);
 /* Without the lock. Takes a request back, and says whether the server may have it already. */
 bool cs_producer_withdraw(cs_producer *producer, uint64_t request);
 /* Takes back a lent slot, now or later, whatever it returns. */

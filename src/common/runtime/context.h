@@ -80,6 +80,7 @@ typedef enum cs_service_kind {
     CS_SERVICE_WATCHER,
     CS_SERVICE_COMPLETER,
     CS_SERVICE_FOREIGN,
+    CS_SERVICE_TURNS,
     CS_SERVICE_COUNT
 } cs_service_kind;
 

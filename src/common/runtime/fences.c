@@ -3,11 +3,13 @@
  */
 #include "runtime/fences.h"
 #include "runtime/completer.h"
-#include "runtime/streams.h"
+#include "runtime/turns.h"
 
 #include <stdlib.h>
 
 #define FLUSH_TIMEOUT (250 * CS_MILLISECOND)
+/* An answer that is older than this may hide an idle stream, whose fence would wait for a turn. */
+#define BUSY_IS_BELIEVED_FOR CS_MILLISECOND
 
 enum { SKIPPED_AFTER_BUSY = 15, SPARE_WORD_OFFSET = 60 };
 /* The bits of CS_FOUND_STREAM_WRITES. */
@@ -21,6 +23,7 @@ struct cs_fences {
     cs_completer *completer;
     uint32_t with_completer; /* fences that it has yet to set; atomic */
     uint32_t skip_idle_checks;
+    uint64_t found_busy_at;
     void *side_stream;
     void *event;
 };
@@ -137,13 +140,18 @@ bool cs_fences_can_skip(cs_fences *fences, void *stream, bool always) {
     if (!cs_context_on_device(fences->context)) {
         return true;
     }
-    if (fences->skip_idle_checks > 0 && !always) {
+    if (fences->skip_idle_checks > 0 && !always &&
+        cushare_now_ns() - fences->found_busy_at < BUSY_IS_BELIEVED_FOR) {
         fences->skip_idle_checks--;
         return false;
     }
-    bool is_idle = cs_stream_is_idle(stream);
-    fences->skip_idle_checks = is_idle ? 0 : SKIPPED_AFTER_BUSY;
-    return is_idle;
+    cs_stream_state state = cs_turns_prepare_fence(fences->context, stream);
+    fences->skip_idle_checks = 0;
+    if (state == CS_STREAM_BUSY) {
+        fences->skip_idle_checks = SKIPPED_AFTER_BUSY;
+        fences->found_busy_at = cushare_now_ns();
+    }
+    return state == CS_STREAM_IDLE;
 }
 
 cushare_status cs_fences_submit(cs_fences *fences, void *stream, uint32_t *word, uint32_t value) {
@@ -180,6 +188,9 @@ cushare_status cs_fences_make_side_stream(cs_fences *fences) {
 }
 
 cushare_status cs_fences_follow(cs_fences *fences, void *stream) {
-    CS_TRY(cs_record_event(fences->event, stream));
-    return CS_CU(cuStreamWaitEvent, fences->side_stream, fences->event, 0);
+    return cs_stream_follow(fences->side_stream, stream, fences->event);
+}
+
+cushare_status cs_fences_lead(cs_fences *fences, void *stream) {
+    return cs_stream_follow(stream, fences->side_stream, fences->event);
 }

@@ -1,4 +1,6 @@
 #include "runtime/streams.h"
+#include "cuda/copies.h"
+#include "runtime/turns.h"
 #include "runtime/wait.h"
 
 #include <stdlib.h>
@@ -18,13 +20,6 @@ static bool has_driver(void) {
     }
     cs_store32(&absent_in_epoch, epoch);
     return false;
-}
-
-static bool is_device_pointer(const void *pointer) {
-    unsigned type = 0;
-    return cs_cu.cuPointerGetAttribute(&type, CS_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                       cs_device_address(pointer)) == CS_CUDA_SUCCESS &&
-           type == CS_CU_MEMORYTYPE_DEVICE;
 }
 
 /* A host context has no CUDA context, so it borrows the caller's, or else the pointer's. */
@@ -51,25 +46,41 @@ static cushare_status copy_through_driver(const void *device_pointer, void *to, 
     return status;
 }
 
-cushare_status cs_copy(cushare_context *context, void *to, const void *from, uint64_t bytes,
-                       void *stream) {
-    if (bytes == 0) {
-        return CUSHARE_OK;
-    }
-    if (!to || !from) {
-        return cs_fail_null(to ? "the data to copy" : "the destination");
-    }
-    if (cs_context_on_device(context)) {
-        return CS_CU(cuMemcpyAsync, cs_device_address(to), cs_device_address(from), bytes, stream);
-    }
+static cushare_status copy_on_host(const cushare_piece *piece, void *stream) {
+    void *to = piece->destination;
+    const void *from = piece->source;
     if (has_driver()) {
-        const void *on_device = is_device_pointer(from) ? from : is_device_pointer(to) ? to : NULL;
+        const void *on_device = cs_is_device_pointer(from) ? from
+                                : cs_is_device_pointer(to) ? to
+                                                           : NULL;
         if (on_device) {
-            return copy_through_driver(on_device, to, from, bytes, stream);
+            return copy_through_driver(on_device, to, from, piece->bytes, stream);
         }
     }
-    memmove(to, from, bytes);
+    memmove(to, from, piece->bytes);
     return CUSHARE_OK;
+}
+
+cushare_status cs_copy_pieces(cushare_context *context, const cushare_piece *pieces, size_t count,
+                              void *stream) {
+    for (size_t i = 0; i < count; i++) {
+        if (pieces[i].bytes > 0 && (!pieces[i].destination || !pieces[i].source)) {
+            return cs_fail_null(pieces[i].destination ? "the data to copy" : "the destination");
+        }
+    }
+    if (cs_context_on_device(context)) {
+        return cs_turns_copy(context, pieces, count, stream);
+    }
+    for (size_t i = 0; i < count; i++) {
+        CS_TRY(pieces[i].bytes > 0 ? copy_on_host(&pieces[i], stream) : CUSHARE_OK);
+    }
+    return CUSHARE_OK;
+}
+
+cushare_status cs_copy(cushare_context *context, void *to, const void *from, uint64_t bytes,
+                       void *stream) {
+    cushare_piece piece = {to, from, bytes};
+    return bytes > 0 ? cs_copy_pieces(context, &piece, 1, stream) : CUSHARE_OK;
 }
 
 typedef struct stream_wait {
@@ -118,14 +129,6 @@ cushare_status cs_release_begin(const cushare_context *context, void *stream, cs
         release->guard = (cs_device_guard){0};
     }
     return release->status == CUSHARE_CAPTURING ? CUSHARE_CAPTURING : CUSHARE_OK;
-}
-
-cushare_status cs_record_event(void *event, void *stream) {
-    CS_TRY(CS_CU(cuEventRecord, event, stream));
-    if (cs_driver_batches()) {
-        cs_cu.cuStreamQuery(stream);
-    }
-    return CUSHARE_OK;
 }
 
 static bool free_a_byte(void) {

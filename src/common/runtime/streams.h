@@ -7,10 +7,10 @@
 /* cushare_copy(), with the context current and the stream checked. */
 cushare_status cs_copy(cushare_context *context, void *to, const void *from, uint64_t bytes,
                        void *stream);
-/* cushare_stream_synchronize(), likewise. */
+/* cushare_copy_pieces() and cushare_stream_synchronize(), likewise. */
+cushare_status cs_copy_pieces(cushare_context *context, const cushare_piece *pieces, size_t count,
+                              void *stream);
 cushare_status cs_await_stream(cushare_context *context, void *stream, uint64_t deadline);
-/* cuEventRecord(), which a driver that batches is made to submit. */
-cushare_status cs_record_event(void *event, void *stream);
 /* Waits for all work in the CUDA context, and holds up its launches meanwhile, but ends no graph
  * capture. It needs the relaxed capture mode, which workers and cs_device_enter() have. Returns
  * false if the context has failed. */

@@ -140,7 +140,8 @@ void cs_downloader_announce(cs_downloader *self, const cs_download *download) {
     state->sequence = download->sequence;
     state->to = cs_region_host(download->segment->mirror) +
                 cs_shape_offset(&download->segment->shape, download->slot);
-    state->from = cs_ring_segment_slot(download->segment, download->slot);
+    state->from = download->source ? download->source
+                                   : cs_ring_segment_slot(download->segment, download->slot);
     state->bytes = download->bytes;
     state->chunk_bytes = cs_choose_chunk_bytes(download->bytes, cs_ring_is_mirroring(ring));
     state->fence = cs_ring_announce_mirror(ring, download->slot, download->sequence,

@@ -9,6 +9,8 @@
 #include "runtime/fences.h"
 #include "runtime/wait.h"
 
+#define CS_SLOW_BUS_BYTES_PER_NS 8
+
 /* The size of the chunks in which to copy this many bytes. `has_backlog`: an earlier copy is still
  * under way. Needs no CUDA context. */
 uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog);
@@ -49,6 +51,7 @@ typedef struct cs_download {
     uint32_t slot;
     uint64_t sequence;
     uint64_t bytes;
+    const void *source; /* the frame's bytes elsewhere on the GPU, or NULL to read its slot */
 } cs_download;
 
 cushare_status cs_downloader_create(const cs_download_site *site, cs_downloader **downloader);

@@ -1,5 +1,6 @@
 /* An uploader owns the copies from host memory to a reader's own slots, under the monitor's lock.
  * Each slot's `uploaded` word rises by one for each whole frame that is queued. */
+#include "cuda/copies.h"
 #include "staging/staging.h"
 
 #include <stdlib.h>
@@ -7,7 +8,6 @@
 /* An upload is this side's own work, so it may outlast the timeout: by this, and 1 ns a byte. */
 #define UPLOAD_GRACE CS_SECOND
 #define CHUNK_TIMEOUT CS_MILLISECOND
-#define SLOW_BUS_BYTES_PER_NS 8
 
 typedef struct slot_upload {
     uint64_t sequence;     /* the frame that the rest is about */
@@ -63,8 +63,8 @@ static cushare_status queue_copy(cs_uploader *self, const cs_mapping *mapping, u
     if (arrived > at) {
         const char *from =
             cs_region_host(mapping->shared) + cs_shape_offset(&mapping->offer.shape, slot);
-        CS_TRY(CS_CU(cuMemcpyHtoDAsync, cs_device_address(cs_mapping_slot(mapping, slot) + at),
-                     from + at, arrived - at, stream));
+        cushare_piece piece = {cs_mapping_slot(mapping, slot) + at, from + at, arrived - at};
+        CS_TRY(cs_queue_upload(&piece, stream));
         upload->queued_bytes = arrived;
         if (!is_whole && cs_driver_batches()) {
             cs_cu.cuStreamQuery(stream);
@@ -93,7 +93,7 @@ cushare_status cs_uploader_advance(cs_uploader *self, const cs_mapping *mapping,
      * them may take, though not for a writer that has stopped half way. */
     if (waiter && progress != CS_IDLE && (arrived > upload->queued_bytes || !waiter->spin_until) &&
         (arrived > 0 || cs_ring_is_filled(self->ring, entry))) {
-        waiter->spin_until = cushare_now_ns() + CHUNK_TIMEOUT + arrived / SLOW_BUS_BYTES_PER_NS;
+        waiter->spin_until = cushare_now_ns() + CHUNK_TIMEOUT + arrived / CS_SLOW_BUS_BYTES_PER_NS;
     }
     if (!upload->is_queued && progress != CS_IDLE) {
         CS_TRY(queue_copy(self, mapping, entry->slot, arrived, progress == CS_READY));

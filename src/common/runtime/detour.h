@@ -1,0 +1,36 @@
+/* A detour takes copies within the GPU past its compute queue. From CUDA 13.1 a copy engine makes
+ * them directly. Before that, the engines download them to pinned memory and upload them again.
+ *
+ * It carries one batch at a time, for one thread at a time, with the CUDA context current. */
+#ifndef CS_DETOUR_H
+#define CS_DETOUR_H
+
+#include "cuda/copies.h"
+#include "runtime/context.h"
+
+/* The size of cs_detour_try()'s copy. */
+#define CS_DETOUR_TRIAL_BYTES (512 * CS_KIB)
+
+typedef struct cs_detour cs_detour;
+
+/* Close it also after a failure. Closing waits for the whole device, and takes NULL. */
+cushare_status cs_detour_open(cushare_context *context, cs_detour **detour);
+void cs_detour_close(cs_detour *self);
+
+/* What the driver's calls for so many pieces cost the caller. */
+uint64_t cs_detour_calls_ns(const cs_detour *self, size_t pieces);
+/* Whether its last batch is done. It takes another only then. */
+bool cs_detour_is_free(const cs_detour *self);
+/* Queues the batch in the order of `stream`, and leaves that stream on a copy engine. After a
+ * failure, some of the bytes may have been copied, and none of the copies is left out of order. */
+cushare_status cs_detour_queue(cs_detour *self, cs_batch *batch, void *stream);
+/* Makes the detour count as taken until the work now on `stream` is done. */
+cushare_status cs_detour_mark(cs_detour *self, void *stream);
+
+/* These three copy only the detour's own memory. The first leaves a stream on a copy engine, the
+ * second is a detour, and the third is a small copy that takes a turn. */
+cushare_status cs_detour_divert(const cs_detour *self, void *stream);
+cushare_status cs_detour_try(cs_detour *self, void *stream);
+cushare_status cs_detour_take_turn(const cs_detour *self, void *stream);
+
+#endif
