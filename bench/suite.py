@@ -138,6 +138,11 @@ def main() -> int:
         ("beside UCX", arguments.no_ucx or no_gpu, lambda: ucx_peer.run(report, build)),
         ("beside PyTorch", no_torch, lambda: run_python(build, "python_peers.py", "--json")),
         ("beside PyTorch's queues", no_torch, lambda: run_torch_queues(build)),
+        (
+            "a busy GPU",
+            no_torch,
+            lambda: run_python(build, "busy_gpu.py", str(build), needs="torch"),
+        ),
         ("ranges", is_partial, lambda: run_built(build, "ranges")),
         ("requests", is_partial, lambda: run_built(build, "requests")),
         ("idle peers", is_partial, lambda: run_built(build, "idle_peers")),

@@ -1,17 +1,16 @@
 """Times UCX's ucx_perftest at the frame sizes that `cushare bench` measured."""
 
 import contextlib
-import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from children import neighbour
 from rows import Report, Row, empty_report, microseconds, select, size_text
 
 LOCAL_PREFIX = Path(__file__).resolve().parent.parent / ".gpu-deps" / "ucx"
@@ -34,22 +33,6 @@ COMPARISONS = (
     Comparison("ucx_staged", "staged", "staged", "cuda", "sm,cuda_copy", "staged"),
     Comparison("ucx_busy", "busy_send", "vmm", "cuda", "sm,cuda_copy,cuda_ipc", "CUDA IPC", True),
 )
-
-
-@contextlib.contextmanager
-def neighbour(build: Path, device: int) -> Iterator[None]:
-    """Runs the process that keeps the GPU busy in `cushare bench`. It ends with its input."""
-    command = [str(build / "bin" / "cushare-bench"), "--worker"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdin is not None
-        assert process.stdout is not None
-        process.stdin.write(json.dumps({"neighbour": True, "device": device}).encode() + b"\n{}\n")
-        process.stdin.flush()
-        if not any(b'"kernels"' in line for line in process.stdout):
-            raise RuntimeError("the process that was to keep the GPU busy has failed")
-        yield
-        if process.poll() is not None:
-            raise RuntimeError("the process that kept the GPU busy ended early")
 
 
 def find_program() -> str | None:

@@ -1,4 +1,4 @@
-#include "cuda/driver.h"
+#include "cuda/copies.h"
 #include "worker.h"
 
 #include <string.h>
@@ -15,6 +15,8 @@ cushare_status probe_load_driver(cJSON *answer) {
     if (cs_cu.cuDriverGetVersion(&version) == CS_CUDA_SUCCESS && version > 0) {
         cs_format(text, sizeof text, "%d.%d", version / 1000, version % 1000 / 10);
         tool_json_set_text(answer, "cuda_version", text);
+        tool_json_set_text(answer, "busy_copies",
+                           cs_driver_has_engine_copies() ? "engine" : "host");
     }
     return CUSHARE_OK;
 }

@@ -71,6 +71,7 @@ static void add_driver(cJSON *report, const cJSON *loaded, const cJSON *listed, 
     tool_json_set_number(driver, "error_code", tool_json_number(listed, "error_code"));
     tool_json_set_text(driver, "path", tool_json_text(loaded, "path"));
     tool_json_set_text(driver, "cuda_version", tool_json_text(loaded, "cuda_version"));
+    tool_json_set_text(driver, "busy_copies", tool_json_text(loaded, "busy_copies"));
     tool_json_set_text(driver, "release", tool_json_text(nvml, "release"));
     tool_json_set(driver, "installed_gpus",
                   probe_status(nvml) == CUSHARE_OK

@@ -53,6 +53,12 @@ static void print_machine(const cJSON *report) {
         cs_append(text, sizeof text, ", CUDA %s", tool_json_text(driver, "cuda_version"));
     }
     print_labelled(PLAIN, "System", text);
+    if (tool_json_is(driver, "status", "ok") && !tool_json_is(driver, "busy_copies", "")) {
+        print_labelled(PLAIN, "Copies",
+                       tool_json_is(driver, "busy_copies", "engine")
+                           ? "on a busy GPU, by a copy engine"
+                           : "on a busy GPU, through the host; CUDA 13.1 has a faster way");
+    }
 }
 
 static void print_device(const cJSON *device) {
