@@ -1,5 +1,5 @@
-/* For a GStreamer without CUDA memory. No caps have the feature, so only the first three are
- * called. */
+/* For a GStreamer without CUDA memory. No caps have the feature, and no context is found, so only
+ * the first three are called. */
 #include "elements.h"
 
 const gboolean has_cuda = FALSE;
@@ -37,14 +37,24 @@ void cuda_lay_out(GstVideoInfo *info G_GNUC_UNUSED) {
     g_return_if_reached();
 }
 
-GstMemory *cuda_wrap(GstObject *cuda G_GNUC_UNUSED, const GstVideoInfo *info G_GNUC_UNUSED,
-                     void *data G_GNUC_UNUSED, void *owner G_GNUC_UNUSED,
+cuda_cache *cuda_cache_new(GstObject *cuda G_GNUC_UNUSED) {
+    g_return_val_if_reached(NULL);
+}
+
+void cuda_cache_end(cuda_cache *cache G_GNUC_UNUSED) {
+    g_return_if_reached();
+}
+
+GstMemory *cuda_wrap(cuda_cache *cache G_GNUC_UNUSED, const GstVideoInfo *info G_GNUC_UNUSED,
+                     cushare_frame *frame G_GNUC_UNUSED, void *owner G_GNUC_UNUSED,
                      GDestroyNotify notify G_GNUC_UNUSED) {
     g_return_val_if_reached(NULL);
 }
 
-GstBuffer *cuda_copy_picture(GstObject *cuda G_GNUC_UNUSED, const GstVideoInfo *info G_GNUC_UNUSED,
+GstBuffer *cuda_copy_picture(cuda_cache *cache G_GNUC_UNUSED,
+                             cushare_context *context G_GNUC_UNUSED,
+                             const GstVideoInfo *info G_GNUC_UNUSED,
                              const cushare_image *image G_GNUC_UNUSED,
-                             const char *data G_GNUC_UNUSED) {
+                             cushare_frame *frame G_GNUC_UNUSED) {
     g_return_val_if_reached(NULL);
 }

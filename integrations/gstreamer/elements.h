@@ -13,6 +13,9 @@ enum { SLICE_MS = 20, ON_HOST = -1 };
  * all. */
 enum { MOST_LENT = 3 };
 
+/* GStreamer's CUDA streams are blocking ones, so this one comes after the work of them all. */
+#define LEGACY_STREAM NULL
+
 #define READ_WRITE (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS | GST_PARAM_MUTABLE_READY)
 
 GType cushare_gst_sink_get_type(void);
@@ -76,18 +79,29 @@ void cuda_pool_set_context(GstBufferPool *pool, GstObject *cuda);
 gboolean cuda_await_buffer(GstBuffer *buffer, GstObject *cuda);
 /* The layout that GStreamer's CUDA memory has: one pitch, and each plane at the start of a row. */
 void cuda_lay_out(GstVideoInfo *info);
-/* NULL if the info has another layout. `notify` runs when the memory goes. */
-GstMemory *cuda_wrap(GstObject *cuda, const GstVideoInfo *info, void *data, void *owner,
-                     GDestroyNotify notify);
-/* A new buffer with the picture, complete on return. */
-GstBuffer *cuda_copy_picture(GstObject *cuda, const GstVideoInfo *info, const cushare_image *image,
-                             const char *data);
 
-static inline gboolean has_cuda_feature(const GstCaps *caps) {
-    const GstCapsFeatures *features =
-        gst_caps_get_size(caps) > 0 ? gst_caps_get_features(caps, 0) : NULL;
+/* A GstCudaMemory gathers pinned staging memory, textures and an encoder's registration, which are
+ * too slow to make for each picture. So a cache takes each memory back when its last user lets go,
+ * and gives it out again for the same address and layout. */
+typedef struct cuda_cache cuda_cache;
+
+cuda_cache *cuda_cache_new(GstObject *cuda);
+/* Memory that is still in use stays valid. */
+void cuda_cache_end(cuda_cache *cache);
+/* NULL if CUDA elements cannot use the info's layout. `notify` runs when the last user lets go. */
+GstMemory *cuda_wrap(cuda_cache *cache, const GstVideoInfo *info, cushare_frame *frame, void *owner,
+                     GDestroyNotify notify);
+/* A buffer with a copy of the picture, complete on return. */
+GstBuffer *cuda_copy_picture(cuda_cache *cache, cushare_context *context, const GstVideoInfo *info,
+                             const cushare_image *image, cushare_frame *frame);
+
+static inline gboolean is_cuda_feature(const GstCapsFeatures *features) {
     return features && !gst_caps_features_is_any(features) &&
            gst_caps_features_contains(features, CUDA_FEATURE);
+}
+
+static inline gboolean has_cuda_feature(const GstCaps *caps) {
+    return gst_caps_get_size(caps) > 0 && is_cuda_feature(gst_caps_get_features(caps, 0));
 }
 
 static inline void add_video_meta(GstBuffer *buffer, GstVideoInfo *info) {

@@ -18,7 +18,7 @@ typedef struct slot {
 
 typedef struct pool_state {
     slot_source *source;
-    GstObject *cuda;
+    cuda_cache *cuda; /* NULL for system memory */
     GstVideoInfo info;
     gboolean lends_slots;
 } pool_state;
@@ -54,7 +54,7 @@ void slot_source_end(slot_source *source) {
 static void free_slot(gpointer data) {
     slot *self = data;
     if (self->frame) {
-        (void)cushare_frame_release(self->frame, CUSHARE_STREAM_UNKNOWN);
+        (void)cushare_frame_release(self->frame, LEGACY_STREAM);
         g_atomic_int_inc(&self->source->spare);
     }
     cushare_mapping_close(self->mapping);
@@ -95,14 +95,17 @@ static gboolean set_config(GstBufferPool *pool, GstStructure *config) {
     gboolean has_meta =
         gst_buffer_pool_config_has_option(config, GST_BUFFER_POOL_OPTION_VIDEO_META);
     GstVideoAlignment alignment;
+    gst_video_alignment_reset(&alignment);
+    if (has_meta &&
+        gst_buffer_pool_config_has_option(config, GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT)) {
+        /* GStreamer 1.28's videotestsrc sets the option and no figures, which means no padding. */
+        (void)gst_buffer_pool_config_get_video_alignment(config, &alignment);
+    }
     state->lends_slots = asked.align < 256 && !asked.prefix && !asked.padding;
     if (state->cuda) {
         cuda_lay_out(&state->info);
-    } else if (has_meta &&
-               gst_buffer_pool_config_has_option(config, GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT)) {
-        state->lends_slots = state->lends_slots &&
-                             gst_buffer_pool_config_get_video_alignment(config, &alignment) &&
-                             gst_video_info_align(&state->info, &alignment);
+    } else {
+        state->lends_slots = state->lends_slots && gst_video_info_align(&state->info, &alignment);
     }
     state->info.size = state->cuda ? state->info.size : MAX(state->info.size, bytes);
     return parent_of(pool)->set_config(pool, config);
@@ -137,7 +140,7 @@ static GstBuffer *wrap_frame(pool_state *state, cushare_frame *frame) {
     void *data = cushare_frame_data(frame);
     GstMemory *memory =
         cushare_frame_keep_mapped(frame, &lent->mapping) != CUSHARE_OK ? NULL
-        : state->cuda ? cuda_wrap(state->cuda, &state->info, data, lent, free_slot)
+        : state->cuda ? cuda_wrap(state->cuda, &state->info, frame, lent, free_slot)
                       : gst_memory_new_wrapped(GST_MEMORY_FLAG_NO_SHARE, data, state->info.size, 0,
                                                state->info.size, lent, free_slot);
     if (!memory) {
@@ -193,8 +196,10 @@ static GType extend(GType parent) {
     return type;
 }
 
-static void free_state(gpointer state) {
-    g_atomic_rc_box_release_full(((pool_state *)state)->source, clear_source);
+static void free_state(gpointer data) {
+    pool_state *state = data;
+    g_clear_pointer(&state->cuda, cuda_cache_end);
+    g_atomic_rc_box_release_full(state->source, clear_source);
     g_free(state);
 }
 
@@ -203,7 +208,7 @@ GstBufferPool *slot_pool_new(slot_source *source, GstObject *cuda) {
         g_object_new(extend(cuda ? cuda_pool_type() : GST_TYPE_VIDEO_BUFFER_POOL), NULL));
     pool_state *state = g_new0(pool_state, 1);
     state->source = g_atomic_rc_box_acquire(source);
-    state->cuda = cuda;
+    state->cuda = cuda ? cuda_cache_new(cuda) : NULL;
     g_object_set_qdata_full(G_OBJECT(pool), state_key(), state, free_state);
     if (cuda) {
         cuda_pool_set_context(pool, cuda);

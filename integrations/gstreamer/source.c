@@ -18,7 +18,9 @@ typedef struct {
     gboolean is_in_cuda;
     cushare_context *context;
     cushare_reader *reader;
-    gint *lent; /* shared with the buffers, which may outlive the element */
+    gint *lent;            /* shared with the buffers, which may outlive the element */
+    cuda_cache *cache;     /* for these caps and this writer */
+    GstBufferPool *copies; /* in system memory, for these caps */
     gboolean has_info;
     GstVideoInfo info;
     gboolean takes_meta;
@@ -50,7 +52,16 @@ static gboolean start(GstBaseSrc *base) {
     return self->channel != NULL;
 }
 
+static void drop_spare_memory(CushareGstSource *self) {
+    g_clear_pointer(&self->cache, cuda_cache_end);
+    if (self->copies) {
+        gst_buffer_pool_set_active(self->copies, FALSE);
+        gst_clear_object(&self->copies);
+    }
+}
+
 static gboolean stop(GstBaseSrc *base) {
+    drop_spare_memory(SOURCE(base));
     g_clear_pointer(&SOURCE(base)->reader, cushare_reader_close);
     g_clear_pointer(&SOURCE(base)->context, cushare_context_close);
     g_clear_pointer(&SOURCE(base)->lent, g_atomic_rc_box_release);
@@ -111,6 +122,7 @@ static GstFlowReturn follow_caps(CushareGstSource *self, const cushare_image *im
     if (self->has_info && gst_video_info_is_equal(&info, &self->info)) {
         return GST_FLOW_OK;
     }
+    drop_spare_memory(self);
     self->info = info;
     self->has_info = TRUE;
     if (!gst_base_src_negotiate(GST_BASE_SRC(self))) {
@@ -133,7 +145,7 @@ typedef struct loan {
 
 static void end_loan(gpointer data) {
     loan *self = data;
-    (void)cushare_frame_release(self->frame, CUSHARE_STREAM_UNKNOWN);
+    (void)cushare_frame_release(self->frame, LEGACY_STREAM);
     g_atomic_int_add(self->count, -1);
     g_atomic_rc_box_release(self->count);
     g_free(self);
@@ -156,7 +168,7 @@ static GstBuffer *lend(CushareGstSource *self, cushare_frame *frame, const cusha
     loan *made = g_new(loan, 1);
     void *data = cushare_frame_data(frame);
     GstMemory *memory =
-        self->is_in_cuda ? cuda_wrap(self->cuda, &info, data, made, end_loan)
+        self->is_in_cuda ? cuda_wrap(self->cache, &info, frame, made, end_loan)
                          : gst_memory_new_wrapped(0, data, info.size, 0, info.size, made, end_loan);
     if (!memory) {
         g_free(made);
@@ -173,18 +185,45 @@ static GstBuffer *lend(CushareGstSource *self, cushare_frame *frame, const cusha
     return buffer;
 }
 
-static GstBuffer *copy_on_host(const GstVideoInfo *info, const cushare_image *image,
+/* A new buffer is zeroed, because downstream may write its padding to a file. */
+static GstBuffer *take_host_buffer(CushareGstSource *self) {
+    GQuark is_zeroed = g_quark_from_static_string("cushare-zeroed");
+    GstBuffer *buffer = NULL;
+    if (!self->copies && self->info.size <= G_MAXUINT) {
+        self->copies = gst_buffer_pool_new();
+        GstStructure *config = gst_buffer_pool_get_config(self->copies);
+        gst_buffer_pool_config_set_params(config, NULL, (guint)self->info.size, 0, 0);
+        gst_buffer_pool_set_config(self->copies, config);
+        gst_buffer_pool_set_active(self->copies, TRUE);
+    }
+    if (self->copies &&
+        gst_buffer_pool_acquire_buffer(self->copies, &buffer, NULL) == GST_FLOW_OK &&
+        !gst_mini_object_get_qdata(GST_MINI_OBJECT(buffer), is_zeroed)) {
+        gst_buffer_memset(buffer, 0, 0, self->info.size);
+        gst_mini_object_set_qdata(GST_MINI_OBJECT(buffer), is_zeroed, buffer, NULL);
+    }
+    return buffer;
+}
+
+static GstBuffer *copy_on_host(CushareGstSource *self, const cushare_image *image,
                                const char *data) {
-    char *copy = g_try_malloc0(info->size);
-    for (uint32_t i = 0; copy && i < image->plane_count; i++) {
+    const GstVideoInfo *info = &self->info;
+    GstBuffer *buffer = take_host_buffer(self);
+    GstMapInfo copy;
+    if (!buffer || !gst_buffer_map(buffer, &copy, GST_MAP_WRITE)) {
+        gst_clear_buffer(&buffer);
+        return NULL;
+    }
+    for (uint32_t i = 0; i < image->plane_count; i++) {
         const cushare_plane *plane = &image->planes[i];
         for (gsize y = 0; y < plane->rows; y++) {
             gsize row = image->flags & CUSHARE_IMAGE_BOTTOM_UP ? plane->rows - 1 - y : y;
-            memcpy(copy + info->offset[i] + y * (gsize)info->stride[i],
+            memcpy(copy.data + info->offset[i] + y * (gsize)info->stride[i],
                    data + plane->offset + row * plane->pitch, plane->row_bytes);
         }
     }
-    return copy ? gst_buffer_new_wrapped(copy, info->size) : NULL;
+    gst_buffer_unmap(buffer, &copy);
+    return buffer;
 }
 
 static void stamp(CushareGstSource *self, GstBuffer *buffer, const cushare_frame_info *info,
@@ -238,17 +277,23 @@ static GstFlowReturn create(GstPushSrc *base, GstBuffer **buffer) {
     }
     (void)cushare_frame_get_info(frame, &info);
     (void)cushare_frame_get_description(frame, &description);
+    if (info.epoch != self->epoch) {
+        drop_spare_memory(self);
+    }
     flow = follow_caps(self, description.image);
     if (flow != GST_FLOW_OK) {
         (void)cushare_frame_release(frame, NULL);
         return flow;
     }
+    if (self->is_in_cuda && !self->cache) {
+        self->cache = cuda_cache_new(self->cuda);
+    }
     cushare_image image = *description.image;
     *buffer = lend(self, frame, &image);
     if (!*buffer) {
-        const char *data = cushare_frame_data(frame);
-        *buffer = self->is_in_cuda ? cuda_copy_picture(self->cuda, &self->info, &image, data)
-                                   : copy_on_host(&self->info, &image, data);
+        *buffer = self->is_in_cuda
+                      ? cuda_copy_picture(self->cache, self->context, &self->info, &image, frame)
+                      : copy_on_host(self, &image, cushare_frame_data(frame));
         g_atomic_int_inc(&self->copied);
         cushare_status status = cushare_frame_release(frame, NULL);
         if (status == CUSHARE_OK && !*buffer) {

@@ -6,7 +6,8 @@ set(plugins "GST_PLUGIN_PATH=$<TARGET_FILE_DIR:gstcushare>;GST_REGISTRY=${CMAKE_
 set_tests_properties(video/elements PROPERTIES ENVIRONMENT "${plugins}")
 
 if(has_cuda)
-    target_link_libraries(gstreamer_tests PRIVATE PkgConfig::GST_CUDA)
+    target_link_libraries(gstreamer_tests PRIVATE PkgConfig::GST_CUDA ${CMAKE_DL_LIBS})
+    target_include_directories(gstreamer_tests PRIVATE "${PROJECT_SOURCE_DIR}/simulator")
     add_library(gstreamer_driver SHARED driver.c)
     set_target_properties(gstreamer_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
         LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/driver")
@@ -14,10 +15,16 @@ if(has_cuda)
     target_link_libraries(gstreamer_driver PRIVATE "${PROJECT_BINARY_DIR}/tests/libcuda_sim.so")
     add_dependencies(gstreamer_driver cuda_sim)
     add_dependencies(gstreamer_tests gstreamer_driver)
+    add_custom_command(TARGET gstreamer_driver POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+        $<TARGET_FILE_NAME:gstreamer_driver> $<TARGET_FILE_DIR:gstreamer_driver>/libnvcuvid.so.1)
+    # A toolkit's NVRTC crashes on the simulated driver, so GStreamer is sent to a file without it.
+    set(simulated "LD_PRELOAD=$<TARGET_FILE:gstreamer_driver>"
+        "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:gstreamer_driver>"
+        "GST_CUDA_NVRTC_LIBNAME=$<TARGET_FILE:gstreamer_driver>")
     foreach(profile IN ITEMS linux error-71)
-        cushare_test(video/cuda/${profile} LABELS video TIMEOUT 120 COMMAND gstreamer_tests cuda)
+        cushare_test(video/cuda/${profile} LABELS video TIMEOUT 300 COMMAND gstreamer_tests cuda)
         set_tests_properties(video/cuda/${profile} PROPERTIES ENVIRONMENT
-            "${plugins}-${profile};LD_PRELOAD=$<TARGET_FILE:gstreamer_driver>;CUSHARE_SIM=${profile}")
+            "${plugins}-simulated-${profile};${simulated};CUSHARE_SIM=${profile}")
     endforeach()
     cushare_test(video/gpu/cuda LABELS gpu COMMAND gstreamer_tests cuda)
     set_tests_properties(video/gpu/cuda PROPERTIES ENVIRONMENT "${plugins}")

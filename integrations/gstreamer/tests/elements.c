@@ -5,6 +5,9 @@
 #include <gst/video/video.h>
 
 #ifdef WITH_CUDA
+#include "cuda_sim.h"
+
+#include <dlfcn.h>
 #include <gst/cuda/gstcuda.h>
 #endif
 
@@ -58,6 +61,10 @@ static GstVideoInfo info_at(GstPad *pad) {
     return info;
 }
 
+static guint8 pattern(int number, int plane, int y, int x) {
+    return (guint8)(number * 31 + plane * 77 + y * 5 + x);
+}
+
 /* Writes, or checks, a pattern that depends on the number and on each byte's place. */
 static void visit(GstBuffer *buffer, GstVideoInfo info, int number, GstMapFlags access) {
     GstVideoFrame frame;
@@ -70,7 +77,7 @@ static void visit(GstBuffer *buffer, GstVideoInfo info, int number, GstMapFlags 
                           (ptrdiff_t)y * GST_VIDEO_FRAME_PLANE_STRIDE(&frame, plane);
             gboolean is_right = TRUE;
             for (int x = 0; x < row_bytes; x++) {
-                guint8 expected = (guint8)(number * 31 + plane * 77 + y * 5 + x);
+                guint8 expected = pattern(number, plane, y, x);
                 is_right = is_right &&
                            (access == GST_MAP_WRITE ? (row[x] = expected) : row[x]) == expected;
             }
@@ -119,7 +126,11 @@ static GstBufferPool *take_pool(GstHarness *sink) {
     gst_query_parse_nth_allocation_pool(query, 0, &pool, NULL, NULL, NULL);
     gst_query_unref(query);
     gst_caps_unref(caps);
-    fail_unless(gst_buffer_pool_set_active(pool, TRUE));
+    /* These are the options that videotestsrc sets. */
+    GstStructure *config = gst_buffer_pool_get_config(pool);
+    gst_buffer_pool_config_add_option(config, GST_BUFFER_POOL_OPTION_VIDEO_META);
+    gst_buffer_pool_config_add_option(config, GST_BUFFER_POOL_OPTION_VIDEO_ALIGNMENT);
+    fail_unless(gst_buffer_pool_set_config(pool, config) && gst_buffer_pool_set_active(pool, TRUE));
     return pool;
 }
 
@@ -224,6 +235,71 @@ GST_START_TEST(a_kept_buffer_can_be_changed_and_holds_up_no_queue) {
 }
 GST_END_TEST
 
+/* A writer that is a program, and so can choose any layout. */
+typedef struct program {
+    cushare_context *context;
+    cushare_writer *writer;
+} program;
+
+static program start_program(cushare_location location) {
+    cushare_context_options options = {sizeof options, location};
+    cushare_writer_options ring = {.struct_size = sizeof ring, .slots = 6};
+    program self = {0};
+    fail_if(cushare_context_create(&options, &self.context) ||
+            cushare_writer_create(self.context, name, &ring, &self.writer) ||
+            cushare_writer_wait_readers(self.writer, 1, PATIENCE / GST_MSECOND));
+    return self;
+}
+
+static void end_program(program self) {
+    fail_if(cushare_writer_close(self.writer));
+    cushare_context_close(self.context);
+}
+
+/* Some pictures have bytes behind them, which a reader must ignore. */
+static void send_picture(program from, cushare_image image, uint32_t alignment, int number) {
+    cushare_description description = {.struct_size = sizeof description, .image = &image};
+    uint64_t bytes = 0;
+    fail_if(cushare_image_layout(&image, alignment, &bytes));
+    bytes += (uint64_t)number;
+    guint8 *data = g_malloc0(bytes);
+    for (uint32_t i = 0; i < image.plane_count; i++) {
+        const cushare_plane *plane = &image.planes[i];
+        for (uint32_t y = 0; y < plane->rows; y++) {
+            uint32_t row = image.flags & CUSHARE_IMAGE_BOTTOM_UP ? plane->rows - 1 - y : y;
+            for (uint32_t x = 0; x < plane->row_bytes; x++) {
+                data[plane->offset + row * plane->pitch + x] =
+                    pattern(number, (int)i, (int)y, (int)x);
+            }
+        }
+    }
+    fail_if(cushare_writer_send(from.writer, data, bytes, &description, NULL, CUSHARE_FOREVER) ||
+            cushare_stream_synchronize(from.context, NULL, CUSHARE_FOREVER));
+    g_free(data);
+}
+
+GST_START_TEST(copies_on_the_host_reuse_their_buffers) {
+    enum { PICTURES = 40 };
+    GQuark is_seen = g_quark_from_static_string("seen");
+    GstHarness *source = start_source("");
+    program writer = start_program(CUSHARE_LOCATION_HOST);
+    int fresh = 0;
+    for (int i = 0; i < PICTURES; i++) {
+        send_picture(writer, (cushare_image){CUSHARE_PIXEL_NV12, 33, 17}, 64, i);
+        GstBuffer *buffer = pull(source, i);
+        GstMiniObject *memory = GST_MINI_OBJECT(gst_buffer_peek_memory(buffer, 0));
+        fail_unless_equals_int(gst_buffer_memcmp(buffer, 33, "\0\0\0", 3), 0);
+        fresh += !gst_mini_object_get_qdata(memory, is_seen);
+        gst_mini_object_set_qdata(memory, is_seen, memory, NULL);
+        gst_buffer_unref(buffer);
+    }
+    fail_unless_equals_int(count_copied(source), PICTURES);
+    fail_unless_equals_int(fresh, 1);
+    gst_harness_teardown(source);
+    end_program(writer);
+}
+GST_END_TEST
+
 GST_START_TEST(a_source_follows_or_reports_a_writer_that_gives_up) {
     GstHarness *follower = start_source("follow=true");
     GstHarness *plain = start_source("");
@@ -324,6 +400,84 @@ GST_START_TEST(either_kind_of_memory_reaches_the_other) {
     }
 }
 GST_END_TEST
+
+/* NULL on a real driver, which counts nothing. */
+static cuda_sim_calls_fn count_calls;
+
+static uint64_t count_allocations(void) {
+    return count_calls ? count_calls("cuMemAlloc") + count_calls("cuMemAllocPitch") +
+                             count_calls("cuMemAllocHost") + count_calls("cuMemCreate")
+                       : 0;
+}
+
+/* The bound leaves each slot a few allocations, and is far below one for each picture. */
+enum { PICTURES = 120, FEW_ALLOCATIONS = 50 };
+
+static const struct {
+    cushare_image image;
+    uint32_t alignment;
+    gboolean is_copied;
+} layouts[] = {
+    {{CUSHARE_PIXEL_NV12, 96, 48}, 1, FALSE},
+    {{CUSHARE_PIXEL_NV12, 33, 17}, 512, FALSE},
+    {{CUSHARE_PIXEL_RGBA, 33, 17}, 32, FALSE},
+    {{CUSHARE_PIXEL_GRAY8, 33, 17}, 1024, FALSE},
+    {{CUSHARE_PIXEL_NV12, 96, 50}, 1, TRUE},
+    {{CUSHARE_PIXEL_NV21, 33, 17}, 1, TRUE},
+    {{CUSHARE_PIXEL_I420, 96, 48}, 1, TRUE},
+    {{CUSHARE_PIXEL_GRAY8, 33, 17}, 1, TRUE},
+    {{CUSHARE_PIXEL_RGB, 33, 17, CUSHARE_IMAGE_BOTTOM_UP}, 512, TRUE},
+};
+
+/* Each picture is read on the host, as behind cudadownload, and so is a copy of it. */
+GST_START_TEST(a_source_allocates_for_no_picture_at_any_pitch) {
+    GstHarness *source = start_cuda_source();
+    program writer = start_program(CUSHARE_LOCATION_DEVICE);
+    uint64_t before = 0;
+    for (int i = 0; i < PICTURES; i++) {
+        send_picture(writer, layouts[__i__].image, layouts[__i__].alignment, i);
+        GstBuffer *buffer = pull(source, i);
+        GstBuffer *copy = gst_buffer_copy_deep(buffer);
+        fail_unless(gst_is_cuda_memory(gst_buffer_peek_memory(buffer, 0)));
+        gst_buffer_unref(buffer);
+        visit(copy, info_at(source->sinkpad), i, GST_MAP_READ);
+        visit(copy, info_at(source->sinkpad), i + 1, GST_MAP_WRITE);
+        gst_buffer_unref(copy);
+        before = i ? before : count_allocations();
+    }
+    fail_unless(count_allocations() - before < FEW_ALLOCATIONS);
+    fail_unless_equals_int(count_copied(source), layouts[__i__].is_copied ? PICTURES : 0);
+    gst_harness_teardown(source);
+    end_program(writer);
+}
+GST_END_TEST
+
+GST_START_TEST(a_backlog_reuses_its_copies_and_outlives_the_source) {
+    enum { BACKLOG = 6 };
+    GstHarness *source = start_cuda_source();
+    program writer = start_program(CUSHARE_LOCATION_DEVICE);
+    GstBuffer *kept[BACKLOG] = {0};
+    uint64_t before = 0;
+    for (int i = 0; i < 4 * PICTURES; i++) {
+        gst_clear_buffer(&kept[i % BACKLOG]);
+        send_picture(writer, layouts[0].image, 1, i);
+        kept[i % BACKLOG] = pull(source, i);
+        before = i ? before : count_allocations();
+    }
+    fail_unless(count_allocations() - before < FEW_ALLOCATIONS);
+    fail_unless_equals_int(count_copied(source), 4 * PICTURES / 2);
+    GstVideoInfo info = info_at(source->sinkpad);
+    gst_harness_teardown(source);
+    for (int i = 4 * PICTURES - BACKLOG; i < 4 * PICTURES; i++) {
+        GstBuffer *copy = gst_buffer_copy_deep(kept[i % BACKLOG]);
+        gst_buffer_unref(kept[i % BACKLOG]);
+        visit(copy, info, i, GST_MAP_READ);
+        gst_buffer_unref(copy);
+    }
+    end_program(writer);
+}
+GST_END_TEST
+
 #endif
 
 int main(int argc, char **argv) {
@@ -340,14 +494,20 @@ int main(int argc, char **argv) {
         tcase_add_test(cases, caps_times_and_the_end_arrive);
         tcase_add_test(cases, nothing_is_copied_unless_it_is_kept);
         tcase_add_test(cases, a_kept_buffer_can_be_changed_and_holds_up_no_queue);
+        tcase_add_test(cases, copies_on_the_host_reuse_their_buffers);
         tcase_add_test(cases, a_source_follows_or_reports_a_writer_that_gives_up);
         tcase_add_test(cases, only_an_all_reader_holds_the_sink_up_and_a_flush_frees_it);
         return gst_check_run_suite(suite, "cushare", __FILE__);
     }
 #ifdef WITH_CUDA
     if (gst_cuda_load_library() && CuInit(0) == CUDA_SUCCESS) {
+        *(void **)&count_calls = dlsym(dlopen(NULL, RTLD_LAZY), "cuda_sim_calls");
+        g_assert_true(count_calls || !g_getenv("CUSHARE_SIM"));
         tcase_add_test(cases, cuda_memory_is_not_copied_unless_it_is_kept);
         tcase_add_test(cases, either_kind_of_memory_reaches_the_other);
+        tcase_add_loop_test(cases, a_source_allocates_for_no_picture_at_any_pitch, 0,
+                            G_N_ELEMENTS(layouts));
+        tcase_add_test(cases, a_backlog_reuses_its_copies_and_outlives_the_source);
         return gst_check_run_suite(suite, "cushare", __FILE__);
     }
 #endif
