@@ -25,7 +25,7 @@ find_path(CUSHARE_CUDA_INCLUDE cuda.h PATHS ENV CUDA_PATH /usr/local/cuda PATH_S
 if(GST_CUDA_FOUND AND CUSHARE_CUDA_INCLUDE)
     target_include_directories(PkgConfig::GST_CUDA SYSTEM INTERFACE "${CUSHARE_CUDA_INCLUDE}")
     target_compile_definitions(PkgConfig::GST_CUDA INTERFACE GST_USE_UNSTABLE_API WITH_CUDA)
-    target_sources(gstcushare PRIVATE cuda.c)
+    target_sources(gstcushare PRIVATE cuda.c cuda_upload.c)
     target_link_libraries(gstcushare PRIVATE PkgConfig::GST_CUDA)
     set(has_cuda ON)
 else()

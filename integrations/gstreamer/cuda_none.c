@@ -58,3 +58,22 @@ GstBuffer *cuda_copy_picture(cuda_cache *cache G_GNUC_UNUSED,
                              cushare_frame *frame G_GNUC_UNUSED) {
     g_return_val_if_reached(NULL);
 }
+
+uploader *uploader_new(GstObject *cuda G_GNUC_UNUSED) {
+    g_return_val_if_reached(NULL);
+}
+
+void uploader_free(uploader *self G_GNUC_UNUSED) {
+    g_return_if_reached();
+}
+
+GstBufferPool *uploader_new_pool(const uploader *self G_GNUC_UNUSED) {
+    g_return_val_if_reached(NULL);
+}
+
+cushare_status uploader_copy(uploader *self G_GNUC_UNUSED, char *to G_GNUC_UNUSED,
+                             const cushare_image *image G_GNUC_UNUSED,
+                             const GstVideoFrame *from G_GNUC_UNUSED,
+                             cushare_stream *stream G_GNUC_UNUSED) {
+    g_return_val_if_reached(CUSHARE_CUDA);
+}

@@ -95,6 +95,19 @@ GstMemory *cuda_wrap(cuda_cache *cache, const GstVideoInfo *info, cushare_frame 
 GstBuffer *cuda_copy_picture(cuda_cache *cache, cushare_context *context, const GstVideoInfo *info,
                              const cushare_image *image, cushare_frame *frame);
 
+/* == cuda_upload.c, or cuda_none.c: from system memory to a slot on a GPU == */
+
+typedef struct uploader uploader;
+
+uploader *uploader_new(GstObject *cuda);
+/* Waits for the last upload. */
+void uploader_free(uploader *self);
+/* Its buffers are pinned, so a GPU reads them directly, while upstream draws the next picture. */
+GstBufferPool *uploader_new_pool(const uploader *self);
+/* Copies into the image's layout, and gives the stream on which that may still be going on. */
+cushare_status uploader_copy(uploader *self, char *to, const cushare_image *image,
+                             const GstVideoFrame *from, cushare_stream *stream);
+
 static inline gboolean is_cuda_feature(const GstCapsFeatures *features) {
     return features && !gst_caps_features_is_any(features) &&
            gst_caps_features_contains(features, CUDA_FEATURE);

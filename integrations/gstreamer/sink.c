@@ -18,6 +18,7 @@ typedef struct {
     cushare_context *context;
     cushare_writer *writer;
     slot_source *slots;
+    uploader *uploader; /* while it is in that context */
     GstVideoInfo info;
     gboolean has_readers;
     guint64 readers_lost;
@@ -33,12 +34,25 @@ typedef struct {
 G_DEFINE_TYPE(CushareGstSink, cushare_gst_sink, GST_TYPE_BASE_SINK)
 #define SINK(object) ((CushareGstSink *)(object))
 
+/* cudaupload uploads nothing to an element that takes system memory, so only its offer shows that
+ * the pictures are meant for a GPU. */
+static gboolean is_offered_cuda(CushareGstSink *self) {
+    GstCaps *offer = gst_pad_peer_query_caps(GST_BASE_SINK_PAD(self), NULL);
+    gboolean is_offered = FALSE;
+    for (guint i = 0; i < gst_caps_get_size(offer); i++) {
+        is_offered = is_offered || is_cuda_feature(gst_caps_get_features(offer, i));
+    }
+    gst_caps_unref(offer);
+    return is_offered;
+}
+
 static gboolean open_writer(CushareGstSink *self, const GstCaps *caps) {
     if (self->writer) {
         return TRUE;
     }
-    self->is_in_cuda = caps && has_cuda_feature(caps) &&
-                       cuda_find_context(GST_ELEMENT(self), self->device, &self->cuda);
+    self->is_in_cuda =
+        (self->device != ON_HOST || (caps && has_cuda_feature(caps)) || is_offered_cuda(self)) &&
+        cuda_find_context(GST_ELEMENT(self), self->device, &self->cuda);
     cushare_writer_options options = {.struct_size = sizeof options, .slots = self->slot_count};
     cushare_status status = create_context(
         self->device, self->is_in_cuda ? cuda_context_handle(self->cuda) : NULL, &self->context);
@@ -50,6 +64,7 @@ static gboolean open_writer(CushareGstSink *self, const GstCaps *caps) {
         g_clear_pointer(&self->context, cushare_context_close);
         return FALSE;
     }
+    self->uploader = self->is_in_cuda ? uploader_new(self->cuda) : NULL;
     self->has_readers = self->readers == 0;
     self->readers_lost = 0;
     GST_OBJECT_LOCK(self);
@@ -66,6 +81,7 @@ static cushare_status close_writer(CushareGstSink *self, gboolean is_whole) {
         return CUSHARE_OK;
     }
     slot_source_end(slots);
+    g_clear_pointer(&self->uploader, uploader_free);
     cushare_status status =
         (is_whole ? cushare_writer_close : cushare_writer_abort)(g_steal_pointer(&self->writer));
     if (status != CUSHARE_OK && is_whole) {
@@ -89,7 +105,28 @@ static gboolean stop(GstBaseSink *base) {
 }
 
 static gboolean set_caps(GstBaseSink *base, GstCaps *caps) {
-    return gst_video_info_from_caps(&SINK(base)->info, caps) && open_writer(SINK(base), caps);
+    CushareGstSink *self = SINK(base);
+    if (!gst_video_info_from_caps(&self->info, caps) || !open_writer(self, caps)) {
+        return FALSE;
+    }
+    if (has_cuda_feature(caps) && !self->is_in_cuda) {
+        GST_ELEMENT_WARNING(self, RESOURCE, SETTINGS,
+                            ("pictures in CUDA memory go through the host, because \"%s\" began in "
+                             "system memory; set device=0",
+                             self->channel),
+                            (NULL));
+    }
+    return TRUE;
+}
+
+static GstBufferPool *new_pool(CushareGstSink *self, const GstCaps *caps) {
+    if (has_cuda_feature(caps)) {
+        return self->is_in_cuda ? slot_pool_new(self->slots, self->cuda) : NULL;
+    }
+    if (self->is_in_cuda) {
+        return uploader_new_pool(self->uploader);
+    }
+    return self->device == ON_HOST ? slot_pool_new(self->slots, NULL) : NULL;
 }
 
 static gboolean propose_allocation(GstBaseSink *base, GstQuery *query) {
@@ -102,9 +139,8 @@ static gboolean propose_allocation(GstBaseSink *base, GstQuery *query) {
         return FALSE;
     }
     gst_query_add_allocation_meta(query, GST_VIDEO_META_API_TYPE, NULL);
-    gboolean is_on_host = !self->is_in_cuda && self->device == ON_HOST;
-    if (needs_pool && (has_cuda_feature(caps) ? self->is_in_cuda : is_on_host)) {
-        GstBufferPool *pool = slot_pool_new(self->slots, self->is_in_cuda ? self->cuda : NULL);
+    GstBufferPool *pool = needs_pool ? new_pool(self, caps) : NULL;
+    if (pool) {
         GstStructure *config = gst_buffer_pool_get_config(pool);
         gst_buffer_pool_config_set_params(config, caps, (guint)info.size, 0, 0);
         if (gst_buffer_pool_set_config(pool, config)) {
@@ -178,10 +214,10 @@ static void describe(CushareGstSink *self, GstBuffer *buffer, cushare_image *ima
 }
 
 static GstFlowReturn publish(CushareGstSink *self, cushare_frame *frame, const cushare_image *image,
-                             cushare_status status) {
+                             cushare_stream stream, cushare_status status) {
     cushare_description description = {.struct_size = sizeof description, .image = image};
     status = status == CUSHARE_OK ? cushare_frame_describe(frame, &description) : status;
-    status = status == CUSHARE_OK ? cushare_frame_publish(frame, NULL) : status;
+    status = status == CUSHARE_OK ? cushare_frame_publish(frame, stream) : status;
     if (status != CUSHARE_OK) {
         post_failure(self, GST_RESOURCE_ERROR_WRITE, status);
         (void)cushare_frame_release(frame, NULL);
@@ -197,12 +233,38 @@ static GstFlowReturn publish_slot(CushareGstSink *self, GstBuffer *buffer, cusha
             (cushare_plane){meta ? meta->offset[i] : self->info.offset[i],
                             (uint64_t)(meta ? meta->stride[i] : self->info.stride[i])};
     }
-    return publish(self, frame, image, CUSHARE_OK);
+    return publish(self, frame, image, LEGACY_STREAM, CUSHARE_OK);
 }
 
-/* Each plane keeps its pitch, and so takes one copy. */
+/* Planes that follow each other in one memory take a single copy. */
+static cushare_status copy_planes(CushareGstSink *self, char *to, const GstVideoFrame *from,
+                                  const cushare_image *image) {
+    gboolean is_one_memory = gst_buffer_n_memory(from->buffer) == 1;
+    cushare_status status = CUSHARE_OK;
+    for (guint first = 0, i = 0; status == CUSHARE_OK && i < image->plane_count; i++) {
+        const cushare_plane *plane = &image->planes[i];
+        gboolean goes_on =
+            is_one_memory && i + 1 < image->plane_count &&
+            (uintptr_t)from->data[i + 1] - (uintptr_t)from->data[i] == plane->pitch * plane->rows;
+        if (!goes_on) {
+            uint64_t begin = image->planes[first].offset;
+            uint64_t end = plane->offset + plane->pitch * (plane->rows - 1) + plane->row_bytes;
+            status = cushare_copy(self->context, to + begin, from->data[first], end - begin, NULL);
+            first = i + 1;
+        }
+    }
+    /* Upstream may reuse its memory once the sink returns. */
+    return status == CUSHARE_OK ? cushare_stream_synchronize(self->context, NULL, CUSHARE_FOREVER)
+                                : status;
+}
+
+/* Each plane keeps its pitch, unless an upload can give it the one that CUDA elements need. */
 static GstFlowReturn publish_copy(CushareGstSink *self, const GstVideoFrame *from,
-                                  cushare_image *image) {
+                                  gboolean is_upload, cushare_image *image) {
+    GstVideoInfo layout = is_upload ? self->info : from->info;
+    if (is_upload) {
+        cuda_lay_out(&layout);
+    }
     uint64_t bytes;
     cushare_status status = cushare_image_layout(image, 0, &bytes);
     bytes = 0;
@@ -213,7 +275,7 @@ static GstFlowReturn publish_copy(CushareGstSink *self, const GstVideoFrame *fro
             status = CUSHARE_INVALID_ARGUMENT;
         }
         image->planes[i].offset = bytes;
-        image->planes[i].pitch = (uint64_t)GST_VIDEO_FRAME_PLANE_STRIDE(from, i);
+        image->planes[i].pitch = (uint64_t)layout.stride[i];
         bytes += image->planes[i].pitch * image->planes[i].rows;
     }
     if (status != CUSHARE_OK) {
@@ -227,17 +289,12 @@ static GstFlowReturn publish_copy(CushareGstSink *self, const GstVideoFrame *fro
     if (flow != GST_FLOW_OK) {
         return flow;
     }
-    for (guint i = 0; status == CUSHARE_OK && i < image->plane_count; i++) {
-        const cushare_plane *plane = &image->planes[i];
-        status = cushare_copy(self->context, (char *)cushare_frame_data(frame) + plane->offset,
-                              GST_VIDEO_FRAME_PLANE_DATA(from, i),
-                              plane->pitch * (plane->rows - 1) + plane->row_bytes, NULL);
-    }
-    /* Upstream may reuse its memory once this returns. */
-    status = status == CUSHARE_OK ? cushare_stream_synchronize(self->context, NULL, CUSHARE_FOREVER)
-                                  : status;
+    char *to = cushare_frame_data(frame);
+    cushare_stream stream = LEGACY_STREAM;
+    status = is_upload ? uploader_copy(self->uploader, to, image, from, &stream)
+                       : copy_planes(self, to, from, image);
     g_atomic_int_inc(&self->copied);
-    return publish(self, frame, image, status);
+    return publish(self, frame, image, stream, status);
 }
 
 /* The stream goes on for the others, as it does when a viewer leaves. */
@@ -281,7 +338,7 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer) {
                           ("a buffer does not hold the picture that its caps describe"), (NULL));
         return GST_FLOW_ERROR;
     }
-    flow = publish_copy(self, &from, &image);
+    flow = publish_copy(self, &from, self->is_in_cuda && !is_on_device, &image);
     gst_video_frame_unmap(&from);
     return flow;
 }
@@ -368,7 +425,7 @@ static void cushare_gst_sink_class_init(CushareGstSinkClass *klass) {
     g_object_class_install_property(
         object, PROPERTY_DEVICE,
         g_param_spec_int("device", "Device",
-                         "The GPU to put pictures on; -1 leaves them where they are", ON_HOST,
+                         "The GPU to put pictures on; -1 leaves it to the pipeline", ON_HOST,
                          G_MAXINT, ON_HOST, READ_WRITE));
     g_object_class_install_property(
         object, PROPERTY_SLOTS,

@@ -44,7 +44,7 @@ def test_pytorch_reads_the_pixels_that_gstreamer_uploads(sh, transport):
     Path("read.py").write_text(TORCH_READER)
     reader = sh.start(f"{sys.executable} read.py")
     sh(f"{source} ! filesink location=expected")
-    sh(f"{source} ! cudaupload ! 'video/x-raw(memory:CUDAMemory)' ! cusharesink channel=camera")
+    sh(f"{source} ! cudaupload ! cusharesink channel=camera")
     assert sh.finish(reader).decode().strip() == transport
     assert sh("cmp expected out") == b""
 

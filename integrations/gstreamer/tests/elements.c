@@ -410,8 +410,104 @@ static uint64_t count_allocations(void) {
                        : 0;
 }
 
+static cushare_transport find_transport(void) {
+    cushare_context_options options = {sizeof options, CUSHARE_LOCATION_DEVICE};
+    cushare_reader_options latest = {sizeof latest, CUSHARE_DELIVERY_LATEST};
+    cushare_connection connection = {.struct_size = sizeof connection};
+    cushare_context *context = NULL;
+    cushare_reader *reader = NULL;
+    fail_if(cushare_context_create(&options, &context) ||
+            cushare_reader_open(context, name, &latest, PATIENCE / GST_MSECOND, &reader) ||
+            cushare_reader_get_connection(reader, &connection));
+    cushare_reader_close(reader);
+    cushare_context_close(context);
+    return connection.transport;
+}
+
 /* The bound leaves each slot a few allocations, and is far below one for each picture. */
 enum { PICTURES = 120, FEW_ALLOCATIONS = 50 };
+
+static const struct {
+    const char *before; /* the sink */
+    const char *options;
+    const char *format;
+    gboolean uses_pool;
+    gboolean is_copied;
+} uploads[] = {
+    {"cudaupload !", "", "NV12,width=64,height=48", TRUE, TRUE},
+    {"cudaupload ! identity ! queue !", "", "RGB,width=171,height=5", TRUE, TRUE},
+    {"cudaupload !", "", "I420,width=33,height=17", FALSE, TRUE},
+    {"cudaupload ! " IN_CUDA " !", "", "NV12,width=33,height=17", FALSE, FALSE},
+    {"cudaupload ! " IN_CUDA " ! tee !", "", "NV12,width=33,height=17", FALSE, TRUE},
+    {"", "device=0", "GRAY8,width=33,height=17", TRUE, TRUE},
+    {"", "device=0", "NV12,width=33,height=17", FALSE, TRUE},
+};
+
+/* Pictures go in pairs, so that one is drawn while the other is uploaded. */
+GST_START_TEST(uploaded_pictures_stay_on_the_gpu) {
+    gchar *line = g_strdup_printf("%s cusharesink name=sink channel=%s sync=false %s",
+                                  uploads[__i__].before, name, uploads[__i__].options);
+    gchar *caps = g_strconcat("video/x-raw,framerate=25/1,format=", uploads[__i__].format, NULL);
+    GstHarness *source = start_cuda_source();
+    GstHarness *upload = gst_harness_new_parse(line);
+    GstElement *sink = gst_bin_get_by_name(GST_BIN(upload->element), "sink");
+    gst_harness_set_src_caps_str(upload, caps);
+    GstBufferPool *pool = uploads[__i__].uses_pool ? take_pool(upload) : NULL;
+    uint64_t before = 0;
+    for (int i = 0; i < PICTURES; i += 2) {
+        push(upload, i, pool);
+        push(upload, i + 1, pool);
+        gst_buffer_unref(pull(source, i));
+        gst_buffer_unref(pull(source, i + 1));
+        before = i ? before : count_allocations();
+    }
+    fail_unless(count_allocations() - before < FEW_ALLOCATIONS);
+    guint copied = 0;
+    g_object_get(sink, "copied", &copied, NULL);
+    fail_unless_equals_int(copied, uploads[__i__].is_copied ? PICTURES : 0);
+    fail_unless_equals_int(count_copied(source), 0);
+    gboolean exports = g_strcmp0(g_getenv("CUSHARE_SIM"), "error-71") != 0;
+    fail_unless_equals_int(find_transport(),
+                           exports ? CUSHARE_TRANSPORT_VMM : CUSHARE_TRANSPORT_STAGED);
+    g_clear_pointer(&pool, drop_pool);
+    gst_object_unref(sink);
+    gst_harness_teardown(source);
+    gst_harness_teardown(upload);
+    g_free(caps);
+    g_free(line);
+}
+GST_END_TEST
+
+static gboolean is_pinned(GstBuffer *buffer) {
+    CUresult (*get_attribute)(void *, CUpointer_attribute, CUdeviceptr) = NULL;
+    *(void **)&get_attribute = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuPointerGetAttribute");
+    GstMapInfo map;
+    unsigned type = 0;
+    fail_unless(gst_buffer_map(buffer, &map, GST_MAP_READ));
+    CUresult result = get_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)map.data);
+    gst_buffer_unmap(buffer, &map);
+    return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST;
+}
+
+/* The sink gets a second buffer for the same memory, as it does behind videorate. */
+GST_START_TEST(upstream_draws_in_pinned_memory_that_is_reused) {
+    GstHarness *source = start_cuda_source();
+    GstHarness *sink = start_sink("device=0", SMALL);
+    GstBufferPool *pool = take_pool(sink);
+    uint64_t before = count_allocations();
+    for (int i = 0; i < PICTURES; i++) {
+        GstBuffer *drawn = draw(sink, i, pool);
+        fail_unless(is_pinned(drawn));
+        fail_unless_equals_int(gst_harness_push(sink, gst_buffer_copy(drawn)), GST_FLOW_OK);
+        gst_buffer_unref(drawn);
+        gst_buffer_unref(pull(source, i));
+    }
+    fail_unless(count_allocations() - before < FEW_ALLOCATIONS);
+    drop_pool(pool);
+    gst_harness_teardown(source);
+    gst_harness_teardown(sink);
+}
+GST_END_TEST
 
 static const struct {
     cushare_image image;
@@ -478,6 +574,23 @@ GST_START_TEST(a_backlog_reuses_its_copies_and_outlives_the_source) {
 }
 GST_END_TEST
 
+GST_START_TEST(cuda_memory_for_a_host_channel_is_a_warning) {
+    GstHarness *source = start_source("");
+    GstHarness *sink = start_sink("", SMALL);
+    GstBus *bus = gst_bus_new();
+    gst_element_set_bus(sink->element, bus);
+    gst_harness_set_src_caps_str(sink, IN_CUDA ",format=NV12,width=64,height=48,framerate=25/1");
+    GstMessage *warning = gst_bus_pop_filtered(bus, GST_MESSAGE_WARNING);
+    fail_unless(warning != NULL);
+    gst_message_unref(warning);
+    push(sink, 1, NULL);
+    gst_buffer_unref(pull(source, 1));
+    gst_harness_teardown(source);
+    gst_harness_teardown(sink);
+    gst_bus_set_flushing(bus, TRUE);
+    gst_object_unref(bus);
+}
+GST_END_TEST
 #endif
 
 int main(int argc, char **argv) {
@@ -505,9 +618,18 @@ int main(int argc, char **argv) {
         g_assert_true(count_calls || !g_getenv("CUSHARE_SIM"));
         tcase_add_test(cases, cuda_memory_is_not_copied_unless_it_is_kept);
         tcase_add_test(cases, either_kind_of_memory_reaches_the_other);
+        if (count_calls ||
+            gst_registry_check_feature_version(gst_registry_get(), "cudaupload", 1, 24, 0)) {
+            tcase_add_loop_test(cases, uploaded_pictures_stay_on_the_gpu, 0, G_N_ELEMENTS(uploads));
+        } else {
+            g_printerr(
+                "skipped: the cases with cudaupload, which needs the driver's video libraries\n");
+        }
+        tcase_add_test(cases, upstream_draws_in_pinned_memory_that_is_reused);
         tcase_add_loop_test(cases, a_source_allocates_for_no_picture_at_any_pitch, 0,
                             G_N_ELEMENTS(layouts));
         tcase_add_test(cases, a_backlog_reuses_its_copies_and_outlives_the_source);
+        tcase_add_test(cases, cuda_memory_for_a_host_channel_is_a_warning);
         return gst_check_run_suite(suite, "cushare", __FILE__);
     }
 #endif
