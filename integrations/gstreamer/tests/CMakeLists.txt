@@ -26,6 +26,16 @@ if(has_cuda)
         set_tests_properties(video/cuda/${profile} PROPERTIES ENVIRONMENT
             "${plugins}-simulated-${profile};${simulated};CUSHARE_SIM=${profile}")
     endforeach()
+    find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+    if(Python3_FOUND AND TARGET cushare_cli)
+        add_dependencies(gstreamer_tests bench_video cushare_cli)
+        cushare_test(video/bench LABELS video COMMAND Python3::Interpreter -B
+            "${CMAKE_CURRENT_SOURCE_DIR}/test_bench.py" "${PROJECT_BINARY_DIR}")
+        set_tests_properties(video/bench PROPERTIES ENVIRONMENT
+            "${plugins}-bench;${simulated};CUSHARE_SIM=linux")
+    else()
+        cushare_skipped_test(video/bench "Python 3.10 and the tools")
+    endif()
     cushare_test(video/gpu/cuda LABELS gpu COMMAND gstreamer_tests cuda)
     set_tests_properties(video/gpu/cuda PROPERTIES ENVIRONMENT "${plugins}")
 else()
