@@ -144,6 +144,8 @@ int main(int argc, char **argv) {
     shared.interval_us = 0;
     g_cond_broadcast(&shared.changed);
     g_mutex_unlock(&shared.lock);
+    /* shmsink can post an error as it stops, and must still get to remove its area. */
+    gst_bus_set_sync_handler(GST_ELEMENT_BUS(pipeline), NULL, NULL, NULL);
     gst_element_set_state(pipeline, GST_STATE_NULL);
     gst_object_unref(pipeline);
     return EXIT_SUCCESS;
