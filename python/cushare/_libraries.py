@@ -58,6 +58,7 @@ class _Batch:
         self._library, self._loan, self._stream = library, loan, stream
         self._pieces: list[Piece] = []
         self._made: list[Any] = []
+        """The value may leave one out, whose memory must not be reused before its copy."""
 
     def own(self, array: Array) -> Any:
         """The array has its bytes once queue() has run."""
@@ -69,13 +70,12 @@ class _Batch:
         return made
 
     def queue(self) -> None:
-        if pieces := self._pieces:
-            self._pieces = []
+        if self._pieces:
             self._loan.use_on(self._stream)
-            _native.copy(self._library._context._handle, pieces, self._stream, False)
+            _native.copy(self._library._context._handle, self._pieces, self._stream, False)
 
     def value(self) -> Any:
-        value = unpack(self._loan, self.own, self._library.convert, self.queue)
+        value = unpack(self._loan, self.own, self._library.convert)
         self.queue()
         return value
 

@@ -101,15 +101,8 @@ class Outliner:
 
 class Rebuilder:
     def __init__(
-        self,
-        arrays: Sequence[Array],
-        numbers: list[Any],
-        convert: Convert,
-        convert_host: Convert,
-        settle: Callable[[], object],
+        self, arrays: Sequence[Array], numbers: list[Any], convert: Convert, convert_host: Convert
     ) -> None:
-        """`settle` runs before a class's own code sees arrays that `convert` has given."""
-        self._settle = settle
         self._arrays = arrays
         self._numbers = numbers
         self._convert = convert
@@ -133,10 +126,9 @@ class Rebuilder:
             case ["tuple", list(items), *rest]:
                 return self._of_class(tuple(map(self.rebuild, items)), rest)
             case ["object", None, str(name), list(fields), list(attributes)]:
-                return _classes.rebuild_object(name, fields, self._settled(self._dict(attributes)))
+                return _classes.rebuild_object(name, fields, self._dict(attributes))
             case ["enum", value, str(name), bool(equals_value)]:
-                member = self._settled(self.rebuild(value))
-                return _classes.rebuild_member(name, member, equals_value)
+                return _classes.rebuild_member(name, self.rebuild(value), equals_value)
             case ["bytes" | "bytearray" as kind, int(index)] if 0 <= index < len(self._arrays):
                 data = bytes_in(self._arrays[index])
                 return data if kind == "bytes" else bytearray(data)
@@ -157,9 +149,4 @@ class Rebuilder:
         if not described:
             return plain
         name, fields, attributes = described
-        state = self._settled(self._dict(attributes, plain))
-        return _classes.rebuild_container(plain, name, fields, state)
-
-    def _settled(self, parts: Any) -> Any:
-        self._settle()
-        return parts
+        return _classes.rebuild_container(plain, name, fields, self._dict(attributes, plain))

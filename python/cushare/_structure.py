@@ -8,7 +8,7 @@ numbers, NUL.
 import functools
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any, TypeAlias
 
@@ -180,14 +180,8 @@ def _by_name(names: tuple[str, ...], arrays: tuple[Array, ...], convert: Convert
     return value
 
 
-def unpack(
-    loan: Loan,
-    convert: Convert,
-    convert_host: Convert | None = None,
-    settle: Callable[[], object] = lambda: None,
-) -> Any:
-    """Gives the value. `convert_host` converts OnHost arrays, whose bytes are in the outline.
-    `settle` is as for a Rebuilder."""
+def unpack(loan: Loan, convert: Convert, convert_host: Convert | None = None) -> Any:
+    """Gives the value. `convert_host` converts OnHost arrays, whose bytes are in the outline."""
     arrays, names, metadata = loan.contents()
     if not metadata.startswith(_MARK):
         if names:
@@ -197,8 +191,7 @@ def unpack(
         return [convert(array) for array in arrays] if arrays else convert(loan.as_bytes())
     try:
         text, _, packed = metadata[len(_MARK) :].partition(b"\0")[0].partition(_BEFORE_NUMBERS)
-        numbers = unpack_numbers(packed)
-        rebuilder = Rebuilder(arrays, numbers, convert, convert_host or convert, settle)
+        rebuilder = Rebuilder(arrays, unpack_numbers(packed), convert, convert_host or convert)
         return rebuilder.rebuild(json.loads(text.decode()))
     except Error:
         raise

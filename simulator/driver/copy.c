@@ -176,7 +176,7 @@ int sim_cuMemcpyBatchAsync_v2(cs_cu_pointer *to, cs_cu_pointer *from, size_t *si
                               cs_cu_copy_attributes *attributes, size_t *firsts,
                               size_t attribute_count, void *stream) {
     /* NOLINTEND(readability-non-const-parameter) */
-    enum { LARGE_BATCH = 32 };
+    enum { LARGE_BATCH = 9 };
     sim_stream *on = NULL;
     SIM_TRY(sim_stream_find(&on, stream));
     SIM_REQUIRE(on->role != SIM_LEGACY && to != NULL && from != NULL && sizes != NULL && count > 0);

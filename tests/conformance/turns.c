@@ -212,6 +212,27 @@ static void detour_keeps_stream_order(void) {
     dismiss_neighbour();
 }
 
+static void large_pieces_keep_stream_order(void) {
+    enum { COUNT = 9 };
+    const uint64_t bytes = 8 * CS_MIB;
+    become_beside_neighbour();
+    char *memory = test_allocate(me.end, COUNT * bytes);
+    cushare_piece pieces[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        pieces[i] = (cushare_piece){memory + i * bytes, source + i, bytes};
+    }
+    settle();
+    gate(1);
+    test_fill(me.end, source, ROOM, 7, me.stream);
+    CHECK_OK(cushare_copy_pieces(me.context, pieces, COUNT, me.stream));
+    test_fill(me.end, source, ROOM, UNTOUCHED, me.stream);
+    gate(0);
+    for (size_t i = COUNT; i-- > 0;) {
+        CHECK_PATTERN(me.end, pieces[i].destination, bytes, 7 + i);
+    }
+    dismiss_neighbour();
+}
+
 static void plain_where_that_is_faster(void) {
     uint64_t bytes = test_on(ON_BUSY) ? 96 * CS_MIB : FRAME_BYTES;
     become_beside_neighbour();
@@ -289,6 +310,23 @@ static void sends_take_no_turn(void) {
     dismiss_neighbour();
 }
 
+/* The mirror is filled from the caller's memory, so its reader does not wait for the slot. */
+static void host_reader_goes_first(void) {
+    test_peer *reader = start(TEST_HOST);
+    become_beside_neighbour();
+    create_writer(2);
+    ASK(reader, open_reader, READ_ALL);
+    wait_readers(1);
+    send_and_overwrite(FRAME_BYTES, me.stream);
+    ASK(reader, get, 1);
+    cuda_sim_calls_fn count_calls = (cuda_sim_calls_fn)test_driver_function("cuda_sim_calls");
+    uint64_t waits = count_calls("cuStreamWaitEvent");
+    send_and_overwrite(FRAME_BYTES, me.stream);
+    ASK(reader, get, 1);
+    CHECK_EQUAL(count_calls("cuStreamWaitEvent"), waits);
+    DISMISS(reader);
+}
+
 static void fail_calls(const char *call) {
     ((cuda_sim_fail_fn)test_driver_function("cuda_sim_fail"))(call, 801, 0, 0);
 }
@@ -321,9 +359,11 @@ const test_case turn_cases[] = {
     {"turns/pieces", pieces_take_no_turn, ON_ANY},
     {"turns/busy-stream", busy_stream_keeps_its_turn, ON_ANY},
     {"turns/stream-order", detour_keeps_stream_order, ON_ANY},
+    {"turns/large-pieces", large_pieces_keep_stream_order, ON_ANY},
     {"turns/plain", plain_where_that_is_faster, ON_ANY},
     {"turns/blocking-stream", fence_on_a_blocking_stream, ON_ANY},
     {"turns/sends", sends_take_no_turn, ON_ANY},
+    {"turns/host-reader-first", host_reader_goes_first, ON_BUSY},
     {"turns/failures", failed_detour_takes_a_turn, ON_BUSY},
     {NULL},
 };

@@ -45,6 +45,9 @@ static void copy_through_host(const raw_send *self, uint64_t chunks) {
     void *up = self->path.place->stream;
     void *down = chunks > 1 ? self->side_stream : up;
     size_t bytes = (size_t)(self->path.bytes / chunks);
+    if (down != up && !cs_stream_is_idle(up)) {
+        bench_must(cs_stream_follow(down, up, self->event));
+    }
     for (size_t at = 0; at < self->path.bytes; at += bytes) {
         char *on_host = (char *)self->pinned + at;
         bench_must(CS_CU(cuMemcpyDtoHAsync, on_host, self->own + at, bytes, down));
@@ -58,8 +61,7 @@ static void queue_copy(const raw_send *self, void *to, const void *from) {
     void *stream = self->path.place->stream;
     if (self->way == BENCH_WAY_ENGINE) {
         cs_batch batch;
-        batch.count = 0;
-        batch.bytes = 0;
+        cs_batch_clear(&batch);
         cs_batch_add(&batch, cs_device_address(to), cs_device_address(from), (size_t)piece.bytes);
         bench_must(cs_queue_batch(&batch, stream));
     } else if (self->way >= BENCH_WAY_HOST) {

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from cushare import _native
-from cushare._array_copies import dense_strides
+from cushare._array_copies import Piece, dense_strides
 from cushare._buffer import OVERWRITE, READ, WRITE, Buffer, abandoned, close_abandoned
 from cushare._context import HOST, Device, Transports
 from cushare._endpoint import Closeable
@@ -35,6 +35,7 @@ _ALIGNMENT = 256
 _WIDEST_ELEMENT = 16
 _MOST_COPIES = 64
 _WAIT_SECONDS = 10.0
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
 
 def _tensors_of(source: Any) -> dict[str, Any]:
@@ -68,7 +69,9 @@ def _one_version_of(source: Any) -> contextlib.AbstractContextManager[Any]:
 
 def _is_plain(tensor: Any) -> bool:
     """Whether it is a tensor with data of its own, which a wrapper such as a DTensor lacks."""
-    return torch.is_tensor(tensor) and not hasattr(tensor, "__tensor_flatten__")
+    return type(tensor) in _PLAIN_TYPES or (
+        torch.is_tensor(tensor) and not hasattr(tensor, "__tensor_flatten__")
+    )
 
 
 def _identity(tensor: Any) -> tuple[Any, ...]:
@@ -78,16 +81,20 @@ def _identity(tensor: Any) -> tuple[Any, ...]:
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
-def _has_same_layout(to: Any, source: Any) -> bool:
-    """Whether one copy of the bytes does what to.copy_(source) does, given one shape and type."""
-    strides = to.stride()
-    return (
-        type(source) in (torch.Tensor, torch.nn.Parameter)
-        and source.device == to.device
-        and source.stride() == strides
-        and dense_strides(to.shape, strides, 1) is not None
-        and not (source.is_conj() or source.is_neg())
-    )
+class _Target:
+    """The facts of a published tensor, which every update needs, and which are slow to ask for."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._address, self._nbytes = tensor.data_ptr(), tensor.nbytes
+        is_dense = tensor.is_cuda and dense_strides(tensor.shape, tensor.stride(), 1) is not None
+        self._layout = (tensor.get_device(), tensor.stride(), False, False) if is_dense else None
+
+    def piece_from(self, source: Any) -> Piece | None:
+        """A copy of bytes that does what copy_() does, for a source of this shape and type."""
+        if type(source) not in _PLAIN_TYPES:
+            return None
+        layout = source.get_device(), source.stride(), source.is_conj(), source.is_neg()
+        return (self._address, source.data_ptr(), self._nbytes) if layout == self._layout else None
 
 
 def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int], int]:
@@ -140,6 +147,7 @@ class Publisher(Closeable):
         # Tensors that were made in inference mode could not be written by a later update().
         with torch.inference_mode(False):
             self._published = tensors_in(buffer, name)
+        self._targets = {id(tensor): _Target(tensor) for tensor in self._published.values()}
 
     @property
     def version(self) -> int:
@@ -161,9 +169,10 @@ class Publisher(Closeable):
     def _update(self, source: Any, timeout: float | None, partial: bool) -> int:
         tensors = _tensors_of(source)
         # Weights from a file or a state dict lack the non-persistent buffers, so skip those.
-        for key, slot in slots_of(source).items() if isinstance(source, torch.nn.Module) else ():
-            if not is_state(*slot) and key not in self._published:
-                del tensors[key]
+        if isinstance(source, torch.nn.Module) and tensors.keys() - self._published.keys():
+            for key, slot in slots_of(source).items():
+                if not is_state(*slot) and key not in self._published:
+                    del tensors[key]
         differences = [*compare(tensors, self._published)]
         differences += [
             f"{key!r} was not published" for key in tensors if key not in self._published
@@ -194,11 +203,11 @@ class Publisher(Closeable):
         ordinal = self.buffer.context._ordinal
         stream = None if ordinal == HOST else torch.cuda.current_stream(ordinal)
         with torch.no_grad(), self.buffer._hold(access, 0, timeout, None):
-            pieces = []
+            pieces: list[Piece] = []
             for key, tensor in sources:
                 to = self._published[key]
-                if stream and _has_same_layout(to, tensor):
-                    pieces.append((to.data_ptr(), tensor.data_ptr(), to.nbytes))
+                if piece := self._targets[id(to)].piece_from(tensor):
+                    pieces.append(piece)
                 else:
                     copy_into(to, tensor)
             if stream:

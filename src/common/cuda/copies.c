@@ -1,5 +1,10 @@
 #include "cuda/copies.h"
 
+void cs_batch_clear(cs_batch *batch) {
+    batch->count = 0;
+    batch->bytes = 0;
+}
+
 void cs_batch_add(cs_batch *batch, cs_cu_pointer to, cs_cu_pointer from, size_t bytes) {
     CS_ASSERT(batch->count < CS_BATCH_PIECES);
     batch->to[batch->count] = to;

@@ -13,8 +13,7 @@
 #define CS_SMALL_UPLOAD_BYTES (64 * CS_KIB)
 #define CS_BATCH_PIECES 256
 
-/* Pieces, in the form that the driver's batch takes. Only `count` and `bytes` need a first value.
- */
+/* Pieces, in the form that the driver's batch takes. */
 typedef struct cs_batch {
     size_t count;
     uint64_t bytes;
@@ -23,6 +22,7 @@ typedef struct cs_batch {
     size_t sizes[CS_BATCH_PIECES];
 } cs_batch;
 
+void cs_batch_clear(cs_batch *batch);
 void cs_batch_add(cs_batch *batch, cs_cu_pointer to, cs_cu_pointer from, size_t bytes);
 
 /* Whether the driver takes a batch in one call, as it does from CUDA 13.0. */

@@ -330,24 +330,21 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
 
 bool cs_producer_mirrors_first(cs_producer *producer, const cs_entry *entry, const void *source,
                                void *stream) {
-    const producer_state *self = state_of(producer);
     const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
-    /* The caller's stream will wait for the download. So that must be shorter than the wait for a
-     * turn, and must not bring in other work from the side stream. */
+    /* The download holds up the caller's stream, so it must be shorter than a wait for a turn. */
     return entry->bytes > 0 && is_mirror_read(producer, segment) &&
            cs_region_is_pinned(segment->mirror) &&
            entry->bytes / CS_SLOW_BUS_BYTES_PER_NS < cs_turns_wait_ns(producer->context) &&
-           cs_is_device_range(source, entry->bytes) && cs_stream_is_idle(stream) &&
-           cs_stream_is_idle(cs_fences_side_stream(self->fences));
+           cs_is_device_range(source, entry->bytes) &&
+           cs_cu.cuStreamQuery(stream) == CS_CUDA_SUCCESS;
 }
 
 static cushare_status fill_behind_download(producer_state *self, const cs_download *download,
                                            void *stream) {
     uint32_t slot = download->slot;
-    CS_TRY(cs_copy(self->fixed.context, cs_ring_segment_slot(download->segment, slot),
-                   download->source, download->bytes, stream));
-    /* The caller may change the source as soon as its stream has got this far. */
-    CS_TRY(cs_fences_lead(self->fences, stream));
+    cushare_piece piece = {cs_ring_segment_slot(download->segment, slot), download->source,
+                           download->bytes};
+    CS_TRY(cs_turns_copy_behind_download(self->fixed.context, &piece, stream));
     return cs_fences_submit(self->fences, stream, &self->ring.page->fences[slot].filled,
                             self->ring.slots[slot].stamp);
 }
@@ -365,9 +362,6 @@ cushare_status cs_producer_publish_from(cs_producer *producer, cs_entry *entry, 
     announce(self, entry, segment, &download);
     cs_downloader_start(self->downloader, &download, false, stream);
     cs_producer_fail(producer, fill_behind_download(self, &download, stream));
-    if (self->failure.status != CUSHARE_OK) {
-        cs_stream_finish(cs_fences_side_stream(self->fences));
-    }
     return CUSHARE_OK;
 }
 

@@ -11,7 +11,7 @@
 #define PART_OF_BUDGET 16
 #define WORD_BYTES 4
 /* The driver splits up a smaller batch of uploads, and gives it to the compute queue. */
-#define LEAST_BATCHED_UPLOADS 32
+#define LEAST_BATCHED_UPLOADS 9
 /* Measured on an H200: a call, and each further piece of a batch. */
 #define CALL_NS (4 * CS_MICROSECOND)
 #define PIECE_NS 600
@@ -134,8 +134,8 @@ typedef struct batch_cursor {
 
 static void fill_chunk(cs_detour *self, size_t chunk, const cs_batch *batch, batch_cursor *at) {
     cs_cu_pointer start = cs_device_address(self->pinned + chunk * self->chunk_bytes);
-    self->downloads.count = self->uploads.count = 0;
-    self->downloads.bytes = self->uploads.bytes = 0;
+    cs_batch_clear(&self->downloads);
+    cs_batch_clear(&self->uploads);
     /* No piece is cut so as to leave a single byte, whose upload would take a turn. */
     while (at->piece < batch->count && self->uploads.bytes + 2 < self->chunk_bytes) {
         cs_cu_pointer on_host = start + self->uploads.bytes;
@@ -178,11 +178,7 @@ static cushare_status queue_beside_legacy(cs_detour *self, cs_batch *batch, void
     return cs_detour_divert(self, stream);
 }
 
-cushare_status cs_detour_queue(cs_detour *self, cs_batch *batch, void *stream) {
-    bool is_batched = self->is_direct || (self->has_batches && batch->count > CHUNKS);
-    cushare_status status = is_batched && cs_stream_is_legacy(stream)
-                                ? queue_beside_legacy(self, batch, stream)
-                                : queue_on(self, batch, stream);
+static cushare_status end_use(cs_detour *self, void *stream, cushare_status status) {
     if (status == CUSHARE_OK) {
         status = cs_detour_mark(self, stream);
     }
@@ -190,6 +186,27 @@ cushare_status cs_detour_queue(cs_detour *self, cs_batch *batch, void *stream) {
         CS_KEEPING_ERROR((cs_stream_finish(self->helper), cs_stream_finish(stream)));
     }
     return status;
+}
+
+cushare_status cs_detour_queue(cs_detour *self, cs_batch *batch, void *stream) {
+    bool is_batched = self->is_direct || (self->has_batches && batch->count > CHUNKS);
+    return end_use(self, stream,
+                   is_batched && cs_stream_is_legacy(stream)
+                       ? queue_beside_legacy(self, batch, stream)
+                       : queue_on(self, batch, stream));
+}
+
+static cushare_status queue_on_both(cs_detour *self, const cs_batch *batch, void *stream) {
+    CS_TRY(cs_stream_follow(self->helper, stream, self->link));
+    for (size_t i = 0; i < batch->count; i++) {
+        CS_TRY(CS_CU(cuMemcpyAsync, batch->to[i], batch->from[i], batch->sizes[i],
+                     i % 2 ? self->helper : stream));
+    }
+    return cs_stream_follow(stream, self->helper, self->link);
+}
+
+cushare_status cs_detour_queue_abreast(cs_detour *self, const cs_batch *batch, void *stream) {
+    return end_use(self, stream, queue_on_both(self, batch, stream));
 }
 
 cushare_status cs_detour_try(cs_detour *self, void *stream) {

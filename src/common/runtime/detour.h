@@ -24,6 +24,8 @@ bool cs_detour_is_free(const cs_detour *self);
 /* Queues the batch in the order of `stream`, and leaves that stream on a copy engine. After a
  * failure, some of the bytes may have been copied, and none of the copies is left out of order. */
 cushare_status cs_detour_queue(cs_detour *self, cs_batch *batch, void *stream);
+/* The same on the compute queue, but on two streams, so that each copy starts as the last ends. */
+cushare_status cs_detour_queue_abreast(cs_detour *self, const cs_batch *batch, void *stream);
 /* Makes the detour count as taken until the work now on `stream` is done. */
 cushare_status cs_detour_mark(cs_detour *self, void *stream);
 

@@ -190,7 +190,3 @@ cushare_status cs_fences_make_side_stream(cs_fences *fences) {
 cushare_status cs_fences_follow(cs_fences *fences, void *stream) {
     return cs_stream_follow(fences->side_stream, stream, fences->event);
 }
-
-cushare_status cs_fences_lead(cs_fences *fences, void *stream) {
-    return cs_stream_follow(stream, fences->side_stream, fences->event);
-}

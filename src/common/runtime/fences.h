@@ -32,7 +32,5 @@ cushare_status cs_fences_make_side_stream(cs_fences *fences);
 void *cs_fences_side_stream(const cs_fences *fences);
 /* Makes the side stream wait for the work now queued on `stream`. */
 cushare_status cs_fences_follow(cs_fences *fences, void *stream);
-/* Makes `stream` wait for the work now queued on the side stream. */
-cushare_status cs_fences_lead(cs_fences *fences, void *stream);
 
 #endif

@@ -15,6 +15,8 @@
 #define MEASURE_AT_LEAST_EVERY (2 * CS_SECOND)
 /* From this many pieces, a batch can save more in calls than a detour costs. */
 #define MANY_PIECES 8
+/* From this size, the GPU takes longer over a piece than the caller does. */
+#define LARGE_PIECE_BYTES (8 * CS_MIB)
 #define PLAIN_CALL_NS (4 * CS_MICROSECOND)
 /* The time that a fence takes to land after its copy. */
 #define FENCE_NS (10 * CS_MICROSECOND)
@@ -108,6 +110,14 @@ static void measure(turns *self) {
     self->uses = 0;
 }
 
+/* Up to CS_BATCH_PIECES pieces for one stream. */
+typedef struct copy_request {
+    const cushare_piece *pieces;
+    size_t count;
+    void *stream;
+    bool is_behind_download;
+} copy_request;
+
 typedef enum piece_kind { WITHIN_DEVICE, SMALL_UPLOAD, TAKES_NO_TURN } piece_kind;
 
 static bool is_on_this_device(const turns *self, const void *pointer) {
@@ -162,70 +172,81 @@ static uint64_t time_to_spare(const turns *self, uint64_t wait_ns) {
                                                                    : CS_NEVER;
 }
 
-/* Queues up to CS_BATCH_PIECES pieces with no turn, or returns false if that would be slower or
- * has failed. Copying a piece again does no harm. */
-static bool try_without_turn(turns *self, const cushare_piece *pieces, size_t count, void *stream,
-                             uint64_t wait_ns) {
-    unsigned char kinds[CS_BATCH_PIECES];
-    size_t small_uploads = 0;
-    cs_batch *batch = &self->on_device;
-    batch->count = 0;
-    batch->bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        kinds[i] = (unsigned char)kind_of(self, &pieces[i]);
-        small_uploads += kinds[i] == SMALL_UPLOAD;
-        if (kinds[i] == WITHIN_DEVICE) {
-            cs_batch_add(batch, cs_device_address(pieces[i].destination),
-                         cs_device_address(pieces[i].source), (size_t)pieces[i].bytes);
-        }
-    }
-    if (batch->count + small_uploads == 0) {
-        return false;
-    }
-    uint64_t spare_ns = time_to_spare(self, wait_ns);
-    self->has_last = spare_ns != CS_NEVER && await_empty(self, stream, spare_ns);
-    self->last_stream = stream;
-    if (!self->has_last) {
-        return false;
-    }
-    cushare_status status = CUSHARE_OK;
-    for (size_t i = 0; i < count && status == CUSHARE_OK; i++) {
-        if (kinds[i] != WITHIN_DEVICE) {
-            status =
-                (kinds[i] == SMALL_UPLOAD ? cs_queue_upload : cs_queue_copy)(&pieces[i], stream);
-        }
-    }
-    if (status == CUSHARE_OK) {
-        status = batch->count ? cs_detour_queue(self->detour, batch, stream)
-                              : cs_detour_mark(self->detour, stream);
-    }
-    return status == CUSHARE_OK;
+static bool can_start_detour(turns *self, const copy_request *request, uint64_t spare_ns) {
+    return spare_ns != CS_NEVER &&
+           (request->is_behind_download ? cs_detour_is_free(self->detour)
+                                        : await_empty(self, request->stream, spare_ns));
 }
 
-static bool any_takes_a_turn(const turns *self, const cushare_piece *pieces, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (kind_of(self, &pieces[i]) != TAKES_NO_TURN) {
+/* Fills in `kinds` and `on_device`. Gives the number of pieces that would take a turn. */
+static size_t sort_pieces(turns *self, const copy_request *request, unsigned char *kinds) {
+    size_t taking_turns = 0;
+    cs_batch_clear(&self->on_device);
+    for (size_t i = 0; i < request->count; i++) {
+        const cushare_piece *piece = &request->pieces[i];
+        kinds[i] = (unsigned char)kind_of(self, piece);
+        taking_turns += kinds[i] != TAKES_NO_TURN;
+        if (kinds[i] == WITHIN_DEVICE) {
+            cs_batch_add(&self->on_device, cs_device_address(piece->destination),
+                         cs_device_address(piece->source), (size_t)piece->bytes);
+        }
+    }
+    return taking_turns;
+}
+
+static cushare_status queue_without_turn(turns *self, const copy_request *request,
+                                         const unsigned char *kinds) {
+    for (size_t i = 0; i < request->count; i++) {
+        if (kinds[i] == SMALL_UPLOAD) {
+            CS_TRY(cs_queue_upload(&request->pieces[i], request->stream));
+        } else if (kinds[i] == TAKES_NO_TURN) {
+            CS_TRY(cs_queue_copy(&request->pieces[i], request->stream));
+        }
+    }
+    return self->on_device.count ? cs_detour_queue(self->detour, &self->on_device, request->stream)
+                                 : cs_detour_mark(self->detour, request->stream);
+}
+
+/* False if plain copies would be faster, or after a failure. Copying a piece twice does no harm. */
+static bool try_faster_way(turns *self, const copy_request *request) {
+    unsigned char kinds[CS_BATCH_PIECES];
+    uint64_t wait_ns = turn_wait_ns(self);
+    if (!is_measuring(self) || (wait_ns == 0 && request->count < MANY_PIECES) ||
+        sort_pieces(self, request, kinds) == 0) {
+        return false;
+    }
+    self->has_last = can_start_detour(self, request, time_to_spare(self, wait_ns));
+    self->last_stream = request->stream;
+    if (self->has_last) {
+        return queue_without_turn(self, request, kinds) == CUSHARE_OK;
+    }
+    cs_batch *batch = &self->on_device;
+    return batch->count == request->count && batch->count >= MANY_PIECES &&
+           batch->bytes / batch->count >= LARGE_PIECE_BYTES && cs_detour_is_free(self->detour) &&
+           cs_detour_queue_abreast(self->detour, batch, request->stream) == CUSHARE_OK;
+}
+
+static bool any_takes_a_turn(const turns *self, const copy_request *request) {
+    for (size_t i = 0; i < request->count; i++) {
+        if (kind_of(self, &request->pieces[i]) != TAKES_NO_TURN) {
             return true;
         }
     }
     return false;
 }
 
-static cushare_status copy_some(cushare_context *context, const cushare_piece *pieces, size_t count,
-                                void *stream) {
+static cushare_status copy(cushare_context *context, const copy_request *request) {
     turns *self = lock_turns(context);
     bool is_queued = false;
     if (self) {
-        uint64_t wait_ns = turn_wait_ns(self);
-        is_queued = is_measuring(self) && (wait_ns > 0 || count >= MANY_PIECES) &&
-                    try_without_turn(self, pieces, count, stream, wait_ns);
-        if (is_measurement_due(self) && any_takes_a_turn(self, pieces, count)) {
+        is_queued = try_faster_way(self, request);
+        if (is_measurement_due(self) && any_takes_a_turn(self, request)) {
             measure(self);
         }
         uv_mutex_unlock(&self->lock);
     }
-    for (size_t i = 0; i < count && !is_queued; i++) {
-        CS_TRY(cs_queue_copy(&pieces[i], stream));
+    for (size_t i = 0; i < request->count && !is_queued; i++) {
+        CS_TRY(cs_queue_copy(&request->pieces[i], request->stream));
     }
     return CUSHARE_OK;
 }
@@ -233,10 +254,16 @@ static cushare_status copy_some(cushare_context *context, const cushare_piece *p
 cushare_status cs_turns_copy(cushare_context *context, const cushare_piece *pieces, size_t count,
                              void *stream) {
     for (size_t at = 0; at < count; at += CS_BATCH_PIECES) {
-        CS_TRY(
-            copy_some(context, pieces + at, (size_t)cs_min(count - at, CS_BATCH_PIECES), stream));
+        copy_request request = {pieces + at, (size_t)cs_min(count - at, CS_BATCH_PIECES), stream};
+        CS_TRY(copy(context, &request));
     }
     return CUSHARE_OK;
+}
+
+cushare_status cs_turns_copy_behind_download(cushare_context *context, const cushare_piece *piece,
+                                             void *stream) {
+    copy_request request = {piece, 1, stream, true};
+    return copy(context, &request);
 }
 
 uint64_t cs_turns_wait_ns(cushare_context *context) {

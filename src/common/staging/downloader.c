@@ -46,9 +46,9 @@ uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog) {
     return (uint32_t)chunk;
 }
 
-/* On the side stream. Into pageable memory it blocks until done. */
-static cushare_status queue_copies(const cs_download_site *site, const slot_download *download) {
-    void *stream = cs_fences_side_stream(site->fences);
+/* Into pageable memory it blocks until done. */
+static cushare_status queue_copies(const cs_download_site *site, const slot_download *download,
+                                   void *stream) {
     uint32_t count = (uint32_t)cs_chunk_count(download->bytes, download->chunk_bytes);
     for (uint32_t chunk = 0; chunk < count; chunk++) {
         uint64_t at = (uint64_t)chunk * download->chunk_bytes;
@@ -96,8 +96,9 @@ static void download_now(cs_downloader *self, uint32_t slot) {
     self->slots[slot].data = NULL;
     self->slots[slot].mirror = NULL;
     cs_monitor_unlock(self->site.monitor);
-    cushare_status status = queue_copies(&self->site, &download);
-    cs_stream_finish(cs_fences_side_stream(self->site.fences));
+    void *stream = cs_fences_side_stream(self->site.fences);
+    cushare_status status = queue_copies(&self->site, &download, stream);
+    cs_stream_finish(stream);
     cs_region_unref(&download.data);
     cs_region_unref(&download.mirror);
     cs_monitor_lock(self->site.monitor);
@@ -160,7 +161,8 @@ void cs_downloader_start(cs_downloader *self, const cs_download *download, bool 
                      (!is_fenced || (stream != CUSHARE_STREAM_UNKNOWN &&
                                      cs_fences_follow(self->site.fences, stream) == CUSHARE_OK));
     if (can_queue) {
-        fail_unless_ok(self, queue_copies(&self->site, state));
+        void *on = download->source ? stream : cs_fences_side_stream(self->site.fences);
+        fail_unless_ok(self, queue_copies(&self->site, state, on));
         return;
     }
     state->data = cs_region_ref(download->segment->data);

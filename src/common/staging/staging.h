@@ -51,7 +51,7 @@ typedef struct cs_download {
     uint32_t slot;
     uint64_t sequence;
     uint64_t bytes;
-    const void *source; /* the frame's bytes elsewhere on the GPU, or NULL to read its slot */
+    const void *source; /* unless NULL, it is read in place of the slot, on the caller's stream */
 } cs_download;
 
 cushare_status cs_downloader_create(const cs_download_site *site, cs_downloader **downloader);
