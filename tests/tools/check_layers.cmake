@@ -4,7 +4,7 @@
 set(helpers "format|format_list|append|text_[a-z0-9_]+|name_check|min|max|round_up|multiply"
     "range_fits|deadline|unix_ms|load32|store32|replace32|pause|tool_find"
     "os_(environment|program_[a-z]+|process|process_[a-z]+|thread_[a-z]+|path_[a-z]+)")
-set(loader "cu|cu_[a-z_]+|driver_load|os_(driver_open|function|library_[a-z]+)")
+set(loader "cu|cu_[a-z0-9_]+|driver_(load|has_engine_copies)|os_(driver_open|function|library_[a-z]+)")
 
 file(GLOB_RECURSE sources RELATIVE "${TOOLS}" "${TOOLS}/*.c" "${TOOLS}/*.h")
 foreach(source IN LISTS sources)

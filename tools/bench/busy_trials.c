@@ -4,7 +4,6 @@
 #include "bench/neighbour.h"
 #include "bench/result.h"
 #include "bench/timing.h"
-#include "cuda/copies.h"
 
 #define SEND_EVERY CS_MILLISECOND
 #define SENDS_A_BLOCK 200
@@ -71,7 +70,7 @@ static void compare_across_the_bus(const bench_trial *trial, bench_measure_id id
     options.sends = !is_upload;
     bench_path *paths[3] = {open_library(trial, &options)};
     paths[1] = bench_raw_send_try(trial->pair, &options, BENCH_WAY_PLAIN);
-    if (is_upload && options.bytes <= CS_SMALL_UPLOAD_BYTES) {
+    if (is_upload) {
         paths[2] = bench_raw_send_try(trial->pair, &options, BENCH_WAY_ROWS);
     }
     tool_child *neighbour = start_neighbour(trial);

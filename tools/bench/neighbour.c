@@ -39,7 +39,7 @@ static void keep_busy(void *argument) {
         void *event = events[batch % BATCHES_QUEUED];
         if (batch >= BATCHES_QUEUED) {
             await_batch(self, event);
-            cs_add32(&self->kernels, KERNELS_A_BATCH);
+            cs_store32(&self->kernels, self->kernels + KERNELS_A_BATCH);
         }
         for (int i = 0; i < KERNELS_A_BATCH; i++) {
             bench_must(CS_CU(cuMemsetD8Async, memory, (unsigned char)i, bytes, self->place.stream));

@@ -3,7 +3,6 @@
 #include "bench/path.h"
 
 #include "bench/raw_memory.h"
-#include "cuda/copies.h"
 
 #include <stdlib.h>
 
@@ -41,52 +40,77 @@ static void count_on_stream(const raw_send *self, size_t offset) {
     }
 }
 
+static void record_event(const raw_send *self, void *stream) {
+    bench_must(CS_CU(cuEventRecord, self->event, stream));
+    if (cs_os_gpu_needs_flush()) {
+        (void)cs_cu.cuStreamQuery(stream);
+    }
+}
+
+static void follow(const raw_send *self, void *stream, void *earlier) {
+    record_event(self, earlier);
+    bench_must(CS_CU(cuStreamWaitEvent, stream, self->event, 0));
+}
+
 static void copy_through_host(const raw_send *self, uint64_t chunks) {
     void *up = self->path.place->stream;
     void *down = chunks > 1 ? self->side_stream : up;
     size_t bytes = (size_t)(self->path.bytes / chunks);
-    if (down != up && !cs_stream_is_idle(up)) {
-        bench_must(cs_stream_follow(down, up, self->event));
+    if (down != up && cs_cu.cuStreamQuery(up) != CS_CUDA_SUCCESS) {
+        follow(self, down, up);
     }
     for (size_t at = 0; at < self->path.bytes; at += bytes) {
         char *on_host = (char *)self->pinned + at;
         bench_must(CS_CU(cuMemcpyDtoHAsync, on_host, self->own + at, bytes, down));
-        bench_must(down == up ? CUSHARE_OK : cs_stream_follow(up, down, self->event));
+        if (down != up) {
+            follow(self, up, down);
+        }
         bench_must(CS_CU(cuMemcpyHtoDAsync, self->shared.device + at, on_host, bytes, up));
     }
 }
 
-static void queue_copy(const raw_send *self, void *to, const void *from) {
-    cushare_piece piece = {to, from, self->path.bytes};
+static void queue_copy(const raw_send *self, cs_cu_pointer to, cs_cu_pointer from) {
+    size_t bytes = (size_t)self->path.bytes;
     void *stream = self->path.place->stream;
-    if (self->way == BENCH_WAY_ENGINE) {
-        cs_batch batch;
-        cs_batch_clear(&batch);
-        cs_batch_add(&batch, cs_device_address(to), cs_device_address(from), (size_t)piece.bytes);
-        bench_must(cs_queue_batch(&batch, stream));
-    } else if (self->way >= BENCH_WAY_HOST) {
+    if (self->way >= BENCH_WAY_HOST) {
         copy_through_host(self, UINT64_C(1) << (self->way - BENCH_WAY_HOST));
+    } else if (self->way == BENCH_WAY_ENGINE) {
+        cs_cu_copy_attributes attributes = {.source_order = CS_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                                            .flags = CS_CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
+        size_t first = 0;
+        bench_must(
+            CS_CU(cuMemcpyBatchAsync, &to, &from, &bytes, 1, &attributes, &first, 1, stream));
+    } else if (self->way == BENCH_WAY_ROWS) {
+        cs_cu_rows rows = {.memory_type = CS_CU_MEMORYTYPE_UNIFIED, .pitch = bytes / 2};
+        cs_cu_copy_2d copy = {rows, rows, bytes / 2, 2};
+        copy.from.device = from;
+        copy.to.device = to;
+        bench_must(CS_CU(cuMemcpy2DAsync, &copy, stream));
     } else {
-        bench_must((self->way == BENCH_WAY_ROWS ? cs_queue_upload : cs_queue_copy)(&piece, stream));
+        bench_must(CS_CU(cuMemcpyAsync, to, from, bytes, stream));
     }
 }
 
+static void *own_data(const raw_send *self) {
+    return (void *)(uintptr_t)self->own;
+}
+
 static void *shared_data(const raw_send *self) {
-    return self->shared.host ? self->shared.host : cs_device_pointer(self->shared.device);
+    return self->shared.host ? self->shared.host : (void *)(uintptr_t)self->shared.device;
 }
 
 static void *acquire(bench_path *path) {
     bench_synchronize(path->place);
-    return of(path)->is_upload ? shared_data(of(path)) : cs_device_pointer(of(path)->own);
+    return of(path)->is_upload ? shared_data(of(path)) : own_data(of(path));
 }
 
 static void publish(bench_path *path) {
     raw_send *self = of(path);
     if (!self->is_upload) {
-        queue_copy(self, shared_data(self), cs_device_pointer(self->own));
+        queue_copy(self, bench_device_pointer(shared_data(self)), self->own);
     }
     if (self->way == BENCH_WAY_EVENT) {
-        bench_must(cs_record_event(self->event, path->place->stream));
+        record_event(self, path->place->stream);
     }
     if (self->is_upload || self->way == BENCH_WAY_EVENT) {
         cs_store32(counter(self, READY), path->frames + 1);
@@ -105,10 +129,10 @@ static void *receive(bench_path *path) {
     if (!self->is_upload) {
         return shared_data(self);
     }
-    queue_copy(self, cs_device_pointer(self->own), shared_data(self));
+    queue_copy(self, self->own, bench_device_pointer(shared_data(self)));
     count_on_stream(self, UPLOADED);
     bench_await(counter(self, UPLOADED), path->frames + 1);
-    return cs_device_pointer(self->own);
+    return own_data(self);
 }
 
 static void release(bench_path *path) {

@@ -1,4 +1,4 @@
-#include "cuda/copies.h"
+#include "cuda/driver.h"
 #include "worker.h"
 
 #include <string.h>

@@ -13,20 +13,6 @@ void cs_batch_add(cs_batch *batch, cs_cu_pointer to, cs_cu_pointer from, size_t 
     batch->bytes += bytes;
 }
 
-static bool has_batches_from(int least_version) {
-    int version = 0;
-    return cs_cu.cuMemcpyBatchAsync && cs_cu.cuDriverGetVersion(&version) == CS_CUDA_SUCCESS &&
-           version >= least_version;
-}
-
-bool cs_driver_has_batches(void) {
-    return has_batches_from(13000);
-}
-
-bool cs_driver_has_engine_copies(void) {
-    return has_batches_from(13010);
-}
-
 bool cs_is_device_pointer(const void *pointer) {
     unsigned type = 0;
     return cs_cu.cuPointerGetAttribute(&type, CS_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,

@@ -25,11 +25,6 @@ typedef struct cs_batch {
 void cs_batch_clear(cs_batch *batch);
 void cs_batch_add(cs_batch *batch, cs_cu_pointer to, cs_cu_pointer from, size_t bytes);
 
-/* Whether the driver takes a batch in one call, as it does from CUDA 13.0. */
-bool cs_driver_has_batches(void);
-/* Whether a batch can put a copy within the GPU on a copy engine, as it can from CUDA 13.1. */
-bool cs_driver_has_engine_copies(void);
-
 /* These need no CUDA context. */
 bool cs_is_device_pointer(const void *pointer);
 /* Whether the bytes lie in one allocation or reservation of device memory. */

@@ -113,6 +113,20 @@ cushare_status cs_driver_start(void) {
                    start_remedy(result));
 }
 
+static bool has_batch_call_from(int least_version) {
+    int version = 0;
+    return cs_cu.cuMemcpyBatchAsync && cs_cu.cuDriverGetVersion(&version) == CS_CUDA_SUCCESS &&
+           version >= least_version;
+}
+
+bool cs_driver_has_batch_call(void) {
+    return has_batch_call_from(13000);
+}
+
+bool cs_driver_has_engine_copies(void) {
+    return has_batch_call_from(13010);
+}
+
 const char *cs_cu_result_name(cs_cu_result result) {
     static const struct {
         cs_cu_result result;

@@ -235,6 +235,11 @@ bool cs_driver_is_present(void);
 bool cs_driver_batches(void);
 void cs_driver_note_batches(void);
 
+/* Whether it takes many copies in one call, as it does from CUDA 13.0. */
+bool cs_driver_has_batch_call(void);
+/* Whether that call can put a copy within the GPU on a copy engine, as it can from CUDA 13.1. */
+bool cs_driver_has_engine_copies(void);
+
 /* CUDA_ERROR_..., from a table of our own, since the toolkit's stub names nothing. */
 const char *cs_cu_result_name(cs_cu_result result);
 /* Sets the thread's message from a failed call, and picks its status. */

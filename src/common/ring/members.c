@@ -185,7 +185,8 @@ cushare_status cs_members_admit(cs_members *members, cs_attach *attach, cs_peer 
                                 .max_held = attach->max_held,
                                 .acknowledges = attach->acknowledges,
                                 .is_lossless = attach->is_lossless && !members->ring->is_queue,
-                                .is_probe = attach->is_probe};
+                                .is_probe = attach->is_probe,
+                                .is_on_host = attach->is_on_host};
     record->members = members;
     record->ready_by = cushare_now_ns() + IMPORT_TIMEOUT;
     record->doorbell.handle = CS_NO_HANDLE;

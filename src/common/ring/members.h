@@ -27,6 +27,7 @@ typedef struct cs_member {
     cs_acknowledgement acknowledges;
     bool is_lossless; /* it is owed every frame, which a queue's reader is not */
     bool is_probe;
+    bool is_on_host;
 } cs_member;
 
 typedef struct cs_members cs_members;

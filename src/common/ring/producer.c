@@ -274,16 +274,17 @@ static cushare_status fence_slot(producer_state *self, uint32_t slot, void *stre
     return CUSHARE_OK;
 }
 
-static bool is_mirror_read(const cs_producer *producer, const cs_ring_segment *segment) {
-    return segment->mirror && cs_ring_segments_is_mirror_read(producer->segments, segment);
+static cs_download plan_download(const producer_state *self, const cs_entry *entry) {
+    const cs_ring_segment *segment = cs_ring_segments_of_slot(self->fixed.segments, entry->slot);
+    return (cs_download){cs_ring_segments_mirror_use(self->fixed.segments, segment), segment,
+                         entry->slot, self->ring.head + 1, entry->bytes};
 }
 
-/* Tells the readers of a frame. `download` is NULL unless it is mirrored. */
-static void announce(producer_state *self, cs_entry *entry, const cs_ring_segment *segment,
-                     const cs_download *download) {
+/* Tells the readers of a frame. */
+static void announce(producer_state *self, cs_entry *entry, const cs_download *download) {
     cs_producer *producer = &self->fixed;
     entry->stamp = self->ring.slots[entry->slot].stamp;
-    entry->segment = segment->shape.id;
+    entry->segment = download->segment->shape.id;
     uint64_t now = cushare_now_ns();
     entry->time_ns = entry->time_ns ? entry->time_ns : now;
     self->published_bytes += entry->bytes;
@@ -291,7 +292,7 @@ static void announce(producer_state *self, cs_entry *entry, const cs_ring_segmen
     if (!self->ring.is_queue) {
         cs_members_count_reading(producer->members);
     }
-    if (download) {
+    if (download->use != CS_MIRROR_UNREAD) {
         cs_downloader_announce(self->downloader, download);
     }
     cs_ring_publish(&self->ring, entry);
@@ -311,16 +312,15 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
     producer_state *self = state_of(producer);
     CS_TRY(cs_failure_raise(&self->failure));
     CS_ASSERT(self->ring.slots[entry->slot].lent);
-    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
-    bool is_mirrored = is_mirror_read(producer, segment);
-    cs_download download = {segment, entry->slot, self->ring.head + 1, entry->bytes};
+    cs_download download = plan_download(self, entry);
+    bool is_mirrored = download.use != CS_MIRROR_UNREAD;
     /* Beside a download, asking whether the stream is idle is always worth it. */
     bool is_fenced = !cs_fences_can_skip(self->fences, stream, is_mirrored);
     if (is_fenced) {
         CS_TRY(fence_slot(self, entry->slot, stream));
         entry->flags |= CS_ENTRY_FENCED;
     }
-    announce(self, entry, segment, is_mirrored ? &download : NULL);
+    announce(self, entry, &download);
     /* Readers already know of the frame, so they upload while later chunks are being queued. */
     if (is_mirrored) {
         cs_downloader_start(self->downloader, &download, is_fenced, stream);
@@ -330,10 +330,10 @@ cushare_status cs_producer_publish(cs_producer *producer, cs_entry *entry, void 
 
 bool cs_producer_mirrors_first(cs_producer *producer, const cs_entry *entry, const void *source,
                                void *stream) {
-    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
+    cs_download download = plan_download(state_of(producer), entry);
     /* The download holds up the caller's stream, so it must be shorter than a wait for a turn. */
-    return entry->bytes > 0 && is_mirror_read(producer, segment) &&
-           cs_region_is_pinned(segment->mirror) &&
+    return entry->bytes > 0 && download.use != CS_MIRROR_UNREAD &&
+           cs_region_is_pinned(download.segment->mirror) &&
            entry->bytes / CS_SLOW_BUS_BYTES_PER_NS < cs_turns_wait_ns(producer->context) &&
            cs_is_device_range(source, entry->bytes) &&
            cs_cu.cuStreamQuery(stream) == CS_CUDA_SUCCESS;
@@ -354,12 +354,12 @@ cushare_status cs_producer_publish_from(cs_producer *producer, cs_entry *entry, 
     producer_state *self = state_of(producer);
     CS_TRY(cs_failure_raise(&self->failure));
     cs_ring_slot *state = &self->ring.slots[entry->slot];
-    const cs_ring_segment *segment = cs_ring_segments_of_slot(producer->segments, entry->slot);
-    cs_download download = {segment, entry->slot, self->ring.head + 1, entry->bytes, source};
+    cs_download download = plan_download(self, entry);
+    download.source = source;
     state->stamp++;
     state->passed = false;
     entry->flags |= CS_ENTRY_FENCED;
-    announce(self, entry, segment, &download);
+    announce(self, entry, &download);
     cs_downloader_start(self->downloader, &download, false, stream);
     cs_producer_fail(producer, fill_behind_download(self, &download, stream));
     return CUSHARE_OK;
@@ -458,9 +458,9 @@ static void backfill_slot(cs_producer *producer, uint32_t slot) {
     if (!segment || !self->ring.slots[slot].readable) {
         return;
     }
-    cs_download download = {segment, slot, self->ring.slots[slot].sequence,
-                            self->ring.slots[slot].bytes};
-    if (cs_ring_segments_is_mirror_read(producer->segments, segment) &&
+    cs_download download = {cs_ring_segments_mirror_use(producer->segments, segment), segment, slot,
+                            self->ring.slots[slot].sequence, self->ring.slots[slot].bytes};
+    if (download.use != CS_MIRROR_UNREAD &&
         !cs_downloader_has_announced(self->downloader, slot, download.sequence)) {
         cs_downloader_announce(self->downloader, &download);
         cs_downloader_start(self->downloader, &download, true, CUSHARE_STREAM_UNKNOWN);

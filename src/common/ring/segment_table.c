@@ -523,12 +523,19 @@ void cs_ring_segments_note_reads_mirror(const cs_ring_segment *segment, const cs
     entry_of(segment)->imports[member->index].reads_mirror = true;
 }
 
-bool cs_ring_segments_is_mirror_read(const cs_segment_table *table,
-                                     const cs_ring_segment *segment) {
+cs_mirror_use cs_ring_segments_mirror_use(const cs_segment_table *table,
+                                          const cs_ring_segment *segment) {
+    cs_mirror_use use = CS_MIRROR_UNREAD;
+    if (!segment->mirror) {
+        return use;
+    }
     CS_EACH_MEMBER(member, table->members) {
         if (entry_of(segment)->imports[member->index].reads_mirror && cs_member_is_active(member)) {
-            return true;
+            if (!member->is_on_host) {
+                return CS_MIRROR_UPLOADED;
+            }
+            use = CS_MIRROR_READ_ON_HOST;
         }
     }
-    return false;
+    return use;
 }

@@ -76,7 +76,8 @@ bool cs_ring_segments_are_pinned_by(const cs_segment_table *table, const cs_memb
 /* Without the lock, with the CUDA context current. Does nothing if it has one, or is gone. */
 cushare_status cs_ring_segments_make_mirror(cs_segment_table *table, uint32_t id);
 void cs_ring_segments_note_reads_mirror(const cs_ring_segment *segment, const cs_member *member);
-/* Whether frames have to be copied to the segment's mirror. */
-bool cs_ring_segments_is_mirror_read(const cs_segment_table *table, const cs_ring_segment *segment);
+/* Frames have to be copied to the segment's mirror unless this is CS_MIRROR_UNREAD. */
+cs_mirror_use cs_ring_segments_mirror_use(const cs_segment_table *table,
+                                          const cs_ring_segment *segment);
 
 #endif

@@ -52,7 +52,7 @@ cushare_status cs_detour_open(cushare_context *context, cs_detour **detour) {
         return cs_fail_memory();
     }
     self->context = context;
-    self->has_batches = cs_driver_has_batches();
+    self->has_batches = cs_driver_has_batch_call();
     self->is_direct = cs_driver_has_engine_copies();
     CS_TRY(pin_chunks(self));
     CS_TRY(CS_CU(cuMemAlloc, &self->scratch, 2 * CS_DETOUR_TRIAL_BYTES));

@@ -81,8 +81,8 @@ static void collect(cs_turn_clock *self) {
         self->awaits_trial = false;
     }
     if (!self->awaits_trial && read_time_to(self, HAD_TURN, &ns)) {
-        /* A copy may meet the end of another process's turn, so a long wait fades by halves. */
-        ns = cs_max(cs_min(ns, LONGEST_WAIT), self->wait_ns / 2);
+        /* A copy may meet the end of another process's turn, so a long wait fades slowly. */
+        ns = cs_max(cs_min(ns, LONGEST_WAIT), self->wait_ns / 4 * 3);
         self->wait_ns = ns < SHORTEST_WAIT ? 0 : ns;
         self->is_running = false;
     }

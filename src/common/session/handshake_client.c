@@ -206,6 +206,7 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
                         .acknowledges = options->acknowledges,
                         .is_lossless = options->is_lossless,
                         .is_probe = options->is_probe,
+                        .is_on_host = !cs_context_on_device(context),
                         .page = CS_NO_HANDLE,
                         .doorbell = cs_monitor_doorbell(monitor),
                         .activity = {.is_offered = options->activity.page != NULL,

@@ -144,7 +144,9 @@ void cs_downloader_announce(cs_downloader *self, const cs_download *download) {
     state->from = download->source ? download->source
                                    : cs_ring_segment_slot(download->segment, download->slot);
     state->bytes = download->bytes;
-    state->chunk_bytes = cs_choose_chunk_bytes(download->bytes, cs_ring_is_mirroring(ring));
+    state->chunk_bytes = download->use == CS_MIRROR_UPLOADED
+                             ? cs_choose_chunk_bytes(download->bytes, cs_ring_is_mirroring(ring))
+                             : (uint32_t)CS_GIB;
     state->fence = cs_ring_announce_mirror(ring, download->slot, download->sequence,
                                            download->bytes, state->chunk_bytes);
 }

@@ -46,7 +46,15 @@ typedef struct cs_download_site {
     void *owner;
 } cs_download_site;
 
+/* Chunks help only a reader that uploads them, and each costs a fence. */
+typedef enum cs_mirror_use {
+    CS_MIRROR_UNREAD,
+    CS_MIRROR_READ_ON_HOST,
+    CS_MIRROR_UPLOADED
+} cs_mirror_use;
+
 typedef struct cs_download {
+    cs_mirror_use use;
     const cs_ring_segment *segment;
     uint32_t slot;
     uint64_t sequence;

@@ -55,6 +55,7 @@ static const cs_field attach_fields[] = {
     CS_NUMBER(cs_attach, acknowledges, CS_ACKNOWLEDGES_ALL),
     CS_FLAG(cs_attach, is_lossless),
     CS_FLAG(cs_attach, is_probe),
+    CS_FLAG(cs_attach, is_on_host),
     CS_HANDLE(cs_attach, page),
     CS_HANDLE(cs_attach, doorbell),
     CS_NUMBER(cs_attach, activity.index, CUSHARE_MAX_WRITERS - 1),

@@ -69,6 +69,7 @@ typedef struct cs_attach {
     cs_acknowledgement acknowledges;
     bool is_lossless;
     bool is_probe; /* it only wants to learn the transport, and takes no frames */
+    bool is_on_host;
     cs_handle page;
     cs_handle doorbell;
     cs_activity_offer activity;
