@@ -37,6 +37,23 @@ def handoff_panel(report: Report) -> Panel:
     return Panel(title, "microseconds; shorter is better", groups)
 
 
+def busy_panel(report: Report) -> Panel:
+    best = {row["bytes"]: row["baseline"] for row in select(report, "busy_send")}
+    groups = [
+        (
+            size_text(row["bytes"]),
+            [
+                Bar("cushare", row["value"], OURS),
+                Bar("best raw way", best[row["bytes"]], RAW),
+                Bar("copy, IPC event", row["baseline"], PEER),
+            ],
+        )
+        for row in select(report, "busy_send_event")
+        if row["bytes"] in best
+    ]
+    return Panel("GPU to GPU, beside a busy process", "microseconds; shorter is better", groups)
+
+
 def staged_panel(report: Report) -> Panel:
     groups = [
         (
@@ -120,7 +137,7 @@ def draw_panel(panel: Panel, x: int, y: int, shapes: list[str]) -> int:
 def draw(report: Report) -> str:
     shapes: list[str] = []
     bottoms = [MARGIN, MARGIN]
-    for make in (handoff_panel, staged_panel, stream_panel, ucx_panel, python_panel):
+    for make in (busy_panel, handoff_panel, staged_panel, stream_panel, ucx_panel, python_panel):
         panel = make(report)
         if panel.groups:
             column = bottoms.index(min(bottoms))

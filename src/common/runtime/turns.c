@@ -153,6 +153,7 @@ static bool await_empty(turns *self, void *stream, uint64_t patience) {
         }
         deadline = is_free ? cs_min(deadline, now + FENCE_NS) : deadline;
         if (now >= deadline || (!is_empty && !may_be_ours)) {
+            self->burst_ns += now - began;
             return false;
         }
     }
