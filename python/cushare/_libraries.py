@@ -100,6 +100,7 @@ class _PyTorch(Library):
         super().__init__(arrays, context)
         self._guard = importlib.import_module("cushare._guards.torch_guard").guard
         self._torch = importlib.import_module("torch")
+        self._call_eagerly = importlib.import_module("cushare._guards.dynamo").call_eagerly
 
     def empty_like(self, array: Array) -> tuple[Any, int]:
         """With its address, which is 0 if one copy of the bytes could not fill it."""
@@ -119,9 +120,10 @@ class _PyTorch(Library):
             return super().value_of(loan, stream, copies)
         current = stream_handle(None, self.ordinal)
         on = current if stream is None else stream_handle(stream, self.ordinal)
+        # A compiled caller must not get an empty tensor as the output of a graph.
         if on == current:
-            return _Batch(self, loan, on).value()
-        return super().value_of(loan, stream, copies)
+            return self._call_eagerly(_Batch(self, loan, on).value)
+        return self._call_eagerly(super().value_of, loan, stream, copies)
 
     def own(self, array: Array, stream: Stream = None) -> Any:
         if self.ordinal == HOST:

@@ -119,6 +119,20 @@ def test_a_channel_gives_whole_tensors(torch, name, is_named):
             check_same(torch, next(values), value)
 
 
+def test_a_compiled_function_receives(torch, name):
+    with (
+        cushare.Writer(name, device=0) as writer,
+        cushare.Reader(name, device=0, arrays="torch") as reader,
+    ):
+        writer.wait_readers(1, PATIENCE)
+        compiled = torch.compile(
+            lambda: reader.receive(PATIENCE)["transposed"] + 1, backend="eager"
+        )
+        for value in rounds(torch):
+            writer.send(value)
+            assert torch.equal(compiled(), value["transposed"] + 1)
+
+
 def test_a_queue_gives_whole_tensors(torch):
     queue = cushare.Queue()
     for value in rounds(torch):

@@ -169,7 +169,10 @@ static void pieces_take_no_turn(void) {
         check_pieces(600, 999, stream);
     }
     cushare_piece bad[] = {{destination, source, 4}, {destination + 4, NULL, 4}};
-    CHECK_FAILS(cushare_copy_pieces(me.context, bad, 2, NULL), CUSHARE_INVALID_ARGUMENT, "data");
+    CHECK_FAILS(cushare_copy_pieces(me.context, bad, 2, NULL), CUSHARE_INVALID_ARGUMENT,
+                "pieces[1]");
+    bad[1] = (cushare_piece){destination + ROOM - 1, source, CS_MIB};
+    CHECK_FAILS(cushare_copy_pieces(me.context, bad, 2, NULL), CUSHARE_CUDA, "pieces[1]");
     CHECK_FAILS(cushare_copy_pieces(me.context, NULL, 1, NULL), CUSHARE_INVALID_ARGUMENT, "pieces");
     CHECK_OK(cushare_copy_pieces(me.context, NULL, 0, NULL));
     dismiss_neighbour();
@@ -327,6 +330,12 @@ static void host_reader_goes_first(void) {
     DISMISS(reader);
 }
 
+static void small_budget(void) {
+    become_with(OWNER, &SIZED(cushare_context_options, .max_pinned_bytes = 64 * CS_MIB));
+    prepare(0);
+    check_copy(source, FRAME_BYTES, me.stream);
+}
+
 static void fail_calls(const char *call) {
     ((cuda_sim_fail_fn)test_driver_function("cuda_sim_fail"))(call, 801, 0, 0);
 }
@@ -364,6 +373,7 @@ const test_case turn_cases[] = {
     {"turns/blocking-stream", fence_on_a_blocking_stream, ON_ANY},
     {"turns/sends", sends_take_no_turn, ON_ANY},
     {"turns/host-reader-first", host_reader_goes_first, ON_BUSY},
+    {"turns/small-budget", small_budget, ON_BUSY},
     {"turns/failures", failed_detour_takes_a_turn, ON_BUSY},
     {NULL},
 };

@@ -1,5 +1,7 @@
 #include "cuda/copies.h"
 
+#include <inttypes.h>
+
 void cs_batch_clear(cs_batch *batch) {
     batch->count = 0;
     batch->bytes = 0;
@@ -31,6 +33,13 @@ bool cs_is_device_range(const void *pointer, uint64_t bytes) {
            cs_cu.cuPointerGetAttribute(&size, CS_CU_POINTER_ATTRIBUTE_RANGE_SIZE, address) ==
                CS_CUDA_SUCCESS &&
            cs_range_fits(address - start, bytes, size);
+}
+
+cushare_status cs_name_piece(cushare_status status, size_t index, size_t count) {
+    return status == CUSHARE_OK || count == 1
+               ? status
+               : cs_fail(status, "%s; check the addresses and length of pieces[%" PRIu64 "]",
+                         cushare_last_error(), (uint64_t)index);
 }
 
 cushare_status cs_queue_copy(const cushare_piece *piece, void *stream) {

@@ -30,6 +30,9 @@ bool cs_is_device_pointer(const void *pointer);
 /* Whether the bytes lie in one allocation or reservation of device memory. */
 bool cs_is_device_range(const void *pointer, uint64_t bytes);
 
+/* Adds to a failure's message which piece failed, if there are several. */
+cushare_status cs_name_piece(cushare_status status, size_t index, size_t count);
+
 /* As the driver sees fit. */
 cushare_status cs_queue_copy(const cushare_piece *piece, void *stream);
 /* On a copy engine, unless it is a single byte. */

@@ -31,11 +31,12 @@ struct cs_detour {
 };
 
 static cushare_status pin_chunks(cs_detour *self) {
-    uint64_t share = self->context->settings.max_pinned_bytes / PART_OF_BUDGET;
     self->chunk_bytes = self->is_direct ? 0 : CHUNK_BYTES;
-    uint64_t bytes = CHUNKS * self->chunk_bytes + WORD_BYTES;
-    if (bytes > share) {
-        return cs_fail(CUSHARE_LIMIT, "max_pinned_bytes leaves no room for it");
+    size_t bytes = CHUNKS * self->chunk_bytes + WORD_BYTES;
+    uint64_t least_budget = (uint64_t)CHUNKS * self->chunk_bytes * PART_OF_BUDGET;
+    if (self->context->settings.max_pinned_bytes < least_budget) {
+        return cs_fail(CUSHARE_LIMIT, "a detour needs a max_pinned_bytes of at least %u MiB",
+                       (unsigned)(least_budget / CS_MIB));
     }
     CS_TRY(cs_context_reserve_pinned(self->context, bytes));
     self->reserved_bytes = bytes;

@@ -65,14 +65,17 @@ cushare_status cs_copy_pieces(cushare_context *context, const cushare_piece *pie
                               void *stream) {
     for (size_t i = 0; i < count; i++) {
         if (pieces[i].bytes > 0 && (!pieces[i].destination || !pieces[i].source)) {
-            return cs_fail_null(pieces[i].destination ? "the data to copy" : "the destination");
+            return cs_name_piece(
+                cs_fail_null(pieces[i].destination ? "the data to copy" : "the destination"), i,
+                count);
         }
     }
     if (cs_context_on_device(context)) {
         return cs_turns_copy(context, pieces, count, stream);
     }
     for (size_t i = 0; i < count; i++) {
-        CS_TRY(pieces[i].bytes > 0 ? copy_on_host(&pieces[i], stream) : CUSHARE_OK);
+        CS_TRY(pieces[i].bytes > 0 ? cs_name_piece(copy_on_host(&pieces[i], stream), i, count)
+                                   : CUSHARE_OK);
     }
     return CUSHARE_OK;
 }

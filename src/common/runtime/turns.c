@@ -236,27 +236,28 @@ static bool any_takes_a_turn(const turns *self, const copy_request *request) {
     return false;
 }
 
-static cushare_status copy(cushare_context *context, const copy_request *request) {
+/* False if the caller is to queue plain copies. */
+static bool offer(cushare_context *context, const copy_request *request) {
     turns *self = lock_turns(context);
-    bool is_queued = false;
-    if (self) {
-        is_queued = try_faster_way(self, request);
-        if (is_measurement_due(self) && any_takes_a_turn(self, request)) {
-            measure(self);
-        }
-        uv_mutex_unlock(&self->lock);
+    if (!self) {
+        return false;
     }
-    for (size_t i = 0; i < request->count && !is_queued; i++) {
-        CS_TRY(cs_queue_copy(&request->pieces[i], request->stream));
+    bool is_queued = try_faster_way(self, request);
+    if (is_measurement_due(self) && any_takes_a_turn(self, request)) {
+        measure(self);
     }
-    return CUSHARE_OK;
+    uv_mutex_unlock(&self->lock);
+    return is_queued;
 }
 
 cushare_status cs_turns_copy(cushare_context *context, const cushare_piece *pieces, size_t count,
                              void *stream) {
     for (size_t at = 0; at < count; at += CS_BATCH_PIECES) {
         copy_request request = {pieces + at, (size_t)cs_min(count - at, CS_BATCH_PIECES), stream};
-        CS_TRY(copy(context, &request));
+        bool is_queued = offer(context, &request);
+        for (size_t i = at; i < at + request.count && !is_queued; i++) {
+            CS_TRY(cs_name_piece(cs_queue_copy(&pieces[i], stream), i, count));
+        }
     }
     return CUSHARE_OK;
 }
@@ -264,7 +265,7 @@ cushare_status cs_turns_copy(cushare_context *context, const cushare_piece *piec
 cushare_status cs_turns_copy_behind_download(cushare_context *context, const cushare_piece *piece,
                                              void *stream) {
     copy_request request = {piece, 1, stream, true};
-    return copy(context, &request);
+    return offer(context, &request) ? CUSHARE_OK : cs_queue_copy(piece, stream);
 }
 
 uint64_t cs_turns_wait_ns(cushare_context *context) {
