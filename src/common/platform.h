@@ -168,7 +168,8 @@ typedef struct cs_os_link_events {
     /* Once, after every message that the peer sent, with the thread's message set: PEER_LOST when
      * it closed or died (even if a child of it has the socket), DENIED when its listener turned
      * this user away, PROTOCOL for bad framing, LIMIT when handles could not be received. The
-     * callee still has to close the link. */
+     * callee still has to close the link. On Linux, a death is reported once the process has gone.
+     */
     void (*ended)(void *argument, cushare_status why);
     /* Optional. Asked when a message's handles could not be received: with true the message arrives
      * with none of them, and the link goes on. */

@@ -8,6 +8,7 @@
 #endif
 
 #define MESSAGES_PER_TURN 16
+#define LONGEST_EXIT (10 * CS_SECOND)
 /* The kernel cuts this down to twice net.core.wmem_max, 416 KiB by default. */
 #define LARGE_SEND_BUFFER (1 << 20)
 /* A header with this length and nothing after it: the listener does not admit this user. */
@@ -38,6 +39,7 @@ struct cs_os_link {
     uint32_t peer_pid;
     uint32_t turned_away;
     bool checks_senders;
+    bool awaits_exit;
     const cs_os_link_events *events; /* NULL once the link has ended or closed */
     void *argument;
     cs_watch socket_watch;
@@ -229,13 +231,27 @@ static cushare_status receive(cs_os_link *link, inbound *packet) {
     return status;
 }
 
+/* A dying process's sockets can close before the driver has stopped its kernels, which may still be
+ * writing to shared memory. So its link ends only once it has gone. */
+static bool begin_awaiting_exit(cs_os_link *link) {
+    if (link->awaits_exit || link->peer_watch.fd < 0 || link->peer < 0 ||
+        !cs_process_is_exiting((pid_t)link->peer_pid, link->peer)) {
+        return false;
+    }
+    link->awaits_exit = true;
+    cs_watch_stop(&link->socket_watch);
+    cs_watch_set_timer(&link->socket_watch, cushare_now_ns() + LONGEST_EXIT);
+    return true;
+}
+
 static void on_readable(cs_watch *watch) {
     cs_os_link *link = CS_CONTAINER(watch, cs_os_link, socket_watch);
     inbound packet;
     for (int turn = 0; turn < MESSAGES_PER_TURN && link->events; turn++) {
         const cs_os_link_events *events = link->events;
         cushare_status status = receive(link, &packet);
-        if (status == CUSHARE_TIMEOUT) {
+        if (status == CUSHARE_TIMEOUT ||
+            (status == CUSHARE_PEER_LOST && begin_awaiting_exit(link))) {
             return;
         }
         if (status == CUSHARE_OK) {
@@ -251,9 +267,12 @@ static void on_readable(cs_watch *watch) {
 
 /* The socket then gives what the peer had sent and its end, whoever else has it open. */
 static void on_peer_ended(cs_watch *watch) {
-    const cs_os_link *link = CS_CONTAINER(watch, cs_os_link, peer_watch);
+    cs_os_link *link = CS_CONTAINER(watch, cs_os_link, peer_watch);
     cs_watch_stop(watch);
     shutdown(link->socket, SHUT_RDWR);
+    if (link->awaits_exit) {
+        cs_watch_set_timer(&link->socket_watch, 0);
+    }
 }
 
 /* SO_PEERPIDFD (Linux 6.5) also reaches into another PID namespace. */

@@ -78,5 +78,7 @@ static inline uint64_t cs_time_left(uint64_t deadline) {
 
 /* A descriptor that is readable once the process has ended, or -1 with errno set. */
 int cs_pidfd_open(pid_t pid);
+/* Whether the process has begun to exit. `pid` is 0 if it is in another PID namespace. */
+bool cs_process_is_exiting(pid_t pid, int pidfd);
 
 #endif

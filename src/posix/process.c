@@ -9,6 +9,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#ifndef SYS_process_mrelease
+#define SYS_process_mrelease 448
+#endif
 #ifndef SYS_pidfd_open
 #define SYS_pidfd_open 434
 #endif
@@ -28,6 +31,25 @@ struct cs_os_process {
 
 int cs_pidfd_open(pid_t pid) {
     return CS_OPEN((int)syscall(SYS_pidfd_open, pid, 0));
+}
+
+bool cs_process_is_exiting(pid_t pid, int pidfd) {
+    enum { PF_EXITING = 4, FIELDS_TO_FLAGS = 7 };
+    /* This call refuses a live process, and does nothing to one whose memory has gone. It is not
+     * used where /proc serves, because a seccomp filter may punish it. */
+    if (pid == 0) {
+        return syscall(SYS_process_mrelease, pidfd, 0) == 0 || errno == ESRCH;
+    }
+    char path[32];
+    cs_format(path, sizeof path, "/proc/%d/stat", (int)pid);
+    char *text = cs_file_read(path);
+    const char *field = text ? strrchr(text, ')') : NULL;
+    for (int i = 0; field && i < FIELDS_TO_FLAGS; i++) {
+        field = strchr(field + 1, ' ');
+    }
+    bool is_exiting = field && (strtoul(field, NULL, 10) & PF_EXITING);
+    free(text);
+    return is_exiting;
 }
 
 bool cs_os_environment(const char *name, char *value, size_t size) {

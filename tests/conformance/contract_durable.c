@@ -96,8 +96,8 @@ static void revoking_a_group_ends_an_open(void) {
     stop_in_mid_open(opener, keeper);
     CHECK_OK(cushare_keeper_revoke_group(me.context, test_name(), TICKET_GROUP, PATIENT_MS));
     test_kill(opener);
-    ASK(keeper, expect_keeper_idle, 0);
     expect_open_ticket(CUSHARE_TICKET_REVOKED);
+    ASK(keeper, expect_keeper_idle, 0);
     DISMISS(creator);
     DISMISS(keeper);
 }

@@ -1,7 +1,9 @@
 /* Forks, signals, users and descriptor limits. */
 #include "rig.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -235,6 +237,77 @@ static void death_is_seen_though_a_child_has_the_socket(void) {
     }
 }
 
+/* Closing such a file takes a dying process a while, as closing the GPU's does. */
+static void open_a_large_file(void) {
+    CHECK_EQUAL(posix_fallocate(memfd_create("large", 0), 0, 128 * CS_MIB), 0);
+}
+
+static void connect_and_die_slowly(void) {
+    cs_os_link *link;
+    open_a_large_file();
+    EVENTUALLY(cs_os_connect(&(cs_os_namespace){0}, rig_address(), &link) == CUSHARE_OK);
+    open_a_large_file();
+    rig *self = rig_open(false);
+    self->client.link = link;
+    rig_start(self, &self->client);
+    TURN_UNTIL(self, self->client.messages == 1);
+    kill(getpid(), SIGKILL);
+}
+
+enum { CANNOT_WATCH = 77 };
+
+static int dying_pidfd;
+
+static void check_end_comes_after_exit(void) {
+    rig *self = rig_open(false);
+    rig_listen(self);
+    TURN_UNTIL(self, self->accepted[0].link);
+    rig_send_numbers(self->accepted[0].link, 1);
+    while (!self->accepted[0].ended) {
+        cs_os_loop_turn(self->loop, CS_NEVER);
+    }
+    CHECK(test_poll(dying_pidfd, 0));
+    CHECK_EQUAL(self->accepted[0].ended, CUSHARE_PEER_LOST);
+    rig_close(self);
+}
+
+static bool can_watch_other_namespaces(void) {
+    enum { PEER_PIDFD = 77, PROCESS_MRELEASE = 448 };
+    int pair[2];
+    int pidfd = -1;
+    CHECK_EQUAL(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    return getsockopt(pair[0], SOL_SOCKET, PEER_PIDFD, &pidfd, &(socklen_t){sizeof pidfd}) == 0 &&
+           syscall(PROCESS_MRELEASE, pidfd, 0) < 0 && errno == EINVAL;
+}
+
+static void watch_from_another_namespace(void) {
+    if (!can_watch_other_namespaces() || unshare(CLONE_NEWPID) != 0) {
+        _exit(CANNOT_WATCH);
+    }
+    check_exit(fork_into(check_end_comes_after_exit));
+}
+
+/* A dead process's kernels can run until it has gone, so its memory must not be reused before. */
+static void death_is_reported_once_the_process_has_gone(void) {
+    test_peer *peer = test_start_fresh(connect_and_die_slowly, 0, NULL);
+    dying_pidfd = (int)syscall(SYS_pidfd_open, (pid_t)test_pid(peer), 0);
+    if (dying_pidfd < 0) {
+        test_skip("this kernel has no pidfds");
+    }
+    int status = 0;
+    if (test_argument()) {
+        waitpid(fork_into(watch_from_another_namespace), &status, 0);
+    } else {
+        check_end_comes_after_exit();
+    }
+    close(dying_pidfd);
+    if (WEXITSTATUS(status) == CANNOT_WATCH) {
+        test_skip("this needs a PID namespace, and Linux 6.5");
+    }
+    CHECK_EQUAL(status, 0);
+    CHECK(test_wait_exit(peer) < 0);
+}
+
 static void bad_framing_ends_the_link(void) {
     static const uint32_t packets[][3] = {{5, 0, 0}, {3, 0, 0}, {4, 9, 0}, {UINT32_MAX, 0, 0}};
     rig *self = rig_open(false);
@@ -460,6 +533,8 @@ const test_case os_cases[] = {
     {"posix/descriptor-limit", the_descriptor_limit_is_an_error, ON_HOST},
     {"posix/inherited-listener", a_slow_child_does_not_keep_an_address, ON_HOST},
     {"posix/inherited-socket", death_is_seen_though_a_child_has_the_socket, ON_HOST},
+    {"posix/slow-exit", death_is_reported_once_the_process_has_gone, ON_HOST},
+    {"posix/slow-exit-elsewhere", death_is_reported_once_the_process_has_gone, ON_HOST, 0, 1},
     {"posix/bad-framing", bad_framing_ends_the_link, ON_HOST},
     {"posix/bad-handles", memory_that_can_shrink_is_refused, ON_HOST},
     {"posix/users", other_users_need_consent_on_both_sides, ON_HOST},
