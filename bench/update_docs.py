@@ -51,7 +51,7 @@ def table(rows: list[Row]) -> list[str]:
 
 
 def results_text(report: Report, stem: str) -> str:
-    runs = f"The median of {report['runs']} runs" if "runs" in report else "One run"
+    runs = f"The median of up to {report['runs']} runs" if "runs" in report else "One run"
     judged = [row["met"] for row in report["results"] if row.get("met") is not None]
     lines = [
         f"{runs} on {machine_text(report['machine'])}.",

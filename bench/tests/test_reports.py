@@ -144,7 +144,7 @@ class Docs(unittest.TestCase):
             report["results"][0] |= {"ratio": ratio, "met": ratio < 2, "baseline_name": path.stem}
             path.write_text(json.dumps(report))
         self.assertEqual(self.update(*paths).returncode, 0)
-        self.assertIn("The median of 3 runs", self.page.read_text())
+        self.assertIn("The median of up to 3 runs", self.page.read_text())
         self.assertIn("| 1.50 (1.00 to 3.00) | at most 2x | yes |", self.page.read_text())
 
     def test_simulated_and_quick_runs_are_refused(self):
@@ -158,7 +158,7 @@ class Docs(unittest.TestCase):
         self.assertEqual(self.page.read_text(), before)
 
     def test_the_published_page_and_chart_match_the_published_report(self):
-        for stem in ("performance", "performance-host"):
+        for stem in ("performance", "performance-host", "performance-cuda-13.2"):
             published = BENCH.parent / "docs" / f"{stem}.json"
             self.page = Path(shutil.copy(published.with_suffix(".md"), self.folder))
             self.assertEqual(self.update(published).returncode, 0)
