@@ -37,9 +37,13 @@ def test_each_way_comes_to_take_no_turn(profile):
             writer.send(sent)
             return next(values)
 
+        lender = cushare.Writer(name + "-m", device=0)
+        borrower = cushare.Reader(name + "-m", device=0, copy=False)
+        lender.wait_readers(1, 60)
+
         def many():
-            writer.send({str(key): on_gpu for key in range(20)})
-            return next(values)["19"]
+            lender.send({str(key): on_gpu for key in range(20)})
+            return borrower.receive(60)["19"]
 
         def call():
             pending = client.submit(on_gpu)

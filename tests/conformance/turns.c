@@ -351,11 +351,14 @@ static void copy_while_failing(const char *call) {
 }
 
 static void failed_detour_takes_a_turn(void) {
-    become_beside_neighbour();
-    copy_while_failing(test_on(ON_BUSY_13_1) ? "cuMemcpyBatchAsync" : "cuMemcpy2DAsync");
-    copy_while_failing("cuStreamWaitEvent");
-    copy_while_failing("cuEventRecord");
-    leave(0);
+    const char *calls[] = {test_on(ON_BUSY_13_1) ? "cuMemcpyBatchAsync" : "cuMemcpy2DAsync",
+                           "cuStreamWaitEvent", "cuEventRecord"};
+    /* Each has a new context, since one whose measurement fails takes no more detours. */
+    for (size_t i = 0; i < CS_COUNT(calls); i++) {
+        become_beside_neighbour();
+        copy_while_failing(calls[i]);
+        leave(0);
+    }
     become(OWNER);
     source = test_allocate(me.end, ROOM);
     destination = test_allocate(me.end, ROOM);

@@ -9,7 +9,7 @@
 #define CHUNK_BYTES CS_MIB
 /* The budget for pinned memory is meant for channels, so a detour takes at most this part. */
 #define PART_OF_BUDGET 16
-#define WORD_BYTES 4
+#define WORD_BYTES sizeof(uint32_t)
 /* The driver splits up a smaller batch of uploads, and gives it to the compute queue. */
 #define LEAST_BATCHED_UPLOADS 9
 /* Measured on an H200: a call, and each further piece of a batch. */
@@ -21,7 +21,7 @@ struct cs_detour {
     bool has_batches;
     bool is_direct; /* it needs no way through the host */
     uint64_t reserved_bytes;
-    char *pinned;          /* the chunks, and then a word */
+    char *pinned;          /* the chunks, and then a word each for callers and for measurements */
     size_t chunk_bytes;    /* 0 if it is direct */
     cs_cu_pointer scratch; /* a trial's source and destination */
     void *helper;
@@ -32,7 +32,7 @@ struct cs_detour {
 
 static cushare_status pin_chunks(cs_detour *self) {
     self->chunk_bytes = self->is_direct ? 0 : CHUNK_BYTES;
-    size_t bytes = CHUNKS * self->chunk_bytes + WORD_BYTES;
+    size_t bytes = CHUNKS * self->chunk_bytes + 2 * WORD_BYTES;
     uint64_t least_budget = (uint64_t)CHUNKS * self->chunk_bytes * PART_OF_BUDGET;
     if (self->context->settings.max_pinned_bytes < least_budget) {
         return cs_fail(CUSHARE_LIMIT, "a detour needs a max_pinned_bytes of at least %u MiB",
@@ -103,9 +103,17 @@ cushare_status cs_detour_mark(cs_detour *self, void *stream) {
     return cs_record_event(self->last_use, stream);
 }
 
+static cushare_status download_word(const cs_detour *self, size_t word, void *stream) {
+    return CS_CU(cuMemcpyDtoHAsync, self->pinned + CHUNKS * self->chunk_bytes + word * WORD_BYTES,
+                 self->scratch, WORD_BYTES, stream);
+}
+
 cushare_status cs_detour_divert(const cs_detour *self, void *stream) {
-    return CS_CU(cuMemcpyDtoHAsync, self->pinned + CHUNKS * self->chunk_bytes, self->scratch,
-                 WORD_BYTES, stream);
+    return download_word(self, 0, stream);
+}
+
+cushare_status cs_detour_begin_trial(const cs_detour *self, void *stream) {
+    return download_word(self, 1, stream);
 }
 
 static cushare_status queue_singly(const cs_batch *batch, bool are_uploads, void *stream) {

@@ -29,9 +29,12 @@ cushare_status cs_detour_queue_abreast(cs_detour *self, const cs_batch *batch, v
 /* Makes the detour count as taken until the work now on `stream` is done. */
 cushare_status cs_detour_mark(cs_detour *self, void *stream);
 
-/* These three copy only the detour's own memory. The first leaves a stream on a copy engine, the
- * second is a detour, and the third is a small copy that takes a turn. */
+/* Leaves a stream on a copy engine, by a download of the detour's own. */
 cushare_status cs_detour_divert(const cs_detour *self, void *stream);
+
+/* The steps of a measurement, in the detour's own memory: the same as the last, then a detour, and
+ * then a small copy that takes a turn. */
+cushare_status cs_detour_begin_trial(const cs_detour *self, void *stream);
 cushare_status cs_detour_try(cs_detour *self, void *stream);
 cushare_status cs_detour_take_turn(const cs_detour *self, void *stream);
 

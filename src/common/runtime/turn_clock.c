@@ -50,7 +50,7 @@ cushare_status cs_turn_clock_start(cs_turn_clock *self) {
     }
     /* A first trial can be slow by chance, so it is repeated while detours are wanted. */
     bool tries = (!self->trial_ns || self->wait_ns) && cs_detour_is_free(self->detour);
-    CS_TRY(cs_detour_divert(self->detour, self->stream));
+    CS_TRY(cs_detour_begin_trial(self->detour, self->stream));
     if (tries) {
         CS_TRY(CS_CU(cuEventRecord, self->events[BEGAN], self->stream));
         CS_TRY(cs_detour_try(self->detour, self->stream));
