@@ -4,6 +4,7 @@
 
 #include "cuda/device.h"
 #include "cuda_sim.h"
+#include "runtime/detour.h"
 #include "wire/pages.h"
 
 #include <cjson/cJSON.h>
@@ -295,6 +296,11 @@ static void add_leak(char *text, size_t size, const char *what, int64_t now, int
 
 static void find_leaks(bool everything, char *text, size_t size) {
     holdings now = count_holdings(everything);
+    /* An open context keeps its detour, if it has made one. */
+    if (!everything &&
+        now.gpu.device_bytes == at_rest.gpu.device_bytes + 2 * CS_DETOUR_TRIAL_BYTES) {
+        now.gpu.device_bytes = at_rest.gpu.device_bytes;
+    }
     add_leak(text, size, "mappings", cs_load32(&mappings[1]), 0);
     add_leak(text, size, "mappings of links", everything ? cs_load32(&mappings[0]) : 0, 0);
     /* A ruined CUDA context frees nothing, and a real driver keeps threads and handles. */
