@@ -67,12 +67,13 @@ static turns *lock_turns(cushare_context *context) {
         return NULL;
     }
     turns *self = CS_CONTAINER(service, turns, service);
-    for (uint64_t deadline = 0; uv_mutex_trylock(&self->lock) != 0; cs_pause()) {
+    for (uint64_t deadline = 0; uv_mutex_trylock(&self->lock) != 0;) {
         uint64_t now = cushare_now_ns();
         deadline = deadline ? deadline : now + LOCK_PATIENCE;
         if (now > deadline) {
             return NULL;
         }
+        cs_pause();
     }
     return self;
 }
