@@ -10,8 +10,6 @@
 #include <string.h>
 
 #define NO_COPY UINT32_MAX
-/* Once a version flows, chunks follow each other this closely, and a nap would idle the bus. */
-#define CHUNK_TIMEOUT CS_MILLISECOND
 
 typedef struct view_state {
     cs_view fixed;
@@ -193,8 +191,7 @@ static cushare_status await_arrival(loading *load, uint64_t deadline) {
     const cs_sharing *sharing = load->view->fixed.versions->sharing;
     cs_waiter waiter = {sharing->context, sharing->monitor, check_arrival, ping_author, load};
     if (load->loaded > 0) {
-        waiter.spin_until =
-            cushare_now_ns() + CHUNK_TIMEOUT + load->loaded / CS_SLOW_BUS_BYTES_PER_NS;
+        waiter.spin_until = cs_next_chunk_deadline(load->loaded);
     }
     return cs_wait(&waiter, deadline);
 }

@@ -12,8 +12,9 @@
 #define WORD_BYTES sizeof(uint32_t)
 /* The driver splits up a smaller batch of uploads, and gives it to the compute queue. */
 #define LEAST_BATCHED_UPLOADS 9
-/* Measured on an H200: a call, and each further piece of a batch. */
-#define CALL_NS (4 * CS_MICROSECOND)
+/* A few pieces are not worth the move from the legacy stream to the helper, which can batch. */
+#define FEW_PIECES 4
+/* Measured on an H200: each further piece of a batch. */
 #define PIECE_NS 600
 
 struct cs_detour {
@@ -22,7 +23,6 @@ struct cs_detour {
     bool is_direct; /* it needs no way through the host */
     uint64_t reserved_bytes;
     char *pinned;          /* the chunks, and then a word each for callers and for measurements */
-    size_t chunk_bytes;    /* 0 if it is direct */
     cs_cu_pointer scratch; /* a trial's source and destination */
     void *helper;
     void *link;
@@ -30,10 +30,13 @@ struct cs_detour {
     cs_batch downloads, uploads; /* one chunk's */
 };
 
+static size_t all_chunks_bytes(const cs_detour *self) {
+    return self->is_direct ? 0 : CHUNKS * CHUNK_BYTES;
+}
+
 static cushare_status pin_chunks(cs_detour *self) {
-    self->chunk_bytes = self->is_direct ? 0 : CHUNK_BYTES;
-    size_t bytes = CHUNKS * self->chunk_bytes + 2 * WORD_BYTES;
-    uint64_t least_budget = (uint64_t)CHUNKS * self->chunk_bytes * PART_OF_BUDGET;
+    size_t bytes = all_chunks_bytes(self) + 2 * WORD_BYTES;
+    uint64_t least_budget = (uint64_t)all_chunks_bytes(self) * PART_OF_BUDGET;
     if (self->context->settings.max_pinned_bytes < least_budget) {
         return cs_fail(CUSHARE_LIMIT, "a detour needs a max_pinned_bytes of at least %u MiB",
                        (unsigned)(least_budget / CS_MIB));
@@ -86,8 +89,8 @@ void cs_detour_close(cs_detour *self) {
 }
 
 uint64_t cs_detour_calls_ns(const cs_detour *self, size_t pieces) {
-    uint64_t batched = CALL_NS + pieces * PIECE_NS;
-    uint64_t singly = pieces * CALL_NS;
+    uint64_t batched = CS_COPY_CALL_NS + pieces * PIECE_NS;
+    uint64_t singly = pieces * CS_COPY_CALL_NS;
     if (self->is_direct) {
         return batched;
     }
@@ -104,7 +107,7 @@ cushare_status cs_detour_mark(cs_detour *self, void *stream) {
 }
 
 static cushare_status download_word(const cs_detour *self, size_t word, void *stream) {
-    return CS_CU(cuMemcpyDtoHAsync, self->pinned + CHUNKS * self->chunk_bytes + word * WORD_BYTES,
+    return CS_CU(cuMemcpyDtoHAsync, self->pinned + all_chunks_bytes(self) + word * WORD_BYTES,
                  self->scratch, WORD_BYTES, stream);
 }
 
@@ -142,14 +145,14 @@ typedef struct batch_cursor {
 } batch_cursor;
 
 static void fill_chunk(cs_detour *self, size_t chunk, const cs_batch *batch, batch_cursor *at) {
-    cs_cu_pointer start = cs_device_address(self->pinned + chunk * self->chunk_bytes);
+    cs_cu_pointer start = cs_device_address(self->pinned + chunk * CHUNK_BYTES);
     cs_batch_clear(&self->downloads);
     cs_batch_clear(&self->uploads);
     /* No piece is cut so as to leave a single byte, whose upload would take a turn. */
-    while (at->piece < batch->count && self->uploads.bytes + 2 < self->chunk_bytes) {
+    while (at->piece < batch->count && self->uploads.bytes + 2 < CHUNK_BYTES) {
         cs_cu_pointer on_host = start + self->uploads.bytes;
         size_t left = batch->sizes[at->piece] - at->offset;
-        size_t bytes = (size_t)cs_min(left, self->chunk_bytes - self->uploads.bytes);
+        size_t bytes = (size_t)cs_min(left, CHUNK_BYTES - self->uploads.bytes);
         bytes -= left - bytes == 1;
         cs_batch_add(&self->downloads, on_host, batch->from[at->piece] + at->offset, bytes);
         cs_batch_add(&self->uploads, batch->to[at->piece] + at->offset, on_host, bytes);
@@ -161,7 +164,7 @@ static void fill_chunk(cs_detour *self, size_t chunk, const cs_batch *batch, bat
 }
 
 static cushare_status queue_through_host(cs_detour *self, const cs_batch *batch, void *stream) {
-    void *down = batch->bytes > self->chunk_bytes ? self->helper : stream;
+    void *down = batch->bytes > CHUNK_BYTES ? self->helper : stream;
     batch_cursor at = {0, 0};
     for (size_t chunk = 0; at.piece < batch->count; chunk = (chunk + 1) % CHUNKS) {
         /* The downloads follow the caller's work, and the uploads of what they overwrite. */
@@ -198,7 +201,7 @@ static cushare_status end_use(cs_detour *self, void *stream, cushare_status stat
 }
 
 cushare_status cs_detour_queue(cs_detour *self, cs_batch *batch, void *stream) {
-    bool is_batched = self->is_direct || (self->has_batches && batch->count > CHUNKS);
+    bool is_batched = self->is_direct || (self->has_batches && batch->count > FEW_PIECES);
     return end_use(self, stream,
                    is_batched && cs_stream_is_legacy(stream)
                        ? queue_beside_legacy(self, batch, stream)

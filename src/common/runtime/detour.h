@@ -10,6 +10,8 @@
 
 /* The size of cs_detour_try()'s copy. */
 #define CS_DETOUR_TRIAL_BYTES (512 * CS_KIB)
+/* What one call of the driver's for a copy costs the caller, measured on an H200. */
+#define CS_COPY_CALL_NS (4 * CS_MICROSECOND)
 
 typedef struct cs_detour cs_detour;
 

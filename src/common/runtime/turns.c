@@ -17,7 +17,6 @@
 #define MANY_PIECES 8
 /* From this size, the GPU takes longer over a piece than the caller does. */
 #define LARGE_PIECE_BYTES (8 * CS_MIB)
-#define PLAIN_CALL_NS (4 * CS_MICROSECOND)
 /* The time that a fence takes to land after its copy. */
 #define FENCE_NS (10 * CS_MICROSECOND)
 #define LOCK_PATIENCE (100 * CS_MICROSECOND)
@@ -167,7 +166,7 @@ static uint64_t time_to_spare(const turns *self, uint64_t wait_ns) {
     if (batch->count == 0) {
         return wait_ns > 0 ? wait_ns / 2 : CS_NEVER;
     }
-    uint64_t plain_ns = wait_ns / 2 + batch->count * PLAIN_CALL_NS;
+    uint64_t plain_ns = wait_ns / 2 + batch->count * CS_COPY_CALL_NS;
     uint64_t copies_ns = cs_turn_clock_detour_ns(self->clock, batch->bytes);
     uint64_t calls_ns = cs_detour_calls_ns(self->detour, batch->count);
     return copies_ns < plain_ns && copies_ns + calls_ns < plain_ns ? plain_ns - copies_ns - calls_ns

@@ -11,6 +11,12 @@
 
 #define CS_SLOW_BUS_BYTES_PER_NS 8
 
+/* Until when a reader spins for the next chunk, with so many bytes come. Once data flows, chunks
+ * follow each other closely, and a nap would idle the bus. */
+static inline uint64_t cs_next_chunk_deadline(uint64_t arrived_bytes) {
+    return cushare_now_ns() + CS_MILLISECOND + arrived_bytes / CS_SLOW_BUS_BYTES_PER_NS;
+}
+
 /* The size of the chunks in which to copy this many bytes. `has_backlog`: an earlier copy is still
  * under way. Needs no CUDA context. */
 uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog);

@@ -7,7 +7,6 @@
 
 /* An upload is this side's own work, so it may outlast the timeout: by this, and 1 ns a byte. */
 #define UPLOAD_GRACE CS_SECOND
-#define CHUNK_TIMEOUT CS_MILLISECOND
 
 typedef struct slot_upload {
     uint64_t sequence;     /* the frame that the rest is about */
@@ -93,7 +92,7 @@ cushare_status cs_uploader_advance(cs_uploader *self, const cs_mapping *mapping,
      * them may take, though not for a writer that has stopped half way. */
     if (waiter && progress != CS_IDLE && (arrived > upload->queued_bytes || !waiter->spin_until) &&
         (arrived > 0 || cs_ring_is_filled(self->ring, entry))) {
-        waiter->spin_until = cushare_now_ns() + CHUNK_TIMEOUT + arrived / CS_SLOW_BUS_BYTES_PER_NS;
+        waiter->spin_until = cs_next_chunk_deadline(arrived);
     }
     if (!upload->is_queued && progress != CS_IDLE) {
         CS_TRY(queue_copy(self, mapping, entry->slot, arrived, progress == CS_READY));
