@@ -159,6 +159,12 @@ def main() -> int:
             no_torch,
             lambda: run_python(build, "model_weights.py", str(build), needs="torch safetensors"),
         ),
+        ("the loader", no_torch, lambda: run_python(build, "loader.py", needs="torch torchvision")),
+        (
+            "models under error 71",
+            no_torch,
+            lambda: run_python(build, "mapped_models.py", str(build), needs="torch torchvision"),
+        ),
         (
             "cushare run",
             no_torch,

@@ -27,6 +27,7 @@ SECTIONS = (
         "Serving, weights, video and the network",
         ("request", "queue", "weights", "video", "vulkan", "opengl", "bridge"),
     ),
+    ("PyTorch's loader, and models under error 71", ("loader", "shared_")),
     ("Under `cushare run`", ("run_",)),
     ("Opening, and cost at rest", ("",)),
 )

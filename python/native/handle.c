@@ -167,6 +167,15 @@ static PyObject *synchronize(PyObject *self, PyObject *stream_object) {
                : NULL;
 }
 
+static PyObject *is_idle(PyObject *self, PyObject *stream_object) {
+    Handle *handle = (Handle *)self;
+    cushare_stream stream;
+    return to_stream(stream_object, &stream) && handle_check(handle, handle->kind)
+               ? PyBool_FromLong(cushare_stream_synchronize(handle->context->pointer, stream, 0) ==
+                                 CUSHARE_OK)
+               : NULL;
+}
+
 cushare_status handle_order(Handle *handle, cushare_stream stream, cushare_stream earlier) {
     PyThreadState *thread = earlier == CUSHARE_STREAM_UNKNOWN ? PyEval_SaveThread() : NULL;
     cushare_status status = cushare_stream_order(handle->context->pointer, stream, earlier);
@@ -309,6 +318,7 @@ static PyMethodDef handle_methods[] = {
     {"close", handle_close, METH_NOARGS, NULL},
     {"abort", handle_abort, METH_NOARGS, NULL},
     {"synchronize", synchronize, METH_O, NULL},
+    {"is_idle", is_idle, METH_O, NULL},
     {"order", order, METH_VARARGS, NULL},
     {"relaxed", relaxed, METH_VARARGS, NULL},
     {"is_ready", is_ready, METH_NOARGS, NULL},

@@ -35,6 +35,7 @@ if not HAS_GPU:
         uuid_of=lambda ordinal: "",
         ordinal_with=lambda uuid: HOST,
         ordinal_in_use=lambda: HOST,
+        is_slow_to_reach=lambda ordinal, transport: True,
         is_capturing=lambda: False,
         mark_side_streams=lambda: None,
     )

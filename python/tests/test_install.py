@@ -392,6 +392,15 @@ def test_a_copy_of_a_received_tensor_is_right_and_its_own(there, use):
     assert made.tolist() == [1, 2]
 
 
+def kept_cuda(*values):
+    kept["tensor"] = cuda(*values)
+    return kept["tensor"]
+
+
+def drop_kept():
+    del kept["tensor"]
+
+
 def use_after_fork(tensors, pipe):
     try:
         pipe.send(tensors[0].tolist() if HAS_GPU else "no CUDA to refuse it")
@@ -403,7 +412,8 @@ def use_after_fork(tensors, pipe):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_gives_nothing_of_its_parents_back(there):
-    tensors, (near, far) = [there(cuda, 1, 2)], spawn.Pipe()
+    tensors, (near, far) = [there(kept_cuda, 1, 2)], spawn.Pipe()
+    there(drop_kept)
     in_flight = bytes(ForkingPickler.dumps(cuda(3, 4)))
     child = multiprocessing.get_context("fork").Process(target=use_after_fork, args=(tensors, far))
     child.start()

@@ -49,6 +49,14 @@ def call_eagerly(function: Callable[..., Any], *args: Any) -> Any:
         _frames.set_eval_frame(previous)
 
 
+@not_compiled_alone
+def is_compiler_on() -> bool:
+    """Whether this runs inside a compiled call, between its graphs."""
+    previous = _frames.set_eval_frame(None)
+    _frames.set_eval_frame(previous)
+    return previous is not None
+
+
 @functools.cache
 def allow_tracing(subclass: type) -> None:
     """Before 2.8, the compiler traces only the tensor subclasses that it was told of. It also takes
@@ -62,14 +70,18 @@ def allow_tracing(subclass: type) -> None:
         )
 
 
+def function_of(node: Any) -> Any:
+    """What a graph's node calls, as __torch_function__ would be told."""
+    if node.op == "call_method":
+        return getattr(torch.Tensor, node.target, None)
+    if getattr(node.target, "__module__", "") == "_operator":
+        return getattr(torch.Tensor, f"__{node.target.__name__}__", None)
+    return node.target
+
+
 def _calls_in(graph: Any) -> Iterator[TracedCall]:
     for node in graph.nodes:
-        function = node.target
-        if node.op == "call_method":
-            function = getattr(torch.Tensor, function, None)
-        elif getattr(function, "__module__", "") == "_operator":
-            function = getattr(torch.Tensor, f"__{function.__name__}__", None)
-        if callable(function):
+        if callable(function := function_of(node)):
             args, kwargs = torch.fx.node.map_arg(
                 (node.args, node.kwargs), lambda source: source.meta.get("example_value")
             )

@@ -20,6 +20,7 @@ from cushare import Error, _native
 from cushare._context import HOST
 from cushare._transfer import Range, after_fork
 from cushare.torch import _gpu, _internals
+from cushare.torch._claims import Claim
 from cushare.torch._internals import storage_object
 
 Key = int
@@ -34,6 +35,10 @@ class _Tables:
         self.by_storage: dict[int, weakref.ref[Block]] = {}
         self.received: dict[int, dict[int, weakref.ref[TensorRange]]] = {}
         """Other processes' ranges, by their owner."""
+        self.restored = weakref.WeakValueDictionary[tuple[Key, int], UntypedStorage]()
+        """Storages that were made from a spare, which another message may name too."""
+        self.mapped_segments: list[range] = []
+        """The addresses that cushare.torch.pool() has given PyTorch in `mapped` memory."""
         self.lock = threading.RLock()
 
 
@@ -44,6 +49,9 @@ def _set_weakly(table: dict[Any, Any], key: object, value: object) -> None:
 
 class TensorRange(Range):
     """A range with blocks on it, which closes when the last has gone."""
+
+    is_mapped = False
+    """Whether it is host memory that its GPU reaches over the bus."""
 
     def __init__(self, handle: _native.Handle, segment: int | None = None) -> None:
         super().__init__(handle)
@@ -75,6 +83,9 @@ class Block:
     """For memory that is shared in place, a number that its neighbours have too."""
     reusable_ticket: _native.Ticket | None = None
     """It opens any number of times, and is revoked when the block goes."""
+    sends = 0
+    claim: weakref.ref[Claim] | None = None
+    """That of its first message, while the message is in flight."""
     _storage: Any = None
 
     def __init__(
@@ -93,8 +104,9 @@ class Block:
         self.replaced: list[UntypedStorage] = []
         """Keeps the memory that the storage had before it was put on this block."""
 
-    def answer_to(self, key: Key) -> None:
-        _set_weakly(tables.by_key, (key, self.ordinal), self)
+    def _new_storage(self) -> UntypedStorage:
+        owner = _MappedOwner(self) if self.range and self.range.is_mapped else self
+        return _storage_on(owner, self.address, self.ordinal, self.nbytes)
 
     def _bind(self, storage: UntypedStorage) -> None:
         self._storage = _internals.StorageWeakRef(storage)
@@ -109,14 +121,29 @@ class Block:
             known = self._storage and _internals.storage_from_weak(self._storage.cdata)
             if known is not None and block_of(known) is self:
                 return known
-            storage = _storage_on(self, self.address, self.ordinal, self.nbytes)
+            storage = self._new_storage()
             self._bind(storage)
             return storage
 
     def take_over(self, storage: UntypedStorage) -> None:
         """Puts the storage on this block, which keeps the memory that it had."""
-        _swap(storage, _storage_on(self, self.address, self.ordinal, self.nbytes), self.replaced)
+        _swap(storage, self._new_storage(), self.replaced)
         self._bind(storage)
+
+
+class _MappedOwner:
+    """Keeps a block for its storage, and so learns when the storage has left it."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+
+    def __del__(self) -> None:
+        try:
+            block = self._block
+            if block.sends == 1 and block.range and (claim := block.claim and block.claim()):
+                claim.drop(block.key, block.range.streams)
+        except Exception:
+            return
 
 
 tables = _Tables()
@@ -156,6 +183,17 @@ def block_of(storage: UntypedStorage) -> Block | None:
     block = reference() if reference else None
     is_there = block and (block.address, block.nbytes) == (storage.data_ptr(), storage.nbytes())
     return block if is_there else None
+
+
+def mapped_area_of(storage: UntypedStorage) -> object:
+    """The range or segment that has the storage, if that is in `mapped` memory."""
+    block = block_of(storage)
+    if block and block.range:
+        return block.range.is_mapped and block.range
+    for segment in tables.mapped_segments:
+        if _gpu.holds(storage) and storage.data_ptr() in segment:
+            return segment
+    return None
 
 
 def known_block(key: Key, ordinal: int, segment: int) -> Block | None:

@@ -68,6 +68,17 @@ def current_stream(ordinal: int) -> int:
     return 0 if ordinal == HOST else int(_internals.current_raw_stream(ordinal))
 
 
+@functools.cache
+def side_stream(ordinal: int, purpose: str) -> int:
+    """A stream for copies. PyTorch hands its streams out in turn, and programs seldom ask for those
+    of high priority, so this one is unlikely to have the program's own work."""
+    return 0 if ordinal == HOST else handle_of(torch.cuda.Stream(ordinal, priority=-1))
+
+
+def is_slow_to_reach(ordinal: int, transport: str) -> bool:
+    return transport == "mapped" and not torch.cuda.get_device_properties(ordinal).is_integrated
+
+
 def is_capturing() -> bool:
     return bool(torch.cuda.is_current_stream_capturing())
 

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch and multiprocessing that install() relies on.
+"""The private names of PyTorch and multiprocessing that install() and the DataLoader rely on.
 
 A name that is missing is only noted here, so that publish() and attach() still work. check() raises
 for it, and says which.
@@ -59,7 +59,7 @@ def check() -> None:
         )
     if _missing:
         raise RuntimeError(
-            f"install() needs {', '.join(_missing)}, which PyTorch {torch.__version__} on Python "
+            f"cushare.torch needs {', '.join(_missing)}, which PyTorch {torch.__version__} on Python "
             f"{platform.python_version()} does not have; upgrade cushare, or use cushare.Queue"
         )
 
@@ -110,6 +110,32 @@ _HAS_CUDA = torch.backends.cuda.is_built()
 current_raw_stream = _find("torch._C._cuda_getCurrentRawStream", is_needed=_HAS_CUDA)
 has_primary_context = _find("torch._C._cuda_hasPrimaryContext", is_needed=_HAS_CUDA)
 custom_allocator = _find("torch._C._cuda_customAllocator", is_needed=_HAS_CUDA)
+
+# == PyTorch's DataLoader ==
+
+BaseIterator = _find("torch.utils.data.dataloader._BaseDataLoaderIter") or object
+SingleProcessIterator = _find("torch.utils.data.dataloader._SingleProcessDataLoaderIter") or object
+sharding_worker_init = _find("torch.utils.data.dataloader._sharding_worker_init_fn")
+worker_loop = _find("torch.utils.data._utils.worker._worker_loop")
+ResumeIteration = _find("torch.utils.data._utils.worker._ResumeIteration")
+DatasetExhausted = _find("torch.utils.data._utils.worker._IterableDatasetStopIteration")
+pin_memory = _find("torch.utils.data._utils.pin_memory.pin_memory")
+ExceptionWrapper = _find("torch._utils.ExceptionWrapper")
+rebuild_subclass = _find("torch._tensor._rebuild_from_type_v2")
+
+NEW_SHARED_METHOD = "_new_shared"
+_find(f"torch.UntypedStorage.{NEW_SHARED_METHOD}")
+
+# == Modules and function modes ==
+
+global_hooks = (_find("torch.nn.modules.module._global_forward_hooks"), _find("torch.nn.modules.module._global_forward_pre_hooks"))
+current_mode = _find("torch.overrides._get_current_function_mode")
+push_mode = _find("torch._C._push_on_torch_function_stack")
+pop_mode = _find("torch._C._pop_torch_function_stack")
+DisableTorchFunction = _find("torch._C.DisableTorchFunction")
+dispatch_mode_count = _find("torch._C._len_torch_dispatch_stack")
+are_transforms_active = _find("torch._C._are_functorch_transforms_active")
+tracing_state = _find("torch._C._get_tracing_state")
 
 # == multiprocessing ==
 

@@ -42,6 +42,10 @@ class Span(NamedTuple):
     """Names the memory that was sent. New memory at an old address has a new name."""
     spare: str | None = None
     """The ticket of the spare that has these storages. A manager passes on other senders'."""
+    is_mapped: bool = False
+    """Whether it is host memory that its GPU reaches over the bus."""
+    claim: str | None = None
+    """A ticket that has ended if nobody but the receiver has these storages."""
 
 
 class Manifest(NamedTuple):

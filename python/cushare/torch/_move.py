@@ -14,10 +14,11 @@ from torch import UntypedStorage
 from cushare import NoTransportError, NotShareableError, OutOfMemoryError, _native
 from cushare._context import HOST, Device, context_for
 from cushare._transfer import aligned, context_at, lay_out
-from cushare.torch import _exports, _gpu, _graphs, _internals
+from cushare.torch import _exports, _gpu, _graphs, _internals, _staging
 from cushare.torch._blocks import Block, TensorRange, block_of, check_swap, tables
+from cushare.torch._claims import end_idle_claims
 from cushare.torch._search import storages_in
-from cushare.torch._trial import UNSHAREABLE, export, obstacle, pool_at
+from cushare.torch._trial import UNSHAREABLE, export, is_over_bus, obstacle, pool_at
 
 # Small storages that move together share a range of up to this size, and so a ticket.
 _SHARED_RANGE_BYTES = 1 << 20
@@ -65,7 +66,7 @@ def _pool_range(ordinal: int, nbytes: int) -> _native.Handle:
         return _native.pool_range(pool, nbytes)
 
 
-def allocate(ordinal: int, sizes: list[int]) -> list[Block]:
+def _allocate(ordinal: int, sizes: list[int]) -> list[Block]:
     batches: list[list[int]] = []
     room = 0
     for nbytes in sizes:
@@ -78,6 +79,7 @@ def allocate(ordinal: int, sizes: list[int]) -> list[Block]:
     for batch in batches:
         offsets = lay_out(batch)
         memory = TensorRange(_pool_range(ordinal, offsets[-1]))
+        memory.is_mapped = is_over_bus(ordinal)
         for offset, nbytes in zip(offsets, batch, strict=False):
             blocks.append(Block(ordinal, memory.address + offset, nbytes, memory))
     return blocks
@@ -87,7 +89,7 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
     for storage in storages:
         _check_movable(storage)
     try:
-        blocks = allocate(ordinal, [storage.nbytes() for storage in storages])
+        blocks = _allocate(ordinal, [storage.nbytes() for storage in storages])
     except (NoTransportError, OutOfMemoryError) as error:
         raise type(error)(
             f"there is no room to move a tensor's whole storage, as sharing needs ({error}). "
@@ -96,6 +98,7 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
     context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
     # Work on any stream may still be writing to the old memory.
     _gpu.await_all_streams(context)
+    end_idle_claims()
     try:
         for storage, block in zip(storages, blocks, strict=True):
             _native.copy(context, [(block.address, storage.data_ptr(), block.nbytes)], stream, True)
@@ -103,6 +106,8 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
     finally:
         # Work on any stream may be the next to use the new memory.
         _native.finish(context, stream)
+        if is_over_bus(ordinal):
+            _staging.enable()
 
 
 def _stays(storage: UntypedStorage, exported: Exported) -> Block | None:
@@ -181,6 +186,17 @@ def _torch_pool(ordinal: int) -> Any:
         return _torch_pools[ordinal][1]
 
 
+def _note_mapped_segments() -> None:
+    pools = {pool.id for ordinal, (_, pool) in _torch_pools.items() if is_over_bus(ordinal)}
+    if pools:
+        tables.mapped_segments = [
+            range(segment["address"], segment["address"] + segment["total_size"])
+            for segment in torch.cuda.memory_snapshot()
+            if segment["segment_pool_id"] in pools
+        ]
+        _staging.enable()
+
+
 class _PoolBlock(_native.Block):
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -197,6 +213,7 @@ class _PoolBlock(_native.Block):
     def _leave(self, error: object) -> None:
         if self._steps:
             self._steps.close()
+            _note_mapped_segments()
 
 
 def pool(device: Device = "cuda") -> AbstractContextManager[None]:

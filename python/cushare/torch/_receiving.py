@@ -4,18 +4,20 @@ import contextlib
 import multiprocessing.util
 from typing import NamedTuple
 
+import torch
 from torch import UntypedStorage
 
-from cushare import Error, NoTransportError, PeerLostError, TicketError, _native
+from cushare import CapturingError, Error, NoTransportError, PeerLostError, TicketError, _native
 from cushare._buffer import _HOLD_ONLY, _TICKET_TIMEOUT
 from cushare._context import HOST
 from cushare._transfer import context_at, discard_ticket, opening
-from cushare.torch import _gpu, _move
-from cushare.torch._blocks import Block, TensorRange, known_block
+from cushare.torch import _gpu, _staging
+from cushare.torch._blocks import Block, TensorRange, known_block, tables
+from cushare.torch._claims import has_ended
 from cushare.torch._manifest import Entry, Manifest, Span
 from cushare.torch._settings import keeper_context, settings
 from cushare.torch._spares import OpenSpare, discard_spare, return_spare
-from cushare.torch._trial import new_storage, obstacle
+from cushare.torch._trial import new_storage
 
 _GONE = (PeerLostError, TicketError)
 
@@ -33,40 +35,52 @@ def _known(entry: Entry, ordinal: int, segment: int) -> UntypedStorage | None:
     block = known_block(entry.key, ordinal, segment) if entry.key else None
     if block and block.range:
         block.range.streams.add(_gpu.current_stream(ordinal))
-    return block.storage() if block else None
+    return block.storage() if block else tables.restored.get((entry.key or 0, ordinal))
 
 
-def _open(ticket: str, entries: list[Entry], ordinal: int, segment: int) -> list[UntypedStorage]:
-    memory, storages = None, []
-    for entry in entries:
-        storage = _known(entry, ordinal, segment)
-        if storage is None:
-            assert entry.key
-            if not memory:
-                memory = TensorRange(_native.buffer_open(*opening(ordinal, ticket)), segment)
-                memory.note_owner(entry.key)
-            address = memory.address + entry.offset
-            storage = Block(ordinal, address, entry.nbytes, memory, entry.key).storage()
-        storages.append(storage)
-    if not (memory or ticket is entries[0].reusable_ticket):
-        _native.revoke_ticket(context_at(ordinal), ticket, _TICKET_TIMEOUT)
+def _copied(ordinal: int, sources: list[tuple[int, int]]) -> list[UntypedStorage]:
+    """Storages in PyTorch's own memory, from each address and length. Any stream may use them."""
+    storages = [new_storage(ordinal, nbytes) for _, nbytes in sources]
+    pieces = [(each.data_ptr(), *source) for each, source in zip(storages, sources, strict=True)]
+    context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
+    _native.copy(context, pieces, stream, False)
+    _native.finish(context, stream)
+    return storages
+
+
+def _open(ticket: str, span: Span, ordinal: int) -> list[UntypedStorage]:
+    known = [_known(entry, ordinal, span.segment) for entry in span.entries]
+    storages = [storage for storage in known if storage is not None]
+    if len(storages) == len(known):
+        if ticket is not span.entries[0].reusable_ticket:
+            _native.revoke_ticket(context_at(ordinal), ticket, _TICKET_TIMEOUT)
+        return storages
+    memory = TensorRange(_native.buffer_open(*opening(ordinal, ticket)), span.segment)
+    if span.claim and has_ended(span.claim):
+        # Nobody else has these storages, so they need not stay in `mapped` memory.
+        with contextlib.suppress(torch.OutOfMemoryError, CapturingError):
+            return _copied(ordinal, [(memory.address + each.offset, each.nbytes) for each in span.entries])
+    memory.is_mapped = span.is_mapped
+    memory.note_owner(span.entries[0].key or 0)
+    storages = [
+        Block(ordinal, memory.address + entry.offset, entry.nbytes, memory, entry.key).storage()
+        if storage is None
+        else storage
+        for entry, storage in zip(span.entries, known, strict=True)
+    ]
+    if span.is_mapped:
+        _staging.enable()
     return storages
 
 
 def _restore(entry: Entry, spare: OpenSpare, serial: int, ordinal: int) -> UntypedStorage:
     spare.check(serial)
     address = spare.address_of(entry.spare_offset, entry.is_saved_late)
-    if entry.key and obstacle(ordinal):
-        storage = _move.allocate(ordinal, [entry.nbytes])[0].storage()
-    else:
-        storage = new_storage(ordinal, entry.nbytes)
-    context, stream = context_at(ordinal), _gpu.current_stream(ordinal)
-    _native.copy(context, [(storage.data_ptr(), address, entry.nbytes)], stream, False)
-    _native.finish(context, stream)
+    [storage] = _copied(ordinal, [(address, entry.nbytes)])
     # Another reader of the same pickle may have returned the spare during the copy.
     spare.check(serial)
     if entry.key:
-        _move.block_for(storage, {}, may_move=True).answer_to(entry.key)
+        tables.restored[entry.key, ordinal] = storage
     return storage
 
 
@@ -92,7 +106,7 @@ class _Receiver:
         failure = None
         if span.ticket:
             try:
-                return _open(span.ticket, span.entries, ordinal, span.segment)
+                return _open(span.ticket, span, ordinal)
             except _GONE as error:
                 failure = error.with_traceback(None)
         self.has_all_originals = False
@@ -106,7 +120,8 @@ class _Receiver:
         if ticket := entry.reusable_ticket:
             try:
                 segment = _native.ticket_info(ticket)[0]
-                return _open(ticket, [entry._replace(offset=0)], ordinal, segment)[0]
+                alone = span._replace(entries=[entry._replace(offset=0)], segment=segment)
+                return _open(ticket, alone, ordinal)[0]
             except _GONE as error:
                 failure = error.with_traceback(None)
         if (known := _known(entry, ordinal, span.segment)) is not None:

@@ -1,5 +1,7 @@
 """Sends the CUDA storages of one pickle, with one ticket for each allocation that they are in."""
 
+import weakref
+
 from torch import UntypedStorage
 
 from cushare import CapturingError, InvalidArgumentError, _native
@@ -8,12 +10,13 @@ from cushare._context import HOST
 from cushare._transfer import InFlight, context_at, outbox
 from cushare.torch import _gpu, _move
 from cushare.torch._blocks import Block, tables
+from cushare.torch._claims import Claim
 from cushare.torch._manifest import Entry, Manifest, Span
 from cushare.torch._pipes import Destination, current_destination
 from cushare.torch._receiving import HeldStorage
 from cushare.torch._settings import discard_group, is_first_process, settings
 from cushare.torch._spares import Contents, Spare, spare_for
-from cushare.torch._trial import export
+from cushare.torch._trial import export, is_over_bus
 
 _Member = tuple[int, int, Block]
 """A storage's address, number and block."""
@@ -91,6 +94,8 @@ class Message:
             self._add_snapshot(number, storage)
         else:
             block = _move.block_for(storage, self._exported, not self.destination.is_deferred)
+            with tables.lock:
+                block.sends += 1
             members = self._neighbours.setdefault(block.range or block.allocation or block, [])
             members.append((block.address, number, block))
         return number
@@ -110,7 +115,7 @@ class Message:
         ticket = _native.Ticket(handle, 0) if handle and is_there else None
         self._passed_on.append(InFlight(handle or context_at(HOST), ticket, held))
         entry = held.entry._replace(number=number, reusable_ticket=None)
-        self._spans.append(held.span._replace(entries=[entry], ticket=ticket and ticket.text))
+        self._spans.append(held.span._replace(entries=[entry], ticket=ticket and ticket.text, claim=None))
 
     def _export(self, members: list[_Member]) -> _native.Handle:
         start, _, first = members[0]
@@ -120,6 +125,18 @@ class Message:
             return sample
         end = max(address + block.nbytes for address, _, block in members)
         return export(first.ordinal, start, end - start)
+
+    def _claim(self, members: list[_Member]) -> Claim | None:
+        """Only for storages that this process has moved, and that one receiver alone can get."""
+        blocks = [block for _, _, block in members]
+        memory = blocks[0].range
+        is_own = memory and memory.segment is None
+        if not (is_own and self.destination.is_read_once) or any(each.sends > 1 for each in blocks):
+            return None
+        claim = Claim(blocks[0].ordinal, {block.key for block in blocks})
+        for block in blocks:
+            block.claim = weakref.ref(claim)
+        return claim
 
     def _add_span(self, members: list[_Member]) -> None:
         first = members[0][2]
@@ -138,7 +155,9 @@ class Message:
                     self._add_span([member])
                 return
         ticket = _native.Ticket(handle, 0)
-        span = InFlight(handle, ticket, members, self.destination.group)
+        is_mapped = memory.is_mapped if memory else is_over_bus(ordinal)
+        claim = self._claim(members) if is_mapped else None
+        span = InFlight(handle, ticket, (members, claim), self.destination.group)
         spans.append(span)
         # The first process ends last, so its own tensors need no spare.
         has_spare = spans is self._passed_on or (self._saves_own and not is_first_process())
@@ -151,7 +170,8 @@ class Message:
             )
         self._ordinals.add(ordinal)
         uuid, segment = _gpu.uuid_of(ordinal), _native.buffer_info(handle)[0]
-        self._spans.append(Span(uuid, entries, ticket.text, segment, None if has_spare else ""))
+        spare, claimed = None if has_spare else "", claim.ticket.text if claim else None
+        self._spans.append(Span(uuid, entries, ticket.text, segment, spare, is_mapped, claimed))
 
     def finish(self) -> bytes:
         for members in self._neighbours.values():

@@ -110,25 +110,31 @@ def _pool_at(ordinal: int) -> tuple[_native.Handle, str]:
     return pool, transport
 
 
+@functools.cache
+def is_over_bus(ordinal: int) -> bool:
+    """Whether the pool is in use, and is host memory that this GPU is slow to reach."""
+    return bool(obstacle(ordinal)) and _gpu.is_slow_to_reach(ordinal, _pool_at(ordinal)[1])
+
+
 def pool_at(ordinal: int) -> _native.Handle:
     pool, transport = _pool_at(ordinal)
-    if transport == "mapped" and not settings.has_warned:
+    if transport == "mapped" and not settings.has_warned and is_over_bus(ordinal):
         settings.has_warned = True
-        if not torch.cuda.get_device_properties(ordinal).is_integrated:
-            warnings.warn(
-                f"the memory of cuda:{ordinal} cannot be shared ({obstacle(ordinal)}), so shared "
-                "tensors use `mapped` host memory, which is slower for the GPU. If they need not "
-                f"stay shared, {_COPY_INSTEAD}",
-                FallbackWarning,
-                stacklevel=1,
-            )
+        warnings.warn(
+            f"the memory of cuda:{ordinal} cannot be shared ({obstacle(ordinal)}), so shared "
+            "tensors use `mapped` host memory, which is slower for the GPU. A module's layers get "
+            "device copies by themselves; in a plain function, multiply by weight.clone(). If "
+            f"the tensors need not stay shared, {_COPY_INSTEAD}",
+            FallbackWarning,
+            stacklevel=1,
+        )
     return pool
 
 
 def _forget() -> None:
     global verdict
     verdict = None
-    for cached in (obstacle, _in_place_transports, _pool_at):
+    for cached in (obstacle, _in_place_transports, _pool_at, is_over_bus):
         cached.cache_clear()
 
 

@@ -1,0 +1,35 @@
+"""A DataLoader whose workers collate into memory that the GPU reads directly."""
+
+from typing import Any, TypeVar
+
+import torch
+
+from cushare._context import Device
+from cushare.torch import _internals
+from cushare.torch._loader.delivery import check_device
+from cushare.torch._loader.iterators import InProcessIterator, WorkersIterator
+
+_Sample_co = TypeVar("_Sample_co", covariant=True)
+
+
+class DataLoader(torch.utils.data.DataLoader[_Sample_co]):  # type: ignore[misc]
+    """Takes the arguments of torch.utils.data.DataLoader, and gives the same batches, on `device`.
+
+    "auto" is the current GPU, or the CPU if there is none.
+    """
+
+    def __init__(self, *args: Any, device: Device = "auto", **options: Any) -> None:
+        _internals.check()
+        check_device(device)
+        self.device = device
+        super().__init__(*args, **options)
+
+    def _get_iterator(self) -> Any:
+        self.check_worker_number_rationality()
+        return WorkersIterator(self) if self.num_workers else InProcessIterator(self)
+
+    def __iter__(self) -> Any:
+        # Persistent workers that were interrupted or killed are started again.
+        if self._iterator is not None and self._iterator.has_failed:  # type: ignore[has-type]
+            self._iterator = None
+        return super().__iter__()

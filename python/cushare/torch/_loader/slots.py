@@ -1,0 +1,172 @@
+"""Slots: the ranges of a worker's pool that carry its tensors, batch after batch.
+
+The loader opens each slot once, so that it stays mapped and pinned, and sends its number back when
+the batch has left it. A ticket for each batch would cost a round trip, and after a slow step the
+pinning too.
+"""
+
+import bisect
+import collections
+import contextlib
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+import torch
+
+from cushare import NoTransportError, _native
+from cushare._context import HOST
+from cushare._transfer import Range, discard_ticket
+
+_SMALLEST_BYTES = 64 << 10
+# A slot is retired once this many of its worker's batches have had no use for it.
+_IDLE_BATCHES = 8
+
+Changes = tuple[list[tuple[int, str]], list[int]]
+"""A worker's new slots, each with its ticket, and the numbers of those that it has retired."""
+Returns = list[tuple[int, bool]]
+"""The slots that the loader is done with, and whether each may be used again."""
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_count_fork)
+
+
+class Lease:
+    """One use of a slot, which ends when the last tensor or copy has dropped this."""
+
+    def __init__(self, number: int, memory: Range, end: Callable[[int], None]) -> None:
+        self.number = number
+        self.memory = memory
+        self._end = end
+
+    def __del__(self) -> None:
+        with contextlib.suppress(AttributeError):
+            self._end(self.number)
+
+    def storage(self, nbytes: int) -> torch.UntypedStorage:
+        """For a slot on the host. A forked child shares it, as it does PyTorch's batches."""
+        loan = _native.buffer_memory(self.memory.handle, 0)
+        loan.keep_across_fork()
+        array = _native.wrap((self, loan), self.memory.address, HOST, "uint8", (nbytes,))
+        return torch.frombuffer(array, dtype=torch.uint8).untyped_storage()
+
+
+def _with_headroom(nbytes: int) -> int:
+    """Up to an eighth more, so that batches of varying sizes fit each other's slots."""
+    step = max(1 << nbytes.bit_length() >> 4, _SMALLEST_BYTES)
+    return (nbytes // step + 1) * step
+
+
+class WorkerSlots:
+    """The worker's side. The dataset's own threads may collate too, hence the lock."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._slots: dict[int, tuple[int, int, Range]] = {}
+        """Each one's ordinal, length and memory."""
+        self._free: list[tuple[int, int, int, int]] = []
+        """Sorted by ordinal and length, and then by the latest use. The number comes last."""
+        self._ended = collections.deque[int]()
+        self._lent: dict[int, Lease] = {}
+        self._known: set[int] = set()
+        """Those that the loader has a ticket for."""
+        self._retired: list[int] = []
+        self._batches = 0
+        self._lock = threading.Lock()
+
+    def take(self, ordinal: int, nbytes: int) -> Lease:
+        with self._lock:
+            while self._ended:
+                if (number := self._ended.popleft()) in self._slots:
+                    bisect.insort(self._free, (*self._slots[number][:2], -self._batches, number))
+            at = bisect.bisect_left(self._free, (ordinal, nbytes))
+            if at < bisect.bisect_left(self._free, (ordinal, 4 * _with_headroom(nbytes))):
+                number = self._free.pop(at)[-1]
+            else:
+                number, length = next(self._numbers), _with_headroom(nbytes)
+                self._slots[number] = ordinal, length, Range.allocate(ordinal, length)
+            return Lease(number, self._slots[number][2], self._ended.append)
+
+    def _retire(self, number: int) -> None:
+        self._slots.pop(number)[2].close()
+        if number in self._known:
+            self._known.remove(number)
+            self._retired.append(number)
+
+    def lend(self, leases: list[Lease]) -> Changes:
+        """Keeps a batch's slots until they come back."""
+        with self._lock:
+            new = []
+            for lease in leases:
+                if lease.number not in self._known:
+                    ticket = _native.Ticket(lease.memory.handle, 0)
+                    ticket.detach()
+                    new.append((lease.number, ticket.text))
+            self._known.update(lease.number for lease in leases)
+            self._lent.update((lease.number, lease) for lease in leases)
+            self._batches += 1
+            for idle in [each for each in self._free if self._batches + each[2] > _IDLE_BATCHES]:
+                self._free.remove(idle)
+                self._retire(idle[-1])
+            retired, self._retired = self._retired, []
+            return new, retired
+
+    def take_back(self, returns: Returns) -> None:
+        with self._lock:
+            for number, is_reusable in returns:
+                if not is_reusable:
+                    self._retire(number)
+                del self._lent[number]
+
+
+class LoaderSlots:
+    """The loader's side of one worker's slots."""
+
+    def __init__(self) -> None:
+        self._tickets: dict[int, str] = {}
+        self._opened: dict[int, Range] = {}
+        self._returns = collections.deque[tuple[int, bool]]()
+
+    def apply(self, changes: Changes) -> None:
+        new, retired = changes
+        self._tickets.update(new)
+        for number in retired:
+            if ticket := self._tickets.pop(number, None):
+                discard_ticket(ticket)
+            elif memory := self._opened.pop(number, None):
+                memory.close()
+
+    def lease(self, number: int, ordinal: int) -> Lease:
+        """On a GPU the slot is pinned. Where that fails, it is opened on the host."""
+        if number not in self._opened:
+            try:
+                memory = Range.open(ordinal, self._tickets[number])
+            except NoTransportError:
+                memory = Range.open(HOST, self._tickets[number])
+            self._opened[number] = memory
+            del self._tickets[number]
+        returns, forks = self._returns, _forks
+        # A child that was forked meanwhile may still have a tensor on the slot.
+        return Lease(number, self._opened[number], lambda _: returns.append((number, forks == _forks)))
+
+    def skip(self, numbers: set[int]) -> None:
+        """For the slots of a batch that nobody will read."""
+        self._returns.extend((number, True) for number in numbers)
+
+    def take_returns(self) -> Returns:
+        return [self._returns.popleft() for _ in range(len(self._returns))]
+
+    def close(self) -> None:
+        """Tensors on the slots stay valid."""
+        while self._opened:
+            self._opened.popitem()[1].close()
