@@ -76,12 +76,12 @@ def transport_of(batches: Any) -> str:
 
 
 def rate(step: Callable[[], object]) -> float:
-    """Samples a second. A stretch takes as many batches from each worker."""
+    """Samples a second. A stretch takes as many batches from each worker, and at least two."""
     rates = []
     for _ in range(1 + STRETCHES):
         torch.cuda.synchronize()
         count, start = 0, time.perf_counter()
-        while count % WORKERS or time.perf_counter() - start < SECONDS:
+        while count % (2 * WORKERS) or time.perf_counter() - start < SECONDS:
             step()
             count += 1
         torch.cuda.synchronize()

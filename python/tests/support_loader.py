@@ -92,7 +92,7 @@ def collate_oddly(samples):
         "scalar": torch.tensor(True),
         "bfloat16": images[0, :3].bfloat16(),
         "leaf": torch.ones(2, requires_grad=True),
-        "parameter": torch.nn.Parameter(torch.ones(2)),
+        "parameter": torch.nn.Parameter(torch.ones(2)) if get_worker_info() else None,
         "subclass": tagged,
         "sparse": torch.eye(3).to_sparse(),
         "packed": pack_sequence([torch.ones(3), torch.ones(2)]),

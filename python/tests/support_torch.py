@@ -29,6 +29,7 @@ spawn = multiprocessing.get_context("spawn")
 if not HAS_GPU:
     torch.cuda._lazy_init = lambda: None
     vars(_gpu).update(
+        DEVICE_TYPE="cpu",
         is_started=lambda: True,
         holds=lambda thing: thing.device.type == "cpu",
         ordinal_of=lambda storage: HOST,

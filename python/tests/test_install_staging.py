@@ -13,8 +13,7 @@ from support_torch import DEVICE, HAS_GPU, filled, needs_gpu, spawn, synchronize
 
 # isort: split
 import cushare.torch
-from cushare.torch import _staging
-from cushare.torch._staging import copies, prefetch
+from cushare.torch._staging import copies, plans, prefetch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -30,8 +29,8 @@ PRODUCTS = ("mm", "addmm", "bmm", "convolution", "linear", "matmul", "rnn", "att
 def installed(monkeypatch):
     cushare.torch.install()
     # Small models then have several groups too.
-    monkeypatch.setattr(prefetch, "_FIRST_GROUP_BYTES", 256)
-    monkeypatch.setattr(prefetch, "_LARGEST_GROUP_BYTES", 4096)
+    monkeypatch.setattr(plans, "_FIRST_GROUP_BYTES", 256)
+    monkeypatch.setattr(plans, "_LARGEST_GROUP_BYTES", 4096)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     yield
     assert torch.overrides._get_current_function_mode() is None
@@ -151,11 +150,10 @@ def step(model, values, call=None):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_inference_is_equal_and_sees_each_change(name, mode):
+def test_inference_is_equal_and_sees_each_change(name):
     make, values = MODELS[name]
     own, shared = (each.eval() for each in pair(make))
-    for _ in range(3):
+    for mode in [torch.inference_mode] * 2 + [torch.no_grad, torch.enable_grad, torch.no_grad]:
         with mode(), warnings.catch_warnings():
             warnings.filterwarnings("error", "RNN module weights")
             assert torch.equal(output_of(shared, inputs := values()), output_of(own, inputs))
@@ -207,7 +205,7 @@ def fetches(monkeypatch):
     made, start = [], copies.Fetch.start
 
     def noting(self, stream):
-        made.append(prefetch._state.under_way is self)
+        made.append(prefetch.state.under_way is self)
         start(self, stream)
 
     monkeypatch.setattr(copies.Fetch, "start", noting)
@@ -293,6 +291,39 @@ def test_a_weight_that_is_changed_during_the_call_is_changed_for_good(make):
             for parameter in (*own.parameters(), *shared.parameters()):
                 parameter.mul_(2)
     torch.testing.assert_close(shared.state_dict(), own.state_dict(), rtol=0, atol=0)
+
+
+def test_a_weight_that_is_replaced_or_viewed_anew_is_seen():
+    own, shared = pair(perceptron)
+    inputs = floats(5, 16)()
+
+    def transpose(model):
+        model[2].weight.data = model[2].weight.data.t()
+
+    def replace(model):
+        model[4].weight = nn.Parameter(torch.eye(16, device=DEVICE))
+
+    def swap(model):
+        model[0], model[6] = model[6], model[0]
+
+    for change in transpose, replace, swap, lambda model: model.double().float():
+        for _ in range(3):
+            with torch.no_grad():
+                assert torch.equal(shared(inputs), own(inputs))
+        change(own), change(shared)
+    assert torch.equal(shared(inputs), own(inputs))
+
+
+@needs_gpu
+def test_no_copy_is_kept_between_calls():
+    _, shared = pair(perceptron)
+    inputs = floats(5, 16)()
+    inputs @ inputs.t(), shared(inputs)
+    before = torch.cuda.memory_allocated()
+    for _ in range(3):
+        with torch.no_grad():
+            shared(inputs)
+        assert torch.cuda.memory_allocated() == before
 
 
 def test_many_calls_before_one_backward_keep_one_copy():
@@ -447,7 +478,7 @@ def test_a_receiver_gets_copies_and_both_see_each_others_changes():
         assert ours.recv() == (expected, 0)
     ours.send(None)
     process.join()
-    assert _staging.prefetch.mapped_weights(model)
+    assert all(map(is_mapped, model.parameters()))
 
 
 def send_in_four_ways(connection):

@@ -64,6 +64,11 @@ class TensorRange(Range):
         """`key` is that of any block on another process's range."""
         _set_weakly(tables.received.setdefault(key >> _SERIAL_BITS, {}), id(self), self)
 
+    @functools.cached_property
+    def allocation(self) -> int:
+        """Names the segment that has the range."""
+        return _native.buffer_info(self.handle)[0]
+
     def has_lost_owner(self) -> bool:
         """No other process can open it after that."""
         return self.segment is not None and _native.range_owner_is_gone(self.handle)
@@ -185,14 +190,14 @@ def block_of(storage: UntypedStorage) -> Block | None:
     return block if is_there else None
 
 
-def mapped_area_of(storage: UntypedStorage) -> object:
-    """The range or segment that has the storage, if that is in `mapped` memory."""
+def mapped_area_of(storage: UntypedStorage) -> int | None:
+    """Names the allocation that has the storage, if that is `mapped` memory."""
     block = block_of(storage)
     if block and block.range:
-        return block.range.is_mapped and block.range
+        return block.range.allocation if block.range.is_mapped else None
     for segment in tables.mapped_segments:
         if _gpu.holds(storage) and storage.data_ptr() in segment:
-            return segment
+            return segment.start
     return None
 
 

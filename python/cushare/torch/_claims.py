@@ -8,22 +8,22 @@ import contextlib
 import functools
 import weakref
 
-from cushare import Error, TicketError, _native
+from cushare import Buffer, Error, TicketError, _native
 from cushare._buffer import _HOLD_ONLY, _MULTIPLE_USE
 from cushare._context import HOST
-from cushare._transfer import Range, after_fork, context_at, opening
+from cushare._transfer import after_fork, context_at, opening
 from cushare.torch import _gpu
 
 
 @functools.cache
-def _subject() -> Range:
+def _subject() -> Buffer:
     """A claim must not hold the tensor's own range, which its receiver would have to release."""
-    return Range.allocate(HOST, 1)
+    return Buffer(1, device="host", coherent=True)
 
 
 class Claim:
     def __init__(self, ordinal: int, keys: set[int]) -> None:
-        self.ticket = _native.Ticket(_subject().handle, _MULTIPLE_USE)
+        self.ticket = _native.Ticket(_subject()._handle, _MULTIPLE_USE)
         self._ordinal = ordinal
         self._keys = keys
         """Those of the blocks whose storages are still there."""

@@ -10,6 +10,7 @@ from cushare._context import _PER_THREAD_STREAM, HOST
 from cushare.torch import _internals
 
 UNKNOWN_STREAM = 2**64 - 1
+DEVICE_TYPE = "cuda"
 
 is_started = torch.cuda.is_initialized
 current_ordinal = torch.cuda.current_device

@@ -119,6 +119,7 @@ sharding_worker_init = _find("torch.utils.data.dataloader._sharding_worker_init_
 worker_loop = _find("torch.utils.data._utils.worker._worker_loop")
 ResumeIteration = _find("torch.utils.data._utils.worker._ResumeIteration")
 DatasetExhausted = _find("torch.utils.data._utils.worker._IterableDatasetStopIteration")
+is_profiling = _find("torch.autograd._profiler_enabled")
 pin_memory = _find("torch.utils.data._utils.pin_memory.pin_memory")
 ExceptionWrapper = _find("torch._utils.ExceptionWrapper")
 rebuild_subclass = _find("torch._tensor._rebuild_from_type_v2")
@@ -128,7 +129,10 @@ _find(f"torch.UntypedStorage.{NEW_SHARED_METHOD}")
 
 # == Modules and function modes ==
 
-global_hooks = (_find("torch.nn.modules.module._global_forward_hooks"), _find("torch.nn.modules.module._global_forward_pre_hooks"))
+global_hooks = [
+    _find(f"torch.nn.modules.module._global_{kind}_hooks")
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 current_mode = _find("torch.overrides._get_current_function_mode")
 push_mode = _find("torch._C._push_on_torch_function_stack")
 pop_mode = _find("torch._C._pop_torch_function_stack")

@@ -18,6 +18,7 @@ from cushare.torch import _exports, _gpu, _graphs, _internals, _staging
 from cushare.torch._blocks import Block, TensorRange, block_of, check_swap, tables
 from cushare.torch._claims import end_idle_claims
 from cushare.torch._search import storages_in
+from cushare.torch._staging.plans import check_again
 from cushare.torch._trial import UNSHAREABLE, export, is_over_bus, obstacle, pool_at
 
 # Small storages that move together share a range of up to this size, and so a ticket.
@@ -165,6 +166,7 @@ def share(tensors: _Shared) -> _Shared:
     """
     check_swap()
     make_shareable(storages_in(tensors))
+    check_again()
     return tensors
 
 

@@ -28,7 +28,11 @@ class InProcessIterator(_internals.SingleProcessIterator):  # type: ignore[misc,
         self._device = delivery.resolve(loader.device)
 
     def _move(self, tensor: Any) -> Any:
-        return tensor.to(self._device, non_blocking=self._pin_memory and self._device.type != "cpu")
+        is_pinned = self._pin_memory and self._device.type != "cpu"
+        moved = tensor.to(self._device, non_blocking=is_pinned)
+        if attributes := getattr(tensor, "__dict__", None):
+            vars(moved).update(attributes)
+        return moved
 
     def _next_data(self) -> Any:
         batch = super()._next_data()
@@ -129,7 +133,7 @@ class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc, name-defin
                     self._workers.await_result(deadline)
                 if (result := worker.results.popleft()).kind == RESUMED:
                     break
-                worker.slots.skip({place[0] for place in result.places if place})
+                worker.slots.give_back({place[0] for place in result.places if place})
 
     def _give_task(self, idle: int | None = None) -> None:
         """Out of order, it goes to the worker that has just finished one."""
@@ -192,16 +196,20 @@ class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc, name-defin
     def _take(self) -> tuple[Result, list[Any]] | None:
         if (number := self._await_worker()) is None:
             return None
-        ahead = self._ahead
-        batch = ahead[1] if ahead else self._begin(number)
+        batch = self._ahead[1] if self._ahead else self._begin(number)
         self._ahead = None
         self._turns.remove(number)
         result = self._workers.all[number].results.popleft()
         if self._delivery.looks_ahead:
             self._look_ahead()
-        parts = self._delivery.finish(batch, ahead is not None)
+        parts = self._delivery.finish(batch)
         self._give_task(number)
         return result, parts
+
+    def __next__(self) -> Any:
+        # The base only adds a warning and a profiler's range, which costs a fifth of a small batch.
+        is_watched = self._IterableDataset_len_called is not None or _internals.is_profiling()
+        return super().__next__() if is_watched else self._next_data()
 
     def _next_data(self) -> Any:
         if self.has_failed:

@@ -42,7 +42,7 @@ if sys.platform != "win32":
 
 
 class Lease:
-    """One use of a slot, which ends when the last tensor or copy has dropped this."""
+    """One use of a slot, which ends when this is dropped."""
 
     def __init__(self, number: int, memory: Range, end: Callable[[int], None]) -> None:
         self.number = number
@@ -146,7 +146,7 @@ class LoaderSlots:
             elif memory := self._opened.pop(number, None):
                 memory.close()
 
-    def lease(self, number: int, ordinal: int) -> Lease:
+    def open(self, number: int, ordinal: int) -> Range:
         """On a GPU the slot is pinned. Where that fails, it is opened on the host."""
         if number not in self._opened:
             try:
@@ -155,13 +155,15 @@ class LoaderSlots:
                 memory = Range.open(HOST, self._tickets[number])
             self._opened[number] = memory
             del self._tickets[number]
+        return self._opened[number]
+
+    def lease(self, number: int) -> Lease:
         returns, forks = self._returns, _forks
         # A child that was forked meanwhile may still have a tensor on the slot.
-        return Lease(number, self._opened[number], lambda _: returns.append((number, forks == _forks)))
+        return Lease(number, self.open(number, HOST), lambda _: returns.append((number, forks == _forks)))
 
-    def skip(self, numbers: set[int]) -> None:
-        """For the slots of a batch that nobody will read."""
-        self._returns.extend((number, True) for number in numbers)
+    def give_back(self, numbers: set[int]) -> None:
+        self._returns += [(number, True) for number in numbers]
 
     def take_returns(self) -> Returns:
         return [self._returns.popleft() for _ in range(len(self._returns))]

@@ -40,6 +40,17 @@ class Result(NamedTuple):
     changes: Changes = ([], [])
 
 
+def send(writer: Writer, pickled: memoryview, timeout: float | None) -> None:
+    _native.send(writer._handle, (_native.adopt(context_at(HOST), pickled, 0),), b"", 0, timeout)
+
+
+def receive(reader: Reader, timeout: float | None) -> Any:
+    """Unpickles a frame where it lies."""
+    loans: list[_native.Loan] = []
+    _native.receive(reader._handle, 1, (0, True), timeout, loans)
+    return pickle.loads(loans[0].as_bytes())
+
+
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     """The same tensor if its elements fill its bytes, in any order of axes."""
     if tensor.is_conj() or tensor.is_neg():
@@ -120,7 +131,7 @@ class _Link:
 
     def get(self, timeout: float) -> Any:
         try:
-            returns, task, self.packer.gpu_uuid = pickle.loads(self._tasks.receive())
+            returns, task, self.packer.gpu_uuid = receive(self._tasks, None)
         except (EndOfStreamError, PeerLostError):
             raise _LoaderHasGoneError from None
         if not self._results.info.readers:
@@ -150,7 +161,7 @@ class _Link:
     def put(self, answer: tuple[Any, Any]) -> None:
         message = pickle.dumps(tuple(self._result_of(*answer)), 5)
         try:
-            self._results.send(memoryview(message))
+            send(self._results, memoryview(message), None)
         except PeerLostError:
             raise _LoaderHasGoneError from None
 

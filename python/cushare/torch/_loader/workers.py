@@ -4,7 +4,6 @@ import collections
 import contextlib
 import multiprocessing.util
 import os
-import pickle
 import secrets
 import signal
 import time
@@ -32,7 +31,7 @@ class Worker:
         """A send must not wait, since the worker may be waiting for the loader to receive."""
         try:
             while self.unsent:
-                self.tasks.send(self.unsent[0], 0)
+                worker.send(self.tasks, self.unsent[0], 0)
                 self.unsent.popleft()
         except TimedOutError:
             return
@@ -121,7 +120,7 @@ class Workers:
     def receive(self, seconds: float = 0) -> bool:
         """Adds one result to its worker's, and says whether one came."""
         try:
-            result = Result(*pickle.loads(self._results.receive(seconds)))
+            result = Result(*worker.receive(self._results, seconds))
         except (TimedOutError, PeerLostError):
             return False
         sender = self.all[result.worker]

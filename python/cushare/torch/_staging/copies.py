@@ -1,5 +1,6 @@
 """Device copies of tensors in `mapped` memory, which stand for them under autograd."""
 
+import operator
 import weakref
 from typing import Any
 
@@ -18,29 +19,31 @@ _ALIGNMENT = 256
 # Tensors that are no further apart than the allocator's padding are copied in one piece.
 _LARGEST_GAP = 512
 
+_FACTS = id, torch.Tensor.data_ptr, torch.Tensor.stride, operator.attrgetter("shape", "dtype", "requires_grad")
+
 _saved = weakref.WeakValueDictionary[Any, torch.UntypedStorage]()
 """The copies that autograd keeps for a backward pass. The next call of the same weights refills
 its copy, or a loop of calls would keep one for each."""
 after_fork(_saved.clear)
 
 
-def area_of(value: Any) -> object:
-    """Something true, which neighbours have in common, for a tensor in `mapped` memory."""
-    if type(value) not in _PLAIN or value.is_nested:
+def area_of(value: Any) -> int | None:
+    """For a tensor in `mapped` memory, a number other than 0 that its neighbours have too."""
+    if type(value) not in _PLAIN or value.is_nested or not value.numel():
         return None
     try:
-        return value.numel() and mapped_area_of(value.untyped_storage())
+        return mapped_area_of(value.untyped_storage())
     except RuntimeError:
         # Sparse tensors, and those inside torch.func's transforms, have no storage.
         return None
 
 
-def is_worth_copying(value: Any) -> bool:
-    """Autocast's own cast reads a weight once, and its cache needs the weight itself."""
-    if not area_of(value):
-        return False
-    kind = value.device.type
-    return not torch.is_autocast_enabled(kind) or value.dtype is torch.get_autocast_dtype(kind)
+def without_casts(values: list[Any]) -> list[Any]:
+    """Leaves out what autocast converts: that reads it once, and caches by the tensor itself."""
+    if not torch.is_autocast_enabled(kind := _gpu.DEVICE_TYPE):
+        return values
+    dtype = torch.get_autocast_dtype(kind)
+    return [each for each in values if getattr(each, "dtype", None) is dtype]
 
 
 def is_watched() -> bool:
@@ -53,8 +56,9 @@ def is_watched() -> bool:
     )
 
 
-def version_of(tensor: torch.Tensor) -> tuple[int, int]:
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+def _layouts(tensors: list[torch.Tensor]) -> list[Any]:
+    """All that a copy depends on, apart from the elements."""
+    return [list(map(fact, tensors)) for fact in _FACTS]
 
 
 def _extent(tensor: torch.Tensor) -> int:
@@ -71,62 +75,95 @@ def can_be_fetched(tensor: torch.Tensor) -> bool:
 
 
 class Fetch:
-    """One device allocation with copies of some tensors of one GPU. start() fills it."""
+    """One device allocation with copies of some tensors of one GPU. start() fills it.
+
+    Without gradients it can serve call after call, with no memory in between. Making its tensors
+    anew would take longer than the copy.
+    """
 
     def __init__(self, tensors: list[torch.Tensor]) -> None:
         self.ordinal = _gpu.ordinal_of(tensors[0].untyped_storage())
         self.stream = _gpu.current_stream(self.ordinal)
-        self._tensors = tensors
-        self._places: dict[int, tuple[int, tuple[int, int]]] = {}
-        """By each tensor's id(): its offset, and the version that is copied."""
+        self._layouts = _layouts(tensors)
+        self._counts_versions = [not each.is_inference() for each in tensors]
         self._spans: list[list[int]] = []
         """The offset, source and length of each piece."""
-        self._storage = self._allocate(self._lay_out())
-        self._elements: dict[torch.dtype, torch.Tensor] = {}
+        offsets = self._lay_out(tensors)
+        self._nbytes = aligned(self._spans[-1][0] + self._spans[-1][2])
+        self._stamp(tensors)
+        self.is_reusable = not torch.is_grad_enabled()
+        self._storage = self._allocate()
+        self._copies = self._views(tensors, offsets)
 
-    def _lay_out(self) -> int:
-        span, last_area = [0, 0, 0], None
-        for tensor in sorted(self._tensors, key=torch.Tensor.data_ptr):
-            version, area = version_of(tensor), area_of(tensor)
-            address = version[0]
-            if area is not last_area or address > span[1] + span[2] + _LARGEST_GAP:
+    def _lay_out(self, tensors: list[torch.Tensor]) -> dict[int, int]:
+        span, last_area, offsets = [0, 0, 0], None, {}
+        for tensor in sorted(tensors, key=torch.Tensor.data_ptr):
+            address, area = tensor.data_ptr(), area_of(tensor)
+            if area != last_area or address > span[1] + span[2] + _LARGEST_GAP:
                 span = [aligned(span[0] + span[2]) + address % _ALIGNMENT, address, 0]
                 self._spans.append(span)
             span[2], last_area = max(span[2], address + _extent(tensor) - span[1]), area
-            self._places[id(tensor)] = span[0] + address - span[1], version
-        return aligned(span[0] + span[2])
+            offsets[id(tensor)] = span[0] + address - span[1]
+        return offsets
 
-    def _allocate(self, nbytes: int) -> torch.UntypedStorage:
-        device = _gpu.device_at(self.ordinal)
-        if not torch.is_grad_enabled():
-            return torch.UntypedStorage(nbytes, device=device)
-        key = self.stream, nbytes, *self._places.values()
+    def _stamp(self, tensors: list[torch.Tensor]) -> None:
+        facts = zip(tensors, self._layouts[1], self._counts_versions, strict=True)
+        self._stamps = {
+            id(each): (address, each._version if counts else None) for each, address, counts in facts
+        }
+
+    def _allocate(self) -> torch.UntypedStorage:
+        key = None if self.is_reusable else (self.stream, self._nbytes, *self._stamps.values())
         if (storage := _saved.get(key)) is None:
-            storage = _saved[key] = torch.UntypedStorage(nbytes, device=device)
+            storage = torch.UntypedStorage(self._nbytes, device=_gpu.device_at(self.ordinal))
+            if key:
+                _saved[key] = storage
         return storage
+
+    def _views(self, tensors: list[torch.Tensor], offsets: dict[int, int]) -> dict[int, torch.Tensor]:
+        device, copies = self._storage.device, {}
+        elements = {
+            dtype: torch.empty(0, dtype=dtype, device=device).set_(self._storage)
+            for dtype in {each.dtype for each in tensors}
+        }
+        for tensor in tensors:
+            offset = offsets[id(tensor)] // tensor.element_size()
+            copy = elements[tensor.dtype].as_strided(tensor.shape, tensor.stride(), offset)
+            # Even with no gradient, matmul() chooses its kernel by this flag.
+            if self.is_reusable and tensor.requires_grad and tensor.ndim == 2:
+                copy = copy.detach().requires_grad_()
+            copies[id(tensor)] = copy
+        return copies
+
+    def renew(self, tensors: list[torch.Tensor]) -> bool:
+        """Gives it memory again after release(), unless the tensors are not as they were."""
+        if torch.is_grad_enabled() or _layouts(tensors) != self._layouts:
+            return False
+        self.stream = _gpu.current_stream(self.ordinal)
+        self._storage.resize_(self._nbytes)
+        self._stamp(tensors)
+        return True
+
+    def release(self) -> None:
+        self._storage.resize_(0)
 
     def start(self, stream: int) -> None:
         start = self._storage.data_ptr()
         pieces: list[Piece] = [(start + at, source, nbytes) for at, source, nbytes in self._spans]
         _native.copy(context_at(self.ordinal), pieces, stream, self.ordinal == HOST)
 
-    def has(self, tensor: torch.Tensor) -> bool:
-        """A tensor that was changed since the fetch began needs another."""
-        place = self._places.get(id(tensor))
-        return place is not None and place[1] == version_of(tensor)
-
-    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        if (elements := self._elements.get(dtype := tensor.dtype)) is None:
-            elements = torch.empty(0, dtype=dtype, device=self._storage.device).set_(self._storage)
-            self._elements[dtype] = elements
-        offset = self._places[id(tensor)][0] // dtype.itemsize
-        copy = elements.as_strided(tensor.shape, tensor.stride(), offset)
-        if not tensor.requires_grad:
-            return copy
-        if torch.is_grad_enabled():
-            return _StandIn.apply(tensor, [copy])
-        # Even with no gradient, matmul() chooses its kernel by this flag.
-        return copy.detach().requires_grad_() if tensor.ndim == 2 else copy
+    def copies_of(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor]:
+        """Leaves out a tensor that it does not have, or that was changed since the fetch began."""
+        copies, needs_gradient = {}, torch.is_grad_enabled()
+        if needs_gradient and self.is_reusable:
+            return {}
+        for tensor in tensors:
+            address, version = self._stamps.get(key := id(tensor), (None, None))
+            if address == tensor.data_ptr() and (version is None or version == tensor._version):
+                copies[key] = self._copies[key]
+                if needs_gradient and tensor.requires_grad:
+                    copies[key] = _StandIn.apply(tensor, [copies[key]])
+        return copies
 
 
 class _StandIn(torch.autograd.Function):  # type: ignore[misc]
