@@ -16,6 +16,13 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 # Two of these have a slot to themselves, and one shares its batch's.
 LARGE = 40_000
 
+on_each_device = pytest.mark.parametrize("device", DEVICES)
+# A condition that is text is tested when the test starts, and so after all have been collected.
+needs_real_tensors = pytest.mark.skipif(
+    "'support_torch' in sys.modules and not torch.cuda.is_available()",
+    reason="run it apart from the tests of install(), which pass CPU tensors off as CUDA's",
+)
+
 Pair = collections.namedtuple("Pair", "label weight")
 
 

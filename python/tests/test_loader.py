@@ -23,6 +23,8 @@ from support_loader import (
     assert_same,
     collate_oddly,
     draws,
+    needs_real_tensors,
+    on_each_device,
     set_offset,
     torch,
 )
@@ -32,14 +34,9 @@ import cushare
 from cushare.torch import DataLoader
 from torch.utils import data
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*pin_memory")
+pytestmark = [needs_real_tensors, pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*pin_memory")]
 CAN_FORK = sys.platform != "win32"
 needs_gpu = pytest.mark.skipif("cuda" not in DEVICES, reason="needs a GPU")
-
-
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return request.param
 
 
 def forking(workers):
@@ -91,6 +88,7 @@ def workers_named(name):
 
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize("order", ORDERS)
+@on_each_device
 def test_a_map_dataset_gives_pytorchs_batches(order, workers, device):
     more = workers_named(workers)
     compare(Samples(), lambda: ORDERS[order]() | more, device, (2, None, None))
@@ -98,12 +96,14 @@ def test_a_map_dataset_gives_pytorchs_batches(order, workers, device):
 
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize(("batch_size", "drop_last"), [(None, False), (2, False), (5, True)])
+@on_each_device
 def test_an_iterable_dataset_gives_pytorchs_batches(batch_size, drop_last, workers, device):
     options = {"batch_size": batch_size, "drop_last": drop_last} | workers_named(workers)
     compare(Stream(), lambda: options, device)
 
 
 @posix_only
+@on_each_device
 def test_a_datapipe_is_sharded_and_shuffled_alike(device):
     pipe = data.datapipes.iter.IterableWrapper(range(20)).shuffle().sharding_filter()
     compare(pipe, lambda: {"batch_size": 3, "shuffle": True} | WORKERS["persistent"], device)
@@ -153,6 +153,7 @@ def test_without_workers_a_batch_need_not_pickle():
 
 
 @posix_only
+@on_each_device
 def test_a_conjugate_keeps_its_value(device):
     """PyTorch's own loader drops the flag."""
     conjugates = DataLoader([torch.tensor([1 + 2j]).conj()], None, **forking(1), device=device)
@@ -175,6 +176,7 @@ class SlowFirst(data.Dataset):
 @pytest.mark.skipif(
     "in_order" not in inspect.signature(data.DataLoader).parameters, reason="needs PyTorch 2.6"
 )
+@on_each_device
 def test_out_of_order_a_slow_worker_holds_up_no_other(device):
     dataset = SlowFirst()
     batches = iter(DataLoader(dataset, **forking(2), in_order=False, device=device))
@@ -185,6 +187,7 @@ def test_out_of_order_a_slow_worker_holds_up_no_other(device):
 
 
 @posix_only
+@on_each_device
 def test_long_tasks_and_a_deep_prefetch_do_not_block(device):
     long = DataLoader(range(600_000), 150_000, **forking(2), device=device)
     assert torch.cat(list(long)).tolist() == list(range(600_000))
@@ -198,6 +201,7 @@ def images(count, **options):
 
 
 @posix_only
+@on_each_device
 def test_batches_can_be_kept_changed_and_pickled(device):
     kept = []
     for index, batch in enumerate(images(60, device=device)):
@@ -220,6 +224,7 @@ class Remembering:
 
 
 @posix_only
+@on_each_device
 def test_a_collate_function_may_keep_its_batch(device):
     batches = list(images(10, collate_fn=Remembering(), device=device))
     assert [batch.unique().item() for batch in batches] == list(range(10))
@@ -241,6 +246,7 @@ def test_a_forked_child_keeps_a_batch_that_its_parent_drops():
 
 
 @posix_only
+@on_each_device
 def test_a_batch_is_ordinary_after_inference_mode(device):
     batches = iter(images(6, device=device))
     with torch.inference_mode():
@@ -271,6 +277,7 @@ class OnGpu(data.Dataset):
 
 
 @needs_gpu
+@on_each_device
 def test_workers_may_give_cuda_tensors(device):
     ours = DataLoader(OnGpu(), 2, num_workers=1, multiprocessing_context="spawn", device=device)
     assert_same(list(ours), list(data.DataLoader(OnGpu(), 2)), device)

@@ -11,20 +11,15 @@ from pathlib import Path
 
 import pytest
 from support import eventually, interrupt_at, posix_only, program, shared_host_bytes, started
-from support_loader import DEVICES, torch
+from support_loader import needs_real_tensors, on_each_device, torch
 
 # isort: split
 import cushare
 from cushare.torch import DataLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [needs_real_tensors, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 MIB = 1 << 20
 METHOD = "spawn" if sys.platform == "win32" else "fork"
-
-
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return request.param
 
 
 def workers():
@@ -93,6 +88,7 @@ def numbers(batches):
         pytest.param("cannot be pickled", TypeError, "(?s)sending a batch.*lock", marks=posix_only),
     ],
 )
+@on_each_device
 def test_a_workers_exception_comes_in_its_turn_and_the_rest_follow(how, kind, text, device):
     batches = iter(loader(Failing(how), device=device))
     assert numbers(next(batches) for _ in range(3)) == [0, 1, 2]
@@ -115,6 +111,7 @@ def test_an_exception_that_leaves_the_loop_ends_the_workers():
     ("how", "text"),
     [("exits", "exited with status 3"), pytest.param("is killed", "was killed", marks=posix_only)],
 )
+@on_each_device
 def test_a_workers_death_is_named_and_ends_the_others(how, text, device):
     batches = iter(loader(Failing(how), device=device))
     with pytest.raises(cushare.PeerLostError, match=rf"worker 1 \(process \d+\) {text}"):
@@ -136,6 +133,7 @@ def test_a_worker_that_never_starts_is_named():
 
 
 @posix_only
+@on_each_device
 def test_persistent_workers_start_again_after_a_death(device):
     persistent = loader(Failing(), persistent_workers=True, device=device)
     assert numbers(persistent) == list(range(8))
@@ -147,6 +145,7 @@ def test_persistent_workers_start_again_after_a_death(device):
 
 
 @posix_only
+@on_each_device
 def test_a_timeout_loses_no_batch(device):
     batches, seen, timeouts = iter(loader(Failing("is slow"), timeout=0.5, device=device)), [], 0
     while len(seen) < 8:
@@ -161,6 +160,7 @@ def test_a_timeout_loses_no_batch(device):
 
 @posix_only
 @pytest.mark.parametrize("how", [None, "hangs"])
+@on_each_device
 def test_leaving_the_loop_leaves_no_process_memory_or_descriptor(how, device):
     def leave():
         for index, _ in enumerate(loader(Failing(how, 100), device=device)):
@@ -183,6 +183,7 @@ class Growing(Failing):
 
 @posix_only
 @pytest.mark.parametrize("dataset", [Failing(count=300), Growing(count=300)], ids=["even", "growing"])
+@on_each_device
 def test_memory_is_bounded_by_the_prefetch_depth(dataset, device):
     most = 0
     for index, _ in enumerate(loader(dataset, batch_size=1, device=device)):
@@ -202,6 +203,7 @@ def test_kept_batches_take_few_descriptors():
 
 
 @posix_only
+@on_each_device
 def test_ctrl_c_at_any_place_gives_no_wrong_batch_and_leaves_no_worker(device):
     persistent = loader(Failing(), num_workers=1, persistent_workers=True, device=device)
     for place in range(0, 10_000, 7):

@@ -18,11 +18,14 @@ import torch
 
 from cushare import NoTransportError, _native
 from cushare._context import HOST
-from cushare._transfer import Range, discard_ticket
+from cushare._transfer import Range, context_at, discard_ticket
 
 _SMALLEST_BYTES = 64 << 10
-# A slot is retired once this many of its worker's batches have had no use for it.
-_IDLE_BATCHES = 8
+# A free slot is retired after this many of its worker's batches, or after the second number if a
+# batch needed a new one. Pinning a slot again would hold up the loader.
+_IDLE_BATCHES, _OUTGROWN_BATCHES = 256, 8
+# A GPU pins a slot's whole segment, so a large slot gets one with nothing to spare.
+_OWN_SEGMENT_BYTES = 16 << 20
 
 Changes = tuple[list[tuple[int, str]], list[int]]
 """A worker's new slots, each with its ticket, and the numbers of those that it has retired."""
@@ -71,6 +74,8 @@ class WorkerSlots:
     """The worker's side. The dataset's own threads may collate too, hence the lock."""
 
     def __init__(self) -> None:
+        self.gpu_uuid = ""
+        """The loader's GPU, if it has one."""
         self._numbers = itertools.count()
         self._slots: dict[int, tuple[int, int, Range]] = {}
         """Each one's ordinal, length and memory."""
@@ -93,9 +98,20 @@ class WorkerSlots:
             if at < bisect.bisect_left(self._free, (ordinal, 4 * _with_headroom(nbytes))):
                 number = self._free.pop(at)[-1]
             else:
+                self._retire_idle(_OUTGROWN_BATCHES)
                 number, length = next(self._numbers), _with_headroom(nbytes)
-                self._slots[number] = ordinal, length, Range.allocate(ordinal, length)
+                self._slots[number] = ordinal, length, self._allocate(ordinal, length)
             return Lease(number, self._slots[number][2], self._ended.append)
+
+    def _allocate(self, ordinal: int, nbytes: int) -> Range:
+        if self.gpu_uuid and ordinal == HOST and nbytes >= _OWN_SEGMENT_BYTES:
+            return Range(_native.pool_range(_native.pool_create(context_at(HOST), 0, 0, 0), nbytes))
+        return Range.allocate(ordinal, nbytes)
+
+    def _retire_idle(self, batches: int) -> None:
+        for idle in [each for each in self._free if self._batches + each[2] > batches]:
+            self._free.remove(idle)
+            self._retire(idle[-1])
 
     def _retire(self, number: int) -> None:
         self._slots.pop(number)[2].close()
@@ -115,9 +131,7 @@ class WorkerSlots:
             self._known.update(lease.number for lease in leases)
             self._lent.update((lease.number, lease) for lease in leases)
             self._batches += 1
-            for idle in [each for each in self._free if self._batches + each[2] > _IDLE_BATCHES]:
-                self._free.remove(idle)
-                self._retire(idle[-1])
+            self._retire_idle(_IDLE_BATCHES)
             retired, self._retired = self._retired, []
             return new, retired
 

@@ -65,8 +65,6 @@ class _Packer:
 
     def __init__(self, slots: WorkerSlots, may_hand_over: bool) -> None:
         """Without `may_hand_over`, collate_fn may keep what it has made, so that is copied."""
-        self.gpu_uuid = ""
-        """The loader's GPU. Tensors on any other go through the host."""
         self._slots = slots
         self._may_hand_over = may_hand_over
         self._collated = weakref.WeakValueDictionary[int, Lease]()
@@ -81,7 +79,8 @@ class _Packer:
         return lease.storage(nbytes)
 
     def _source(self, tensor: torch.Tensor) -> tuple[int, torch.Tensor]:
-        if tensor.is_cuda and _gpu.uuid_of(tensor.get_device()) == self.gpu_uuid:
+        """A tensor on a GPU other than the loader's goes through the host."""
+        if tensor.is_cuda and _gpu.uuid_of(tensor.get_device()) == self._slots.gpu_uuid:
             return tensor.get_device(), _dense(tensor)
         return HOST, _dense(tensor.cpu())
 
@@ -131,7 +130,7 @@ class _Link:
 
     def get(self, timeout: float) -> Any:
         try:
-            returns, task, self.packer.gpu_uuid = receive(self._tasks, None)
+            returns, task, self._slots.gpu_uuid = receive(self._tasks, None)
         except (EndOfStreamError, PeerLostError):
             raise _LoaderHasGoneError from None
         if not self._results.info.readers:

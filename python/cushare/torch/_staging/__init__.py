@@ -30,8 +30,10 @@ _stock_call = nn.Module.__call__
 
 
 def _copies_of(values: list[Any], alone: bool = False) -> dict[int, torch.Tensor]:
-    state.has_substituted |= any(map(area_of, values))
-    return prefetch.copies_of(values, alone)
+    if not (tensors := list(filter(area_of, values))):
+        return {}
+    state.has_substituted = True
+    return prefetch.copies_of(tensors, alone)
 
 
 class _Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -84,7 +86,11 @@ def _call_staged(module: Any, plan: Plan, is_library: bool, args: Any, kwargs: A
 
 
 def _call(module: Any, args: Any, kwargs: Any) -> Any:
-    plan, is_library = plan_of(module), layers.runs_only(_LIBRARIES, module)
+    is_library = layers.runs_only(_LIBRARIES, module)
+    # Most calls end here, and a small layer's own work takes only microseconds.
+    if is_library and state.run and not module._modules and layers.only_reads(module):
+        return layers.call_on_copies(module, *args, **kwargs)
+    plan = plan_of(module)
     if not is_library:
         prefetch.stop()
         if "_orig_mod" in module._modules or module._compiled_call_impl is not None:

@@ -38,12 +38,12 @@ def area_of(value: Any) -> int | None:
         return None
 
 
-def without_casts(values: list[Any]) -> list[Any]:
+def without_casts(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """Leaves out what autocast converts: that reads it once, and caches by the tensor itself."""
     if not torch.is_autocast_enabled(kind := _gpu.DEVICE_TYPE):
-        return values
+        return tensors
     dtype = torch.get_autocast_dtype(kind)
-    return [each for each in values if getattr(each, "dtype", None) is dtype]
+    return [each for each in tensors if each.dtype is dtype]
 
 
 def is_watched() -> bool:

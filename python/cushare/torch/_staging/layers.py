@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from cushare.torch import _internals
@@ -50,27 +51,28 @@ def only_reads(module: Any) -> bool:
     return True
 
 
-def _tensors_of(module: Any) -> list[Any]:
-    tensors = [*module._parameters.values()]
-    if "running_mean" in module._buffers:
-        tensors += module._buffers["running_mean"], module._buffers["running_var"]
-    for child in module._modules.values():
-        tensors += _tensors_of(child) if child is not None else ()
+def _tensors_of(module: Any) -> list[torch.Tensor]:
+    state = module.__dict__
+    tensors = [each for each in (*state["_parameters"].values(), *state["_buffers"].values()) if each is not None]
+    for child in state["_modules"].values():
+        if child is not None:
+            tensors += _tensors_of(child)
     return tensors
 
 
-def _twin(module: Any, copies: dict[int, Any]) -> Any:
-    twin = object.__new__(type(module))
-    state = twin.__dict__
-    state.update(module.__dict__)
-    for table in state["_parameters"], state["_buffers"]:
-        for name, tensor in table.items():
-            state[name] = copies.get(id(tensor), tensor)
+def _twin(module: Any, copies: dict[int, torch.Tensor]) -> Any:
+    state = module.__dict__.copy()
+    for name, tensor in (*state["_parameters"].items(), *state["_buffers"].items()):
+        state[name] = copies.get(id(tensor), tensor)
     for name, child in state["_modules"].items():
         state[name] = None if child is None else _twin(child, copies)
+    twin = object.__new__(type(module))
+    object.__setattr__(twin, "__dict__", state)
     return twin
 
 
 def call_on_copies(module: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls a shallow copy of the module, since other threads may be using the original."""
-    return _twin(module, prefetch.copies_of(_tensors_of(module))).forward(*args, **kwargs)
+    if tensors := _tensors_of(module):
+        module = _twin(module, prefetch.copies_of(tensors))
+    return module.forward(*args, **kwargs)

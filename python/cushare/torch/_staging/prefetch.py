@@ -69,9 +69,11 @@ class _Run:
             coming.start(side)
         self._position = position
 
-    def copies_of(self, values: list[Any]) -> dict[int, torch.Tensor]:
-        weights = self._plan.weights
-        if not (own := [each for each in values if id(each) in weights and isinstance(each, torch.Tensor)]):
+    def copies_of(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor]:
+        own, weights = tensors, self._plan.weights
+        if not weights.issuperset(map(id, tensors)):
+            own = [each for each in tensors if id(each) in weights]
+        if not own:
             return {}
         self._calls.append(own)
         if (position := self._group_of.get(id(own[-1]), -1)) > self._position:
@@ -120,17 +122,19 @@ def during(plan: Plan, call: Callable[..., Any], *args: Any) -> Any:
             run.end()
 
 
-def copies_of(values: list[Any], alone: bool = False) -> dict[int, torch.Tensor]:
-    """A device copy of each of the values that needs one, by its id().
+def copies_of(tensors: list[torch.Tensor], alone: bool = False) -> dict[int, torch.Tensor]:
+    """A device copy of each of the tensors that needs one, by its id().
 
     With `alone` they get a storage of their own.
     """
     copies: dict[int, torch.Tensor] = {}
-    values = without_casts(values)
+    tensors = without_casts(tensors)
     try:
         if (run := state.run) and not (alone or _internals.dispatch_mode_count()):
-            copies = run.copies_of(values)
-        if rest := [each for each in values if id(each) not in copies and area_of(each)]:
+            copies = run.copies_of(tensors)
+        if len(copies) == len(tensors):
+            return copies
+        if rest := [each for each in tensors if id(each) not in copies and area_of(each)]:
             if is_watched() or not all(map(can_be_fetched, rest)):
                 return copies | {id(tensor): tensor.clone() for tensor in rest}
             fetch = Fetch(rest)
