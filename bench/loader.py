@@ -104,7 +104,9 @@ def compare(name: str, dataset: Decoded, model: Model, device: str, least: float
     del batches
     figures = ours, fed_rate(stock_batches(dataset, device), model)
     nbytes = BATCH * dataset.samples[0].nbytes
-    return make_row(f"loader_{name}", transport, nbytes, "samples/s", figures, STOCK, at_least=least)
+    return make_row(
+        f"loader_{name}", transport, nbytes, "samples/s", figures, STOCK, at_least=least
+    )
 
 
 def feed(name: str, dataset: Decoded, model: Model) -> list[Row]:
@@ -134,7 +136,9 @@ def short_epoch() -> Row:
         torch.cuda.synchronize()
         return count / (time.perf_counter() - start)
 
-    ours, stock = zip(*((epoch_rate(our_batches), epoch_rate(stock_batches)) for _ in range(2)), strict=True)
+    ours, stock = zip(
+        *((epoch_rate(our_batches), epoch_rate(stock_batches)) for _ in range(2)), strict=True
+    )
     figures, nbytes = (ours[-1], stock[-1]), BATCH * dataset.samples[0].nbytes
     return make_row("loader_short_epoch", "mapped", nbytes, "samples/s", figures, STOCK, at_least=1)
 

@@ -315,16 +315,11 @@ static PyObject *get_closed(PyObject *self, void *unused) {
 }
 
 static PyMethodDef handle_methods[] = {
-    {"close", handle_close, METH_NOARGS, NULL},
-    {"abort", handle_abort, METH_NOARGS, NULL},
-    {"synchronize", synchronize, METH_O, NULL},
-    {"is_idle", is_idle, METH_O, NULL},
-    {"order", order, METH_VARARGS, NULL},
-    {"relaxed", relaxed, METH_VARARGS, NULL},
-    {"is_ready", is_ready, METH_NOARGS, NULL},
-    {"connection", connection, METH_VARARGS, NULL},
-    {"pollable", pollable, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"close", handle_close, METH_NOARGS, NULL}, {"abort", handle_abort, METH_NOARGS, NULL},
+    {"synchronize", synchronize, METH_O, NULL}, {"is_idle", is_idle, METH_O, NULL},
+    {"order", order, METH_VARARGS, NULL},       {"relaxed", relaxed, METH_VARARGS, NULL},
+    {"is_ready", is_ready, METH_NOARGS, NULL},  {"connection", connection, METH_VARARGS, NULL},
+    {"pollable", pollable, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
 };
 
 static PyGetSetDef handle_properties[] = {

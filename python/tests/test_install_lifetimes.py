@@ -249,8 +249,9 @@ def hold(pipe):
 def test_memory_comes_back_from_a_killed_receiver():
     near, far = spawn.Pipe()
     with running(hold, far):
-        near.send(filled(LARGE, 7))
+        near.send(tensor := filled(LARGE, 7))
         assert near.recv() == (7, 7)
+        del tensor
         time.sleep(0.3)
         assert block_count() == 1
     eventually(lambda: block_count() == 0)

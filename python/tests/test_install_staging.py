@@ -66,10 +66,15 @@ class Tied(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.embedding, self.experts = nn.Embedding(50, 16), nn.Parameter(torch.randn(3, 16, 16) / 16)
+        self.embedding, self.experts = (
+            nn.Embedding(50, 16),
+            nn.Parameter(torch.randn(3, 16, 16) / 16),
+        )
 
     def forward(self, tokens):
-        hidden = torch.einsum("bti,io->bto", self.embedding(tokens) @ self.experts[1], self.experts[2])
+        hidden = torch.einsum(
+            "bti,io->bto", self.embedding(tokens) @ self.experts[1], self.experts[2]
+        )
         return nn.functional.linear(hidden, self.embedding.weight)
 
 
@@ -105,7 +110,9 @@ def encoder():
 def pretrained(name, **options):
     transformers = pytest.importorskip("transformers", reason="needs Transformers")
     sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = transformers.AutoConfig.for_model(name, bos_token_id=0, eos_token_id=1, **sizes, **options)
+    config = transformers.AutoConfig.for_model(
+        name, bos_token_id=0, eos_token_id=1, **sizes, **options
+    )
     return transformers.AutoModelForCausalLM.from_config(config)
 
 
@@ -122,7 +129,10 @@ MODELS = {
     "perceptron": (perceptron, floats(5, 16)),
     "checkpointed": (lambda: perceptron(Checkpointed), floats(5, 16)),
     "convolutions": (convolutions, floats(2, 3, 8, 8)),
-    "channels last": (lambda: convolutions().to(memory_format=torch.channels_last), floats(2, 3, 8, 8)),
+    "channels last": (
+        lambda: convolutions().to(memory_format=torch.channels_last),
+        floats(2, 3, 8, 8),
+    ),
     "encoder": (encoder, floats(2, 6, 16)),
     "tied": (Tied, tokens),
     "recurrent": (Recurrent, floats(4, 2, 16)),
@@ -254,13 +264,17 @@ class Meddling(nn.Sequential):
 
 def with_a_meddling_hook():
     model = perceptron()
-    model[0].register_forward_hook(lambda layer, *_: layer.later[0].weight.data.add_(0.01) is None or None)
+    model[0].register_forward_hook(
+        lambda layer, *_: layer.later[0].weight.data.add_(0.01) is None or None
+    )
     model[0].later = [model[2]]
     return model
 
 
 def renormalised():
-    model = nn.Sequential(nn.Linear(16, 16), Argmax(), nn.Embedding(16, 16, max_norm=1), nn.Linear(16, 16))
+    model = nn.Sequential(
+        nn.Linear(16, 16), Argmax(), nn.Embedding(16, 16, max_norm=1), nn.Linear(16, 16)
+    )
     model[3].weight = model[2].weight
     return model
 

@@ -34,7 +34,10 @@ import cushare
 from cushare.torch import DataLoader
 from torch.utils import data
 
-pytestmark = [needs_real_tensors, pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*pin_memory")]
+pytestmark = [
+    needs_real_tensors,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*pin_memory"),
+]
 CAN_FORK = sys.platform != "win32"
 needs_gpu = pytest.mark.skipif("cuda" not in DEVICES, reason="needs a GPU")
 

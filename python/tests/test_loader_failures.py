@@ -152,7 +152,7 @@ def test_a_timeout_loses_no_batch(device):
         try:
             seen.append(next(batches))
         except RuntimeError as error:
-            assert "timed out after 0.5 seconds" in str(error)  # noqa: PT017
+            assert "timed out after 0.5 seconds" in str(error)
             timeouts += 1
     assert timeouts
     assert numbers(seen) == list(range(8))
@@ -182,7 +182,9 @@ class Growing(Failing):
 
 
 @posix_only
-@pytest.mark.parametrize("dataset", [Failing(count=300), Growing(count=300)], ids=["even", "growing"])
+@pytest.mark.parametrize(
+    "dataset", [Failing(count=300), Growing(count=300)], ids=["even", "growing"]
+)
 @on_each_device
 def test_memory_is_bounded_by_the_prefetch_depth(dataset, device):
     most = 0

@@ -5,7 +5,7 @@ import re
 import threading
 
 import pytest
-from support import EXAMPLES, exports_fail, finish, posix_only, shared_host_bytes, started
+from support import EXAMPLES, exports_fail, finish, shared_host_bytes, started
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch"),
@@ -58,14 +58,6 @@ def test_hogwild():
     output, warnings, _ = run_example("hogwild.py")
     assert output == "exit codes: [0, 0, 0]\nweights: [1.0, 2.0, 3.0, 4.0]\n"
     assert warnings == exports_fail()
-
-
-@posix_only
-def test_forked_loader():
-    output, _, _ = run_example("forked_loader.py")
-    assert output.count("cannot have the GPU") == 2
-    assert "spawn" in output
-    assert output.endswith("256 samples on cuda:0, in order: True\n")
 
 
 def test_killed_receiver():

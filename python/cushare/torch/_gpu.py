@@ -71,9 +71,8 @@ def current_stream(ordinal: int) -> int:
 
 @functools.cache
 def side_stream(ordinal: int, purpose: str) -> int:
-    """A stream for copies. PyTorch hands its streams out in turn, and programs seldom ask for those
-    of high priority, so this one is unlikely to have the program's own work."""
-    return 0 if ordinal == HOST else handle_of(torch.cuda.Stream(ordinal, priority=-1))
+    """A stream for copies. With a high priority, each small one would stall the kernels beside it."""
+    return 0 if ordinal == HOST else handle_of(torch.cuda.Stream(ordinal))
 
 
 def is_slow_to_reach(ordinal: int, transport: str) -> bool:

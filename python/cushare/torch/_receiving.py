@@ -59,7 +59,9 @@ def _open(ticket: str, span: Span, ordinal: int) -> list[UntypedStorage]:
     if span.claim and has_ended(span.claim):
         # Nobody else has these storages, so they need not stay in `mapped` memory.
         with contextlib.suppress(torch.OutOfMemoryError, CapturingError):
-            return _copied(ordinal, [(memory.address + each.offset, each.nbytes) for each in span.entries])
+            return _copied(
+                ordinal, [(memory.address + each.offset, each.nbytes) for each in span.entries]
+            )
     memory.is_mapped = span.is_mapped
     memory.note_owner(span.entries[0].key or 0)
     storages = [

@@ -115,7 +115,9 @@ class Message:
         ticket = _native.Ticket(handle, 0) if handle and is_there else None
         self._passed_on.append(InFlight(handle or context_at(HOST), ticket, held))
         entry = held.entry._replace(number=number, reusable_ticket=None)
-        self._spans.append(held.span._replace(entries=[entry], ticket=ticket and ticket.text, claim=None))
+        self._spans.append(
+            held.span._replace(entries=[entry], ticket=ticket and ticket.text, claim=None)
+        )
 
     def _export(self, members: list[_Member]) -> _native.Handle:
         start, _, first = members[0]

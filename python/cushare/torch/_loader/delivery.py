@@ -16,6 +16,9 @@ _CPU = torch.device("cpu")
 # A new upload waits for the one this many before it. That bounds the slots in use, and how far the
 # caller can run ahead of the GPU.
 _LANES = 4
+# The driver puts an upload of up to this size on the compute queue. From another stream, it would
+# get in the way of the model's kernels.
+_SMALL_UPLOAD_BYTES = 64 << 10
 
 
 def check_device(device: Device) -> torch.device | None:
@@ -44,7 +47,9 @@ def resolve(device: Device) -> torch.device:
 class Batch:
     """A batch's tensors, and the copies that fill them."""
 
-    def __init__(self, places: tuple[Place | None, ...], slots: LoaderSlots, device: torch.device) -> None:
+    def __init__(
+        self, places: tuple[Place | None, ...], slots: LoaderSlots, device: torch.device
+    ) -> None:
         self.parts: list[Any] = [device] * len(places)
         self.pieces: list[Piece] = []
         self.lane = 0
@@ -62,7 +67,9 @@ class Batch:
                 dtype = getattr(torch, name)
                 if is_alone and ordinal == HOST:
                     storage = self._slots.lease(slot).storage(nbytes)
-                    tensor = torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
+                    tensor = torch.empty(0, dtype=dtype, device=device).set_(
+                        storage, 0, shape, strides
+                    )
                 else:
                     tensor = torch.empty_strided(shape, strides, dtype=dtype, device=device)
                     source = self._slots.open(slot, ordinal).address + offset
@@ -110,7 +117,9 @@ class GpuDelivery:
     def __init__(self, device: torch.device) -> None:
         self._device, self._ordinal = device, int(device.index)
         self._context = context_at(self._ordinal)
-        self._streams = [_gpu.side_stream(self._ordinal, f"loader {lane}") for lane in range(_LANES)]
+        self._streams = [
+            _gpu.side_stream(self._ordinal, f"loader {lane}") for lane in range(_LANES)
+        ]
         self._under_way: list[Batch | None] = [None] * _LANES
         """Neither the slots of these, nor the tensors that they still have, may be reused yet."""
         self._lane = 0
@@ -133,8 +142,13 @@ class GpuDelivery:
         batch.stream, side = _gpu.current_stream(self._ordinal), self._streams[batch.lane]
         self._settle(batch.lane)
         self._under_way[batch.lane] = batch
-        self._context.order(side, batch.stream)
-        _native.copy(self._context, batch.pieces, side, False)
+        small = [piece for piece in batch.pieces if piece[2] <= _SMALL_UPLOAD_BYTES]
+        large = [piece for piece in batch.pieces if piece[2] > _SMALL_UPLOAD_BYTES]
+        try:
+            _native.copy(self._context, small, batch.stream, False)
+        finally:
+            self._context.order(side, batch.stream)
+        _native.copy(self._context, large, side, False)
         return batch
 
     def finish(self, batch: Batch) -> list[Any]:

@@ -174,7 +174,9 @@ class LoaderSlots:
     def lease(self, number: int) -> Lease:
         returns, forks = self._returns, _forks
         # A child that was forked meanwhile may still have a tensor on the slot.
-        return Lease(number, self.open(number, HOST), lambda _: returns.append((number, forks == _forks)))
+        return Lease(
+            number, self.open(number, HOST), lambda _: returns.append((number, forks == _forks))
+        )
 
     def give_back(self, numbers: set[int]) -> None:
         self._returns += [(number, True) for number in numbers]

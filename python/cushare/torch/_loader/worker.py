@@ -106,7 +106,9 @@ class _Packer:
                 lease = shared[ordinal]
                 offset = small_bytes[ordinal] = small_bytes[ordinal] - aligned(nbytes)
             if address != lease.memory.address:
-                pieces.setdefault(ordinal, []).append((lease.memory.address + offset, address, nbytes))
+                pieces.setdefault(ordinal, []).append(
+                    (lease.memory.address + offset, address, nbytes)
+                )
             facts = torch_dtype_name(tensor.dtype), tuple(tensor.shape), tensor.stride()
             places.append((lease.number, offset, nbytes, is_alone, *facts, tensor.requires_grad))
         for ordinal, some in pieces.items():

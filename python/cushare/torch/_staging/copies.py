@@ -19,7 +19,12 @@ _ALIGNMENT = 256
 # Tensors that are no further apart than the allocator's padding are copied in one piece.
 _LARGEST_GAP = 512
 
-_FACTS = id, torch.Tensor.data_ptr, torch.Tensor.stride, operator.attrgetter("shape", "dtype", "requires_grad")
+_FACTS = (
+    id,
+    torch.Tensor.data_ptr,
+    torch.Tensor.stride,
+    operator.attrgetter("shape", "dtype", "requires_grad"),
+)
 
 _saved = weakref.WeakValueDictionary[Any, torch.UntypedStorage]()
 """The copies that autograd keeps for a backward pass. The next call of the same weights refills
@@ -109,7 +114,8 @@ class Fetch:
     def _stamp(self, tensors: list[torch.Tensor]) -> None:
         facts = zip(tensors, self._layouts[1], self._counts_versions, strict=True)
         self._stamps = {
-            id(each): (address, each._version if counts else None) for each, address, counts in facts
+            id(each): (address, each._version if counts else None)
+            for each, address, counts in facts
         }
 
     def _allocate(self) -> torch.UntypedStorage:
@@ -120,7 +126,9 @@ class Fetch:
                 _saved[key] = storage
         return storage
 
-    def _views(self, tensors: list[torch.Tensor], offsets: dict[int, int]) -> dict[int, torch.Tensor]:
+    def _views(
+        self, tensors: list[torch.Tensor], offsets: dict[int, int]
+    ) -> dict[int, torch.Tensor]:
         device, copies = self._storage.device, {}
         elements = {
             dtype: torch.empty(0, dtype=dtype, device=device).set_(self._storage)

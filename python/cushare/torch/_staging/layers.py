@@ -37,7 +37,9 @@ def runs_only(packages: tuple[str, ...], module: Any) -> bool:
 
 def has_only_pytorchs(module: Any) -> bool:
     children = module._modules.values()
-    return all(each is None or (runs_only(PYTORCH, each) and has_only_pytorchs(each)) for each in children)
+    return all(
+        each is None or (runs_only(PYTORCH, each) and has_only_pytorchs(each)) for each in children
+    )
 
 
 def only_reads(module: Any) -> bool:
@@ -53,7 +55,11 @@ def only_reads(module: Any) -> bool:
 
 def _tensors_of(module: Any) -> list[torch.Tensor]:
     state = module.__dict__
-    tensors = [each for each in (*state["_parameters"].values(), *state["_buffers"].values()) if each is not None]
+    tensors = [
+        each
+        for each in (*state["_parameters"].values(), *state["_buffers"].values())
+        if each is not None
+    ]
     for child in state["_modules"].values():
         if child is not None:
             tensors += _tensors_of(child)

@@ -36,11 +36,17 @@ class _Run:
         with contextlib.suppress(IndexError):
             if (fetch := group.idle.pop()).renew(tensors):
                 return fetch
-        tensors = [each for each in tensors if area_of(each) and each.device == device and can_be_fetched(each)]
+        tensors = [
+            each
+            for each in tensors
+            if area_of(each) and each.device == device and can_be_fetched(each)
+        ]
         return Fetch(tensors) if tensors else None
 
     def _prepare(self, position: int, device: torch.device) -> Fetch | None:
-        if position < len(self._groups) and (fetch := self._fetch_for(self._groups[position], device)):
+        if position < len(self._groups) and (
+            fetch := self._fetch_for(self._groups[position], device)
+        ):
             self._fetches[position] = fetch
         return self._fetches.get(position)
 
@@ -79,7 +85,11 @@ class _Run:
         if (position := self._group_of.get(id(own[-1]), -1)) > self._position:
             self._advance(position, own[0].device)
         fetch = self._fetches.get(self._position)
-        return fetch.copies_of(own) if fetch and fetch.stream == _gpu.current_stream(fetch.ordinal) else {}
+        return (
+            fetch.copies_of(own)
+            if fetch and fetch.stream == _gpu.current_stream(fetch.ordinal)
+            else {}
+        )
 
     def end(self) -> None:
         for position in list(self._fetches):

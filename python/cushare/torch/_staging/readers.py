@@ -16,7 +16,10 @@ def _replaced(args: Any, kwargs: Any, copies: dict[int, torch.Tensor]) -> tuple[
         return args, kwargs
     return (
         [copies.get(id(each), each) for each in args],
-        {name: each if name == "out" else copies.get(id(each), each) for name, each in kwargs.items()},
+        {
+            name: each if name == "out" else copies.get(id(each), each)
+            for name, each in kwargs.items()
+        },
     )
 
 
