@@ -1,4 +1,4 @@
-"""Times shared models where nothing can be exported: mapped_models.py BUILD_DIR. It prints a report.
+"""Times shared models where nothing can be exported: mapped_models.py BUILD_DIR.
 
 One process, whose exports fail with error 71, has each model twice: in device memory, and shared.
 They take turns, and each figure is the median of its turns.
@@ -87,7 +87,7 @@ def measure() -> list[Row]:
 
 def main() -> None:
     if sys.argv[1] != "--measure":
-        tool = Path(sys.argv[1]) / "bin" / "cushare"
+        tool = str(Path(sys.argv[1]) / "bin" / "cushare")
         failing = ["run", "--simulate", "error-71", "--mend", "none", "--"]
         os.execv(tool, [tool, *failing, sys.executable, __file__, "--measure"])
     print(json.dumps(empty_report() | {"results": measure()}))

@@ -408,6 +408,18 @@ def test_compiled_code_gets_copies_too(name, way):
     assert not graphs or name == "recurrent" or "device_copy" in graphs[0]
 
 
+def test_a_model_that_was_compiled_before_it_moved_is_compiled_again():
+    if not torch._dynamo.is_dynamo_supported():
+        pytest.skip("this PyTorch cannot compile on this Python")
+    own, _ = pair(perceptron)
+    graphs, inputs = [], floats(5, 16)()
+    compiled = torch.compile(own, backend=lambda module, _: graphs.append(module.code) or module)
+    expected = compiled(inputs)
+    cushare.torch.share(own)
+    assert torch.equal(compiled(inputs), expected)
+    assert ["device_copy" in each for each in graphs] == [False, True]
+
+
 @needs_gpu
 def test_inductor_and_a_graph_see_each_change():
     own, shared = pair(perceptron)

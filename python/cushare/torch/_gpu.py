@@ -71,7 +71,7 @@ def current_stream(ordinal: int) -> int:
 
 @functools.cache
 def side_stream(ordinal: int, purpose: str) -> int:
-    """A stream for copies. With a high priority, each small one would stall the kernels beside it."""
+    """A stream for copies. One of high priority would stall the kernels beside it."""
     return 0 if ordinal == HOST else handle_of(torch.cuda.Stream(ordinal))
 
 

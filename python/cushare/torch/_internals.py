@@ -59,8 +59,9 @@ def check() -> None:
         )
     if _missing:
         raise RuntimeError(
-            f"cushare.torch needs {', '.join(_missing)}, which PyTorch {torch.__version__} on Python "
-            f"{platform.python_version()} does not have; upgrade cushare, or use cushare.Queue"
+            f"cushare.torch needs {', '.join(_missing)}, which PyTorch {torch.__version__} on "
+            f"Python {platform.python_version()} does not have; upgrade cushare, or use "
+            "cushare.Queue"
         )
 
 
@@ -113,8 +114,10 @@ custom_allocator = _find("torch._C._cuda_customAllocator", is_needed=_HAS_CUDA)
 
 # == PyTorch's DataLoader ==
 
-BaseIterator = _find("torch.utils.data.dataloader._BaseDataLoaderIter") or object
-SingleProcessIterator = _find("torch.utils.data.dataloader._SingleProcessDataLoaderIter") or object
+BaseIterator: Any = _find("torch.utils.data.dataloader._BaseDataLoaderIter") or object
+SingleProcessIterator: Any = (
+    _find("torch.utils.data.dataloader._SingleProcessDataLoaderIter") or object
+)
 sharding_worker_init = _find("torch.utils.data.dataloader._sharding_worker_init_fn")
 worker_loop = _find("torch.utils.data._utils.worker._worker_loop")
 ResumeIteration = _find("torch.utils.data._utils.worker._ResumeIteration")

@@ -108,7 +108,7 @@ def _move(ordinal: int, storages: list[UntypedStorage]) -> None:
         # Work on any stream may be the next to use the new memory.
         _native.finish(context, stream)
         if is_over_bus(ordinal):
-            _staging.enable()
+            _staging.enable(storages)
 
 
 def _stays(storage: UntypedStorage, exported: Exported) -> Block | None:

@@ -7,7 +7,8 @@ import torch
 from cushare._context import Device
 from cushare.torch import _internals
 from cushare.torch._loader.delivery import check_device
-from cushare.torch._loader.iterators import InProcessIterator, WorkersIterator
+from cushare.torch._loader.in_process import InProcessIterator
+from cushare.torch._loader.iterator import WorkersIterator
 
 _Sample_co = TypeVar("_Sample_co", covariant=True)
 
@@ -18,11 +19,17 @@ class DataLoader(torch.utils.data.DataLoader[_Sample_co]):  # type: ignore[misc]
     "auto" is the current GPU, or the CPU if there is none.
     """
 
-    def __init__(self, *args: Any, device: Device = "auto", **options: Any) -> None:
+    def __init__(
+        self,
+        dataset: torch.utils.data.Dataset[_Sample_co],
+        *args: Any,
+        device: Device = "auto",
+        **options: Any,
+    ) -> None:
         _internals.check()
         check_device(device)
         self.device = device
-        super().__init__(*args, **options)
+        super().__init__(dataset, *args, **options)
 
     def _get_iterator(self) -> Any:
         self.check_worker_number_rationality()

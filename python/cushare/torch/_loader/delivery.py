@@ -9,8 +9,8 @@ from cushare._array_copies import Piece
 from cushare._context import HOST, Context, Device
 from cushare._transfer import context_at
 from cushare.torch import _gpu
+from cushare.torch._loader.messages import Place
 from cushare.torch._loader.slots import LoaderSlots
-from cushare.torch._loader.worker import Place
 
 _CPU = torch.device("cpu")
 # A new upload waits for the one this many before it. That bounds the slots in use, and how far the

@@ -2,15 +2,12 @@
 
 import io
 import pickle
-import types
-from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from cushare._arrays import torch_dtype_name
 from cushare.torch import _internals
 
 _REDUCERS = ForkingPickler(io.BytesIO()).dispatch_table
@@ -82,72 +79,3 @@ def split(batch: Any) -> tuple[bytes, list[torch.Tensor | None]]:
 def join(pickled: bytes, parts: list[Any]) -> Any:
     """`parts` has a tensor for each that split() gave, and the device for each None."""
     return pickle.loads(pickled, buffers=parts)
-
-
-def _index_tensor(values: Any, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.tensor(values, dtype=getattr(torch, dtype), device="cpu").view(shape)
-
-
-class _TaskPickler(pickle.Pickler):
-    """A sampler may give elements of a tensor, each of which would pickle the whole storage."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is not torch.Tensor:
-            return NotImplemented
-        return _index_tensor, (obj.tolist(), torch_dtype_name(obj.dtype), tuple(obj.shape))
-
-
-def pickle_task(task: Any) -> memoryview:
-    file = io.BytesIO()
-    _TaskPickler(file, 5).dump(task)
-    return file.getbuffer()
-
-
-def _is_kept(value: Any) -> bool:
-    """Whether an object is left as it is, since it holds no tensor or cannot be taken apart."""
-    if type(value) in (list, tuple, dict, set, frozenset):
-        return False
-    if isinstance(value, type | types.FunctionType) or hasattr(value, "__array__"):
-        return True
-    try:
-        return type(value).__module__ == "builtins" or isinstance(value.__reduce_ex__(5), str)
-    except Exception:
-        return True
-
-
-class _Mapper(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, kept: dict[int, Any]) -> None:
-        super().__init__(file, 5)
-        self._kept = kept
-
-    def persistent_id(self, obj: Any) -> int | None:
-        # A number must be pickled, or the one that this gives would need an id too.
-        if type(obj) in (int, float, str) or not (isinstance(obj, PackedSequence) or _is_kept(obj)):
-            return None
-        self._kept[id(obj)] = obj
-        return id(obj)
-
-
-def map_tensors(batch: Any, change: Callable[[Any], Any]) -> Any:
-    """Changes the tensors that a worker's pickle would find, in a batch that need not pickle."""
-    file = io.BytesIO()
-    kept: dict[int, Any] = {}
-    _Mapper(file, kept).dump(batch)
-    changed = {
-        key: change(value)
-        for key, value in kept.items()
-        if isinstance(value, torch.Tensor | PackedSequence)
-    }
-    if not changed:
-        return batch
-    file.seek(0)
-    return _Rebuilder(file, kept | changed).load()
-
-
-class _Rebuilder(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, kept: dict[int, Any]) -> None:
-        super().__init__(file)
-        self._kept = kept
-
-    def persistent_load(self, key: int) -> Any:
-        return self._kept[key]

@@ -11,9 +11,9 @@ from typing import Any
 
 from cushare import Error, PeerLostError, Reader, TimedOutError, Writer
 from cushare._endpoint import Deadline
-from cushare.torch._loader import pickling, worker
+from cushare.torch._loader import messages, worker
+from cushare.torch._loader.messages import Result
 from cushare.torch._loader.slots import LoaderSlots
-from cushare.torch._loader.worker import Result
 
 # A worker that is busy gets this long to finish its batch and exit, and is then killed.
 _EXIT_SECONDS = 2
@@ -31,7 +31,7 @@ class Worker:
         """A send must not wait, since the worker may be waiting for the loader to receive."""
         try:
             while self.unsent:
-                worker.send(self.tasks, self.unsent[0], 0)
+                messages.send(self.tasks, self.unsent[0], 0)
                 self.unsent.popleft()
         except TimedOutError:
             return
@@ -80,8 +80,8 @@ class Workers:
     def start(self, context: Any, dataset: Any, arguments: dict[str, Any]) -> None:
         number = len(self.all)
         self.all.append(Worker(f"{self._name}-{number}"))
-        arguments = self._name, [dataset], arguments | {"worker_id": number}  # type: ignore[assignment]
-        self.all[number].process = context.Process(target=worker.run, args=arguments, daemon=True)
+        args = self._name, [dataset], arguments | {"worker_id": number}
+        self.all[number].process = context.Process(target=worker.run, args=args, daemon=True)
         self.all[number].process.start()
 
     def stop(self) -> None:
@@ -114,13 +114,13 @@ class Workers:
     def send(self, number: int, task: Any) -> None:
         receiver = self.all[number]
         message = receiver.slots.take_returns(), task, self.gpu_uuid
-        receiver.unsent.append(pickling.pickle_task(message))
+        receiver.unsent.append(messages.pickle_task(message))
         receiver.flush()
 
     def receive(self, seconds: float = 0) -> bool:
         """Adds one result to its worker's, and says whether one came."""
         try:
-            result = Result(*worker.receive(self._results, seconds))
+            result = Result(*messages.receive(self._results, seconds))
         except (TimedOutError, PeerLostError):
             return False
         sender = self.all[result.worker]

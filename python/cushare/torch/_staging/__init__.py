@@ -7,6 +7,7 @@ new one. So a module's own code sees, and can change, the shared tensors themsel
 
 import functools
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -122,9 +123,10 @@ def _call_module(self: Any, *args: Any, **kwargs: Any) -> Any:
     return _stock_call(self, *args, **kwargs)
 
 
-def enable() -> None:
+def enable(moved: Iterable[torch.UntypedStorage] = ()) -> None:
     """Called whenever tensors have come to be in `mapped` memory."""
     global _is_hooked
+    compiled.note_move(moved)
     if not _is_hooked:
         if "torch._dynamo" in sys.modules:
             compiled.hook()

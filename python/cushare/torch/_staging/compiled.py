@@ -2,14 +2,19 @@
 
 import functools
 import importlib
+import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from cushare._guards.dynamo import function_of
+from cushare._guards.dynamo import function_of, is_being_traced
 from cushare.torch import _internals
 from cushare.torch._staging.copies import area_of
 from cushare.torch._staging.readers import READERS
+
+_compiled_without_copies = weakref.WeakSet[torch.UntypedStorage]()
+"""The storages of the parameters that were in device memory when a graph was compiled."""
 
 
 @functools.cache
@@ -61,8 +66,19 @@ def hook() -> None:
     stock = output_class.call_user_compiler
 
     def call_user_compiler(self: Any, module: Any, *args: Any) -> Any:
-        inputs = [node for node in module.graph.nodes if "grapharg" in node.meta]
-        mapped = {_storage_of(node) for node in inputs if area_of(node.meta["grapharg"].example)}
+        inputs = {
+            node: node.meta["grapharg"].example
+            for node in module.graph.nodes
+            if "grapharg" in node.meta
+        }
+        mapped = {_storage_of(node) for node, example in inputs.items() if area_of(example)}
+        _compiled_without_copies.update(
+            each.untyped_storage()
+            for each in inputs.values()
+            if type(each) is torch.nn.Parameter
+            and _internals.has_storage(each)
+            and not area_of(each)
+        )
         if not self.export and (mapped := mapped - {None}):
             for each in module.modules():
                 if isinstance(each, torch.fx.GraphModule):
@@ -75,12 +91,19 @@ def hook() -> None:
         torch._dynamo.reset_code_caches()
 
 
+def note_move(storages: Iterable[torch.UntypedStorage]) -> None:
+    if any(each in _compiled_without_copies for each in storages):
+        _compiled_without_copies.clear()
+        torch._dynamo.reset_code_caches()
+
+
 def hook_when_used() -> None:
     """Importing the compiler takes seconds, and most programs never use it."""
     stock = torch.compile
 
     def compile(*args: Any, **options: Any) -> Any:
-        hook()
+        if not is_being_traced():
+            hook()
         return stock(*args, **options)
 
     _internals.replace(torch, "compile", compile)

@@ -1,4 +1,4 @@
-"""The loader's iterators. Their base draws the seeds and the indices, as it does for PyTorch's."""
+"""The iterator of a loader with workers. Its base draws the seeds and indices, as for PyTorch's."""
 
 import collections
 import contextlib
@@ -16,31 +16,13 @@ from cushare import InvalidArgumentError, InvalidStateError, PeerLostError, Tick
 from cushare.torch import _gpu, _internals
 from cushare.torch._loader import delivery, pickling
 from cushare.torch._loader.delivery import Batch
-from cushare.torch._loader.worker import BATCH, ERROR, EXHAUSTED, RESUMED, Result
+from cushare.torch._loader.messages import BATCH, ERROR, EXHAUSTED, RESUMED, Result
 from cushare.torch._loader.workers import LoaderTimeoutError, Workers
 
 _DEATH_SECONDS = 2
 
 
-class InProcessIterator(_internals.SingleProcessIterator):  # type: ignore[misc, name-defined]
-    def __init__(self, loader: Any) -> None:
-        super().__init__(loader)
-        self._device = delivery.resolve(loader.device)
-
-    def _move(self, tensor: Any) -> Any:
-        is_pinned = self._pin_memory and self._device.type != "cpu"
-        moved = tensor.to(self._device, non_blocking=is_pinned)
-        if attributes := getattr(tensor, "__dict__", None):
-            vars(moved).update(attributes)
-        return moved
-
-    def _next_data(self) -> Any:
-        batch = super()._next_data()
-        is_there = self._device.type == "cpu" and not _gpu.is_started()
-        return batch if is_there else pickling.map_tensors(batch, self._move)
-
-
-class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc, name-defined]
+class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc]
     """Gives tasks to the workers in turn, and takes their results in the same order."""
 
     def __init__(self, loader: Any) -> None:
