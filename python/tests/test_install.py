@@ -288,8 +288,9 @@ class StandInGraph:
 @pytest.mark.skipif(not MOVES, reason="nothing moves here")
 @pytest.mark.parametrize("end", ["capture_end", "capture_end_pre"])
 def test_nothing_moves_that_a_capture_may_have_seen(there, monkeypatch, end):
-    graphs, graph, old = cushare.torch._graphs, StandInGraph(), cuda(1)
-    monkeypatch.setattr(graphs, "_allocations", lambda: frozenset([old.data_ptr()]))
+    graphs, graph, old, freed = cushare.torch._graphs, StandInGraph(), cuda(1), cuda(3)
+    addresses = old.data_ptr(), freed.data_ptr()
+    monkeypatch.setattr(graphs, "_allocations", lambda: addresses)
     graphs.watch(StandInGraph)
     graph.capture_begin()
     with refused_if_it_moves("CUDA graph"):
@@ -298,6 +299,9 @@ def test_nothing_moves_that_a_capture_may_have_seen(there, monkeypatch, end):
     assert there(listed, cuda(2)) == [2]
     with refused_if_it_moves("CUDA graph"):
         there(same, old)
+    # A new tensor may be given that address.
+    del freed
+    assert [graphs.may_hold(address) for address in addresses] == [True, False]
     graph.reset()
     assert there(listed, old) == [1]
 

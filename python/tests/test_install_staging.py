@@ -271,6 +271,19 @@ def with_a_meddling_hook():
     return model
 
 
+def with_a_meddling_function():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, 0).eval()
+
+    class Activation:
+        def __call__(self, values):
+            self.later.weight.data.mul_(0.5)
+            return values.relu()
+
+    layer.activation, layer.activation_relu_or_gelu = Activation(), 0
+    layer.activation.later = layer.linear2
+    return layer
+
+
 def renormalised():
     model = nn.Sequential(
         nn.Linear(16, 16), Argmax(), nn.Embedding(16, 16, max_norm=1), nn.Linear(16, 16)
@@ -293,9 +306,10 @@ class Argmax(nn.Module):
         lambda: nn.Sequential(nn.Linear(16, 16), Clamping(16, 16), nn.Linear(16, 16)),
         lambda: perceptron(Meddling),
         with_a_meddling_hook,
+        with_a_meddling_function,
         renormalised,
     ],
-    ids=["its own layer", "its parent", "a hook", "max_norm"],
+    ids=["its own layer", "its parent", "a hook", "a function", "max_norm"],
 )
 def test_a_weight_that_is_changed_during_the_call_is_changed_for_good(make):
     own, shared = pair(make)
@@ -368,6 +382,18 @@ def test_it_still_copies_pickles_scripts_and_transforms():
         torch.testing.assert_close(other(inputs), expected)
     ours, theirs = (torch.func.jacrev(each)(inputs) for each in (shared, own))
     torch.testing.assert_close(ours, theirs)
+
+
+def test_autograd_objects_to_a_change_before_the_backward_pass_as_it_always_does():
+    for model in pair(perceptron) * 2:
+        losses = [model(floats(5, 16)()).sum() for _ in range(2)]
+        with torch.no_grad():
+            # No gradient needs the first layer's weight.
+            model[0].weight.add_(1)
+            losses[0].backward()
+            model[2].weight.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            losses[1].backward()
 
 
 def test_a_second_derivative_is_equal():

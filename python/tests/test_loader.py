@@ -83,25 +83,26 @@ WORKERS = {
 }
 
 
-def workers_named(name):
-    if not CAN_FORK and name != "none":
-        pytest.skip("needs fork; test_every_start_method covers workers here")
-    return WORKERS[name]
+if not CAN_FORK:
+    # Each spawned worker takes seconds to start.
+    WORKERS = {
+        "none": WORKERS["none"],
+        "persistent": {"num_workers": 1, "persistent_workers": True},
+    }
 
 
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize("order", ORDERS)
 @on_each_device
 def test_a_map_dataset_gives_pytorchs_batches(order, workers, device):
-    more = workers_named(workers)
-    compare(Samples(), lambda: ORDERS[order]() | more, device, (2, None, None))
+    compare(Samples(), lambda: ORDERS[order]() | WORKERS[workers], device, (2, None, None))
 
 
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize(("batch_size", "drop_last"), [(None, False), (2, False), (5, True)])
 @on_each_device
 def test_an_iterable_dataset_gives_pytorchs_batches(batch_size, drop_last, workers, device):
-    options = {"batch_size": batch_size, "drop_last": drop_last} | workers_named(workers)
+    options = {"batch_size": batch_size, "drop_last": drop_last} | WORKERS[workers]
     compare(Stream(), lambda: options, device)
 
 
@@ -132,6 +133,7 @@ def test_it_has_every_argument_of_pytorchs():
     assert pickle.loads(pickle.dumps(ours)).device == copy.deepcopy(ours).device == "cpu"
 
 
+@pytest.mark.skipif(not CAN_FORK, reason="under Wine, PyTorch's C++ exceptions corrupt the heap")
 @pytest.mark.parametrize("named", ["gpu", -2, 1.5])
 def test_a_wrong_device_is_refused_at_once(named):
     with pytest.raises(cushare.InvalidArgumentError, match="names no device"):
@@ -144,6 +146,15 @@ def test_the_default_device_is_the_gpu_and_any_other_can_be_named(workers):
     for options, expected in ({}, DEVICES[-1]), ({"device": "meta"}, "meta"):
         batch = next(iter(DataLoader(Samples(), 2, **forking(workers), **options)))
         assert batch["image"].device.type == batch["pair"].label.device.type == expected
+
+
+def test_a_subclass_may_have_a_device_of_its_own():
+    class Own(DataLoader):
+        def __init__(self):
+            self.device = "mine"
+            super().__init__(range(2), device="meta")
+
+    assert (Own().device, next(iter(Own())).is_meta) == ("mine", True)
 
 
 def test_without_workers_a_batch_need_not_pickle():

@@ -1,5 +1,6 @@
 """Knows which addresses a CUDA graph may hold. The storages at those must not move."""
 
+import contextlib
 import gc
 import itertools
 import weakref
@@ -8,17 +9,24 @@ from typing import Any
 import torch
 
 from cushare.torch import _gpu, _trial
-from cushare.torch._blocks import tables
-from cushare.torch._internals import replace
+from cushare.torch._blocks import storage_of, tables
+from cushare.torch._internals import StorageWeakRef, replace
 
-# For each graph, the allocations at the end of its capture. None stands for every address, so a
-# capture that ends in a way that is not watched is still safe.
-_graphs = weakref.WeakKeyDictionary[Any, frozenset[int] | None]()
+# For each graph, the allocations at the end of its capture, each with its storage if that is known.
+# None stands for every address, so a capture that ends in a way that is not watched is still safe.
+_graphs = weakref.WeakKeyDictionary[Any, dict[int, Any] | None]()
+
+
+def _has(allocations: dict[int, Any] | None, address: int) -> bool:
+    """A storage that was made after the one at its address had gone is not the graph's."""
+    if allocations is None:
+        return True
+    storage = allocations.get(address)
+    return address in allocations and not (storage and storage.expired())
 
 
 def may_hold(address: int) -> bool:
-    known = list(_graphs.values())
-    return _gpu.is_capturing() or any(each is None or address in each for each in known)
+    return _gpu.is_capturing() or any(_has(each, address) for each in list(_graphs.values()))
 
 
 def may_be_capturing() -> bool:
@@ -44,7 +52,7 @@ def _watch_end(graph_class: Any, name: str) -> None:
     def capture_end(self: Any, *args: Any, **keywords: Any) -> Any:
         result = stock(self, *args, **keywords)
         if _graphs.get(self) is None:
-            _graphs[self] = _allocations() if _trial.must_move() else None
+            _graphs[self] = _with_storages(_allocations()) if _trial.must_move() else None
         return result
 
     replace(graph_class, name, capture_end)
@@ -60,7 +68,25 @@ def _watch_reset(graph_class: Any) -> None:
     replace(graph_class, "reset", reset)
 
 
-def _allocations() -> frozenset[int] | None:
+def _with_storages(addresses: list[int] | None) -> dict[int, Any] | None:
+    if addresses is None:
+        return None
+    allocations = dict.fromkeys(addresses)
+    for each in gc.get_objects():
+        if type(each) in (torch.Tensor, torch.nn.Parameter) and _gpu.holds(each):
+            # A tensor inside one of torch.func's transforms has a storage that cannot be had.
+            with contextlib.suppress(RuntimeError):
+                storage = storage_of(each)
+                if (
+                    storage is not None
+                    and storage.resizable()
+                    and storage.data_ptr() in allocations
+                ):
+                    allocations[storage.data_ptr()] = StorageWeakRef(storage)
+    return allocations
+
+
+def _allocations() -> list[int] | None:
     if torch.cuda.get_allocator_backend() != "native":
         return None
     addresses = []
@@ -70,7 +96,7 @@ def _allocations() -> frozenset[int] | None:
         for start, block in zip(starts, segment["blocks"], strict=False):
             if block["state"] == "active_allocated":
                 addresses.append(start)
-    return frozenset(addresses)
+    return addresses
 
 
 def watch(*graph_classes: Any) -> None:

@@ -28,7 +28,9 @@ class DataLoader(torch.utils.data.DataLoader[_Sample_co]):  # type: ignore[misc]
     ) -> None:
         _internals.check()
         check_device(device)
-        self.device = device
+        self._cushare_device = device
+        # Lightning remakes a loader from its attributes. A subclass may have its own `device`.
+        self.__dict__.setdefault("device", device)
         super().__init__(dataset, *args, **options)
 
     def _get_iterator(self) -> Any:

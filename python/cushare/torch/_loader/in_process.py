@@ -66,7 +66,7 @@ class _Rebuilder(pickle.Unpickler):
 class InProcessIterator(_internals.SingleProcessIterator):  # type: ignore[misc]
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
-        self._device = delivery.resolve(loader.device)
+        self._device = delivery.resolve(loader._cushare_device)
 
     def _move(self, tensor: Any) -> Any:
         is_pinned = self._pin_memory and self._device.type != "cpu"

@@ -60,7 +60,7 @@ class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc]
         for _ in range(self._num_workers):
             self._workers.start(context, self._dataset, arguments)
         # This may start CUDA, which workers that were forked afterwards could not use.
-        device = delivery.resolve(loader.device)
+        device = delivery.resolve(loader._cushare_device)
         self._delivery = delivery.delivery_to(device)
         self._close_delivery = multiprocessing.util.Finalize(
             self, self._delivery.close, exitpriority=20
@@ -85,9 +85,13 @@ class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc]
         except survives:
             raise
         except BaseException:
-            self.has_failed = True
-            self._stop()
+            self._shutdown_workers()
             raise
+
+    def _shutdown_workers(self) -> None:
+        """It has PyTorch's name, since programs call it."""
+        self.has_failed = True
+        self._stop()
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         self._guarded(self._begin_epoch, loader, False)
@@ -196,7 +200,7 @@ class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc]
     def _next_data(self) -> Any:
         if self.has_failed:
             raise InvalidStateError(
-                "this iterator's workers were stopped, after an interruption or an error; iterate "
+                "this iterator's workers were stopped, as by an interruption or an error; iterate "
                 "over the DataLoader again"
             )
         taken = self._guarded(self._take, survives=(LoaderTimeoutError, torch.OutOfMemoryError))

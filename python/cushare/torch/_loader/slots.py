@@ -7,12 +7,11 @@ pinning too.
 
 import bisect
 import collections
-import contextlib
 import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable
+import weakref
 
 import torch
 
@@ -47,14 +46,9 @@ if sys.platform != "win32":
 class Lease:
     """One use of a slot, which ends when this is dropped."""
 
-    def __init__(self, number: int, memory: Range, end: Callable[[int], None]) -> None:
+    def __init__(self, number: int, memory: Range) -> None:
         self.number = number
         self.memory = memory
-        self._end = end
-
-    def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):
-            self._end(self.number)
 
     def storage(self, nbytes: int) -> torch.UntypedStorage:
         """For a slot on the host. A forked child shares it, as it does PyTorch's batches."""
@@ -62,6 +56,24 @@ class Lease:
         loan.keep_across_fork()
         array = _native.wrap((self, loan), self.memory.address, HOST, "uint8", (nbytes,))
         return torch.frombuffer(array, dtype=torch.uint8).untyped_storage()
+
+
+class _Leases:
+    """Notes the leases that end. A __del__() would swallow a Ctrl-C that came during it."""
+
+    def __init__(self) -> None:
+        self._open: dict[weakref.ref[Lease], tuple[int, int]] = {}
+        self._ended = collections.deque[weakref.ref[Lease]]()
+
+    def begin(self, number: int, memory: Range) -> Lease:
+        lease = Lease(number, memory)
+        self._open[weakref.ref(lease, self._ended.append)] = number, _forks
+        return lease
+
+    def take_ended(self) -> Returns:
+        """A child that was forked meanwhile may still have a tensor on the slot."""
+        ended = [self._open.pop(self._ended.popleft()) for _ in range(len(self._ended))]
+        return [(number, forks == _forks) for number, forks in ended]
 
 
 def _with_headroom(nbytes: int) -> int:
@@ -81,7 +93,7 @@ class WorkerSlots:
         """Each one's ordinal, length and memory."""
         self._free: list[tuple[int, int, int, int]] = []
         """Sorted by ordinal and length, and then by the latest use. The number comes last."""
-        self._ended = collections.deque[int]()
+        self._leases = _Leases()
         self._lent: dict[int, Lease] = {}
         self._known: set[int] = set()
         """Those that the loader has a ticket for."""
@@ -91,8 +103,8 @@ class WorkerSlots:
 
     def take(self, ordinal: int, nbytes: int) -> Lease:
         with self._lock:
-            while self._ended:
-                if (number := self._ended.popleft()) in self._slots:
+            for number, _ in self._leases.take_ended():
+                if number in self._slots:
                     bisect.insort(self._free, (*self._slots[number][:2], -self._batches, number))
             at = bisect.bisect_left(self._free, (ordinal, nbytes))
             if at < bisect.bisect_left(self._free, (ordinal, 4 * _with_headroom(nbytes))):
@@ -101,7 +113,7 @@ class WorkerSlots:
                 self._retire_idle(_OUTGROWN_BATCHES)
                 number, length = next(self._numbers), _with_headroom(nbytes)
                 self._slots[number] = ordinal, length, self._allocate(ordinal, length)
-            return Lease(number, self._slots[number][2], self._ended.append)
+            return self._leases.begin(number, self._slots[number][2])
 
     def _allocate(self, ordinal: int, nbytes: int) -> Range:
         if self.gpu_uuid and ordinal == HOST and nbytes >= _OWN_SEGMENT_BYTES:
@@ -149,7 +161,8 @@ class LoaderSlots:
     def __init__(self) -> None:
         self._tickets: dict[int, str] = {}
         self._opened: dict[int, Range] = {}
-        self._returns = collections.deque[tuple[int, bool]]()
+        self._leases = _Leases()
+        self._returns: Returns = []
 
     def apply(self, changes: Changes) -> None:
         new, retired = changes
@@ -172,17 +185,14 @@ class LoaderSlots:
         return self._opened[number]
 
     def lease(self, number: int) -> Lease:
-        returns, forks = self._returns, _forks
-        # A child that was forked meanwhile may still have a tensor on the slot.
-        return Lease(
-            number, self.open(number, HOST), lambda _: returns.append((number, forks == _forks))
-        )
+        return self._leases.begin(number, self.open(number, HOST))
 
     def give_back(self, numbers: set[int]) -> None:
         self._returns += [(number, True) for number in numbers]
 
     def take_returns(self) -> Returns:
-        return [self._returns.popleft() for _ in range(len(self._returns))]
+        returns, self._returns = self._returns, []
+        return returns + self._leases.take_ended()
 
     def close(self) -> None:
         """Tensors on the slots stay valid."""

@@ -168,9 +168,10 @@ class Fetch:
         for tensor in tensors:
             address, version = self._stamps.get(key := id(tensor), (None, None))
             if address == tensor.data_ptr() and (version is None or version == tensor._version):
-                copies[key] = self._copies[key]
-                if needs_gradient and tensor.requires_grad:
-                    copies[key] = _StandIn.apply(tensor, [copies[key]])
+                if not needs_gradient or (version is None and not tensor.requires_grad):
+                    copies[key] = self._copies[key]
+                elif version is not None:
+                    copies[key] = _StandIn.apply(tensor, [self._copies[key]])
         return copies
 
 
@@ -180,7 +181,10 @@ class _StandIn(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, copies: list[torch.Tensor]) -> torch.Tensor:
         context.set_materialize_grads(False)
-        return copies[0].detach()
+        # This shares the tensor's version, so autograd objects to a change as it would have.
+        stand_in = tensor.detach()
+        stand_in.data = copies[0]
+        return stand_in
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, None]:

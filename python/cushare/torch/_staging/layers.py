@@ -19,11 +19,17 @@ _READING = {
 _READING_IN_EVAL = {nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.TransformerEncoderLayer}
 
 PYTORCH = ("torch.nn.modules.",)
+# These have the functions that a layer takes as its activation.
+_FUNCTIONS = ("torch.nn.functional", "torch._C._nn")
 
 
 def runs_only(packages: tuple[str, ...], module: Any) -> bool:
-    """Whether a call of the module is one of forward(), in a class of these packages."""
+    """Whether a call of the module is one of forward(), with only these packages' code."""
     state = module.__dict__
+    for value in filter(callable, state.values()):
+        package = getattr(getattr(value, "func", value), "__module__", None) or ""
+        if not package.startswith((*packages, *_FUNCTIONS)):
+            return False
     return type(module).__module__.startswith(packages) and not (
         state["_forward_hooks"]
         or state["_forward_pre_hooks"]
