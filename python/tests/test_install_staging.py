@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import pickle
 import sys
 import threading
@@ -347,6 +348,7 @@ def test_no_copy_is_kept_between_calls():
     _, shared = pair(perceptron)
     inputs = floats(5, 16)()
     inputs @ inputs.t(), shared(inputs)
+    gc.collect()
     before = torch.cuda.memory_allocated()
     for _ in range(3):
         with torch.no_grad():

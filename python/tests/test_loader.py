@@ -83,22 +83,23 @@ WORKERS = {
 }
 
 
+MAP_CASES = list(itertools.product(ORDERS, WORKERS))
+ITERABLE_WORKERS = list(WORKERS)
 if not CAN_FORK:
-    # Each spawned worker takes seconds to start.
-    WORKERS = {
-        "none": WORKERS["none"],
-        "persistent": {"num_workers": 1, "persistent_workers": True},
-    }
+    # A spawned worker takes seconds to start. test_every_start_method adds two more cases.
+    WORKERS["spawned"] = {"num_workers": 1, "persistent_workers": True}
+    MAP_CASES = [(order, "none") for order in ORDERS]
+    MAP_CASES += [(order, "spawned") for order in ("unbatched", "distributed", "lazy")]
+    ITERABLE_WORKERS = ["none"]
 
 
-@pytest.mark.parametrize("workers", WORKERS)
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(("order", "workers"), MAP_CASES)
 @on_each_device
 def test_a_map_dataset_gives_pytorchs_batches(order, workers, device):
     compare(Samples(), lambda: ORDERS[order]() | WORKERS[workers], device, (2, None, None))
 
 
-@pytest.mark.parametrize("workers", WORKERS)
+@pytest.mark.parametrize("workers", ITERABLE_WORKERS)
 @pytest.mark.parametrize(("batch_size", "drop_last"), [(None, False), (2, False), (5, True)])
 @on_each_device
 def test_an_iterable_dataset_gives_pytorchs_batches(batch_size, drop_last, workers, device):
@@ -282,6 +283,20 @@ def test_a_busy_stream_sees_each_batch_whole(changes_stream):
     assert [each.tolist() for each in sums] == [[index, index] for index in range(80)]
 
 
+@posix_only
+@needs_gpu
+def test_slots_that_cannot_be_pinned_are_uploaded_too(monkeypatch):
+    stock = cushare._transfer.Range.open
+
+    def open_on_the_host_only(ordinal, ticket):
+        if ordinal >= 0:
+            raise cushare.NoTransportError("no room to pin")
+        return stock(ordinal, ticket)
+
+    monkeypatch.setattr(cushare._transfer.Range, "open", open_on_the_host_only)
+    compare(Samples(), lambda: ORDERS["collate_fn"]() | forking(2), "cuda")
+
+
 class OnGpu(data.Dataset):
     def __len__(self):
         return 12
@@ -297,6 +312,7 @@ def test_workers_may_give_cuda_tensors(device):
     assert_same(list(ours), list(data.DataLoader(OnGpu(), 2)), device)
 
 
+@posix_only
 def test_the_example_trains():
     losses = [float(line.split()[-1]) for line in run(EXAMPLES / "train.py").splitlines()]
     assert len(losses) == 3

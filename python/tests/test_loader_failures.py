@@ -10,7 +10,16 @@ import time
 from pathlib import Path
 
 import pytest
-from support import eventually, interrupt_at, posix_only, program, shared_host_bytes, started
+from support import (
+    eventually,
+    interrupt_at,
+    posix_only,
+    program,
+    run,
+    shared_host_bytes,
+    simulated,
+    started,
+)
 from support_loader import needs_real_tensors, on_each_device, torch
 
 # isort: split
@@ -258,3 +267,25 @@ def test_workers_end_with_their_program(ending):
             process.kill()
         eventually(lambda: all(map(has_ended, pids)))
         assert process.communicate()[1].count("Traceback") == (ending == "Ctrl-C")
+
+
+PINNING = """
+import cushare.torch
+from cushare._context import HOST
+from cushare.torch._loader.slots import LoaderSlots, WorkerSlots
+
+worker, loader = WorkerSlots(), LoaderSlots()
+worker.gpu_uuid = cushare.Context(0).device_uuid
+lease = worker.take(HOST, 20 << 20)
+lease.memory.view()[0] = 7
+loader.apply(worker.lend([lease]))
+slot = loader.open(lease.number, 0)
+value = cushare._native.wrap(slot, slot.address, slot.handle.device, "uint8", (1,)).to_host()
+print(slot.handle.connection()["transport"], bytes(value)[0])
+"""
+
+
+@posix_only
+@pytest.mark.parametrize(("profile", "transport"), [("error-71", "mapped"), ("no-pin", "host")])
+def test_a_slot_is_pinned_if_it_can_be(profile, transport):
+    assert run(*program(PINNING), env=simulated(profile)) == f"{transport} 7\n"

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import UntypedStorage
 
-from cushare import CapturingError, Error, NoTransportError, PeerLostError, TicketError, _native
+from cushare import Error, NoTransportError, PeerLostError, TicketError, _native
 from cushare._buffer import _HOLD_ONLY, _TICKET_TIMEOUT
 from cushare._context import HOST
 from cushare._transfer import context_at, discard_ticket, opening
-from cushare.torch import _gpu, _staging
+from cushare.torch import _gpu, _graphs, _staging
 from cushare.torch._blocks import Block, TensorRange, known_block, tables
 from cushare.torch._claims import has_ended
 from cushare.torch._manifest import Entry, Manifest, Span
@@ -56,9 +56,10 @@ def _open(ticket: str, span: Span, ordinal: int) -> list[UntypedStorage]:
             _native.revoke_ticket(context_at(ordinal), ticket, _TICKET_TIMEOUT)
         return storages
     memory = TensorRange(_native.buffer_open(*opening(ordinal, ticket)), span.segment)
-    if span.claim and has_ended(span.claim):
-        # Nobody else has these storages, so they need not stay in `mapped` memory.
-        with contextlib.suppress(torch.OutOfMemoryError, CapturingError):
+    # What nobody else has need not stay in `mapped` memory. But a capture would keep it from moving
+    # back there to be sent on.
+    if span.claim and not _graphs.may_be_capturing() and has_ended(span.claim):
+        with contextlib.suppress(torch.OutOfMemoryError):
             return _copied(
                 ordinal, [(memory.address + each.offset, each.nbytes) for each in span.entries]
             )

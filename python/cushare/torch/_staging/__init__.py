@@ -73,7 +73,7 @@ def _needs_its_fused_kernel(module: Any, args: Any) -> bool:
 
 
 def _call_staged(module: Any, plan: Plan, is_library: bool, args: Any, kwargs: Any) -> Any:
-    if is_library and layers.only_reads(module):
+    if layers.only_reads(module):
         return _with_mode(False, layers.call_on_copies, module, args, kwargs)
     call = type(module).forward if is_library else _stock_call
     # The mode slows every call of PyTorch's, so a module that has had no use for it goes without.
@@ -87,11 +87,13 @@ def _call_staged(module: Any, plan: Plan, is_library: bool, args: Any, kwargs: A
 
 
 def _call(module: Any, args: Any, kwargs: Any) -> Any:
-    is_library = layers.runs_only(_LIBRARIES, module)
     # Most calls end here, and a small layer's own work takes only microseconds.
-    if is_library and state.run and not module._modules and layers.only_reads(module):
-        return layers.call_on_copies(module, *args, **kwargs)
-    plan = plan_of(module)
+    if state.run:
+        if type(module) in layers.LIGHT and not layers.is_hooked(module):
+            return module.forward(*args, **kwargs)
+        if type(module) in layers.READING and not layers.is_hooked(module):
+            return layers.call_on_copies(module, *args, **kwargs)
+    plan, is_library = plan_of(module), layers.runs_only(_LIBRARIES, module)
     if not is_library:
         prefetch.stop()
         if "_orig_mod" in module._modules or module._compiled_call_impl is not None:

@@ -8,29 +8,26 @@ from torch import nn
 from cushare.torch import _internals
 from cushare.torch._staging import prefetch
 
-# These only read their tensors, and set no attribute.
-_READING = {
-    *(nn.Linear, nn.Bilinear, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm),
+# These only read their parameters, and set no attribute.
+READING = {
+    *(nn.Linear, nn.modules.linear.NonDynamicallyQuantizableLinear, nn.Bilinear),
     *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
-    *(nn.RNNCell, nn.GRUCell, nn.LSTMCell, nn.MultiheadAttention),
-    # The other children of an encoder's layer.
-    *(nn.modules.linear.NonDynamicallyQuantizableLinear, nn.Dropout, nn.ReLU, nn.GELU),
+    *(nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.RNNCell, nn.GRUCell, nn.LSTMCell),
 }
-_READING_IN_EVAL = {nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.TransformerEncoderLayer}
+_HAS_PARAMETERS = {*READING, nn.MultiheadAttention}
+_WEIGHTLESS = {nn.Dropout, nn.ReLU, nn.GELU, nn.SiLU, nn.Identity}
+# A batch norm reads so little that its copies would cost more than they save.
+LIGHT = {nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, *_WEIGHTLESS}
 
 PYTORCH = ("torch.nn.modules.",)
 # These have the functions that a layer takes as its activation.
 _FUNCTIONS = ("torch.nn.functional", "torch._C._nn")
 
 
-def runs_only(packages: tuple[str, ...], module: Any) -> bool:
-    """Whether a call of the module is one of forward(), with only these packages' code."""
+def is_hooked(module: Any) -> bool:
+    """Whether a call of the module is more than one of its class's forward()."""
     state = module.__dict__
-    for value in filter(callable, state.values()):
-        package = getattr(getattr(value, "func", value), "__module__", None) or ""
-        if not package.startswith((*packages, *_FUNCTIONS)):
-            return False
-    return type(module).__module__.startswith(packages) and not (
+    return bool(
         state["_forward_hooks"]
         or state["_forward_pre_hooks"]
         or state["_backward_hooks"]
@@ -41,6 +38,17 @@ def runs_only(packages: tuple[str, ...], module: Any) -> bool:
     )
 
 
+def runs_only(packages: tuple[str, ...], module: Any) -> bool:
+    """Whether a call of the module runs no code from elsewhere, apart from its children's."""
+    if not type(module).__module__.startswith(packages) or is_hooked(module):
+        return False
+    for value in filter(callable, module.__dict__.values()):
+        package = getattr(getattr(value, "func", value), "__module__", None) or ""
+        if not package.startswith((*packages, *_FUNCTIONS)):
+            return False
+    return True
+
+
 def has_only_pytorchs(module: Any) -> bool:
     children = module._modules.values()
     return all(
@@ -49,35 +57,30 @@ def has_only_pytorchs(module: Any) -> bool:
 
 
 def only_reads(module: Any) -> bool:
-    """For a module with no hooks. It must hold of its children too."""
+    """Whether it can run on a twin. A fused kernel needs its children's twins too."""
     kind = type(module)
-    if not (kind in _READING or (kind in _READING_IN_EVAL and not module.training)):
-        return False
+    if kind in READING or kind in _WEIGHTLESS:
+        return not is_hooked(module)
+    is_fused = kind in (nn.MultiheadAttention, nn.TransformerEncoderLayer) and not module.training
+    return (
+        is_fused and runs_only(PYTORCH, module) and all(map(only_reads, module._modules.values()))
+    )
+
+
+def _parameters_of(module: Any) -> list[torch.Tensor]:
+    tensors = [each for each in module._parameters.values() if each is not None]
     for child in module._modules.values():
-        if child is not None and not (runs_only(PYTORCH, child) and only_reads(child)):
-            return False
-    return True
-
-
-def _tensors_of(module: Any) -> list[torch.Tensor]:
-    state = module.__dict__
-    tensors = [
-        each
-        for each in (*state["_parameters"].values(), *state["_buffers"].values())
-        if each is not None
-    ]
-    for child in state["_modules"].values():
-        if child is not None:
-            tensors += _tensors_of(child)
+        tensors += _parameters_of(child) if type(child) in _HAS_PARAMETERS else ()
     return tensors
 
 
 def _twin(module: Any, copies: dict[int, torch.Tensor]) -> Any:
     state = module.__dict__.copy()
-    for name, tensor in (*state["_parameters"].items(), *state["_buffers"].items()):
+    for name, tensor in state["_parameters"].items():
         state[name] = copies.get(id(tensor), tensor)
     for name, child in state["_modules"].items():
-        state[name] = None if child is None else _twin(child, copies)
+        if type(child) in _HAS_PARAMETERS:
+            state[name] = _twin(child, copies)
     twin = object.__new__(type(module))
     object.__setattr__(twin, "__dict__", state)
     return twin
@@ -85,6 +88,4 @@ def _twin(module: Any, copies: dict[int, torch.Tensor]) -> Any:
 
 def call_on_copies(module: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls a shallow copy of the module, since other threads may be using the original."""
-    if tensors := _tensors_of(module):
-        module = _twin(module, prefetch.copies_of(tensors))
-    return module.forward(*args, **kwargs)
+    return _twin(module, prefetch.copies_of(_parameters_of(module))).forward(*args, **kwargs)

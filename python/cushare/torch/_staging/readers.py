@@ -32,12 +32,6 @@ def _einsum(args: Any, kwargs: Any, copies_of: CopiesOf) -> tuple[Any, Any]:
     return _all_operands(args, kwargs, copies_of) if len(args) > 2 else (args, kwargs)
 
 
-def _batch_norm(args: Any, kwargs: Any, copies_of: CopiesOf) -> tuple[Any, Any]:
-    """In training it writes its running statistics."""
-    is_training = args[5] if len(args) > 5 else kwargs.get("training")
-    return (args, kwargs) if is_training else _all_operands(args, kwargs, copies_of)
-
-
 def _recurrent(args: Any, kwargs: Any, copies_of: CopiesOf) -> tuple[Any, Any]:
     """The weights come as a list, which cuDNN wants at the start of a storage of its own."""
 
@@ -69,5 +63,4 @@ READERS: dict[Any, Substitute] = {
     ),
     **dict.fromkeys(_named(torch, "lstm gru rnn_tanh rnn_relu"), _recurrent),
     torch.einsum: _einsum,
-    functional.batch_norm: _batch_norm,
 }
