@@ -280,8 +280,10 @@ lease = worker.take(HOST, 20 << 20)
 lease.memory.view()[0] = 7
 loader.apply(worker.lend([lease]))
 slot = loader.open(lease.number, 0)
-value = cushare._native.wrap(slot, slot.address, slot.handle.device, "uint8", (1,)).to_host()
-print(slot.handle.connection()["transport"], bytes(value)[0])
+context, value = cushare.Context(0)._handle, np.zeros(1, np.uint8)
+cushare._native.copy(context, [(value.ctypes.data, slot.address, 1)], 0, False)
+cushare._native.finish(context, 0)
+print(slot.handle.connection()["transport"], value[0])
 """
 
 
