@@ -46,9 +46,9 @@ def produce(orders: Any, queue: Any) -> None:
                 tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
                 queue.put(tensor.cpu() if kind == "through host" else tensor)
                 del tensor
-        queue.put(
-            (torch.full((4,), 7) if kind != "tensor" else torch.full((4,), 7, device="cuda"),)
-        )
+        # It is kept, so that it stays shared and shows the transport.
+        last = torch.full((4,), 7, device="cuda" if kind == "tensor" else "cpu")
+        queue.put((last,))
 
 
 def check_transport(tensor: Any, job: str) -> None:

@@ -71,6 +71,9 @@ class Failing(torch.utils.data.Dataset):
                 return threading.Lock()
             case "exits":
                 os._exit(3)
+            case "cannot exit":
+                threading.Thread(target=time.sleep, args=(600,)).start()
+                sys.exit()
             case "is killed":
                 os.kill(os.getpid(), signal.SIGKILL)
             case "is slow":
@@ -118,7 +121,11 @@ def test_an_exception_that_leaves_the_loop_ends_the_workers():
 
 @pytest.mark.parametrize(
     ("how", "text"),
-    [("exits", "exited with status 3"), pytest.param("is killed", "was killed", marks=posix_only)],
+    [
+        ("exits", "exited with status 3"),
+        pytest.param("is killed", "was killed", marks=posix_only),
+        pytest.param("cannot exit", "has stopped working", marks=posix_only),
+    ],
 )
 @on_each_device
 def test_a_workers_death_is_named_and_ends_the_others(how, text, device):
@@ -128,6 +135,12 @@ def test_a_workers_death_is_named_and_ends_the_others(how, text, device):
     assert not workers()
     with pytest.raises(cushare.InvalidStateError, match="iterate over the DataLoader again"):
         next(batches)
+
+
+def test_a_forbidden_transport_is_named(monkeypatch):
+    monkeypatch.setenv("CUSHARE_TRANSPORT", "mapped")
+    with pytest.raises(cushare.NoTransportError, match="add ',host'"):
+        iter(loader(Failing()))
 
 
 class DiesWhenUnpickled(Failing):

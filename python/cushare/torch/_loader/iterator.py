@@ -19,8 +19,6 @@ from cushare.torch._loader.delivery import Batch
 from cushare.torch._loader.messages import BATCH, ERROR, EXHAUSTED, RESUMED, Result
 from cushare.torch._loader.workers import LoaderTimeoutError, Workers
 
-_DEATH_SECONDS = 2
-
 
 class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc]
     """Gives tasks to the workers in turn, and takes their results in the same order."""
@@ -167,10 +165,7 @@ class WorkersIterator(_internals.BaseIterator):  # type: ignore[misc]
         try:
             return self._delivery.begin(worker.results[0].places, worker.slots)
         except (PeerLostError, TicketError):
-            # A worker's links end a moment before its process does.
-            worker.process.join(_DEATH_SECONDS)
-            self._workers.check_alive()
-            raise
+            self._workers.raise_lost(number)
 
     def _look_ahead(self) -> None:
         number = self._ready_worker()

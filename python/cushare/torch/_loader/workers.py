@@ -7,9 +7,10 @@ import os
 import secrets
 import signal
 import time
-from typing import Any
+from typing import Any, NoReturn
 
-from cushare import Error, PeerLostError, Reader, TimedOutError, Writer
+from cushare import Error, NoTransportError, PeerLostError, Reader, TimedOutError, Writer
+from cushare._context import transport_set
 from cushare._endpoint import Deadline
 from cushare.torch._loader import messages, worker
 from cushare.torch._loader.messages import Result
@@ -37,7 +38,9 @@ class Worker:
             return
 
 
-def _ending_of(exit_code: int) -> str:
+def _ending_of(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "has stopped working, though a thread keeps it alive; its own output says why"
     if exit_code >= 0:
         return f"exited with status {exit_code}; its own output says why"
     if -exit_code == getattr(signal, "SIGKILL", None):
@@ -68,6 +71,12 @@ class Workers:
     """They end with stop(), with this object, or with the program."""
 
     def __init__(self, timeout: float) -> None:
+        allowed = os.environ.get("CUSHARE_TRANSPORT")
+        if allowed and not transport_set(allowed) & transport_set("host"):
+            raise NoTransportError(
+                f"the DataLoader needs the `host` transport, and CUSHARE_TRANSPORT is {allowed!r}; "
+                "add ',host' to it"
+            )
         self.gpu_uuid = ""
         self.all: list[Worker] = []
         self._timeout = timeout
@@ -90,15 +99,17 @@ class Workers:
     def deadline(self) -> Deadline:
         return Deadline(self._timeout or None)
 
-    def check_alive(self) -> None:
-        for number, each in enumerate(self.all):
-            if (code := each.process.exitcode) is not None:
-                raise PeerLostError(
-                    f"DataLoader worker {number} (process {each.process.pid}) {_ending_of(code)}"
-                )
+    def raise_lost(self, number: int) -> NoReturn:
+        """A worker's links end a moment before its process does."""
+        process = self.all[number].process
+        process.join(_EXIT_SECONDS)
+        ending = _ending_of(process.exitcode)
+        raise PeerLostError(f"DataLoader worker {number} (process {process.pid}) {ending}")
 
     def _check_waiting(self, deadline: Deadline) -> None:
-        self.check_alive()
+        for number, each in enumerate(self.all):
+            if each.process.exitcode is not None:
+                self.raise_lost(number)
         if deadline.left() == 0:
             raise LoaderTimeoutError(f"DataLoader timed out after {self._timeout} seconds")
 
@@ -133,6 +144,9 @@ class Workers:
             if each.unsent:
                 each.flush()
         if not self.receive(deadline.next_slice()):
+            for number, each in enumerate(self.all):
+                if not each.tasks.info.readers:
+                    self.raise_lost(number)
             self._check_waiting(deadline)
 
 
