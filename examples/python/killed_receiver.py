@@ -29,8 +29,10 @@ if __name__ == "__main__":
     torch.full((1,), 7, dtype=torch.uint8, device="cuda")
     report("before")
 
-    here.send(torch.full((1 << 30,), 7, dtype=torch.uint8, device="cuda"))
+    tensor = torch.full((1 << 30,), 7, dtype=torch.uint8, device="cuda")
+    here.send(tensor)
     print("the receiver sees", here.recv())
+    del tensor
     time.sleep(1)
     report("held")
 
