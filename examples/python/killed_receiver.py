@@ -38,5 +38,6 @@ if __name__ == "__main__":
 
     receiver.kill()
     receiver.join()
-    time.sleep(1)
+    # A pool keeps empty memory for a second.
+    time.sleep(3)
     report("after")

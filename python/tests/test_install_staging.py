@@ -345,7 +345,7 @@ def test_a_weight_that_is_replaced_or_viewed_anew_is_seen():
 
 @needs_gpu
 def test_no_copy_is_kept_between_calls():
-    _, shared = pair(perceptron)
+    shared = pair(perceptron)[1]
     inputs = floats(5, 16)()
     inputs @ inputs.t(), shared(inputs)
     gc.collect()

@@ -304,3 +304,18 @@ print(slot.handle.connection()["transport"], value[0])
 @pytest.mark.parametrize(("profile", "transport"), [("error-71", "mapped"), ("no-pin", "host")])
 def test_a_slot_is_pinned_if_it_can_be(profile, transport):
     assert run(*program(PINNING), env=simulated(profile)) == f"{transport} 7\n"
+
+
+HOST_ONLY = """
+import torch, cushare.torch
+
+rows = torch.arange(4.0)[:, None].expand(4, 100_000)
+options = {"num_workers": 1, "multiprocessing_context": "fork", "device": "cpu"}
+loader = cushare.torch.DataLoader(rows, 2, **options)
+print([batch[:, -1].tolist() for batch in loader])
+"""
+
+
+@posix_only
+def test_workers_leave_the_driver_alone():
+    assert run(*program(HOST_ONLY), env=simulated("crash")) == "[[0.0, 1.0], [2.0, 3.0]]\n"
