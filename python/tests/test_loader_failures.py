@@ -200,12 +200,12 @@ def test_leaving_the_loop_leaves_no_process_memory_or_descriptor(how, device):
 
 class Growing(Failing):
     def __getitem__(self, index):
-        return torch.zeros(MIB + index * MIB // 100, dtype=torch.uint8)
+        return torch.zeros(MIB + index * MIB // 1000, dtype=torch.uint8)
 
 
 @posix_only
 @pytest.mark.parametrize(
-    "dataset", [Failing(count=300), Growing(count=300)], ids=["even", "growing"]
+    "dataset", [Failing(count=3000), Growing(count=3000)], ids=["even", "growing"]
 )
 @on_each_device
 def test_memory_is_bounded_by_the_prefetch_depth(dataset, device):
@@ -214,8 +214,8 @@ def test_memory_is_bounded_by_the_prefetch_depth(dataset, device):
         if index % 20 == 0:
             most = max(most, *(shared_host_bytes(each.pid) for each in workers()))
             assert "/dev/shm/torch" not in Path(f"/proc/{workers()[0].pid}/maps").read_text()
-    # A worker's 150 batches have 150 to 375 MiB, and its channels map 8.
-    assert 0 < most < 80 * MIB
+    # A worker's batches come to 1,500 or 3,750 MiB. Its pool doubles as it grows, and frees late.
+    assert 0 < most < 200 * MIB
 
 
 @posix_only

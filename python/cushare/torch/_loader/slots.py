@@ -110,6 +110,9 @@ class WorkerSlots:
             if at < bisect.bisect_left(self._free, (ordinal, 4 * _with_headroom(nbytes))):
                 number = self._free.pop(at)[-1]
             else:
+                # The new slot replaces the largest one that is too small, if that is of its kind.
+                if at and self._free[at - 1] > (ordinal, nbytes // 2):
+                    self._retire(self._free.pop(at - 1)[-1])
                 self._retire_idle(_OUTGROWN_BATCHES)
                 number, length = next(self._numbers), _with_headroom(nbytes)
                 self._slots[number] = ordinal, length, self._allocate(ordinal, length)
