@@ -370,6 +370,28 @@ def test_many_calls_before_one_backward_keep_one_copy():
     torch.testing.assert_close(shared[0].weight.grad, own[0].weight.grad)
 
 
+class Product(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(16, 16))
+
+    def forward(self, values):
+        return values @ self.weight
+
+
+def test_a_saved_copy_is_not_refilled_from_a_later_tensor_at_its_address():
+    own, shared = pair(Product)
+    for model in own, shared:
+        losses = []
+        for value in range(4):
+            inputs = torch.full((5, 16), float(value), device=DEVICE)
+            losses.append(model(cushare.torch.share(inputs) if model is shared else inputs).sum())
+            del inputs
+            synchronize()
+        sum(losses).backward()
+    assert torch.equal(shared.weight.grad, own.weight.grad)
+
+
 def test_it_still_copies_pickles_scripts_and_transforms():
     own, shared = pair(perceptron)
     inputs = floats(5, 16)()

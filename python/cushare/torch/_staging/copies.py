@@ -97,7 +97,7 @@ class Fetch:
         self._nbytes = aligned(self._spans[-1][0] + self._spans[-1][2])
         self._stamp(tensors)
         self.is_reusable = not torch.is_grad_enabled()
-        self._storage = self._allocate()
+        self._storage = self._allocate(tensors)
         self._copies = self._views(tensors, offsets)
 
     def _lay_out(self, tensors: list[torch.Tensor]) -> dict[int, int]:
@@ -118,12 +118,16 @@ class Fetch:
             for each, address, counts in facts
         }
 
-    def _allocate(self) -> torch.UntypedStorage:
-        key = None if self.is_reusable else (self.stream, self._nbytes, *self._stamps.values())
+    def _allocate(self, tensors: list[torch.Tensor]) -> torch.UntypedStorage:
+        device = _gpu.device_at(self.ordinal)
+        if self.is_reusable:
+            return torch.UntypedStorage(self._nbytes, device=device)
+        key = self.stream, *map(tuple, self._spans), *self._stamps.values()
         if (storage := _saved.get(key)) is None:
-            storage = torch.UntypedStorage(self._nbytes, device=_gpu.device_at(self.ordinal))
-            if key:
-                _saved[key] = storage
+            storage = torch.UntypedStorage(self._nbytes, device=device)
+            # The key has their addresses, which no other tensor may get while the copy is saved.
+            storage.cushare_sources = [each.untyped_storage() for each in tensors]
+            _saved[key] = storage
         return storage
 
     def _views(
