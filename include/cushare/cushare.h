@@ -41,6 +41,8 @@ extern "C" {
 #define CUSHARE_MAX_READERS 256
 /** Writers of one reader, or clients of one server. */
 #define CUSHARE_MAX_WRITERS 1024
+/** Servers that share one name. */
+#define CUSHARE_MAX_REPLICAS 64
 /** Slots in one channel's ring. */
 #define CUSHARE_MAX_SLOTS 256
 /** Copies of one buffer. */
@@ -498,6 +500,9 @@ typedef struct cushare_writer_options {
                        and goes to that reader alone. */
     uint32_t redeliveries; /**< How often a queue sends a frame again whose reader died with it.
                               Default: never. */
+    uint32_t follow; /**< For cushare_writer_open(). 1: when the reader goes, wait for the next one
+                        of this name, which gets the frames that the last did not take. */
+    uint32_t reserved; /**< Must be 0. */
 } cushare_writer_options;
 
 /** A writer's counters. */
@@ -519,7 +524,7 @@ CUSHARE_API cushare_status cushare_writer_create(cushare_context *context, const
 
 /** Waits for the reader that cushare_reader_create() gave this name, and becomes one of its
  * writers; the timeout is as for cushare_reader_open(). Once that reader has gone, calls return
- * CUSHARE_PEER_LOST. The caller closes the writer. */
+ * CUSHARE_PEER_LOST, unless it has `follow`. The caller closes the writer. */
 CUSHARE_API cushare_status cushare_writer_open(cushare_context *context, const char *name,
                                                const cushare_writer_options *options,
                                                int64_t timeout_ms, cushare_writer **writer);
@@ -611,6 +616,10 @@ typedef struct cushare_reader_options {
                                  readers and for a retry. That is the default for
                                  cushare_reader_create(), whose frames nobody else sees. */
     uint32_t reserved;        /**< Must be 0. */
+    uint32_t shared; /**< For a server. 1: it is one of up to CUSHARE_MAX_REPLICAS of this name, and
+                        each request goes to the least busy. */
+    uint32_t writers; /**< For cushare_reader_create(): it ends once this many writers have come,
+                         and all have gone. Default: never. */
 } cushare_reader_options;
 
 /** Waits for a writer of this name (else CUSHARE_NOT_FOUND), and tries transports with it. Once
@@ -621,14 +630,16 @@ CUSHARE_API cushare_status cushare_reader_open(cushare_context *context, const c
 
 /** Takes the name for a reader whose writers come and go, through cushare_writer_open(). It gets
  * all of each one's frames in order, and they take turns; `max_held` is for each. After the frames
- * of one that died, one receive returns CUSHARE_PEER_LOST, and the reader goes on. It never returns
- * CUSHARE_END. The caller closes the reader. */
+ * of one that died, one receive returns CUSHARE_PEER_LOST, and the reader goes on. Only with
+ * `writers` does it return CUSHARE_END. The caller closes the reader. */
 CUSHARE_API cushare_status cushare_reader_create(cushare_context *context, const char *name,
                                                  const cushare_reader_options *options,
                                                  cushare_reader **reader);
 
 /** Closes the reader. Frames still on loan stay valid, and must be released. That alone, or an
- * acknowledgement, finishes a job among them; requests can no longer be answered. */
+ * acknowledgement, finishes a job among them. A server waits while its clients read their streams.
+ * Requests can no longer be answered, unless it is `shared`: the last answer then does that wait.
+ */
 CUSHARE_API void cushare_reader_close(cushare_reader *reader);
 
 /** Waits for a frame and lends it, complete and by default read-only, for use on `stream`. After
@@ -659,6 +670,8 @@ typedef struct cushare_frame_info {
     int64_t peer_pid;  /**< In a received frame: the writer's process, as in cushare_connection. */
     uint32_t redeliveries; /**< In a queue: readers that have died with this frame before. */
     uint32_t is_queued;    /**< 1: it was received from a queue. */
+    uint32_t is_part;      /**< 1: it is a part of a streamed reply, and more will follow. */
+    uint32_t is_cancelled; /**< In a request. 1: by now its client has cancelled it, or gone. */
 } cushare_frame_info;
 
 /** Gives the stamps of the next frame that a queue has lost, with the process that died holding it,
@@ -739,19 +752,41 @@ CUSHARE_API cushare_status cushare_frame_reply(cushare_frame *request, const voi
 /** Answers a request with an error. The client gets CUSHARE_REJECTED, and the text. */
 CUSHARE_API cushare_status cushare_frame_reject(cushare_frame *request, const char *text);
 
+/** Lends a part of a streamed reply, to be filled on `stream` and published. A request can have any
+ * number before its answer, and they keep their order. CUSHARE_PEER_LOST: the client has cancelled
+ * the request, or gone.
+ *
+ * Parts that the client has yet to read wait in this process. Past 32 MiB of them, or 128 MiB for
+ * one client, this waits. Once such waits have held up other requests for 1 s, it rejects the
+ * request and returns CUSHARE_EVICTED. After either status, an answer succeeds and goes nowhere. */
+CUSHARE_API cushare_status cushare_frame_acquire_part(cushare_frame *request, uint64_t bytes,
+                                                      const cushare_description *description,
+                                                      cushare_stream stream, int64_t timeout_ms,
+                                                      cushare_frame **part);
+
+/** The same with a copy, as in cushare_writer_send(). */
+CUSHARE_API cushare_status cushare_frame_send_part(cushare_frame *request, const void *data,
+                                                   uint64_t bytes,
+                                                   const cushare_description *description,
+                                                   cushare_stream stream, int64_t timeout_ms);
+
 /** Sends requests to a reader that was made with `serves_requests`, and gets their replies. */
 typedef struct cushare_client cushare_client;
 
 /** Options of cushare_client_open(). */
 typedef struct cushare_client_options {
     size_t struct_size;
-    uint32_t max_held;   /**< Requests that are out and replies that are on loan, together; past
-                              it, CUSHARE_LIMIT. At most 128. Default: 4. */
+    uint32_t max_held;   /**< Requests that are out and replies that are on loan, together. At most
+                              128, which is the default. Memory is taken as they need it. */
     uint32_t transports; /**< Narrows the context's set. */
+    uint32_t follow; /**< 1: when the last server goes, wait for the next one of this name, which
+                        gets the requests that were not taken. */
+    uint32_t takes_parts; /**< 1: it gets the parts of streamed replies. Default: only replies. */
 } cushare_client_options;
 
-/** Waits for a server of this name; the timeout is as for cushare_reader_open(). The caller closes
- * the client. */
+/** Waits for a server of this name; the timeout is as for cushare_reader_open(). Replicas are found
+ * as they come, and a request that one has not taken can move to another. The caller closes the
+ * client. */
 CUSHARE_API cushare_status cushare_client_open(cushare_context *context, const char *name,
                                                const cushare_client_options *options,
                                                int64_t timeout_ms, cushare_client **client);
@@ -760,7 +795,8 @@ CUSHARE_API cushare_status cushare_client_open(cushare_context *context, const c
 CUSHARE_API void cushare_client_close(cushare_client *client);
 
 /** Lends a request, to be filled on `stream` and published. cushare_frame_get_info() gives its
- * number. `description` may be NULL. */
+ * number. `description` may be NULL. At `max_held`, threads that share the client wait their turn.
+ * CUSHARE_LIMIT says that no other thread is making room, or that the timeout is 0. */
 CUSHARE_API cushare_status cushare_client_acquire(cushare_client *client, uint64_t bytes,
                                                   const cushare_description *description,
                                                   cushare_stream stream, int64_t timeout_ms,
@@ -776,17 +812,22 @@ CUSHARE_API cushare_status cushare_client_send(cushare_client *client, const voi
 /** Waits for the end of the request numbered `*request`, or with 0 of any, whose number it then
  * stores. It ends in its reply, which is lent; in CUSHARE_REJECTED; or, if the server has gone, in
  * CUSHARE_NOT_TAKEN, which is safe to send again, or CUSHARE_PEER_LOST, which may have had its
- * effect. After CUSHARE_TIMEOUT the request is still out. */
+ * effect. After CUSHARE_TIMEOUT the request is still out. With `takes_parts` its parts come first,
+ * marked by `is_part`; release each before receiving more of that request. */
 CUSHARE_API cushare_status cushare_client_receive(cushare_client *client, uint64_t *request,
                                                   cushare_stream stream, int64_t timeout_ms,
                                                   cushare_frame **reply);
+
+/** For an event loop: gives a request whose receive would not wait, or CUSHARE_NOT_FOUND. It gives
+ * that one again only once more has come for it, or a part of it has been released. */
+CUSHARE_API cushare_status cushare_client_next_ready(cushare_client *client, uint64_t *request);
 
 /** Gives up on a request, whose reply will be thrown away. If `*may_be_taken` is 0, the server has
  * not got it and never will. */
 CUSHARE_API cushare_status cushare_client_cancel(cushare_client *client, uint64_t request,
                                                  int *may_be_taken);
 
-/** Describes the connection over which replies come. */
+/** Describes the connection over which replies come. Of replicas, it is the last request's. */
 CUSHARE_API cushare_status cushare_client_get_connection(cushare_client *client,
                                                          cushare_connection *connection);
 
@@ -1140,7 +1181,7 @@ CUSHARE_API cushare_waitable *cushare_reader_open_waitable(cushare_reader *reade
 /** Ready when a receive would not wait: there is a frame, or an end to report. */
 CUSHARE_API cushare_waitable *cushare_reader_waitable(cushare_reader *reader);
 
-/** Ready when some request has ended. */
+/** Ready when some request has a part or has ended, unless cushare_client_next_ready() gave it. */
 CUSHARE_API cushare_waitable *cushare_client_waitable(cushare_client *client);
 
 /** Ready when there is a version that this handle has not acquired, or the creator has gone. The

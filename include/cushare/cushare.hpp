@@ -402,6 +402,23 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     void reject(const std::string &text) {
         check(cushare_frame_reject(get(), text.c_str()));
     }
+    /** These two come before a request's answer. They give nothing, or false, once the client wants
+     * no more or has been cut off. */
+    std::optional<Frame> acquire_part(uint64_t bytes, cushare_description description = {},
+                                      Timeout timeout = forever) {
+        cushare_stream stream = raw_.get_deleter().stream;
+        cushare_frame *part = nullptr;
+        if (!is_wanted(cushare_frame_acquire_part(get(), bytes, detail::sized(description), stream,
+                                                  detail::ms(timeout), &part))) {
+            return std::nullopt;
+        }
+        return Frame(part, stream);
+    }
+    bool send_part(const void *data, uint64_t bytes, cushare_description description = {},
+                   Timeout timeout = forever) {
+        return is_wanted(cushare_frame_send_part(get(), data, bytes, detail::sized(description),
+                                                 raw_.get_deleter().stream, detail::ms(timeout)));
+    }
     /** Unlike the destructor, reports a failure: what was read is then not to be trusted. */
     void release() {
         cushare_stream stream = raw_.get_deleter().stream;
@@ -409,6 +426,12 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
         cushare_status status = cushare_frame_release(frame, stream);
         check(status == CUSHARE_CAPTURING ? cushare_frame_release(frame, CUSHARE_STREAM_UNKNOWN)
                                           : status);
+    }
+
+  private:
+    static bool is_wanted(cushare_status status) {
+        check(status == CUSHARE_PEER_LOST || status == CUSHARE_EVICTED ? CUSHARE_OK : status);
+        return status == CUSHARE_OK;
     }
 };
 
@@ -616,6 +639,15 @@ class Client : public detail::Handle<cushare_client> {
         request = 0;
         check(cushare_client_receive(get(), &request, stream, detail::ms(timeout), &reply));
         return {reply, stream};
+    }
+    std::optional<uint64_t> next_ready() {
+        uint64_t request = 0;
+        cushare_status status = cushare_client_next_ready(get(), &request);
+        if (status == CUSHARE_NOT_FOUND) {
+            return std::nullopt;
+        }
+        check(status);
+        return request;
     }
     /** Says whether the server may have taken it. */
     bool cancel(uint64_t request) {

@@ -6,6 +6,7 @@ Importing this does not initialise CUDA. For torch.multiprocessing, see cushare.
 import copyreg
 
 from cushare._array_copies import reduce_array
+from cushare._batch import Batch
 from cushare._buffer import (
     Buffer,
     BufferInfo,
@@ -14,7 +15,8 @@ from cushare._buffer import (
     revoke_ticket,
     ticket_info,
 )
-from cushare._client import Call, Client
+from cushare._call import Call, StreamedCall
+from cushare._client import Client
 from cushare._context import Context, list_names, probe
 from cushare._endpoint import Connection, wait_any
 from cushare._errors import *  # noqa: F403
@@ -27,7 +29,8 @@ from cushare._outline import OnHost
 from cushare._pool import Pool, PoolInfo
 from cushare._queue import Queue
 from cushare._reader import Reader
-from cushare._server import Request, Server
+from cushare._request import Request
+from cushare._server import Server
 from cushare._structure import Spec
 from cushare._writer import Writer, WriterInfo
 
@@ -37,6 +40,7 @@ watch_forks()
 __version__ = VERSION
 __all__ = [
     "Array",
+    "Batch",
     "Buffer",
     "BufferInfo",
     "Call",
@@ -56,6 +60,7 @@ __all__ = [
     "Request",
     "Server",
     "Spec",
+    "StreamedCall",
     "TicketInfo",
     "WritableFrame",
     "Writer",

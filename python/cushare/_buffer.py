@@ -18,6 +18,7 @@ from cushare._context import (
 )
 from cushare._endpoint import Connection, Endpoint, Memory
 from cushare._errors import Error, InvalidStateError
+from cushare._names import take_name
 from cushare._native import Array, Loan
 from cushare._structure import Labels, escape, lone_array, own_metadata, pack, unpack
 from cushare._typing import Self, Unpack
@@ -279,9 +280,12 @@ class Buffer(Endpoint, Memory):
         )
         return self
 
-    def share(self, name: str) -> None:
-        """Lets others open it by name, until it closes."""
-        _native.share_name(self._handle, name)
+    def share(self, name: str, *, replace: bool = False) -> None:
+        """Lets others open it by name, until it closes.
+
+        `replace` first closes whatever has the name in this process.
+        """
+        take_name(self, name, replace, lambda: _native.share_name(self._handle, name))
 
     def ticket(
         self,

@@ -53,6 +53,8 @@ class Context:
             allowed_users,
         )
         self._ordinal = self._handle.device
+        named = os.environ.get("CUSHARE_DIR") if directory is None else directory
+        self._directory = os.path.realpath(named) if named else None
         self.device: int | str = "host" if self._ordinal == HOST else self._ordinal
         self.device_uuid = uuid.decode()
         self.device_name = name.decode(errors="replace")

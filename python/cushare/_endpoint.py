@@ -21,7 +21,7 @@ from cushare._typing import Self
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
 _SLICE_SECONDS = 0.05
 
-# How often a receive or a call tries again while other threads or tasks use all of `max_held`.
+# How often a receive tries again while other threads or tasks use all of `max_held`.
 ROOM_SECONDS = 0.0005
 
 # What can be waited for, as in handle.c.
@@ -91,6 +91,10 @@ class Endpoint(Closeable):
         """Arrays that came from it stay valid."""
         self._handle.close()
 
+    def _give_way(self) -> None:
+        """Closes it, because another in this process is to have its name."""
+        self.close()
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             f"a {type(self).__name__} belongs to one process; pass its name or a ticket instead"
@@ -122,14 +126,15 @@ class Endpoint(Closeable):
                     raise
             await self._pause(deadline.next_slice(), event)
 
-    async def _pause(self, seconds: float, event: int) -> None:
+    async def _pause(self, seconds: float, event: int, ready: asyncio.Event | None = None) -> None:
+        """Waits for `event`. On Linux, setting `ready` ends the wait too."""
         if sys.platform == "win32":
             with contextlib.suppress(TimedOutError):
                 limit = math.ceil(seconds * 1000)
                 await asyncio.to_thread(_native.wait_any, (self._handle,), limit, event)
         else:
             loop = asyncio.get_running_loop()
-            ready = asyncio.Event()
+            ready = ready or asyncio.Event()
             # A duplicate stays valid if the endpoint closes, and lets several tasks wait.
             descriptor = os.dup(self._handle.pollable(event))
             timer = loop.call_later(seconds, ready.set)

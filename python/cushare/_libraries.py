@@ -34,6 +34,15 @@ class Library:
     def own(self, array: Array, stream: Stream = None) -> Any:
         return self.convert(own_array(array, self._context, stream))
 
+    def stream_to_fill(self, stream: Stream) -> int:
+        """The stream on which what allocate() gives can be written."""
+        return self.stream_for(stream, True)[0]
+
+    def allocate(self, blank: Array, stream: Stream) -> tuple[Any, int]:
+        """With its address. A cushare.Array is to be converted once it is filled."""
+        made = own_array(blank, self._context, stream)
+        return made, made.address
+
     def borrow(self, array: Array) -> Any:
         return self.convert(array)
 
@@ -100,6 +109,7 @@ class _PyTorch(Library):
         super().__init__(arrays, context)
         self._guard = importlib.import_module("cushare._guards.torch_guard").guard
         self._torch = importlib.import_module("torch")
+        self._device = "cpu" if self.ordinal == HOST else self.ordinal
         self._call_eagerly = importlib.import_module("cushare._guards.dynamo").call_eagerly
 
     def empty_like(self, array: Array) -> tuple[Any, int]:
@@ -109,11 +119,18 @@ class _PyTorch(Library):
             return None, 0
         if (strides := dense_strides(shape, array.strides, dtype.itemsize)) is None:
             return None, 0
-        made = self._torch.empty_strided(shape, strides, dtype=dtype, device=self.ordinal)
+        made = self._torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
         return made, made.data_ptr()
 
     def clone(self, array: Array) -> Any:
         return self.convert(array).clone()
+
+    def stream_to_fill(self, stream: Stream) -> int:
+        return stream_handle(None, self.ordinal)
+
+    def allocate(self, blank: Array, stream: Stream) -> tuple[Any, int]:
+        made, address = self.empty_like(blank)
+        return super().allocate(blank, None) if made is None else (made, address)
 
     def value_of(self, loan: Loan, stream: Stream, copies: bool) -> Any:
         if not copies or self.ordinal == HOST:
@@ -171,6 +188,9 @@ class _CuPy(Library):
 
     def clone(self, array: Array) -> Any:
         return self.convert(array).copy("K")
+
+    def allocate(self, blank: Array, stream: Stream) -> tuple[Any, int]:
+        return super().allocate(blank, self.stream_for(stream, True)[1])
 
     def value_of(self, loan: Loan, stream: Stream, copies: bool) -> Any:
         current = self._cuda.get_current_stream(self.ordinal).ptr

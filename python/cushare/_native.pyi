@@ -119,6 +119,10 @@ class Loan:
     @property
     def is_queued(self) -> bool: ...
     @property
+    def is_cancelled(self) -> bool: ...
+    @property
+    def request(self) -> int: ...
+    @property
     def is_over(self) -> bool: ...
     @property
     def expires(self) -> bool:
@@ -184,6 +188,7 @@ def writer_create(
     trim_after_ms: int,
     queue: bool,
     redeliveries: int,
+    follow: bool,
     opens: bool,
     timeout: _Timeout,
     /,
@@ -225,6 +230,8 @@ def reader_open(
     follow: bool,
     read_only: bool,
     writable: bool,
+    shared: bool,
+    writers: int,
     timeout: _Timeout,
     /,
 ) -> Handle: ...
@@ -238,12 +245,23 @@ def receive(
 ) -> None: ...
 def put_back(reader: Handle, loans: list[Loan], is_worth_retrying: bool, /) -> None: ...
 def client_open(
-    context: Handle, name: str, max_held: int, transports: int, timeout: _Timeout, /
+    context: Handle, name: str, max_held: int, transports: int, follow: bool, timeout: _Timeout, /
 ) -> Handle: ...
-def client_receive(call: Loan, stream: _Stream, keeper: object, timeout: _Timeout, /) -> None: ...
+def client_receive(
+    call: Loan, stream: _Stream, keeper: object, timeout: _Timeout, part: Loan = ..., /
+) -> bool: ...
+def client_ready(client: Handle, /) -> list[int]: ...
 def client_cancel(call: Loan, /) -> bool: ...
 def acquire_reply(request: Loan, arrays: _Arrays, labels: _Labels, stream: _Stream, /) -> Loan: ...
-def reply(request: Loan, arrays: _Arrays, labels: _Labels, stream: _Stream, /) -> None: ...
+def answer(
+    request: Loan,
+    arrays: _Arrays,
+    labels: _Labels,
+    stream: _Stream,
+    is_part: bool,
+    timeout: _Timeout,
+    /,
+) -> bool: ...
 def reject(request: Loan, text: bytes, /) -> None: ...
 def buffer_create(
     context: Handle,

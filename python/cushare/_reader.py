@@ -4,7 +4,7 @@ import asyncio
 import functools
 import sys
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from types import FrameType
 from typing import Any, Literal
 
@@ -12,7 +12,13 @@ from cushare import _native
 from cushare._arrays import Arrays
 from cushare._context import Device, Stream, Transports
 from cushare._endpoint import PEER, ROOM_SECONDS, Deadline
-from cushare._errors import InvalidArgumentError, LimitError, NotFoundError, TimedOutError
+from cushare._errors import (
+    InvalidArgumentError,
+    LimitError,
+    NotFoundError,
+    PeerLostError,
+    TimedOutError,
+)
 from cushare._frame import Frame
 from cushare._jobs import Workers, current_task
 from cushare._loops import FrameInLoop, Loop, LoopShape
@@ -68,13 +74,26 @@ class Reader(Receiver):
         )
 
     @classmethod
-    def create(cls, name: str, **options: Any) -> Self:
+    def create(
+        cls,
+        name: str,
+        *,
+        writers: int = 0,
+        on_lost: Callable[[PeerLostError], object] | None = None,
+        replace: bool = False,
+        **options: Any,
+    ) -> Self:
         """Takes the name, for any number of writers that join with Writer.open().
 
-        When one dies, one receive raises PeerLostError, and the reader can go on.
+        With `writers`, it ends once that many have come and all have gone. When one dies, one
+        receive raises PeerLostError, or passes that to `on_lost` and goes on. `replace` first
+        closes whatever has the name in this process.
         """
+        if on_lost is not None and not callable(on_lost):
+            raise TypeError("on_lost is a function, which gets the PeerLostError")
         self = cls.__new__(cls)
         self._role = OWNS_NAME
+        self._writers, self._on_lost, self._replaces = writers, on_lost, replace
         cls.__init__(self, name, **options)
         return self
 

@@ -1,13 +1,16 @@
 """What readers and servers share."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from cushare import _native
 from cushare._arrays import Arrays, await_jax
 from cushare._context import Device, Stream, Transports, transport_set
-from cushare._endpoint import Connection, Endpoint
-from cushare._errors import LimitError
+from cushare._endpoint import Connection, Deadline, Endpoint
+from cushare._errors import Error, LimitError, PeerLostError
+from cushare._names import take_name
 from cushare._native import Loan
 
 # JAX runs ahead of the GPU, and keeps each step's input until that step is done.
@@ -32,6 +35,10 @@ class Receiver(Endpoint):
     _is_latest = False
     _max_held = 0
     _follows = False
+    _is_shared = False
+    _writers = 0
+    _replaces = False
+    _on_lost: Callable[[PeerLostError], object] | None = None
 
     def __init__(
         self,
@@ -50,7 +57,8 @@ class Receiver(Endpoint):
         self._copies = copy
         self._stream = stream
         self._gives_jax_arrays = arrays == "jax"
-        self._handle = _native.reader_open(
+        open_reader = functools.partial(
+            _native.reader_open,
             self.context._handle,
             name,
             self._role,
@@ -60,7 +68,13 @@ class Receiver(Endpoint):
             self._follows,
             bool(read_only),
             bool(writable),
+            self._is_shared,
+            self._writers,
             self._open_timeout,
+        )
+        owns_name = self._role >= OWNS_NAME
+        self._handle = (
+            take_name(self, name, self._replaces, open_reader) if owns_name else open_reader()
         )
 
     def _receive(
@@ -71,11 +85,13 @@ class Receiver(Endpoint):
         copies: bool,
         take: Callable[[list[Loan], Stream], Any],
         releases: bool = False,
+        max_wait: float = 0,
     ) -> Any:
         """Receives up to `most` frames, and gives what `take` makes of their loans.
 
         With `releases`, `take` copies the one frame, which is then released. If `take` is
-        interrupted or runs out of memory, the next call gets the same frames.
+        interrupted or runs out of memory, the next call gets the same frames. After the first frame
+        it waits up to `max_wait` for the rest.
         """
         on, handle = self._library.stream_for(stream, copies), self._handle
         loans: list[Loan] = []
@@ -87,6 +103,12 @@ class Receiver(Endpoint):
                     raise
                 self._await_jax(timeout)
                 _native.receive(handle, most, on, timeout, loans)
+            except PeerLostError as error:
+                if self._on_lost is None:
+                    raise
+                self._receive_past(error, most, on, timeout, loans)
+            if max_wait:
+                self._fill(most, on, Deadline(max_wait), loans)
             taken = handle.relaxed(take, loans, stream) if releases else take(loans, stream)
         except BaseException as error:
             _native.put_back(handle, loans, not loans or _is_transient(error))
@@ -94,6 +116,29 @@ class Receiver(Endpoint):
         if releases:
             loans[0].is_copied = True
         return taken
+
+    def _receive_past(
+        self,
+        loss: PeerLostError,
+        most: int,
+        on: tuple[int, object],
+        timeout: float | None,
+        loans: list[Loan],
+    ) -> None:
+        while self._on_lost and not loans:
+            self._on_lost(loss)
+            try:
+                _native.receive(self._handle, most, on, timeout, loans)
+            except PeerLostError as error:
+                loss = error
+
+    def _fill(
+        self, most: int, on: tuple[int, object], deadline: Deadline, loans: list[Loan]
+    ) -> None:
+        # What has been taken must reach the caller, so the next receive reports any error.
+        with contextlib.suppress(Error):
+            while len(loans) < most and (left := deadline.left()) != 0:
+                _native.receive(self._handle, most - len(loans), on, left, loans)
 
     def _await_jax(self, timeout: float | None) -> None:
         held = self.connection.held

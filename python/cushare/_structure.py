@@ -21,6 +21,9 @@ from cushare._outline import Outliner, Rebuilder, is_lone_array
 Labels: TypeAlias = bytes | tuple[bytes, dict[str, int]] | tuple[bytes, dict[str, int], bytes]
 """A description's metadata; or that, each tensor's name with its array's index, and any image."""
 
+Contents: TypeAlias = tuple[tuple[Array, ...], tuple[str, ...], bytes]
+"""A frame's arrays, their names if they have any, and its metadata."""
+
 _MARK = b"cushare.outline\0"
 # JSON cannot hold this byte, so it shows where the packed numbers start.
 _BEFORE_NUMBERS = b"\x1e"
@@ -180,17 +183,33 @@ def _by_name(names: tuple[str, ...], arrays: tuple[Array, ...], convert: Convert
     return value
 
 
+def outline_in(metadata: bytes) -> bytes:
+    return metadata[len(_MARK) :].partition(b"\0")[0] if metadata.startswith(_MARK) else b""
+
+
+def contents_of(loan: Loan) -> Contents:
+    """A frame that describes nothing is one array of bytes."""
+    arrays, names, metadata = contents = loan.contents()
+    return (
+        contents if arrays or metadata.startswith(_MARK) else ((loan.as_bytes(),), names, metadata)
+    )
+
+
 def unpack(loan: Loan, convert: Convert, convert_host: Convert | None = None) -> Any:
     """Gives the value. `convert_host` converts OnHost arrays, whose bytes are in the outline."""
-    arrays, names, metadata = loan.contents()
+    return rebuild(contents_of(loan), convert, convert_host)
+
+
+def rebuild(contents: Contents, convert: Convert, convert_host: Convert | None = None) -> Any:
+    arrays, names, metadata = contents
     if not metadata.startswith(_MARK):
         if names:
             return _by_name(names, arrays, convert)
         if len(arrays) == 1:
             return convert(arrays[0])
-        return [convert(array) for array in arrays] if arrays else convert(loan.as_bytes())
+        return [convert(array) for array in arrays]
     try:
-        text, _, packed = metadata[len(_MARK) :].partition(b"\0")[0].partition(_BEFORE_NUMBERS)
+        text, _, packed = outline_in(metadata).partition(_BEFORE_NUMBERS)
         rebuilder = Rebuilder(arrays, unpack_numbers(packed), convert, convert_host or convert)
         return rebuilder.rebuild(json.loads(text.decode()))
     except Error:

@@ -1,6 +1,7 @@
 """Writers: of a channel, of a work queue, or one of many for a reader."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from cushare._errors import Error, NotFoundError, PeerLostError, TimedOutError
 from cushare._frame import Frame, LostFrame, WritableFrame
 from cushare._image import Image, bytes_of, placed, placed_over
 from cushare._libraries import Library
+from cushare._names import take_name
 from cushare._native import Array, Loan
 from cushare._structure import Labels, labels_for_image, pack, pack_blanks
 from cushare._typing import Self
@@ -66,10 +68,12 @@ class Writer(Endpoint):
     """The end of a channel that sends. Options left at 0 take the C library's defaults.
 
     With `queue`, each frame goes to one reader, whichever is free. It is sent again up to
-    `redeliveries` times if that reader dies or fails with it.
+    `redeliveries` times if that reader dies or fails with it. `replace` first aborts or closes
+    whatever has the name in this process.
     """
 
     _opens = False
+    _follows = False
     _open_timeout: float | None = None
 
     def __init__(
@@ -87,10 +91,12 @@ class Writer(Endpoint):
         queue: bool = False,
         redeliveries: int = 0,
         transports: Transports = None,
+        replace: bool = False,
     ) -> None:
         super().__init__(device, arrays)
         self.name = name
-        self._handle = _native.writer_create(
+        create = functools.partial(
+            _native.writer_create,
             self.context._handle,
             name,
             frame_bytes,
@@ -102,17 +108,24 @@ class Writer(Endpoint):
             0 if trim_after is None else max(milliseconds(trim_after, "trim_after"), 1),
             bool(queue),
             redeliveries,
+            self._follows,
             self._opens,
             self._open_timeout,
         )
+        self._handle = create() if self._opens else take_name(self, name, replace, create)
         self._is_queue = queue
         self._watch = Watch(self._handle, name)
 
     @classmethod
-    def open(cls, name: str, timeout: float | None = None, **options: Any) -> Self:
-        """Waits for the reader that Reader.create() gave this name, and joins its writers."""
+    def open(
+        cls, name: str, timeout: float | None = None, *, follow: bool = False, **options: Any
+    ) -> Self:
+        """Waits for the reader that Reader.create() gave this name, and joins its writers.
+
+        With `follow` it goes on to the next such reader, which gets what the last did not take.
+        """
         self = cls.__new__(cls)
-        self._opens, self._open_timeout = True, timeout
+        self._opens, self._follows, self._open_timeout = True, bool(follow), timeout
         cls.__init__(self, name, **options)
         return self
 
@@ -254,6 +267,9 @@ class Writer(Endpoint):
     def abort(self) -> None:
         """Closes a stream that was cut short: after their backlog, readers get PeerLostError."""
         self._handle.abort()
+
+    def _give_way(self) -> None:
+        self.abort()
 
     def __enter__(self) -> Self:
         self._watch.block_thread = threading.current_thread()

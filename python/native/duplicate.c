@@ -132,7 +132,7 @@ static bool copy_span(Loan *to, const char *from, uint64_t bytes) {
 }
 
 /* duplicate(array, pool, stream, keeper): a copy with the same strides, queued on the stream. With
- * no pool, both are on the host. */
+ * no pool, both are on the host. For a blank it only allocates. */
 static PyObject *duplicate(PyObject *module, PyObject *args) {
     (void)module;
     Array *array;
@@ -149,8 +149,8 @@ static PyObject *duplicate(PyObject *module, PyObject *args) {
     Py_ssize_t lowest;
     uint64_t bytes = array_span(array, &lowest);
     Loan *loan = pool ? allocate_in_pool(pool, bytes, stream) : allocate_on_host(bytes);
-    if (loan &&
-        !(loan_set_stream(loan, stream, keeper) && copy_span(loan, array->data + lowest, bytes))) {
+    if (loan && !(loan_set_stream(loan, stream, keeper) &&
+                  (!array->data || copy_span(loan, array->data + lowest, bytes)))) {
         Py_CLEAR(loan);
     }
     return loan ? (PyObject *)array_like(array, loan, loan->data - lowest) : NULL;

@@ -234,6 +234,20 @@ static PyObject *get_is_queued(PyObject *self, void *unused) {
     return PyBool_FromLong(loan_is_job((Loan *)self));
 }
 
+static PyObject *get_is_cancelled(PyObject *self, void *unused) {
+    (void)unused;
+    Loan *loan = (Loan *)self;
+    cushare_frame_info info = {sizeof info};
+    return loan_check_frame(loan) && succeeded(cushare_frame_get_info(loan->frame, &info))
+               ? PyBool_FromLong(info.is_cancelled != 0)
+               : NULL;
+}
+
+static PyObject *get_request(PyObject *self, void *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(((Loan *)self)->request);
+}
+
 static PyObject *get_nbytes(PyObject *self, void *unused) {
     (void)unused;
     return PyLong_FromUnsignedLongLong(((Loan *)self)->bytes);
@@ -327,6 +341,8 @@ static PyMethodDef loan_methods[] = {
 };
 
 static PyGetSetDef loan_properties[] = {{"is_queued", get_is_queued, NULL, NULL, NULL},
+                                        {"is_cancelled", get_is_cancelled, NULL, NULL, NULL},
+                                        {"request", get_request, NULL, NULL, NULL},
                                         {"is_over", get_is_over, NULL, NULL, NULL},
                                         {"has_access", get_has_access, NULL, NULL, NULL},
                                         {"is_copied", NULL, set_is_copied, NULL, NULL},

@@ -291,8 +291,8 @@ extern PyMethodDef allocator_functions[];
 
 /* A converter for PyArg_ParseTuple, from the bytes of a cushare_image. */
 int to_image(PyObject *object, void *image);
-/* Fills a draft with the arrays and publishes it, or discards it. Takes over the reference. */
-bool send_draft(PyObject *draft, PyObject *arrays);
+/* Releases a frame after a failure, whose message stays the last error. It needs no GIL. */
+void release_keeping_error(cushare_frame *frame, cushare_stream stream);
 /* Gives a loan of an open buffer its memory. */
 Loan *buffer_loan(Handle *buffer, cushare_stream stream);
 

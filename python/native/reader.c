@@ -22,7 +22,7 @@ static cushare_status try_create(void *context, void *arguments, int64_t timeout
 enum { OPENS, OPENS_IN_BACKGROUND, OWNS_NAME, SERVES_REQUESTS };
 
 /* reader_open(context, name, role, latest, max_held, transports, follow, read_only, writable,
- * timeout) */
+ * shared, writers, timeout) */
 static PyObject *reader_open(PyObject *module, PyObject *args) {
     (void)module;
     Handle *context;
@@ -31,10 +31,11 @@ static PyObject *reader_open(PyObject *module, PyObject *args) {
     int follow;
     PyObject *timeout;
     open_call call = {NULL, {sizeof call.options, .acknowledges = 1}};
-    if (!PyArg_ParseTuple(args, "O&sipO&O&pO&O&O", to_context, &context, &call.name, &role, &latest,
-                          to_uint32, &call.options.max_held, to_uint32, &call.options.transports,
-                          &follow, to_uint32, &call.options.read_only, to_uint32,
-                          &call.options.writable, &timeout)) {
+    if (!PyArg_ParseTuple(args, "O&sipO&O&pO&O&O&O&O", to_context, &context, &call.name, &role,
+                          &latest, to_uint32, &call.options.max_held, to_uint32,
+                          &call.options.transports, &follow, to_uint32, &call.options.read_only,
+                          to_uint32, &call.options.writable, to_uint32, &call.options.shared,
+                          to_uint32, &call.options.writers, &timeout)) {
         return NULL;
     }
     call.options.delivery = latest ? CUSHARE_DELIVERY_LATEST : CUSHARE_DELIVERY_ALL;
@@ -138,7 +139,7 @@ static PyObject *put_back(PyObject *module, PyObject *args) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-/* receive(reader, most, (stream, keeper), timeout, loans): fills that list, where a signal cannot
+/* receive(reader, most, (stream, keeper), timeout, loans): adds to that list, where a signal cannot
  * lose them. */
 static PyObject *receive(PyObject *module, PyObject *args) {
     (void)module;
@@ -157,7 +158,7 @@ static PyObject *receive(PyObject *module, PyObject *args) {
     PyObject *loans = reader->interrupted && most
                           ? take_interrupted(reader, (Py_ssize_t)call.capacity)
                           : receive_loans(reader, timeout, &call);
-    bool good = loans && PyList_SetSlice(given, 0, 0, loans) == 0;
+    bool good = loans && PyList_SetSlice(given, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, loans) == 0;
     for (Py_ssize_t i = 0; good && i < PyList_Size(loans); i++) {
         Loan *loan = (Loan *)PyList_GetItem(loans, i);
         good = loan_join(loan, call.stream) && loan_set_stream(loan, call.stream, keeper);

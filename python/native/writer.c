@@ -38,12 +38,13 @@ static PyObject *writer_create(PyObject *module, PyObject *args) {
     PyObject *timeout;
     open_call call = {NULL, {sizeof call.options}};
     cushare_writer_options *options = &call.options;
-    return PyArg_ParseTuple(args, "O&sO&O&O&O&O&O&O&O&O&pO", to_context, &context, &call.name,
+    return PyArg_ParseTuple(args, "O&sO&O&O&O&O&O&O&O&O&O&pO", to_context, &context, &call.name,
                             to_uint64, &options->frame_bytes, to_uint64, &options->max_frame_bytes,
                             to_uint32, &options->slots, to_uint32, &options->transports, to_uint64,
                             &options->max_description_bytes, to_uint32, &options->max_slots,
                             to_uint32, &options->trim_after_ms, to_uint32, &options->queue,
-                            to_uint32, &options->redeliveries, &opens, &timeout) &&
+                            to_uint32, &options->redeliveries, to_uint32, &options->follow, &opens,
+                            &timeout) &&
                    wait_on(context, timeout, CUSHARE_NOT_FOUND, opens ? try_open : try_create,
                            &call)
                ? handle_new(KIND_WRITER, call.writer, context)
@@ -60,6 +61,13 @@ static cushare_status try_acquire_request(void *client, void *arguments, int64_t
                                   timeout_ms, &call->frame);
 }
 
+void release_keeping_error(cushare_frame *frame, cushare_stream stream) {
+    char cause[1024];
+    PyOS_snprintf(cause, sizeof cause, "%s", cushare_last_error());
+    (void)cushare_frame_release(frame, stream);
+    cushare_set_last_error(cause);
+}
+
 static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout_ms) {
     frame_call *call = arguments;
     cushare_status status = CUSHARE_TOO_LARGE;
@@ -72,10 +80,7 @@ static cushare_status try_acquire(void *writer, void *arguments, int64_t timeout
         }
         status = cushare_frame_describe(call->frame, &call->plan.description);
         if (status != CUSHARE_OK) {
-            char cause[1024];
-            PyOS_snprintf(cause, sizeof cause, "%s", cushare_last_error());
-            (void)cushare_frame_release(call->frame, call->stream);
-            cushare_set_last_error(cause);
+            release_keeping_error(call->frame, call->stream);
         }
     }
     return status;
@@ -114,7 +119,8 @@ static PyObject *acquire(PyObject *module, PyObject *args) {
     return loan ? loan_set_draft(loan, call.frame, call.stream) : NULL;
 }
 
-bool send_draft(PyObject *draft, PyObject *arrays) {
+/* Fills a draft with the arrays and publishes it, or discards it. Takes over the reference. */
+static bool send_draft(PyObject *draft, PyObject *arrays) {
     Loan *loan = (Loan *)draft;
     if (!loan) {
         return false;

@@ -24,6 +24,8 @@ typedef intptr_t cs_handle;
 /* Closes *handle, unless it is CS_NO_HANDLE, and sets it to that. */
 void cs_os_handle_close(cs_handle *handle);
 cushare_status cs_os_handle_duplicate(cs_handle handle, cs_handle *copy);
+/* How many more this process can open, counted no further than `most`. */
+uint32_t cs_os_handle_count_spare(uint32_t most);
 
 /* == fork.c == */
 
@@ -174,6 +176,9 @@ typedef struct cs_os_link_events {
     /* Optional. Asked when a message's handles could not be received: with true the message arrives
      * with none of them, and the link goes on. */
     bool (*can_lose_handles)(void *argument);
+    /* Optional. While it gives true, an OS that limits handles leaves the link's messages unread.
+     */
+    bool (*is_congested)(void *argument);
 } cs_os_link_events;
 
 /* On the loop thread, where the events arrive. A flooding peer does not starve other links. */

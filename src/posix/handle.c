@@ -1,6 +1,8 @@
 /* The set of descriptors that belong to the library. */
 #include "posix.h"
 
+#include <sys/resource.h>
+
 /* The kernel's default ceiling. Untouched pages of the bitmap cost nothing. */
 #define MAX_DESCRIPTORS (1 << 20)
 
@@ -80,6 +82,19 @@ void cs_os_handle_close(cs_handle *handle) {
 cushare_status cs_os_handle_duplicate(cs_handle handle, cs_handle *copy) {
     *copy = CS_OPEN(fcntl((int)handle, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     return *copy < 0 ? cs_errno_fail("fcntl(F_DUPFD_CLOEXEC)", NULL) : CUSHARE_OK;
+}
+
+/* The kernel gives out the lowest numbers first, so the spare ones are mostly at the top. */
+uint32_t cs_os_handle_count_spare(uint32_t most) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) {
+        return most;
+    }
+    uint32_t spare = 0;
+    for (int fd = (int)cs_min(limit.rlim_cur, MAX_DESCRIPTORS); spare < most && fd-- > 0;) {
+        spare += fcntl(fd, F_GETFD) < 0;
+    }
+    return spare;
 }
 
 static const char *remedy_for(int code, bool has_path) {

@@ -9,6 +9,7 @@
 
 #define MESSAGES_PER_TURN 16
 #define LONGEST_EXIT (10 * CS_SECOND)
+#define CONGESTED_REST CS_MILLISECOND
 /* The kernel cuts this down to twice net.core.wmem_max, 416 KiB by default. */
 #define LARGE_SEND_BUFFER (1 << 20)
 /* A header with this length and nothing after it: the listener does not admit this user. */
@@ -40,6 +41,7 @@ struct cs_os_link {
     uint32_t turned_away;
     bool checks_senders;
     bool awaits_exit;
+    bool is_resting;
     const cs_os_link_events *events; /* NULL once the link has ended or closed */
     void *argument;
     cs_watch socket_watch;
@@ -244,10 +246,25 @@ static bool begin_awaiting_exit(cs_os_link *link) {
     return true;
 }
 
+/* A socket with unread messages stays readable, so a link that rests is woken by a timer. */
+static bool must_rest(cs_os_link *link) {
+    const cs_os_link_events *events = link->events;
+    bool must = !link->awaits_exit && events->is_congested && events->is_congested(link->argument);
+    if (!must && link->is_resting) {
+        must = !cs_watch_start(&link->socket_watch, link->socket);
+    }
+    link->is_resting = must;
+    if (must) {
+        cs_watch_stop(&link->socket_watch);
+        cs_watch_set_timer(&link->socket_watch, cushare_now_ns() + CONGESTED_REST);
+    }
+    return must;
+}
+
 static void on_readable(cs_watch *watch) {
     cs_os_link *link = CS_CONTAINER(watch, cs_os_link, socket_watch);
     inbound packet;
-    for (int turn = 0; turn < MESSAGES_PER_TURN && link->events; turn++) {
+    for (int turn = 0; turn < MESSAGES_PER_TURN && link->events && !must_rest(link); turn++) {
         const cs_os_link_events *events = link->events;
         cushare_status status = receive(link, &packet);
         if (status == CUSHARE_TIMEOUT ||

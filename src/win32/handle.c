@@ -21,3 +21,8 @@ cushare_status cs_os_handle_duplicate(cs_handle handle, cs_handle *copy) {
     *copy = (cs_handle)made;
     return CUSHARE_OK;
 }
+
+/* A process can have some millions. */
+uint32_t cs_os_handle_count_spare(uint32_t most) {
+    return most;
+}

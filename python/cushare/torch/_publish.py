@@ -11,9 +11,10 @@ import torch
 from cushare import _native
 from cushare._array_copies import Piece, dense_strides
 from cushare._buffer import OVERWRITE, READ, WRITE, Buffer, abandoned, close_abandoned
-from cushare._context import HOST, Device, Transports
+from cushare._context import HOST, Device, Transports, context_for
 from cushare._endpoint import Closeable
 from cushare._errors import InvalidArgumentError, NotFoundError
+from cushare._names import free_name, note_owner
 from cushare._native import Array
 from cushare._structure import labels_for
 from cushare.torch._current import newest_of
@@ -232,6 +233,7 @@ def publish(
     max_copies: int = _MOST_COPIES,
     device: Device | None = None,
     transports: Transports = None,
+    replace: bool = False,
 ) -> Publisher:
     """Copies a module's parameters and buffers, or a state dict, into shared memory under `name`.
 
@@ -240,7 +242,7 @@ def publish(
     attach() must match. `device` defaults to the tensors' own.
 
     If the Publisher is dropped unclosed, the name lasts until this process ends, publishes it again
-    or calls remove_buffer().
+    or calls remove_buffer(). `replace` first closes whatever has the name in this process.
     """
     tensors = _tensors_of(source)
     if max_copies < 2:
@@ -248,6 +250,8 @@ def publish(
     if device is None:
         device = next((t.get_device() for t in tensors.values() if t.is_cuda), "host")
     close_abandoned(name)
+    if replace:
+        free_name(context_for(device), name)
     buffer = None
     if durable:
         with contextlib.suppress(NotFoundError):
@@ -266,10 +270,11 @@ def publish(
         publisher = Publisher(buffer, name, source)
         publisher.update()
         if is_new:
-            buffer.share(name)
+            buffer.share(name, replace=replace)
     except BaseException:
         buffer.close()
         raise
+    note_owner(buffer, name)
     if not durable:
         weakref.finalize(publisher, _keep_serving, name, buffer)
     return publisher

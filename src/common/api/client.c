@@ -3,8 +3,6 @@
 #include "pattern/request_client.h"
 #include "pattern/writer.h"
 
-enum { DEFAULT_MAX_HELD = 4, MOST_HELD = 128 };
-
 cushare_status cushare_client_open(cushare_context *context, const char *name,
                                    const cushare_client_options *given, int64_t timeout_ms,
                                    cushare_client **client) {
@@ -13,13 +11,12 @@ cushare_status cushare_client_open(cushare_context *context, const char *name,
     CS_TRY(cs_context_check(context));
     CS_TRY(cs_name_check(name));
     CS_TRY(cs_options_read(&options, sizeof options, given, "cushare_client_options"));
-    if (options.max_held > MOST_HELD) {
+    if (options.max_held > CS_MOST_REQUESTS_OUT) {
         return cs_fail(
             CUSHARE_LIMIT,
             "max_held is %u, and a client has at most %d; lower it, or open a second client",
-            (unsigned)options.max_held, MOST_HELD);
+            (unsigned)options.max_held, CS_MOST_REQUESTS_OUT);
     }
-    options.max_held = options.max_held ? options.max_held : DEFAULT_MAX_HELD;
     return cs_requests_open(context, name, &options, cs_deadline(timeout_ms), client);
 }
 
@@ -61,6 +58,15 @@ cushare_status cushare_client_receive(cushare_client *client, uint64_t *request,
     *reply = NULL;
     CS_TRY(cs_handle_check(client));
     return cs_requests_receive(client, request, stream, cs_deadline(timeout_ms), reply);
+}
+
+cushare_status cushare_client_next_ready(cushare_client *client, uint64_t *request) {
+    if (!request) {
+        return cs_fail_null("request");
+    }
+    *request = 0;
+    CS_TRY(cs_handle_check(client));
+    return cs_requests_next_ready(client, request);
 }
 
 cushare_status cushare_client_cancel(cushare_client *client, uint64_t request, int *may_be_taken) {

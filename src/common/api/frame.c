@@ -1,7 +1,6 @@
 /* The public functions of a frame, and of a request that a server has received. */
 #include "base/options.h"
-#include "pattern/request_server.h"
-#include "pattern/writer.h"
+#include "pattern/request.h"
 
 #include <inttypes.h>
 
@@ -123,4 +122,24 @@ cushare_status cushare_frame_reply(cushare_frame *request, const void *data, uin
 cushare_status cushare_frame_reject(cushare_frame *request, const char *text) {
     CS_TRY(cs_request_check_unanswered(request));
     return text ? cs_request_reject(request, text) : cs_fail_null("text");
+}
+
+cushare_status cushare_frame_acquire_part(cushare_frame *request, uint64_t bytes,
+                                          const cushare_description *description,
+                                          cushare_stream stream, int64_t timeout_ms,
+                                          cushare_frame **part) {
+    CS_CLEAR_RESULT(part);
+    CS_TRY(cs_request_check_unanswered(request));
+    return cs_request_acquire_part(request, bytes, description, stream, timeout_ms, part);
+}
+
+cushare_status cushare_frame_send_part(cushare_frame *request, const void *data, uint64_t bytes,
+                                       const cushare_description *description,
+                                       cushare_stream stream, int64_t timeout_ms) {
+    if (!data && bytes > 0) {
+        return cs_fail_null("data");
+    }
+    cushare_frame *part = NULL;
+    CS_TRY(cushare_frame_acquire_part(request, bytes, description, stream, timeout_ms, &part));
+    return cs_writer_fill_and_publish(part, data, stream);
 }

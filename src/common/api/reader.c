@@ -58,9 +58,14 @@ cushare_status cushare_reader_create(cushare_context *context, const char *name,
                        "a reader that owns its name gets every frame, and "
                        "has no `follow` or `background`");
     }
+    if (options.serves_requests ? options.writers : options.shared) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "only a server can be `shared`, and a server has no count of `writers`");
+    }
     attach.pattern = options.serves_requests ? CS_PATTERN_REQUESTS : CS_PATTERN_INBOX;
-    return options.serves_requests ? cs_request_server_create(context, name, &attach, reader)
-                                   : cs_inbox_create(context, name, &attach, reader);
+    return options.serves_requests
+               ? cs_request_server_create(context, name, &attach, options.shared != 0, reader)
+               : cs_inbox_create(context, name, &attach, options.writers, reader);
 }
 
 cushare_status cushare_reader_open(cushare_context *context, const char *name,
@@ -69,9 +74,10 @@ cushare_status cushare_reader_open(cushare_context *context, const char *name,
     cushare_reader_options options;
     cs_attach_options attach;
     CS_TRY(read_arguments(context, name, given, reader, &options, &attach));
-    if (options.serves_requests) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "a server owns its name; use cushare_reader_create");
+    if (options.serves_requests || options.shared || options.writers) {
+        return cs_fail(
+            CUSHARE_INVALID_ARGUMENT,
+            "a server, or a reader of many `writers`, owns its name; use cushare_reader_create");
     }
     return cs_subscriber_open(context, name, &attach, options.follow != 0, options.background != 0,
                               cs_deadline(timeout_ms), reader);

@@ -49,8 +49,16 @@ static cushare_status open_writer(cushare_context *context, const char *name,
             CUSHARE_INVALID_ARGUMENT,
             "only a writer that owns its name can be a queue, and only a queue has redeliveries");
     }
-    return cs_writer_open(context, name, &options, options.queue ? &cs_queue_sender : ops, deadline,
-                          writer);
+    if (options.reserved) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT, "reserved is %u; leave it 0",
+                       (unsigned)options.reserved);
+    }
+    if (options.follow && !ops->joins_reader) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "only a writer that opens a reader's name can follow it");
+    }
+    ops = options.queue ? &cs_queue_sender : options.follow ? &cs_following_sender : ops;
+    return cs_writer_open(context, name, &options, ops, deadline, writer);
 }
 
 cushare_status cushare_writer_create(cushare_context *context, const char *name,

@@ -69,7 +69,8 @@ static inline char *cs_mapping_slot(const cs_mapping *mapping, uint32_t slot) {
 }
 
 static inline const char *cs_mapping_description(const cs_mapping *mapping, uint32_t slot) {
-    return cs_region_host(mapping->descriptions) + slot * mapping->offer.shape.description_stride;
+    return cs_region_host(mapping->descriptions) +
+           cs_shape_description_offset(&mapping->offer.shape, slot);
 }
 
 #endif

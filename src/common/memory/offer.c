@@ -82,10 +82,13 @@ void cs_memory_handle_take(cs_message *message, const char *prefix, void *member
 static const cs_field offer_fields[] = {
     CS_NUMBER(cs_offer, shape.id, UINT32_MAX),
     CS_NUMBER(cs_offer, shape.slots, CUSHARE_MAX_SLOTS),
+    CS_NUMBER(cs_offer, shape.first_slot, CUSHARE_MAX_SLOTS - 1),
     CS_NUMBER(cs_offer, shape.stride, CUSHARE_MAX_BYTES),
     CS_NUMBER(cs_offer, shape.description_stride, CS_LARGEST_DESCRIPTION_STRIDE),
     CS_CUSTOM("data", cs_offer, data, cs_memory_handle_put, cs_memory_handle_take),
     CS_CUSTOM("descriptions", cs_offer, descriptions, cs_memory_handle_put, cs_memory_handle_take),
+    CS_CUSTOM("mirror", cs_offer, mirror, cs_memory_handle_put, cs_memory_handle_take),
+    CS_TEXT(cs_offer, why_unpinned),
     CS_CUSTOM("why", cs_offer, reasons, cs_reasons_put, cs_reasons_take),
 };
 
@@ -100,13 +103,17 @@ const cs_message_type cs_mirror_message = CS_MESSAGE_TYPE("mirror", mirror_field
 
 cushare_status cs_offer_unpack(cs_message *message, cs_offer *offer) {
     const cs_ring_segment_shape *shape = &offer->shape;
-    cs_memory_handle_init(&offer->mirror);
     CS_TRY(cs_message_unpack(message, &cs_offer_message, offer));
     cs_message_require(message,
                        shape->slots > 0 &&
                            cs_memory_handle_holds(&offer->data, cs_shape_bytes(shape)) &&
                            cs_memory_handle_has_tail(&offer->data),
                        "data");
+    cs_message_require(message,
+                       !offer->mirror.kind ||
+                           (cs_memory_handle_holds(&offer->mirror, cs_shape_bytes(shape)) &&
+                            offer->mirror.kind->is_on_host),
+                       "mirror");
     return cs_message_check_that(
         message,
         cs_memory_handle_holds(&offer->descriptions, shape->slots * shape->description_stride) &&

@@ -24,14 +24,24 @@ typedef struct cs_ring_segment_shape {
     uint32_t slots;
     uint64_t stride;
     uint64_t description_stride;
+    uint32_t first_slot; /* the number that the ring has for the first of them */
 } cs_ring_segment_shape;
+
+static inline bool cs_shape_has_slot(const cs_ring_segment_shape *shape, uint32_t slot) {
+    return slot - shape->first_slot < shape->slots;
+}
 
 static inline uint64_t cs_shape_bytes(const cs_ring_segment_shape *shape) {
     return shape->slots * shape->stride;
 }
 
 static inline uint64_t cs_shape_offset(const cs_ring_segment_shape *shape, uint32_t slot) {
-    return slot * shape->stride;
+    return (slot - shape->first_slot) * shape->stride;
+}
+
+static inline uint64_t cs_shape_description_offset(const cs_ring_segment_shape *shape,
+                                                   uint32_t slot) {
+    return (slot - shape->first_slot) * shape->description_stride;
 }
 
 /* One segment, as its owner offers it. A received offer owns its handles. */
@@ -39,7 +49,9 @@ typedef struct cs_offer {
     cs_ring_segment_shape shape;
     cs_memory_handle data;
     cs_memory_handle descriptions;
-    cs_memory_handle mirror; /* comes later, in a cs_mirror_offer */
+    /* Only a reader that stages already gets these two. Others ask for a cs_mirror_offer. */
+    cs_memory_handle mirror;
+    const char *why_unpinned; /* lasts as long as the message */
     cs_reasons reasons;
 } cs_offer;
 

@@ -1,6 +1,6 @@
 /* A region owns its mapping, its pinning and its OS handle, and holds a reference on its context.
- * It has no lock: only its maker changes it, before anyone else can see it. A later import by
- * another API is under foreign.c's lock. */
+ * It has no lock: only its maker changes it, and once others can see it, only to close its handle.
+ * A later import by another API is under foreign.c's lock. */
 #include "memory/region.h"
 
 #include <inttypes.h>
@@ -88,6 +88,13 @@ void cs_region_drop_unshared(cs_region **region) {
 
 const cs_memory_handle *cs_region_handle(const cs_region *region) {
     return &region->memory.handle;
+}
+
+void cs_region_close_handle(cs_region *region) {
+    /* Another API imports from the handle, and only when it first needs to. */
+    if (region && !cs_context_has_importer(region->context)) {
+        cs_os_handle_close(&region->memory.handle.handle);
+    }
 }
 
 char *cs_region_data(const cs_region *region) {

@@ -52,6 +52,8 @@ void cs_region_unref(cs_region **region);
 void cs_region_drop_unshared(cs_region **region);
 
 const cs_memory_handle *cs_region_handle(const cs_region *region);
+/* For memory that no further peer will be offered. NULL is allowed. */
+void cs_region_close_handle(cs_region *region);
 /* The caller's bytes: on the GPU if the region has an address there. NULL if it is not mapped. */
 char *cs_region_data(const cs_region *region);
 /* The same as the CPU sees them, or NULL. */

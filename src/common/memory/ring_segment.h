@@ -26,7 +26,8 @@ static inline char *cs_ring_segment_slot(const cs_ring_segment *segment, uint32_
 }
 
 static inline char *cs_ring_segment_description(const cs_ring_segment *segment, uint32_t slot) {
-    return cs_region_host(segment->descriptions) + slot * segment->shape.description_stride;
+    return cs_region_host(segment->descriptions) +
+           cs_shape_description_offset(&segment->shape, slot);
 }
 
 #endif

@@ -35,7 +35,7 @@ static bool is_crowded_out(const cs_producer *producer, const cs_ring_counts *co
            cs_members_reserved_slots(producer->members) + counts->lent_slots > counts->slots;
 }
 
-static cs_progress find_slot(cs_sender *sender, cs_waiter *waiter, uint32_t *slot) {
+cs_progress cs_broadcast_find_slot(cs_sender *sender, cs_waiter *waiter, uint32_t *slot) {
     cs_producer *producer = sender->producer;
     cs_progress progress = cs_producer_take(producer, slot);
     if (progress == CS_IDLE) {
@@ -49,7 +49,7 @@ static cs_progress find_slot(cs_sender *sender, cs_waiter *waiter, uint32_t *slo
     return progress;
 }
 
-static cs_progress drained(cs_sender *sender) {
+cs_progress cs_broadcast_drained(cs_sender *sender) {
     cs_progress progress = CS_READY;
     CS_EACH_MEMBER(member, sender->producer->members) {
         if (member->is_lossless) {
@@ -65,16 +65,34 @@ static cs_progress drained(cs_sender *sender) {
     return progress;
 }
 
-static uint64_t take_first_loss(cs_sender *sender) {
+uint64_t cs_broadcast_take_first_loss(cs_sender *sender) {
     return cs_members_take_first_unread(sender->producer->members);
 }
 
-#define SHARED_OPS .find_slot = find_slot, .drained = drained, .take_first_loss = take_first_loss
+cs_progress cs_elastic_find_slot(cs_sender *sender, uint32_t most, uint32_t *slot) {
+    cs_producer *producer = sender->producer;
+    cs_progress progress = cs_producer_take(producer, slot);
+    if (progress != CS_READY && cs_ring_count(producer->ring).slots < most) {
+        cs_ring_segments_demand_one_more_slot(producer->segments);
+    }
+    return progress;
+}
 
-const cs_sender_ops cs_broadcast_sender = {CS_PATTERN_BROADCAST, SHARED_OPS};
-const cs_sender_ops cs_inbox_sender = {CS_PATTERN_INBOX, .joins_reader = true, SHARED_OPS};
-const cs_sender_ops cs_request_sender = {CS_PATTERN_REQUESTS, .joins_reader = true,
-                                         .mirrors_backlog = true, SHARED_OPS};
-/* It skips imports, because a stopped client must not hold up its server. */
-const cs_sender_ops cs_reply_sender = {CS_PATTERN_REPLIES, .skips_imports = true,
-                                       .mirrors_backlog = true, SHARED_OPS};
+/* Past 1 GiB a client waits for its server, unless it was opened with room for more. */
+static cs_progress find_request_slot(cs_sender *sender, cs_waiter *waiter, uint32_t *slot) {
+    const cs_producer *producer = sender->producer;
+    uint64_t fitting = CS_GIB / cs_ring_segments_current(producer->segments)->shape.stride;
+    (void)waiter;
+    return cs_elastic_find_slot(
+        sender, (uint32_t)cs_max(producer->plan.slots, cs_min(fitting, CUSHARE_MAX_SLOTS)), slot);
+}
+
+#define SHARED_OPS .drained = cs_broadcast_drained, .take_first_loss = cs_broadcast_take_first_loss
+
+const cs_sender_ops cs_broadcast_sender = {CS_PATTERN_BROADCAST,
+                                           .find_slot = cs_broadcast_find_slot, SHARED_OPS};
+const cs_sender_ops cs_inbox_sender = {CS_PATTERN_INBOX, .joins_reader = true,
+                                       .find_slot = cs_broadcast_find_slot, SHARED_OPS};
+const cs_sender_ops cs_request_sender = {
+    CS_PATTERN_REQUESTS,     .joins_reader = true,           .keeps_unread = true,
+    .mirrors_backlog = true, .find_slot = find_request_slot, SHARED_OPS};

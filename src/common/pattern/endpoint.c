@@ -89,6 +89,7 @@ cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame) {
     if (!*frame) {
         return cs_fail_memory();
     }
+    cs_list_init(&(*frame)->node);
     (*frame)->endpoint = endpoint;
     cs_description_clear(&(*frame)->description);
     return CUSHARE_OK;
@@ -97,5 +98,6 @@ cushare_status cs_frame_prepare(cs_endpoint *endpoint, cushare_frame **frame) {
 void cs_frame_recycle(cushare_frame *frame) {
     frame->endpoint->held -= frame->is_on_loan;
     frame->is_on_loan = false;
+    cs_list_remove(&frame->node);
     cs_list_append(&frame->endpoint->spare_frames, &frame->node);
 }

@@ -45,7 +45,7 @@ typedef struct cs_frame_callback {
 /* A frame is either spare, and then its endpoint's, or on loan. One on loan belongs to the thread
  * that uses it, and holds a reference on its endpoint. */
 struct cushare_frame {
-    cs_list node;
+    cs_list node; /* a pattern may keep one that is not spare in a list, under the lock */
     cs_endpoint *endpoint;
     bool is_on_loan;
     char *data;

@@ -100,6 +100,9 @@ void cs_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {
         info->peer_pid = cs_peer_pid(frame->loan.consumer->owner);
         info->is_queued = is_queued(frame);
         info->redeliveries = info->is_queued ? entry->redeliveries : 0;
+        info->is_part = (entry->flags & CS_ENTRY_PART) != 0;
+        info->is_cancelled = frame->loan.consumer->welcome.pattern == CS_PATTERN_REQUESTS &&
+                             cs_consumer_is_cancelled(&frame->loan);
     }
 }
 

@@ -6,6 +6,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* A writer that has taken longer than this to join no longer keeps others waiting. */
+#define LONGEST_JOIN (2 * CS_SECOND)
+
+/* Descriptors that a writer needs while it joins, and that are kept for growing rings. */
+enum { HANDLES_TO_JOIN = 4, FEWEST_SPARE_HANDLES = 4, MOST_SPARE_HANDLES = 48 };
+
 #define POLLED_SOURCE_AT(list_node) CS_CONTAINER(list_node, cs_source, poll.node)
 
 static bool is_server(const cs_inbox *inbox) {
@@ -23,10 +29,14 @@ static void drop(cs_inbox *inbox, cs_source *source) {
         describe_source(source, &inbox->last_gone);
         inbox->last = NULL;
     }
+    inbox->writers_gone += cs_picker_is_ready(&source->picker);
     cs_picker_close(&source->picker);
     if (source->replies) {
         cs_endpoint_unref(cs_endpoint_of(source->replies));
+    } else if (source->branch) {
+        cs_link_close(source->branch, CUSHARE_CLOSED);
     }
+    cs_link_unref(source->branch);
     cs_poll_list_remove(inbox->poll_list, &source->poll);
     cs_list_remove(&source->node);
     free(source);
@@ -44,6 +54,33 @@ static bool is_spent(const cs_inbox *inbox, const cs_source *source) {
                             : status == CUSHARE_END && cs_picker_backlog(&source->picker) == 0;
 }
 
+/* Running out of descriptors later would fail the writers that are there already. */
+static cushare_status check_room(const cs_inbox *inbox) {
+    const char *name = inbox->reader.endpoint.name;
+    const char *kind = is_server(inbox) ? "clients" : "writers";
+    uint32_t count = cs_poll_list_count(inbox->poll_list);
+    if (count == CUSHARE_MAX_WRITERS) {
+        return cs_fail(CUSHARE_LIMIT, "\"%s\" has %d %s already, which is the limit; close one",
+                       name, CUSHARE_MAX_WRITERS, kind);
+    }
+    uint32_t joining = 0;
+    uint64_t now = cushare_now_ns();
+    CS_LIST_EACH(node, &inbox->sources) {
+        const cs_source *source = CS_SOURCE_AT(node);
+        joining += !cs_picker_is_ready(&source->picker) && now < source->admitted_at + LONGEST_JOIN;
+    }
+    uint32_t needed = HANDLES_TO_JOIN * (joining + 1) +
+                      (uint32_t)cs_min(FEWEST_SPARE_HANDLES + 2 * count, MOST_SPARE_HANDLES);
+    if (cs_os_handle_count_spare(needed) == needed) {
+        return CUSHARE_OK;
+    }
+    return joining ? cs_fail(CUSHARE_PEER_LOST, "other %s are joining; try again", kind)
+                   : cs_fail(CUSHARE_LIMIT,
+                             "\"%s\" has %u %s, and its process has too few descriptors for "
+                             "another; close one, or raise that process's limit with ulimit -n",
+                             name, (unsigned)count, kind);
+}
+
 static cushare_status admit(cs_inbox *inbox, cs_link *link) {
     const cs_endpoint *endpoint = &inbox->reader.endpoint;
     CS_LIST_EACH(node, &inbox->sources) {
@@ -51,11 +88,7 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
             drop(inbox, CS_SOURCE_AT(node));
         }
     }
-    if (cs_poll_list_count(inbox->poll_list) == CUSHARE_MAX_WRITERS) {
-        return cs_fail(CUSHARE_LIMIT, "\"%s\" has %d %s already, which is the limit; close one",
-                       endpoint->name, CUSHARE_MAX_WRITERS,
-                       is_server(inbox) ? "clients" : "writers");
-    }
+    CS_TRY(check_room(inbox));
     cs_source *source = calloc(1, sizeof *source);
     if (!source) {
         return cs_fail_memory();
@@ -63,11 +96,17 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
     cs_list_append(&inbox->sources, &source->node);
     cs_attach_options options = inbox->reader.options;
     options.activity = cs_poll_list_add(inbox->poll_list, &source->poll, &source->picker);
+    source->admitted_at = cushare_now_ns();
     cushare_status status =
-        cs_handshake_attach(endpoint->context, endpoint->monitor, cs_link_ref(link), endpoint->name,
-                            &options, &source->picker.consumer);
+        inbox->on_admitted ? inbox->on_admitted(inbox, source, link) : CUSHARE_OK;
+    if (status == CUSHARE_OK) {
+        status = cs_handshake_attach(endpoint->context, endpoint->monitor, cs_link_ref(link),
+                                     endpoint->name, &options, &source->picker.consumer);
+    }
     if (status != CUSHARE_OK) {
-        drop(inbox, source);
+        /* A second attempt on this link could find its branch still there. */
+        CS_KEEPING_ERROR(cs_link_send_error(link, status); cs_link_close(link, status);
+                         drop(inbox, source));
     }
     return status;
 }
@@ -75,6 +114,7 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
 static cushare_status send_listing(const cs_inbox *inbox, cs_link *link) {
     cs_listing listing = {.kind = is_server(inbox) ? "server" : "inbox",
                           .name = inbox->reader.endpoint.name,
+                          .is_shared = inbox->load != NULL,
                           .published = inbox->frames,
                           .published_bytes = inbox->bytes};
     CS_LIST_EACH(node, &inbox->sources) {
@@ -168,6 +208,10 @@ cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *lo
             nearest = cs_progress_either(nearest, progress);
         }
     }
+    if (inbox->writers_to_end && inbox->writers_gone >= inbox->writers_to_end &&
+        cs_list_is_empty(&inbox->sources)) {
+        return cs_waiter_end(waiter, cs_fail(CUSHARE_END, "all the writers have gone"));
+    }
     bool are_all_full = full > 0 && full == cs_poll_list_count(inbox->poll_list);
     if (loan && nearest == CS_IDLE && (is_held_back || are_all_full)) {
         return cs_waiter_end(waiter,
@@ -217,9 +261,9 @@ void cs_inbox_close(cushare_reader *reader) {
     cs_monitor_unlock(reader->endpoint.monitor);
 }
 
-cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
-                                    const cs_attach_options *options, const cs_reader_ops *ops,
-                                    cs_server_handler *handler, cushare_reader **reader) {
+cushare_status cs_inbox_create_unnamed(cushare_context *context, const char *name,
+                                       const cs_attach_options *options, const cs_reader_ops *ops,
+                                       cushare_reader **reader) {
     CS_TRY(cs_reader_create(context, name, options, ops, reader));
     cs_inbox *inbox = cs_inbox_of(*reader);
     /* Each writer has no other reader and sends no frame twice, so writing to one harms nobody. */
@@ -228,15 +272,17 @@ cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
     }
     cs_list_init(&inbox->sources);
     cs_choice_describe(&(cs_choice){0}, &inbox->last_gone);
-    cushare_status status = cs_poll_list_create(&inbox->poll_list);
-    if (status == CUSHARE_OK) {
-        status = cs_server_open_name(context, name, handler, inbox, &inbox->server);
-    }
-    return cs_reader_keep_if_made(status, reader);
+    return cs_reader_keep_if_made(cs_poll_list_create(&inbox->poll_list), reader);
 }
 
 cushare_status cs_inbox_create(cushare_context *context, const char *name,
-                               const cs_attach_options *options, cushare_reader **reader) {
-    static const cs_reader_ops ops = {CS_INBOX_OPS, .close = cs_inbox_close};
-    return cs_inbox_create_with(context, name, options, &ops, cs_inbox_serve, reader);
+                               const cs_attach_options *options, uint32_t writers_to_end,
+                               cushare_reader **reader) {
+    static const cs_reader_ops ops = {CS_INBOX_OPS, .size = sizeof(cs_inbox), .pick = cs_inbox_pick,
+                                      .close = cs_inbox_close};
+    CS_TRY(cs_inbox_create_unnamed(context, name, options, &ops, reader));
+    cs_inbox *inbox = cs_inbox_of(*reader);
+    inbox->writers_to_end = writers_to_end;
+    return cs_reader_keep_if_made(
+        cs_server_open_name(context, name, cs_inbox_serve, inbox, &inbox->server), reader);
 }

@@ -12,7 +12,9 @@ typedef struct cs_source {
     cs_list node;
     cs_picker picker;
     cs_poll_entry poll;
-    cushare_writer *replies; /* a client's, once it has asked for them */
+    uint64_t admitted_at;
+    cs_link *branch;         /* a client's, for its replies */
+    cushare_writer *replies; /* once it has asked for them */
 } cs_source;
 
 typedef struct cs_inbox {
@@ -20,6 +22,11 @@ typedef struct cs_inbox {
     cs_server *server;
     cs_list sources;
     cs_poll_list *poll_list; /* NULL once it is closed */
+    /* Optional. It runs on the loop, with the lock held, and a failure refuses the writer. */
+    cushare_status (*on_admitted)(struct cs_inbox *inbox, cs_source *source, cs_link *link);
+    cs_load *load;           /* NULL unless it is a replica; it goes with the poll list */
+    uint32_t writers_to_end; /* 0 if it never ends */
+    uint64_t writers_gone;
     uint64_t frames;
     uint64_t bytes;
     const cs_source *last;        /* whose frame or loss was reported last */
@@ -33,12 +40,14 @@ static inline cs_inbox *cs_inbox_of(const cushare_reader *reader) {
 }
 
 cushare_status cs_inbox_create(cushare_context *context, const char *name,
-                               const cs_attach_options *options, cushare_reader **reader);
+                               const cs_attach_options *options, uint32_t writers_to_end,
+                               cushare_reader **reader);
 
-/* For a server: the same with its own operations and handler, which may call the inbox's. */
-cushare_status cs_inbox_create_with(cushare_context *context, const char *name,
-                                    const cs_attach_options *options, const cs_reader_ops *ops,
-                                    cs_server_handler *handler, cushare_reader **reader);
+/* For a server: the same with its own operations, which may call the inbox's. It takes the name
+ * itself, with cs_inbox_serve() as the handler. */
+cushare_status cs_inbox_create_unnamed(cushare_context *context, const char *name,
+                                       const cs_attach_options *options, const cs_reader_ops *ops,
+                                       cushare_reader **reader);
 cushare_status cs_inbox_serve(void *inbox, cs_link *link, cs_message *message);
 cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *loan);
 void cs_inbox_ping(cushare_reader *reader, cs_progress progress);
@@ -47,7 +56,6 @@ void cs_inbox_describe(const cushare_reader *reader, cushare_connection *connect
 void cs_inbox_close(cushare_reader *reader);
 
 #define CS_INBOX_OPS                                                                               \
-    .size = sizeof(cs_inbox), .pick = cs_inbox_pick, .ping = cs_inbox_ping,                        \
-    .explain = cs_inbox_explain, .describe = cs_inbox_describe
+    .ping = cs_inbox_ping, .explain = cs_inbox_explain, .describe = cs_inbox_describe
 
 #endif

@@ -48,6 +48,10 @@ void cs_poll_list_destroy(cs_poll_list *list) {
     }
 }
 
+cs_load *cs_poll_list_load(const cs_poll_list *list) {
+    return &list->page->load;
+}
+
 cs_activity_flag cs_poll_list_add(cs_poll_list *list, cs_poll_entry *entry, cs_picker *picker) {
     CS_ASSERT(list->count < CUSHARE_MAX_WRITERS);
     *entry = (cs_poll_entry){.picker = picker};

@@ -19,6 +19,9 @@ typedef struct cs_poll_entry {
 cushare_status cs_poll_list_create(cs_poll_list **list);
 void cs_poll_list_destroy(cs_poll_list *list);
 
+/* The part of the activity page in which a replica shows its load. */
+cs_load *cs_poll_list_load(const cs_poll_list *list);
+
 /* There is room for CUSHARE_MAX_WRITERS. Gives what the picker's consumer must attach with. */
 cs_activity_flag cs_poll_list_add(cs_poll_list *list, cs_poll_entry *entry, cs_picker *picker);
 void cs_poll_list_remove(cs_poll_list *list, cs_poll_entry *entry);

@@ -1,171 +1,139 @@
-/* A client makes two links. On the first it joins as a writer. On the second it attaches as a
- * reader, and the setup worker makes a writer for its replies, whose lock comes after the server's.
+/* A client joins as a writer. On a branch of that link it attaches as a reader, and the setup
+ * worker makes a writer for its replies, whose lock comes after the server's.
  *
- * Every request that the server takes gets exactly one frame in that ring, which is how the client
- * knows that it has room for another. A request on loan holds a reference on that writer, and its
- * callback says whether it has been answered. */
+ * A replica that closes takes no more requests, but keeps those writers until it has answered all
+ * that it took. */
 #include "pattern/request_server.h"
-#include "base/text.h"
 #include "pattern/inbox.h"
-#include "pattern/writer.h"
+#include "pattern/request.h"
 #include "session/handshake_server.h"
+#include "session/replica_name.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-/* The client's own count keeps a slot free, so a reply can only have to wait for this side's copies
- * to a mirror. The timeout is for a client that counts wrongly. */
-#define SLOT_TIMEOUT_MS 1000
+/* A client needs a few instructions to decide whether it takes a request back. */
+#define LONGEST_DECISION (250 * CS_MILLISECOND)
 
-/* == Answering == */
+typedef struct request_server {
+    cs_inbox inbox;
+    cs_list on_loan; /* requests */
+    /* These two are only a replica's. */
+    uint32_t unanswered;
+    bool is_finishing; /* it has closed, and the last answer does the rest */
+} request_server;
 
-static cushare_status acquire(cushare_writer *replies, uint64_t request, uint64_t bytes,
-                              const cushare_description *description, void *stream,
-                              cushare_frame **reply) {
-    CS_TRY(cs_writer_acquire(replies, bytes, description, stream, cs_deadline(SLOT_TIMEOUT_MS),
-                             reply));
-    (*reply)->loan.entry.request = request;
-    return CUSHARE_OK;
+static request_server *server_of(const cs_endpoint *endpoint) {
+    return CS_CONTAINER(endpoint, request_server, inbox.reader.endpoint);
 }
 
-static cushare_status send_rejection(cushare_writer *replies, uint64_t request, const char *text) {
-    char cut[CS_MESSAGE_BYTES];
-    cs_text_copy(cut, sizeof cut, text);
-    cushare_description description = {sizeof description, .metadata = cut,
-                                       .metadata_bytes = strlen(cut)};
-    void *stream = cs_endpoint_of(replies)->context->device.stream;
-    cushare_frame *reply = NULL;
-    CS_TRY(acquire(replies, request, 0, &description, stream, &reply));
-    reply->loan.entry.flags = CS_ENTRY_REJECTION;
-    return cs_writer_fill_and_publish(reply, NULL, stream);
-}
+/* == Taking requests == */
 
-/* If even the rejection fails, only the end of the ring can tell the client. */
-static void reject_or_end(cushare_writer *replies, uint64_t request, const char *text) {
-    if (send_rejection(replies, request, text) != CUSHARE_OK) {
-        cs_writer_end(replies, true);
+static cs_progress pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *loan) {
+    const cs_inbox *inbox = cs_inbox_of(reader);
+    cs_progress progress = cs_inbox_pick(reader, waiter, loan);
+    /* This corrects the count for clients that died with requests queued. */
+    if (inbox->load && progress == CS_IDLE && cs_load32(&inbox->load->queued)) {
+        cs_store32(&inbox->load->queued, 0);
     }
+    return progress;
 }
 
-static void end_answered(void *replies, uint64_t request, bool was_published) {
-    (void)request;
-    (void)was_published;
-    cs_endpoint_unref(cs_endpoint_of(replies));
-}
-
-static void end_unanswered(void *replies, uint64_t request, bool was_published) {
-    reject_or_end(replies, request, "the server released the request without an answer");
-    end_answered(replies, request, was_published);
-}
-
-static void end_reply(void *replies, uint64_t request, bool was_published) {
-    if (!was_published) {
-        reject_or_end(replies, request, "the server discarded its reply");
+static bool is_withdrawn(const cs_loan *request) {
+    cs_phase phase = cs_ring_read_request_phase(request->consumer->ring, &request->entry);
+    for (uint64_t deadline = phase == CS_PHASE_WANTED ? cushare_now_ns() + LONGEST_DECISION : 0;
+         phase == CS_PHASE_WANTED && cushare_now_ns() < deadline;) {
+        cs_os_thread_yield();
+        phase = cs_ring_read_request_phase(request->consumer->ring, &request->entry);
     }
-}
-
-cushare_status cs_request_check_unanswered(const cushare_frame *request) {
-    CS_TRY(cs_frame_check_received(request));
-    if (request->on_end.run == end_answered) {
-        return cs_fail(CUSHARE_INVALID_STATE, "the request has been answered already; release it");
+    if (phase == CS_PHASE_WANTED) {
+        /* It may yet leave the request here, and only the end of its replies can tell it. */
+        cs_consumer_fail(request->consumer, cs_fail(CUSHARE_TIMEOUT, "the client has stopped"));
     }
-    if (request->on_end.run != end_unanswered) {
-        return cs_fail(CUSHARE_INVALID_STATE, "the frame is no request; make its reader with "
-                                              "cushare_reader_create() and `serves_requests`");
-    }
-    return CUSHARE_OK;
+    return phase != CS_PHASE_READY;
 }
 
-cushare_status cs_request_acquire_reply(cushare_frame *request, uint64_t bytes,
-                                        const cushare_description *description, void *stream,
-                                        cushare_frame **reply) {
-    cushare_writer *replies = request->on_end.owner;
-    CS_TRY(acquire(replies, request->loan.entry.request, bytes, description, stream, reply));
-    (*reply)->on_end = (cs_frame_callback){end_reply, replies};
-    request->on_end.run = end_answered;
-    return CUSHARE_OK;
-}
-
-cushare_status cs_request_reply(cushare_frame *request, const void *data, uint64_t bytes,
-                                const cushare_description *description, void *stream) {
-    cushare_frame *reply = NULL;
-    CS_TRY(acquire(request->on_end.owner, request->loan.entry.request, bytes, description, stream,
-                   &reply));
-    CS_TRY(cs_writer_fill_and_publish(reply, data, stream));
-    request->on_end.run = end_answered;
-    return CUSHARE_OK;
-}
-
-cushare_status cs_request_reject(cushare_frame *request, const char *text) {
-    CS_TRY(send_rejection(request->on_end.owner, request->loan.entry.request, text));
-    request->on_end.run = end_answered;
-    return CUSHARE_OK;
-}
-
-/* A request that its client has cancelled is skipped, and releasing it sends the rejection. */
 static bool accept_request(cushare_reader *reader, cushare_frame *request) {
-    const cs_source *source = cs_inbox_of(reader)->last;
-    const cs_loan *loan = &request->loan;
-    CS_ASSERT(source->picker.consumer == loan->consumer);
-    if (!source->replies) {
+    request_server *self = server_of(&reader->endpoint);
+    const cs_source *source = self->inbox.last;
+    cs_load *load = self->inbox.load;
+    CS_ASSERT(source->picker.consumer == request->loan.consumer);
+    if (load && cs_load32(&load->queued) > 0) {
+        cs_add32(&load->queued, -1);
+    }
+    if (!source->replies || is_withdrawn(&request->loan)) {
         return false;
     }
-    cs_endpoint_ref(cs_endpoint_of(source->replies));
-    request->on_end = (cs_frame_callback){end_unanswered, source->replies};
-    return !cs_ring_is_withdrawn(loan->consumer->ring, &loan->entry);
+    if (!cs_request_begin(request, source->replies)) {
+        cs_writer_end(source->replies, true);
+        return false;
+    }
+    cs_list_append(&self->on_loan, &request->node);
+    if (load) {
+        cs_store32(&load->open, ++self->unanswered);
+    }
+    return true;
 }
 
-/* == A client's second link == */
+bool cs_request_server_is_held_up(cs_endpoint *server, const cushare_frame *request) {
+    request_server *self = server_of(server);
+    cs_waiter look = cs_endpoint_waiter(server, NULL, NULL, NULL);
+    cs_monitor_lock(server->monitor);
+    bool is_held_up =
+        server->is_closed || cs_inbox_pick(&self->inbox.reader, &look, NULL) == CS_READY;
+    for (cs_list *node = self->on_loan.next; node != &self->on_loan && !is_held_up;
+         node = node->next) {
+        const cushare_frame *other = CS_CONTAINER(node, cushare_frame, node);
+        is_held_up = other != request && cs_request_is_this_threads(other);
+    }
+    cs_monitor_unlock(server->monitor);
+    return is_held_up;
+}
 
-/* With the lock held. This side may not yet have heard that the first link is ready. */
-static cs_source *find_client(const cs_inbox *inbox, uint64_t epoch) {
+/* == A client's branch == */
+
+static cs_source *find_client(const cs_inbox *inbox, const cs_link *branch) {
     CS_LIST_EACH(node, &inbox->sources) {
-        cs_source *source = CS_SOURCE_AT(node);
-        if (source->picker.consumer->welcome.epoch == epoch && !source->replies) {
-            return source;
+        if (CS_SOURCE_AT(node)->branch == branch && !CS_SOURCE_AT(node)->replies) {
+            return CS_SOURCE_AT(node);
         }
     }
     return NULL;
 }
 
-static cushare_status attach_replies(cs_inbox *inbox, cs_link *link, cs_message *attach) {
+static cushare_status attach_replies(cs_inbox *inbox, cs_link *branch, cs_message *attach) {
     cs_endpoint *endpoint = &inbox->reader.endpoint;
     /* The handshake unpacks the whole message later, since that takes its handles. */
-    uint64_t epoch = cs_message_number(attach, "client", UINT64_MAX);
-    /* A client has at most this many replies coming or on loan, so a slot is always free. */
-    uint32_t slots = (uint32_t)cs_message_number(attach, "max_held", CUSHARE_MAX_SLOTS - 1) + 1;
-    CS_TRY(cs_message_check(attach));
-    cushare_writer_options options = {.slots = slots,
-                                      .transports = inbox->reader.options.policy.transports};
+    bool takes_parts = cs_message_number(attach, "takes_parts", 1);
+    CS_TRY(cs_message_check_that(attach, cs_message_is(attach, "attach"), "type"));
     cushare_writer *replies = NULL;
-    CS_TRY(
-        cs_writer_create(endpoint->context, endpoint->name, &options, &cs_reply_sender, &replies));
+    CS_TRY(cs_replies_create(endpoint, inbox->reader.options.policy.transports, takes_parts,
+                             &replies));
     cs_monitor_lock(endpoint->monitor);
-    cs_source *source = endpoint->is_closed ? NULL : find_client(inbox, epoch);
+    cs_source *source = endpoint->is_closed ? NULL : find_client(inbox, branch);
     cushare_status status =
-        source ? cs_handshake_serve(cs_writer_producer(replies), link, attach)
+        source ? cs_handshake_serve(cs_writer_producer(replies), branch, attach)
                : cs_fail(CUSHARE_PEER_LOST, "the server has closed, or has dropped this client");
     if (status == CUSHARE_OK) {
         source->replies = replies;
     }
     cs_monitor_unlock(endpoint->monitor);
     if (status != CUSHARE_OK) {
-        cs_endpoint_unref(cs_endpoint_of(replies));
+        CS_KEEPING_ERROR(cs_endpoint_unref(cs_endpoint_of(replies)));
     }
     return status;
 }
 
-/* A link that waits for its ring of replies. It holds a reference on the endpoint. */
+/* A branch that waits for its ring of replies. It holds a reference on the endpoint. */
 typedef struct attaching {
     cs_job job;
     cs_inbox *inbox;
 } attaching;
 
-static void on_attach(void *owner, cs_link *link, cs_message *message) {
-    cushare_status status = attach_replies(((attaching *)owner)->inbox, link, message);
+static void on_attach(void *owner, cs_link *branch, cs_message *message) {
+    cushare_status status = attach_replies(((attaching *)owner)->inbox, branch, message);
     if (status != CUSHARE_OK) {
-        cs_link_send_error(link, status);
-        cs_link_close(link, status);
+        cs_link_send_error(branch, status);
+        cs_link_close(branch, status);
     }
 }
 
@@ -182,8 +150,9 @@ static void let_go(void *owner) {
     cs_worker_post(self->inbox->reader.endpoint.context->setup, &self->job);
 }
 
-static cushare_status begin_attaching(cs_inbox *inbox, cs_link *link, cs_message *message) {
+static cushare_status open_branch(cs_inbox *inbox, cs_source *source, cs_link *link) {
     static const cs_link_handler handler = {on_attach, .may_block = true, .release = let_go};
+    CS_TRY(cs_link_branch(link, &source->branch));
     attaching *self = malloc(sizeof *self);
     if (!self) {
         return cs_fail_memory();
@@ -191,27 +160,21 @@ static cushare_status begin_attaching(cs_inbox *inbox, cs_link *link, cs_message
     cs_job_init(&self->job, finish_attaching);
     self->inbox = inbox;
     cs_endpoint_ref(&inbox->reader.endpoint);
-    cs_link_hand_over(link, &handler, self, message);
+    cs_link_start(source->branch, &handler, self);
     return CUSHARE_OK;
 }
 
 /* == Its life == */
 
-static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
-    cs_inbox *inbox = owner;
-    if (!cs_message_has(message, "client")) {
-        return cs_inbox_serve(inbox, link, message);
+/* With the endpoint and the name closed, nothing changes the list, so this needs no lock. */
+static void finish_closing(cs_inbox *inbox) {
+    CS_LIST_EACH(node, &inbox->sources) {
+        if (CS_SOURCE_AT(node)->replies) {
+            cs_replies_await_backlog(CS_SOURCE_AT(node)->replies);
+        }
     }
-    CS_TRY(cs_server_check_request(message, "attach", inbox->reader.endpoint.name, "server"));
-    return begin_attaching(inbox, link, message);
-}
-
-static void close_server(cushare_reader *reader) {
-    cs_inbox *inbox = cs_inbox_of(reader);
     uint64_t imports_deadline = cs_deadline(CS_CLOSING_IMPORTS_MS);
     uint64_t deadline = cs_deadline(CS_CLOSING_FLUSH_MS);
-    cs_server_close(&inbox->server);
-    /* With the endpoint and the name closed, nothing changes the list, so this needs no lock. */
     CS_LIST_EACH(node, &inbox->sources) {
         cushare_writer *replies = CS_SOURCE_AT(node)->replies;
         if (replies) {
@@ -222,12 +185,54 @@ static void close_server(cushare_reader *reader) {
             cs_writer_end(replies, false);
         }
     }
-    cs_inbox_close(reader);
+    cs_inbox_close(&inbox->reader);
+}
+
+void cs_request_server_note_answered(cs_endpoint *server) {
+    request_server *self = server_of(server);
+    if (!self->inbox.load) {
+        return;
+    }
+    cs_monitor_lock(server->monitor);
+    cs_store32(&self->inbox.load->open, --self->unanswered);
+    bool is_last = self->is_finishing && self->unanswered == 0;
+    cs_monitor_unlock(server->monitor);
+    if (is_last) {
+        finish_closing(&self->inbox);
+    }
+}
+
+static void close_server(cushare_reader *reader) {
+    request_server *self = server_of(&reader->endpoint);
+    cs_inbox *inbox = &self->inbox;
+    cs_server_close(&inbox->server);
+    cs_monitor_lock(reader->endpoint.monitor);
+    inbox->last = NULL;
+    /* This tells each client at once that its other requests must go elsewhere. */
+    CS_LIST_EACH(node, &inbox->sources) {
+        cs_picker_close(&CS_SOURCE_AT(node)->picker);
+    }
+    bool is_finishing = self->is_finishing = self->unanswered > 0;
+    cs_monitor_unlock(reader->endpoint.monitor);
+    if (!is_finishing) {
+        finish_closing(inbox);
+    }
 }
 
 cushare_status cs_request_server_create(cushare_context *context, const char *name,
-                                        const cs_attach_options *options, cushare_reader **reader) {
-    static const cs_reader_ops ops = {CS_INBOX_OPS, .accept = accept_request,
-                                      .close = close_server};
-    return cs_inbox_create_with(context, name, options, &ops, serve, reader);
+                                        const cs_attach_options *options, bool is_shared,
+                                        cushare_reader **reader) {
+    static const cs_reader_ops ops = {CS_INBOX_OPS, .size = sizeof(request_server), .pick = pick,
+                                      .accept = accept_request, .close = close_server};
+    CS_TRY(cs_inbox_create_unnamed(context, name, options, &ops, reader));
+    cs_inbox *inbox = cs_inbox_of(*reader);
+    cs_list_init(&server_of(&inbox->reader.endpoint)->on_loan);
+    inbox->on_admitted = open_branch;
+    if (is_shared) {
+        inbox->load = cs_poll_list_load(inbox->poll_list);
+        cs_store32(&inbox->load->is_shared, 1);
+    }
+    return cs_reader_keep_if_made(
+        cs_server_open_replica(context, name, is_shared, cs_inbox_serve, inbox, &inbox->server),
+        reader);
 }

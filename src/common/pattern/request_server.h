@@ -1,19 +1,16 @@
-/* A server: an inbox whose frames are requests, each of which gets one reply. */
+/* A server: an inbox whose frames are requests, each of which gets one answer. */
 #ifndef CS_REQUEST_SERVER_H
 #define CS_REQUEST_SERVER_H
 
 #include "pattern/reader.h"
 
 cushare_status cs_request_server_create(cushare_context *context, const char *name,
-                                        const cs_attach_options *options, cushare_reader **reader);
+                                        const cs_attach_options *options, bool is_shared,
+                                        cushare_reader **reader);
 
-/* Checks that a frame is a request on loan that has no answer yet, as the other three need. */
-cushare_status cs_request_check_unanswered(const cushare_frame *request);
-cushare_status cs_request_acquire_reply(cushare_frame *request, uint64_t bytes,
-                                        const cushare_description *description, void *stream,
-                                        cushare_frame **reply);
-cushare_status cs_request_reply(cushare_frame *request, const void *data, uint64_t bytes,
-                                const cushare_description *description, void *stream);
-cushare_status cs_request_reject(cushare_frame *request, const char *text);
+/* These two are for the requests that it has lent, and need no lock held. The second may be what
+ * finishes a replica's close, and then waits as that would. */
+bool cs_request_server_is_held_up(cs_endpoint *server, const cushare_frame *request);
+void cs_request_server_note_answered(cs_endpoint *server);
 
 #endif

@@ -6,6 +6,7 @@
 
 typedef struct cs_sender {
     cs_producer *producer;
+    const char *name;
     void *state; /* the pattern's own */
 } cs_sender;
 
@@ -13,7 +14,7 @@ typedef struct cs_sender_ops {
     cs_pattern pattern;
     bool joins_reader; /* it goes to the one reader that owns the name */
     /* These two are copied into the cs_ring_plan. */
-    bool skips_imports;
+    bool keeps_unread;
     bool mirrors_backlog;
 
     /* Optional, and called without the lock. After the stop, no frame is handed out. */
@@ -29,6 +30,15 @@ typedef struct cs_sender_ops {
     /* The first frame that was lost since the last call, or 0. */
     uint64_t (*take_first_loss)(cs_sender *sender);
 
+    /* Only a pattern that waits for its next reader has this. It has the search go on, and fails if
+     * the last owner of the name refused this writer. */
+    cushare_status (*seek_reader)(cs_sender *sender);
+
+    /* Only replies have these. A frame that is held back is set aside in place of being published,
+     * with no lock held and the CUDA context current. Its slot is then discarded. */
+    bool (*holds_back)(cs_sender *sender, const cushare_frame *frame);
+    cushare_status (*set_aside)(const cushare_frame *frame, const void *data, void *stream);
+
     /* Only a pattern that keeps frames until a reader asks has these. */
     uint32_t (*count_untaken)(const cs_sender *sender);
     bool (*has_demand)(const cs_sender *sender);
@@ -36,6 +46,13 @@ typedef struct cs_sender_ops {
 } cs_sender_ops;
 
 extern const cs_sender_ops cs_broadcast_sender, cs_queue_sender, cs_inbox_sender;
-extern const cs_sender_ops cs_request_sender, cs_reply_sender;
+extern const cs_sender_ops cs_following_sender, cs_request_sender;
+
+/* The operations of the patterns in which every reader sees every entry. */
+cs_progress cs_broadcast_find_slot(cs_sender *sender, cs_waiter *waiter, uint32_t *slot);
+cs_progress cs_broadcast_drained(cs_sender *sender);
+uint64_t cs_broadcast_take_first_loss(cs_sender *sender);
+/* For an elastic ring: with no slot free, it grows if it has fewer than `most`. */
+cs_progress cs_elastic_find_slot(cs_sender *sender, uint32_t most, uint32_t *slot);
 
 #endif

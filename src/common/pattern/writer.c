@@ -33,6 +33,10 @@ cs_producer *cs_writer_producer(const cushare_writer *writer) {
     return writer->sender.producer;
 }
 
+cs_sender *cs_writer_sender(cushare_writer *writer) {
+    return &writer->sender;
+}
+
 static cushare_writer *waiting_writer(const cs_waiter *waiter) {
     return ((const writer_wait *)waiter->subject)->writer;
 }
@@ -50,18 +54,28 @@ static cushare_status check_usable(const cushare_writer *writer) {
     return cs_producer_check(writer->sender.producer);
 }
 
-static cushare_status check_can_send(const cushare_writer *writer) {
-    CS_TRY(check_usable(writer));
-    if (writer->ops->joins_reader && count_readers(writer) == 0) {
-        return cs_fail(
-            CUSHARE_PEER_LOST,
-            "the owner of \"%s\" has closed or died; close this end, and open the name again",
-            writer->endpoint.name);
-    }
-    return CUSHARE_OK;
+static bool has_lost_its_reader(const cushare_writer *writer) {
+    return writer->ops->joins_reader && count_readers(writer) == 0;
+}
+
+static cs_progress await_next_reader(cushare_writer *writer, cs_waiter *waiter) {
+    cushare_status status =
+        writer->ops->seek_reader
+            ? writer->ops->seek_reader(&writer->sender)
+            : cs_fail(CUSHARE_PEER_LOST,
+                      "the owner of \"%s\" has closed or died; close this end and open the name "
+                      "again, or open it with `follow` to wait for the next owner",
+                      writer->endpoint.name);
+    return status == CUSHARE_OK ? CS_IDLE : cs_waiter_end(waiter, status);
 }
 
 static cushare_status fail_held_up(const cushare_writer *writer, const char *what) {
+    if (writer->ops->seek_reader && has_lost_its_reader(writer)) {
+        return cs_fail(CUSHARE_TIMEOUT,
+                       "%s in time: \"%s\" has no reader now, and %u frames wait for the next; "
+                       "start one, or wait longer",
+                       what, writer->endpoint.name, (unsigned)count_untaken(writer));
+    }
     if (count_untaken(writer) > 0) {
         return cs_fail(CUSHARE_TIMEOUT,
                        "%s in time: %u frames of \"%s\" wait for one of its %u readers to ask; "
@@ -88,7 +102,10 @@ static cs_progress look_for_slot(cs_waiter *waiter, uint32_t *slot) {
     cushare_writer *writer = wait->writer;
     cs_producer *producer = writer->sender.producer;
     uint64_t bytes = slot ? wait->wanted : 0;
-    cushare_status status = check_can_send(writer);
+    cushare_status status = check_usable(writer);
+    if (status == CUSHARE_OK && has_lost_its_reader(writer)) {
+        return await_next_reader(writer, waiter);
+    }
     wait->must_grow = cs_ring_segments_must_grow(producer->segments, bytes);
     if (status != CUSHARE_OK || wait->must_grow) {
         return cs_waiter_end(waiter, status);
@@ -264,6 +281,16 @@ static cushare_status fill_and_publish(cushare_writer *writer, cushare_frame *fr
     return status == CUSHARE_OK ? publish(writer, frame, NULL, stream) : status;
 }
 
+/* On success the frame is gone, but its reference on the endpoint is left, as by publish(). */
+static cushare_status set_aside(cushare_writer *writer, cushare_frame *frame, const void *data,
+                                void *stream) {
+    CS_TRY(writer->ops->set_aside(frame, data ? data : frame->data, stream));
+    frame->on_end.run = NULL;
+    cs_endpoint_ref(&writer->endpoint);
+    (void)cs_frame_release(frame, stream);
+    return CUSHARE_OK;
+}
+
 /* With `data`, it fills the frame first. */
 static cushare_status end_by_publishing(cushare_frame *frame, const void *data, void *stream) {
     cushare_writer *writer = writer_of(frame);
@@ -274,9 +301,16 @@ static cushare_status end_by_publishing(cushare_frame *frame, const void *data, 
     cushare_status status = cs_context_enter(endpoint->context, stream, &guard);
     if (status == CUSHARE_OK) {
         cs_monitor_lock(endpoint->monitor);
-        status = data ? fill_and_publish(writer, frame, data, stream)
-                      : publish(writer, frame, NULL, stream);
+        bool is_held_back = writer->ops->holds_back && !endpoint->is_closed &&
+                            writer->ops->holds_back(&writer->sender, frame);
+        if (!is_held_back) {
+            status = data ? fill_and_publish(writer, frame, data, stream)
+                          : publish(writer, frame, NULL, stream);
+        }
         cs_monitor_unlock(endpoint->monitor);
+        if (is_held_back) {
+            status = set_aside(writer, frame, data, stream);
+        }
         cs_device_leave(&guard);
     }
     if (status != CUSHARE_OK) {
@@ -477,7 +511,7 @@ static cushare_status create_producer(cushare_context *context,
         .slots = options->slots,
         .max_slots = options->max_slots ? options->max_slots : CUSHARE_MAX_SLOTS,
         .pattern = ops->pattern,
-        .skips_imports = ops->skips_imports,
+        .keeps_unread = ops->keeps_unread,
         .mirrors_backlog = ops->mirrors_backlog,
         .trim_after = options->trim_after_ms * CS_MILLISECOND,
         .stride = options->frame_bytes ? options->frame_bytes : cs_min(DEFAULT_FRAME_BYTES, cap),
@@ -493,14 +527,17 @@ static cushare_status create_producer(cushare_context *context,
 
 static void destroy(cs_endpoint *endpoint) {
     cushare_writer *writer = CS_CONTAINER(endpoint, cushare_writer, endpoint);
-    cs_producer_close(writer->sender.producer);
+    cs_producer *producer = writer->sender.producer;
+    cs_producer_ref(producer);
+    cs_producer_close(producer);
     if (writer->sender.state) {
         writer->ops->destroy(&writer->sender);
     }
+    cs_producer_unref(producer);
 }
 
 static void stop(cushare_writer *writer) {
-    if (writer->sender.state) {
+    if (writer->sender.state && writer->ops->stop) {
         writer->ops->stop(&writer->sender);
     }
 }
@@ -529,10 +566,11 @@ cushare_status cs_writer_create(cushare_context *context, const char *name,
     cushare_writer *made = CS_CONTAINER(endpoint, cushare_writer, endpoint);
     endpoint->destroy = destroy;
     made->ops = ops;
-    made->sender.producer = producer;
+    made->sender = (cs_sender){producer, endpoint->name};
     made->max_description_bytes = options->max_description_bytes ? options->max_description_bytes
                                                                  : CUSHARE_MAX_DESCRIPTION_BYTES;
-    status = add_waitables(made);
+    /* The application never gets the writer of an elastic ring. */
+    status = cs_ring_is_elastic(&producer->plan) ? CUSHARE_OK : add_waitables(made);
     if (status == CUSHARE_OK && ops->start) {
         status = ops->start(&made->sender, options);
     }
@@ -594,14 +632,19 @@ void cs_writer_end(cushare_writer *writer, bool is_aborted) {
 }
 
 void cs_writer_end_at_exit(cushare_writer *writer, bool is_aborted) {
-    cs_producer_end_at_exit(writer->sender.producer, is_aborted || count_untaken(writer) > 0);
+    bool is_queue = writer->ops->pattern == CS_PATTERN_QUEUE;
+    cs_producer_end_at_exit(writer->sender.producer,
+                            is_aborted || (is_queue && count_untaken(writer) > 0));
 }
 
 cushare_status cs_writer_close(cushare_writer *writer, bool is_aborted) {
     cs_server_close(&writer->server);
     cs_endpoint_close(&writer->endpoint);
-    /* An aborted queue does not wait for readers to ask for its frames. */
-    bool flushes = !(is_aborted && writer->ops->count_untaken);
+    /* An abort does not wait for readers to come for the frames that a pattern keeps. */
+    cs_monitor_lock(writer->endpoint.monitor);
+    bool keeps = writer->ops->pattern == CS_PATTERN_QUEUE || count_untaken(writer) > 0;
+    cs_monitor_unlock(writer->endpoint.monitor);
+    bool flushes = !(is_aborted && keeps);
     cushare_status status = flushes ? cs_writer_settle(writer, cs_deadline(CS_CLOSING_IMPORTS_MS),
                                                        cs_deadline(CS_CLOSING_FLUSH_MS))
                                     : CUSHARE_OK;

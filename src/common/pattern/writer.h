@@ -5,6 +5,9 @@
 #include "pattern/frame.h"
 #include "pattern/sender.h"
 
+/* An elastic ring starts with this many slots, and shrinks to the needs of this long a time. */
+enum { CS_ELASTIC_SLOTS = 6, CS_ELASTIC_TRIM_MS = 2000 };
+
 /* Makes a writer that has its ring, and no peer yet. The options are in range. Dropping its
  * endpoint's reference closes it without a flush. */
 cushare_status cs_writer_create(cushare_context *context, const char *name,
@@ -15,6 +18,7 @@ cushare_status cs_writer_open(cushare_context *context, const char *name,
                               const cushare_writer_options *options, const cs_sender_ops *ops,
                               uint64_t deadline, cushare_writer **writer);
 cs_producer *cs_writer_producer(const cushare_writer *writer);
+cs_sender *cs_writer_sender(cushare_writer *writer);
 /* Waits as a close does, but only until these times. */
 cushare_status cs_writer_settle(cushare_writer *writer, uint64_t imports_deadline,
                                 uint64_t deadline);

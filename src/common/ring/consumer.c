@@ -26,7 +26,7 @@ typedef struct consumer_state {
     cs_consumer fixed;
     uint32_t references;
     consumer_phase phase;
-    cs_link_state link;
+    uint32_t link; /* a cs_link_state; atomic */
     cs_failure failure;
     cs_ring_reader ring;
     cs_armed_page armed;
@@ -230,7 +230,7 @@ void cs_consumer_locate(cs_consumer *consumer, cs_loan *frame) {
         return;
     }
     const cs_ring_segment_shape *shape = &mapping->offer.shape;
-    if (entry->slot >= shape->slots || entry->bytes > shape->stride ||
+    if (!cs_shape_has_slot(shape, entry->slot) || entry->bytes > shape->stride ||
         entry->description_bytes > shape->description_stride) {
         cs_consumer_fail(consumer, cs_fail(CUSHARE_PROTOCOL,
                                            "the owner published a frame that lies outside its "
@@ -297,6 +297,13 @@ static cs_reader_slot *words_of(const cs_loan *loan) {
 void cs_consumer_acknowledge(const cs_loan *loan) {
     cs_store64(&words_of(loan)->acknowledged, loan->entry.sequence);
     cs_consumer_notify(loan->consumer);
+}
+
+bool cs_consumer_is_cancelled(const cs_loan *request) {
+    const cs_consumer *consumer = request->consumer;
+    return !cs_ring_is_offered(consumer->ring, &request->entry, true) ||
+           cs_load32(&consumer->ring->owner->signals.ended) ||
+           cs_consumer_link(consumer) != CS_LINK_UP;
 }
 
 void cs_consumer_requeue(const cs_loan *loan) {
@@ -519,12 +526,12 @@ uint64_t cs_consumer_first(const cs_consumer *consumer) {
 }
 
 void cs_consumer_set_link(cs_consumer *consumer, cs_link_state link) {
-    state_of(consumer)->link = link;
+    cs_store32(&state_of(consumer)->link, link);
     wake_waiters(state_of(consumer));
 }
 
 cs_link_state cs_consumer_link(const cs_consumer *consumer) {
-    return state_of(consumer)->link;
+    return (cs_link_state)cs_load32(&state_of(consumer)->link);
 }
 
 static cushare_status read_welcome(consumer_state *self, cs_message *message) {

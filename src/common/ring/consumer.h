@@ -18,13 +18,13 @@ typedef struct cs_activity_flag {
 
 typedef struct cs_attach_options {
     cs_pattern pattern; /* what the ring must be; BROADCAST accepts a queue too */
-    uint64_t client;    /* for a client's replies: the epoch of its requests */
     cs_policy policy;
     cs_protection protection;
     uint32_t max_held;
     cs_acknowledgement acknowledges;
     bool is_lossless;
     bool is_probe; /* only to learn the transport */
+    bool takes_parts;
     cs_activity_flag activity;
 } cs_attach_options;
 
@@ -131,6 +131,8 @@ void cs_consumer_lend(const cs_loan *loan);
 /* Both tell the owner what became of a frame on loan. The second needs no lock. */
 void cs_consumer_acknowledge(const cs_loan *loan);
 void cs_consumer_requeue(const cs_loan *loan);
+/* Whether the client of a request on loan has withdrawn it, or gone. It needs no lock. */
+bool cs_consumer_is_cancelled(const cs_loan *request);
 /* Ends a loan, now or later, whatever it returns. Fails too if the owner may have written to it. */
 cushare_status cs_consumer_release(const cs_loan *loan, const cs_release *release);
 /* Ends a loan that the caller never saw, whose upload may be under way. */

@@ -12,9 +12,9 @@ typedef struct cs_peer_doorbell {
     uint32_t activity_index;
 } cs_peer_doorbell;
 
-/* Takes over a handle from a message, if it is a doorbell. */
+/* Takes over a handle from a message, if it is a doorbell. A peer that polls sends none. */
 static inline cushare_status cs_peer_doorbell_adopt(cs_peer_doorbell *doorbell, cs_handle *handle) {
-    CS_TRY(cs_os_doorbell_check(*handle));
+    CS_TRY(*handle == CS_NO_HANDLE ? CUSHARE_OK : cs_os_doorbell_check(*handle));
     doorbell->handle = *handle;
     *handle = CS_NO_HANDLE;
     return CUSHARE_OK;

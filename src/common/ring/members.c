@@ -17,6 +17,7 @@ enum { SMALL_MAX_HELD = 2, SMALL_RESERVATIONS = CUSHARE_MAX_SLOTS / 2 };
 struct cs_members {
     cs_ring *ring;
     uint32_t max_slots;
+    bool keeps_unread;
     cs_list list;
     bool is_index_taken[CUSHARE_MAX_READERS];
     uint64_t last_id;
@@ -47,6 +48,7 @@ cushare_status cs_members_create(cs_ring *ring, const cs_ring_plan *plan, cs_mem
     }
     (*members)->ring = ring;
     (*members)->max_slots = plan->max_slots;
+    (*members)->keeps_unread = plan->keeps_unread;
     cs_list_init(&(*members)->list);
     return CUSHARE_OK;
 }
@@ -80,8 +82,9 @@ static void set_state(member_record *record, cs_member_state state) {
     bool was_in_ring = cs_member_is_in_ring(&record->fixed);
     record->state = state;
     if (was_in_ring && !cs_member_is_in_ring(&record->fixed)) {
-        record->members->last_cursor = cs_ring_cursor(&record->peer);
-        cs_ring_remove_peer(record->members->ring, &record->peer);
+        cs_members *members = record->members;
+        members->last_cursor = cs_max(members->last_cursor, cs_ring_cursor(&record->peer));
+        cs_ring_remove_peer(members->ring, &record->peer);
     } else if (!was_in_ring && cs_member_is_in_ring(&record->fixed)) {
         cs_ring_add_peer(record->members->ring, &record->peer);
     }
@@ -208,9 +211,15 @@ void cs_member_begin_joining(cs_member *member) {
 
 uint64_t cs_member_finish_joining(cs_member *member) {
     member_record *record = record_of(member);
-    uint64_t head = record->members->ring->head;
+    cs_ring *ring = record->members->ring;
+    uint64_t head = ring->head;
     record->ready_by = CS_NEVER;
     record->peer.first = member->is_lossless || head == 0 ? head + 1 : head;
+    if (record->members->keeps_unread && member->is_lossless && !member->is_probe) {
+        record->peer.is_followed = true;
+        record->peer.first = ring->kept_from ? ring->kept_from : head + 1;
+        ring->kept_from = 0;
+    }
     set_state(record, member->is_probe ? CS_MEMBER_PROBING : CS_MEMBER_READING);
     return record->peer.first;
 }
@@ -249,10 +258,26 @@ void cs_member_describe(const cs_member *member, cushare_connection *connection)
     cs_peer_describe(member->reader, connection);
 }
 
-uint64_t cs_members_only_cursor(const cs_members *members) {
+const cs_member *cs_members_only(const cs_members *members) {
     const cs_member *member = cs_members_next(members, NULL);
-    return member && cs_member_is_in_ring(member) ? cs_ring_cursor(member->peer)
-                                                  : members->last_cursor;
+    return member && cs_member_is_in_ring(member) ? member : NULL;
+}
+
+uint64_t cs_members_only_cursor(const cs_members *members) {
+    const cs_member *member = cs_members_only(members);
+    return member ? cs_ring_cursor(member->peer) : members->last_cursor;
+}
+
+cs_load *cs_members_only_load(const cs_members *members) {
+    const cs_member *member = cs_members_only(members);
+    cs_activity_page *page = member ? record_of(member)->doorbell.activity : NULL;
+    return page && cs_load32(&page->load.is_shared) ? &page->load : NULL;
+}
+
+uint32_t cs_members_count_kept(const cs_members *members) {
+    const cs_ring *ring = members->ring;
+    bool is_vacant = cs_members_count_reading(members) == 0 && ring->kept_from;
+    return is_vacant ? (uint32_t)(ring->head + 1 - cs_min(ring->kept_from, ring->head + 1)) : 0;
 }
 
 static void count_loss(cs_members *members, uint64_t unread) {
@@ -272,14 +297,35 @@ static void account_for_unread(member_record *record, bool died) {
     cs_members *members = record->members;
     uint64_t head = members->ring->head;
     uint64_t unread = cs_ring_cursor(&record->peer);
-    if (died && cs_member_count_held(&record->fixed) > 0 &&
-        !cs_member_has_caught_up(&record->fixed)) {
-        unread = cs_max(cs_min(unread, head), 1);
-    }
-    /* A reader that leaves after reading everything is no loss. */
-    if (died || unread <= head) {
+    bool died_holding = died && cs_member_count_held(&record->fixed) > 0 &&
+                        !cs_member_has_caught_up(&record->fixed);
+    if (record->peer.is_followed) {
+        record->peer.is_followed = false;
+        members->ring->kept_from = unread;
+        members->lost += died && !died_holding;
+        if (died_holding) {
+            count_loss(members, cs_max(cs_min(unread - 1, head), 1));
+        }
+    } else if (died_holding) {
+        count_loss(members, cs_max(cs_min(unread, head), 1));
+    } else if (died || unread <= head) {
+        /* A reader that leaves after reading everything is no loss. */
         count_loss(members, unread);
     }
+}
+
+void cs_member_note_cut_off(cs_member *member) {
+    cs_members *members = record_of(member)->members;
+    cs_ring *ring = members->ring;
+    if (!ring->kept_from || !cs_member_is_in_ring(member) ||
+        cs_load32(&member->peer->page->signals.ended)) {
+        return;
+    }
+    if (ring->kept_from <= ring->head) {
+        count_loss(members, ring->kept_from);
+    }
+    ring->kept_from = ring->head + 1;
+    members->last_cursor = UINT64_MAX;
 }
 
 void cs_member_depart(cs_member *member, bool died) {
@@ -307,6 +353,7 @@ bool cs_member_is_reading(cs_member *member) {
 
 void cs_member_evict(cs_member *member) {
     cs_member_depart(member, false);
+    cs_member_note_cut_off(member);
     set_state(record_of(member), CS_MEMBER_EVICTED);
 }
 

@@ -51,6 +51,8 @@ void cs_member_begin_joining(cs_member *member);
 uint64_t cs_member_finish_joining(cs_member *member);
 /* It will take no more frames, and finish no import. */
 void cs_member_depart(cs_member *member, bool died);
+/* It has departed, but may not know. What it has yet to take must then not go to another. */
+void cs_member_note_cut_off(cs_member *member);
 void cs_member_evict(cs_member *member);
 void cs_member_remove(cs_member *member);
 
@@ -70,8 +72,13 @@ bool cs_member_holds_slot(const cs_member *member, uint32_t slot);
 /* Whether a lossless member has taken every frame, and has since come for another or closed. */
 bool cs_member_has_caught_up(const cs_member *member);
 
-/* For a ring with one lossless reader: its cursor, also after it has gone. */
+/* For a ring that has one reader for life: that member, or NULL while its claims do not count; its
+ * cursor, also after it has gone; and its load, or NULL unless it is a replica. */
+const cs_member *cs_members_only(const cs_members *members);
 uint64_t cs_members_only_cursor(const cs_members *members);
+cs_load *cs_members_only_load(const cs_members *members);
+/* Frames that wait for the next reader. */
+uint32_t cs_members_count_kept(const cs_members *members);
 
 /* Both come after cs_bell_prepare(). */
 void cs_member_ring_doorbell(const cs_member *member);

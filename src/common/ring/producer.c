@@ -141,6 +141,9 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     producer_state *self = state_of(producer);
     trim_later(self);
     tell_of_loss(self, member);
+    if (may_still_read) {
+        cs_member_note_cut_off(member);
+    }
     cs_ring_segments_forget(producer->segments, member, may_still_read);
     cs_member_remove(member);
     cs_monitor_wake(producer->monitor);
@@ -296,7 +299,7 @@ static void announce(producer_state *self, cs_entry *entry, const cs_download *d
         cs_downloader_announce(self->downloader, download);
     }
     cs_ring_publish(&self->ring, entry);
-    if (self->observer) {
+    if (self->observer && self->observer->published) {
         self->observer->published(self->observer, entry);
         cs_monitor_wake(producer->monitor);
     } else {
@@ -363,21 +366,6 @@ cushare_status cs_producer_publish_from(cs_producer *producer, cs_entry *entry, 
     cs_downloader_start(self->downloader, &download, false, stream);
     cs_producer_fail(producer, fill_behind_download(self, &download, stream));
     return CUSHARE_OK;
-}
-
-bool cs_producer_withdraw(cs_producer *producer, uint64_t request) {
-    cs_ring *ring = producer->ring;
-    /* If its slot has been reused, the server is done with it. */
-    bool may_be_taken = true;
-    cs_monitor_lock(producer->monitor);
-    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
-        if (ring->slots[slot].request == request) {
-            cs_ring_withdraw(ring, slot);
-            may_be_taken = cs_members_only_cursor(producer->members) > ring->slots[slot].sequence;
-        }
-    }
-    cs_monitor_unlock(producer->monitor);
-    return may_be_taken;
 }
 
 static void take_back(producer_state *self, uint32_t slot) {
@@ -584,7 +572,8 @@ cushare_status cs_producer_check_open(const cs_producer *producer) {
 static cushare_status set_up(producer_state *self) {
     cs_producer *producer = &self->fixed;
     void *address = NULL;
-    CS_TRY(cs_monitor_create(&producer->monitor));
+    CS_TRY(cs_ring_is_elastic(&producer->plan) ? cs_monitor_create_polled(&producer->monitor)
+                                               : cs_monitor_create(&producer->monitor));
     CS_TRY(cs_random(&producer->epoch, sizeof producer->epoch));
     producer->epoch |= 1;
     CS_TRY(cs_os_memory_create(sizeof(cs_owner_page), 0, &producer->page));

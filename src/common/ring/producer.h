@@ -14,15 +14,15 @@ typedef struct cs_producer {
     cs_monitor *monitor;
     cs_ring_plan plan;
     uint64_t epoch; /* random, so that readers can tell one writer of a name from the next */
-    cs_handle page;
+    cs_handle page; /* an elastic ring closes it, under the lock, once it is sent */
     cs_ring *ring;
     cs_members *members;
     cs_segment_table *segments;
 } cs_producer;
 
-/* For a pattern that decides by itself who gets a frame, and wakes that reader. Both run with the
- * lock held. */
+/* Both run with the lock held. */
 typedef struct cs_producer_observer {
+    /* Optional, for a pattern that decides by itself who gets a frame, and wakes that reader. */
     void (*published)(struct cs_producer_observer *observer, const cs_entry *entry);
     /* The member is about to be evicted or removed. This may come twice for one member. */
     void (*losing)(struct cs_producer_observer *observer, const cs_member *member);
@@ -87,8 +87,6 @@ bool cs_producer_mirrors_first(cs_producer *producer, const cs_entry *entry, con
  */
 cushare_status cs_producer_publish_from(cs_producer *producer, cs_entry *entry, const void *source,
                                         void *stream);
-/* Without the lock. Takes a request back, and says whether the server may have it already. */
-bool cs_producer_withdraw(cs_producer *producer, uint64_t request);
 /* Takes back a lent slot, now or later, whatever it returns. */
 cushare_status cs_producer_discard(cs_producer *producer, uint32_t slot, const cs_release *release);
 /* Whether all its own GPU work is done. */

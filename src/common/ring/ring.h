@@ -125,8 +125,9 @@ bool cs_ring_claim(cs_ring_reader *reader, const cs_entry *entry, bool is_gone);
 /* For a lossless reader, whose cursor already protects the slot. */
 void cs_ring_hold(cs_ring_reader *reader, uint32_t slot);
 void cs_ring_advance(cs_ring_reader *reader, uint64_t cursor);
-/* Whether a client has cancelled this request. Call it after advancing past the frame. */
-bool cs_ring_is_withdrawn(const cs_ring_reader *reader, const cs_entry *entry);
+/* WITHDRAWN if the client has taken this request back, and WANTED while it decides. Call it after
+ * advancing past the frame. */
+cs_phase cs_ring_read_request_phase(const cs_ring_reader *reader, const cs_entry *entry);
 void cs_ring_count_dropped(cs_ring_reader *reader, uint64_t frames);
 /* These two set `awaited` and `asked`, and say whether that is news for the owner. */
 bool cs_ring_await(cs_ring_reader *reader, uint64_t sequence);

@@ -13,6 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Freeing holds up the GPU, so an elastic ring keeps this much for good. */
+#define WORTH_TRIMMING (8 * CS_MIB)
+
 typedef enum import_state { NOT_OFFERED, DEFERRED, PENDING, IMPORTED } import_state;
 
 typedef struct import {
@@ -111,7 +114,7 @@ static bool is_pinned(const cs_segment_table *table, const table_entry *entry) {
 
 static void remove_entry(cs_segment_table *table, table_entry *entry) {
     CS_ASSERT(entry->slots_in_use == 0 || table->state == FINISHED);
-    for (uint32_t slot = 0; slot < entry->segment.shape.slots; slot++) {
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
         if (table->of_slot[slot] == entry) {
             table->of_slot[slot] = NULL;
         }
@@ -191,13 +194,27 @@ static void offer(cs_segment_table *table, table_entry *entry, cs_member *member
     import *of_member = &entry->imports[member->index];
     set_import_state(table, of_member, PENDING);
     of_member->pins = sent.data.kind->import && !sent.data.kind->outlives_owner;
+    if (of_member->reads_mirror) {
+        sent.mirror = *cs_region_handle(segment->mirror);
+        sent.why_unpinned = segment->why_unpinned;
+    }
     cs_send_packed(cs_peer_link(member->reader), &cs_offer_message, &sent);
+    if (cs_ring_is_elastic(table->plan)) {
+        cs_region_close_handle(segment->data);
+        cs_region_close_handle(segment->descriptions);
+        cs_region_close_handle(segment->mirror);
+    }
 }
 
 static void install(cs_segment_table *table, table_entry *entry) {
     const cs_ring_segment_shape *shape = &entry->segment.shape;
+    CS_EACH_MEMBER(member, table->members) {
+        entry->imports[member->index].reads_mirror =
+            entry->segment.mirror && table->current->imports[member->index].reads_mirror;
+    }
     table->old_count += table->current != NULL;
     table->current = entry;
+    table->ring->first_slot = shape->first_slot;
     table->ring->slot_count = shape->slots;
     /* An eviction during the allocation is covered too: nobody has seen this memory yet. */
     table->must_move = false;
@@ -225,7 +242,7 @@ bool cs_ring_segments_must_grow(const cs_segment_table *table, uint64_t bytes) {
            table->description_stride > table->current->segment.shape.description_stride;
 }
 
-/* These two give the shape of the next segment, or false if the current one will do. */
+/* Each gives the shape of the next segment, or false if the current one will do. */
 typedef bool (*segment_planner)(cs_segment_table *table, cs_ring_needs needs,
                                 cs_ring_segment_shape *next);
 
@@ -264,6 +281,46 @@ static bool plan_trim(cs_segment_table *table, cs_ring_needs needs, cs_ring_segm
     return true;
 }
 
+static void place(cs_segment_table *table, cs_ring_segment_shape *next) {
+    bool is_in_use[CUSHARE_MAX_SLOTS];
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        is_in_use[slot] =
+            table->of_slot[slot] && cs_ring_availability(table->ring, slot) != CS_READY;
+    }
+    cs_ring_shape_place(next, is_in_use);
+}
+
+static bool plan_elastic_growth(cs_segment_table *table, cs_ring_needs needs,
+                                cs_ring_segment_shape *next) {
+    if (!table->current) {
+        return plan_growth(table, needs, next);
+    }
+    if (!cs_ring_segments_must_grow(table, needs.stride)) {
+        return false;
+    }
+    needs.description_stride = table->description_stride;
+    *next =
+        cs_ring_shape_after(table->plan, &table->current->segment.shape, &needs, table->must_move);
+    place(table, next);
+    return true;
+}
+
+static bool plan_elastic_trim(cs_segment_table *table, cs_ring_needs needs,
+                              cs_ring_segment_shape *next) {
+    const cs_ring_segment_shape *current = &table->current->segment.shape;
+    *next = cs_ring_shape(table->plan, false, &needs);
+    uint64_t fewest = cs_min(next->slots, cs_ring_cheap_slots(next->stride));
+    next->slots = (uint32_t)cs_min(cs_max(fewest, 2 * (uint64_t)table->ring->most_in_use),
+                                   table->plan->max_slots);
+    table->ring->most_in_use = 0;
+    place(table, next);
+    if (footprint(current) <= WORTH_TRIMMING || footprint(next) > footprint(current) / 2) {
+        return false;
+    }
+    table->description_stride = needs.description_stride;
+    return true;
+}
+
 static cushare_status allocate(const cs_segment_table *table, cs_ring_segment *segment) {
     const cs_ring_segment_shape *shape = &segment->shape;
     uint64_t bytes = cs_shape_bytes(shape);
@@ -280,6 +337,17 @@ static cushare_status allocate(const cs_segment_table *table, cs_ring_segment *s
                             &segment->descriptions);
 }
 
+/* A reader that stages gets the next mirror with its offer, so it need not ask a writer that may
+ * have gone by then. After a failure it still can ask. */
+static void add_mirror(const cs_segment_table *table, cs_ring_segment *segment) {
+    if (!cs_region_kind(segment->data)->is_on_host &&
+        cs_mirror_create(table->context, segment->data, cs_shape_bytes(&segment->shape),
+                         &segment->mirror, segment->why_unpinned) != CUSHARE_OK) {
+        cs_region_unref(&segment->mirror);
+        segment->why_unpinned[0] = '\0';
+    }
+}
+
 static cushare_status replace_segment(cs_segment_table *table, segment_planner plan,
                                       cs_ring_needs needs) {
     table_entry *next = calloc(1, sizeof *next);
@@ -291,8 +359,13 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
     cs_monitor_lock(table->monitor);
     if (table->state == OPEN && plan(table, needs, &next->segment.shape)) {
         next->segment.shape.id = table->current ? table->current->segment.shape.id + 1 : 1;
+        bool is_staged = table->current && cs_ring_segments_mirror_use(
+                                               table, &table->current->segment) != CS_MIRROR_UNREAD;
         cs_monitor_unlock(table->monitor);
         status = allocate(table, &next->segment);
+        if (status == CUSHARE_OK && is_staged) {
+            add_mirror(table, &next->segment);
+        }
         cs_monitor_lock(table->monitor);
     }
     if (status == CUSHARE_OUT_OF_MEMORY && table->evicted_count > 0) {
@@ -314,11 +387,14 @@ static cushare_status replace_segment(cs_segment_table *table, segment_planner p
 }
 
 cushare_status cs_ring_segments_grow(cs_segment_table *table, uint64_t bytes) {
-    return replace_segment(table, plan_growth, (cs_ring_needs){.stride = bytes});
+    return replace_segment(table,
+                           cs_ring_is_elastic(table->plan) ? plan_elastic_growth : plan_growth,
+                           (cs_ring_needs){.stride = bytes});
 }
 
 cushare_status cs_ring_segments_trim(cs_segment_table *table, const cs_ring_needs *recent) {
-    return replace_segment(table, plan_trim, *recent);
+    return replace_segment(table, cs_ring_is_elastic(table->plan) ? plan_elastic_trim : plan_trim,
+                           *recent);
 }
 
 uint64_t cs_ring_segments_count_bytes(const cs_segment_table *table) {
@@ -362,7 +438,8 @@ static void move_slot(cs_segment_table *table, uint32_t slot, table_entry *entry
 }
 
 void cs_ring_segments_move_slot(cs_segment_table *table, uint32_t slot) {
-    CS_ASSERT(slot < table->current->segment.shape.slots && !table->ring->slots[slot].readable);
+    CS_ASSERT(cs_shape_has_slot(&table->current->segment.shape, slot) &&
+              !table->ring->slots[slot].readable);
     if (table->of_slot[slot] != table->current) {
         move_slot(table, slot, table->current);
     }
@@ -377,6 +454,7 @@ bool cs_ring_segments_migrate(cs_segment_table *table) {
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && table->old_count; slot++) {
         bool is_kept =
             slot == ring->newest_slot && ring->slots[slot].readable &&
+            !cs_ring_is_elastic(table->plan) &&
             (table->trimmed_at_head != ring->head || cs_members_await_newest(table->members));
         if (table->of_slot[slot] && table->of_slot[slot] != table->current && !is_kept &&
             cs_ring_seize(ring, slot) == CS_READY) {
@@ -423,6 +501,8 @@ void cs_ring_segments_note_imported(cs_segment_table *table, const cs_member *me
     set_import_state(table, of_member, IMPORTED);
     if (choice->transport == CUSHARE_TRANSPORT_STAGED) {
         of_member->pins = false;
+    } else {
+        of_member->reads_mirror = false;
     }
 }
 
@@ -471,7 +551,7 @@ bool cs_ring_segments_is_imported_by(const cs_ring_segment *segment, const cs_me
 }
 
 bool cs_ring_segments_await_lossless(const cs_segment_table *table) {
-    if (table->pending_count == 0 || table->plan->skips_imports) {
+    if (table->pending_count == 0 || cs_ring_is_elastic(table->plan)) {
         return false;
     }
     CS_EACH_MEMBER(member, table->members) {

@@ -62,7 +62,7 @@ uint64_t cs_ring_cursor(const cs_ring_peer *peer) {
 cs_progress cs_ring_left_by(const cs_ring *ring, const cs_ring_peer *peer, uint32_t slot) {
     /* The reader claims before it advances, so the cursor must be read before the claim. */
     if (peer->lossless && ring->slots[slot].sequence >= cs_ring_cursor(peer) &&
-        !cs_load32(&peer->page->signals.ended)) {
+        (peer->is_followed || !cs_load32(&peer->page->signals.ended))) {
         return CS_IDLE;
     }
     uint32_t claim = cs_load32(&peer->page->claims[slot]);
@@ -94,7 +94,7 @@ static cs_progress unclaimed(const cs_ring *ring, uint32_t slot) {
 
 static cs_progress update_passed(cs_ring *ring, uint32_t slot) {
     cs_ring_slot *state = &ring->slots[slot];
-    if (state->lent) {
+    if (state->lent || (ring->kept_from && state->sequence >= ring->kept_from)) {
         return CS_IDLE;
     }
     if (state->passed) {
@@ -109,32 +109,35 @@ static cs_progress update_passed(cs_ring *ring, uint32_t slot) {
     return progress;
 }
 
-static cs_progress availability(cs_ring *ring, uint32_t slot) {
+cs_progress cs_ring_availability(cs_ring *ring, uint32_t slot) {
     cs_progress progress = update_passed(ring, slot);
     return progress == CS_IDLE ? CS_IDLE : cs_progress_both(progress, unclaimed(ring, slot));
 }
 
 cs_progress cs_ring_find(cs_ring *ring, uint32_t *slot) {
+    uint32_t first = ring->first_slot;
     uint32_t count = ring->slot_count;
-    uint32_t candidate = ring->next_slot < count ? ring->next_slot : 0;
+    uint32_t candidate = ring->next_slot - first < count ? ring->next_slot : first;
     /* Looking at all slots in one go saves a cache miss on the readers' pages for each frame. */
     if (!ring->slots[candidate].passed) {
+        uint32_t in_use = 0;
         for (uint32_t i = 0; i < count; i++) {
-            update_passed(ring, i);
+            in_use += update_passed(ring, first + i) != CS_READY;
         }
+        ring->most_in_use = in_use > ring->most_in_use ? in_use : ring->most_in_use;
     }
-    bool has_newest = ring->newest_slot < count && ring->slots[ring->newest_slot].readable;
+    bool has_newest = ring->newest_slot - first < count && ring->slots[ring->newest_slot].readable;
     cs_progress nearest = CS_IDLE;
     for (uint32_t i = 0; i < count && nearest != CS_READY; i++) {
         if (!has_newest || candidate != ring->newest_slot) {
-            nearest = cs_progress_either(nearest, availability(ring, candidate));
+            nearest = cs_progress_either(nearest, cs_ring_availability(ring, candidate));
             *slot = candidate;
         }
-        candidate = candidate + 1 < count ? candidate + 1 : 0;
+        candidate = candidate + 1 < first + count ? candidate + 1 : first;
     }
     /* The newest frame goes last, and never while a `latest` reader may want it. */
     if (nearest != CS_READY && has_newest && ring->claiming_peers == 0) {
-        nearest = cs_progress_either(nearest, availability(ring, ring->newest_slot));
+        nearest = cs_progress_either(nearest, cs_ring_availability(ring, ring->newest_slot));
         *slot = ring->newest_slot;
     }
     return nearest;
@@ -162,7 +165,7 @@ static void set_phase(cs_ring *ring, uint32_t slot, cs_phase phase) {
 }
 
 cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot) {
-    cs_progress progress = availability(ring, slot);
+    cs_progress progress = cs_ring_availability(ring, slot);
     if (progress == CS_READY && ring->claiming_peers && ring->slots[slot].readable) {
         /* This races with cs_ring_claim(). Each side stores its intent, fences, and then reads the
          * other's. Acquire and release order would let both go ahead. */
@@ -218,6 +221,19 @@ void cs_ring_withdraw(cs_ring *ring, uint32_t slot) {
         set_phase(ring, slot, CS_PHASE_WITHDRAWN);
     }
     cs_memory_barrier();
+}
+
+/* This races with cs_ring_read_request_phase(), as cs_ring_recall() does with a queue's reader. */
+bool cs_ring_withdraw_untaken(cs_ring *ring, const cs_ring_peer *server, uint32_t slot) {
+    uint64_t sequence = ring->slots[slot].sequence;
+    if (cs_ring_cursor(server) > sequence) {
+        return false;
+    }
+    set_phase(ring, slot, CS_PHASE_WANTED);
+    cs_memory_barrier();
+    bool is_taken = cs_ring_cursor(server) > sequence;
+    set_phase(ring, slot, is_taken ? CS_PHASE_READY : CS_PHASE_WITHDRAWN);
+    return !is_taken;
 }
 
 void cs_ring_withdraw_segment(cs_ring *ring, uint32_t segment) {
@@ -375,9 +391,12 @@ void cs_ring_let_go(cs_ring_reader *reader, uint32_t slot) {
     cs_store32(&reader->page->claims[slot], reader->releases[slot] << 1);
 }
 
-bool cs_ring_is_withdrawn(const cs_ring_reader *reader, const cs_entry *entry) {
+cs_phase cs_ring_read_request_phase(const cs_ring_reader *reader, const cs_entry *entry) {
     cs_memory_barrier();
-    return !cs_ring_is_offered(reader, entry, false);
+    uint64_t state = cs_load64(&reader->owner->slots[entry->slot].state);
+    return state == CS_STATE(entry->sequence, CS_PHASE_READY)    ? CS_PHASE_READY
+           : state == CS_STATE(entry->sequence, CS_PHASE_WANTED) ? CS_PHASE_WANTED
+                                                                 : CS_PHASE_WITHDRAWN;
 }
 
 void cs_ring_count_dropped(cs_ring_reader *reader, uint64_t frames) {

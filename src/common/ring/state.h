@@ -8,7 +8,8 @@ struct cs_ring_peer {
     const cs_reader_page *page;
     uint64_t first; /* the first frame that it is owed */
     bool lossless;
-    uint32_t index; /* of its mailbox */
+    bool is_followed; /* what it leaves unread is for its successor */
+    uint32_t index;   /* of its mailbox */
 };
 
 typedef struct cs_ring_slot {
@@ -27,7 +28,10 @@ typedef struct cs_ring_slot {
 struct cs_ring {
     cs_owner_page *page;
     uint64_t head;
-    uint32_t slot_count; /* slots that may be taken; those above may still hold frames */
+    uint64_t kept_from;  /* not 0: frames from this one on wait for the next reader */
+    uint32_t first_slot; /* of those that may be taken; the others may still hold frames */
+    uint32_t slot_count;
+    uint32_t most_in_use; /* of those slots, in any search since this was last cleared */
     uint32_t next_slot;
     uint32_t newest_slot;
     uint32_t peer_count;
@@ -51,6 +55,8 @@ void cs_ring_remove_peer(cs_ring *ring, cs_ring_peer *peer);
 cs_progress cs_ring_settled(const cs_ring *ring, uint32_t slot);
 /* Whether a reader is done with a slot. */
 cs_progress cs_ring_left_by(const cs_ring *ring, const cs_ring_peer *peer, uint32_t slot);
+/* Whether a slot could be reused now. */
+cs_progress cs_ring_availability(cs_ring *ring, uint32_t slot);
 /* Takes a slot out of the readers' reach if nobody uses it, and else changes nothing. */
 cs_progress cs_ring_seize(cs_ring *ring, uint32_t slot);
 /* Finds and seizes a slot. */
@@ -60,6 +66,8 @@ void cs_ring_publish(cs_ring *ring, cs_entry *entry);
 /* Takes a published request back. If the server's cursor is not past it afterwards, the server is
  * sure to see that. */
 void cs_ring_withdraw(cs_ring *ring, uint32_t slot);
+/* The same, but a request that the server has taken stays as it is, and this gives false. */
+bool cs_ring_withdraw_untaken(cs_ring *ring, const cs_ring_peer *server, uint32_t slot);
 
 /* Call it before freeing `ipc` memory under a reader that was cut off. That reader may not have
  * seen its link end, so it calls the second function after reading. That can also be true of a much

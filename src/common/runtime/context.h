@@ -9,9 +9,10 @@
 #include "runtime/settings.h"
 #include "runtime/worker.h"
 
-/* The part that never changes. */
+/* The part that never changes, apart from one atomic count. */
 struct cushare_context {
     uint32_t fork_epoch;
+    uint32_t queued_handles; /* in messages that wait for the setup worker */
     cs_handle interrupt_bell;
     cs_device device;
     cs_settings settings;

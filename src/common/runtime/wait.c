@@ -30,20 +30,27 @@ struct cs_monitor {
     cs_pace pace;
 };
 
-cushare_status cs_monitor_create(cs_monitor **monitor) {
+cushare_status cs_monitor_create_polled(cs_monitor **monitor) {
     cs_monitor *made = calloc(1, sizeof *made);
     if (!made || cs_mutex_init(&made->lock) != CUSHARE_OK) {
         free(made);
         return cs_fail_memory();
     }
+    made->references = 1;
+    made->doorbell = CS_NO_HANDLE;
+    cs_list_init(&made->pages);
+    *monitor = made;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_monitor_create(cs_monitor **monitor) {
+    cs_monitor *made = NULL;
+    CS_TRY(cs_monitor_create_polled(&made));
     cushare_status status = cs_os_doorbell_create(&made->doorbell);
     if (status != CUSHARE_OK) {
-        uv_mutex_destroy(&made->lock);
-        free(made);
+        cs_monitor_unref(made);
         return status;
     }
-    made->references = 1;
-    cs_list_init(&made->pages);
     *monitor = made;
     return CUSHARE_OK;
 }
@@ -133,6 +140,10 @@ static void unlock(const cs_waiter *waiter) {
     }
 }
 
+static bool has_doorbell(const cs_waiter *waiter) {
+    return waiter->monitor && waiter->monitor->doorbell != CS_NO_HANDLE;
+}
+
 static cs_progress check_one(cs_waiter *waiter) {
     waiter->outcome = CUSHARE_OK;
     waiter->recheck_at = CS_NEVER;
@@ -140,6 +151,9 @@ static cs_progress check_one(cs_waiter *waiter) {
         waiter->progress = cs_waiter_end(waiter, CUSHARE_INTERRUPTED);
     } else {
         waiter->progress = waiter->check(waiter);
+    }
+    if (waiter->progress == CS_IDLE && waiter->monitor && !has_doorbell(waiter)) {
+        waiter->progress = CS_BUSY;
     }
     return waiter->progress;
 }
@@ -199,7 +213,7 @@ static bool sleep_once(waiting *wait, uint64_t until) {
     bool may_sleep = true;
     while (joined < wait->count && may_sleep) {
         cs_waiter *waiter = &wait->waiters[joined];
-        if (waiter->monitor) {
+        if (has_doorbell(waiter)) {
             cs_progress before = waiter->progress;
             lock(waiter);
             if (!join_sleepers(waiter->monitor)) {
@@ -235,7 +249,7 @@ static bool sleep_once(waiting *wait, uint64_t until) {
     }
     for (size_t i = 0, at = 0; i < joined; i++) {
         cs_waiter *waiter = &wait->waiters[i];
-        if (waiter->monitor) {
+        if (has_doorbell(waiter)) {
             lock(waiter);
             leave_sleepers(waiter->monitor, wait->rung[at++]);
             unlock(waiter);

@@ -10,6 +10,8 @@
 typedef struct cs_monitor cs_monitor;
 
 cushare_status cs_monitor_create(cs_monitor **monitor);
+/* One with no doorbell, which saves a descriptor. Its waiters poll, so it suits rare waits. */
+cushare_status cs_monitor_create_polled(cs_monitor **monitor);
 cs_monitor *cs_monitor_ref(cs_monitor *monitor);
 void cs_monitor_unref(cs_monitor *monitor);
 cs_handle cs_monitor_doorbell(const cs_monitor *monitor);

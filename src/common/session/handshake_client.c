@@ -54,6 +54,7 @@ static cushare_status import_and_report(cs_consumer *consumer, cs_mapping *mappi
         status = cs_mapping_echo(mapping, &importer, consumer->welcome.reader_index, &report);
     }
     cs_consumer_end_import(consumer);
+    mapping->offer.why_unpinned = NULL;
     if (status == CUSHARE_OK && !needs_mirror) {
         status = cs_consumer_enable_mapping(consumer, mapping);
     }
@@ -201,7 +202,7 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
                                    cs_consumer **consumer) {
     static const cs_link_handler handler = {on_message, on_end, true};
     cs_attach attach = {.name = name,
-                        .client = options->client,
+                        .takes_parts = options->takes_parts,
                         .max_held = options->max_held,
                         .acknowledges = options->acknowledges,
                         .is_lossless = options->is_lossless,

@@ -72,6 +72,9 @@ static cushare_status on_attach(session *self, cs_message *message) {
                           .doorbell = cs_monitor_doorbell(producer->monitor)};
     cs_member_begin_joining(self->member);
     cs_send_packed(self->link, &cs_welcome_message, &welcome);
+    if (cs_ring_is_elastic(&producer->plan)) {
+        cs_os_handle_close(&producer->page);
+    }
     self->state = IMPORTING;
     cs_ring_segments_offer_all(producer->segments, self->member);
     return CUSHARE_OK;
@@ -124,6 +127,9 @@ static void send_mirror(session *self, const cs_ring_segment *segment) {
     cs_ring_segments_note_reads_mirror(segment, self->member);
     cs_producer_backfill(self->producer);
     cs_send_packed(self->link, &cs_mirror_message, &offer);
+    if (cs_ring_is_elastic(&self->producer->plan)) {
+        cs_region_close_handle(segment->mirror);
+    }
 }
 
 static cushare_status on_need_mirror(session *self, cs_message *message) {

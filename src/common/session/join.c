@@ -30,6 +30,22 @@ static void release_producer(void *owner) {
     cs_producer_unref(producer);
 }
 
+void cs_join_begin(cs_producer *producer, cs_link *link, const char *name) {
+    static const cs_link_handler handler = {on_message, .release = release_producer};
+    cs_producer_ref(producer);
+    cs_link_start(link, &handler, producer);
+    cs_send_packed(link, &cs_join_message, &(cs_join){name, producer->plan.pattern});
+}
+
+cushare_status cs_join_check(cs_producer *producer, cs_link *link, bool *has_joined) {
+    *has_joined = cs_members_count_reading(producer->members) > 0;
+    if (*has_joined) {
+        return CUSHARE_OK;
+    }
+    CS_TRY(cs_producer_take_refusal(producer));
+    return cs_link_check(link);
+}
+
 typedef struct joining {
     cs_producer *producer;
     cs_link *link;
@@ -37,26 +53,18 @@ typedef struct joining {
 
 static cs_progress check_joined(cs_waiter *waiter) {
     const joining *join = waiter->subject;
-    if (cs_members_count_reading(join->producer->members) > 0) {
-        return CS_READY;
-    }
-    cushare_status status = cs_producer_take_refusal(join->producer);
-    if (status == CUSHARE_OK) {
-        status = cs_link_check(join->link);
-    }
+    bool has_joined;
+    cushare_status status = cs_join_check(join->producer, join->link, &has_joined);
     waiter->recheck_at = cushare_now_ns() + RECHECK_EVERY;
-    return status == CUSHARE_OK ? CS_IDLE : cs_waiter_end(waiter, status);
+    return status == CUSHARE_OK && !has_joined ? CS_IDLE : cs_waiter_end(waiter, status);
 }
 
 static cushare_status join_once(cs_producer *producer, const char *name, uint64_t deadline) {
-    static const cs_link_handler handler = {on_message, .release = release_producer};
     char address[CS_ADDRESS_BYTES];
     cs_address_of_name(name, address);
     joining join = {producer, NULL};
     CS_TRY(cs_link_connect(producer->context, address, deadline, &join.link));
-    cs_producer_ref(producer);
-    cs_link_start(join.link, &handler, producer);
-    cs_send_packed(join.link, &cs_join_message, &(cs_join){name, producer->plan.pattern});
+    cs_join_begin(producer, join.link, name);
 
     cs_monitor_lock(producer->monitor);
     cushare_status status =
@@ -78,13 +86,12 @@ cushare_status cs_join_reader(cs_producer *producer, const char *name, uint64_t 
     cushare_context *context = producer->context;
     for (uint64_t began = cushare_now_ns();;) {
         cushare_status status = join_once(producer, name, cs_exchange_deadline(deadline));
-        if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST) {
+        if (!cs_join_is_worth_retrying(status)) {
             return status;
         }
         CS_TRY(cs_context_check_open(context));
         if (cushare_now_ns() >= deadline) {
-            bool is_client = producer->plan.pattern == CS_PATTERN_REQUESTS;
-            return cs_fail_name_not_found(context, is_client ? "server" : "reader", name);
+            return cs_fail_name_not_found(context, "reader", name);
         }
         CS_TRY(cs_sleep_until(context, cs_min(deadline, cs_search_again_at(began))));
     }

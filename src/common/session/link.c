@@ -1,6 +1,10 @@
 /* A link owns an OS link and the messages that wait for its handler. Its lock comes after every
  * monitor's. A started link holds a reference on itself until it has announced its end, which
- * comes once, after the last message. */
+ * comes once, after the last message.
+ *
+ * A branch sends through the OS link of its trunk, on which it holds a reference. Its messages have
+ * the key "branch". The first of the two to end says "hang_up", and the second closes the OS link.
+ */
 #include "session/link.h"
 #include "runtime/wait.h"
 
@@ -10,6 +14,8 @@
 
 /* More than a well-behaved peer ever has outstanding. */
 enum { LONGEST_INBOX = 256 };
+/* Without this cap, many peers that offer memory at once would use up the descriptors. */
+enum { MOST_QUEUED_HANDLES = 16 };
 
 typedef struct queued_message {
     cs_list node;
@@ -24,9 +30,12 @@ struct cs_link {
     cs_job start_job;
     cs_job close_job;
     cs_job inbox_job;
+    cs_link *trunk;  /* itself, unless it is a branch */
+    cs_link *branch; /* until that has ended; for the loop */
 
     uv_mutex_t lock; /* for the rest */
-    cs_os_link *os;  /* NULL once it has ended */
+    cs_os_link *os;  /* NULL in a branch, and once it is closed */
+    bool has_ended;  /* only the loop sets it */
     int64_t peer_pid;
     cs_list inbox;
     uint32_t inbox_count;
@@ -48,6 +57,7 @@ void cs_link_unref(cs_link *link) {
         cs_os_link_close(link->os);
     }
     cushare_context *context = link->context;
+    cs_link_unref(link->trunk == link ? NULL : link->trunk);
     uv_mutex_destroy(&link->lock);
     free(link);
     cs_context_unref(context);
@@ -68,19 +78,77 @@ static void announce_end(cs_link *link) {
     cs_link_unref(link);
 }
 
-/* On the loop. The end is announced at once, unless messages are still to be handled. */
-static void end(cs_link *link, cushare_status why) {
-    uv_mutex_lock(&link->lock);
-    cs_os_link *os = link->os;
-    link->os = NULL;
-    cs_failure_keep(&link->end, why);
-    bool is_mine_to_announce = os && !link->is_delivering;
-    uv_mutex_unlock(&link->lock);
+/* Frees the message. */
+static cushare_status send_on_trunk(cs_link *link, cs_message *message) {
+    cs_link *trunk = link->trunk;
+    char text[CS_MAX_MESSAGE_BYTES];
+    if (trunk != link) {
+        cs_message_put_number(message, "branch", 1);
+    }
+    cushare_status status = cs_message_print(message, text, sizeof text);
+    uv_mutex_lock(&trunk->lock);
+    if (status == CUSHARE_OK) {
+        status = trunk->os ? cs_os_link_send(trunk->os, text, strlen(text), message->handles,
+                                             message->handle_count)
+                           : cs_failure_raise(&trunk->end);
+    }
+    uv_mutex_unlock(&trunk->lock);
+    cs_message_free(message);
+    return status;
+}
+
+static void close_os_link(cs_link *trunk, cushare_status why) {
+    uv_mutex_lock(&trunk->lock);
+    cs_os_link *os = trunk->os;
+    trunk->os = NULL;
+    cs_failure_keep(&trunk->end, why);
+    uv_mutex_unlock(&trunk->lock);
     if (os) {
         cs_os_link_close(os);
     }
+}
+
+/* The end is announced at once, unless messages are still to be handled. */
+static void mark_ended(cs_link *link, cushare_status why) {
+    uv_mutex_lock(&link->lock);
+    bool is_mine_to_announce = !link->has_ended && !link->is_delivering;
+    link->has_ended = true;
+    cs_failure_keep(&link->end, why);
+    uv_mutex_unlock(&link->lock);
+    if (link->trunk != link) {
+        link->trunk->branch = NULL;
+    }
     if (is_mine_to_announce) {
         announce_end(link);
+    }
+}
+
+/* On the loop, like the next. */
+static void end_with_branch(cs_link *trunk, cushare_status why) {
+    cs_link *branch = trunk->branch;
+    close_os_link(trunk, why);
+    CS_KEEPING_ERROR(mark_ended(trunk, why));
+    if (branch) {
+        mark_ended(branch, why);
+    }
+}
+
+static void end(cs_link *link, cushare_status why) {
+    cs_link *trunk = link->trunk;
+    if (link->has_ended) {
+        return;
+    }
+    if (!trunk->branch || trunk->has_ended) {
+        end_with_branch(trunk, why);
+        return;
+    }
+    cs_message message;
+    cs_message_begin(&message, "hang_up");
+    cushare_status status = send_on_trunk(link, &message);
+    if (status == CUSHARE_OK || status == CUSHARE_PEER_LOST) {
+        mark_ended(link, why);
+    } else {
+        end_with_branch(trunk, status);
     }
 }
 
@@ -92,7 +160,7 @@ static void close_on_loop(cs_job *job) {
 
 void cs_link_close(cs_link *link, cushare_status why) {
     uv_mutex_lock(&link->lock);
-    if (link->os && !link->is_closing && link->handler) {
+    if (!link->has_ended && !link->is_closing && link->handler) {
         link->is_closing = true;
         cs_failure_keep(&link->end, why);
         cs_worker_post(link->context->loop, &cs_link_ref(link)->close_job);
@@ -108,10 +176,12 @@ static void deliver_next(cs_job *job) {
     link->inbox_count--;
     bool is_wanted = !link->is_closing;
     uv_mutex_unlock(&link->lock);
+    int handles = (int)next->message.handle_count;
     if (is_wanted) {
         link->handler->message(link->owner, link, &next->message);
     }
     cs_message_free(&next->message);
+    cs_add32(&link->context->queued_handles, -handles);
     free(next);
 
     uv_mutex_lock(&link->lock);
@@ -119,7 +189,7 @@ static void deliver_next(cs_job *job) {
     if (link->is_delivering) {
         cs_worker_post(link->context->setup, job);
     }
-    bool has_ended = !link->is_delivering && !link->os;
+    bool has_ended = !link->is_delivering && link->has_ended;
     uv_mutex_unlock(&link->lock);
     if (has_ended) {
         announce_end(link);
@@ -134,6 +204,7 @@ static cushare_status queue(cs_link *link, cs_message *message) {
     uv_mutex_lock(&link->lock);
     bool has_room = link->inbox_count < LONGEST_INBOX;
     if (has_room) {
+        cs_add32(&link->context->queued_handles, (int)message->handle_count);
         cs_message_move(&next->message, message);
         cs_list_append(&link->inbox, &next->node);
         link->inbox_count++;
@@ -155,6 +226,9 @@ static void cut(cs_link *link, cushare_status why) {
            cs_link_peer_pid(link), cushare_last_error());
     cs_link_send_error(link, why);
     cs_link_close(link, why);
+    if (link->branch) {
+        cs_link_close(link->branch, why);
+    }
 }
 
 static void dispatch(cs_link *link, cs_message *message) {
@@ -168,6 +242,27 @@ static void dispatch(cs_link *link, cs_message *message) {
     }
 }
 
+static bool takes_messages(cs_link *link) {
+    uv_mutex_lock(&link->lock);
+    bool takes = !link->is_closing && !link->has_ended;
+    uv_mutex_unlock(&link->lock);
+    return takes;
+}
+
+static void route(cs_link *trunk, cs_message *message) {
+    cs_link *link = cs_message_has(message, "branch") ? trunk->branch : trunk;
+    if (!link || !takes_messages(link)) {
+        return;
+    }
+    cs_log(link->context, CUSHARE_LOG_DEBUG, "\"%s\" from process %" PRId64,
+           cs_message_text(message, "type"), trunk->peer_pid);
+    if (cs_message_is(message, "hang_up") && !link->handler->faulted) {
+        end(link, cs_fail(CUSHARE_PEER_LOST, "the peer has closed the connection"));
+    } else {
+        dispatch(link, message);
+    }
+}
+
 static void receive(void *argument, const char *bytes, size_t length, const cs_handle *handles,
                     size_t handle_count) {
     cs_link *link = argument;
@@ -175,16 +270,14 @@ static void receive(void *argument, const char *bytes, size_t length, const cs_h
     cushare_status status = cs_message_parse(&message, bytes, length, handles, handle_count);
     uv_mutex_lock(&link->lock);
     link->peer_pid = cs_os_link_peer_pid(link->os);
-    bool is_wanted = !link->is_closing;
+    bool is_wanted = !link->is_closing || link->branch;
     uv_mutex_unlock(&link->lock);
-    if (is_wanted && status != CUSHARE_OK && link->handler->faulted) {
+    if (status == CUSHARE_OK) {
+        route(link, &message);
+    } else if (is_wanted && link->handler->faulted) {
         link->handler->faulted(link->owner, status, true);
-    } else if (is_wanted && status != CUSHARE_OK) {
-        cut(link, status);
     } else if (is_wanted) {
-        cs_log(link->context, CUSHARE_LOG_DEBUG, "\"%s\" from process %" PRId64,
-               cs_message_text(&message, "type"), link->peer_pid);
-        dispatch(link, &message);
+        cut(link, status);
     }
     cs_message_free(&message);
 }
@@ -194,8 +287,14 @@ static void on_os_end(void *argument, cushare_status why) {
     if (why != CUSHARE_PEER_LOST && link->handler->faulted) {
         link->handler->faulted(link->owner, why, false);
     } else {
-        end(link, why);
+        end_with_branch(link, why);
     }
+}
+
+static bool is_congested(void *argument) {
+    const cs_link *link = argument;
+    return link->handler->may_block &&
+           cs_load32(&link->context->queued_handles) >= MOST_QUEUED_HANDLES;
 }
 
 static bool can_lose_handles(void *argument) {
@@ -203,32 +302,57 @@ static bool can_lose_handles(void *argument) {
 }
 
 static void start_on_loop(cs_job *job) {
-    static const cs_os_link_events events = {receive, on_os_end, can_lose_handles};
+    static const cs_os_link_events events = {receive, on_os_end, can_lose_handles, is_congested};
     cs_link *link = CS_CONTAINER(job, cs_link, start_job);
     cushare_status status =
         cs_os_link_start(link->os, cs_worker_os_loop(link->context->loop), &events, link);
     if (status != CUSHARE_OK) {
-        end(link, status);
+        end_with_branch(link, status);
     }
 }
 
-cushare_status cs_link_wrap(cushare_context *context, cs_os_link *os, cs_link **link) {
+static cushare_status create(cushare_context *context, cs_link **link) {
     cs_link *made = calloc(1, sizeof *made);
     if (!made || cs_mutex_init(&made->lock) != CUSHARE_OK) {
         free(made);
-        cs_os_link_close(os);
         return cs_fail_memory();
     }
     cs_context_ref(context);
     made->context = context;
     made->references = 1;
-    made->os = os;
-    made->peer_pid = cs_os_link_peer_pid(os);
+    made->trunk = made;
     cs_job_init(&made->start_job, start_on_loop);
     cs_job_init(&made->close_job, close_on_loop);
     cs_job_init(&made->inbox_job, deliver_next);
     cs_list_init(&made->inbox);
     *link = made;
+    return CUSHARE_OK;
+}
+
+cushare_status cs_link_wrap(cushare_context *context, cs_os_link *os, cs_link **link) {
+    cushare_status status = create(context, link);
+    if (status != CUSHARE_OK) {
+        cs_os_link_close(os);
+        return status;
+    }
+    (*link)->os = os;
+    (*link)->peer_pid = cs_os_link_peer_pid(os);
+    return CUSHARE_OK;
+}
+
+static void ignore(void *owner, cs_link *link, cs_message *message) {
+    (void)owner;
+    (void)link;
+    (void)message;
+}
+
+cushare_status cs_link_branch(cs_link *link, cs_link **branch) {
+    static const cs_link_handler nobody = {ignore};
+    CS_ASSERT(link->trunk == link && !link->branch);
+    CS_TRY(create(link->context, branch));
+    (*branch)->trunk = cs_link_ref(link);
+    (*branch)->handler = &nobody;
+    link->branch = cs_link_ref(*branch);
     return CUSHARE_OK;
 }
 
@@ -266,17 +390,15 @@ void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owne
 }
 
 cushare_status cs_link_send(cs_link *link, cs_message *message) {
-    char text[CS_MAX_MESSAGE_BYTES];
-    cushare_status status = cs_message_print(message, text, sizeof text);
     uv_mutex_lock(&link->lock);
     bool outlasts_faults = link->handler && link->handler->faulted;
-    if (status == CUSHARE_OK) {
-        status = link->os ? cs_os_link_send(link->os, text, strlen(text), message->handles,
-                                            message->handle_count)
-                          : cs_failure_raise(&link->end);
-    }
+    cushare_status status = link->has_ended ? cs_failure_raise(&link->end) : CUSHARE_OK;
     uv_mutex_unlock(&link->lock);
-    cs_message_free(message);
+    if (status == CUSHARE_OK) {
+        status = send_on_trunk(link, message);
+    } else {
+        cs_message_free(message);
+    }
     /* What a lost peer sent before it went is still to be read. */
     if (status != CUSHARE_OK && status != CUSHARE_PEER_LOST && !outlasts_faults) {
         cs_link_close(link, status);
@@ -299,14 +421,15 @@ void cs_link_send_error(cs_link *link, cushare_status status) {
 cushare_status cs_link_check(cs_link *link) {
     uv_mutex_lock(&link->lock);
     cushare_status status =
-        link->os || link->is_delivering ? CUSHARE_OK : cs_failure_raise(&link->end);
+        !link->has_ended || link->is_delivering ? CUSHARE_OK : cs_failure_raise(&link->end);
     uv_mutex_unlock(&link->lock);
     return status;
 }
 
 int64_t cs_link_peer_pid(cs_link *link) {
-    uv_mutex_lock(&link->lock);
-    int64_t pid = link->peer_pid;
-    uv_mutex_unlock(&link->lock);
+    cs_link *trunk = link->trunk;
+    uv_mutex_lock(&trunk->lock);
+    int64_t pid = trunk->peer_pid;
+    uv_mutex_unlock(&trunk->lock);
     return pid;
 }

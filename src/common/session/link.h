@@ -38,6 +38,10 @@ cushare_status cs_link_connect(cushare_context *context, const char *address, ui
 /* From now on the link keeps itself alive until it has ended. One that is started already is handed
  * over. */
 void cs_link_start(cs_link *link, const cs_link_handler *handler, void *owner);
+/* Makes a second link on the same connection, which so costs no descriptor. Each of the two ends by
+ * itself. The peer must make its own before a message comes on it, so call this from a handler on
+ * the loop, or before `link` is started. The branch is started, and has no handler yet. */
+cushare_status cs_link_branch(cs_link *link, cs_link **branch);
 /* From a handler on the loop: passes the link to another handler, with `message` if not NULL. */
 void cs_link_hand_over(cs_link *link, const cs_link_handler *handler, void *owner,
                        cs_message *message);

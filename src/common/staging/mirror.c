@@ -25,9 +25,7 @@ cushare_status cs_mirror_accept(cs_mirror_offer *mirror, cs_mapping *mapping) {
                                          "check that it is a cushare program");
     }
     cs_memory_handle_move(&mapping->offer.mirror, &mirror->memory);
-    if (mirror->why_unpinned[0]) {
-        note_unpinned(mapping, mirror->why_unpinned);
-    }
+    mapping->offer.why_unpinned = mirror->why_unpinned;
     return CUSHARE_OK;
 }
 
@@ -54,6 +52,9 @@ cushare_status cs_staging_import(cs_mapping *mapping, const cs_importer *importe
         return CUSHARE_OK;
     }
     mapping->choice.transport = CUSHARE_TRANSPORT_STAGED;
+    if (offer->why_unpinned && offer->why_unpinned[0]) {
+        note_unpinned(mapping, offer->why_unpinned);
+    }
     CS_TRY(cs_mapping_import_host(mapping, importer, on_host));
     if (!cs_context_on_device(importer->context)) {
         return CUSHARE_OK;

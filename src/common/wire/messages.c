@@ -43,6 +43,14 @@ static void take_activity(cs_message *message, const char *key, void *member) {
     offer->is_offered = offer->page != CS_NO_HANDLE;
 }
 
+static void put_optional_handle(cs_message *message, const char *key, const void *handle) {
+    cs_message_put_handle(message, key, *(const cs_handle *)handle);
+}
+
+static void take_optional_handle(cs_message *message, const char *key, void *handle) {
+    *(cs_handle *)handle = cs_message_take_handle(message, key);
+}
+
 static const cs_field join_fields[] = {
     CS_TEXT(cs_join, name),
     CS_NUMBER(cs_join, pattern, CS_PATTERN_COUNT - 1),
@@ -50,12 +58,12 @@ static const cs_field join_fields[] = {
 
 static const cs_field attach_fields[] = {
     CS_TEXT(cs_attach, name),
-    CS_NUMBER(cs_attach, client, UINT64_MAX),
     CS_NUMBER(cs_attach, max_held, CUSHARE_MAX_SLOTS),
     CS_NUMBER(cs_attach, acknowledges, CS_ACKNOWLEDGES_ALL),
     CS_FLAG(cs_attach, is_lossless),
     CS_FLAG(cs_attach, is_probe),
     CS_FLAG(cs_attach, is_on_host),
+    CS_FLAG(cs_attach, takes_parts),
     CS_HANDLE(cs_attach, page),
     CS_HANDLE(cs_attach, doorbell),
     CS_NUMBER(cs_attach, activity.index, CUSHARE_MAX_WRITERS - 1),
@@ -72,7 +80,7 @@ static const cs_field welcome_fields[] = {
     CS_NUMBER(cs_welcome, reader_id, UINT64_MAX),
     CS_NUMBER(cs_welcome, reader_index, CUSHARE_MAX_READERS - 1),
     CS_HANDLE(cs_welcome, page),
-    CS_HANDLE(cs_welcome, doorbell),
+    CS_CUSTOM("doorbell", cs_welcome, doorbell, put_optional_handle, take_optional_handle),
 };
 
 static const cs_field report_fields[] = {
@@ -109,6 +117,7 @@ static const cs_field listing_fields[] = {
     CS_NUMBER(cs_listing, memory_bytes, CS_LARGEST_COUNT),
     CS_NUMBER(cs_listing, transports, CS_ALL_TRANSPORTS),
     CS_FLAG(cs_listing, is_durable),
+    CS_FLAG(cs_listing, is_shared),
     CS_NUMBER(cs_listing, buffers, CS_LARGEST_COUNT),
     CS_BLOB(cs_listing, held, CS_MOST_LISTED_BUFFERS * sizeof(cs_kept_buffer)),
 };

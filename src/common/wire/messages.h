@@ -64,12 +64,12 @@ typedef struct cs_activity_offer {
 /* A reader's first message to a writer. */
 typedef struct cs_attach {
     const char *name;
-    uint64_t client; /* to get a client's replies: the epoch of its requests */
     uint32_t max_held;
     cs_acknowledgement acknowledges;
     bool is_lossless;
     bool is_probe; /* it only wants to learn the transport, and takes no frames */
     bool is_on_host;
+    bool takes_parts; /* a client that wants the parts of streamed replies */
     cs_handle page;
     cs_handle doorbell;
     cs_activity_offer activity;
@@ -83,7 +83,7 @@ typedef struct cs_welcome {
     uint64_t reader_id;
     uint32_t reader_index; /* says which mailbox is the reader's, and where its echo goes */
     cs_handle page;
-    cs_handle doorbell;
+    cs_handle doorbell; /* absent if the writer polls */
 } cs_welcome;
 
 /* How a reader reaches one segment, and why no better transport does. */
@@ -142,6 +142,7 @@ typedef struct cs_listing {
     uint64_t memory_bytes;
     uint32_t transports; /* those in use, or else the one on offer */
     bool is_durable;
+    bool is_shared; /* a server that is one of several replicas */
     const char *image_label;
     uint64_t buffers; /* these two are a keeper's */
     cs_blob held;     /* a cs_kept_buffer for each of the oldest */

@@ -19,8 +19,9 @@ typedef struct cs_signals {
 } cs_signals;
 
 enum {
-    CS_ENTRY_FENCED = 1,   /* the frame is complete only once the slot's `filled` equals `stamp` */
-    CS_ENTRY_REJECTION = 2 /* a server has refused the request, and the metadata says why */
+    CS_ENTRY_FENCED = 1,    /* the frame is complete only once the slot's `filled` equals `stamp` */
+    CS_ENTRY_REJECTION = 2, /* a server has refused the request, and the metadata says why */
+    CS_ENTRY_PART = 4       /* more of this request's reply will follow */
 };
 
 /* One published frame. */
@@ -108,10 +109,19 @@ typedef struct cs_reader_page {
 
 enum { CS_ACTIVITY_GROUP_SIZE = 32, CS_ACTIVITY_GROUPS = CUSHARE_MAX_WRITERS / 32 };
 
+/* How busy a replica is. Clients choose by it, so a wrong count costs only time. */
+typedef struct cs_load {
+    uint32_t is_shared; /* the counts are kept only if this is set */
+    uint32_t queued;    /* requests that it has yet to take; clients add to it */
+    uint32_t open;      /* requests that it has taken, and not answered */
+    uint32_t unused[13];
+} cs_load;
+
 /* Where a reader with many writers learns which of them to look at. They all write to it. */
 typedef struct cs_activity_page {
     uint32_t groups[CS_ACTIVITY_GROUPS]; /* not 0: one of this group's writers has set its word */
     uint32_t writers[CUSHARE_MAX_WRITERS];
+    cs_load load;
 } cs_activity_page;
 
 _Static_assert(sizeof(cs_entry) == 64, "an entry is one cache line");
