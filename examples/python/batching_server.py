@@ -13,10 +13,8 @@ def serve(name: str) -> None:
     with cushare.Server(name, arrays="torch") as server, torch.inference_mode():
         device = "cpu" if server.context.device == "host" else server.context.device
         model = torch.nn.Linear(784, 10, device=device)
-        for requests in server.batches(32):
-            scores = model(torch.stack([request.value for request in requests]))
-            for request, row in zip(requests, scores, strict=True):
-                request.reply(row)
+        for batch in server.batches(32, max_wait=0.002):
+            batch.reply(model(batch.stack()))
 
 
 def ask(name: str) -> tuple[int, ...]:

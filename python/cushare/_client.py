@@ -99,17 +99,16 @@ class Client(Endpoint):
         self._notify_ready()
         # A task takes its own reply soon, unless the waiter is blocking its loop.
         blocked = running_loop() if isinstance(waiter, ThreadWaiter) else None
-        return any(
-            call._make_room()
-            for call in self._calls_out()
-            if call._is_ready and ((task := call._waiter) is None or task.loop is blocked)
-        )
+        for call in self._calls_out():
+            task = call._waiter
+            if call._is_ready and (task is None or task.loop is blocked) and call._make_room():
+                return True
+        return False
 
     def _others_can_end(self, call: BaseCall, waiter: Waiter) -> bool:
         thread = threading.get_ident() if isinstance(waiter, ThreadWaiter) else 0
-        return len(self._callers) > isinstance(call, Caller) or any(
-            other._thread != thread for other in self._calls_out()
-        )
+        threads = {other._thread for other in self._calls_out()}
+        return len(self._callers) > isinstance(call, Caller) or bool(threads - {thread})
 
     def _try_at_once(self, call: BaseCall, attempt: Callable[[], object]) -> bool:
         if self._line.waiters:

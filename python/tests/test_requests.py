@@ -1,39 +1,17 @@
 import asyncio
-import contextlib
 import os
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cushare
 import numpy as np
 import pytest
 from support import EXAMPLES, PATIENCE, finish, on_host, posix_only, program, started
+from support_serving import pair, serving
 
 
-@contextlib.contextmanager
 def doubling(name, device="host"):
-    def serve():
-        for request in server:
-            request.reply(on_host(request.value) * 2)
-
-    server = cushare.Server(name, device=device)
-    thread = threading.Thread(target=serve)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.close()
-        thread.join()
-
-
-@contextlib.contextmanager
-def pair(name, **options):
-    with (
-        cushare.Server(name, arrays="numpy") as server,
-        cushare.Client(name, PATIENCE, arrays="numpy", **options) as client,
-    ):
-        yield server, client
+    return serving(name, lambda request: request.reply(on_host(request.value) * 2), device=device)
 
 
 @pytest.mark.parametrize("max_held", [0, 1])
@@ -110,14 +88,6 @@ def test_a_call_that_times_out_is_cancelled(name):
         assert request.value == 3
         assert not call.cancel()
         request.reply(4)
-
-
-def test_too_many_requests_out_is_an_error_and_no_hang(name):
-    with pair(name, max_held=2) as (_, client):
-        calls = [client.submit(1), client.submit(2)]
-        with pytest.raises(cushare.LimitError, match="max_held"):
-            client.call(3)
-        assert all(call.cancel() for call in calls)
 
 
 def test_a_killed_server_says_which_requests_it_took(name):

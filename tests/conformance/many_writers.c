@@ -267,6 +267,40 @@ static void readers_get_the_stamps_of_the_origin(void) {
     }
 }
 
+static void a_follower_gives_the_next_reader_what_is_left(void) {
+    test_peer *first = start(GUEST);
+    test_peer *second = start(GUEST);
+    become(OWNER);
+    ASK(first, create_reader, 0);
+    cushare_writer_options options = SIZED(cushare_writer_options, .slots = 8, .follow = 1);
+    CHECK_OK(cushare_writer_open(me.context, test_name(), &options, PATIENT_MS, &me.writer));
+    put(5);
+    ASK(first, get, 2);
+    test_kill(first);
+    expect_drain(CUSHARE_TIMEOUT);
+    ASK(second, create_reader, 0);
+    for (int64_t sequence = 3; sequence <= 5; sequence++) {
+        ASK(second, get_number, sequence);
+    }
+    put(1);
+    ASK(second, get_number, 6);
+    expect_drain(CUSHARE_OK);
+    DISMISS(second);
+}
+
+static void a_reader_ends_with_its_writers(void) {
+    become(GUEST);
+    cushare_reader_options options = SIZED(cushare_reader_options, .writers = 2);
+    CHECK_OK(cushare_reader_create(me.context, test_name(), &options, &me.reader));
+    for (int i = 0; i < 2; i++) {
+        expect_receive(CUSHARE_TIMEOUT);
+        test_peer *writer = start_writer(1);
+        take();
+        DISMISS(writer);
+    }
+    expect_receive(CUSHARE_END);
+}
+
 const test_case many_writer_cases[] = {
     {"writers/order", each_writer_keeps_its_order, ON_PAIRS | ON_ERROR_71 | ON_IMPORT_FAILS},
     {"writers/turns", writers_take_turns, ON_VMM | ON_HOST},
@@ -279,5 +313,7 @@ const test_case many_writer_cases[] = {
     {"writers/wrong-end", the_wrong_end_is_refused, ON_HOST},
     {"writers/relay", a_relay_keeps_the_description_and_the_time, ON_PAIRS},
     {"writers/origin", readers_get_the_stamps_of_the_origin, ON_VMM | ON_HOST},
+    {"writers/follow", a_follower_gives_the_next_reader_what_is_left, ON_PAIRS},
+    {"writers/end", a_reader_ends_with_its_writers, ON_HOST},
     {NULL},
 };

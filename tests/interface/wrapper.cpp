@@ -213,6 +213,17 @@ void requests_are_answered(const cushare::Context &context, const std::string &n
     REQUIRE(thrown_by([&] { client.receive_any(ended); }) == CUSHARE_REJECTED && ended == 2);
     batch[0].reply(batch[0].data(), sizeof number);
     REQUIRE(*client.receive(first).data<int>() == number);
+
+    cushare_client_options streaming{};
+    streaming.takes_parts = 1;
+    cushare::Client listener(context, name, streaming);
+    uint64_t streamed = listener.send(nullptr, 0);
+    cushare::Frame request = *server.receive();
+    REQUIRE(request.send_part(&number, sizeof number));
+    REQUIRE(listener.next_ready() == streamed && !listener.next_ready());
+    REQUIRE(listener.receive(streamed).info().is_part);
+    listener.cancel(streamed);
+    REQUIRE(!request.acquire_part(1));
 }
 
 void a_queue_is_relayed_to_an_inbox(const cushare::Context &context, const std::string &name) {
