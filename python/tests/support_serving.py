@@ -32,9 +32,11 @@ def client_of(name, **options):
 
 @contextlib.contextmanager
 def pair(name, **options):
-    with cushare.Server(name, arrays="numpy") as server:
-        with client_of(name, arrays="numpy", **options) as client:
-            yield server, client
+    with (
+        cushare.Server(name, arrays="numpy") as server,
+        client_of(name, arrays="numpy", **options) as client,
+    ):
+        yield server, client
 
 
 @contextlib.contextmanager

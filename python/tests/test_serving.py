@@ -275,7 +275,7 @@ def test_submit_waits_for_room_and_loses_no_reply(name, device, copy):
 
 
 def test_a_full_client_times_out_or_says_that_nothing_can_make_room(name):
-    with pair(name, max_held=2) as (server, client):
+    with pair(name, max_held=2) as (_, client):
         calls = [client.submit(1), client.submit(2)]
         with pytest.raises(cushare.TimedOutError, match="max_held"):
             client.call(3, 0.05)
@@ -406,7 +406,7 @@ def test_a_reader_ends_with_its_writers_and_goes_past_a_death(name):
 
 def test_replace_takes_a_name_back_from_this_process_alone(name):
     with serving(name, echo) as old:
-        with pytest.raises(cushare.NameInUseError, match="Server of this process.*replace=True"):
+        with pytest.raises(cushare.NameInUseError, match=r"Server of this process.*replace=True"):
             cushare.Server(name, device="host")
         writer = cushare.Writer(name, device="host", replace=True)
         assert old._handle.closed
