@@ -78,9 +78,12 @@ static void reader_page(void) {
 }
 
 static void activity_page(void) {
-    CHECK_EQUAL(sizeof(cs_activity_page), 4224);
+    CHECK_EQUAL(sizeof(cs_activity_page), 4288);
     CHECK_FIELD(cs_activity_page, groups, 0, 32 * 4);
     CHECK_FIELD(cs_activity_page, writers, 128, 1024 * 4);
+    CHECK_FIELD(cs_activity_page, load.is_shared, 4224, 4);
+    CHECK_FIELD(cs_activity_page, load.queued, 4228, 4);
+    CHECK_FIELD(cs_activity_page, load.open, 4232, 4);
 
     static cs_activity_page page;
     cs_activity_set(&page, 65);

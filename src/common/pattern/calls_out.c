@@ -1,5 +1,5 @@
 /* The review is a job on the setup worker. It runs when a server is lost, and keeps running while
- * a server is being looked for, or a request that could go elsewhere has yet to be answered. */
+ * a server is being looked for, or a request that could go elsewhere may not have been taken. */
 #include "pattern/calls_out.h"
 #include "ring/calls.h"
 
@@ -295,7 +295,7 @@ static bool review_sent(cs_calls *calls, cs_call *call, uint64_t now) {
         cs_failure_raise(&call->replica->end);
         fail(calls, call, may_be_taken);
     }
-    return can_move && call->state == CS_CALL_SENT;
+    return can_move && call->state == CS_CALL_SENT && !call->is_taken;
 }
 
 /* They keep their order, so one that has to wait holds back the rest. */

@@ -8,8 +8,8 @@ struct cs_ring_peer {
     const cs_reader_page *page;
     uint64_t first; /* the first frame that it is owed */
     bool lossless;
-    bool is_followed; /* what it leaves unread is for its successor */
     uint32_t index;   /* of its mailbox */
+    bool is_followed; /* what it leaves unread is for its successor */
 };
 
 typedef struct cs_ring_slot {
