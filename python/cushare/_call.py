@@ -145,13 +145,16 @@ class Call(BaseCall):
         with self._lock:
             if self._saved is not None:
                 return self._take_saved(self._saved)
+            client = self._client
+            on = client._library.stream_for(self._stream, client._copies)
             try:
-                value = self._take_reply(timeout)
+                _native.client_receive(self._loan(), *on, timeout)
             except (RejectedError, NotTakenError, PeerLostError):
-                self._client._forget(self)
+                client._forget(self)
                 raise
-            self._client._forget(self)
-            return value
+            # This comes first, or a traceback from here could keep a borrowed reply.
+            client._forget(self)
+            return self._take_reply(0)
 
     async def result_async(self, timeout: float | None = None) -> Any:
         return await self._when_ready(lambda: self.result(0), Deadline(timeout))

@@ -42,17 +42,30 @@ static void drop_link(follower *self, cushare_status why) {
     self->joining = NULL;
 }
 
+/* A reader can join, take frames and close between two looks. Its link must then stay, for the
+ * frames that it holds, and the search must not wait for that link to end. */
+static void drop_link_if_joined(follower *self) {
+    CS_EACH_MEMBER(member, self->producer->members) {
+        if (cs_member_is_in_ring(member) && cs_peer_link(member->reader) == self->joining) {
+            drop_link(self, CUSHARE_OK);
+        }
+    }
+}
+
 /* Gives when to go on, or CS_NEVER once there is a reader. */
 static uint64_t advance(follower *self) {
     cs_producer *producer = self->producer;
     bool has_joined = cs_members_count_reading(producer->members) > 0;
     cushare_status status = CUSHARE_OK;
+    drop_link_if_joined(self);
     if (self->joining) {
         status = cs_join_check(producer, self->joining, &has_joined);
     } else if (!has_joined) {
         char address[CS_ADDRESS_BYTES];
         cs_address_of_name(self->name, address);
         self->refusal.status = CUSHARE_OK;
+        /* What the last reader refused says nothing of the next. */
+        (void)cs_producer_take_refusal(producer);
         status = cs_link_connect(producer->context, address, 0, &self->joining);
         if (status == CUSHARE_OK) {
             cs_join_begin(producer, self->joining, self->name);
@@ -134,8 +147,8 @@ static void stop(cs_sender *sender) {
     cs_monitor_lock(producer->monitor);
     self->is_stopped = true;
     cs_producer_observe(producer, NULL);
-    bool has_joined = cs_members_count_reading(producer->members) > 0;
-    CS_KEEPING_ERROR(drop_link(self, has_joined ? CUSHARE_OK : CUSHARE_CLOSED));
+    drop_link_if_joined(self);
+    CS_KEEPING_ERROR(drop_link(self, CUSHARE_CLOSED));
     if (cs_worker_cancel(producer->context->setup, &self->job)) {
         self->is_searching = false;
         cs_producer_unref(producer);

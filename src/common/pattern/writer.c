@@ -393,11 +393,19 @@ cushare_status cs_writer_wait_readers(cushare_writer *writer, uint32_t count, ui
     return wait_for(&(writer_wait){writer, count}, check_readers, explain_readers, deadline);
 }
 
+/* A writer that follows may be refused by the next reader, and must not wait for that one. */
+static bool awaits_next_reader(const cushare_writer *writer) {
+    return writer->ops->seek_reader && count_untaken(writer) > 0;
+}
+
 static cs_progress check_settled(cs_waiter *waiter) {
-    const cushare_writer *writer = waiting_writer(waiter);
+    cushare_writer *writer = waiting_writer(waiter);
     cushare_status status = cs_producer_check(writer->sender.producer);
     if (status != CUSHARE_OK) {
         return cs_waiter_end(waiter, status);
+    }
+    if (awaits_next_reader(writer)) {
+        return await_next_reader(writer, waiter);
     }
     return count_untaken(writer) > 0 ? CS_IDLE : cs_producer_settled(writer->sender.producer);
 }
@@ -425,6 +433,9 @@ static cs_progress check_drained(cs_waiter *waiter) {
     cushare_status status = check_usable(writer);
     if (status == CUSHARE_OK) {
         status = cs_check_readers(writer->sender.producer);
+    }
+    if (status == CUSHARE_OK && awaits_next_reader(writer)) {
+        return await_next_reader(writer, waiter);
     }
     return status == CUSHARE_OK ? writer->ops->drained(&writer->sender)
                                 : cs_waiter_end(waiter, status);
