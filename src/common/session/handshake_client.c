@@ -76,21 +76,9 @@ static cushare_status import_and_report(cs_consumer *consumer, cs_mapping *mappi
     return status;
 }
 
-/* An owner that is joining this reader would wait for the end of a trial that has failed. */
-static cushare_status report_failed_trial(const cs_consumer *consumer, cushare_status status) {
-    if (status != CUSHARE_OK && consumer->options.activity.page && state_of(consumer) != READY) {
-        cs_link_send_error(cs_peer_link(consumer->owner), status);
-    }
-    return status;
-}
-
-static cushare_status on_welcome(cs_consumer *consumer, cs_message *message) {
-    return report_failed_trial(consumer, cs_consumer_meet_owner(consumer, message));
-}
-
 static cushare_status on_offer(cs_consumer *consumer, cs_message *message) {
     cs_mapping *mapping = NULL;
-    CS_TRY(report_failed_trial(consumer, cs_consumer_add_mapping(consumer, message, &mapping)));
+    CS_TRY(cs_consumer_add_mapping(consumer, message, &mapping));
     return import_and_report(consumer, mapping);
 }
 
@@ -104,8 +92,7 @@ static cushare_status on_mirror(cs_consumer *consumer, cs_message *message) {
         status = cs_mirror_accept(&mirror, mapping);
     }
     cs_memory_handle_free(&mirror.memory);
-    return mapping && status == CUSHARE_OK ? import_and_report(consumer, mapping)
-                                           : report_failed_trial(consumer, status);
+    return mapping && status == CUSHARE_OK ? import_and_report(consumer, mapping) : status;
 }
 
 static cushare_status on_echo_failed(cs_consumer *consumer, cs_message *message) {
@@ -167,7 +154,7 @@ static const struct {
     cushare_status (*handle)(cs_consumer *consumer, cs_message *message);
 } transitions[] = {
     {"error", AWAITING_WELCOME | IMPORTING | READY, on_error},
-    {"welcome", AWAITING_WELCOME, on_welcome},
+    {"welcome", AWAITING_WELCOME, cs_consumer_meet_owner},
     {"offer", IMPORTING | READY, on_offer},
     {"mirror", IMPORTING | READY, on_mirror},
     {"echo_failed", IMPORTING, on_echo_failed},
@@ -185,6 +172,13 @@ static cushare_status step(cs_consumer *consumer, cs_message *message) {
     return cs_message_check_that(message, false, "type");
 }
 
+/* A writer that joins an inbox or a server would wait for the end of a trial that has failed. */
+static void report_failed_trial(const cs_consumer *consumer, cushare_status status) {
+    if (status != CUSHARE_OK && consumer->options.activity.page && state_of(consumer) != READY) {
+        cs_link_send_error(cs_peer_link(consumer->owner), status);
+    }
+}
+
 static void on_message(void *owner, cs_link *link, cs_message *message) {
     cs_consumer *consumer = owner;
     cs_monitor_lock(consumer->monitor);
@@ -194,7 +188,9 @@ static void on_message(void *owner, cs_link *link, cs_message *message) {
     } else if (cs_message_is(message, "pong")) {
         cs_peer_note_pong(consumer->owner);
     } else if (!cs_consumer_is_closed(consumer) && cs_consumer_check(consumer) == CUSHARE_OK) {
-        cs_consumer_fail(consumer, step(consumer, message));
+        cushare_status status = step(consumer, message);
+        report_failed_trial(consumer, status);
+        cs_consumer_fail(consumer, status);
         cs_monitor_wake(consumer->monitor);
     }
     cs_monitor_unlock(consumer->monitor);
