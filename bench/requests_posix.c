@@ -1,5 +1,6 @@
-/* Times requests on the host: a round trip against a hand-off each way on two channels, the rate
- * with 64 client processes, and the CPU time that idle clients cost. */
+/* Times requests on the host: a round trip against a hand-off each way on two channels, a
+ * streamed part against a channel's frame, the rate with 64 client processes, and the CPU time that
+ * idle clients cost. */
 #include "measure.h"
 
 #include <signal.h>
@@ -11,6 +12,7 @@
 enum {
     TURNS = 21,
     TRIPS = 5000,
+    ITEMS = 20000,
     RATE_TURNS = 5,
     FEW = 4,
     MANY = 64,
@@ -19,7 +21,7 @@ enum {
 };
 #define STRETCH_NS UINT64_C(300000000)
 
-static char name[64], there[64], back[64], crowded[64];
+static char name[64], there[64], back[64], crowded[64], streamed[64], frames[64];
 /* Clients with a lower number make calls. The others sleep until SIGUSR1. */
 static volatile int *active;
 
@@ -123,6 +125,74 @@ static row time_round_trips(cushare_context *context) {
                  .at_most = 1.25};
 }
 
+/* Each turn has two requests: one for a run of parts, and one for as many frames on a channel. */
+static void send_items(void) {
+    static uint64_t item[BYTES / sizeof(uint64_t)];
+    cushare_context *context = host_context();
+    cushare_reader_options options = {sizeof options, .serves_requests = 1};
+    cushare_reader *server;
+    cushare_writer *writer;
+    cushare_frame *request;
+    check(cushare_reader_create(context, streamed, &options, &server));
+    check(cushare_writer_create(context, frames, NULL, &writer));
+    check(cushare_writer_wait_readers(writer, 1, PATIENCE));
+    for (int turn = 0; turn < TURNS; turn++) {
+        check(cushare_reader_receive(server, NULL, PATIENCE, &request));
+        for (item[0] = 0; item[0] < ITEMS; item[0]++) {
+            check(cushare_frame_send_part(request, item, BYTES, NULL, NULL, PATIENCE));
+        }
+        answer(request);
+        check(cushare_reader_receive(server, NULL, PATIENCE, &request));
+        answer(request);
+        for (item[0] = 0; item[0] < ITEMS; item[0]++) {
+            check(cushare_writer_send(writer, item, BYTES, NULL, NULL, PATIENCE));
+        }
+    }
+}
+
+static row time_parts(cushare_context *context) {
+    cushare_client_options options = {sizeof options, .takes_parts = 1};
+    cushare_client *client;
+    cushare_reader *reader;
+    cushare_frame *frame;
+    double parts[TURNS], plain[TURNS];
+    check(cushare_client_open(context, streamed, &options, PATIENCE, &client));
+    check(cushare_reader_open(context, frames, NULL, PATIENCE, &reader));
+    for (int turn = 0; turn < TURNS; turn++) {
+        uint64_t request, last = ITEMS, start = cushare_now_ns();
+        check(cushare_client_send(client, &last, sizeof last, NULL, NULL, PATIENCE, &request));
+        /* The reply repeats the request, and so carries on the numbers of the parts. */
+        for (uint64_t i = 0; i <= last; i++) {
+            check(cushare_client_receive(client, &request, NULL, PATIENCE, &frame));
+            require(read_and_release(frame) == i, "a wrong part came");
+        }
+        uint64_t middle = cushare_now_ns();
+        call(client, 0);
+        for (uint64_t i = 0; i < ITEMS; i++) {
+            check(cushare_reader_receive(reader, NULL, PATIENCE, &frame));
+            require(read_and_release(frame) == i, "a wrong frame came");
+        }
+        parts[turn] = (double)(middle - start) / 1e3 / ITEMS;
+        plain[turn] = (double)(cushare_now_ns() - middle) / 1e3 / ITEMS;
+    }
+    cushare_connection of_parts = {.struct_size = sizeof of_parts}, of_frames = of_parts;
+    check(cushare_client_get_connection(client, &of_parts));
+    check(cushare_reader_get_connection(reader, &of_frames));
+    require(of_parts.transport == CUSHARE_TRANSPORT_HOST &&
+                of_frames.transport == CUSHARE_TRANSPORT_HOST,
+            "the transport is not host");
+    cushare_client_close(client);
+    cushare_reader_close(reader);
+    return (row){"request_part",
+                 "host",
+                 BYTES,
+                 "us",
+                 median(parts, TURNS),
+                 median(plain, TURNS),
+                 "a channel's frame",
+                 .at_most = 1.25};
+}
+
 static void keep_calling(int number, const sigset_t *wake) {
     cushare_client *client = NULL;
     for (uint64_t count = 0;; count++) {
@@ -189,6 +259,8 @@ int main(void) {
     snprintf(there, sizeof there, "there-%d", (int)getpid());
     snprintf(back, sizeof back, "back-%d", (int)getpid());
     snprintf(crowded, sizeof crowded, "crowded-%d", (int)getpid());
+    snprintf(streamed, sizeof streamed, "streamed-%d", (int)getpid());
+    snprintf(frames, sizeof frames, "frames-%d", (int)getpid());
     active = mmap(NULL, sizeof *active, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(active != MAP_FAILED, "cannot map a page");
     sigset_t wake;
@@ -203,6 +275,7 @@ int main(void) {
     }
     if (start_child() == 0) {
         echo();
+        send_items();
         for (;;) {
             pause();
         }
@@ -210,6 +283,7 @@ int main(void) {
 
     cushare_context *context = host_context();
     row trip = time_round_trips(context);
+    row part = time_parts(context);
     cushare_reader_options options = {sizeof options, .serves_requests = 1};
     cushare_reader *server;
     check(cushare_reader_create(context, crowded, &options, &server));
@@ -226,6 +300,7 @@ int main(void) {
     }
     const row rows[] = {
         trip,
+        part,
         {"request_64_clients", "host", BYTES, "requests/s", median(many, RATE_TURNS),
          median(few, RATE_TURNS), "4 clients, which spin where 64 sleep"},
         {"request_idle_cpu", "host", BYTES, "%", idle_percent(server, clients), alone,

@@ -154,6 +154,7 @@ def main() -> int:
         ("round trips", no_python, lambda: run_python(build, "round_trips.py", needs="numpy")),
         ("values", no_python, lambda: run_python(build, "values.py", needs="numpy")),
         ("serving", no_python, lambda: run_python(build, "serving.py", needs="torch")),
+        ("serving models", no_torch, lambda: run_python(build, "model_serving.py", needs="torch")),
         (
             "weights",
             no_torch,

@@ -25,7 +25,7 @@ SECTIONS = (
     ("Beside other libraries", ("ucx", "python", "torch")),
     (
         "Serving, weights, video and the network",
-        ("request", "queue", "weights", "video", "vulkan", "opengl", "bridge"),
+        ("request", "serve", "queue", "weights", "video", "vulkan", "opengl", "bridge"),
     ),
     ("PyTorch's loader, and models under error 71", ("loader", "shared_")),
     ("Under `cushare run`", ("run_",)),
