@@ -1,10 +1,11 @@
 """A real model, from the Hugging Face hub or its cache."""
 
+import os
 import subprocess
 
 import cushare
 import pytest
-from support import built, finish, program, started
+from support import EXAMPLES, built, finish, posix_only, program, started
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 transformers = pytest.importorskip("transformers", reason="needs Transformers")
@@ -26,13 +27,19 @@ with weights.current(), torch.inference_mode():
 """
 
 
-def test_a_loaded_model_gives_the_logits_of_from_pretrained(name, tmp_path):
+def snapshot(*more_files):
     from huggingface_hub import snapshot_download
 
     try:
-        folder = snapshot_download(MODEL, allow_patterns=["config.json", "model.safetensors"])
+        return snapshot_download(
+            MODEL, allow_patterns=["config.json", "model.safetensors", *more_files]
+        )
     except OSError as error:
         pytest.skip(f"cannot fetch {MODEL}: {error}")
+
+
+def test_a_loaded_model_gives_the_logits_of_from_pretrained(name, tmp_path):
+    folder = snapshot()
     device = "cuda:0" if torch.cuda.is_available() else "cpu"
     model = transformers.AutoModelForCausalLM.from_pretrained(folder).to(device)
     tokens = torch.arange(100, 132)[None]
@@ -82,3 +89,11 @@ def test_generate_has_one_version_for_all_its_tokens(name, tmp_path):
         served.save_pretrained(tmp_path)
         loaded = transformers.LlamaForCausalLM.from_pretrained(tmp_path).to(device)
         assert generate(loaded) == generate(source)
+
+
+@posix_only
+def test_example_web_tokens():
+    snapshot("tokenizer*", "generation_config.json", "vocab.json", "merges.txt")
+    offline = {"HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1", "OMP_NUM_THREADS": "1"}
+    with started(EXAMPLES / "web_tokens.py", env=os.environ | offline) as process:
+        assert finish(process, 120)[0].startswith("12 whole and equal responses: ' the'")
