@@ -5,8 +5,9 @@ endif()
 set(platform $<IF:$<BOOL:${WIN32}>,win32,posix>)
 
 add_library(faults_scenarios OBJECT actor.c buffer_scenarios.c channel_scenario.c copies_scenario.c
-    handover_scenario.c kills.c pool_scenario.c progress_scenario.c queue_scenario.c
-    request_scenario.c writers_scenario.c runner.c seams.c os_${platform}.c)
+    follow_scenario.c handover_scenario.c kills.c pool_scenario.c progress_scenario.c
+    queue_scenario.c replicas_scenario.c request_scenario.c writers_scenario.c runner.c seams.c
+    os_${platform}.c)
 target_link_libraries(faults_scenarios PUBLIC cuda_sim_headers test_harness)
 target_link_options(faults_scenarios PUBLIC
     LINKER:--wrap=cs_os_memory_map LINKER:--wrap=cs_os_memory_unmap)

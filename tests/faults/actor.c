@@ -5,9 +5,10 @@
 #define GIVE_UP_AFTER (5 * CS_MILLISECOND)
 
 const scenario *const scenarios[SCENARIOS] = {
-    &channel_scenario, &buffer_scenario, &writers_scenario,  &queue_scenario,
-    &request_scenario, &copies_scenario, &handover_scenario, &handover_copies_scenario,
-    &pool_scenario,    &keeper_scenario, &export_scenario,   &progress_scenario};
+    &channel_scenario, &buffer_scenario,  &writers_scenario,  &queue_scenario,
+    &request_scenario, &copies_scenario,  &handover_scenario, &handover_copies_scenario,
+    &pool_scenario,    &keeper_scenario,  &replicas_scenario, &follow_scenario,
+    &export_scenario,  &progress_scenario};
 role_handles my;
 scoreboard *board;
 

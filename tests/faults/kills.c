@@ -5,8 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Library calls before the strike: ten frames, with the ring growing twice, or three tickets. */
-#define MOMENTS(which) (scenarios[which] == &keeper_scenario || test_on_real_gpu() ? 20 : 45)
 /* Changing the scenario means starting new processes. */
 #define ROUNDS_A_SCENARIO 50
 
@@ -30,6 +28,15 @@ static void report(const char *since, delays *all) {
                   (double)all->ns[all->count - 1] / 1e6);
     }
     free(all->ns);
+}
+
+/* Library calls before the strike: ten frames, with the ring growing twice; three tickets; or two
+ * long streams. */
+static uint64_t count_moments(uint32_t which) {
+    if (scenarios[which] == &keeper_scenario || test_on_real_gpu()) {
+        return 20;
+    }
+    return scenarios[which] == &replicas_scenario ? 300 : 45;
 }
 
 /* Gives how many there are. */
@@ -63,7 +70,7 @@ static void strike_at_random(fate planned, uint64_t rounds) {
         workers_open(&workers, chosen[round / batch % in_use]);
         for (uint64_t end = cs_min(rounds, round + batch); round < end; round++) {
             fault_plan next = {planned, (uint32_t)(round % ROLES), 0,
-                               random_below(MOMENTS(workers.scenario))};
+                               random_below(count_moments(workers.scenario))};
             CHECK(workers_run(&workers, next));
             forks += board->forks;
             for (uint32_t i = 0; planned == FATE_KILLED && i < ROLES; i++) {

@@ -35,6 +35,7 @@ typedef struct fault_plan {
 typedef struct job_record {
     uint8_t times;
     uint8_t redeliveries;
+    uint8_t failure; /* the status in which a request ended */
 } job_record;
 
 /* What the runner and the actors share, in a mapped file. It is cleared for each round. */
@@ -52,6 +53,9 @@ typedef struct scoreboard {
     uint64_t last;     /* the last frame, version or ticket, once that is known */
     uint64_t complete; /* the newest that must outlive its maker */
     uint64_t consumed;
+    uint64_t received;      /* frames, by all readers together */
+    uint64_t turns;         /* that readers have ended */
+    uint32_t knows_of_loss; /* a drain has told the writer of one */
     uint64_t forks;
     uint64_t sent[ROLES];      /* frames that each writer has flushed */
     uint64_t taken[ROLES];     /* each client's requests that the server has received */
@@ -75,15 +79,16 @@ typedef struct scenario {
     bool meets_in_directory;
     void (*check_round)(void); /* optional: in the runner, when all are done */
     uint32_t impossible_on;    /* setups that cannot share its kind of memory */
+    uint32_t thinning; /* optional: its calls repeat, so a stride above 1 is this much longer */
 } scenario;
 
 extern const scenario channel_scenario, buffer_scenario, keeper_scenario, export_scenario,
     progress_scenario, writers_scenario, queue_scenario, request_scenario, copies_scenario,
-    handover_scenario, handover_copies_scenario, pool_scenario;
+    handover_scenario, handover_copies_scenario, pool_scenario, replicas_scenario, follow_scenario;
 /* The last, progress_scenario, is only for FATE_PAUSED. */
-#define SCENARIOS 12
+#define SCENARIOS 14
 /* The first ones can go on for as long as a load is wanted. */
-#define ENDLESS_SCENARIOS 10
+#define ENDLESS_SCENARIOS 12
 extern const scenario *const scenarios[SCENARIOS];
 
 /* == actor.c == */

@@ -1,6 +1,6 @@
 /* The groups of cases. These variables, each after CUSHARE_FAULTS_, set how much they do:
  *   SEED       chooses the moments, and which calls a stride leaves out
- *   STRIDE     a sweep tries every nth call; 1 tries them all
+ *   STRIDE     a sweep tries every nth call, or fewer with `thinning`; 1 tries them all
  *   SCENARIO   a sweep takes only this one of the scenarios, from 0
  *   CALL       and only this one of the calls, as call_name() numbers them
  *   KILLS      random kills on each setup

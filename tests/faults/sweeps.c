@@ -36,8 +36,10 @@ static bool is_fallible_driver_call(uint32_t call) {
     return is_driver_call(call) && !is_one_of(call, giving_back);
 }
 
-static bool is_due(void) {
-    return random_below(setting("STRIDE", 40)) == 0;
+static bool is_due(const worker_group *workers) {
+    uint64_t stride = setting("STRIDE", 40);
+    uint64_t thinning = stride > 1 ? cs_max(scenarios[workers->scenario]->thinning, 1) : 1;
+    return random_below(stride * thinning) == 0;
 }
 
 static uint64_t fail_calls(worker_group *workers, uint32_t victim, uint32_t call, uint64_t count) {
@@ -48,8 +50,9 @@ static uint64_t fail_calls(worker_group *workers, uint32_t victim, uint32_t call
     uint64_t struck = 0;
     count = is_one_of(call, polls) ? cs_min(count, MOST_POLLS) : count;
     for (uint64_t at = 0; at < count; at++) {
-        struck += is_due() && workers_run(workers, (fault_plan){FATE_FAIL_ONCE, victim, call, at});
-        struck += !is_one_of(call, vital) && is_due() &&
+        struck +=
+            is_due(workers) && workers_run(workers, (fault_plan){FATE_FAIL_ONCE, victim, call, at});
+        struck += !is_one_of(call, vital) && is_due(workers) &&
                   workers_run(workers, (fault_plan){FATE_FAIL_ONWARD, victim, call, at});
     }
     return struck;
@@ -76,7 +79,8 @@ static void sweep(const char *what, call_filter is_wanted, fate planned) {
             }
             uint64_t steps = planned == FATE_CRAMPED ? MOST_DESCRIPTORS : counted.steps;
             for (uint64_t at = 0; !is_wanted && at < steps; at++) {
-                struck += is_due() && workers_run(&workers, (fault_plan){planned, victim, 0, at});
+                struck +=
+                    is_due(&workers) && workers_run(&workers, (fault_plan){planned, victim, 0, at});
             }
         }
         workers_close(&workers);
