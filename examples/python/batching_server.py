@@ -1,5 +1,6 @@
 """Serves a model to clients that have no GPU, with one forward pass for all that are waiting."""
 
+import contextlib
 import multiprocessing as mp
 import os
 
@@ -14,7 +15,8 @@ def serve(name: str) -> None:
         device = "cpu" if server.context.device == "host" else server.context.device
         model = torch.nn.Linear(784, 10, device=device)
         for batch in server.batches(32, max_wait=0.002):
-            batch.reply(model(batch.stack()))
+            with contextlib.suppress(ValueError, RuntimeError), batch:
+                batch.reply(model(batch.stack()))
 
 
 def ask(name: str) -> tuple[int, ...]:

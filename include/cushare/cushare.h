@@ -501,7 +501,8 @@ typedef struct cushare_writer_options {
     uint32_t redeliveries; /**< How often a queue sends a frame again whose reader died with it.
                               Default: never. */
     uint32_t follow; /**< For cushare_writer_open(). 1: when the reader goes, wait for the next one
-                        of this name, which gets the frames that the last did not take. */
+                        of this name, which gets the frames that the last did not take. Its close
+                        waits up to 10 s for a reader to take them all. */
     uint32_t reserved; /**< Must be 0. */
 } cushare_writer_options;
 

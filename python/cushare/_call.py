@@ -49,7 +49,9 @@ class BaseCall:
 
     def _loan(self) -> Loan:
         if not self._held or self._held.is_over:
-            raise InvalidStateError("the request is not out: it has ended, or been cancelled")
+            raise InvalidStateError(
+                "the request is not out: it has given its result, or been cancelled"
+            )
         return self._held
 
     def _take_reply(self, timeout: float | None) -> Any:
@@ -92,7 +94,7 @@ class Caller(BaseCall, _native.Block):
 
 
 class Call(BaseCall):
-    """A request that is out. Dropping it cancels it."""
+    """A request that is out. Dropping it cancels it, as does the end of its `with` block."""
 
     _waiter: TaskWaiter | None = None
     _is_ready = False
@@ -176,6 +178,12 @@ class Call(BaseCall):
         self._client._forget(self)
         self._notify()
         return is_untaken
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.cancel()
 
     def _notify(self) -> None:
         self._is_ready = True

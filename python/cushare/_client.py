@@ -97,11 +97,12 @@ class Client(Endpoint):
         if not self._calls:
             return False
         self._notify_ready()
-        # A task takes its own reply soon, unless the waiter is blocking its loop.
+        # A task takes its own reply soon, unless its loop has stopped, or the waiter blocks that.
         blocked = running_loop() if isinstance(waiter, ThreadWaiter) else None
         for call in self._calls_out():
             task = call._waiter
-            if call._is_ready and (task is None or task.loop is blocked) and call._make_room():
+            is_awaited = task and task.loop is not blocked and task.loop.is_running()
+            if call._is_ready and not is_awaited and call._make_room():
                 return True
         return False
 

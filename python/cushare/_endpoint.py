@@ -16,10 +16,12 @@ from cushare._context import Device, context_for, milliseconds
 from cushare._errors import NotFoundError, TimedOutError
 from cushare._libraries import library_for
 from cushare._native import Array
+from cushare._stack import is_in_signal_handler
 from cushare._typing import Self
 
 # How long a wait can leave Ctrl-C, or a close, unnoticed.
 _SLICE_SECONDS = 0.05
+_CLOSING_SECONDS = 1
 
 # How often a receive tries again while other threads or tasks use all of `max_held`.
 ROOM_SECONDS = 0.0005
@@ -90,6 +92,14 @@ class Endpoint(Closeable):
     def close(self) -> None:
         """Arrays that came from it stay valid."""
         self._handle.close()
+        self._await_close()
+
+    def _await_close(self) -> None:
+        """Another thread that is waiting on it does the close, and only that frees its name."""
+        if self._handle.is_closing and not is_in_signal_handler():
+            deadline = Deadline(_CLOSING_SECONDS)
+            while self._handle.is_closing and deadline.left() != 0:
+                time.sleep(0.001)
 
     def _give_way(self) -> None:
         """Closes it, because another in this process is to have its name."""

@@ -1,17 +1,13 @@
 """The names that this process holds, so that a notebook's cell can take one back."""
 
 import os
-import time
 import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
 from cushare._context import Context
-from cushare._endpoint import Deadline, Endpoint
+from cushare._endpoint import Endpoint
 from cushare._errors import NameInUseError
-
-# An owner that another thread is waiting on frees its name only once that wait has noticed.
-_CLOSING_SECONDS = 15
 
 _Result = TypeVar("_Result")
 _owners: weakref.WeakValueDictionary[tuple[int, str | None, str], Endpoint] = (
@@ -40,22 +36,16 @@ def free_name(context: Context, name: str) -> None:
 def take_name(endpoint: Endpoint, name: str, replace: bool, take: Callable[[], _Result]) -> _Result:
     """Calls `take`. With `replace`, this process's owner of the name is closed first."""
     earlier = _owner(endpoint.context, name)
-    replaces = replace and earlier not in (None, endpoint)
-    if replaces:
+    if replace and earlier is not endpoint:
         free_name(endpoint.context, name)
-    deadline = Deadline(_CLOSING_SECONDS if replaces else 0)
-    while True:
-        try:
-            taken = take()
-        except NameInUseError:
-            if earlier is not None and not replace:
-                raise NameInUseError(
-                    f"the name {name!r} is in use by a {type(earlier).__name__} of this process; "
-                    "close that, or pass replace=True"
-                ) from None
-            if deadline.left() == 0:
-                raise
-            time.sleep(0.01)
-        else:
-            note_owner(endpoint, name)
-            return taken
+    try:
+        taken = take()
+    except NameInUseError:
+        if earlier is None or replace:
+            raise
+        raise NameInUseError(
+            f"the name {name!r} is in use by a {type(earlier).__name__} of this process; close "
+            "that, or pass replace=True"
+        ) from None
+    note_owner(endpoint, name)
+    return taken

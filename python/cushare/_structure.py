@@ -183,10 +183,6 @@ def _by_name(names: tuple[str, ...], arrays: tuple[Array, ...], convert: Convert
     return value
 
 
-def outline_in(metadata: bytes) -> bytes:
-    return metadata[len(_MARK) :].partition(b"\0")[0] if metadata.startswith(_MARK) else b""
-
-
 def contents_of(loan: Loan) -> Contents:
     """A frame that describes nothing is one array of bytes."""
     arrays, names, metadata = contents = loan.contents()
@@ -209,7 +205,7 @@ def rebuild(contents: Contents, convert: Convert, convert_host: Convert | None =
             return convert(arrays[0])
         return [convert(array) for array in arrays]
     try:
-        text, _, packed = outline_in(metadata).partition(_BEFORE_NUMBERS)
+        text, _, packed = metadata[len(_MARK) :].partition(b"\0")[0].partition(_BEFORE_NUMBERS)
         rebuilder = Rebuilder(arrays, unpack_numbers(packed), convert, convert_host or convert)
         return rebuilder.rebuild(json.loads(text.decode()))
     except Error:

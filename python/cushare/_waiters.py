@@ -27,15 +27,18 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 class ThreadWaiter:
+    """A bare lock, because Ctrl-C can leave the one inside a threading.Event held."""
+
     def __init__(self) -> None:
-        self._event = threading.Event()
+        self._unwoken = threading.Lock()
+        self._unwoken.acquire()
 
     def wake(self) -> None:
-        self._event.set()
+        with contextlib.suppress(RuntimeError):  # It has been woken already.
+            self._unwoken.release()
 
     def wait(self, seconds: float) -> None:
-        self._event.wait(seconds)
-        self._event.clear()
+        self._unwoken.acquire(timeout=seconds)
 
 
 class TaskWaiter:

@@ -267,6 +267,7 @@ class Writer(Endpoint):
     def abort(self) -> None:
         """Closes a stream that was cut short: after their backlog, readers get PeerLostError."""
         self._handle.abort()
+        self._await_close()
 
     def _give_way(self) -> None:
         self.abort()

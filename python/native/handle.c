@@ -51,7 +51,9 @@ static bool finish(Handle *handle, bool report) {
     }
     handle->pointer = NULL;
     Py_CLEAR(handle->interrupted);
+    handle->is_finishing = true;
     cushare_status status = close_pointer(handle->kind, pointer, handle->aborted, report);
+    handle->is_finishing = false;
     return !report || (!PyErr_Occurred() && (status == CUSHARE_FORKED || succeeded(status)));
 }
 
@@ -314,6 +316,12 @@ static PyObject *get_closed(PyObject *self, void *unused) {
     return PyBool_FromLong(((Handle *)self)->closed);
 }
 
+static PyObject *get_is_closing(PyObject *self, void *unused) {
+    (void)unused;
+    const Handle *handle = (Handle *)self;
+    return PyBool_FromLong(handle->closed && (handle->users > 0 || handle->is_finishing));
+}
+
 static PyMethodDef handle_methods[] = {
     {"close", handle_close, METH_NOARGS, NULL}, {"abort", handle_abort, METH_NOARGS, NULL},
     {"synchronize", synchronize, METH_O, NULL}, {"is_idle", is_idle, METH_O, NULL},
@@ -322,8 +330,10 @@ static PyMethodDef handle_methods[] = {
     {"pollable", pollable, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
 };
 
-static PyGetSetDef handle_properties[] = {
-    {"device", get_device, NULL, NULL, NULL}, {"closed", get_closed, NULL, NULL, NULL}, {NULL}};
+static PyGetSetDef handle_properties[] = {{"device", get_device, NULL, NULL, NULL},
+                                          {"closed", get_closed, NULL, NULL, NULL},
+                                          {"is_closing", get_is_closing, NULL, NULL, NULL},
+                                          {NULL}};
 
 static PyType_Slot handle_slots[] = {
     SLOT(Py_tp_dealloc, handle_free),

@@ -72,8 +72,9 @@ struct Handle {
     int device;
     Py_ssize_t users;
     bool closed;
-    bool aborted;     /* A writer that closes as cushare_writer_abort() does. */
-    bool is_writable; /* A reader or buffer whose borrowed arrays may be changed. */
+    bool is_finishing; /* Some thread is in the library's close. */
+    bool aborted;      /* A writer that closes as cushare_writer_abort() does. */
+    bool is_writable;  /* A reader or buffer whose borrowed arrays may be changed. */
     Py_ssize_t loans;
     cushare_mapping *kept; /* A closed buffer's memory, while it has loans. */
     PyObject *interrupted; /* A list of a reader's loans that came with a signal, or NULL. */

@@ -92,6 +92,21 @@ def test_a_following_writer_gives_the_next_reader_what_the_last_left(name, devic
             writer.drain(PATIENCE)
 
 
+def test_a_following_writers_close_outlasts_a_restart(name):
+    first = cushare.Reader.create(name, device="host")
+    writer = cushare.Writer.open(name, PATIENCE, follow=True, device="host")
+    for step in range(3):
+        writer.send(step)
+    with ThreadPoolExecutor(1) as pool:
+        closing = pool.submit(writer.close)
+        assert first.receive(PATIENCE) == 0
+        time.sleep(0.1)
+        first.close()
+        with cushare.Reader.create(name, device="host", writers=1) as second:
+            assert list(second) == [1, 2]
+        closing.result()
+
+
 # == Replicas ==
 
 
@@ -216,7 +231,7 @@ def test_stack_fills_an_array_or_says_why_not(name):
         batch = server.receive_batch(3, PATIENCE, max_wait=PATIENCE)
         with pytest.raises(cushare.InvalidArgumentError, match=r"request 2 .* int32\[4\]"):
             batch.stack()
-        batch.pop().reject("too long")
+        batch[2].reject("too long")
         for bad in (np.zeros((1, 3), "i4"), np.zeros((4, 3), "f4"), np.zeros((4, 6), "i4")[:, ::2]):
             with pytest.raises(cushare.InvalidArgumentError, match="`out`"):
                 batch.stack(bad)
@@ -227,6 +242,36 @@ def test_stack_fills_an_array_or_says_why_not(name):
             batch.reply(out[:1])
         batch.reply(["a", "b"])
         assert [call.result(PATIENCE) for call in calls[:2]] == ["a", "b"]
+
+
+def test_each_request_gets_only_its_own_share(name):
+    def value(user, n):
+        items = [("user", user), ("ids", [n] * n), ("x", (np.full(2, n), np.full(1, -n)))]
+        return dict(items if n % 2 else reversed(items))
+
+    with pair(name) as (server, client):
+        values = [value(b"alice", 1), value(b"bobby", 2)]
+        calls = [client.submit(each) for each in values]
+        batch = server.receive_batch(2, PATIENCE, max_wait=PATIENCE)
+        stacked = batch.stack()
+        assert (stacked["user"], stacked["ids"]) == ([b"alice", b"bobby"], [[1], [2, 2]])
+        for wrong in ({"labels": ("cat", "dog")}, {"labels": ["cat"]}, ("cat", "dog")):
+            with pytest.raises(cushare.InvalidArgumentError, match="an item for each"):
+                batch.reply(wrong)
+        batch.reply(stacked | {"model": b"v1"})
+        for call, each in zip(calls, values, strict=True):
+            np.testing.assert_equal(call.result(PATIENCE), each | {"model": b"v1"})
+
+
+def test_a_batchs_block_rejects_what_an_exception_leaves(name):
+    with pair(name) as (server, client):
+        first, second = client.submit(1), client.submit(2)
+        with contextlib.suppress(KeyError), server.receive_batch(2, max_wait=PATIENCE) as batch:
+            batch[0].reply("fine")
+            raise KeyError("model")
+        assert first.result(PATIENCE) == "fine"
+        with pytest.raises(cushare.RejectedError, match="KeyError: 'model'"):
+            second.result(PATIENCE)
 
 
 def test_a_batch_of_tensors_keeps_their_layout(name):
@@ -284,6 +329,20 @@ def test_a_full_client_times_out_or_says_that_nothing_can_make_room(name):
         with pytest.raises(cushare.LimitError, match="max_held"):
             client.call(3)
         del streams
+
+
+def test_a_stopped_event_loop_keeps_no_room(name):
+    async def begin():
+        tasks = [asyncio.ensure_future(client.call_async(n, PATIENCE)) for n in range(8)]
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        return tasks
+
+    loop = asyncio.new_event_loop()
+    with serving(name, echo), client_of(name, max_held=2) as client, contextlib.closing(loop):
+        tasks = loop.run_until_complete(begin())
+        assert client.call("between", PATIENCE) == "between"
+        assert loop.run_until_complete(asyncio.gather(*tasks)) == list(range(8))
 
 
 def test_callers_take_turns(name):
@@ -402,6 +461,14 @@ def test_a_reader_ends_with_its_writers_and_goes_past_a_death(name):
             writer.send("whole")
         assert list(reader) == ["whole"]
     assert [f"process {process.pid}" in str(loss) for loss in losses] == [True]
+
+
+def test_a_name_is_free_once_close_returns(name):
+    with serving(name, echo) as server, client_of(name) as client:
+        assert client.call(1, PATIENCE) == 1
+        time.sleep(0.01)
+        server.close()
+        cushare.Server(name, device="host").close()
 
 
 def test_replace_takes_a_name_back_from_this_process_alone(name):

@@ -209,6 +209,11 @@ cushare_status cs_requests_acquire(cushare_client *client, uint64_t bytes,
         }
         if (status == CUSHARE_PEER_LOST) {
             note_server_closed(client, wait.replica);
+        } else if (status == CUSHARE_TIMEOUT) {
+            cs_set_error(
+                "no request to \"%s\" could be made in time: the server has yet to take or "
+                "release earlier ones, as if stopped; wait longer",
+                client->endpoint.name);
         }
         cs_endpoint_ref(&client->endpoint);
         CS_KEEPING_ERROR(end_draft(client, number, false));

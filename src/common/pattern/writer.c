@@ -648,17 +648,46 @@ void cs_writer_end_at_exit(cushare_writer *writer, bool is_aborted) {
                             is_aborted || (is_queue && count_untaken(writer) > 0));
 }
 
+/* Only a writer that is open can give the next reader what this one leaves. */
+static cs_progress check_all_taken(cs_waiter *waiter) {
+    cushare_writer *writer = waiting_writer(waiter);
+    const cs_producer *producer = writer->sender.producer;
+    bool is_behind = false;
+    CS_EACH_MEMBER(member, producer->members) {
+        is_behind |= cs_member_is_reading(member) &&
+                     cs_ring_cursor(member->peer) <= cs_ring_head(producer->ring);
+    }
+    /* A reader that takes a frame rings no doorbell. */
+    waiter->recheck_at = cushare_now_ns() + 10 * CS_MILLISECOND;
+    return is_behind || count_untaken(writer) > 0 ? CS_IDLE : CS_READY;
+}
+
+static cushare_status explain_untaken(const writer_wait *wait) {
+    return cs_fail(CUSHARE_TIMEOUT,
+                   "no reader of \"%s\" took its last frames in time, and a later one will not get "
+                   "them; drain the writer before closing it",
+                   wait->writer->endpoint.name);
+}
+
+static cushare_status flush_to_close(cushare_writer *writer, bool is_aborted) {
+    uint64_t deadline = cs_deadline(CS_CLOSING_FLUSH_MS);
+    cs_monitor_lock(writer->endpoint.monitor);
+    bool keeps_frames = writer->ops->pattern == CS_PATTERN_QUEUE || count_untaken(writer) > 0;
+    cs_monitor_unlock(writer->endpoint.monitor);
+    /* An abort does not wait for readers to come for the frames that a pattern keeps. */
+    if (is_aborted && keeps_frames) {
+        return CUSHARE_OK;
+    }
+    CS_TRY(cs_writer_settle(writer, cs_deadline(CS_CLOSING_IMPORTS_MS), deadline));
+    return writer->ops->seek_reader && !is_aborted
+               ? wait_for(&(writer_wait){writer}, check_all_taken, explain_untaken, deadline)
+               : CUSHARE_OK;
+}
+
 cushare_status cs_writer_close(cushare_writer *writer, bool is_aborted) {
     cs_server_close(&writer->server);
     cs_endpoint_close(&writer->endpoint);
-    /* An abort does not wait for readers to come for the frames that a pattern keeps. */
-    cs_monitor_lock(writer->endpoint.monitor);
-    bool keeps = writer->ops->pattern == CS_PATTERN_QUEUE || count_untaken(writer) > 0;
-    cs_monitor_unlock(writer->endpoint.monitor);
-    bool flushes = !(is_aborted && keeps);
-    cushare_status status = flushes ? cs_writer_settle(writer, cs_deadline(CS_CLOSING_IMPORTS_MS),
-                                                       cs_deadline(CS_CLOSING_FLUSH_MS))
-                                    : CUSHARE_OK;
+    cushare_status status = flush_to_close(writer, is_aborted);
     stop(writer);
     cs_writer_end(writer, is_aborted);
     cs_endpoint_unref(&writer->endpoint);

@@ -14,7 +14,7 @@
 #include <string.h>
 
 /* Freeing holds up the GPU, so an elastic ring keeps this much for good. */
-#define WORTH_TRIMMING (8 * CS_MIB)
+#define WORTH_TRIMMING (3 * CS_MIB)
 
 typedef enum import_state { NOT_OFFERED, DEFERRED, PENDING, IMPORTED } import_state;
 
