@@ -241,6 +241,8 @@ static bool recall(cs_calls *calls, cs_call *call) {
     cs_recall outcome = cs_producer_recall(producer, call->number, &entry);
     cushare_status status =
         outcome == CS_RECALL_UNTAKEN ? save(producer, &entry, &saved) : CUSHARE_OK;
+    /* A writer that has failed, as in a download, never completes the request. */
+    bool may_complete = outcome == CS_RECALL_LATER && cs_producer_check(producer) == CUSHARE_OK;
     cs_monitor_unlock(producer->monitor);
     call->is_taken = outcome == CS_RECALL_TAKEN;
     if (saved) {
@@ -249,7 +251,7 @@ static bool recall(cs_calls *calls, cs_call *call) {
     } else if (status != CUSHARE_OK) {
         fail(calls, call, false);
     }
-    return outcome == CS_RECALL_LATER && cs_context_check_health(producer->context) == CUSHARE_OK;
+    return may_complete && cs_context_check_health(producer->context) == CUSHARE_OK;
 }
 
 /* Gives whether the request is no longer SAVED. */
