@@ -55,7 +55,8 @@ static cushare_status open_writer(cushare_context *context, const char *name,
     }
     if (options.follow && !ops->joins_reader) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "only a writer that opens a reader's name can follow it");
+                       "cushare_writer_options.follow is only for cushare_writer_open(), since a "
+                       "writer that owns its name has nobody to follow");
     }
     ops = options.queue ? &cs_queue_sender : options.follow ? &cs_following_sender : ops;
     return cs_writer_open(context, name, &options, ops, deadline, writer);

@@ -121,6 +121,18 @@ static uint32_t count_untaken(const cs_sender *sender) {
     return count;
 }
 
+static bool are_all_taken(cs_sender *sender, cs_waiter *waiter) {
+    const cs_producer *producer = sender->producer;
+    /* A reader that takes a frame rings no doorbell. */
+    waiter->recheck_at = cushare_now_ns() + 10 * CS_MILLISECOND;
+    CS_EACH_MEMBER(member, producer->members) {
+        if (cs_member_is_reading(member)) {
+            return cs_ring_cursor(member->peer) > cs_ring_head(producer->ring);
+        }
+    }
+    return count_untaken(sender) == 0;
+}
+
 static cs_progress drained(cs_sender *sender) {
     cs_progress progress = cs_broadcast_drained(sender);
     return count_untaken(sender) > 0 ? CS_IDLE : progress;
@@ -178,4 +190,5 @@ const cs_sender_ops cs_following_sender = {CS_PATTERN_INBOX,
                                            .drained = drained,
                                            .take_first_loss = cs_broadcast_take_first_loss,
                                            .seek_reader = seek_reader,
+                                           .are_all_taken = are_all_taken,
                                            .count_untaken = count_untaken};

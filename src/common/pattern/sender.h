@@ -30,9 +30,11 @@ typedef struct cs_sender_ops {
     /* The first frame that was lost since the last call, or 0. */
     uint64_t (*take_first_loss)(cs_sender *sender);
 
-    /* Only a pattern that waits for its next reader has this. It has the search go on, and fails if
-     * the last owner of the name refused this writer. */
+    /* Only a pattern that waits for its next reader has these. The first has the search go on, and
+     * fails if the last owner of the name refused this writer. A close waits for the second, since
+     * only an open writer can give the next reader what the last one leaves. */
     cushare_status (*seek_reader)(cs_sender *sender);
+    bool (*are_all_taken)(cs_sender *sender, cs_waiter *waiter);
 
     /* Only replies have these. A frame that is held back is set aside in place of being published,
      * with no lock held and the CUDA context current. Its slot is then discarded. */

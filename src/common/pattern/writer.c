@@ -648,18 +648,11 @@ void cs_writer_end_at_exit(cushare_writer *writer, bool is_aborted) {
                             is_aborted || (is_queue && count_untaken(writer) > 0));
 }
 
-/* Only a writer that is open can give the next reader what this one leaves. */
 static cs_progress check_all_taken(cs_waiter *waiter) {
     cushare_writer *writer = waiting_writer(waiter);
-    const cs_producer *producer = writer->sender.producer;
-    bool is_behind = false;
-    CS_EACH_MEMBER(member, producer->members) {
-        is_behind |= cs_member_is_reading(member) &&
-                     cs_ring_cursor(member->peer) <= cs_ring_head(producer->ring);
-    }
-    /* A reader that takes a frame rings no doorbell. */
-    waiter->recheck_at = cushare_now_ns() + 10 * CS_MILLISECOND;
-    return is_behind || count_untaken(writer) > 0 ? CS_IDLE : CS_READY;
+    return writer->ops->are_all_taken(&writer->sender, waiter) ? CS_READY
+           : awaits_next_reader(writer)                        ? await_next_reader(writer, waiter)
+                                                               : CS_IDLE;
 }
 
 static cushare_status explain_untaken(const writer_wait *wait) {
@@ -679,7 +672,7 @@ static cushare_status flush_to_close(cushare_writer *writer, bool is_aborted) {
         return CUSHARE_OK;
     }
     CS_TRY(cs_writer_settle(writer, cs_deadline(CS_CLOSING_IMPORTS_MS), deadline));
-    return writer->ops->seek_reader && !is_aborted
+    return writer->ops->are_all_taken && !is_aborted
                ? wait_for(&(writer_wait){writer}, check_all_taken, explain_untaken, deadline)
                : CUSHARE_OK;
 }
