@@ -40,7 +40,6 @@ class BaseCall:
     def __init__(self, client: "Client", stream: Stream) -> None:
         self._client = client
         self._stream = stream
-        self._number = 0
         # This loan holds the request's number until the reply comes, and then the reply's frame.
         self._held: Loan | None = _native.empty_loan(client._handle)
 
@@ -87,15 +86,18 @@ class Caller(BaseCall, _native.Block):
         return self
 
     def _leave(self, error: BaseException | None) -> None:
-        self._withdraw()
-        self._client._callers.discard(self)
-        if self._client._line.waiters:
-            self._client._line.wake_first()
+        client = self._client
+        if self._held:
+            self._withdraw()
+        client._callers.discard(self)
+        if client._line.waiters:
+            client._line.wake_first()
 
 
 class Call(BaseCall):
     """A request that is out. Dropping it cancels it, as does the end of its `with` block."""
 
+    _number = 0
     _waiter: TaskWaiter | None = None
     _is_ready = False
     """The client has said that something has come for it."""

@@ -228,7 +228,16 @@ class Client(Endpoint):
         """Sends a request and gives its reply. A timeout or an interruption cancels it."""
         deadline = Deadline(timeout)
         with Caller(self, stream) as call:
-            self._send(call, value, metadata, deadline)
+            # This repeats the first step of _send(), which is a tenth of a round trip slower.
+            is_sent = False
+            if not self._line.waiters:
+                try:
+                    send_copy(self, value, metadata, stream, 0, call._loan())
+                    is_sent = True
+                except (LimitError, TimedOutError):
+                    pass
+            if not is_sent:
+                self._send(call, value, metadata, deadline)
             try:
                 return call._take_reply(deadline.left())
             except TimedOutError:

@@ -193,7 +193,10 @@ def contents_of(loan: Loan) -> Contents:
 
 def unpack(loan: Loan, convert: Convert, convert_host: Convert | None = None) -> Any:
     """Gives the value. `convert_host` converts OnHost arrays, whose bytes are in the outline."""
-    return rebuild(contents_of(loan), convert, convert_host)
+    arrays, names, metadata = contents = loan.contents()
+    if len(arrays) == 1 and not names and not metadata:
+        return convert(arrays[0])
+    return rebuild(contents if arrays else contents_of(loan), convert, convert_host)
 
 
 def rebuild(contents: Contents, convert: Convert, convert_host: Convert | None = None) -> Any:
