@@ -11,7 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 import cushare
 import numpy as np
 import pytest
-from support import PATIENCE, eventually, finish, on_host, posix_only, shared_host_bytes
+from support import (
+    PATIENCE,
+    eventually,
+    finish,
+    need_cuda_torch,
+    on_host,
+    posix_only,
+    shared_host_bytes,
+)
 from support_serving import client_of, pair, ready, serving
 
 TAKES_ONE = """
@@ -288,6 +296,22 @@ def test_a_batch_of_tensors_keeps_their_layout(name):
         assert torch.equal(stacked, pictures.to(where))
         batch.reply(stacked[:, 0] * 2)
         assert torch.equal(torch.stack([c.result(PATIENCE) for c in calls]), pictures[:, 0] * 2)
+
+
+@pytest.mark.parametrize("arrays", ["cupy", "jax"])
+def test_other_libraries_stack_on_a_gpu(name, gpu, arrays):
+    pytest.importorskip(arrays, reason=f"needs {arrays}")
+    need_cuda_torch()
+    with (
+        cushare.Server(name, device=gpu, arrays=arrays) as server,
+        client_of(name, arrays="numpy") as client,
+    ):
+        calls = [client.submit({"x": np.full(5000, n, "f4"), "id": n}) for n in range(9)]
+        batch = server.receive_batch(9, PATIENCE, max_wait=PATIENCE)
+        stacked = batch.stack()
+        batch.reply((stacked["x"] + 1, stacked["id"]))
+        for n, call in enumerate(calls):
+            np.testing.assert_equal(call.result(PATIENCE), (np.full(5000, n + 1, "f4"), n))
 
 
 # == Defaults ==
