@@ -108,16 +108,17 @@ static void close_os_link(cs_link *trunk, cushare_status why) {
     }
 }
 
-/* The end is announced at once, unless messages are still to be handled. */
+/* The end is announced at once, unless messages are still to be handled. Then the setup worker
+ * announces it, and may free the link as soon as the lock is released here. */
 static void mark_ended(cs_link *link, cushare_status why) {
+    if (link->trunk != link) {
+        link->trunk->branch = NULL;
+    }
     uv_mutex_lock(&link->lock);
     bool is_mine_to_announce = !link->has_ended && !link->is_delivering;
     link->has_ended = true;
     cs_failure_keep(&link->end, why);
     uv_mutex_unlock(&link->lock);
-    if (link->trunk != link) {
-        link->trunk->branch = NULL;
-    }
     if (is_mine_to_announce) {
         announce_end(link);
     }
