@@ -55,19 +55,13 @@ static bool is_spent(const cs_inbox *inbox, const cs_source *source) {
 }
 
 /* Running out of descriptors later would fail the writers that are there already. */
-static cushare_status check_room(const cs_inbox *inbox) {
+static cushare_status check_room(const cs_inbox *inbox, uint32_t joining) {
     const char *name = inbox->reader.endpoint.name;
     const char *kind = is_server(inbox) ? "clients" : "writers";
     uint32_t count = cs_poll_list_count(inbox->poll_list);
     if (count == CUSHARE_MAX_WRITERS) {
         return cs_fail(CUSHARE_LIMIT, "\"%s\" has %d %s already, which is the limit; close one",
                        name, CUSHARE_MAX_WRITERS, kind);
-    }
-    uint32_t joining = 0;
-    uint64_t now = cushare_now_ns();
-    CS_LIST_EACH(node, &inbox->sources) {
-        const cs_source *source = CS_SOURCE_AT(node);
-        joining += !cs_picker_is_ready(&source->picker) && now < source->admitted_at + LONGEST_JOIN;
     }
     uint32_t needed = HANDLES_TO_JOIN * (joining + 1) +
                       (uint32_t)cs_min(FEWEST_SPARE_HANDLES + 2 * count, MOST_SPARE_HANDLES);
@@ -83,12 +77,17 @@ static cushare_status check_room(const cs_inbox *inbox) {
 
 static cushare_status admit(cs_inbox *inbox, cs_link *link) {
     const cs_endpoint *endpoint = &inbox->reader.endpoint;
+    uint64_t now = cushare_now_ns();
+    uint32_t joining = 0;
     CS_LIST_EACH(node, &inbox->sources) {
-        if (is_spent(inbox, CS_SOURCE_AT(node))) {
-            drop(inbox, CS_SOURCE_AT(node));
+        cs_source *other = CS_SOURCE_AT(node);
+        if (is_spent(inbox, other)) {
+            drop(inbox, other);
+        } else if (!cs_picker_is_ready(&other->picker) && now < other->admitted_at + LONGEST_JOIN) {
+            joining++;
         }
     }
-    CS_TRY(check_room(inbox));
+    CS_TRY(check_room(inbox, joining));
     cs_source *source = calloc(1, sizeof *source);
     if (!source) {
         return cs_fail_memory();
@@ -96,7 +95,7 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
     cs_list_append(&inbox->sources, &source->node);
     cs_attach_options options = inbox->reader.options;
     options.activity = cs_poll_list_add(inbox->poll_list, &source->poll, &source->picker);
-    source->admitted_at = cushare_now_ns();
+    source->admitted_at = now;
     cushare_status status =
         inbox->on_admitted ? inbox->on_admitted(inbox, source, link) : CUSHARE_OK;
     if (status == CUSHARE_OK) {

@@ -1,7 +1,6 @@
 /* A request on loan holds a reference on its answer, as does each frame of that answer which the
  * application has. The request's callback says how far it has come. */
 #include "pattern/request.h"
-#include "pattern/request_server.h"
 
 /* Setting a part aside is slow, so a send that holds up nobody waits this long for the ring. A
  * longer wait looks this often at who else has come. */
@@ -21,6 +20,22 @@ static cs_answer *answer_of(const cushare_frame *frame) {
     return frame->on_end.owner;
 }
 
+/* This may be what finishes a replica's close, and then it waits as that would. */
+static void note_answered(const cs_answer *answer) {
+    cs_endpoint *endpoint = cs_answer_server(answer);
+    cs_request_server *server = cs_request_server_of(endpoint);
+    if (!server->inbox.load) {
+        return;
+    }
+    cs_monitor_lock(endpoint->monitor);
+    cs_store32(&server->inbox.load->open, --server->unanswered);
+    bool is_last = server->finish_closing && server->unanswered == 0;
+    cs_monitor_unlock(endpoint->monitor);
+    if (is_last) {
+        server->finish_closing(&server->inbox);
+    }
+}
+
 static void end_answered(void *answer, uint64_t request, bool was_published) {
     (void)request;
     (void)was_published;
@@ -28,7 +43,7 @@ static void end_answered(void *answer, uint64_t request, bool was_published) {
 }
 
 static void end_cut_off(void *answer, uint64_t request, bool was_published) {
-    cs_request_server_note_answered(cs_answer_server(answer));
+    note_answered(answer);
     end_answered(answer, request, was_published);
 }
 
@@ -44,17 +59,18 @@ static void end_reply(void *answer, uint64_t request, bool was_published) {
     end_cut_off(answer, request, was_published);
 }
 
-bool cs_request_begin(cushare_frame *request, cushare_writer *replies) {
+bool cs_request_begin(cs_request_server *server, cushare_frame *request, cushare_writer *replies) {
     cs_answer *answer = cs_answer_create(replies, request->loan.entry.request);
-    if (answer) {
-        cs_answer_set_thread(answer, this_thread());
-        request->on_end = (cs_frame_callback){end_unanswered, answer};
+    if (!answer) {
+        return false;
     }
-    return answer != NULL;
-}
-
-bool cs_request_is_this_threads(const cushare_frame *request) {
-    return cs_answer_thread(answer_of(request)) == this_thread();
+    cs_answer_set_thread(answer, this_thread());
+    request->on_end = (cs_frame_callback){end_unanswered, answer};
+    cs_list_append(&server->on_loan, &request->node);
+    if (server->inbox.load) {
+        cs_store32(&server->inbox.load->open, ++server->unanswered);
+    }
+    return true;
 }
 
 cushare_status cs_request_check_unanswered(const cushare_frame *request) {
@@ -85,7 +101,7 @@ static void mark_answered(cushare_frame *request) {
 
 static cushare_status finish(cushare_frame *request) {
     mark_answered(request);
-    cs_request_server_note_answered(cs_answer_server(answer_of(request)));
+    note_answered(answer_of(request));
     return CUSHARE_OK;
 }
 
@@ -134,13 +150,30 @@ static void cut_off(cushare_frame *request) {
     request->on_end.run = end_cut_off;
 }
 
+/* Whether a wait would keep this thread from a new request, or from another that it works on. */
+static bool holds_up_others(const cushare_frame *request) {
+    cs_endpoint *endpoint = cs_answer_server(answer_of(request));
+    cs_request_server *server = cs_request_server_of(endpoint);
+    cs_waiter look = cs_endpoint_waiter(endpoint, NULL, NULL, NULL);
+    cs_monitor_lock(endpoint->monitor);
+    bool holds_up =
+        endpoint->is_closed || cs_inbox_pick(&server->inbox.reader, &look, NULL) == CS_READY;
+    for (cs_list *node = server->on_loan.next; node != &server->on_loan && !holds_up;
+         node = node->next) {
+        const cushare_frame *other = CS_CONTAINER(node, cushare_frame, node);
+        holds_up = other != request && cs_answer_thread(answer_of(other)) == this_thread();
+    }
+    cs_monitor_unlock(endpoint->monitor);
+    return holds_up;
+}
+
 /* Returns once the next part can go to the ring, or had better go to the backlog. */
 static cushare_status await_room(cushare_frame *request, cs_room room, uint64_t deadline) {
     cs_answer *answer = answer_of(request);
     for (bool has_waited = false; room == CS_ROOM_NONE || (room == CS_ROOM_SOON && !has_waited);
          has_waited = true) {
         uint64_t began = cushare_now_ns();
-        bool holds_up = cs_request_server_is_held_up(cs_answer_server(answer), request);
+        bool holds_up = holds_up_others(request);
         if (room == CS_ROOM_SOON && (holds_up || began >= deadline)) {
             break;
         }

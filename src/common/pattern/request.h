@@ -2,13 +2,24 @@
 #ifndef CS_REQUEST_H
 #define CS_REQUEST_H
 
+#include "pattern/inbox.h"
 #include "pattern/replies.h"
 
+/* The fields are under the endpoint's lock. */
+typedef struct cs_request_server {
+    cs_inbox inbox;
+    cs_list on_loan; /* requests */
+    /* These two are only a replica's. The second runs after the last answer, with no lock held. */
+    uint32_t unanswered;
+    void (*finish_closing)(cs_inbox *inbox);
+} cs_request_server;
+
+static inline cs_request_server *cs_request_server_of(const cs_endpoint *endpoint) {
+    return CS_CONTAINER(endpoint, cs_request_server, inbox.reader.endpoint);
+}
+
 /* With the server's lock held. Gives a frame on loan its answer, unless memory has run out. */
-bool cs_request_begin(cushare_frame *request, cushare_writer *replies);
-/* Whether the calling thread was the last to take it or to send a part, and has yet to answer it.
- * With the server's lock held. */
-bool cs_request_is_this_threads(const cushare_frame *request);
+bool cs_request_begin(cs_request_server *server, cushare_frame *request, cushare_writer *replies);
 
 /* Checks that a frame is a request on loan that has no answer yet, as the others need. */
 cushare_status cs_request_check_unanswered(const cushare_frame *request);

@@ -4,7 +4,6 @@
  * A replica that closes takes no more requests, but keeps those writers until it has answered all
  * that it took. */
 #include "pattern/request_server.h"
-#include "pattern/inbox.h"
 #include "pattern/request.h"
 #include "session/handshake_server.h"
 #include "session/replica_name.h"
@@ -13,18 +12,6 @@
 
 /* A client needs a few instructions to decide whether it takes a request back. */
 #define LONGEST_DECISION (250 * CS_MILLISECOND)
-
-typedef struct request_server {
-    cs_inbox inbox;
-    cs_list on_loan; /* requests */
-    /* These two are only a replica's. */
-    uint32_t unanswered;
-    bool is_finishing; /* it has closed, and the last answer does the rest */
-} request_server;
-
-static request_server *server_of(const cs_endpoint *endpoint) {
-    return CS_CONTAINER(endpoint, request_server, inbox.reader.endpoint);
-}
 
 /* == Taking requests == */
 
@@ -53,7 +40,7 @@ static bool is_withdrawn(const cs_loan *request) {
 }
 
 static bool accept_request(cushare_reader *reader, cushare_frame *request) {
-    request_server *self = server_of(&reader->endpoint);
+    cs_request_server *self = cs_request_server_of(&reader->endpoint);
     const cs_source *source = self->inbox.last;
     cs_load *load = self->inbox.load;
     CS_ASSERT(source->picker.consumer == request->loan.consumer);
@@ -63,30 +50,11 @@ static bool accept_request(cushare_reader *reader, cushare_frame *request) {
     if (!source->replies || is_withdrawn(&request->loan)) {
         return false;
     }
-    if (!cs_request_begin(request, source->replies)) {
+    if (!cs_request_begin(self, request, source->replies)) {
         cs_writer_end(source->replies, true);
         return false;
     }
-    cs_list_append(&self->on_loan, &request->node);
-    if (load) {
-        cs_store32(&load->open, ++self->unanswered);
-    }
     return true;
-}
-
-bool cs_request_server_is_held_up(cs_endpoint *server, const cushare_frame *request) {
-    request_server *self = server_of(server);
-    cs_waiter look = cs_endpoint_waiter(server, NULL, NULL, NULL);
-    cs_monitor_lock(server->monitor);
-    bool is_held_up =
-        server->is_closed || cs_inbox_pick(&self->inbox.reader, &look, NULL) == CS_READY;
-    for (cs_list *node = self->on_loan.next; node != &self->on_loan && !is_held_up;
-         node = node->next) {
-        const cushare_frame *other = CS_CONTAINER(node, cushare_frame, node);
-        is_held_up = other != request && cs_request_is_this_threads(other);
-    }
-    cs_monitor_unlock(server->monitor);
-    return is_held_up;
 }
 
 /* == A client's branch == */
@@ -188,22 +156,8 @@ static void finish_closing(cs_inbox *inbox) {
     cs_inbox_close(&inbox->reader);
 }
 
-void cs_request_server_note_answered(cs_endpoint *server) {
-    request_server *self = server_of(server);
-    if (!self->inbox.load) {
-        return;
-    }
-    cs_monitor_lock(server->monitor);
-    cs_store32(&self->inbox.load->open, --self->unanswered);
-    bool is_last = self->is_finishing && self->unanswered == 0;
-    cs_monitor_unlock(server->monitor);
-    if (is_last) {
-        finish_closing(&self->inbox);
-    }
-}
-
 static void close_server(cushare_reader *reader) {
-    request_server *self = server_of(&reader->endpoint);
+    cs_request_server *self = cs_request_server_of(&reader->endpoint);
     cs_inbox *inbox = &self->inbox;
     cs_server_close(&inbox->server);
     cs_monitor_lock(reader->endpoint.monitor);
@@ -212,7 +166,8 @@ static void close_server(cushare_reader *reader) {
     CS_LIST_EACH(node, &inbox->sources) {
         cs_picker_close(&CS_SOURCE_AT(node)->picker);
     }
-    bool is_finishing = self->is_finishing = self->unanswered > 0;
+    bool is_finishing = self->unanswered > 0;
+    self->finish_closing = is_finishing ? finish_closing : NULL;
     cs_monitor_unlock(reader->endpoint.monitor);
     if (!is_finishing) {
         finish_closing(inbox);
@@ -222,11 +177,11 @@ static void close_server(cushare_reader *reader) {
 cushare_status cs_request_server_create(cushare_context *context, const char *name,
                                         const cs_attach_options *options, bool is_shared,
                                         cushare_reader **reader) {
-    static const cs_reader_ops ops = {CS_INBOX_OPS, .size = sizeof(request_server), .pick = pick,
+    static const cs_reader_ops ops = {CS_INBOX_OPS, .size = sizeof(cs_request_server), .pick = pick,
                                       .accept = accept_request, .close = close_server};
     CS_TRY(cs_inbox_create_unnamed(context, name, options, &ops, reader));
     cs_inbox *inbox = cs_inbox_of(*reader);
-    cs_list_init(&server_of(&inbox->reader.endpoint)->on_loan);
+    cs_list_init(&cs_request_server_of(&inbox->reader.endpoint)->on_loan);
     inbox->on_admitted = open_branch;
     if (is_shared) {
         inbox->load = cs_poll_list_load(inbox->poll_list);
