@@ -49,8 +49,10 @@ extern "C" {
 #define CUSHARE_MAX_COPIES 64
 /** Bytes in one frame, ring or buffer. */
 #define CUSHARE_MAX_BYTES (UINT64_C(1) << 40)
-/** Bytes of tensor descriptions and metadata on one frame or buffer. */
+/** Bytes of tensor descriptions and metadata on one frame. */
 #define CUSHARE_MAX_DESCRIPTION_BYTES (UINT32_C(16) << 20)
+/** The same on one buffer, or in a packed description: room for a million named tensors. */
+#define CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES (UINT32_C(256) << 20)
 /** Dimensions of one tensor. */
 #define CUSHARE_MAX_RANK 16
 /** Planes of one image. */

@@ -14,6 +14,7 @@ static uint32_t most_body_bytes(message_type type) {
     case MESSAGE_ADDRESS:
         return MOST_ADDRESS_BYTES;
     case MESSAGE_BUFFER:
+        return CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES + DESCRIPTION_COUNTS_BYTES;
     case MESSAGE_FRAME:
         return CUSHARE_MAX_DESCRIPTION_BYTES + DESCRIPTION_COUNTS_BYTES;
     default:

@@ -459,7 +459,7 @@ static void bad_requests(void) {
     allocate(1);
     CHECK_FAILS(cushare_buffer_acquire(me.buffer, CUSHARE_ACCESS_READ, 0, NULL, 0),
                 CUSHARE_INVALID_STATE, "coherent");
-    static char text[CUSHARE_MAX_DESCRIPTION_BYTES + 1];
+    static char text[CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES + 1];
     cushare_buffer *none = NULL;
     cushare_description long_one =
         SIZED(cushare_description, .metadata = text, .metadata_bytes = sizeof text);

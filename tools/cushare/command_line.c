@@ -112,9 +112,13 @@ static const tool_option get_options[] = {
 
 static const tool_option load_options[] = {
     {"FILE", TOOL_FILE, &given.path,
-     "a .safetensors or .npy file, or a sharded model's index or folder"},
+     "a .safetensors or .npy file, or a model's index or folder"},
     {"NAME", TOOL_NAME, &given.name, "the name to keep it under"},
     {DEVICE_OPTION},
+    {"--variant VARIANT", TOOL_TEXT, &given.variant,
+     "in a folder, take the files of this variant, such as fp16"},
+    {"--replace", TOOL_FLAG, &given.replaces,
+     "if the name is in use, make this its next version"},
     {"--stamp TEXT", TOOL_TEXT, &given.stamp,
      "a configuration that cushare.torch.attach() must match (default: the file's)"},
     {KEEPER_OPTION},

@@ -29,6 +29,7 @@ typedef struct command_arguments {
     const char *video;
     const char *format;
     const char *stamp;
+    const char *variant;
     const char *keeper;
     const char *directory;
     const char *allowed_users;
@@ -49,6 +50,7 @@ typedef struct command_arguments {
     bool is_latest;
     bool follows;
     bool detaches;
+    bool replaces;
     bool lists_measures;
     bool is_quick;
     bool prints_environment;

@@ -14,7 +14,7 @@ cushare_status cushare_description_pack(const cushare_description *description, 
     *packed_bytes = 0;
     cs_description copy = {{0}, NULL, 0};
     cushare_status status =
-        cs_description_set(&copy, description, CUSHARE_MAX_BYTES, CUSHARE_MAX_DESCRIPTION_BYTES);
+        cs_description_set(&copy, description, CUSHARE_MAX_BYTES, CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES);
     size_t length = status == CUSHARE_OK ? cs_description_packed_bytes(&copy) : 0;
     if (length > 0) {
         *packed = malloc(length);
@@ -37,7 +37,7 @@ cushare_status cushare_description_unpack(const void *packed, size_t packed_byte
         return cs_fail_null("packed");
     }
     if (data_bytes > CUSHARE_MAX_BYTES ||
-        packed_bytes > CUSHARE_MAX_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES) {
+        packed_bytes > CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES) {
         return cs_fail(CUSHARE_PROTOCOL,
                        "no description takes %zu bytes for %" PRIu64 " bytes of data; check where "
                        "these sizes came from",
