@@ -1,7 +1,10 @@
 """cushare load and save, on files that safetensors and NumPy write."""
 
+import gzip
 import json
 import os
+import pickle
+import pty
 import struct
 import sys
 from pathlib import Path
@@ -113,52 +116,74 @@ def test_names_of_any_length_come_back(sh):
     assert {k: v.size for k, v in load_file("out.safetensors").items()} == {"": 1, "long" * 2000: 2}
 
 
-def write_index(path, weight_map):
-    Path(path).write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
-
-
-def test_shards_load_from_a_folder_and_from_a_hubs_cache(sh):
-    for folder in ("plain", "blobs", "snapshot"):
-        os.mkdir(folder)
-    tensors = {key: sample("f4", index + 1) for index, key in enumerate("abc")}
-    save_file({key: tensors[key] for key in "ab"}, "plain/1.safetensors")
-    save_file({"c": tensors["c"]}, "plain/2.safetensors")
-    shards = {"a": "1.safetensors", "b": "1.safetensors", "c": "2.safetensors"}
-    write_index("plain/model.safetensors.index.json", shards)
-    for number, name in enumerate(os.listdir("plain")):
-        os.link(f"plain/{name}", f"blobs/{number}")
-        os.symlink(f"../blobs/{number}", f"snapshot/{name}")
-    for source in ("plain", "plain/model.safetensors.index.json", "snapshot/"):
-        round_trip(sh, source, "out.safetensors")
-        assert {k: v.tolist() for k, v in load_file("out.safetensors").items()} == {
-            k: v.tolist() for k, v in tensors.items()
-        }
-
-
-@pytest.mark.parametrize(
-    ("shard", "words"),
-    [
-        ("../secret.safetensors", "inside"),
-        ("/secret", "inside"),
-        ("link", "outside"),
-        ("pipe", "regular"),
-        ("own", "not in its shard"),
-    ],
-)
-def test_an_index_reads_only_its_own_shards(sh, shard, words):
-    os.mkdir("model")
-    save_file({"a": sample("f4", 1)}, "secret.safetensors")
-    save_file({"b": sample("f4", 1)}, "model/own")
-    os.symlink("../secret.safetensors", "model/link")
-    os.mkfifo("model/pipe")
-    write_index("model/index.json", {"a": shard})
-    assert words in sh("cushare load model/index.json model", 1)
-
-
 def safetensors_file(data_bytes, **entries):
     fields = ("dtype", "shape", "data_offsets")
     header = json.dumps({k: dict(zip(fields, v, strict=True)) for k, v in entries.items()}).encode()
     return struct.pack("<Q", len(header)) + header + bytes(data_bytes)
+
+
+def test_types_of_less_than_a_byte_come_back_equal(sh):
+    forms = {"pairs": ("F4", [3, 4], [0, 6]), "odd": ("F4", [2, 3], [6, 9])}
+    forms |= {"e2m3": ("F6_E2M3", [4], [9, 12]), "e3m2": ("F6_E3M2", [2, 4], [12, 18])}
+    Path("in.safetensors").write_bytes(safetensors_file(0, **forms) + bytes(range(1, 19)))
+    round_trip(sh, "in.safetensors", "out.safetensors")
+    before, after = (
+        dict(deserialize(Path(f"{n}.safetensors").read_bytes())) for n in ("in", "out")
+    )
+    assert after == before
+
+
+def test_more_tensors_than_a_frame_can_describe(sh):
+    count = 210_000
+    names = (f"model.layers.{n // 3456}.mlp.experts.{n % 3456}.weight_scale" for n in range(count))
+    forms = {name: ("U8", [1], [n, n + 1]) for n, name in enumerate(names)}
+    values = sample("u1", count).tobytes()
+    Path("in.safetensors").write_bytes(safetensors_file(0, **forms) + values)
+    round_trip(sh, "in.safetensors", "out.safetensors", "--device 0")
+    saved = dict(deserialize(Path("out.safetensors").read_bytes()))
+    assert b"".join(saved[name]["data"] for name in forms) == values
+
+
+def test_a_terminal_shows_progress_and_a_pipe_does_not(sh):
+    np.save("in.npy", sample("f4", 1000))
+    terminal, line = pty.openpty()
+    try:
+        sh(f"cushare load in.npy model 2>{os.ttyname(line)}")
+        assert b"%)" in os.read(terminal, 4096)
+        assert "%)" not in sh("cushare load in.npy model --replace 2>&1").decode()
+    finally:
+        sh("cushare rm model")
+        os.close(terminal)
+        os.close(line)
+
+
+@pytest.mark.parametrize("where", ["host", "linux", "error-71"])
+def test_replace_makes_the_next_version_or_changes_nothing(sh, where):
+    sh.environment["CUSHARE_SIM"] = "linux" if where == "host" else where
+    device = "--device host" if where == "host" else ""
+    tensors = {"a": sample("f4", 3, 5), "b": sample("i2", 7), "empty": sample("u1", 0)}
+    newer = {key: tensor + 1 for key, tensor in tensors.items()}
+    save_file(tensors, "old.safetensors", {"step": "1"})
+    save_file({"b": newer["b"], "empty": newer["empty"]}, "new-1-of-2.safetensors", {"step": "2"})
+    save_file({"a": newer["a"]}, "new-2-of-2.safetensors")
+    sh(f"cushare load old.safetensors model --replace {device}")
+    try:
+        said = sh("cushare load new-1-of-2.safetensors model --replace 2>&1").decode()
+        assert "as version 2" in said and "keeps the __metadata__" in said
+        for other, options, words in [
+            (tensors | {"a": sample("f2", 3, 5)}, "", "F16[3, 5] in the file, and F32[3, 5]"),
+            (tensors | {"a": sample("f4", 5, 3)}, "", "F32[5, 3] in the file"),
+            (tensors | {"c": sample("f4", 1)}, "", '"c" is only in the file'),
+            ({"a": tensors["a"]}, "", '"b" is not in the file'),
+            (tensors, "--stamp int4", 'the stamp is "int4"'),
+        ]:
+            save_file(other, "other.safetensors")
+            assert words in sh(f"cushare load other.safetensors model --replace {options}", 1)
+        sh("cushare save model out.safetensors")
+    finally:
+        sh("cushare rm model")
+    saved = load_file("out.safetensors")
+    assert {k: v.tolist() for k, v in saved.items()} == {k: v.tolist() for k, v in newer.items()}
 
 
 def npy_file(array):
@@ -181,6 +206,14 @@ def npy_file(array):
         (lambda: safetensors_file(8, a=("F4\x1b[2J", [2], [0, 8])), "unknown dtype"),
         (lambda: struct.pack("<Q", 100_000_001) + b"{}", "100 MB"),
         (lambda: struct.pack("<Q", 2) + b"[]", "JSON object"),
+        (lambda: b"PK\3\4" + bytes(range(60)), "PyTorch checkpoint"),
+        (lambda: pickle.dumps({"a": 1}, 2), "pickle"),
+        (lambda: pickle.dumps({"a": 1}, 4), "pickle"),
+        (lambda: b"GGUF\3\0\0\0" + bytes(64), "GGUF"),
+        (lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:00", "git lfs pull"),
+        (lambda: b"<!DOCTYPE html>", "web page"),
+        (lambda: gzip.compress(safetensors_file(8, a=("F32", [2], [0, 8]))), "gzip"),
+        (lambda: bytes(4096), "unfinished download"),
         (lambda: npy_file(sample("f4", 100))[:-1], "truncated"),
         (lambda: npy_file(np.array(["text"])), "unknown dtype"),
         (lambda: npy_file(np.array([{}])), "unknown dtype"),

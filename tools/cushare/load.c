@@ -1,129 +1,181 @@
 #include "commands.h"
 #include "listing.h"
+#include "model_layout.h"
+#include "resident.h"
 #include "shared/progress.h"
 #include "transfer.h"
 #include "upload.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 256 };
+#define STAMP_KEY "cushare.stamp"
+/* The keeper may not yet have seen the last writer go. */
+enum { TAKE_OVER_MS = 2000 };
 
 typedef struct loader {
-    const char *path;
     const char *name;
-    const char *stamp;
-    const char *keeper;
-    int device;
     model_files model;
-    cushare_tensor *places;
-    const char **names;
-    uint64_t bytes;
-    char *metadata;
     tool_endpoint endpoint;
     cushare_buffer *buffer;
+    bool is_replacing;
+    bool drops_metadata;
 } loader;
 
-static cushare_status place_tensors(loader *self) {
-    const tensor_list *list = &self->model.tensors;
-    if (list->count == 0) {
-        return fail_format("\"%s\" holds no tensors; name a file that does", self->path);
-    }
-    self->places = calloc(list->count, sizeof *self->places);
-    self->names = calloc(list->count, sizeof *self->names);
-    if (!self->places || !self->names) {
-        return tool_fail_memory();
-    }
-    for (size_t i = 0; i < list->count && self->bytes <= CUSHARE_MAX_BYTES; i++) {
-        self->names[i] = list->items[i].name;
-        self->places[i] = list->items[i].tensor;
-        self->places[i].offset = cs_round_up(self->bytes, ALIGNMENT);
-        self->bytes = self->places[i].offset + list->items[i].bytes;
-    }
-    return CUSHARE_OK;
-}
-
 /* The metadata is the file's own, a JSON object of strings, with any stamp added. */
-static cushare_status write_metadata(loader *self) {
+static cushare_status add_stamp(loader *self) {
     tensor_list *list = &self->model.tensors;
-    if (self->model.is_lone_array && self->stamp) {
-        return fail_format("a .npy file has no room for a stamp; drop --stamp");
-    }
-    if (self->stamp) {
-        list->metadata = list->metadata ? list->metadata : cJSON_CreateObject();
-        tool_json_set_text(list->metadata, "cushare.stamp", self->stamp);
-    }
-    if (!list->metadata && !self->stamp) {
+    if (!given.stamp) {
         return CUSHARE_OK;
     }
-    self->metadata = cJSON_PrintUnformatted(list->metadata);
-    return self->metadata ? CUSHARE_OK : tool_fail_memory();
+    if (self->model.is_lone_array) {
+        return fail_format("a .npy file has no room for a stamp; drop --stamp");
+    }
+    list->metadata = list->metadata ? list->metadata : cJSON_CreateObject();
+    tool_json_set_text(list->metadata, STAMP_KEY, given.stamp);
+    return list->metadata ? CUSHARE_OK : tool_fail_memory();
 }
 
-/* Taking the name would say so too, but only after the whole load. */
-static cushare_status check_name_is_free(const loader *self) {
-    cJSON *listing;
-    TOOL_TRY(listing_fetch(self->endpoint.context, 0, &listing));
-    bool is_taken = tool_json_find(tool_json_get(listing, "entries"), "name", self->name) != NULL;
-    cJSON_Delete(listing);
-    return is_taken ? tool_fail(
-                          CUSHARE_NAME_IN_USE,
-                          "the name \"%s\" is in use; free it with `cushare rm`, or choose another",
-                          self->name)
-                    : CUSHARE_OK;
-}
-
-/* The name comes last, so a failure or a kill leaves nothing. */
-static cushare_status load(loader *self) {
-    tool_os_raise_file_limit();
-    TOOL_TRY(model_files_open(&self->model, self->path));
-    TOOL_TRY(place_tensors(self));
-    TOOL_TRY(write_metadata(self));
-    TOOL_TRY(tool_endpoint_open(&self->endpoint, self->device));
-    tool_os_catch_interrupts(self->endpoint.context);
-    TOOL_TRY(check_name_is_free(self));
-    const cushare_description description = {
-        .struct_size = sizeof description,
-        .tensors = self->places,
-        .tensor_count = self->model.tensors.count,
-        .metadata = self->metadata,
-        .metadata_bytes = self->metadata ? strlen(self->metadata) : 0,
-        .names = self->model.is_lone_array ? NULL : self->names};
+static cushare_status create_described(loader *self, cushare_tensor *tensors, const char **names,
+                                       const char *metadata) {
+    tensor_list *list = &self->model.tensors;
+    uint64_t bytes = model_lay_out(list);
+    for (size_t i = 0; i < list->count; i++) {
+        names[i] = list->items[i].name;
+        tensors[i] = list->items[i].tensor;
+        tensors[i].offset = list->items[i].place;
+    }
+    const cushare_description description = {.struct_size = sizeof description,
+                                             .tensors = tensors,
+                                             .tensor_count = list->count,
+                                             .metadata = metadata,
+                                             .metadata_bytes = metadata ? strlen(metadata) : 0,
+                                             .names = self->model.is_lone_array ? NULL : names};
     const cushare_buffer_options options = {.struct_size = sizeof options,
                                             .flags = CUSHARE_BUFFER_DURABLE,
                                             .description = &description,
-                                            .keeper = self->keeper,
+                                            .keeper = given.keeper,
                                             .max_copies = CUSHARE_MAX_COPIES};
-    TOOL_TRY(cushare_buffer_create(self->endpoint.context, cs_max(self->bytes, 1), &options,
-                                   &self->buffer));
+    return cushare_buffer_create(self->endpoint.context, cs_max(bytes, 1), &options, &self->buffer);
+}
+
+static cushare_status create(loader *self) {
+    const tensor_list *list = &self->model.tensors;
+    cushare_tensor *tensors = calloc(list->count, sizeof *tensors);
+    const char **names = calloc(list->count, sizeof *names);
+    char *metadata = list->metadata ? cJSON_PrintUnformatted(list->metadata) : NULL;
+    cushare_status status = tensors && names && (metadata || !list->metadata)
+                                ? create_described(self, tensors, names, metadata)
+                                : tool_fail_memory();
+    free(tensors);
+    free((void *)names);
+    cJSON_free(metadata);
+    return status;
+}
+
+/* A description is fixed, so the new checkpoint must have the stamp and the tensors of the old. */
+static cushare_status fit(loader *self, const cushare_description *description) {
+    const cJSON *ours = self->model.tensors.metadata;
+    cJSON *resident = cJSON_ParseWithLength(description->metadata, description->metadata_bytes);
+    const char *stamp = tool_json_text(resident, STAMP_KEY);
+    self->drops_metadata = ours && !cJSON_Compare(ours, resident, true);
+    cushare_status status = strcmp(stamp, tool_json_text(ours, STAMP_KEY)) == 0
+                                ? model_fit(&self->model.tensors, description)
+                                : fail_format("the stamp is \"%.200s\" here, and \"%.200s\" there",
+                                              tool_json_text(ours, STAMP_KEY), stamp);
+    cJSON_Delete(resident);
+    return status == CUSHARE_OK
+               ? status
+               : tool_fail(status,
+                           "the checkpoint cannot be the next version of \"%s\": %s. Load it under "
+                           "another name, or free this one with `cushare rm` first",
+                           self->name, cushare_last_error());
+}
+
+static cushare_status take_over(loader *self) {
+    cushare_description description = {.struct_size = sizeof description};
+    cushare_status status = resident_open(&self->endpoint, given.device, self->name,
+                                          CUSHARE_BUFFER_TAKE_OVER, TAKE_OVER_MS, &self->buffer);
+    if (status != CUSHARE_OK) {
+        return tool_fail(status, "cannot replace \"%s\": %s", self->name, cushare_last_error());
+    }
+    TOOL_TRY(cushare_buffer_get_description(self->buffer, &description));
+    return fit(self, &description);
+}
+
+/* Taking the name would say so too, but only after the whole load. */
+static cushare_status check_name(loader *self) {
+    cJSON *listing;
+    TOOL_TRY(tool_endpoint_open(&self->endpoint, TOOL_DEVICE_HOST));
+    TOOL_TRY(listing_fetch(self->endpoint.context, 0, &listing));
+    tool_endpoint_close(&self->endpoint);
+    const cJSON *entry = tool_json_find(tool_json_get(listing, "entries"), "name", self->name);
+    bool is_durable = tool_json_flag(entry, "durable");
+    self->is_replacing = entry != NULL;
+    cJSON_Delete(listing);
+    if (!self->is_replacing || (given.replaces && is_durable)) {
+        return CUSHARE_OK;
+    }
+    return tool_fail(CUSHARE_NAME_IN_USE, "the name \"%s\" is in use%s, or choose another",
+                     self->name,
+                     is_durable ? "; give --replace, free it with `cushare rm`"
+                                : " by a running program; end that");
+}
+
+/* The version and the name come last, so a failure or a kill changes nothing. */
+static cushare_status load(loader *self) {
+    tool_os_raise_file_limit();
+    TOOL_TRY(model_files_open(&self->model, given.path, given.variant));
+    if (self->model.tensors.count == 0) {
+        return fail_format("\"%s\" holds no tensors; name a file that does", given.path);
+    }
+    TOOL_TRY(add_stamp(self));
+    TOOL_TRY(check_name(self));
+    if (self->is_replacing) {
+        TOOL_TRY(take_over(self));
+    } else {
+        TOOL_TRY(tool_endpoint_open(&self->endpoint, given.device));
+        tool_os_catch_interrupts(self->endpoint.context);
+        TOOL_TRY(create(self));
+    }
     TOOL_TRY(
         cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_OVERWRITE, 0, NULL, CUSHARE_FOREVER));
-    TOOL_TRY(upload_model(&self->endpoint, &self->model, self->places,
-                          cushare_buffer_data(self->buffer)));
+    TOOL_TRY(upload_model(&self->endpoint, &self->model, cushare_buffer_data(self->buffer)));
     TOOL_TRY(cushare_buffer_release(self->buffer, NULL));
-    return cushare_buffer_share(self->buffer, self->name);
+    return self->is_replacing ? CUSHARE_OK : cushare_buffer_share(self->buffer, self->name);
 }
 
 static void print_summary(const loader *self, uint64_t started_ns) {
     cushare_connection connection = {.struct_size = sizeof connection};
+    cushare_buffer_info info = {.struct_size = sizeof info};
     char place[160];
+    char version[40] = "";
+    char files[2 * CS_PATH_BYTES];
+    char printable[sizeof files];
     size_t count = self->model.tensors.count;
     tool_endpoint_describe(&self->endpoint, place, sizeof place);
     (void)cushare_buffer_get_connection(self->buffer, &connection);
-    tool_print(TOOL_STDERR, "Loaded %zu tensor%s, %s, for %s in %.2f s\n", count,
-               tool_plural(count), tool_size_text(self->bytes).text, place,
-               (double)(cushare_now_ns() - started_ns) / 1e9);
-    if (connection.transport != CUSHARE_TRANSPORT_VMM && self->device != TOOL_DEVICE_HOST) {
+    if (self->is_replacing && cushare_buffer_get_info(self->buffer, &info) == CUSHARE_OK) {
+        cs_format(version, sizeof version, " as version %" PRIu64, info.version);
+    }
+    model_files_describe(&self->model, files, sizeof files);
+    cs_text_printable(printable, sizeof printable, files);
+    tool_print(TOOL_STDERR, "Loaded %zu tensor%s, %s, for %s%s in %.2f s\n  %s\n", count,
+               tool_plural(count), tool_size_text(cushare_buffer_bytes(self->buffer)).text, place,
+               version, (double)(cushare_now_ns() - started_ns) / 1e9, printable);
+    bool is_on_host = self->endpoint.info.location == CUSHARE_LOCATION_HOST;
+    if (connection.transport != CUSHARE_TRANSPORT_VMM && given.device != TOOL_DEVICE_HOST &&
+        !(self->is_replacing && is_on_host)) {
         tool_print_wrapped(TOOL_STDERR, "  ", 2, connection.summary);
+    }
+    if (self->drops_metadata) {
+        tool_error("warning: the name keeps the __metadata__ of its first version");
     }
 }
 
 int load_main(void) {
-    loader self = {.path = given.path,
-                   .name = given.name,
-                   .device = given.device,
-                   .stamp = given.stamp,
-                   .keeper = given.keeper};
+    loader self = {.name = given.name};
     uint64_t started_ns = cushare_now_ns();
     int exit_code = transfer_exit_code(load(&self));
     if (exit_code == TOOL_SUCCESS) {
@@ -132,8 +184,5 @@ int load_main(void) {
     cushare_buffer_close(self.buffer);
     tool_endpoint_close(&self.endpoint);
     model_files_close(&self.model);
-    free(self.places);
-    free((void *)self.names);
-    cJSON_free(self.metadata);
     return transfer_exit(exit_code);
 }

@@ -3,6 +3,7 @@
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "named_tensors.h"
+#include "resident.h"
 #include "transfer.h"
 
 #include <stdlib.h>
@@ -21,40 +22,11 @@ typedef struct saver {
     tool_file output;
 } saver;
 
-static cushare_status open_on(saver *self, int device, uint32_t transports) {
-    const cushare_open_options options = {sizeof options, CUSHARE_BUFFER_ALLOW_MAPPED, transports};
-    tool_endpoint_close(&self->endpoint);
-    TOOL_TRY(tool_endpoint_open(&self->endpoint, device));
-    tool_os_catch_interrupts(self->endpoint.context);
-    return cushare_buffer_open(self->endpoint.context, self->name, &options, 0, &self->buffer);
-}
-
-/* What is on the host already needs no trip to a GPU. */
-static cushare_status open_buffer(saver *self) {
-    cushare_status status = self->device == TOOL_DEVICE_AUTO
-                                ? open_on(self, TOOL_DEVICE_HOST, CUSHARE_TRANSPORT_HOST)
-                                : CUSHARE_NO_TRANSPORT;
-    return status == CUSHARE_OK || status == CUSHARE_NOT_FOUND ? status
-                                                               : open_on(self, self->device, 0);
-}
-
-static bool is_compact(const cushare_tensor *tensor, bool is_fortran) {
-    int64_t stride = 1;
-    for (uint32_t i = 0; i < tensor->rank; i++) {
-        uint32_t axis = is_fortran ? i : tensor->rank - 1 - i;
-        if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride) {
-            return false;
-        }
-        stride *= tensor->shape[axis];
-    }
-    return true;
-}
-
 /* Writes the elements in row-major order. `origin` is the one at index 0. */
 static cushare_status gather(saver *self, const listed_tensor *item, const char *origin,
                              char *piece) {
     const cushare_tensor *tensor = &item->tensor;
-    size_t width = tensor->dtype.bits / 8;
+    size_t width = dtype_bits(tensor->dtype) / 8;
     int64_t index[CUSHARE_MAX_RANK] = {0};
     int64_t at = 0;
     size_t used = 0;
@@ -78,7 +50,12 @@ static cushare_status gather(saver *self, const listed_tensor *item, const char 
 }
 
 static cushare_status write_strided(saver *self, const listed_tensor *item, const char *origin) {
-    int64_t width = item->tensor.dtype.bits / 8;
+    if (dtype_bits(item->tensor.dtype) % 8 != 0) {
+        return fail_format(
+            "\"%.200s\" has gaps between elements of less than a byte; share it compact",
+            item->name);
+    }
+    int64_t width = dtype_bits(item->tensor.dtype) / 8;
     int64_t lowest = 0;
     int64_t end = width;
     for (uint32_t i = 0; i < item->tensor.rank; i++) {
@@ -99,7 +76,7 @@ static cushare_status write_strided(saver *self, const listed_tensor *item, cons
 
 static cushare_status write_tensor(saver *self, const listed_tensor *item, bool is_fortran) {
     const char *origin = (const char *)cushare_buffer_data(self->buffer) + item->tensor.offset;
-    if (item->bytes == 0 || is_compact(&item->tensor, is_fortran)) {
+    if (item->bytes == 0 || tensor_is_compact(&item->tensor, is_fortran)) {
         return tool_endpoint_drain(&self->endpoint, origin, item->bytes, tool_file_write,
                                    &self->output);
     }
@@ -113,8 +90,8 @@ static cushare_status write_npy(saver *self) {
             self->tensors.count);
     }
     const listed_tensor *item = self->tensors.items;
-    bool is_fortran =
-        item->bytes > 0 && is_compact(&item->tensor, true) && !is_compact(&item->tensor, false);
+    bool is_fortran = item->bytes > 0 && tensor_is_compact(&item->tensor, true) &&
+                      !tensor_is_compact(&item->tensor, false);
     char start[NPY_WRITTEN_START_BYTES];
     size_t bytes;
     TOOL_TRY(npy_begin(&item->tensor, is_fortran, start, &bytes));
@@ -143,7 +120,8 @@ static cushare_status save(saver *self) {
     cushare_description description = {.struct_size = sizeof description};
     cushare_buffer_info info = {.struct_size = sizeof info};
     bool drops_metadata;
-    TOOL_TRY(open_buffer(self));
+    TOOL_TRY(resident_open(&self->endpoint, self->device, self->name, CUSHARE_BUFFER_ALLOW_MAPPED,
+                           0, &self->buffer));
     TOOL_TRY(cushare_buffer_get_description(self->buffer, &description));
     TOOL_TRY(cushare_buffer_get_info(self->buffer, &info));
     TOOL_TRY(named_tensors_list(&description, &self->tensors, &drops_metadata));

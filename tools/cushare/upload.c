@@ -4,30 +4,35 @@
 #include "shared/pinned.h"
 #include "shared/progress.h"
 
+#include <string.h>
+
 enum { THREADS = 8, PIECE_BYTES = 4 << 20 };
 
 typedef struct uploading {
     const tool_endpoint *endpoint;
     const model_files *model;
-    const cushare_tensor *places;
     char *memory;
     uint64_t total;
     uint64_t started_ns;
     pinned_memory bounce; /* a piece for each thread, if the memory is on a device */
     uv_mutex_t lock;      /* for the rest */
     size_t threads;
-    size_t tensor;
-    uint64_t offset;
+    size_t tensor;   /* the first that no piece has finished */
+    uint64_t offset; /* where the next piece starts */
     uint64_t done;
     tool_failure failure;
 } uploading;
 
+/* A stretch of the memory. It takes in small tensors together, since each copy costs a wait. */
 typedef struct piece {
-    const listed_tensor *tensor;
+    size_t first_tensor;
     uint64_t offset;
     size_t bytes;
-    char *to;
 } piece;
+
+static uint64_t end_of(const listed_tensor *tensor) {
+    return tensor->place + tensor->bytes;
+}
 
 /* `status` is how this thread's last piece went. */
 static bool take_piece(uploading *self, cushare_status status, piece *next) {
@@ -38,16 +43,13 @@ static bool take_piece(uploading *self, cushare_status status, piece *next) {
     }
     self->done += next->bytes;
     tool_progress_bytes(self->done, self->total, self->started_ns);
-    while (self->tensor < list->count && self->offset == list->items[self->tensor].bytes) {
+    while (self->tensor < list->count && end_of(&list->items[self->tensor]) <= self->offset) {
         self->tensor++;
-        self->offset = 0;
     }
-    bool has_more = self->tensor < list->count && self->failure.status == CUSHARE_OK;
+    bool has_more = self->offset < self->total && self->failure.status == CUSHARE_OK;
     if (has_more) {
-        const listed_tensor *tensor = &list->items[self->tensor];
-        *next =
-            (piece){tensor, self->offset, (size_t)cs_min(tensor->bytes - self->offset, PIECE_BYTES),
-                    self->memory + self->places[self->tensor].offset + self->offset};
+        *next = (piece){self->tensor, self->offset,
+                        (size_t)cs_min(self->total - self->offset, PIECE_BYTES)};
         self->offset += next->bytes;
     }
     uv_mutex_unlock(&self->lock);
@@ -64,19 +66,37 @@ static void swap_numbers(char *bytes, size_t count, size_t width) {
     }
 }
 
+static cushare_status read_piece(const model_files *model, const piece *next, char *host) {
+    const listed_tensor *tensor = model->tensors.items + next->first_tensor;
+    uint64_t end = next->offset + next->bytes;
+    uint64_t filled = next->offset;
+    for (; tensor < model->tensors.items + model->tensors.count && tensor->place < end; tensor++) {
+        uint64_t start = cs_max(tensor->place, next->offset);
+        if (tensor->bytes > 0) {
+            char *to = host + (start - next->offset);
+            memset(host + (filled - next->offset), 0, (size_t)(start - filled));
+            filled = cs_min(end_of(tensor), end);
+            TOOL_TRY(model_file_read(&model->files[tensor->file],
+                                     tensor->tensor.offset + (start - tensor->place), to,
+                                     (size_t)(filled - start)));
+            swap_numbers(to, (size_t)(filled - start), tensor->swap_bytes);
+        }
+    }
+    memset(host + (filled - next->offset), 0, (size_t)(end - filled));
+    return CUSHARE_OK;
+}
+
 static cushare_status move_piece(const uploading *self, const piece *next, size_t thread) {
     const pinned_memory *bounce = &self->bounce;
-    char *host = bounce->on_host ? bounce->on_host + thread * PIECE_BYTES : next->to;
+    char *to = self->memory + next->offset;
     if (tool_os_interrupted()) {
         return tool_fail(CUSHARE_INTERRUPTED, "interrupted");
     }
-    TOOL_TRY(model_file_read(&self->model->files[next->tensor->file],
-                             next->tensor->tensor.offset + next->offset, host, next->bytes));
-    swap_numbers(host, next->bytes, next->tensor->swap_bytes);
     if (!bounce->on_host) {
-        return CUSHARE_OK;
+        return read_piece(self->model, next, to);
     }
-    return tool_endpoint_copy(self->endpoint, next->to, bounce->on_device + thread * PIECE_BYTES,
+    TOOL_TRY(read_piece(self->model, next, bounce->on_host + thread * PIECE_BYTES));
+    return tool_endpoint_copy(self->endpoint, to, bounce->on_device + thread * PIECE_BYTES,
                               next->bytes);
 }
 
@@ -109,12 +129,11 @@ static cushare_status run_threads(uploading *self) {
     return self->failure.status == CUSHARE_OK ? CUSHARE_OK : tool_failure_raise(&self->failure);
 }
 
-cushare_status upload_model(const tool_endpoint *endpoint, const model_files *model,
-                            const cushare_tensor *places, char *memory) {
-    uploading self = {endpoint, model, places, .started_ns = cushare_now_ns()};
+cushare_status upload_model(const tool_endpoint *endpoint, const model_files *model, char *memory) {
+    uploading self = {endpoint, model, .started_ns = cushare_now_ns()};
     self.memory = memory;
     for (size_t i = 0; i < model->tensors.count; i++) {
-        self.total += model->tensors.items[i].bytes;
+        self.total = cs_max(self.total, end_of(&model->tensors.items[i]));
     }
     if (endpoint->info.location == CUSHARE_LOCATION_DEVICE) {
         TOOL_TRY(pinned_allocate(&self.bounce, endpoint->context, (size_t)THREADS * PIECE_BYTES));

@@ -5,8 +5,7 @@
 #include "model_files.h"
 #include "shared/endpoint.h"
 
-/* `places` has each tensor's offset in `memory`. It is complete on return. */
-cushare_status upload_model(const tool_endpoint *endpoint, const model_files *model,
-                            const cushare_tensor *places, char *memory);
+/* The tensors must be sorted by their places in `memory`. It is complete on return. */
+cushare_status upload_model(const tool_endpoint *endpoint, const model_files *model, char *memory);
 
 #endif

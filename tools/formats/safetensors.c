@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* cJSON takes about 100 bytes for each. A buffer's description is full long before. */
-enum { MOST_JSON_VALUES = 3000000 };
+/* cJSON takes about 100 bytes for each, and a tensor is about 8 of them. */
+enum { MOST_JSON_VALUES = 12000000 };
 #define LARGEST_EXACT_NUMBER 9007199254740992.0
 
-/* DLPack's codes for the float8 types. */
-enum { E4M3FN = 10, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0FNU };
+/* DLPack's codes for the floats of 8 bits and fewer. */
+enum { E4M3FN = 10, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0FNU, E2M3FN, E3M2FN, E2M1FN };
 
 static const struct {
     const char *name;
@@ -35,15 +35,46 @@ static const struct {
     {"F8_E5M2", {E5M2, 8, 1}},
     {"F8_E5M2FNUZ", {E5M2FNUZ, 8, 1}},
     {"F8_E8M0", {E8M0FNU, 8, 1}},
+    {"F6_E2M3", {E2M3FN, 6, 1}},
+    {"F6_E3M2", {E3M2FN, 6, 1}},
+    {"F4", {E2M1FN, 4, 1}},
 };
+
+/* PyTorch has F4 only in pairs along the last dimension, so a description holds it that way. */
+static void pair_up(cushare_tensor *tensor) {
+    if (tensor->dtype.code == E2M1FN && tensor->rank > 0 &&
+        tensor->shape[tensor->rank - 1] % 2 == 0) {
+        tensor->dtype.lanes = 2;
+        tensor->shape[tensor->rank - 1] /= 2;
+    }
+}
+
+static cushare_tensor unpaired(cushare_tensor tensor) {
+    if (tensor.dtype.code == E2M1FN && tensor.dtype.lanes == 2) {
+        tensor.dtype.lanes = 1;
+        tensor.shape[0] = tensor.rank > 0 ? tensor.shape[0] : 1;
+        tensor.rank = (uint32_t)cs_max(tensor.rank, 1);
+        tensor.shape[tensor.rank - 1] *= 2;
+    }
+    return tensor;
+}
+
+const char *safetensors_type_name(cushare_dtype dtype) {
+    dtype = unpaired((cushare_tensor){.dtype = dtype}).dtype;
+    for (size_t i = 0; i < CS_COUNT(types); i++) {
+        if (memcmp(&types[i].dtype, &dtype, sizeof dtype) == 0) {
+            return types[i].name;
+        }
+    }
+    return NULL;
+}
 
 cushare_status safetensors_header_bytes(const unsigned char start[SAFETENSORS_LENGTH_BYTES],
                                         uint64_t file_bytes, uint64_t *header_bytes) {
     *header_bytes = get_little_endian(start, SAFETENSORS_LENGTH_BYTES);
     if (*header_bytes > SAFETENSORS_MOST_HEADER_BYTES) {
-        return fail_format("it is no .npy file, and as safetensors its header would be %" PRIu64
-                           " bytes, over the limit of 100 MB",
-                           *header_bytes);
+        return fail_format(
+            "it is neither a .npy file, nor safetensors with a header within the limit of 100 MB");
     }
     if (!cs_range_fits(SAFETENSORS_LENGTH_BYTES, *header_bytes, file_bytes)) {
         return fail_format("it is truncated: it ends inside its header");
@@ -117,6 +148,7 @@ static cushare_status add_tensor(const cJSON *entry, uint64_t data_start, uint64
             name, offsets[1], file_bytes - data_start);
     }
     added.tensor.offset = data_start + (uint64_t)offsets[0];
+    pair_up(&added.tensor);
     TOOL_TRY(tensor_list_add(list, name, &added));
     uint64_t needed = list->items[list->count - 1].bytes;
     if (needed != (uint64_t)(offsets[1] - offsets[0])) {
@@ -145,7 +177,7 @@ static cushare_status add_metadata(const cJSON *metadata, tensor_list *list) {
 
 static cushare_status check_overlaps(tensor_list of_file) {
     const listed_tensor *last = NULL;
-    tensor_list_sort_places(&of_file);
+    tensor_list_sort_offsets(&of_file);
     for (size_t i = 0; i < of_file.count; i++) {
         const listed_tensor *next = &of_file.items[i];
         if (next->bytes > 0 && last && next->tensor.offset < last->tensor.offset + last->bytes) {
@@ -176,8 +208,8 @@ cushare_status safetensors_parse(const char *header, size_t header_bytes, uint64
                : CUSHARE_OK;
 }
 
-/* By the rules of either system. */
-static bool stays_inside(const char *path) {
+bool safetensors_stays_inside(const char *path) {
+    path += strncmp(path, "./", 2) == 0 ? 2 : 0;
     if (!path[0] || strpbrk(path, "\\:")) {
         return false;
     }
@@ -203,7 +235,7 @@ cushare_status safetensors_parse_index(const char *index, size_t bytes, cJSON **
                                 : fail_format("it has no weight_map, and so is no index of shards");
     for (const cJSON *entry = map ? map->child : NULL; entry && status == CUSHARE_OK;
          entry = entry->next) {
-        if (!cJSON_IsString(entry) || !stays_inside(entry->valuestring)) {
+        if (!cJSON_IsString(entry) || !safetensors_stays_inside(entry->valuestring)) {
             status = fail_format("the shard of \"%.200s\" is not a path inside the index's folder",
                                  entry->string);
         }
@@ -241,12 +273,8 @@ static cushare_status describe_all(const tensor_list *list, cJSON *header) {
     }
     for (size_t i = 0; i < list->count; i++) {
         const listed_tensor *item = &list->items[i];
-        const char *type = NULL;
-        for (size_t k = 0; k < CS_COUNT(types); k++) {
-            type = memcmp(&types[k].dtype, &item->tensor.dtype, sizeof(cushare_dtype)) == 0
-                       ? types[k].name
-                       : type;
-        }
+        const cushare_tensor tensor = unpaired(item->tensor);
+        const char *type = safetensors_type_name(tensor.dtype);
         if (!type || strcmp(item->name, "__metadata__") == 0) {
             return fail_format("safetensors cannot hold \"%.200s\", for its %s", item->name,
                                type ? "name" : "type; try .npy");
@@ -255,7 +283,7 @@ static cushare_status describe_all(const tensor_list *list, cJSON *header) {
         offsets[1] += (int64_t)item->bytes;
         cJSON *entry = cJSON_AddObjectToObject(header, item->name);
         if (!cJSON_AddStringToObject(entry, "dtype", type) ||
-            !add_counts(entry, "shape", item->tensor.shape, item->tensor.rank) ||
+            !add_counts(entry, "shape", tensor.shape, tensor.rank) ||
             !add_counts(entry, "data_offsets", offsets, 2)) {
             return tool_fail_memory();
         }

@@ -14,9 +14,13 @@ cushare_status safetensors_header_bytes(const unsigned char start[SAFETENSORS_LE
  */
 cushare_status safetensors_parse(const char *header, size_t header_bytes, uint64_t file_bytes,
                                  uint32_t file, tensor_list *list);
+/* Whether a relative path leads only downwards, by the rules of either system. */
+bool safetensors_stays_inside(const char *path);
 /* Gives an object from each tensor's name to a path inside the index's folder. */
 cushare_status safetensors_parse_index(const char *index, size_t bytes, cJSON **weight_map);
 
+/* NULL if the format lacks the type. */
+const char *safetensors_type_name(cushare_dtype dtype);
 /* Orders the tensors as they are to be written, and gives all that comes before them, for free().
  */
 cushare_status safetensors_begin(tensor_list *list, char **start, size_t *bytes);
