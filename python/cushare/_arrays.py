@@ -27,6 +27,8 @@ _DLPACK_CPU = 1
 _LEGACY_STREAM = 1
 # JAX frees a step's inputs on a thread of its own, a moment after the result is ready.
 _JAX_SETTLES_SECONDS = 0.5
+# A library that lacks this type gets its bytes.
+_FLOAT4_PAIRS = "float4_e2m1fn_x2"
 _MASKED = "cannot send a masked array; send its data and its mask"
 
 
@@ -156,6 +158,8 @@ def _to_numpy(numpy: Any, array: Array) -> Any:
     try:
         return numpy.asarray(array)
     except BufferError:
+        if array.dtype == _FLOAT4_PAIRS:
+            return numpy.asarray(array.view("uint8"))
         if not array.dtype.startswith(("bfloat16", "float8_")):
             raise
     dtype = getattr(importlib.import_module("ml_dtypes"), array.dtype)
@@ -171,6 +175,8 @@ def _torch_converter(torch: Any, ordinal: int) -> Convert:
             return from_capsule(array._capsule(stream_handle(None, ordinal)))
         except RuntimeError:
             # Older releases of PyTorch have float8 types, but cannot take them through DLPack.
+            if array.dtype == _FLOAT4_PAIRS:
+                return convert(array.view("uint8")).view(getattr(torch, array.dtype, torch.uint8))
             if not (array.dtype.startswith("float8_") and hasattr(torch, array.dtype)):
                 raise
             return convert(array.view("uint8")).view(getattr(torch, array.dtype))

@@ -2,6 +2,7 @@
 #include "native.h"
 
 enum { FLOAT8_E4M3FN = 10, FLOAT8_E4M3FNUZ, FLOAT8_E5M2, FLOAT8_E5M2FNUZ, FLOAT8_E8M0FNU };
+enum { FLOAT4_E2M1FN = 17 };
 
 static const dtype_names known[] = {
     {"float32", "f", "<f4", {CUSHARE_DTYPE_FLOAT, 32, 1}},
@@ -25,6 +26,7 @@ static const dtype_names known[] = {
     {"float8_e5m2", NULL, NULL, {FLOAT8_E5M2, 8, 1}},
     {"float8_e5m2fnuz", NULL, NULL, {FLOAT8_E5M2FNUZ, 8, 1}},
     {"float8_e8m0fnu", NULL, NULL, {FLOAT8_E8M0FNU, 8, 1}},
+    {"float4_e2m1fn_x2", NULL, NULL, {FLOAT4_E2M1FN, 4, 2}},
 };
 
 enum { KNOWN_COUNT = sizeof known / sizeof known[0] };

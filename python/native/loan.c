@@ -143,7 +143,23 @@ static bool describe(Loan *loan, cushare_description *description) {
            succeeded(cushare_frame_get_description(loan->frame, description));
 }
 
+/* No array library can address part of a byte, so such a tensor is given as its packed bytes. */
+static cushare_tensor packed_bytes_of(const cushare_tensor *tensor) {
+    uint64_t elements = 1;
+    for (uint32_t axis = 0; axis < tensor->rank && elements > 0; axis++) {
+        uint64_t step = tensor->strides[axis] > 0 ? (uint64_t)tensor->strides[axis] : 0;
+        elements = tensor->shape[axis] ? elements + step * (uint64_t)(tensor->shape[axis] - 1) : 0;
+    }
+    int64_t bytes = (int64_t)((elements * tensor->dtype.bits * tensor->dtype.lanes + 7) / 8);
+    return (cushare_tensor){tensor->offset, {CUSHARE_DTYPE_UINT, 8, 1}, 1, {bytes}, {1}};
+}
+
 static PyObject *view(Loan *loan, const cushare_tensor *tensor) {
+    cushare_tensor packed;
+    if (tensor->dtype.bits * tensor->dtype.lanes % 8 != 0) {
+        packed = packed_bytes_of(tensor);
+        tensor = &packed;
+    }
     bool has_strides = false;
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         has_strides |= tensor->strides[axis] != 0;

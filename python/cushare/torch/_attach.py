@@ -1,6 +1,7 @@
 """Binds a module to published weights, whose versions it then follows."""
 
 import contextlib
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,13 +14,14 @@ from cushare._guards.dynamo import allow_tracing
 from cushare._guards.torch_base import unguarded
 from cushare.torch._binding import Binding
 from cushare.torch._current import Current
+from cushare.torch._keys import is_legacy, match_keys, plain_keys, unwrapped
+from cushare.torch._meta_buffers import compute_buffers
 from cushare.torch._methods import wrap_methods
 from cushare.torch._read_only import ReadOnlyTensor, switch_of
 from cushare.torch._switch import Switch, acquire
 from cushare.torch._weights import (
     compare,
     compare_stamps,
-    is_legacy,
     is_state,
     refuse,
     slots_of,
@@ -76,23 +78,34 @@ def _open(
     return Buffer.open(name, timeout, read_only=True, device=device, transports=transports)
 
 
-def _match(
-    module: Any, published: dict[str, Any], strict: bool
-) -> tuple[dict[str, str], list[str], list[str], list[str]]:
-    """Gives the published key for each of the module's that has one, the keys that only the module
-    has, those that only the publisher has, and the differences that forbid attaching."""
+@dataclass
+class _Fit:
+    keys: dict[str, str]
+    """The published key for each of the module's that has one."""
+    computed: dict[tuple[Any, str], Any]
+    """The values of its meta buffers that were not published."""
+    missing: list[str]
+    unexpected: list[str]
+    differences: list[str]
+    """Those that forbid attaching."""
+
+
+def _fit(module: Any, published: dict[str, Any], strict: bool) -> _Fit:
     slots = slots_of(module)
     ours = {key: getattr(*slot) for key, slot in slots.items()}
     needed = {key: t for key, t in ours.items() if is_state(*slots[key]) or t.is_meta}
+    match = match_keys(plain_keys(module, slots), published, module)
     # A file stores tied weights under only one of their keys, which then stands for them all.
-    by_tie = {id(ours[key]): key for key in ours if key in published}
-    keys = {
-        key: key if key in published else by_tie[id(tensor)]
-        for key, tensor in needed.items()
-        if id(tensor) in by_tie
-    }
+    by_tie = {id(ours[key]): found for key, found in match.keys.items()}
+    keys = {key: match.keys.get(key, by_tie[id(t)]) for key, t in needed.items() if id(t) in by_tie}
     missing = [key for key in needed if key not in keys]
-    unexpected = [key for key in published if key not in ours and not is_legacy(module, key)]
+    computed = {}
+    if not all(is_state(*slots[key]) for key in missing):
+        values = compute_buffers(module)
+        computed = {slots[key]: values[slots[key]] for key in missing if slots[key] in values}
+        missing = [key for key in missing if slots[key] not in computed]
+    used = set(match.keys.values())
+    unexpected = [key for key in published if key not in used and not is_legacy(module, key)]
     differences = [*compare(needed, {key: published[found] for key, found in keys.items()})]
     if not keys and not strict:
         differences.append(
@@ -106,8 +119,12 @@ def _match(
             )
         elif strict or needed[key].is_meta:
             differences.append(f"{key!r} was not published")
-    differences += [f"{key!r} is not in the module" for key in unexpected if strict]
-    return keys, missing, unexpected, differences
+    if strict:
+        spare = (key for key in unexpected if not match.is_of_head(key))
+        differences += [f"{key!r} is not in the module" for key in spare]
+    if differences and hasattr(unwrapped(module), "base_model_prefix"):
+        differences[0] += " (cushare.torch.from_pretrained() converts a checkpoint as needed)"
+    return _Fit(keys, computed, missing, unexpected, differences)
 
 
 def _device_of(tensors: list[Any]) -> Device | None:
@@ -139,6 +156,26 @@ def attach(
     tensors = [getattr(*slot) for slot in slots_of(module).values()]
     own_device = _device_of(tensors) if device is None else None
     buffer = _open(name, timeout, own_device or device, transports)
+    try:
+        return attach_opened(module, buffer, name, stamp, strict, device, transports)
+    except BaseException:
+        buffer.close()
+        raise
+
+
+def attach_opened(
+    module: Any,
+    buffer: Buffer,
+    name: str,
+    stamp: str | None = None,
+    strict: bool = True,
+    device: Device | None = None,
+    transports: Transports = None,
+) -> Weights:
+    """The rest of attach(). If it raises, the caller closes the buffer."""
+    before = [(*slot, getattr(*slot)) for slot in slots_of(module).values()]
+    tensors = [tensor for _, _, tensor in before]
+    own_device = _device_of(tensors) if device is None else None
     where = buffer.context.device
 
     def reopen(binding: Binding) -> Buffer:
@@ -151,13 +188,14 @@ def attach(
     def bind() -> Weights:
         acquire(buffer)
         published = tensors_in(buffer, name)
-        keys, missing, unexpected, differences = _match(module, published, strict)
-        refuse(name, [*compare_stamps(stamp, buffer), *differences])
+        fit = _fit(module, published, strict)
+        refuse(name, [*compare_stamps(stamp, buffer), *fit.differences])
         switch = Switch(buffer, name, Binding(name, published), reopen)
         place = "cpu" if where == "host" else torch.device("cuda", where)
-        before = [(*slot, getattr(*slot)) for slot in slots_of(module).values()]
         try:
-            switch.binding.bind(module, keys, switch, None if own_device else place)
+            for slot, value in fit.computed.items():
+                setattr(*slot, value)
+            switch.binding.bind(module, fit.keys, switch, None if own_device else place)
             for earlier in {switch_of(tensor) for tensor in tensors} - {None}:
                 if not earlier.binding.is_in_use():
                     earlier.is_replaced = True
@@ -169,13 +207,9 @@ def attach(
             for owner, attribute, tensor in before:
                 setattr(owner, attribute, tensor)
             raise
-        return Weights(switch, name, missing, unexpected)
+        return Weights(switch, name, fit.missing, fit.unexpected)
 
-    try:
-        allow_tracing(ReadOnlyTensor)
-        with torch.inference_mode(False), unguarded():
-            weights: Weights = buffer._handle.relaxed(bind)
-    except BaseException:
-        buffer.close()
-        raise
+    allow_tracing(ReadOnlyTensor)
+    with torch.inference_mode(False), unguarded():
+        weights: Weights = buffer._handle.relaxed(bind)
     return weights

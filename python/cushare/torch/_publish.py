@@ -3,7 +3,7 @@
 import contextlib
 import json
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from cushare._names import free_name, note_owner
 from cushare._native import Array
 from cushare._structure import labels_for
 from cushare.torch._current import newest_of
+from cushare.torch._keys import is_legacy, match_keys, plain_keys
 from cushare.torch._read_only import switch_of
 from cushare.torch._weights import (
     STAMP_KEY,
@@ -25,7 +26,6 @@ from cushare.torch._weights import (
     compare_stamps,
     copy_into,
     have_same_bytes,
-    is_legacy,
     is_state,
     refuse,
     slots_of,
@@ -39,9 +39,20 @@ _WAIT_SECONDS = 10.0
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 
 
+def _plain_slots(source: Any) -> dict[str, tuple[Any, str]]:
+    """A module's slots by the keys that it would have without its wrappers."""
+    slots = slots_of(source) if isinstance(source, torch.nn.Module) else {}
+    return {plain: slots[key] for key, plain in plain_keys(source, slots).items()}
+
+
+def _optional_keys(source: Any) -> set[str]:
+    """Those of the non-persistent buffers, which a file or a state dict lacks."""
+    return {key for key, slot in _plain_slots(source).items() if not is_state(*slot)}
+
+
 def _tensors_of(source: Any) -> dict[str, Any]:
     if isinstance(source, torch.nn.Module):
-        source = {key: getattr(*slot) for key, slot in slots_of(source).items()}
+        source = {key: getattr(*slot) for key, slot in _plain_slots(source).items()}
     if not isinstance(source, Mapping):
         raise TypeError(f"weights are a module or a state dict, not a {type(source).__name__}")
     for key, tensor in source.items():
@@ -143,11 +154,11 @@ class Publisher(Closeable):
         """For its `info`, `connection`, `holders` and `evict()`."""
         self.name = name
         self._source = source
-        slots = slots_of(source) if isinstance(source, torch.nn.Module) else {}
-        self._optional = {key for key, slot in slots.items() if not is_state(*slot)}
         # Tensors that were made in inference mode could not be written by a later update().
         with torch.inference_mode(False):
             self._published = tensors_in(buffer, name)
+        keys = self._published_keys(_tensors_of(source), source)
+        self._optional = {keys[key] for key in _optional_keys(source) if key in keys}
         self._targets = {id(tensor): _Target(tensor) for tensor in self._published.values()}
 
     @property
@@ -167,13 +178,24 @@ class Publisher(Closeable):
         with _one_version_of(source):
             return self._update(source, timeout, partial)
 
+    def _published_keys(self, tensors: dict[str, Any], source: Any) -> dict[str, str]:
+        model = source if isinstance(source, torch.nn.Module) else self._source
+        return match_keys({key: key for key in tensors}, self._published, model).keys
+
+    def _respelled(self, tensors: dict[str, Any], source: Any) -> dict[str, Any]:
+        """The tensors under their published keys, less those that a file had no need to store."""
+        keys, optional = self._published_keys(tensors, source), _optional_keys(source)
+        stored = {_identity(tensors[key]) for key in keys}
+        return {
+            keys.get(key, key): tensor
+            for key, tensor in tensors.items()
+            if key in keys or not (key in optional or _identity(tensor) in stored)
+        }
+
     def _update(self, source: Any, timeout: float | None, partial: bool) -> int:
         tensors = _tensors_of(source)
-        # Weights from a file or a state dict lack the non-persistent buffers, so skip those.
-        if isinstance(source, torch.nn.Module) and tensors.keys() - self._published.keys():
-            for key, slot in slots_of(source).items():
-                if not is_state(*slot) and key not in self._published:
-                    del tensors[key]
+        if tensors.keys() - self._published.keys():
+            tensors = self._respelled(tensors, source)
         differences = [*compare(tensors, self._published)]
         differences += [
             f"{key!r} was not published" for key in tensors if key not in self._published
@@ -244,6 +266,31 @@ def publish(
     If the Publisher is dropped unclosed, the name lasts until this process ends, publishes it again
     or calls remove_buffer(). `replace` first closes whatever has the name in this process.
     """
+    return publish_with_facts(
+        source,
+        name,
+        {} if stamp is None else {STAMP_KEY: stamp},
+        durable=durable,
+        max_copies=max_copies,
+        device=device,
+        transports=transports,
+        replace=replace,
+    )
+
+
+def publish_with_facts(
+    source: Any,
+    name: str,
+    facts: dict[str, str],
+    *,
+    durable: bool,
+    max_copies: int = _MOST_COPIES,
+    device: Device | None,
+    transports: Transports,
+    replace: bool = False,
+    check: Callable[[], None] = lambda: None,
+) -> Publisher:
+    """`facts` go in the metadata. `check` may raise, after the copy and before a name is taken."""
     tensors = _tensors_of(source)
     if max_copies < 2:
         raise InvalidArgumentError("max_copies must be at least 2: one to read, and one to write")
@@ -259,16 +306,16 @@ def publish(
     is_new = buffer is None
     if buffer is None:
         places, indices, nbytes = _lay_out(tensors)
-        facts = {"format": "pt"} | ({} if stamp is None else {STAMP_KEY: stamp})
         buffer = Buffer.__new__(Buffer)
         buffer._configure(device=device, transports=transports)
         outline = ["dict", [*indices.items()]]
-        labels = labels_for(outline, [], len(places), json.dumps(facts).encode())
+        labels = labels_for(outline, [], len(places), json.dumps({"format": "pt"} | facts).encode())
         buffer._create(places, labels, False, max_copies, durable, nbytes)
     try:
-        refuse(name, [*compare_stamps(stamp, buffer)])
+        refuse(name, [*compare_stamps(facts.get(STAMP_KEY), buffer)])
         publisher = Publisher(buffer, name, source)
         publisher.update()
+        check()
         if is_new:
             buffer.share(name, replace=replace)
     except BaseException:

@@ -24,7 +24,7 @@ UNSHAREABLE = (NoTransportError, NotShareableError)
 
 
 class FallbackWarning(UserWarning):
-    """Shared tensors live in host memory, which the GPU reaches more slowly."""
+    """A slower or larger way was taken: tensors in host memory, or a model that is not shared."""
 
 
 def _may_share_zeros() -> bool:

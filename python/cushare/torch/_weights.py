@@ -5,7 +5,6 @@ The buffer holds named tensors, and its metadata is a JSON object of strings, as
 
 import contextlib
 import json
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -50,12 +49,6 @@ def slots_of(module: Any) -> dict[str, tuple[Any, str]]:
 def is_state(owner: Any, attribute: str) -> bool:
     """Whether state_dict() includes this parameter or buffer."""
     return attribute not in owner._non_persistent_buffers_set
-
-
-def is_legacy(module: Any, key: str) -> bool:
-    """Whether the module says, as Transformers' do, that checkpoints may have this key to spare."""
-    patterns = getattr(module, "_keys_to_ignore_on_load_unexpected", None) or ()
-    return any(re.search(pattern, key) for pattern in patterns)
 
 
 def tensors_in(buffer: Buffer, name: str) -> dict[str, Any]:

@@ -1,0 +1,157 @@
+"""Finds a model among the resident ones, or has Transformers load it there, once."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+from cushare._buffer import Buffer, remove_buffer
+from cushare._context import Transports, list_names
+from cushare._errors import NameInUseError, NotFoundError, NoTransportError, OutOfMemoryError
+from cushare.torch._attach import attach_opened
+from cushare.torch._pretrained import blueprint as blueprints
+from cushare.torch._pretrained.plain import UnshareableError
+from cushare.torch._pretrained.request import Files, Request
+from cushare.torch._publish import publish_with_facts
+from cushare.torch._weights import slots_of
+
+_BLUEPRINT_KEY = "cushare.blueprint"
+_POLL_SECONDS = 0.02
+
+# Transformers changes the process's default dtype while it builds a model.
+_building = threading.RLock()
+
+
+def _forget_lock() -> None:
+    global _building
+    _building = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_lock)
+
+
+@contextlib.contextmanager
+def _only_loader(request: Request) -> Iterator[None]:
+    """A name serves as the lock, since it has one owner and ends with that owner's process."""
+    with Buffer(1, device="host") as lock:
+        while True:
+            try:
+                lock.share(f"{request.prefix}.loading")
+                break
+            except NameInUseError:
+                time.sleep(_POLL_SECONDS)
+        yield
+
+
+def _load_on_cpu(request: Request) -> tuple[Any, dict[str, Any]]:
+    """The GPU then never holds two copies, and the caller's random numbers are left for build()."""
+    if (request.folder / "adapter_config.json").exists():
+        raise UnshareableError("it has an adapter; save the merged model")
+    config = request.folder / "config.json"
+    if config.exists() and b'"quant_method"' in config.read_bytes():
+        raise UnshareableError("it is quantised")
+    options = request.options | {"output_loading_info": True, "device_map": None}
+    with torch.random.fork_rng([]), torch.device("cpu"):
+        model, info = request.model_class.from_pretrained(request.name_or_path, **options)
+        return model, blueprints.record(model, info, request)
+
+
+def _remove_earlier(request: Request, name: str) -> None:
+    """Frees what was loaded from these files before they changed. Its users keep their memory."""
+    for entry in list_names()["entries"]:
+        if entry["name"].startswith(f"{request.prefix}/") and not entry["name"].startswith(name):
+            with contextlib.suppress(NotFoundError):
+                remove_buffer(entry["name"])
+
+
+def _make_resident(request: Request, before: Files, transports: Transports) -> Files:
+    with _building:
+        model, blueprint = _load_on_cpu(request)
+    # Transformers may have fetched the weights only now, so there may be more files than before.
+    files = request.files()
+    _remove_earlier(request, request.name(files))
+    new_keys = set(blueprint["new_keys"])
+    tensors = {k: getattr(*slot) for k, slot in slots_of(model).items() if k not in new_keys}
+    if not tensors:
+        raise UnshareableError("its files have none of its weights")
+
+    def check_unchanged() -> None:
+        """Transformers only maps the files, so their bytes are read while they are published."""
+        folder = request.find_folder(
+            request.name_or_path, local_files_only=True, force_download=False
+        )
+        is_new = request.options.get("force_download") or before.items() <= files.items()
+        if not is_new or files != request.files() or folder != request.folder:
+            raise UnshareableError("its files changed while they were read")
+
+    try:
+        publish_with_facts(
+            tensors,
+            _name_on(request, files, transports),
+            {_BLUEPRINT_KEY: json.dumps(blueprint)},
+            durable=True,
+            device=request.context,
+            transports=transports,
+            check=check_unchanged,
+        ).close()
+    except OutOfMemoryError as error:
+        if request.may_be_offloaded:
+            raise UnshareableError("it does not fit on one GPU") from error
+        raise
+    return files
+
+
+def _name_on(request: Request, files: Files, transports: Transports) -> str:
+    return request.name(files) + (f".{transports}" if transports else "")
+
+
+def _open(request: Request, transports: Transports) -> tuple[Buffer, str]:
+    def open_for(files: Files) -> tuple[Buffer, str]:
+        name = _name_on(request, files, transports)
+        return Buffer.open(name, 0, read_only=True, device=request.context), name
+
+    may_reuse = not request.options.get("force_download")
+    if may_reuse:
+        with contextlib.suppress(NotFoundError):
+            return open_for(request.files())
+    with _only_loader(request):
+        files = request.files()
+        if may_reuse:
+            with contextlib.suppress(NotFoundError):
+                return open_for(files)
+        return open_for(_make_resident(request, files, transports))
+
+
+def attach_resident(model_class: Any, name_or_path: Any, options: dict[str, Any]) -> Any:
+    request = Request(model_class, name_or_path, options)
+    try:
+        buffer, name = _open(request, None)
+    except NoTransportError:
+        # Where a GPU's memory can be exported but not imported, the host keeps a copy to upload.
+        buffer, name = _open(request, "staged")
+    try:
+        blueprint = json.loads(json.loads(buffer.metadata)[_BLUEPRINT_KEY])
+        where = request.context.device
+        with _building, torch.inference_mode(False):
+            model = blueprints.build(blueprint, request, "cpu" if where == "host" else where)
+        attach_opened(model, buffer, name, strict=False, device=request.context)
+    except BaseException:
+        buffer.close()
+        raise
+    if blueprint["new_keys"]:
+        transformers.logging.get_logger("transformers.modeling_utils").warning(
+            "%s lacks these weights, which are newly initialised and need training: %s",
+            request.name_or_path,
+            ", ".join(blueprint["new_keys"]),
+        )
+    if options.get("output_loading_info"):
+        return model, blueprints.loading_info(blueprint, request)
+    return model
