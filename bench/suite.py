@@ -160,6 +160,11 @@ def main() -> int:
             no_torch,
             lambda: run_python(build, "model_weights.py", str(build), needs="torch safetensors"),
         ),
+        (
+            "starting a model",
+            no_torch,
+            lambda: run_python(build, "model_startup.py", str(build), needs="torch transformers"),
+        ),
         ("the loader", no_torch, lambda: run_python(build, "loader.py", needs="torch torchvision")),
         (
             "models under error 71",

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import urlopen
 
 import cushare
-from transformers import GPT2LMHeadModel, GPT2Tokenizer  # type: ignore[import-not-found]
+from transformers import GPT2LMHeadModel, GPT2Tokenizer
 
 NAME, MODEL, TOKENS = "web-tokens", "distilbert/distilgpt2", 4
 

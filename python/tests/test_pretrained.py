@@ -1,6 +1,7 @@
 """A real model, from the Hugging Face hub or its cache."""
 
 import os
+import runpy
 import subprocess
 
 import cushare
@@ -89,6 +90,14 @@ def test_generate_has_one_version_for_all_its_tokens(name, tmp_path):
         served.save_pretrained(tmp_path)
         loaded = transformers.LlamaForCausalLM.from_pretrained(tmp_path).to(device)
         assert generate(loaded) == generate(source)
+
+
+def test_example_pretrained(capsys):
+    snapshot("tokenizer*", "generation_config.json", "vocab.json", "merges.txt")
+    runpy.run_path(str(EXAMPLES / "pretrained.py"))
+    (resident,) = (e["name"] for e in cushare.list_names()["entries"] if "distilgpt2" in e["name"])
+    cushare.remove_buffer(resident)
+    assert capsys.readouterr().out.startswith("One, two, three, four")
 
 
 @posix_only

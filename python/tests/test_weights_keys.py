@@ -20,7 +20,10 @@ def layers():
 
 
 def compiled(model):
-    return torch.compile(model, backend="eager")
+    try:
+        return torch.compile(model, backend="eager")
+    except RuntimeError:
+        pytest.skip("this PyTorch has no compiler for this Python")
 
 
 def parallel(model):

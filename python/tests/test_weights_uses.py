@@ -533,7 +533,7 @@ def test_what_is_left_out_is_reported(name):
             with attach(module, name + "+", strict=False):
                 assert module(torch.zeros(2))[1] == state["head.bias"] * 2 - 3
         with pytest.raises(MismatchError, match="nothing would be attached"):
-            attach(nn.ModuleDict({"module": Policy()}), name, strict=False)
+            attach(nn.ModuleDict({"policy": Policy()}), name, strict=False)
 
 
 def test_a_module_can_be_attached_again(pair):

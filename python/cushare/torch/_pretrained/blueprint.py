@@ -20,6 +20,18 @@ _MODULE_STATE = frozenset(vars(torch.nn.Module()))
 _ABSENT = object()
 
 
+class _NoInitialising(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Skips torch.nn.init on meta tensors, where it does nothing for a quarter of a build's time."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        tensor = kwargs.get("tensor") if kwargs else None
+        if tensor is not None and function.__module__ == "torch.nn.init" and tensor.is_meta:
+            return tensor
+        return function(*args, **kwargs or {})
+
+
 def _decode(value: Any, request: Request) -> Any:
     return decode(value, bool(request.options.get("trust_remote_code")))
 
@@ -28,12 +40,12 @@ def _construct(blueprint: Blueprint, request: Request) -> Any:
     kind = request.model_class
     if class_name(kind) != blueprint["class"]:
         kind = find_class(blueprint["class"], bool(request.options.get("trust_remote_code")))
-    if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
+    if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
         raise UnshareableError(f"{blueprint['class']} is no PreTrainedModel")
     config = _decode(blueprint["config"], request)
     config.name_or_path = request.name_or_path
     arguments = {name: request.options[name] for name in blueprint["arguments"]}
-    with torch.device("meta"):
+    with torch.device("meta"), _NoInitialising():
         return kind._from_config(config, **arguments)
 
 

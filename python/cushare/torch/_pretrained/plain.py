@@ -79,7 +79,7 @@ def decode(value: Any, may_be_remote: bool) -> Any:
             raise UnshareableError(f"{content[0]} is no configuration")
         settings = object.__new__(kind)
         vars(settings).update(decode(content[1], may_be_remote))
-        if type(settings).__hash__ and hasattr(settings, "_from_model_config"):
+        if "_from_model_config" in vars(settings):
             vars(settings)["_original_object_hash"] = hash(settings)
         return settings
     return _COLLECTIONS[tag](decode(item, may_be_remote) for item in content)
