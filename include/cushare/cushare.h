@@ -334,7 +334,8 @@ CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeou
 /* == Images == */
 
 /** How pixels are stored. A name gives the bytes in memory order, as in GStreamer and FFmpeg, and
- * its value is the format's DRM fourcc. Samples of over 8 bits take two bytes, low byte first. */
+ * its value is the format's DRM fourcc. DRM has none for I440, A444, or 9 or 14 bits. Samples of
+ * over 8 bits take two bytes, low byte first. */
 typedef enum cushare_pixel_format {
     CUSHARE_PIXEL_NV12 = 0x3231564e,    /**< 4:2:0: a plane of Y, and one of U and V in turn. */
     CUSHARE_PIXEL_NV21 = 0x3132564e,    /**< As NV12, with V before U. */
@@ -352,14 +353,35 @@ typedef enum cushare_pixel_format {
     CUSHARE_PIXEL_BGR = 0x34324752,
     CUSHARE_PIXEL_RGBA = 0x34324241,
     CUSHARE_PIXEL_BGRA = 0x34325241,
-    CUSHARE_PIXEL_RGBX = 0x34324258, /**< The fourth byte means nothing. */
-    CUSHARE_PIXEL_BGRX = 0x34325258  /**< Likewise. */
+    CUSHARE_PIXEL_RGBX = 0x34324258,   /**< The fourth byte means nothing. */
+    CUSHARE_PIXEL_BGRX = 0x34325258,   /**< Likewise. */
+    CUSHARE_PIXEL_I420_9 = 0x39303053, /**< As I420_10. Each such name ends with its bits. */
+    CUSHARE_PIXEL_I420_12 = 0x32313053,
+    CUSHARE_PIXEL_I420_14 = 0x34313053,
+    CUSHARE_PIXEL_I420_16 = 0x36313053,
+    CUSHARE_PIXEL_I422_9 = 0x39303253,
+    CUSHARE_PIXEL_I422_10 = 0x30313253,
+    CUSHARE_PIXEL_I422_12 = 0x32313253,
+    CUSHARE_PIXEL_I422_14 = 0x34313253,
+    CUSHARE_PIXEL_I422_16 = 0x36313253,
+    CUSHARE_PIXEL_I444_9 = 0x39303453,
+    CUSHARE_PIXEL_I444_10 = 0x30313453,
+    CUSHARE_PIXEL_I444_12 = 0x32313453,
+    CUSHARE_PIXEL_I444_14 = 0x34313453,
+    CUSHARE_PIXEL_I444_16 = 0x36313453,
+    CUSHARE_PIXEL_I411 = 0x31315559,  /**< 4:1:1: U and V have a quarter of the columns. */
+    CUSHARE_PIXEL_I440 = 0x30343449,  /**< 4:4:0: U and V have half of the rows. */
+    CUSHARE_PIXEL_A444 = 0x34343441,  /**< As I444, and then a plane of alpha. */
+    CUSHARE_PIXEL_GRAY9 = 0x20203952, /**< 9 bits at the bottom of 16; the next two likewise. */
+    CUSHARE_PIXEL_GRAY10 = 0x20303152,
+    CUSHARE_PIXEL_GRAY12 = 0x20323152
 } cushare_pixel_format;
 
 /** The constant's last word in lower case, such as "nv12", or "unknown". The text is static. */
 CUSHARE_API const char *cushare_pixel_format_name(cushare_pixel_format format);
 
-/** Finds a format by that name or by FFmpeg's, such as "yuv420p", in either case. */
+/** Finds a format by that name or by FFmpeg's, such as "yuv420p", in either case. "yuvj420p" and
+ * its kin give the same formats as without the j, which stands for a cushare_color.range of 2. */
 CUSHARE_API cushare_status cushare_pixel_format_parse(const char *name,
                                                       cushare_pixel_format *format);
 
@@ -374,11 +396,13 @@ typedef struct cushare_color {
     uint8_t reserved[3]; /**< Must be 0. */
 } cushare_color;
 
-/** Flags of an image. */
+/** Flags of an image. With none of those about fields, it is progressive. */
 typedef enum cushare_image_flag {
-    CUSHARE_IMAGE_BOTTOM_UP = 1,         /**< The first row in memory is the bottom one. */
-    CUSHARE_IMAGE_TOP_FIELD_FIRST = 2,   /**< Interlaced; the even rows are the earlier. */
-    CUSHARE_IMAGE_BOTTOM_FIELD_FIRST = 4 /**< Interlaced; the odd rows are the earlier. */
+    CUSHARE_IMAGE_BOTTOM_UP = 1,          /**< The first row in memory is the bottom one. */
+    CUSHARE_IMAGE_TOP_FIELD_FIRST = 2,    /**< Interlaced; the even rows are the earlier. */
+    CUSHARE_IMAGE_BOTTOM_FIELD_FIRST = 4, /**< Interlaced; the odd rows are the earlier. */
+    CUSHARE_IMAGE_MIXED_FIELDS = 8,   /**< Each picture of the stream has its own order, or none. */
+    CUSHARE_IMAGE_UNKNOWN_FIELDS = 16 /**< The writer cannot tell whether it is interlaced. */
 } cushare_image_flag;
 
 /** Where one plane of an image lies. Chroma planes of an odd size are rounded up. */

@@ -15,10 +15,30 @@ static cushare_status find_texel(cushare_pixel_format format, uint32_t index, cs
     case CUSHARE_PIXEL_I420:
     case CUSHARE_PIXEL_I422:
     case CUSHARE_PIXEL_I444:
+    case CUSHARE_PIXEL_I411:
+    case CUSHARE_PIXEL_I440:
+    case CUSHARE_PIXEL_A444:
     case CUSHARE_PIXEL_GRAY8:
         *texel = CS_GFX_R8;
         return CUSHARE_OK;
     case CUSHARE_PIXEL_I420_10:
+    case CUSHARE_PIXEL_I420_9:
+    case CUSHARE_PIXEL_I420_12:
+    case CUSHARE_PIXEL_I420_14:
+    case CUSHARE_PIXEL_I420_16:
+    case CUSHARE_PIXEL_I422_9:
+    case CUSHARE_PIXEL_I422_10:
+    case CUSHARE_PIXEL_I422_12:
+    case CUSHARE_PIXEL_I422_14:
+    case CUSHARE_PIXEL_I422_16:
+    case CUSHARE_PIXEL_I444_9:
+    case CUSHARE_PIXEL_I444_10:
+    case CUSHARE_PIXEL_I444_12:
+    case CUSHARE_PIXEL_I444_14:
+    case CUSHARE_PIXEL_I444_16:
+    case CUSHARE_PIXEL_GRAY9:
+    case CUSHARE_PIXEL_GRAY10:
+    case CUSHARE_PIXEL_GRAY12:
     case CUSHARE_PIXEL_GRAY16:
         *texel = CS_GFX_R16;
         return CUSHARE_OK;

@@ -13,6 +13,8 @@ _HEAD, _PLANE = struct.Struct("<4I5B3x2Q4I12xI"), struct.Struct("<2Q2I")
 _MOST_PLANES = 4
 _BOTTOM_UP = 1
 _FIELD_ORDERS: tuple[Literal["top", "bottom"] | None, ...] = (None, "top", "bottom")
+_INTERLACINGS: tuple[Literal["mixed", "unknown"] | None, ...] = (None, "mixed", "unknown")
+_FULL_RANGE = 2
 # The extension puts each array of a frame at a multiple of this (ARRAY_ALIGNMENT).
 _ALIGNMENT = 256
 
@@ -43,7 +45,7 @@ class Image:
     """Describes one picture. Without `planes`, they follow each other with no padding."""
 
     format: str
-    """Such as "nv12" or "rgb", or FFmpeg's name."""
+    """Such as "nv12" or "rgb", or FFmpeg's name. One like "yuvj420p" implies the full range."""
     width: int
     height: int
     planes: tuple[Plane, ...] = ()
@@ -55,6 +57,8 @@ class Image:
     aspect: tuple[int, int] = (0, 0)
     bottom_up: bool = False
     first_field: Literal["top", "bottom"] | None = None
+    interlacing: Literal["mixed", "unknown"] | None = None
+    """With "mixed", `first_field` can differ from one picture to the next."""
 
     def layout(self, alignment: int = 0) -> "Image":
         """The same with its planes placed, and each pitch a multiple of `alignment`."""
@@ -67,12 +71,19 @@ class Image:
         return max(plane.offset + plane.pitch * shape.rows for plane, shape in placed)
 
 
+def _color_of(image: Image) -> Color:
+    if image.color.range or not image.format.lower().startswith("yuvj"):
+        return image.color
+    return dataclasses.replace(image.color, range=_FULL_RANGE)
+
+
 def bytes_of(image: Image) -> bytes:
     fourcc = _native.parse_pixel_format(image.format)
     try:
         flags = _BOTTOM_UP * image.bottom_up | _FIELD_ORDERS.index(image.first_field) << 1
+        flags |= _INTERLACINGS.index(image.interlacing) << 3
         times = image.capture_ns, image.duration_ns, *image.rate, *image.aspect
-        color = dataclasses.astuple(image.color)
+        color = dataclasses.astuple(_color_of(image))
         head = _HEAD.pack(fourcc, image.width, image.height, flags, *color, *times, 0)
         planes = b"".join(_PLANE.pack(plane.offset, plane.pitch, 0, 0) for plane in image.planes)
     except (struct.error, ValueError) as error:
@@ -95,6 +106,7 @@ def image_from(data: bytes) -> Image:
         aspect=(rest[9], rest[10]),
         bottom_up=bool(flags & _BOTTOM_UP),
         first_field=_FIELD_ORDERS[flags >> 1 & 3],
+        interlacing=_INTERLACINGS[flags >> 3 & 3],
     )
 
 

@@ -19,6 +19,7 @@ def test_planes_and_every_field_arrive(device):
         aspect=(4, 3),
         bottom_up=True,
         first_field="bottom",
+        interlacing="mixed",
     )
     with channel(device) as (writer, reader):
         for value in ([luma, chroma], np.concatenate([luma.ravel(), chroma.ravel()])):
@@ -32,6 +33,14 @@ def test_planes_and_every_field_arrive(device):
                 assert frame.metadata == b"mine"
         writer.send(luma)
         assert reader.receive_frame(PATIENCE).image is None
+
+
+def test_ffmpegs_full_range_names_keep_their_range():
+    image = cushare.Image("yuvj422p", 4, 2, interlacing="unknown")
+    with channel() as (writer, reader):
+        writer.send(np.zeros(16, np.uint8), image=image)
+        got = reader.receive_frame(PATIENCE).image
+    assert (got.format, got.color, got.interlacing) == ("i422", cushare.Color(range=2), "unknown")
 
 
 def test_a_padded_picture_is_filled_in_place():

@@ -2,7 +2,20 @@
 
 import pytest
 
-FORMATS = ["nv12", "p010", "i420", "i420_10", "i444", "yuy2", "gray16", "bgra", "rgbx"]
+FORMATS = [
+    "nv12",
+    "p010",
+    "i420",
+    "i420_10",
+    "i444",
+    "i411",
+    "i422_12",
+    "a444",
+    "yuy2",
+    "gray16",
+    "bgra",
+    "rgbx",
+]
 
 
 def complete(writer, reader, frames=20):

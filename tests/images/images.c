@@ -13,15 +13,27 @@ static const struct {
     uint32_t planes;
     uint64_t bytes;
 } formats[] = {
-    {"nv12", "nv12", "NV12", 2, 27},    {"nv21", "nv21", "NV21", 2, 27},
-    {"p010", "p010le", "P010", 2, 54},  {"p016", "p016le", "P016", 2, 54},
-    {"i420", "yuv420p", "YU12", 3, 27}, {"i420_10", "yuv420p10le", "S010", 3, 54},
-    {"i422", "yuv422p", "YU16", 3, 33}, {"i444", "yuv444p", "YU24", 3, 45},
-    {"yuy2", "yuyv422", "YUYV", 1, 36}, {"uyvy", "uyvy422", "UYVY", 1, 36},
-    {"gray8", "GRAY", "R8  ", 1, 15},   {"gray16", "gray16le", "R16 ", 1, 30},
-    {"rgb", "rgb24", "BG24", 1, 45},    {"bgr", "bgr24", "RG24", 1, 45},
-    {"rgba", "RGBA", "AB24", 1, 60},    {"bgra", "bgra", "AR24", 1, 60},
-    {"rgbx", "rgb0", "XB24", 1, 60},    {"bgrx", "bgr0", "XR24", 1, 60},
+    {"nv12", "nv12", "NV12", 2, 27},           {"nv21", "nv21", "NV21", 2, 27},
+    {"p010", "p010le", "P010", 2, 54},         {"p016", "p016le", "P016", 2, 54},
+    {"i420", "yuv420p", "YU12", 3, 27},        {"i420_10", "yuv420p10le", "S010", 3, 54},
+    {"i422", "yuv422p", "YU16", 3, 33},        {"i444", "yuv444p", "YU24", 3, 45},
+    {"yuy2", "yuyv422", "YUYV", 1, 36},        {"uyvy", "uyvy422", "UYVY", 1, 36},
+    {"gray8", "GRAY", "R8  ", 1, 15},          {"gray16", "gray16le", "R16 ", 1, 30},
+    {"rgb", "rgb24", "BG24", 1, 45},           {"bgr", "bgr24", "RG24", 1, 45},
+    {"rgba", "RGBA", "AB24", 1, 60},           {"bgra", "bgra", "AR24", 1, 60},
+    {"rgbx", "rgb0", "XB24", 1, 60},           {"bgrx", "bgr0", "XR24", 1, 60},
+    {"i420_9", "yuv420p9le", "S009", 3, 54},   {"i420_12", "yuv420p12le", "S012", 3, 54},
+    {"i420_14", "yuv420p14le", "S014", 3, 54}, {"i420_16", "yuv420p16le", "S016", 3, 54},
+    {"i422_9", "yuv422p9le", "S209", 3, 66},   {"i422_10", "yuv422p10le", "S210", 3, 66},
+    {"i422_12", "yuv422p12le", "S212", 3, 66}, {"i422_14", "yuv422p14le", "S214", 3, 66},
+    {"i422_16", "yuv422p16le", "S216", 3, 66}, {"i444_9", "yuv444p9le", "S409", 3, 90},
+    {"i444_10", "yuv444p10le", "S410", 3, 90}, {"i444_12", "yuv444p12le", "S412", 3, 90},
+    {"i444_14", "yuv444p14le", "S414", 3, 90}, {"i444_16", "yuv444p16le", "S416", 3, 90},
+    {"i411", "yuv411p", "YU11", 3, 27},        {"i440", "yuv440p", "I440", 3, 35},
+    {"a444", "yuva444p", "A444", 4, 60},       {"gray9", "gray9le", "R9  ", 1, 30},
+    {"gray10", "gray10le", "R10 ", 1, 30},     {"gray12", "gray12le", "R12 ", 1, 30},
+    {"i420", "yuvj420p", "YU12", 3, 27},       {"i440", "YUVJ440P", "I440", 3, 35},
+    {"i422_10", "yuv422p10", "S210", 3, 66},
 };
 
 static cushare_status describe(const cushare_image *image, uint64_t bytes) {
@@ -46,7 +58,10 @@ static void every_format(void) {
         CHECK_FAILS(describe(&image, bytes - 1), CUSHARE_INVALID_ARGUMENT, formats[i].name);
     }
     cushare_pixel_format format;
-    CHECK_FAILS(cushare_pixel_format_parse("nv1", &format), CUSHARE_INVALID_ARGUMENT, "bgrx");
+    CHECK_FAILS(cushare_pixel_format_parse("nv1", &format), CUSHARE_INVALID_ARGUMENT, "gray12");
+    CHECK_FAILS(cushare_pixel_format_parse("", &format), CUSHARE_INVALID_ARGUMENT, "nv12");
+    CHECK_FAILS(cushare_pixel_format_parse("yuv420p10be", &format), CUSHARE_INVALID_ARGUMENT,
+                "nv12");
     CHECK_TEXT(cushare_pixel_format_name((cushare_pixel_format)7), "unknown");
 }
 
@@ -78,7 +93,8 @@ static void refusals(void) {
     CHECK_REFUSED(image.planes[1].offset = 193, "odd addresses");
     CHECK_REFUSED(image.planes[1].offset = 246, "needs 322 bytes");
     CHECK_REFUSED(image.planes[0].pitch = UINT64_C(1) << 63, "larger than any frame");
-    CHECK_REFUSED(image.flags = 8, "does not know");
+    CHECK_REFUSED(image.flags = 32, "does not know");
+    CHECK_REFUSED(image.flags = 18, "calls them unknown");
     CHECK_REFUSED(image.flags = 6, "field orders");
     CHECK_REFUSED(image.rate_denominator = 0, "frame rate");
     uint64_t bytes;

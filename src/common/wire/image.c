@@ -8,7 +8,8 @@
 enum {
     LONGEST_SIDE = 1 << 20,
     BOTH_FIELD_ORDERS = CUSHARE_IMAGE_TOP_FIELD_FIRST | CUSHARE_IMAGE_BOTTOM_FIELD_FIRST,
-    KNOWN_FLAGS = CUSHARE_IMAGE_BOTTOM_UP | BOTH_FIELD_ORDERS
+    KNOWN_FIELDS = BOTH_FIELD_ORDERS | CUSHARE_IMAGE_MIXED_FIELDS,
+    KNOWN_FLAGS = CUSHARE_IMAGE_BOTTOM_UP | KNOWN_FIELDS | CUSHARE_IMAGE_UNKNOWN_FIELDS
 };
 
 /* A plane is a grid of blocks, each of which covers `across` by `down` pixels. */
@@ -48,6 +49,26 @@ static const pixel_format formats[] = {
     {CUSHARE_PIXEL_BGRA, "bgra", "bgra", 1, 1, {1, 1, 1, 4}, {0}},
     {CUSHARE_PIXEL_RGBX, "rgbx", "rgb0", 1, 1, {1, 1, 1, 4}, {0}},
     {CUSHARE_PIXEL_BGRX, "bgrx", "bgr0", 1, 1, {1, 1, 1, 4}, {0}},
+    {CUSHARE_PIXEL_I420_9, "i420_9", "yuv420p9le", 2, 3, {1, 1, 1, 1}, {2, 2, 1, 1}},
+    {CUSHARE_PIXEL_I420_12, "i420_12", "yuv420p12le", 2, 3, {1, 1, 1, 1}, {2, 2, 1, 1}},
+    {CUSHARE_PIXEL_I420_14, "i420_14", "yuv420p14le", 2, 3, {1, 1, 1, 1}, {2, 2, 1, 1}},
+    {CUSHARE_PIXEL_I420_16, "i420_16", "yuv420p16le", 2, 3, {1, 1, 1, 1}, {2, 2, 1, 1}},
+    {CUSHARE_PIXEL_I422_9, "i422_9", "yuv422p9le", 2, 3, {1, 1, 1, 1}, {2, 1, 1, 1}},
+    {CUSHARE_PIXEL_I422_10, "i422_10", "yuv422p10le", 2, 3, {1, 1, 1, 1}, {2, 1, 1, 1}},
+    {CUSHARE_PIXEL_I422_12, "i422_12", "yuv422p12le", 2, 3, {1, 1, 1, 1}, {2, 1, 1, 1}},
+    {CUSHARE_PIXEL_I422_14, "i422_14", "yuv422p14le", 2, 3, {1, 1, 1, 1}, {2, 1, 1, 1}},
+    {CUSHARE_PIXEL_I422_16, "i422_16", "yuv422p16le", 2, 3, {1, 1, 1, 1}, {2, 1, 1, 1}},
+    {CUSHARE_PIXEL_I444_9, "i444_9", "yuv444p9le", 2, 3, {1, 1, 1, 1}, {1, 1, 1, 1}},
+    {CUSHARE_PIXEL_I444_10, "i444_10", "yuv444p10le", 2, 3, {1, 1, 1, 1}, {1, 1, 1, 1}},
+    {CUSHARE_PIXEL_I444_12, "i444_12", "yuv444p12le", 2, 3, {1, 1, 1, 1}, {1, 1, 1, 1}},
+    {CUSHARE_PIXEL_I444_14, "i444_14", "yuv444p14le", 2, 3, {1, 1, 1, 1}, {1, 1, 1, 1}},
+    {CUSHARE_PIXEL_I444_16, "i444_16", "yuv444p16le", 2, 3, {1, 1, 1, 1}, {1, 1, 1, 1}},
+    {CUSHARE_PIXEL_I411, "i411", "yuv411p", 1, 3, {1, 1, 1, 1}, {4, 1, 1, 1}},
+    {CUSHARE_PIXEL_I440, "i440", "yuv440p", 1, 3, {1, 1, 1, 1}, {1, 2, 1, 1}},
+    {CUSHARE_PIXEL_A444, "a444", "yuva444p", 1, 4, {1, 1, 1, 1}, {1, 1, 1, 1}},
+    {CUSHARE_PIXEL_GRAY9, "gray9", "gray9le", 2, 1, {1, 1, 1, 1}, {0}},
+    {CUSHARE_PIXEL_GRAY10, "gray10", "gray10le", 2, 1, {1, 1, 1, 1}, {0}},
+    {CUSHARE_PIXEL_GRAY12, "gray12", "gray12le", 2, 1, {1, 1, 1, 1}, {0}},
 };
 
 static const pixel_format *find_format(cushare_pixel_format fourcc) {
@@ -64,14 +85,27 @@ const char *cushare_pixel_format_name(cushare_pixel_format format) {
     return found ? found->name : "unknown";
 }
 
+/* FFmpeg also takes a name without its "le", and has a "yuvj" twin of each 8-bit "yuv" format. */
+static bool is_called(const pixel_format *format, const char *name) {
+    const char *theirs = format->ffmpeg_name;
+    char variant[32] = "";
+    if (format->sample_bytes == 2) {
+        cs_format(variant, sizeof variant, "%.*s", (int)strlen(theirs) - 2, theirs);
+    } else if (format->plane_count == 3) {
+        cs_format(variant, sizeof variant, "yuvj%s", theirs + strlen("yuv"));
+    }
+    size_t length = strlen(name);
+    return cs_text_is_word(name, length, format->name) || cs_text_is_word(name, length, theirs) ||
+           (variant[0] && cs_text_is_word(name, length, variant));
+}
+
 cushare_status cushare_pixel_format_parse(const char *name, cushare_pixel_format *format) {
     if (!name || !format) {
         return cs_fail_null("name and format");
     }
-    char names[256] = "";
+    char names[512] = "";
     for (size_t i = 0; i < CS_COUNT(formats); i++) {
-        if (cs_text_is_word(name, strlen(name), formats[i].name) ||
-            cs_text_is_word(name, strlen(name), formats[i].ffmpeg_name)) {
+        if (is_called(&formats[i], name)) {
             *format = formats[i].fourcc;
             return CUSHARE_OK;
         }
@@ -201,6 +235,10 @@ cushare_status cs_image_complete(cushare_image *image) {
     }
     if ((image->flags & BOTH_FIELD_ORDERS) == BOTH_FIELD_ORDERS) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "the image has both field orders; choose one");
+    }
+    if (image->flags & CUSHARE_IMAGE_UNKNOWN_FIELDS && image->flags & KNOWN_FIELDS) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "the image describes its fields, and also calls them unknown; choose one");
     }
     if ((image->rate_numerator && !image->rate_denominator) ||
         !image->aspect_numerator != !image->aspect_denominator) {
