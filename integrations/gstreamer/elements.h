@@ -32,10 +32,17 @@ GstFlowReturn post_failure(void *element, GstResourceError code, cushare_status 
 /* == picture.c: caps and images == */
 
 GstCaps *picture_caps(void);
-/* All but the planes and the times. */
-void picture_from_info(cushare_image *image, const GstVideoInfo *info);
-/* With GStreamer's own layout. */
-gboolean picture_to_info(const cushare_image *image, GstVideoInfo *info);
+/* Fills in all of the image but its flags, planes and times. */
+gboolean picture_from_caps(const GstCaps *caps, cushare_image *image, GstVideoInfo *info);
+uint32_t picture_flags(const GstVideoInfo *info, guint buffer_flags);
+/* An image cannot hold all caps, so their text goes with it as metadata. Both give text for
+ * g_free(); the second gives the caps, or NULL for other metadata, and the picture's flags. */
+gchar *picture_metadata(const char *caps_text, guint buffer_flags);
+gchar *picture_read_metadata(const cushare_description *description, guint *buffer_flags);
+/* Whether they differ in no more than their planes and times. */
+gboolean picture_is_alike(const cushare_image *one, const cushare_image *other);
+/* The caps that the picture came with, or else new ones. NULL if GStreamer cannot hold it. */
+GstCaps *picture_to_caps(const cushare_image *image, const char *caps_text);
 /* Gives the info the image's layout. False if that cannot say it. */
 gboolean picture_take_layout(const cushare_image *image, uint64_t bytes, GstVideoInfo *info);
 

@@ -3,6 +3,7 @@
 #include "elements.h"
 
 #include <gst/base/gstbasesink.h>
+#include <string.h>
 
 enum { DEFAULT_SLOTS = 6 };
 enum { PROPERTY_CHANNEL = 1, PROPERTY_DEVICE, PROPERTY_SLOTS, PROPERTY_READERS, PROPERTY_COPIED };
@@ -20,6 +21,9 @@ typedef struct {
     slot_source *slots;
     uploader *uploader; /* while it is in that context */
     GstVideoInfo info;
+    cushare_image image; /* what the caps say */
+    gchar *caps_text;
+    gchar *metadata; /* of the picture that is being sent */
     gboolean has_readers;
     guint64 readers_lost;
     int64_t clock_offset;
@@ -106,9 +110,11 @@ static gboolean stop(GstBaseSink *base) {
 
 static gboolean set_caps(GstBaseSink *base, GstCaps *caps) {
     CushareGstSink *self = SINK(base);
-    if (!gst_video_info_from_caps(&self->info, caps) || !open_writer(self, caps)) {
+    if (!picture_from_caps(caps, &self->image, &self->info) || !open_writer(self, caps)) {
         return FALSE;
     }
+    g_free(self->caps_text);
+    self->caps_text = gst_structure_to_string(gst_caps_get_structure(caps, 0));
     if (has_cuda_feature(caps) && !self->is_in_cuda) {
         GST_ELEMENT_WARNING(self, RESOURCE, SETTINGS,
                             ("pictures in CUDA memory go through the host, because \"%s\" began in "
@@ -192,16 +198,11 @@ static GstFlowReturn await_readers(CushareGstSink *self) {
 
 static void describe(CushareGstSink *self, GstBuffer *buffer, cushare_image *image) {
     GstBaseSink *base = GST_BASE_SINK(self);
-    const GstVideoInfo *info = &self->info;
-    picture_from_info(image, info);
-    if (info->interlace_mode == GST_VIDEO_INTERLACE_MODE_INTERLEAVED ||
-        GST_BUFFER_FLAG_IS_SET(buffer, GST_VIDEO_BUFFER_FLAG_INTERLACED)) {
-        gboolean is_top_first =
-            GST_VIDEO_INFO_FIELD_ORDER(info) == GST_VIDEO_FIELD_ORDER_TOP_FIELD_FIRST ||
-            GST_BUFFER_FLAG_IS_SET(buffer, GST_VIDEO_BUFFER_FLAG_TFF);
-        image->flags =
-            is_top_first ? CUSHARE_IMAGE_TOP_FIELD_FIRST : CUSHARE_IMAGE_BOTTOM_FIELD_FIRST;
-    }
+    *image = self->image;
+    image->flags = picture_flags(&self->info, GST_BUFFER_FLAGS(buffer));
+    g_free(self->metadata);
+    self->metadata =
+        picture_metadata(self->caps_text ? self->caps_text : "", GST_BUFFER_FLAGS(buffer));
     GstClockTime running =
         base->segment.format == GST_FORMAT_TIME
             ? gst_segment_to_running_time(&base->segment, GST_FORMAT_TIME, GST_BUFFER_PTS(buffer))
@@ -215,7 +216,10 @@ static void describe(CushareGstSink *self, GstBuffer *buffer, cushare_image *ima
 
 static GstFlowReturn publish(CushareGstSink *self, cushare_frame *frame, const cushare_image *image,
                              cushare_stream stream, cushare_status status) {
-    cushare_description description = {.struct_size = sizeof description, .image = image};
+    cushare_description description = {.struct_size = sizeof description,
+                                       .metadata = self->metadata,
+                                       .metadata_bytes = strlen(self->metadata),
+                                       .image = image};
     status = status == CUSHARE_OK ? cushare_frame_describe(frame, &description) : status;
     status = status == CUSHARE_OK ? cushare_frame_publish(frame, stream) : status;
     if (status != CUSHARE_OK) {
@@ -347,8 +351,14 @@ static GstFlowReturn render(GstBaseSink *base, GstBuffer *buffer) {
 static GstFlowReturn wait_event(GstBaseSink *base, GstEvent *event) {
     GstFlowReturn flow =
         GST_BASE_SINK_CLASS(cushare_gst_sink_parent_class)->wait_event(base, event);
-    gboolean is_end = flow == GST_FLOW_OK && GST_EVENT_TYPE(event) == GST_EVENT_EOS;
-    return is_end && close_writer(SINK(base), TRUE) != CUSHARE_OK ? GST_FLOW_ERROR : flow;
+    if (flow != GST_FLOW_OK || GST_EVENT_TYPE(event) != GST_EVENT_EOS) {
+        return flow;
+    }
+    /* Readers learn of the end only once they are connected, so a stream with no pictures waits
+     * for them too. */
+    CushareGstSink *self = SINK(base);
+    flow = reopen_writer(self) ? await_readers(self) : GST_FLOW_ERROR;
+    return flow == GST_FLOW_OK && close_writer(self, TRUE) != CUSHARE_OK ? GST_FLOW_ERROR : flow;
 }
 
 static gboolean answer_query(GstBaseSink *base, GstQuery *query) {
@@ -390,6 +400,8 @@ static void get_property(GObject *object, guint id, GValue *value, GParamSpec *s
 
 static void finalize(GObject *object) {
     g_free(SINK(object)->channel);
+    g_free(SINK(object)->caps_text);
+    g_free(SINK(object)->metadata);
     gst_clear_object(&SINK(object)->cuda);
     G_OBJECT_CLASS(cushare_gst_sink_parent_class)->finalize(object);
 }

@@ -7,6 +7,7 @@
 
 enum { PROPERTY_CHANNEL = 1, PROPERTY_DEVICE, PROPERTY_LATEST, PROPERTY_FOLLOW, PROPERTY_COPIED };
 #define USUAL_LATENCY (GST_SECOND / 30)
+#define FAR_AHEAD GST_SECOND
 
 typedef struct {
     GstPushSrc parent;
@@ -21,8 +22,10 @@ typedef struct {
     gint *lent;            /* shared with the buffers, which may outlive the element */
     cuda_cache *cache;     /* for these caps and this writer */
     GstBufferPool *copies; /* in system memory, for these caps */
-    gboolean has_info;
+    GstCaps *caps;         /* NULL until downstream has taken a picture's */
     GstVideoInfo info;
+    cushare_image image; /* the caps were made from this and the text */
+    gchar *caps_text;
     gboolean takes_meta;
     uint64_t epoch;
     int64_t clock_offset;
@@ -46,7 +49,6 @@ static gboolean start(GstBaseSrc *base) {
         cushare_set_last_error("no channel is named; set channel=NAME");
         post_failure(base, GST_RESOURCE_ERROR_SETTINGS, CUSHARE_INVALID_ARGUMENT);
     }
-    self->has_info = FALSE;
     self->epoch = 0;
     self->last_time = 0;
     return self->channel != NULL;
@@ -62,6 +64,8 @@ static void drop_spare_memory(CushareGstSource *self) {
 
 static gboolean stop(GstBaseSrc *base) {
     drop_spare_memory(SOURCE(base));
+    gst_clear_caps(&SOURCE(base)->caps);
+    g_clear_pointer(&SOURCE(base)->caps_text, g_free);
     g_clear_pointer(&SOURCE(base)->reader, cushare_reader_close);
     g_clear_pointer(&SOURCE(base)->context, cushare_context_close);
     g_clear_pointer(&SOURCE(base)->lent, g_atomic_rc_box_release);
@@ -90,10 +94,10 @@ static cushare_status open_reader(CushareGstSource *self) {
 
 static gboolean negotiate(GstBaseSrc *base) {
     CushareGstSource *self = SOURCE(base);
-    if (!self->has_info) {
+    if (!self->caps) {
         return TRUE;
     }
-    GstCaps *caps = gst_video_info_to_caps(&self->info);
+    GstCaps *caps = gst_caps_copy(self->caps);
     if (self->is_in_cuda) {
         gst_caps_set_features_simple(caps, gst_caps_features_from_string(CUDA_FEATURE));
     }
@@ -110,31 +114,60 @@ static gboolean decide_allocation(GstBaseSrc *base, GstQuery *query) {
     return TRUE;
 }
 
-static GstFlowReturn follow_caps(CushareGstSource *self, const cushare_image *image) {
-    GstVideoInfo info;
-    if (!image || !picture_to_info(image, &info)) {
+/* Takes over the caps. */
+static GstFlowReturn change_caps(CushareGstSource *self, GstCaps *caps, const GstVideoInfo *info) {
+    drop_spare_memory(self);
+    gst_caps_take(&self->caps, caps);
+    self->info = *info;
+    if (!gst_base_src_negotiate(GST_BASE_SRC(self))) {
+        gst_clear_caps(&self->caps);
+        return GST_PAD_IS_FLUSHING(GST_BASE_SRC_PAD(self)) ? GST_FLOW_FLUSHING
+                                                           : GST_FLOW_NOT_NEGOTIATED;
+    }
+    GST_OBJECT_LOCK(self);
+    self->latency = info->fps_n ? gst_util_uint64_scale_int(GST_SECOND, info->fps_d, info->fps_n)
+                                : USUAL_LATENCY;
+    GST_OBJECT_UNLOCK(self);
+    gst_element_post_message(GST_ELEMENT(self), gst_message_new_latency(GST_OBJECT(self)));
+    return GST_FLOW_OK;
+}
+
+static GstFlowReturn follow_caps(CushareGstSource *self, const cushare_description *description,
+                                 guint *buffer_flags) {
+    const cushare_image *image = description->image;
+    if (!image) {
         GST_ELEMENT_ERROR(
             self, STREAM, FORMAT,
             ("a frame of \"%s\" holds no picture; its writer must describe one", self->channel),
             (NULL));
         return GST_FLOW_ERROR;
     }
-    if (self->has_info && gst_video_info_is_equal(&info, &self->info)) {
+    gchar *text = picture_read_metadata(description, buffer_flags);
+    gboolean is_as_before = self->caps && picture_is_alike(image, &self->image) &&
+                            g_strcmp0(text, self->caps_text) == 0;
+    g_free(self->caps_text);
+    self->caps_text = text;
+    self->image = *image;
+    if (is_as_before) {
         return GST_FLOW_OK;
     }
-    drop_spare_memory(self);
-    self->info = info;
-    self->has_info = TRUE;
-    if (!gst_base_src_negotiate(GST_BASE_SRC(self))) {
-        self->has_info = FALSE;
-        return GST_PAD_IS_FLUSHING(GST_BASE_SRC_PAD(self)) ? GST_FLOW_FLUSHING
-                                                           : GST_FLOW_NOT_NEGOTIATED;
+    GstVideoInfo info;
+    GstCaps *caps = picture_to_caps(image, text);
+    if (!caps || !gst_video_info_from_caps(&info, caps)) {
+        gst_clear_caps(&caps);
+        gst_clear_caps(&self->caps);
+        GST_ELEMENT_ERROR(self, STREAM, FORMAT,
+                          ("this GStreamer cannot hold the %ux%u:%s pictures of \"%s\"; have the "
+                           "writer convert them",
+                           image->width, image->height, cushare_pixel_format_name(image->format),
+                           self->channel),
+                          (NULL));
+        return GST_FLOW_ERROR;
     }
-    GST_OBJECT_LOCK(self);
-    self->latency =
-        info.fps_n ? gst_util_uint64_scale_int(GST_SECOND, info.fps_d, info.fps_n) : USUAL_LATENCY;
-    GST_OBJECT_UNLOCK(self);
-    gst_element_post_message(GST_ELEMENT(self), gst_message_new_latency(GST_OBJECT(self)));
+    if (!self->caps || !gst_caps_is_equal(caps, self->caps)) {
+        return change_caps(self, caps, &info);
+    }
+    gst_caps_unref(caps);
     return GST_FLOW_OK;
 }
 
@@ -226,20 +259,29 @@ static GstBuffer *copy_on_host(CushareGstSource *self, const cushare_image *imag
     return buffer;
 }
 
+/* A writer's times are its stream's, which can be far ahead of the clock or behind it. A viewer
+ * must show the newest picture now, so its times stay near to when that was published. */
+static uint64_t time_of(const CushareGstSource *self, const cushare_frame_info *info,
+                        const cushare_image *image) {
+    uint64_t time_ns = image->capture_ns ? image->capture_ns : info->time_ns;
+    uint64_t earliest = info->time_ns - MIN(info->time_ns, self->latency);
+    return self->is_latest ? CLAMP(time_ns, earliest, info->time_ns + self->latency) : time_ns;
+}
+
 static void stamp(CushareGstSource *self, GstBuffer *buffer, const cushare_frame_info *info,
                   const cushare_image *image) {
     if (info->epoch != self->epoch || info->dropped) {
         GST_BUFFER_FLAG_SET(buffer, GST_BUFFER_FLAG_DISCONT);
     }
-    if (image->flags & CUSHARE_IMAGE_TOP_FIELD_FIRST) {
-        GST_BUFFER_FLAG_SET(buffer, GST_VIDEO_BUFFER_FLAG_TFF);
+    uint64_t time_ns = time_of(self, info, image);
+    if (info->epoch != self->epoch) {
+        /* A stream that has run far ahead of the clock starts now, for a reader that joins late. */
+        self->shift = time_ns > info->time_ns + FAR_AHEAD ? (int64_t)(info->time_ns - time_ns) : 0;
     }
-    self->shift = info->epoch == self->epoch ? self->shift : 0;
     self->epoch = info->epoch;
     GST_BUFFER_DURATION(buffer) = image->duration_ns ? image->duration_ns : GST_CLOCK_TIME_NONE;
     if (clock_offset(GST_ELEMENT(self), &self->clock_offset)) {
-        int64_t running = (int64_t)((image->capture_ns ? image->capture_ns : info->time_ns) -
-                                    (uint64_t)self->clock_offset);
+        int64_t running = (int64_t)(time_ns - (uint64_t)self->clock_offset);
         int64_t earliest = (int64_t)self->last_time;
         /* A stale picture, as a late `latest` reader gets first, must not delay all that follow. */
         if (self->is_latest) {
@@ -280,7 +322,8 @@ static GstFlowReturn create(GstPushSrc *base, GstBuffer **buffer) {
     if (info.epoch != self->epoch) {
         drop_spare_memory(self);
     }
-    flow = follow_caps(self, description.image);
+    guint buffer_flags = 0;
+    flow = follow_caps(self, &description, &buffer_flags);
     if (flow != GST_FLOW_OK) {
         (void)cushare_frame_release(frame, NULL);
         return flow;
@@ -305,6 +348,7 @@ static GstFlowReturn create(GstPushSrc *base, GstBuffer **buffer) {
             return post_failure(self, GST_RESOURCE_ERROR_READ, status);
         }
     }
+    GST_BUFFER_FLAG_SET(*buffer, buffer_flags);
     stamp(self, *buffer, &info, &image);
     return GST_FLOW_OK;
 }

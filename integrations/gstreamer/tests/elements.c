@@ -175,6 +175,48 @@ GST_START_TEST(caps_times_and_the_end_arrive) {
 }
 GST_END_TEST
 
+static const char *const rich_caps[] = {
+    SMALL,
+    SMALL ",colorimetry=bt2100-pq,content-light-level=(string)1000:400,mastering-display-info=("
+          "string)35400:14600:8500:39850:6550:2300:15635:16450:10000000:1",
+    SMALL ",chroma-site=dv,colorimetry=bt601,mine=(string)\"a\\ b\\,\\;\"",
+    SMALL ",multiview-mode=side-by-side,multiview-flags=(GstVideoMultiviewFlagsSet)1:ffffffff",
+    SMALL ",interlace-mode=interleaved",
+    "video/x-raw,format=NV12,width=64,height=48,framerate=0/1,max-framerate=60/1",
+    SMALL ",interlace-mode=mixed",
+};
+
+GST_START_TEST(all_caps_and_the_flags_of_each_picture_arrive) {
+    static const guint flags[] = {
+        GST_VIDEO_BUFFER_FLAG_INTERLACED | GST_VIDEO_BUFFER_FLAG_TFF | GST_VIDEO_BUFFER_FLAG_RFF,
+        GST_VIDEO_BUFFER_FLAG_FIRST_IN_BUNDLE, GST_VIDEO_BUFFER_FLAG_INTERLACED, 0};
+    GstHarness *source = start_source("");
+    GstHarness *sink = start_sink("", SMALL);
+    for (size_t i = 0; i < G_N_ELEMENTS(rich_caps); i++) {
+        gst_harness_set_src_caps_str(sink, rich_caps[i]);
+        push(sink, 0, NULL);
+        gst_buffer_unref(pull(source, 0));
+        GstCaps *sent = gst_pad_get_current_caps(sink->srcpad);
+        GstCaps *got = gst_pad_get_current_caps(source->sinkpad);
+        fail_unless(gst_caps_is_equal(sent, got), "these changed: %s", rich_caps[i]);
+        gst_caps_unref(sent);
+        gst_caps_unref(got);
+    }
+    guint events = gst_harness_events_received(source);
+    for (size_t i = 0; i < G_N_ELEMENTS(flags); i++) {
+        GstBuffer *buffer = draw(sink, 1, NULL);
+        GST_BUFFER_FLAG_SET(buffer, flags[i]);
+        fail_unless_equals_int(gst_harness_push(sink, buffer), GST_FLOW_OK);
+        buffer = pull(source, 1);
+        fail_unless_equals_int(GST_BUFFER_FLAGS(buffer) & ~(GST_BUFFER_FLAG_LAST - 1U), flags[i]);
+        gst_buffer_unref(buffer);
+    }
+    fail_unless_equals_int(gst_harness_events_received(source), events);
+    gst_harness_teardown(source);
+    gst_harness_teardown(sink);
+}
+GST_END_TEST
+
 static void check_copies(GstHarness *sink, GstHarness *source) {
     enum { MANY = 20 };
     GstBufferPool *pool = take_pool(sink);
@@ -295,6 +337,31 @@ GST_START_TEST(copies_on_the_host_reuse_their_buffers) {
     }
     fail_unless_equals_int(count_copied(source), PICTURES);
     fail_unless_equals_int(fresh, 1);
+    gst_harness_teardown(source);
+    end_program(writer);
+}
+GST_END_TEST
+
+/* The stream is an hour ahead of the clock. A viewer must not wait for any of its pictures, nor a
+ * reader that joins now for its first. */
+GST_START_TEST(times_far_from_the_clock_hold_no_reader_up) {
+    const GstClockTime hour = 3600 * GST_SECOND;
+    gboolean is_latest = __i__;
+    GstHarness *source = start_source(is_latest ? "latest=true" : "");
+    program writer = start_program(CUSHARE_LOCATION_HOST);
+    uint64_t origin = cushare_now_ns();
+    GstClockTime times[2];
+    for (guint i = 0; i < 2; i++) {
+        send_picture(
+            writer,
+            (cushare_image){CUSHARE_PIXEL_GRAY8, 4, 4, .capture_ns = origin + (i + 1) * hour}, 0,
+            0);
+        GstBuffer *buffer = pull(source, 0);
+        times[i] = GST_BUFFER_PTS(buffer);
+        gst_buffer_unref(buffer);
+    }
+    fail_unless(times[0] < hour / 4);
+    fail_unless_equals_uint64((times[1] + hour / 2) / hour, is_latest ? 0 : 1);
     gst_harness_teardown(source);
     end_program(writer);
 }
@@ -605,6 +672,8 @@ int main(int argc, char **argv) {
     tcase_add_checked_fixture(cases, choose_name, NULL);
     if (argc == 1) {
         tcase_add_test(cases, caps_times_and_the_end_arrive);
+        tcase_add_test(cases, all_caps_and_the_flags_of_each_picture_arrive);
+        tcase_add_loop_test(cases, times_far_from_the_clock_hold_no_reader_up, 0, 2);
         tcase_add_test(cases, nothing_is_copied_unless_it_is_kept);
         tcase_add_test(cases, a_kept_buffer_can_be_changed_and_holds_up_no_queue);
         tcase_add_test(cases, copies_on_the_host_reuse_their_buffers);
