@@ -3,20 +3,39 @@
 #include "formats/y4m.h"
 #include "fuzz.h"
 
+/* With its lines as metadata a picture gets them back, and without, a header that means the same.
+ */
 static void check_y4m(const char *line) {
+    static y4m_lines given = {.frame = Y4M_FRAME};
+    static y4m_lines written;
+    static char metadata[Y4M_METADATA_BYTES];
     cushare_image image;
     cushare_image again;
     uint64_t bytes;
     uint64_t bytes_again;
-    char written[Y4M_LINE_BYTES];
-    if (y4m_parse(line, &image, &bytes) != CUSHARE_OK) {
+    if (strchr(line, '\n') || y4m_parse(line, &image, &bytes) != CUSHARE_OK) {
         return;
     }
-    INVARIANT(y4m_begin(&image, written) == CUSHARE_OK);
-    written[strlen(written) - 1] = '\0';
-    INVARIANT(y4m_parse(written, &again, &bytes_again) == CUSHARE_OK && bytes == bytes_again);
-    again.color.chroma_site = image.color.chroma_site;
+    cushare_description description = {sizeof description, .image = &image};
+    INVARIANT(y4m_lines_of(&description, &written) == CUSHARE_OK);
+    INVARIANT(y4m_parse(written.header, &again, &bytes_again) == CUSHARE_OK &&
+              bytes == bytes_again);
+    again.flags = image.flags == CUSHARE_IMAGE_MIXED_FIELDS ? image.flags : again.flags;
     INVARIANT(memcmp(&image, &again, sizeof image) == 0);
+    memcpy(given.header, line, strlen(line) + 1);
+    description.metadata = metadata;
+    description.metadata_bytes = y4m_pack(&given, metadata);
+    INVARIANT(y4m_lines_of(&description, &written) == CUSHARE_OK);
+    INVARIANT(strcmp(written.header, line) == 0);
+}
+
+static void check_metadata(const uint8_t *data, size_t size) {
+    static y4m_lines lines;
+    cushare_image image = {CUSHARE_PIXEL_I420, 8, 8, CUSHARE_IMAGE_MIXED_FIELDS};
+    cushare_description description = {sizeof description, .metadata = data, .metadata_bytes = size,
+                                       .image = &image};
+    INVARIANT(y4m_lines_of(&description, &lines) == CUSHARE_OK);
+    INVARIANT(!strchr(lines.header, '\n') && y4m_parse_frame(lines.frame, &image));
 }
 
 /* A fuzzer would not find the checksum, so it gets the right one. */
@@ -41,6 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char line[Y4M_LINE_BYTES] = "";
     memcpy(line, data, (size_t)cs_min(size, sizeof line - 1));
     check_y4m(line);
+    check_metadata(data, size);
     (void)recording_check_start(line);
     check_record(data, size);
     return 0;

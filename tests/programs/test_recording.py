@@ -1,8 +1,13 @@
 """cushare recv and send with --format frames."""
 
+import array
+import fcntl
 import shutil
+import signal
 import struct
+import termios
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -69,3 +74,150 @@ def test_a_wrong_byte_is_named(sh, at, words):
         file.seek(at)
         file.write(b"9")
     assert words in sh("cushare send a bad --format frames --readers 0", 1)
+
+
+def recording_of(*times):
+    def record(*fields):
+        head, checksum = struct.pack("<IIQQ", *fields), 0xCBF29CE484222325
+        for byte in head:
+            checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
+        return head + struct.pack("<Q", checksum)
+
+    frames = b"".join(record(1, 0, 1, time_ns) + b"x" for time_ns in times)
+    return b"cushare-frames1\n" + frames + record(2, 0, 0, 0)
+
+
+def steps(times):
+    return [later - earlier for earlier, later in pairwise(times)]
+
+
+def captures_in(records):
+    """A description ends with its image."""
+    return [
+        struct.unpack_from("<Q", described, len(described) - 144)[0] for _, described, _ in records
+    ]
+
+
+def record_pictures(sh, sender, options=""):
+    recording = sh.start(f"cushare recv a day --format frames {options}")
+    sh(sender)
+    sh.finish(recording)
+    records, has_end = records_in(Path("day").read_bytes())
+    assert has_end
+    return records
+
+
+def test_neither_haste_nor_a_stall_moves_a_capture_time(sh):
+    stalling = "(printf abc; sleep 0.2; printf def) | cushare send a --video 1x1:gray@30000/1001"
+    due = [number * 1001 * 10**9 // 30000 for number in range(6)]
+    records = record_pictures(sh, stalling)
+    assert steps(captures_in(records)) == steps(time_ns for time_ns, _, _ in records) == steps(due)
+    _, played, _ = play(sh, "day")
+    assert steps(captures_in(played)) == steps(due)
+
+
+def test_a_video_that_comes_too_fast_is_recorded_at_its_own_rate(sh):
+    minutes = "printf abc | cushare send a --video 1x1:gray@1/600"
+    records = record_pictures(sh, f"{minutes}; {minutes}", "--follow --frames 6")
+    assert steps(time_ns for time_ns, _, _ in records) == [600 * 10**9] * 5
+
+
+def test_pace_keeps_the_length_of_merged_sources(sh):
+    """One source is an hour behind, so a player that added up the steps would never end."""
+    times = [3600 * 10**9 * is_ahead + n * 10**8 for n in range(3) for is_ahead in (1, 0)]
+    Path("merged").write_bytes(recording_of(*times))
+    began = time.monotonic()
+    _, played, _ = play(sh, "merged --pace")
+    assert len(played) == 6
+    assert time.monotonic() - began > 0.2
+
+
+def test_recordings_that_were_joined_play_in_turn(sh):
+    Path("joined").write_bytes(recording_of(5, 6) + recording_of() + recording_of(10**15))
+    _, played, has_end = play(sh, "joined --pace")
+    assert (len(played), has_end) == (3, True)
+
+
+@pytest.mark.parametrize(("lost", "whole"), [(0, 3), (1, 3), (32, 3), (33, 2), (110, 2)])
+def test_recording_again_adds_to_the_whole_frames(sh, lost, whole):
+    old = FIXTURE.read_bytes()
+    Path("day").write_bytes(old[: len(old) - lost])
+    records = record_pictures(sh, "printf ab | cushare send a --video 1x1:gray@25")
+    assert records[:whole] == records_in(old)[0][:whole]
+    assert [data for _, _, data in records[whole:]] == [b"a", b"b"]
+    assert records[whole][0] - records[whole - 1][0] == 40_000_000
+    assert captures_in(records[whole:]) == [time_ns for time_ns, _, _ in records[whole:]]
+    assert len(play(sh, "day")[1]) == whole + 2
+
+
+def test_recording_again_adds_to_the_last_of_joined_recordings(sh):
+    Path("day").write_bytes(recording_of(1) + recording_of(2))
+    recording = sh.start("cushare recv a day --format frames")
+    sh("printf a | cushare send a")
+    sh.finish(recording)
+    assert [data for _, _, data in play(sh, "day")[1]] == [b"x", b"x", b"a"]
+
+
+def test_a_file_that_is_no_recording_is_replaced(sh):
+    Path("day").write_bytes(bytes(5000))
+    assert len(record_pictures(sh, "printf a | cushare send a")) == 1
+    assert Path("day").stat().st_size < 5000
+
+
+@pytest.mark.parametrize("at", [14, 30, FIXTURE.stat().st_size])
+def test_a_recording_that_cannot_be_added_to_is_left_alone(sh, at):
+    old = FIXTURE.read_bytes()
+    old = old[:at] + b"9" + old[at + 1 :]
+    Path("day").write_bytes(old)
+    assert "name another file" in sh("cushare recv a day --format frames", 1)
+    assert Path("day").read_bytes() == old
+
+
+def start_recorder(sh, operands):
+    sh.start("cushare send a /dev/zero --video 3000x2000:gray@25 --pace")
+    return sh.start(f"exec env --default-signal=INT cushare recv a {operands}")
+
+
+def has_data(path):
+    return lambda: Path(path).exists() and Path(path).stat().st_size > 0
+
+
+def unread_bytes(pipe):
+    count = array.array("i", [0])
+    fcntl.ioctl(pipe, termios.FIONREAD, count)
+    return count[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_recording_cleanly_and_a_second_recorder_is_refused(sh, number):
+    recorder = start_recorder(sh, "day --format frames")
+    sh.eventually(has_data("day"))
+    assert "another process is recording" in sh("cushare recv b day --format frames", 1)
+    recorder.send_signal(number)
+    sh.finish(recorder, -number)
+    records, has_end = records_in(Path("day").read_bytes())
+    assert has_end
+    assert {len(data) for _, _, data in records} == {6_000_000}
+
+
+@pytest.mark.parametrize(
+    "form", ["--format frames", "--format frames --device host", "--video raw"]
+)
+def test_a_signal_in_the_middle_of_a_frame_lets_it_be_finished(sh, form):
+    recorder = start_recorder(sh, form)
+    sh.eventually(lambda: unread_bytes(recorder.stdout) > 4096)
+    recorder.terminate()
+    output, _ = recorder.communicate()
+    assert recorder.returncode == -signal.SIGTERM
+    if "frames" in form:
+        ((_, _, output),), has_end = records_in(output)
+        assert has_end
+    assert len(output) == 6_000_000
+
+
+def test_a_pipe_that_nobody_reads_does_not_keep_a_recorder_from_ending(sh):
+    recorder = start_recorder(sh, "--format frames")
+    sh.eventually(lambda: unread_bytes(recorder.stdout) > 4096)
+    recorder.terminate()
+    assert recorder.wait(60) == -signal.SIGTERM
+    recorder.communicate()

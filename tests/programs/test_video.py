@@ -14,8 +14,18 @@ FORMATS = {
     "yuv420p10le": "I420_10LE", "yuv422p": "Y42B", "yuv444p": "Y444", "yuyv422": "YUY2",
     "uyvy422": "UYVY", "gray": "GRAY8", "gray16le": "GRAY16_LE", "rgb24": "RGB", "bgr24": "BGR",
     "rgba": "RGBA", "bgra": "BGRA",
-    "rgb0": "RGBx", "bgr0": "BGRx",
+    "rgb0": "RGBx", "bgr0": "BGRx", "yuv420p12le": "I420_12LE", "yuv422p10le": "I422_10LE",
+    "yuv422p12le": "I422_12LE", "yuv444p10le": "Y444_10LE", "yuv444p12le": "Y444_12LE",
+    "yuv444p16le": "Y444_16LE", "yuv411p": "Y41B",
 }  # fmt: skip
+# All that FFmpeg writes as y4m.
+Y4M_FORMATS = [
+    *(f"yuv{kind}p{bits}le" for kind in (420, 422, 444) for bits in (9, 10, 12, 14, 16)),
+    *(f"yuv{full}{kind}p" for kind in (420, 422, 444) for full in ("", "j")),
+    *(f"gray{bits}le" for bits in (9, 10, 12, 16)),
+    *("gray", "yuv411p", "yuva444p"),
+]
+STORED = Path(__file__).parents[1] / "formats" / "tags-1.2.frames"
 
 
 def source(size, pixels, count=5):
@@ -54,17 +64,160 @@ def test_gstreamer_and_ffmpeg_agree_on_each_layout(sh, pixels):
     assert got == Path("in.raw").read_bytes()
 
 
-@pytest.mark.parametrize(
-    "pixels", ["yuv420p", "yuv420p10le", "yuv422p", "yuv444p", "gray", "gray16le"]
-)
-def test_y4m_from_ffmpeg_comes_back_equal(sh, pixels):
-    size = "66x45" if "10" in pixels else "67x45"
-    sh(f"{source(size, pixels)} -strict -1 -vf setsar=4/3,setfield=tff in.y4m")
-    Path("out.y4m").write_bytes(
-        through(sh, "cushare send a --video y4m < in.y4m", "cushare recv a --video y4m")
+def as_y4m(sh, sender):
+    return through(sh, sender, "cushare recv a --video y4m --device host")
+
+
+def caps_from(sh, sender):
+    log = through(sh, sender, "gst-launch-1.0 -v cusharesrc channel=a ! fakesink").decode()
+    return [line for line in log.splitlines() if "GstPad:src: caps" in line]
+
+
+def has_short_rows(pixels):
+    return pixels.startswith(("yuv420p", "yuv422p")) and pixels.endswith("le")
+
+
+def test_every_y4m_format_from_ffmpeg_comes_back_equal(sh):
+    outputs = (
+        f"-frames:v 2 -strict -1 -pix_fmt {pixels} -s {66 if has_short_rows(pixels) else 67}x45 "
+        f"{pixels}.y4m"
+        for pixels in Y4M_FORMATS
     )
-    before, after = (sh(f"{FFMPEG} -i {name}.y4m -f framemd5 -") for name in ("in", "out"))
-    assert after == before
+    sh(f"{FFMPEG} -f lavfi -i testsrc=size=67x45,setfield=tff {' '.join(outputs)}")
+    assert len(Y4M_FORMATS) == 28
+    for pixels in Y4M_FORMATS:
+        got = as_y4m(sh, f"cushare send a {pixels}.y4m --video y4m --device host")
+        assert got == Path(f"{pixels}.y4m").read_bytes(), pixels
+
+
+@pytest.mark.parametrize(("pixels", "count"), [("yuv420p10le", 1), ("yuv422p16le", 3)])
+def test_rows_that_ffmpeg_cuts_short_are_named_and_the_remedy_works(sh, pixels, count):
+    sh(f"{source('67x45', pixels, count)} -f rawvideo in.raw")
+    raw = Path("in.raw").read_bytes()
+    # This is what FFmpeg 5.1 writes, and cannot read itself.
+    lost = 2 * (23 if "420" in pixels else 45)
+    Path("short.y4m").write_bytes(
+        f"YUV4MPEG2 W67 H45 F30:1 C{pixels[3:-2]}\n".encode()
+        + (b"FRAME\n" + raw[: len(raw) // count - lost]) * count
+    )
+    errors = sh("cushare send a short.y4m --video y4m --readers 0", 1)
+    assert "Sent 0 frames" in errors
+    remedy = errors[errors.index("--video") :].strip()
+    Path("whole.y4m").write_bytes(as_y4m(sh, f"cushare send a in.raw {remedy}"))
+    assert sh(f"{FFMPEG} -i whole.y4m -f rawvideo -") == raw
+    assert as_y4m(sh, "cushare send a whole.y4m --video y4m") == Path("whole.y4m").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("tags", "frames"),
+    [
+        ("", ["", ""]),
+        (" F0:0 I? A0:0 C420", ["", " Xnote=b"]),
+        (" F30000:1001 Im A128:117 C420paldv XCOLORRANGE=FULL", [" Itii", " I1pp", " IBii Xa"]),
+        (" C420mpeg2 Ib F50:2 XLENGTH=2 X" + "é" * 1000, ["", ""]),
+    ],
+    ids=["none", "unknown", "mixed", "long"],
+)
+def test_y4m_tags_come_back_as_they_were_even_from_a_recording(sh, tags, frames):
+    video = f"YUV4MPEG2 W2 H2{tags}\n" + "".join(f"FRAME{own}\nabcdef" for own in frames)
+    Path("in.y4m").write_bytes(video.encode())
+    through(sh, "cushare send a in.y4m --video y4m", "cushare recv a kept --format frames")
+    assert as_y4m(sh, "cushare send a kept --format frames") == video.encode()
+
+
+def test_stored_tags_and_caps_are_read(sh):
+    """The recording has a picture from a y4m, and then one from cusharesink."""
+    player = f"cushare send a '{STORED}' --format frames"
+    assert as_y4m(sh, player).startswith(
+        b"YUV4MPEG2 W2 H2 F25:1 Im A0:0 C420paldv Xmine\nFRAME Itii\nabcdefFRAME\n"
+    )
+    first, second = caps_from(sh, player)
+    assert "interlace-mode=(string)mixed" in first
+    assert "content-light-level=(string)1000:400" in second
+
+
+def test_tags_and_caps_that_no_longer_fit_their_picture_are_dropped(sh):
+    stale = STORED.read_bytes().replace(b"W2 H2", b"W4 H4").replace(b"h=(int)2", b"h=(int)4")
+    Path("stale").write_bytes(stale)
+    player = "cushare send a stale --format frames"
+    assert as_y4m(sh, player).startswith(b"YUV4MPEG2 W2 H2 F25:1 A0:0 C420paldv\nFRAME\n")
+    last = caps_from(sh, player)[-1]
+    assert "width=(int)2," in last
+    assert "content-light-level" not in last
+
+
+@pytest.mark.parametrize(
+    ("spec", "count", "tags"),
+    [
+        ("nv12", 6, "F0:0 A0:0"),
+        ("yuvj420p@25", 6, "F25:1 A0:0 XCOLORRANGE=FULL"),
+        ("YUVJ411P", 8, "F0:0 A0:0 C411 XCOLORRANGE=FULL"),
+        ("p016", 12, "F0:0 A0:0 C420p16"),
+    ],
+)
+def test_raw_video_gets_no_tag_that_it_did_not_have(sh, spec, count, tags):
+    got = as_y4m(sh, f"head -c {count} /dev/zero | cushare send a --video 2x2:{spec}")
+    assert got == f"YUV4MPEG2 W2 H2 {tags}\nFRAME\n".encode() + bytes(count)
+
+
+def test_an_old_y4m_names_its_format_in_an_x_tag(sh):
+    sender = r"printf 'YUV4MPEG2 W2 H2 XYSCSS=422\nFRAME\nabcdefgh' | cushare send a --video y4m"
+    assert through(sh, sender, "cushare recv a --video raw") == b"abcdefgh"
+
+
+@pytest.mark.parametrize(
+    ("tags", "present", "absent"),
+    [
+        ("Ip", ["progressive"], ["colorimetry", "chroma-site"]),
+        ("Im C420mpeg2 XCOLORRANGE=FULL", ["mixed", ")mpeg2", "colorimetry=(string)1:4:0:0"], []),
+    ],
+)
+def test_caps_say_what_the_y4m_said_and_do_not_change(sh, tags, present, absent):
+    video = f"YUV4MPEG2 W2 H2 {tags}\nFRAME Itii\nabcdefFRAME I1pp\nabcdefFRAME Ibii\nabcdef"
+    Path("in.y4m").write_text(video)
+    (caps,) = caps_from(sh, "cushare send a in.y4m --video y4m")
+    assert [word for word in present + absent if word in caps] == present
+
+
+@pytest.mark.parametrize(
+    ("caps", "tags"),
+    [
+        ("interlace-mode=mixed", "A0:0"),
+        ("chroma-site=dv,colorimetry=bt601", "Ip A0:0 C420paldv XCOLORRANGE=LIMITED"),
+    ],
+)
+def test_y4m_says_what_the_caps_said(sh, caps, tags):
+    sender = (
+        f"head -c 96 /dev/zero | {GST} fdsrc "
+        f"! video/x-raw,format=I420,width=8,height=8,framerate=25/1,{caps} ! cusharesink channel=a"
+    )
+    assert as_y4m(sh, sender).startswith(f"YUV4MPEG2 W8 H8 F25:1 {tags}\n".encode())
+
+
+def test_a_format_that_gstreamer_lacks_is_named(sh):
+    receiving = sh.start(f"{GST} cusharesrc channel=a ! fakesink")
+    sh.start("cushare send a /dev/zero --video 2x2:yuv420p9le")
+    assert "cannot hold the 2x2:i420_9 pictures" in sh.finish(receiving, 1)
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_file_that_is_sent_at_full_speed_keeps_its_length(sh, is_recorded):
+    sh(f"{source('64x48', 'yuv420p', 60)} in.y4m")
+    sender = "cushare send a in.y4m --video y4m"
+    if is_recorded:
+        through(sh, sender, "cushare recv a kept --format frames")
+        sender = "cushare send a kept --format frames"
+    muxer = "jpegenc ! matroskamux ! filesink location=out.mkv"
+    through(sh, sender, f"{GST} cusharesrc channel=a ! {muxer}")
+    seconds = sh("ffprobe -v error -show_entries format=duration -of csv=p=0 out.mkv")
+    assert float(seconds) == pytest.approx(2, abs=0.02)
+
+
+@pytest.mark.parametrize("upstream", ["videotestsrc num-buffers=0", "filesrc location=/dev/null"])
+def test_a_sink_that_had_no_pictures_ends_its_source(sh, upstream):
+    sender = sh.start(f"{GST} {upstream} ! cusharesink channel=a")
+    assert sh(f"{GST} cusharesrc channel=a ! fdsink") == b""
+    sh.finish(sender)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +316,8 @@ def test_a_partial_picture_fails_both_sides_after_the_whole_ones(sh):
         ("cushare send a --pace", 2, "--video"),
         ("cushare recv a --video mp4", 2, "raw or y4m"),
         ("echo RIFF | cushare send a --video y4m --readers 0", 1, "not y4m"),
-        ("echo YUV4MPEG2 W8 H8 C411 | cushare send a --video y4m --readers 0", 1, "C411"),
+        ("echo YUV4MPEG2 W8 H8 C410 | cushare send a --video y4m --readers 0", 1, "C410"),
+        ("printf 'YUV4MPEG2 W8 H8 X%05000d' | cushare send a --video y4m --readers 0", 1, "X tags"),
         ("echo YUV4MPEG2 W8 | cushare send a --video y4m --readers 0", 1, "8x0"),
     ],
 )

@@ -80,7 +80,8 @@ static const tool_option recv_options[] = {
      .choices = "raw y4m"},
     {"--format NAME", TOOL_CHOICE, &given.format,
      "frames makes a recording that `cushare send` can play (default: bytes)",
-     .details = "A recording keeps frame boundaries, descriptions and times.",
+     .details = "A recording keeps frame boundaries, descriptions and times. Ctrl-C ends it. If "
+                "FILE holds a recording already, the new frames are added to it.",
      .choices = "bytes frames"},
     {"--frames N", TOOL_COUNT, &given.count, "stop after this many (default: at the end)",
      .least = 1},
@@ -111,14 +112,12 @@ static const tool_option get_options[] = {
 };
 
 static const tool_option load_options[] = {
-    {"FILE", TOOL_FILE, &given.path,
-     "a .safetensors or .npy file, or a model's index or folder"},
+    {"FILE", TOOL_FILE, &given.path, "a .safetensors or .npy file, or a model's index or folder"},
     {"NAME", TOOL_NAME, &given.name, "the name to keep it under"},
     {DEVICE_OPTION},
     {"--variant VARIANT", TOOL_TEXT, &given.variant,
      "in a folder, take the files of this variant, such as fp16"},
-    {"--replace", TOOL_FLAG, &given.replaces,
-     "if the name is in use, make this its next version"},
+    {"--replace", TOOL_FLAG, &given.replaces, "if the name is in use, make this its next version"},
     {"--stamp TEXT", TOOL_TEXT, &given.stamp,
      "a configuration that cushare.torch.attach() must match (default: the file's)"},
     {KEEPER_OPTION},

@@ -142,12 +142,23 @@ cushare_status tool_file_read_fully(void *argument, void *bytes, size_t size, si
     return read_input(argument, bytes, size, true, length);
 }
 
+cushare_status tool_file_read_at(tool_file *file, uint64_t offset, void *bytes, size_t size) {
+    memset(bytes, 0, size);
+    int error = tool_os_seek(file->descriptor, offset);
+    for (size_t done = 0, length = 1; !error && length > 0 && done < size; done += length) {
+        error = tool_os_read(file->descriptor, (char *)bytes + done, size - done, &length);
+    }
+    return error ? fail(file, "read", error) : CUSHARE_OK;
+}
+
 static cushare_status start_output(tool_file *file) {
     if (!file->started && file->path && file->regular) {
         uv_fs_t request;
-        int error = settle(uv_fs_ftruncate(NULL, &request, file->descriptor, 0, NULL), &request);
+        int error = settle(
+            uv_fs_ftruncate(NULL, &request, file->descriptor, (int64_t)file->kept, NULL), &request);
+        error = error ? error : tool_os_seek(file->descriptor, file->kept);
         if (error) {
-            return fail(file, "empty", error);
+            return fail(file, file->kept ? "add to" : "empty", error);
         }
     }
     file->started = true;
@@ -159,10 +170,10 @@ cushare_status tool_file_write(void *argument, const void *bytes, size_t size) {
     TOOL_TRY(start_output(file));
     for (size_t done = 0, length = 0; done < size; done += length) {
         int error =
-            tool_os_interrupted()
+            tool_os_interrupted() && !file->finishes_writes
                 ? UV_EINTR
                 : tool_os_write(file->descriptor, (const char *)bytes + done, size - done, &length);
-        if (error) {
+        if (error && !(error == UV_EINTR && file->finishes_writes)) {
             file->ended = error == UV_EPIPE;
             return fail(file, "write", error);
         }

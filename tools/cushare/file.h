@@ -8,13 +8,15 @@ typedef struct tool_file {
     const char *path; /* NULL for a standard stream */
     uv_file descriptor;
     bool regular;
-    bool created;       /* an output that did not exist before */
-    bool started;       /* an output whose old contents are gone */
-    bool ended;         /* an input that was read to its end, or a pipe that nobody reads */
-    uint64_t size;      /* of an input that is a regular file; else 0 */
-    uint64_t done;      /* bytes read or written */
-    uint64_t opened_ns; /* when the first byte passed */
-    char *temporary;    /* where a replacement is written, until it is finished */
+    bool created;         /* an output that did not exist before */
+    bool started;         /* an output whose old contents are gone */
+    bool ended;           /* an input that was read to its end, or a pipe that nobody reads */
+    bool finishes_writes; /* an output that goes on after an interrupt */
+    uint64_t kept;        /* bytes of an output's old contents that the new ones are to follow */
+    uint64_t size;        /* of an input that is a regular file; else 0 */
+    uint64_t done;        /* bytes read or written */
+    uint64_t opened_ns;   /* when the first byte passed */
+    char *temporary;      /* where a replacement is written, until it is finished */
 } tool_file;
 
 /* A path of "-" is the standard stream. */
@@ -30,6 +32,9 @@ cushare_status tool_file_open_replacement(tool_file *file, const char *path);
 cushare_status tool_file_read_some(void *argument, void *bytes, size_t size, size_t *length);
 cushare_status tool_file_read_fully(void *argument, void *bytes, size_t size, size_t *length);
 cushare_status tool_file_write(void *argument, const void *bytes, size_t size);
+
+/* Reads from a place in a regular file. What lies past its end is given as zeros. */
+cushare_status tool_file_read_at(tool_file *file, uint64_t offset, void *bytes, size_t size);
 
 /* Fails if the output is a pipe whose reader soon goes without having read everything. */
 cushare_status tool_file_confirm_read(tool_file *file);

@@ -3,6 +3,7 @@
 #define TOOL_FRAME_INPUT_H
 
 #include "file.h"
+#include "formats/y4m.h"
 
 typedef enum frame_format {
     FORMAT_BYTES,
@@ -14,23 +15,31 @@ typedef enum frame_format {
 typedef struct frame_input {
     frame_format format;
     tool_file *file;
-    uint64_t count; /* of the frames that are done, which the caller keeps */
+    uint64_t count;     /* of the frames that are done, which the caller keeps */
+    uint64_t origin_ns; /* when the first frame had been read */
+    uint64_t shift_ns;  /* takes a recording's times to the time since its first frame */
     /* The frame whose data comes next in the file. */
     uint64_t bytes;
-    uint64_t time_ns; /* on the input's own clock */
+    uint64_t done;    /* of those, the bytes that have been read */
+    uint64_t time_ns; /* since the first frame, on the input's own clock; it never goes back */
     cushare_description description;
     cushare_image image;
     char *storage;
+    y4m_lines lines;
+    char metadata[Y4M_METADATA_BYTES];
+    char after_short_rows[sizeof Y4M_FRAME]; /* see y4m_bytes_with_short_rows() */
 } frame_input;
 
 /* Takes the value of --video. */
 cushare_status frame_input_set_video(frame_input *input, const char *spec);
 /* Reads up to the next frame's data. CUSHARE_END after the last. */
 cushare_status frame_input_next(frame_input *input);
-/* For data that ended after `filled` bytes. CUSHARE_END if that is the input's proper end. */
-cushare_status frame_input_fail_short(const frame_input *input, uint64_t filled);
-/* Just before publishing: puts the picture's capture time on this machine's clock. */
-void frame_input_stamp(frame_input *input);
+/* A source for that data, whose argument is the frame_input. */
+cushare_status frame_input_read(void *argument, void *bytes, size_t size, size_t *length);
+/* Fails unless the data was whole. CUSHARE_END if the input came to its proper end before it. */
+cushare_status frame_input_check_data(const frame_input *input);
+/* Then puts the picture's capture time on this machine's clock, and gives when the frame is due. */
+uint64_t frame_input_stamp(frame_input *input);
 void frame_input_close(frame_input *input);
 
 #endif

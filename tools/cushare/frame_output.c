@@ -1,38 +1,15 @@
 #include "frame_output.h"
-#include "formats/recording.h"
-#include "formats/y4m.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* The longest that an interrupted command waits for a pipe to take the rest of its frame. */
+enum { PIPE_GRACE_SECONDS = 5 };
+
 static cushare_status write_data(frame_output *output, const cushare_frame *frame) {
     return tool_endpoint_drain(output->endpoint, cushare_frame_data(frame),
                                cushare_frame_bytes(frame), tool_file_write, output->file);
-}
-
-static cushare_status write_record(frame_output *output, const record *next) {
-    unsigned char bytes[RECORD_BYTES];
-    if (!output->has_begun) {
-        output->has_begun = true;
-        TOOL_TRY(tool_file_write(output->file, RECORDING_START, RECORDING_START_BYTES));
-    }
-    record_print(next, bytes);
-    return tool_file_write(output->file, bytes, sizeof bytes);
-}
-
-static cushare_status record_frame(frame_output *output, const cushare_frame *frame,
-                                   const cushare_description *description) {
-    cushare_frame_info info = {.struct_size = sizeof info};
-    char *packed;
-    size_t bytes;
-    TOOL_TRY(cushare_frame_get_info(frame, &info));
-    TOOL_TRY(cushare_description_pack(description, &packed, &bytes));
-    cushare_status status = write_record(
-        output, &(record){false, (uint32_t)bytes, cushare_frame_bytes(frame), info.time_ns});
-    status = status == CUSHARE_OK ? tool_file_write(output->file, packed, bytes) : status;
-    cushare_free(packed);
-    return status == CUSHARE_OK ? write_data(output, frame) : status;
 }
 
 /* The samples of one output plane: in each row of a plane, `count` of them, `step` bytes apart. */
@@ -114,25 +91,32 @@ static cushare_status check_picture(frame_output *output, const cushare_image *i
                          ":%s, which the output cannot follow; start again, or use --format frames",
                          image->width, image->height, cushare_pixel_format_name(image->format));
     }
-    if (!output->has_begun && output->format == FORMAT_Y4M) {
-        char line[Y4M_LINE_BYTES];
-        TOOL_TRY(y4m_begin(image, line));
-        TOOL_TRY(tool_file_write(output->file, line, strlen(line)));
-    }
     output->has_begun = true;
     output->first = *image;
     return CUSHARE_OK;
 }
 
+static cushare_status write_y4m_lines(frame_output *output, const cushare_description *description,
+                                      bool is_first) {
+    y4m_lines lines;
+    char text[Y4M_METADATA_BYTES];
+    TOOL_TRY(y4m_lines_of(description, &lines));
+    size_t length = y4m_pack(&lines, text);
+    size_t skipped = is_first ? 0 : strlen(lines.header) + 1;
+    return tool_file_write(output->file, text + skipped, length - skipped);
+}
+
 static cushare_status write_picture(frame_output *output, const cushare_frame *frame,
-                                    const cushare_image *image) {
+                                    const cushare_description *description) {
+    const cushare_image *image = description->image;
+    bool is_first = !output->has_begun;
     TOOL_TRY(check_picture(output, image));
     cushare_image compact = *image;
     uint64_t picture_bytes;
     TOOL_TRY(cushare_image_layout(&compact, 0, &picture_bytes));
     bool is_y4m = output->format == FORMAT_Y4M;
     size_t download = output->endpoint->bounce ? (size_t)cushare_frame_bytes(frame) : 0;
-    size_t needed = download + sizeof Y4M_FRAME + (size_t)picture_bytes;
+    size_t needed = download + (size_t)picture_bytes;
     if (needed > output->scratch_bytes) {
         frame_output_close(output);
         output->scratch = malloc(needed);
@@ -145,9 +129,21 @@ static cushare_status write_picture(frame_output *output, const cushare_frame *f
     TOOL_TRY(
         tool_endpoint_copy(output->endpoint, output->scratch, cushare_frame_data(frame), download));
     char *start = output->scratch + download;
-    memcpy(start, Y4M_FRAME "\n", sizeof Y4M_FRAME);
-    const char *end = copy_picture(start + (is_y4m ? sizeof Y4M_FRAME : 0), data, image, is_y4m);
+    const char *end = copy_picture(start, data, image, is_y4m);
+    TOOL_TRY(is_y4m ? write_y4m_lines(output, description, is_first) : CUSHARE_OK);
     return tool_file_write(output->file, start, (size_t)(end - start));
+}
+
+cushare_status frame_output_open(frame_output *output, const char *path) {
+    tool_file *file = output->file;
+    TOOL_TRY(tool_file_open_output(file, path));
+    if (output->format != FORMAT_BYTES) {
+        /* Half a frame would make the whole file look damaged. */
+        file->finishes_writes = true;
+        output->endpoint->finishes_copies = true;
+        tool_os_spare_writes(file->regular ? 0 : PIPE_GRACE_SECONDS);
+    }
+    return output->format == FORMAT_RECORDING ? recorder_open(&output->recorder, file) : CUSHARE_OK;
 }
 
 cushare_status frame_output_write(frame_output *output, const cushare_frame *frame) {
@@ -156,14 +152,22 @@ cushare_status frame_output_write(frame_output *output, const cushare_frame *fra
     }
     cushare_description description = {.struct_size = sizeof description};
     TOOL_TRY(cushare_frame_get_description(frame, &description));
-    return output->format == FORMAT_RECORDING ? record_frame(output, frame, &description)
-                                              : write_picture(output, frame, description.image);
+    if (output->format != FORMAT_RECORDING) {
+        return write_picture(output, frame, &description);
+    }
+    TOOL_TRY(recorder_begin_frame(&output->recorder, frame, &description));
+    return write_data(output, frame);
 }
 
 cushare_status frame_output_finish(frame_output *output) {
-    TOOL_TRY(output->format == FORMAT_RECORDING ? write_record(output, &(record){true})
-                                                : CUSHARE_OK);
+    TOOL_TRY(output->format == FORMAT_RECORDING ? recorder_end(&output->recorder) : CUSHARE_OK);
     return tool_file_finish(output->file);
+}
+
+cushare_status frame_output_interrupt(frame_output *output) {
+    bool is_untouched = output->file->path && output->file->regular && !output->file->started;
+    return output->format == FORMAT_RECORDING && !is_untouched ? frame_output_finish(output)
+                                                               : CUSHARE_OK;
 }
 
 void frame_output_close(frame_output *output) {

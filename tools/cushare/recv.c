@@ -36,6 +36,9 @@ static void note_first_frame(receiver *self, const cushare_frame *frame) {
 static cushare_status receive_frames(receiver *self) {
     transfer *run = &self->run;
     while (run->frames < self->most_frames) {
+        if (tool_os_interrupted()) {
+            return CUSHARE_INTERRUPTED;
+        }
         cushare_frame *frame;
         TOOL_TRY(cushare_reader_receive(self->reader, NULL, run->timeout_ms, &frame));
         if (run->frames == 0) {
@@ -74,7 +77,7 @@ static cushare_status explain_end(receiver *self, cushare_status status) {
 static cushare_status receive_output(receiver *self) {
     transfer *run = &self->run;
     TOOL_TRY(tool_endpoint_open(&run->endpoint, run->device));
-    TOOL_TRY(tool_file_open_output(&self->output, self->path));
+    TOOL_TRY(frame_output_open(&self->frames, self->path));
     tool_os_catch_interrupts(run->endpoint.context);
     tool_progress("Waiting for a writer of \"%s\"", run->name);
     cushare_reader_options options = {.struct_size = sizeof options,
@@ -82,10 +85,17 @@ static cushare_status receive_output(receiver *self) {
                                                                   : CUSHARE_DELIVERY_ALL,
                                       .max_held = 1,
                                       .follow = self->follows};
-    TOOL_TRY(cushare_reader_open(run->endpoint.context, run->name, &options, run->timeout_ms,
-                                 &self->reader));
-    transfer_start(run);
-    return explain_end(self, receive_frames(self));
+    cushare_status status = cushare_reader_open(run->endpoint.context, run->name, &options,
+                                                run->timeout_ms, &self->reader);
+    if (status == CUSHARE_OK) {
+        transfer_start(run);
+        status = explain_end(self, receive_frames(self));
+    }
+    /* The same Ctrl-C may have ended the writer first, so the status can be any failure. */
+    if (status != CUSHARE_OK && tool_os_interrupted() && !self->frame_unwritten) {
+        tool_failure_keep(&run->failure, frame_output_interrupt(&self->frames));
+    }
+    return status;
 }
 
 static cushare_status choose_format(const char *video, const char *name, frame_format *format) {

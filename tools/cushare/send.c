@@ -18,8 +18,6 @@ typedef struct sender {
     bool is_paced;
     tool_file input;
     frame_input frames;
-    uint64_t last_time_ns; /* of the last frame, on the input's clock */
-    uint64_t due_ns;       /* the same on this machine's */
     cushare_writer *writer;
     uint64_t first_readers[CUSHARE_MAX_READERS]; /* ids of those there before the first frame */
     uint32_t first_count;
@@ -113,18 +111,12 @@ static cushare_status wait_for_readers(sender *self) {
     return status;
 }
 
-static cushare_status pace(sender *self) {
-    uint64_t time_ns = self->frames.time_ns;
-    self->due_ns =
-        self->run.frames == 0
-            ? cushare_now_ns()
-            : self->due_ns + cs_min(time_ns - cs_min(time_ns, self->last_time_ns), INT64_MAX / 2);
-    self->last_time_ns = time_ns;
-    for (uint64_t now; self->is_paced && (now = cushare_now_ns()) < self->due_ns;) {
+static cushare_status wait_until(uint64_t due_ns) {
+    for (uint64_t now; (now = cushare_now_ns()) < due_ns;) {
         if (tool_os_interrupted()) {
             return tool_fail(CUSHARE_INTERRUPTED, "interrupted");
         }
-        uv_sleep((unsigned)cs_min((self->due_ns - now) / CS_MILLISECOND + 1, NAP_MS));
+        uv_sleep((unsigned)cs_min((due_ns - now) / CS_MILLISECOND + 1, NAP_MS));
     }
     return CUSHARE_OK;
 }
@@ -147,11 +139,11 @@ static cushare_status fill_and_publish(sender *self, cushare_frame *frame) {
     frame_input *input = &self->frames;
     uint64_t filled;
     TOOL_TRY(tool_endpoint_fill(&self->run.endpoint, cushare_frame_data(frame), input->bytes,
-                                tool_file_read_fully, &self->input, &filled));
-    TOOL_TRY(filled < input->bytes ? frame_input_fail_short(input, filled) : CUSHARE_OK);
-    TOOL_TRY(pace(self));
+                                frame_input_read, input, &filled));
+    TOOL_TRY(frame_input_check_data(input));
+    uint64_t due_ns = frame_input_stamp(input);
+    TOOL_TRY(self->is_paced ? wait_until(due_ns) : CUSHARE_OK);
     TOOL_TRY(check_readers(self, true));
-    frame_input_stamp(input);
     TOOL_TRY(cushare_frame_describe(frame, &input->description));
     return cushare_frame_publish(frame, NULL);
 }
@@ -162,7 +154,10 @@ static cushare_status send_next_frame(sender *self) {
     TOOL_TRY(frame_input_next(&self->frames));
     if (self->is_paced && self->frames.format != FORMAT_RECORDING &&
         !self->frames.image.rate_numerator) {
-        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--pace needs the video's rate, such as @30");
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "--pace needs the video's rate; %s",
+                         self->frames.format == FORMAT_Y4M
+                             ? "give the y4m header one, such as F30:1"
+                             : "add one to --video, such as @30");
     }
     TOOL_TRY(acquire_described(self, &frame));
     cushare_status status = fill_and_publish(self, frame);

@@ -16,8 +16,12 @@ static uint64_t checksum(const unsigned char *bytes) {
     return hash;
 }
 
+bool recording_is_start(const char start[RECORDING_START_BYTES]) {
+    return memcmp(start, RECORDING_START, NAME_BYTES) == 0;
+}
+
 cushare_status recording_check_start(const char start[RECORDING_START_BYTES]) {
-    if (memcmp(start, RECORDING_START, NAME_BYTES) != 0) {
+    if (!recording_is_start(start)) {
         return tool_fail(CUSHARE_INVALID_ARGUMENT,
                          "the input is no recording; make one with `cushare recv --format frames`");
     }

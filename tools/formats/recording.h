@@ -15,6 +15,8 @@ typedef struct record {
     uint64_t time_ns;
 } record;
 
+/* Whether a recording of any version starts so. */
+bool recording_is_start(const char start[RECORDING_START_BYTES]);
 /* Neither trusts its bytes. */
 cushare_status recording_check_start(const char start[RECORDING_START_BYTES]);
 cushare_status record_parse(const unsigned char bytes[RECORD_BYTES], record *parsed);

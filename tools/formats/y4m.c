@@ -1,9 +1,12 @@
 #include "formats/y4m.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #define MAGIC "YUV4MPEG2"
+/* Older writers name the format only in this tag. */
+#define OLD_SPACE_TAG "XYSCSS="
 enum { SITE_LEFT = 1, SITE_CENTRE = 2, SITE_TOP_LEFT = 3, RANGE_LIMITED = 1, RANGE_FULL = 2 };
 
 static const struct {
@@ -20,6 +23,25 @@ static const struct {
     {"444", CUSHARE_PIXEL_I444},
     {"mono", CUSHARE_PIXEL_GRAY8},
     {"mono16", CUSHARE_PIXEL_GRAY16},
+    {"420p9", CUSHARE_PIXEL_I420_9},
+    {"420p12", CUSHARE_PIXEL_I420_12},
+    {"420p14", CUSHARE_PIXEL_I420_14},
+    {"420p16", CUSHARE_PIXEL_I420_16},
+    {"422p9", CUSHARE_PIXEL_I422_9},
+    {"422p10", CUSHARE_PIXEL_I422_10},
+    {"422p12", CUSHARE_PIXEL_I422_12},
+    {"422p14", CUSHARE_PIXEL_I422_14},
+    {"422p16", CUSHARE_PIXEL_I422_16},
+    {"444p9", CUSHARE_PIXEL_I444_9},
+    {"444p10", CUSHARE_PIXEL_I444_10},
+    {"444p12", CUSHARE_PIXEL_I444_12},
+    {"444p14", CUSHARE_PIXEL_I444_14},
+    {"444p16", CUSHARE_PIXEL_I444_16},
+    {"411", CUSHARE_PIXEL_I411},
+    {"444alpha", CUSHARE_PIXEL_A444},
+    {"mono9", CUSHARE_PIXEL_GRAY9},
+    {"mono10", CUSHARE_PIXEL_GRAY10},
+    {"mono12", CUSHARE_PIXEL_GRAY12},
 };
 
 /* Gives what follows the number, or NULL if there is none. */
@@ -50,7 +72,7 @@ static bool read_ratio(const char *text, uint32_t *numerator, uint32_t *denomina
 
 static bool read_space(const char *name, cushare_image *image) {
     for (size_t i = 0; i < CS_COUNT(spaces); i++) {
-        if (strcmp(name, spaces[i].name) == 0) {
+        if (cs_text_is_word(name, strlen(name), spaces[i].name)) {
             image->format = spaces[i].format;
             image->color.chroma_site = spaces[i].chroma_site;
             return true;
@@ -72,11 +94,16 @@ static bool read_tag(const char *tag, cushare_image *image) {
     case 'C':
         return read_space(tag + 1, image);
     case 'I':
-        image->flags = tag[1] == 't'   ? CUSHARE_IMAGE_TOP_FIELD_FIRST
+        image->flags = tag[1] == 'p'   ? 0U
+                       : tag[1] == 't' ? CUSHARE_IMAGE_TOP_FIELD_FIRST
                        : tag[1] == 'b' ? CUSHARE_IMAGE_BOTTOM_FIELD_FIRST
-                                       : 0U;
+                       : tag[1] == 'm' ? CUSHARE_IMAGE_MIXED_FIELDS
+                                       : CUSHARE_IMAGE_UNKNOWN_FIELDS;
         return true;
     default:
+        if (!image->format && strncmp(tag, OLD_SPACE_TAG, strlen(OLD_SPACE_TAG)) == 0) {
+            (void)read_space(tag + strlen(OLD_SPACE_TAG), image);
+        }
         image->color.range = strcmp(tag, "XCOLORRANGE=FULL") == 0      ? RANGE_FULL
                              : strcmp(tag, "XCOLORRANGE=LIMITED") == 0 ? RANGE_LIMITED
                                                                        : image->color.range;
@@ -85,7 +112,7 @@ static bool read_tag(const char *tag, cushare_image *image) {
 }
 
 cushare_status y4m_parse(const char *line, cushare_image *image, uint64_t *bytes) {
-    *image = (cushare_image){CUSHARE_PIXEL_I420};
+    *image = (cushare_image){.flags = CUSHARE_IMAGE_UNKNOWN_FIELDS};
     if (strncmp(line, MAGIC " ", sizeof MAGIC) != 0) {
         return tool_fail(
             CUSHARE_INVALID_ARGUMENT,
@@ -96,58 +123,144 @@ cushare_status y4m_parse(const char *line, cushare_image *image, uint64_t *bytes
         size_t length = strcspn(at, " ");
         cs_format(tag, sizeof tag, "%.*s", (int)length, at);
         if (!read_tag(tag, image)) {
-            return tool_fail(CUSHARE_INVALID_ARGUMENT, "the y4m header has \"%.40s\", which %s",
-                             tag,
-                             tag[0] == 'C' ? "is no format known here; convert to yuv420p, "
-                                             "yuv420p10le, yuv422p, yuv444p or gray"
+            char shown[48];
+            cs_text_printable(shown, sizeof shown, tag);
+            return tool_fail(CUSHARE_INVALID_ARGUMENT, "the y4m header has \"%s\", which %s", shown,
+                             tag[0] == 'C' ? "is no format known here; convert the video to one "
+                                             "that FFmpeg writes, such as yuv420p"
                                            : "is malformed");
         }
         at += length;
     }
+    image->format = image->format ? image->format : CUSHARE_PIXEL_I420;
     return cushare_image_layout(image, 0, bytes);
 }
 
-static const char *space_of(const cushare_image *image) {
-    cushare_pixel_format format = image->format;
+bool y4m_parse_frame(const char *line, cushare_image *image) {
+    if (strcmp(line, Y4M_FRAME) != 0 && strncmp(line, Y4M_FRAME " ", sizeof Y4M_FRAME) != 0) {
+        return false;
+    }
+    if (!(image->flags & CUSHARE_IMAGE_MIXED_FIELDS)) {
+        return true;
+    }
+    /* The tag's first letter is the field that is shown first, and its second is 'i' if the two
+     * fields were taken at different times. */
+    const char *tag = strstr(line, " I");
+    image->flags = CUSHARE_IMAGE_MIXED_FIELDS;
+    if (tag && tag[2] && tag[3] == 'i') {
+        image->flags |= strchr("tT", tag[2])   ? CUSHARE_IMAGE_TOP_FIELD_FIRST
+                        : strchr("bB", tag[2]) ? CUSHARE_IMAGE_BOTTOM_FIELD_FIRST
+                                               : 0U;
+    }
+    return true;
+}
+
+uint64_t y4m_bytes_with_short_rows(const cushare_image *image) {
+    const cushare_plane *luma = &image->planes[0];
+    const cushare_plane *chroma = &image->planes[1];
+    bool is_affected = image->plane_count == 3 && luma->row_bytes == 2 * image->width &&
+                       chroma->row_bytes == image->width + 1 && image->width % 2 == 1;
+    return is_affected ? chroma->offset + UINT64_C(2) * chroma->rows * image->width : 0;
+}
+
+size_t y4m_pack(const y4m_lines *lines, char metadata[Y4M_METADATA_BYTES]) {
+    return (size_t)snprintf(metadata, Y4M_METADATA_BYTES, "%s\n%s\n", lines->header, lines->frame);
+}
+
+/* Copies the text up to the next newline, and moves `text` past that. */
+static bool take_line(const char **text, const char *end, char line[Y4M_LINE_BYTES]) {
+    const char *newline = memchr(*text, '\n', (size_t)(end - *text));
+    if (!newline || newline - *text >= Y4M_LINE_BYTES) {
+        return false;
+    }
+    memcpy(line, *text, (size_t)(newline - *text));
+    line[newline - *text] = '\0';
+    *text = newline + 1;
+    return true;
+}
+
+/* A program that changes a picture may pass its old metadata on, so the lines must still be true.
+ */
+static bool unpack(const cushare_description *description, y4m_lines *lines) {
+    const cushare_image *image = description->image;
+    const char *text = description->metadata;
+    if (!text) {
+        return false;
+    }
+    const char *end = text + description->metadata_bytes;
+    cushare_image said;
+    uint64_t bytes;
+    return take_line(&text, end, lines->header) && take_line(&text, end, lines->frame) &&
+           y4m_parse(lines->header, &said, &bytes) == CUSHARE_OK &&
+           y4m_parse_frame(lines->frame, &said) && said.format == image->format &&
+           said.width == image->width && said.height == image->height &&
+           said.flags == (image->flags & ~(uint32_t)CUSHARE_IMAGE_BOTTOM_UP) &&
+           said.color.range == image->color.range &&
+           said.color.chroma_site == image->color.chroma_site &&
+           said.rate_numerator == image->rate_numerator &&
+           said.rate_denominator == image->rate_denominator &&
+           said.aspect_numerator == image->aspect_numerator &&
+           said.aspect_denominator == image->aspect_denominator;
+}
+
+static cushare_pixel_format planar_form_of(cushare_pixel_format format) {
     switch (format) {
     case CUSHARE_PIXEL_NV12:
     case CUSHARE_PIXEL_NV21:
-    case CUSHARE_PIXEL_I420:
-        return image->color.chroma_site == SITE_LEFT       ? "420mpeg2"
-               : image->color.chroma_site == SITE_TOP_LEFT ? "420paldv"
-                                                           : "420jpeg";
+        return CUSHARE_PIXEL_I420;
     case CUSHARE_PIXEL_P010:
-        return "420p10";
+        return CUSHARE_PIXEL_I420_10;
     case CUSHARE_PIXEL_P016:
-        return "420p16";
+        return CUSHARE_PIXEL_I420_16;
     case CUSHARE_PIXEL_YUY2:
     case CUSHARE_PIXEL_UYVY:
-        return "422";
+        return CUSHARE_PIXEL_I422;
     default:
-        for (size_t i = 0; i < CS_COUNT(spaces); i++) {
-            if (spaces[i].format == format) {
-                return spaces[i].name;
-            }
-        }
-        return NULL;
+        return format;
     }
 }
 
-cushare_status y4m_begin(const cushare_image *image, char line[Y4M_LINE_BYTES]) {
-    if (!space_of(image)) {
+/* Every name for I420 stands for a siting to FFmpeg. So an unknown one gives an empty name, and
+ * the header leaves the format to its default, which is I420. */
+static const char *space_of(const cushare_image *image) {
+    cushare_pixel_format format = planar_form_of(image->format);
+    for (size_t i = 0; i < CS_COUNT(spaces); i++) {
+        if (spaces[i].format == format &&
+            (format != CUSHARE_PIXEL_I420 ||
+             (spaces[i].chroma_site && spaces[i].chroma_site == image->color.chroma_site))) {
+            return spaces[i].name;
+        }
+    }
+    return format == CUSHARE_PIXEL_I420 ? "" : NULL;
+}
+
+/* No tag means unknown. A mixed stream gets none either, because FFmpeg refuses to read "Im". */
+static const char *interlacing_tag_of(uint32_t flags) {
+    return flags & (CUSHARE_IMAGE_UNKNOWN_FIELDS | CUSHARE_IMAGE_MIXED_FIELDS) ? ""
+           : flags & CUSHARE_IMAGE_TOP_FIELD_FIRST                             ? " It"
+           : flags & CUSHARE_IMAGE_BOTTOM_FIELD_FIRST                          ? " Ib"
+                                                                               : " Ip";
+}
+
+cushare_status y4m_lines_of(const cushare_description *description, y4m_lines *lines) {
+    const cushare_image *image = description->image;
+    if (unpack(description, lines)) {
+        return CUSHARE_OK;
+    }
+    const char *space = space_of(image);
+    if (!space) {
         return tool_fail(CUSHARE_INVALID_ARGUMENT, "y4m cannot hold %s pictures; use --video raw",
                          cushare_pixel_format_name(image->format));
     }
-    cs_format(line, Y4M_LINE_BYTES,
-              MAGIC " W%" PRIu32 " H%" PRIu32 " F%" PRIu32 ":%" PRIu32 " I%c A%" PRIu32 ":%" PRIu32
-                    " C%s%s\n",
+    cs_format(lines->header, sizeof lines->header,
+              MAGIC " W%" PRIu32 " H%" PRIu32 " F%" PRIu32 ":%" PRIu32 "%s A%" PRIu32 ":%" PRIu32
+                    "%s%s%s",
               image->width, image->height, image->rate_numerator, image->rate_denominator,
-              image->flags & CUSHARE_IMAGE_TOP_FIELD_FIRST      ? 't'
-              : image->flags & CUSHARE_IMAGE_BOTTOM_FIELD_FIRST ? 'b'
-                                                                : 'p',
-              image->aspect_numerator, image->aspect_denominator, space_of(image),
+              interlacing_tag_of(image->flags), image->aspect_numerator, image->aspect_denominator,
+              space[0] ? " C" : "", space,
               image->color.range == RANGE_FULL      ? " XCOLORRANGE=FULL"
               : image->color.range == RANGE_LIMITED ? " XCOLORRANGE=LIMITED"
                                                     : "");
+    cs_text_copy(lines->frame, sizeof lines->frame, Y4M_FRAME);
     return CUSHARE_OK;
 }

@@ -5,12 +5,26 @@
 
 #include "shared/support.h"
 
-#define Y4M_LINE_BYTES 512
 #define Y4M_FRAME "FRAME"
+enum { Y4M_LINE_BYTES = 4096, Y4M_METADATA_BYTES = 2 * Y4M_LINE_BYTES + 1 };
 
-/* Reads the first line, which has no newline and is not trusted. The image comes laid out. */
+/* The stream's first line and one picture's own, without their newlines. */
+typedef struct y4m_lines {
+    char header[Y4M_LINE_BYTES];
+    char frame[Y4M_LINE_BYTES];
+} y4m_lines;
+
+/* Reads the first line, which is not trusted. The image comes laid out. */
 cushare_status y4m_parse(const char *line, cushare_image *image, uint64_t *bytes);
-/* Writes the first line, with its newline, for these pictures once they are made planar. */
-cushare_status y4m_begin(const cushare_image *image, char line[Y4M_LINE_BYTES]);
+/* Adds what a picture's line says to the stream's image. False if it is no such line. */
+bool y4m_parse_frame(const char *line, cushare_image *image);
+/* At an odd width, FFmpeg leaves the last byte out of each halved row of 16-bit samples. This gives
+ * the size of such a picture, or 0 for an image that has no such rows. */
+uint64_t y4m_bytes_with_short_rows(const cushare_image *image);
+
+/* An image cannot hold every tag, so the lines go with it as metadata. Gives their length. */
+size_t y4m_pack(const y4m_lines *lines, char metadata[Y4M_METADATA_BYTES]);
+/* Gives the lines for a picture once it is made planar: those that it came with, or new ones. */
+cushare_status y4m_lines_of(const cushare_description *description, y4m_lines *lines);
 
 #endif

@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static cushare_context *watched;
 static uint32_t caught_signal;
+static uint32_t grace_seconds;
 
 static void on_signal(int number) {
     int saved_errno = errno;
@@ -14,7 +16,23 @@ static void on_signal(int number) {
     if (context) {
         cushare_interrupt(context);
     }
+    if (cs_load32(&grace_seconds)) {
+        alarm(cs_load32(&grace_seconds));
+    }
     errno = saved_errno;
+}
+
+static void on_alarm(int number) {
+    (void)number;
+    tool_os_abandon(EXIT_FAILURE);
+}
+
+void tool_os_spare_writes(unsigned seconds) {
+    if (seconds) {
+        struct sigaction action = {.sa_handler = on_alarm};
+        sigaction(SIGALRM, &action, NULL);
+    }
+    cs_store32(&grace_seconds, seconds);
 }
 
 void tool_os_catch_interrupts(cushare_context *context) {

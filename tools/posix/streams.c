@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -49,6 +50,14 @@ int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length) 
         }
     } while (!tool_os_interrupted());
     return UV_EINTR;
+}
+
+int tool_os_seek(uv_file file, uint64_t offset) {
+    return lseek(file, (off_t)offset, SEEK_SET) < 0 ? uv_translate_sys_error(errno) : 0;
+}
+
+bool tool_os_claim(uv_file file) {
+    return flock(file, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 bool tool_os_has_input(uv_file file) {

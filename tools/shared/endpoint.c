@@ -36,7 +36,13 @@ void tool_endpoint_close(tool_endpoint *endpoint) {
 cushare_status tool_endpoint_copy(const tool_endpoint *endpoint, void *to, const void *from,
                                   size_t bytes) {
     TOOL_TRY(cushare_copy(endpoint->context, to, from, bytes, NULL));
-    return cushare_stream_synchronize(endpoint->context, NULL, CUSHARE_FOREVER);
+    cushare_status status;
+    while ((status = cushare_stream_synchronize(endpoint->context, NULL, CUSHARE_FOREVER)) ==
+               CUSHARE_INTERRUPTED &&
+           endpoint->finishes_copies) {
+        cushare_resume(endpoint->context);
+    }
+    return status;
 }
 
 cushare_status tool_endpoint_fill(tool_endpoint *endpoint, void *memory, uint64_t size,

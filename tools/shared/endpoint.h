@@ -7,7 +7,8 @@
 typedef struct tool_endpoint {
     cushare_context *context;
     cushare_context_info info;
-    char *bounce; /* on a device: the host memory that bytes pass through */
+    char *bounce;         /* on a device: the host memory that bytes pass through */
+    bool finishes_copies; /* a copy lifts an interrupt, so the caller asks tool_os_interrupted() */
 } tool_endpoint;
 
 /* `device` is an ordinal, TOOL_DEVICE_AUTO or TOOL_DEVICE_HOST. */

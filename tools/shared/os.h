@@ -27,6 +27,10 @@ int tool_os_run_instead(char **argv);
  * place of ending the process. A second one ends it. Pass NULL before closing the context. */
 void tool_os_catch_interrupts(cushare_context *context);
 bool tool_os_interrupted(void);
+/* From now on an interrupt does not cancel a write, though that may return UV_EINTR with nothing
+ * written. If the process is still there `seconds` after the interrupt, it is abandoned. 0 sets no
+ * limit. */
+void tool_os_spare_writes(unsigned seconds);
 /* Ends the process at once, closing nothing, so that its peers see it die. After an interrupt it
  * ends in the way that shells take for one, else with `exit_code`. */
 _Noreturn void tool_os_abandon(int exit_code);
@@ -36,6 +40,11 @@ _Noreturn void tool_os_abandon(int exit_code);
 /* One transfer, which may be short. UV_EINTR after an interrupt. A read of 0 bytes is the end. */
 int tool_os_read(uv_file file, void *bytes, size_t size, size_t *length);
 int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length);
+/* Moves to an offset from the start of a regular file. */
+int tool_os_seek(uv_file file, uint64_t offset);
+/* Claims a regular file until it is closed, and hinders no reader. False if another process has
+ * claimed it. A file system with no locks lets every claim pass. */
+bool tool_os_claim(uv_file file);
 /* Whether a pipe or terminal has more to read now, or within a millisecond or so. */
 bool tool_os_has_input(uv_file file);
 /* For an output that is a pipe: waits, for a while, until its reader has taken all that was

@@ -6,6 +6,14 @@ static SRWLOCK lock = SRWLOCK_INIT;
 static cushare_context *watched;
 static HANDLE main_thread;
 static uint32_t caught;
+static bool spares_writes;
+static DWORD grace_ms;
+
+static VOID CALLBACK on_grace_over(PVOID argument, BOOLEAN has_fired) {
+    (void)argument;
+    (void)has_fired;
+    tool_os_abandon(EXIT_FAILURE);
+}
 
 /* Runs on a thread of its own. Returning FALSE lets Windows end the process. */
 static BOOL WINAPI on_control(DWORD event) {
@@ -14,7 +22,14 @@ static BOOL WINAPI on_control(DWORD event) {
                    cs_replace32(&caught, 0, 1);
     if (handled) {
         cushare_interrupt(watched);
-        CancelSynchronousIo(main_thread);
+        HANDLE timer;
+        /* A cancelled write does not say how much of it has passed, so it could not be finished. */
+        if (!spares_writes) {
+            CancelSynchronousIo(main_thread);
+        } else if (grace_ms) {
+            CreateTimerQueueTimer(&timer, NULL, on_grace_over, NULL, grace_ms, 0,
+                                  WT_EXECUTEONLYONCE);
+        }
     }
     ReleaseSRWLockExclusive(&lock);
     return handled;
@@ -27,6 +42,13 @@ void tool_os_catch_interrupts(cushare_context *context) {
     }
     AcquireSRWLockExclusive(&lock);
     watched = context;
+    ReleaseSRWLockExclusive(&lock);
+}
+
+void tool_os_spare_writes(unsigned seconds) {
+    AcquireSRWLockExclusive(&lock);
+    spares_writes = true;
+    grace_ms = seconds * 1000;
     ReleaseSRWLockExclusive(&lock);
 }
 

@@ -104,6 +104,20 @@ int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length) 
     return 0;
 }
 
+int tool_os_seek(uv_file file, uint64_t offset) {
+    LARGE_INTEGER place = {.QuadPart = (LONGLONG)offset};
+    return SetFilePointerEx(uv_get_osfhandle(file), place, NULL, FILE_BEGIN) ? 0 : last_error();
+}
+
+bool tool_os_claim(uv_file file) {
+    /* A lock keeps readers from its bytes, so this one is on a byte that no file reaches. */
+    OVERLAPPED place = {0};
+    place.OffsetHigh = MAXLONG;
+    return LockFileEx(uv_get_osfhandle(file), LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY,
+                      0, 1, 0, &place) ||
+           GetLastError() != ERROR_LOCK_VIOLATION;
+}
+
 bool tool_os_has_input(uv_file file) {
     HANDLE handle = uv_get_osfhandle(file);
     if (GetFileType(handle) != FILE_TYPE_PIPE) {
