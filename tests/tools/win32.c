@@ -54,6 +54,35 @@ static void interrupted_sender(void) {
     FINISH(test_start_fresh(interrupt_on_own_console, 0, NULL));
 }
 
+static void record_twice_on_own_console(void) {
+    run *sender = run_start(&(run_options){.input_pipe = true}, WORDS("cushare", "send", "c"));
+    if (!open_own_console()) {
+        run_kill(sender);
+        test_skip("this session cannot open a console");
+    }
+    run *recorder = START("cushare", "recv", "c", "day", "--format=frames", PATIENT);
+    run_write(sender, "first", 5);
+    EVENTUALLY(file_size(path_of("day")) > 0);
+    CHECK_TEXT(RUN(1, "cushare", "recv", "d", "day", "--format=frames")->err, "another process");
+    CHECK(GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0));
+    ENDS(recorder, (int)CONTROL_C_EXIT);
+    run_kill(sender);
+    run_close_pipe(sender);
+    RUN(0, "cushare", "send", "d", "day", "--format=frames", "--readers=0");
+
+    write_file(path_of("in"), " second", 7);
+    sender = START("cushare", "send", "e", "in", PATIENT);
+    RUN(0, "cushare", "recv", "e", "day", "--format=frames", PATIENT);
+    ENDS(sender, 0);
+    sender = START("cushare", "send", "f", "day", "--format=frames", PATIENT);
+    CHECK_SAME_TEXT(RUN(0, "cushare", "recv", "f", PATIENT)->out, "first second");
+    ENDS(sender, 0);
+}
+
+static void interrupted_recorder(void) {
+    FINISH(test_start_fresh(record_twice_on_own_console, 0, NULL));
+}
+
 /* Gives the process whose id the program prints. */
 static HANDLE start_subject(run **launcher, const char *task) {
     *launcher = START("cushare", "run", tool_path("run_subject"), task);
@@ -91,6 +120,7 @@ const test_case os_cases[] = {
     {"os/interrupted-run", interrupted_run, ON_HOST, 0},
     {"os/killed-run", killed_run, ON_HOST, 0},
     {"os/interrupted-sender", interrupted_sender, ON_LINUX, 0},
+    {"os/interrupted-recorder", interrupted_recorder, ON_LINUX, 0},
     {"os/driver-model", driver_model, ON_LINUX | ON_TCC, 0},
     {"os/null-device", null_device, ON_LINUX, 0},
     {NULL, NULL, 0, 0},
