@@ -316,7 +316,8 @@ static cushare_status check_details(const cs_range_details *details, const cs_se
                                info->description_bytes == details->description.count;
     if (!cs_range_fits(info->offset, info->bytes, first->info.bytes) || info->max_copies == 0 ||
         info->max_copies > CUSHARE_MAX_COPIES || info->bytes > CUSHARE_MAX_BYTES ||
-        info->description_bytes > CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES ||
+        info->description_bytes >
+            CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES + CS_DESCRIPTION_HEADER_BYTES ||
         (info->max_copies > 1 && !can_have_copies) || !has_its_memory || !has_its_description ||
         info->id == 0 || cs_held_find(first->held.sharing, NULL, info->id)) {
         return cs_fail(CUSHARE_PROTOCOL, "a range does not fit its segment; check that the peer is "

@@ -13,8 +13,8 @@ cushare_status cushare_description_pack(const cushare_description *description, 
     *packed = NULL;
     *packed_bytes = 0;
     cs_description copy = {{0}, NULL, 0};
-    cushare_status status =
-        cs_description_set(&copy, description, CUSHARE_MAX_BYTES, CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES);
+    cushare_status status = cs_description_set(&copy, description, CUSHARE_MAX_BYTES,
+                                               CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES);
     size_t length = status == CUSHARE_OK ? cs_description_packed_bytes(&copy) : 0;
     if (length > 0) {
         *packed = malloc(length);
