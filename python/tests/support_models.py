@@ -76,10 +76,14 @@ def outputs(model, family):
     return result
 
 
+def kinds(model):
+    return [(key, p.dtype, p.requires_grad) for key, p in model.named_parameters()]
+
+
 def assert_same(ours, theirs, family):
     assert type(ours) is type(theirs) and not ours.training
     assert ours.config.to_dict() == theirs.config.to_dict()
     assert ours.config._attn_implementation == theirs.config._attn_implementation
     assert getattr(ours, "generation_config", None) == getattr(theirs, "generation_config", None)
-    assert [*dict(ours.named_parameters())] == [*dict(theirs.named_parameters())]
+    assert kinds(ours) == kinds(theirs)
     torch.testing.assert_close(outputs(ours, family), outputs(theirs, family), rtol=0, atol=0)

@@ -1,10 +1,14 @@
 """cushare.torch.from_pretrained(), against Transformers' own."""
 
 import copy
+import gc
+import json
 import os
 import pickle
 import shutil
+import signal
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +19,7 @@ from support import PATIENCE, eventually, finish, posix_only, program, started
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 tf = pytest.importorskip("transformers", reason="needs Transformers")
 from cushare.torch import FallbackWarning, from_pretrained  # noqa: E402
-from support_models import FAMILIES, assert_same, outputs, save  # noqa: E402
+from support_models import FAMILIES, assert_same, kinds, outputs, save  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::cushare.torch.FallbackWarning")
 
@@ -87,10 +91,9 @@ def test_other_options_never_share_and_other_spellings_do(tmp_path, made, monkey
         theirs = tf.AutoModelForSeq2SeqLM.from_pretrained(tmp_path, **options)
         ours = from_pretrained(tf.AutoModelForSeq2SeqLM, tmp_path, **options)
         assert_same(ours, theirs, "t5")
-        assert [p.dtype for p in ours.parameters()] == [p.dtype for p in theirs.parameters()]
     monkeypatch.chdir(tmp_path)
     again = from_pretrained(
-        tf.AutoModelForSeq2SeqLM, ".", dtype="float16", device_map="cpu", token="x"
+        tf.AutoModelForSeq2SeqLM, ".", dtype="float16", device_map="cpu", token="x", revision="main"
     )
     assert again.name_or_path == again.config.name_or_path == "."
     assert len(made()) == len(ways)
@@ -115,6 +118,19 @@ def test_files_that_change_are_loaded_anew_and_earlier_models_keep_theirs(tmp_pa
     torch.testing.assert_close(outputs(earlier, "llama"), expected)
     tf.GenerationConfig(max_new_tokens=2).save_pretrained(tmp_path)
     assert from_pretrained(CAUSAL, tmp_path).generation_config.max_new_tokens == 2
+
+
+def test_weights_below_the_folder_or_behind_a_link_are_watched_too(tmp_path, made):
+    for run in ("first", "first", "second"):
+        model = CAUSAL.from_config(FAMILIES["llama"][1])
+        model.save_pretrained(tmp_path / run / "below")
+        if not (config := tmp_path / run / "config.json").exists():
+            named = {"transformers_weights": "below/model.safetensors"}
+            config.write_text(json.dumps(model.config.to_dict() | named))
+            (tmp_path / "latest").unlink(missing_ok=True)
+            (tmp_path / "latest").symlink_to(run)
+        ours = from_pretrained(CAUSAL, tmp_path / "latest")
+        assert torch.equal(ours.lm_head.weight, model.lm_head.weight) and len(made()) == 1
 
 
 def test_files_that_change_during_the_load_leave_nothing_resident(tmp_path, made, monkeypatch):
@@ -148,7 +164,8 @@ def test_first_calls_at_once_load_once(tmp_path, loads):
 
 
 @posix_only
-def test_a_loader_that_is_killed_lets_the_next_one_load(tmp_path, made, loads):
+@pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
+def test_a_loader_that_cannot_finish_lets_the_next_one_load(tmp_path, made, loads, fate):
     save("gpt2", tmp_path)
     if (child := os.fork()) == 0:
         CAUSAL.from_pretrained = lambda *args, **options: threading.Event().wait()
@@ -162,9 +179,10 @@ def test_a_loader_that_is_killed_lets_the_next_one_load(tmp_path, made, loads):
         with pytest.raises(TimeoutError):
             waiting.result(0.2)
         assert not loads
+        os.kill(child, getattr(signal, fate))
+        assert_same(waiting.result(PATIENCE), CAUSAL.from_pretrained(tmp_path), "gpt2")
     finally:
-        os.kill(child, 9), os.waitpid(child, 0)
-    assert_same(waiting.result(PATIENCE), CAUSAL.from_pretrained(tmp_path), "gpt2")
+        os.kill(child, signal.SIGKILL), os.waitpid(child, 0)
 
 
 def test_an_interrupted_load_leaves_nothing(tmp_path, made, monkeypatch):
@@ -179,34 +197,147 @@ def test_an_interrupted_load_leaves_nothing(tmp_path, made, monkeypatch):
     assert_same(from_pretrained(CAUSAL, tmp_path), CAUSAL.from_pretrained(tmp_path), "gpt2")
 
 
-def test_a_new_head_is_drawn_as_transformers_draws_it_and_can_be_trained(tmp_path):
-    save("bert", tmp_path)
+def test_a_new_head_is_drawn_as_transformers_draws_it(tmp_path):
     loader, options = tf.AutoModelForSequenceClassification, {"output_loading_info": True}
-    for seed in (1, 2):
+    loader.from_pretrained(save("bert", tmp_path / "bare")).save_pretrained(tmp_path / "of two")
+    options |= {"num_labels": 3, "ignore_mismatched_sizes": True}
+    for seed, folder in enumerate(["bare", "bare", "of two", "of two"]):
         torch.manual_seed(seed)
-        theirs, their_info = loader.from_pretrained(tmp_path, num_labels=3, **options)
+        theirs, their_info = loader.from_pretrained(tmp_path / folder, **options)
         torch.manual_seed(seed)
-        ours, info = from_pretrained(loader, tmp_path, num_labels=3, **options)
+        ours, info = from_pretrained(loader, tmp_path / folder, **options)
         assert_same(ours, theirs, "bert")
         assert info == their_info
-    assert {k for k, p in ours.named_parameters() if p.requires_grad} == set(info["missing_keys"])
-    ours.train()(**FAMILIES["bert"][2], labels=torch.tensor([1])).loss.backward()
-    torch.optim.SGD(ours.parameters(), 0.1).step()
-    assert not torch.equal(ours.classifier.weight, theirs.classifier.weight)
 
 
-def test_the_model_is_read_only_and_its_copies_are_ordinary(tmp_path):
+def train(model, **options):
+    optimiser = torch.optim.AdamW(model.train().parameters(), 0.1, **options)
+    for _ in range(2):
+        tokens = FAMILIES["llama"][2]["input_ids"].to(model.device)
+        model(tokens, labels=tokens).loss.backward()
+        optimiser.step(), optimiser.zero_grad()
+    model.eval()
+
+
+def write_through_views(model):
+    kept = model.lm_head.weight.data[1:]
+    with torch.inference_mode():
+        model.lm_head.weight[:2] *= 2
+    kept.add_(1), model.model.norm.weight.data.div_(3)
+
+
+def grow_vocabulary(model):
+    with torch.no_grad():
+        model.resize_token_embeddings(70, mean_resizing=False).weight[64:] = 0.5
+        model.lm_head.weight[64:] = 0.5
+
+
+def replace_as_accelerate_does(model):
+    old = model.lm_head.weight
+    model.lm_head.weight = type(old)(old * 2, requires_grad=old.requires_grad)
+
+
+CHANGES = {
+    "successor": replace_as_accelerate_does,
+    "train": train,
+    "train, fused": lambda model: train(model, fused=True),
+    "views": write_through_views,
+    "vocabulary": grow_vocabulary,
+    "cast": lambda model: model.bfloat16().float().lm_head.weight.data.mul_(2),
+    "load": lambda model: model.load_state_dict({k: t * 2 for k, t in model.state_dict().items()}),
+    "initialise": lambda model: model.apply(model._init_weights),
+    "layer": lambda model: setattr(model.model, "norm", torch.nn.LayerNorm(16).to(model.device)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_is_this_models_alone_and_outlasts_a_reload(tmp_path, made, change):
+    folder = save("llama", tmp_path)
+    ours, other = (from_pretrained(CAUSAL, folder, device_map=DEVICE) for _ in range(2))
+    theirs, unchanged = (CAUSAL.from_pretrained(folder).to(DEVICE) for _ in range(2))
+    CHANGES[change](ours), CHANGES[change](theirs)
+    assert_same(other, unchanged, "llama")
+    cushare.remove_buffer(*made())
+    assert_same(from_pretrained(CAUSAL, folder, device_map=DEVICE), unchanged, "llama")
+    torch.testing.assert_close(outputs(ours, "llama"), outputs(theirs, "llama"))
+
+
+@posix_only
+def test_a_forked_child_has_the_model_as_its_parent_changed_it(tmp_path):
+    ours = from_pretrained(CAUSAL, save("llama", tmp_path))
+    theirs = CAUSAL.from_pretrained(tmp_path)
+    grow_vocabulary(ours), grow_vocabulary(theirs)
+    ours.model.norm.share_memory(), theirs.model.norm.share_memory()
+    if (child := os.fork()) == 0:
+        try:
+            torch.set_num_threads(1)
+            write_through_views(ours), write_through_views(theirs)
+            assert_same(ours, theirs, "llama")
+            os._exit(0)
+        finally:
+            traceback.print_exc(), os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same(ours, theirs, "llama")
+
+
+def test_a_model_that_is_dropped_lets_go_of_the_weights(tmp_path, made):
+    def readers():
+        gc.collect()
+        return [e["readers"] for e in cushare.list_names()["entries"] if e["name"] in made()]
+
+    model = from_pretrained(CAUSAL, save("gpt2", tmp_path))
+    result = model(**FAMILIES["gpt2"][2])
+    result.logits.sum().backward()
+    assert readers() == [1]
+    del model, result
+    eventually(lambda: readers() == [0])
+
+
+@posix_only
+def test_distributed_training_broadcasts_into_weights_of_its_own(tmp_path):
+    ours = from_pretrained(CAUSAL, save("llama", tmp_path))
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
+    try:
+        torch.nn.parallel.DistributedDataParallel(ours)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert {type(tensor) for tensor in ours.parameters()} == {torch.nn.Parameter}
+
+
+def test_copies_of_the_model_are_ordinary_and_so_is_compiling_it(tmp_path):
     folder = save("mixtral", tmp_path / "model")
     ours, theirs = from_pretrained(CAUSAL, folder), CAUSAL.from_pretrained(folder)
-    with pytest.raises(cushare.InvalidStateError, match="read-only"), torch.no_grad():
-        ours.lm_head.weight.zero_()
     ours.save_pretrained(tmp_path / "saved")
     saved = CAUSAL.from_pretrained(tmp_path / "saved")
     for other in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)), saved):
         torch.testing.assert_close(outputs(other, "mixtral"), outputs(theirs, "mixtral"))
-        other.lm_head.weight.data.zero_()
+        assert kinds(other) == kinds(theirs)
+    head, hidden = torch.compile(ours.lm_head, backend="aot_eager"), torch.ones(16)
+    for _ in range(2):
+        torch.testing.assert_close(head(hidden), theirs.lm_head(hidden))
+        ours.lm_head.weight.data.mul_(2), theirs.lm_head.weight.data.mul_(2)
+    with pytest.raises(Exception, match="written by compiled code"), torch.no_grad():
+        torch.compile(lambda weight: weight.mul_(2), backend="aot_eager")(ours.model.norm.weight)
     ours.config.rms_norm_eps, ours.generation_config.max_new_tokens = 1.0, 1
-    assert_same(from_pretrained(CAUSAL, folder), theirs, "mixtral")
+    assert_same(from_pretrained(CAUSAL, folder), CAUSAL.from_pretrained(folder), "mixtral")
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_a_weight_that_a_graph_has_cannot_be_written(tmp_path):
+    head = from_pretrained(CAUSAL, save("llama", tmp_path), device_map=DEVICE).lm_head
+    graph, hidden = torch.cuda.CUDAGraph(), torch.ones(16, device=DEVICE)
+    with torch.no_grad():
+        head(hidden)
+        with torch.cuda.graph(graph):
+            head(hidden)
+        with pytest.raises(cushare.InvalidStateError, match="CUDA graph"):
+            head.weight.zero_()
+
+
+class Chained(tf.GPT2LMHeadModel):
+    @classmethod
+    def from_pretrained(cls, *args, **options):
+        return super().from_pretrained(*args, **options).eval()
 
 
 class Hooked(tf.GPT2LMHeadModel):
@@ -222,6 +353,8 @@ def test_what_cannot_be_shared_is_transformers_own_with_the_reason(tmp_path, mad
     save("gpt2", tmp_path)
     with pytest.warns(FallbackWarning, match="loading changes its Linear 'lm_head'"):
         assert_same(from_pretrained(Hooked, tmp_path), Hooked.from_pretrained(tmp_path), "gpt2")
+    with pytest.warns(FallbackWarning, match="its own from_pretrained"):
+        assert_same(from_pretrained(Chained, tmp_path), Chained.from_pretrained(tmp_path), "gpt2")
     with pytest.raises(OSError, match="no file named"):
         from_pretrained(CAUSAL, tmp_path, variant="absent")
     with pytest.raises(OSError):

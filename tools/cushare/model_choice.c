@@ -303,9 +303,10 @@ static cushare_status choose_in_folder(folder *self) {
         TOOL_TRY(enter_snapshot(self));
     }
     if (has(self, "model_index.json")) {
-        return fail_format("\"%s\" is a Diffusers pipeline of several models; load each part's "
-                           "folder under a name of its own: %s",
-                           shown(self), list_subfolders(self).text);
+        return fail_format(
+            "\"%s\" is a Diffusers pipeline of several models; load the folder of each "
+            "part that has weights, under a name of its own: %s",
+            shown(self), list_subfolders(self).text);
     }
     char suffix[WEIGHTS_NAME_BYTES] = "";
     if (self->variant) {

@@ -51,6 +51,10 @@ class GuardedTensor(Tensor):  # type: ignore[misc]
     def _refuse_write(self) -> NoReturn:
         raise NotImplementedError
 
+    def _make_writable(self) -> None:
+        """Called before a write. Unless it raises, the tensor is a plain one afterwards."""
+        self._refuse_write()
+
     def _begin_use(self, function: Any) -> contextlib.AbstractContextManager[Any] | None:
         """Raises if the tensor may not be used now. It may give a block for the call to run in."""
         raise NotImplementedError
@@ -107,7 +111,7 @@ def call_guarded(function: Any, types: Any, args: Sequence[Any], kwargs: Mapping
         block = block or begun
     for tensor in written_arguments(function, args, kwargs):
         if isinstance(tensor, GuardedTensor) and tensor._is_read_only:
-            tensor._refuse_write()
+            tensor._make_writable()
     # The compiler examines each tensor that becomes an input of a graph, and so comes by here.
     dynamo.check_next_graph(ours, GuardedTensor, _check_graph)
     if block is None:
@@ -143,7 +147,7 @@ def _run(
 def _guard_views(result: Any, ours: list[GuardedTensor]) -> Any:
     if type(result) is Tensor:
         for base in ours:
-            if torch._C._is_alias_of(result, base):
+            if isinstance(base, GuardedTensor) and torch._C._is_alias_of(result, base):
                 base._guard_view(result)
                 break
     elif isinstance(result, list | tuple) and result and isinstance(result[0], Tensor):

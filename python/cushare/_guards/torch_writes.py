@@ -10,6 +10,7 @@ _OPERATORS = "add and div floordiv lshift matmul mod mul or pow rshift sub trued
 _WRITING_NAMES = {f"__i{operator}__" for operator in _OPERATORS.split()} | {
     "__setitem__",
     "all_reduce",
+    "broadcast",
     "module_load",
 }
 # These end in an underscore, but change only the tensor's description.

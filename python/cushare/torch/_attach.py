@@ -171,6 +171,7 @@ def attach_opened(
     strict: bool = True,
     device: Device | None = None,
     transports: Transports = None,
+    binding_class: type[Binding] = Binding,
 ) -> Weights:
     """The rest of attach(). If it raises, the caller closes the buffer."""
     before = [(*slot, getattr(*slot)) for slot in slots_of(module).values()]
@@ -190,7 +191,7 @@ def attach_opened(
         published = tensors_in(buffer, name)
         fit = _fit(module, published, strict)
         refuse(name, [*compare_stamps(stamp, buffer), *fit.differences])
-        switch = Switch(buffer, name, Binding(name, published), reopen)
+        switch = Switch(buffer, name, binding_class(name, published), reopen)
         place = "cpu" if where == "host" else torch.device("cuda", where)
         try:
             for slot, value in fit.computed.items():

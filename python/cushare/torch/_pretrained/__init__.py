@@ -17,9 +17,10 @@ def from_pretrained(model_class: Any, name_or_path: str | os.PathLike[str], **op
     """Gives what `model_class.from_pretrained(name_or_path, **options)` does, on shared weights.
 
     The first call loads the model and leaves it resident, under a name that starts with
-    "pretrained/". Later calls with the same files and options, in any process, attach to that. The
-    weights are read-only, as after attach(). A model that cannot be shared, such as a quantised
-    one, is loaded by Transformers alone, with a FallbackWarning that says why.
+    "pretrained/". Later calls with the same files and options, in any process, attach to that. A
+    weight that this process writes is first copied, and is its own from then on. A model that
+    cannot be shared, such as a quantised one, is loaded by Transformers alone, with a
+    FallbackWarning that says why.
     """
     if not _is_of_transformers(model_class):
         raise TypeError(

@@ -16,12 +16,13 @@ from cushare.torch._weights import slots_of
 
 Blueprint = dict[str, Any]
 
-_MODULE_STATE = frozenset(vars(torch.nn.Module()))
+# attach() renews the list that a recurrent layer keeps of its weights.
+_MODULE_STATE = frozenset([*vars(torch.nn.Module()), "_flat_weights"])
 _ABSENT = object()
 
 
 class _NoInitialising(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Skips torch.nn.init on meta tensors, where it does nothing for a quarter of a build's time."""
+    """Skips torch.nn.init on meta tensors, where it only takes time."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -87,6 +88,10 @@ def _changes(loaded: Any, built: Any, seen: set[int]) -> dict[str, Any]:
     return changes
 
 
+def _kind(tensor: Any) -> tuple[Any, bool]:
+    return tensor.dtype, tensor.requires_grad
+
+
 def record(loaded: Any, info: dict[str, Any], request: Request) -> Blueprint:
     """Raises UnshareableError unless build() will give the same model."""
     parameters = inspect.signature(type(loaded).__init__).parameters
@@ -113,10 +118,10 @@ def record(loaded: Any, info: dict[str, Any], request: Request) -> Blueprint:
             blueprint["changes"][path] = changes
     ours = slots_of(built)
     tensors = {key: getattr(*slot) for key, slot in slots_of(loaded).items()}
-    blueprint["dtypes"] = {
-        key: encode(tensor.dtype)
+    blueprint["tensors"] = {
+        key: encode(_kind(tensor))
         for key, tensor in tensors.items()
-        if tensor.dtype != getattr(*ours[key]).dtype
+        if _kind(tensor) != _kind(getattr(*ours[key]))
     }
     new_keys = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
     new_tensors = {id(tensors[key]) for key in new_keys if key in tensors}
@@ -124,24 +129,17 @@ def record(loaded: Any, info: dict[str, Any], request: Request) -> Blueprint:
     return blueprint
 
 
-def _replace(slot: tuple[Any, str], tensor: Any) -> Any:
-    old = getattr(*slot)
-    if isinstance(old, torch.nn.Parameter) and not isinstance(tensor, torch.nn.Parameter):
-        tensor = torch.nn.Parameter(tensor, old.requires_grad and tensor.is_floating_point())
-    setattr(*slot, tensor)
-    return tensor
-
-
 def _initialise(model: Any, keys: list[str], device: Any) -> None:
     """What the checkpoint lacks, such as a new head, is this caller's own to draw and to train."""
     slots = slots_of(model)
-    for tensor in (*model.parameters(), *model.buffers()):
-        tensor._is_hf_initialized = True
     made: dict[Any, Any] = {}
     for key in keys:
         old = getattr(*slots[key])
-        new = made[old] if old in made else torch.zeros_like(old, device=device)
-        made[old] = _replace(slots[key], new)
+        if old not in made:
+            new = torch.zeros_like(old, device=device)
+            is_parameter = isinstance(old, torch.nn.Parameter)
+            made[old] = torch.nn.Parameter(new, old.requires_grad) if is_parameter else new
+        setattr(*slots[key], made[old])
     for module in model.modules():
         module._is_hf_initialized = False
     model.initialize_weights()
@@ -150,9 +148,15 @@ def _initialise(model: Any, keys: list[str], device: Any) -> None:
 def build(blueprint: Blueprint, request: Request, device: Any) -> Any:
     """Gives the model, with every tensor that is to be attached on the meta device."""
     model = _construct(blueprint, request)
-    slots = slots_of(model) if blueprint["dtypes"] else {}
-    for key, dtype in blueprint["dtypes"].items():
-        _replace(slots[key], getattr(*slots[key]).detach().to(_decode(dtype, request)))
+    slots = slots_of(model)
+    for slot in slots.values():
+        # Transformers marks what it has loaded, so that no later initialisation overwrites it.
+        getattr(*slot)._is_hf_initialized = True
+    for key, kind in blueprint["tensors"].items():
+        dtype, requires_grad = _decode(kind, request)
+        tensor = getattr(*slots[key]).requires_grad_(False)
+        tensor.data = tensor.data.to(dtype)
+        tensor.requires_grad_(requires_grad)
     if blueprint["new_keys"]:
         _initialise(model, blueprint["new_keys"], device)
     modules = dict(model.named_modules(remove_duplicate=False))

@@ -15,7 +15,7 @@ class UnshareableError(Exception):
     """Says why Transformers must load this model for each process."""
 
 
-_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, torch.Size, set, frozenset)}
 
 
 def class_name(kind: type) -> str:
@@ -53,7 +53,9 @@ def encode(value: Any) -> Any:
         return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
     if kind in _COLLECTIONS.values():
         items = [encode(item) for item in value]
-        return {kind.__name__: items if kind in (list, tuple) else sorted(items, key=repr)}
+        return {
+            kind.__name__: items if isinstance(value, list | tuple) else sorted(items, key=repr)
+        }
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if kind is torch.dtype:
@@ -82,4 +84,4 @@ def decode(value: Any, may_be_remote: bool) -> Any:
         if "_from_model_config" in vars(settings):
             vars(settings)["_original_object_hash"] = hash(settings)
         return settings
-    return _COLLECTIONS[tag](decode(item, may_be_remote) for item in content)
+    return _COLLECTIONS[tag]([decode(item, may_be_remote) for item in content])

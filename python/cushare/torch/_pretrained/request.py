@@ -16,7 +16,20 @@ from cushare.torch._pretrained.plain import UnshareableError, class_name, encode
 
 # These say how to fetch the files or what to report, and so change no weight.
 _FETCHING = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
-_NO_EFFECT = (*_FETCHING, "output_loading_info", "tqdm_class", "low_cpu_mem_usage", "device_map")
+_NO_EFFECT = (
+    *_FETCHING,
+    *("use_auth_token", "output_loading_info", "tqdm_class", "low_cpu_mem_usage", "device_map"),
+)
+# Giving one of these values is the same as leaving the option out.
+_DEFAULTS = {
+    "attn_implementation": (None,),
+    "config": (None,),
+    "dtype": (None, "auto"),
+    "revision": (None, "main"),
+    "subfolder": (None, ""),
+    "trust_remote_code": (None, False),
+    "variant": (None,),
+}
 # These give layers or a placement that only Transformers' own loading can make.
 _UNSHAREABLE = (
     *("quantization_config", "load_in_4bit", "load_in_8bit", "gguf_file", "use_kernels"),
@@ -27,12 +40,19 @@ _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
 _MODEL_FILE = re.compile(
     r"(generation_|adapter_)?config\.json|.*\.(index(\..+)?\.json|safetensors|bin|py)"
 )
+_PATH_OF_WEIGHTS = re.compile(rb'"([^"/]*/[^"]*\.(?:safetensors|bin|index\.json))"')
+# The name shows simple options, so that people can tell the resident copies apart.
+_SHOWN_TYPES, _LONGEST_LABEL = (int, float, str, torch.dtype), 120
 
 Files = dict[str, list[int]]
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def _is_default(option: str, value: Any) -> bool:
+    return isinstance(value, str | bool | None) and value in _DEFAULTS.get(option, ())
 
 
 def _state_of(path: str | Path) -> list[int]:
@@ -44,15 +64,18 @@ def _state_of(path: str | Path) -> list[int]:
     return [facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
 
 
+def _named_below(folder: Path, file: Path) -> list[Path]:
+    """The weights that a config.json or an index names in the folders below the model's."""
+    text = file.read_bytes() if file.is_file() else b""
+    names = set(_PATH_OF_WEIGHTS.findall(text)) if b"/" in text else ()
+    return [folder / os.fsdecode(name) for name in names]
+
+
 def _model_files(folder: Path) -> list[Path]:
     files = [folder / name for name in os.listdir(folder) if _MODEL_FILE.fullmatch(name)]
-    for index in [file for file in files if ".index." in file.name and file.is_file()]:
-        # An index may name shards in the folders below.
-        below = (
-            re.findall(rb'"([^"]*/[^"]*)"', text) if b"/" in (text := index.read_bytes()) else []
-        )
-        files += [folder / os.fsdecode(name) for name in set(below)]
-    return files
+    files += _named_below(folder, folder / "config.json")
+    indexes = [file for file in files if ".index." in file.name]
+    return files + [shard for index in indexes for shard in _named_below(folder, index)]
 
 
 def _source_files(model_class: type) -> list[Path]:
@@ -127,21 +150,27 @@ class Request:
         return folder.resolve()
 
     def _prefix(self) -> str:
-        options = {k: v for k, v in self.options.items() if k not in _NO_EFFECT}
-        if isinstance(dtype := options.pop("dtype", None), str):
-            dtype = getattr(torch, dtype, None if dtype == "auto" else dtype)
-        # The revision that a hub's name stands for changes, and then replaces the older one.
-        is_on_hub = not os.path.isdir(self.name_or_path)
-        place = (
-            re.sub(r"snapshots.[0-9a-f]{40}", "", str(self.folder)) if is_on_hub else self.folder
-        )
+        options = {
+            key: value
+            for key, value in sorted(self.options.items())
+            if key not in _NO_EFFECT and not _is_default(key, value)
+        }
+        if isinstance(dtype := options.get("dtype"), str):
+            options["dtype"] = getattr(torch, dtype, dtype)
+        # A link or a hub's name may later lead to newer files, which then replace the older ones.
+        given = Path(os.path.abspath(self.name_or_path))
+        if os.path.isdir(self.name_or_path):
+            place = str(given.parent.resolve() / given.name)
+        else:
+            place = re.sub(r"snapshots.[0-9a-f]{40}", "", str(self.folder))
         identity = [
-            *(class_name(self.model_class), place, dtype, sorted(options.items()), self._others),
+            *(class_name(self.model_class), place, options, self._others),
             *(self.context.device_uuid, torch.get_default_dtype()),
             *(transformers.__version__, str(torch.__version__)),
         ]
-        label = re.sub(r"[^\w.-]", "_", Path(os.path.abspath(self.name_or_path)).name, flags=re.A)
-        return f"pretrained/{label[:80]}/{_digest(encode(identity))}"
+        shown = [f"{k}={v}" for k, v in options.items() if isinstance(v, _SHOWN_TYPES)]
+        label = re.sub(r"[^\w.,=-]", "_", ",".join([given.name, *shown]), flags=re.A)
+        return f"pretrained/{label[:_LONGEST_LABEL]}/{_digest(encode(identity))}"
 
     def files(self) -> Files:
         """The state of each file that the weights come from."""

@@ -16,6 +16,7 @@ from cushare._buffer import Buffer, remove_buffer
 from cushare._context import Transports, list_names
 from cushare._errors import NameInUseError, NotFoundError, NoTransportError, OutOfMemoryError
 from cushare.torch._attach import attach_opened
+from cushare.torch._copy_on_write import CopyOnWrite
 from cushare.torch._pretrained import blueprint as blueprints
 from cushare.torch._pretrained.plain import UnshareableError
 from cushare.torch._pretrained.request import Files, Request
@@ -24,6 +25,7 @@ from cushare.torch._weights import slots_of
 
 _BLUEPRINT_KEY = "cushare.blueprint"
 _POLL_SECONDS = 0.02
+_CHECK_SECONDS = _ANSWER_SECONDS = 2.0
 
 # Transformers changes the process's default dtype while it builds a model.
 _building = threading.RLock()
@@ -38,16 +40,32 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_forget_lock)
 
 
+def _names() -> list[str]:
+    """Those whose owners answer, which a stopped process does not."""
+    return [entry["name"] for entry in list_names(_ANSWER_SECONDS)["entries"]]
+
+
+def _take(lock: Buffer, name: str, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while True:
+        with contextlib.suppress(NameInUseError):
+            lock.share(name)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+
+
 @contextlib.contextmanager
 def _only_loader(request: Request) -> Iterator[None]:
-    """A name serves as the lock, since it has one owner and ends with that owner's process."""
+    """A name serves as the lock, since it has one owner and ends with that owner's process. A load
+    may take any time, but one whose process is stopped is not waited for."""
+    name = f"{request.prefix}.loading"
     with Buffer(1, device="host") as lock:
-        while True:
-            try:
-                lock.share(f"{request.prefix}.loading")
+        while not _take(lock, name, _CHECK_SECONDS):
+            if name not in _names():
+                _take(lock, name, 0)
                 break
-            except NameInUseError:
-                time.sleep(_POLL_SECONDS)
         yield
 
 
@@ -60,16 +78,24 @@ def _load_on_cpu(request: Request) -> tuple[Any, dict[str, Any]]:
         raise UnshareableError("it is quantised")
     options = request.options | {"output_loading_info": True, "device_map": None}
     with torch.random.fork_rng([]), torch.device("cpu"):
-        model, info = request.model_class.from_pretrained(request.name_or_path, **options)
+        load = request.model_class.from_pretrained
+        try:
+            model, info = load(request.name_or_path, **options)
+        except (AttributeError, TypeError) as error:
+            if load.__module__.startswith("transformers."):
+                raise
+            raise UnshareableError(
+                "its own from_pretrained() fails on output_loading_info"
+            ) from error
         return model, blueprints.record(model, info, request)
 
 
 def _remove_earlier(request: Request, name: str) -> None:
     """Frees what was loaded from these files before they changed. Its users keep their memory."""
-    for entry in list_names()["entries"]:
-        if entry["name"].startswith(f"{request.prefix}/") and not entry["name"].startswith(name):
+    for other in _names():
+        if other.startswith(f"{request.prefix}/") and not other.startswith(name):
             with contextlib.suppress(NotFoundError):
-                remove_buffer(entry["name"])
+                remove_buffer(other)
 
 
 def _make_resident(request: Request, before: Files, transports: Transports) -> Files:
@@ -92,16 +118,22 @@ def _make_resident(request: Request, before: Files, transports: Transports) -> F
         if not is_new or files != request.files() or folder != request.folder:
             raise UnshareableError("its files changed while they were read")
 
+    name = _name_on(request, files, transports)
+    # Another process may have loaded it while this one was stopped.
+    with contextlib.suppress(NotFoundError), Buffer.open(name, 0, hold_only=True):
+        return files
     try:
         publish_with_facts(
             tensors,
-            _name_on(request, files, transports),
+            name,
             {_BLUEPRINT_KEY: json.dumps(blueprint)},
             durable=True,
             device=request.context,
             transports=transports,
             check=check_unchanged,
         ).close()
+    except NameInUseError:
+        pass
     except OutOfMemoryError as error:
         if request.may_be_offloaded:
             raise UnshareableError("it does not fit on one GPU") from error
@@ -142,7 +174,7 @@ def attach_resident(model_class: Any, name_or_path: Any, options: dict[str, Any]
         where = request.context.device
         with _building, torch.inference_mode(False):
             model = blueprints.build(blueprint, request, "cpu" if where == "host" else where)
-        attach_opened(model, buffer, name, strict=False, device=request.context)
+        attach_opened(model, buffer, name, strict=False, device=where, binding_class=CopyOnWrite)
     except BaseException:
         buffer.close()
         raise
