@@ -68,3 +68,85 @@ def test_a_description_that_does_not_fit_is_refused(image, words):
         with pytest.raises(cushare.InvalidArgumentError, match=words):
             writer.send(np.zeros(22, np.uint8), image=image)
         writer.send(np.zeros(1), 0)
+
+
+FORMATS = (
+    "nv12 nv21 p010 p016 i420 i422 i444 i411 i440 a444 yuy2 uyvy gray8 gray9 gray10 gray12 gray16 "
+    "rgb bgr rgba bgra rgbx bgrx"
+).split() + [f"i{kind}_{bits}" for kind in (420, 422, 444) for bits in (9, 10, 12, 14, 16)]
+
+
+def samples_in(frame):
+    value = frame.value
+    return [on_host(plane).tolist() for plane in (value if isinstance(value, list) else [value])]
+
+
+@pytest.mark.parametrize("alignment", [0, 64])
+def test_a_received_picture_of_any_format_is_sent_on(device, alignment):
+    with channel(device) as (first, relay), channel(device) as (second, reader):
+        for name in FORMATS:
+            for size in ((5, 3), (1, 1)):
+                image = cushare.Image(name, *size, rate=(25, 1)).layout(alignment)
+                data = (np.arange(image.nbytes) % 251).astype(np.uint8)
+                first.send(data, image=image, metadata=b"mine")
+                with relay.receive_frame(PATIENCE) as frame:
+                    assert frame.image == image
+                    second.send(frame.value, image=frame.image, metadata=frame.metadata)
+                    with reader.receive_frame(PATIENCE) as got:
+                        assert samples_in(got) == samples_in(frame), name
+                        assert (got.image.layout(alignment), got.metadata) == (image, b"mine")
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "dtype", "words"),
+    [
+        ("rgb", [(3, 4, 6)], "uint8", r"\[\(4, 6, 3\)\].*has \(3, 4, 6\)"),
+        ("rgb", [(6, 4, 3)], "uint8", "transpose"),
+        ("rgb", [(4, 3, 6)], "uint8", "transpose"),
+        ("gray8", [(6, 4)], "uint8", "transpose"),
+        ("i420", [(6, 4), (3, 2), (3, 2)], "uint8", "transpose"),
+        ("nv12", [(4, 6), (2, 2, 3)], "uint8", "transpose"),
+        ("i444", [(4, 6, 3)], "uint8", "transpose"),
+        ("rgba", [(4, 6)], "float32", "uint8 samples.*float32"),
+        ("gray16", [(4, 6)], "float16", "uint16 samples.*float16"),
+        ("gray16", [(24,)], "float16", "float16"),
+        ("gray8", [(4, 6)], "bool", "bool"),
+        ("gray8", [(3,)], "int64", "int64"),
+    ],
+)
+def test_an_array_of_the_right_size_but_the_wrong_kind_is_refused(name, shapes, dtype, words):
+    image = cushare.Image(name, 6, 4)
+    with channel() as (writer, _):
+        for described in (image, image.layout()):
+            with pytest.raises(cushare.InvalidArgumentError, match=words):
+                writer.send([np.zeros(shape, dtype) for shape in shapes], image=described)
+
+
+@pytest.mark.parametrize(
+    ("name", "alignment", "shape", "dtype"),
+    [
+        ("rgb", 0, (4, 18), "uint8"),
+        ("rgb", 0, (1, 4, 6, 3), "uint8"),
+        ("rgb", 32, (4, 32), "uint8"),
+        ("rgba", 32, (4, 8, 4), "uint8"),
+        ("rgba", 0, (4, 6), "uint32"),
+        ("gray8", 0, (4, 6, 1), "uint8"),
+        ("gray16", 0, (4, 6), "int16"),
+        ("gray16", 0, (4, 6, 2), "uint8"),
+        ("yuy2", 0, (4, 3, 4), "uint8"),
+        ("nv12", 0, (6, 6), "uint8"),
+        ("nv12", 8, (6, 8), "uint8"),
+        ("p010", 0, (36,), "uint16"),
+        ("i444", 0, (3, 4, 6), "uint8"),
+    ],
+)
+def test_an_array_whose_bytes_are_in_order_is_taken(name, alignment, shape, dtype):
+    image = cushare.Image(name, 6, 4).layout(alignment)
+    data = np.arange(image.nbytes, dtype=np.uint8)
+    with channel() as (writer, reader):
+        got = []
+        for value in (data.tobytes(), data.view(dtype).reshape(shape)):
+            writer.send(value, image=image)
+            with reader.receive_frame(PATIENCE) as frame:
+                got.append(samples_in(frame))
+    assert got[0] == got[1]
