@@ -165,26 +165,6 @@ gboolean picture_is_alike(const cushare_image *one, const cushare_image *other) 
            one->aspect_denominator == other->aspect_denominator;
 }
 
-/* A program that changes a picture may pass its old metadata on, so the caps must still be true. */
-static GstCaps *parse_caps(const char *text, const cushare_image *image) {
-    GstStructure *fields = text ? gst_structure_from_string(text, NULL) : NULL;
-    if (!fields) {
-        return NULL;
-    }
-    GstCaps *caps = gst_caps_new_full(fields, NULL);
-    cushare_image said;
-    GstVideoInfo info;
-    if (gst_caps_is_fixed(caps) && picture_from_caps(caps, &said, &info) &&
-        info.interlace_mode == interlace_mode_of(image)) {
-        said.flags = image->flags;
-        if (picture_is_alike(&said, image)) {
-            return caps;
-        }
-    }
-    gst_caps_unref(caps);
-    return NULL;
-}
-
 /* GStreamer ignores a colorimetry without a matrix, and misreads one without a range, so those two
  * keep its defaults. */
 static void take_color(const cushare_color *given, GstVideoInfo *info) {
@@ -237,9 +217,58 @@ static GstCaps *make_caps(const cushare_image *image) {
     return caps;
 }
 
+/* Scaling keeps the views where they are, up to rounding. A crop may have left only one. */
+static gboolean keeps_views(const cushare_image *said, const cushare_image *image) {
+    gint64 skew = (gint64)said->width * image->height - (gint64)said->height * image->width;
+    return ABS(skew) < (gint64)said->width + said->height &&
+           (guint64)said->rate_numerator * image->rate_denominator ==
+               (guint64)said->rate_denominator * image->rate_numerator;
+}
+
+/* Adds to `fields` those of the old caps that the change from `said` to `image` leaves true. */
+static void keep_other_fields(GstStructure *fields, const GstStructure *old,
+                              const cushare_image *said, const cushare_image *image) {
+    static const char *const in_image[] = {
+        "format",      "width",       "height",         "framerate",          "max-framerate",
+        "colorimetry", "chroma-site", "interlace-mode", "pixel-aspect-ratio", "field-order",
+        NULL};
+    static const char *const of_light[] = {"content-light-level", "mastering-display-info", NULL};
+    static const char *const of_views[] = {"multiview-mode", "multiview-flags", "views", NULL};
+    gboolean has_light = said->color.transfer == image->color.transfer &&
+                         said->color.primaries == image->color.primaries;
+    gboolean has_views = keeps_views(said, image) ||
+                         g_strcmp0(gst_structure_get_string(old, "multiview-mode"), "mono") == 0;
+    for (gint i = 0; i < gst_structure_n_fields(old); i++) {
+        const char *name = gst_structure_nth_field_name(old, (guint)i);
+        if (!g_strv_contains(in_image, name) && (has_light || !g_strv_contains(of_light, name)) &&
+            (has_views || !g_strv_contains(of_views, name))) {
+            gst_structure_set_value(fields, name, gst_structure_get_value(old, name));
+        }
+    }
+}
+
+/* A program that changes a picture may pass its old metadata on, so the image has the last word. */
 GstCaps *picture_to_caps(const cushare_image *image, const char *caps_text) {
-    GstCaps *caps = parse_caps(caps_text, image);
-    return caps ? caps : make_caps(image);
+    GstStructure *fields = caps_text ? gst_structure_from_string(caps_text, NULL) : NULL;
+    if (!fields) {
+        return make_caps(image);
+    }
+    GstCaps *old = gst_caps_new_full(fields, NULL);
+    cushare_image said;
+    GstVideoInfo info;
+    gboolean is_video = gst_caps_is_fixed(old) && picture_from_caps(old, &said, &info);
+    if (is_video && info.interlace_mode == interlace_mode_of(image)) {
+        said.flags = image->flags;
+        if (picture_is_alike(&said, image)) {
+            return old;
+        }
+    }
+    GstCaps *caps = make_caps(image);
+    if (caps && is_video) {
+        keep_other_fields(gst_caps_get_structure(caps, 0), fields, &said, image);
+    }
+    gst_caps_unref(old);
+    return caps;
 }
 
 gboolean picture_take_layout(const cushare_image *image, uint64_t bytes, GstVideoInfo *info) {

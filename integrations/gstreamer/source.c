@@ -31,6 +31,7 @@ typedef struct {
     int64_t clock_offset;
     int64_t shift; /* keeps time stamps from being negative, or going back */
     GstClockTime last_time;
+    GstClockTime last_duration; /* 0 before the first picture */
     GstClockTime latency;
     gint is_unlocked;
     guint copied;
@@ -51,6 +52,7 @@ static gboolean start(GstBaseSrc *base) {
     }
     self->epoch = 0;
     self->last_time = 0;
+    self->last_duration = 0;
     return self->channel != NULL;
 }
 
@@ -274,7 +276,11 @@ static void stamp(CushareGstSource *self, GstBuffer *buffer, const cushare_frame
         GST_BUFFER_FLAG_SET(buffer, GST_BUFFER_FLAG_DISCONT);
     }
     uint64_t time_ns = time_of(self, info, image);
+    int64_t earliest = (int64_t)self->last_time;
     if (info->epoch != self->epoch) {
+        /* A new writer starts when the last picture is over, but a viewer does not wait for that.
+         */
+        earliest += (int64_t)(self->is_latest ? MIN(self->last_duration, 1) : self->last_duration);
         /* A stream that has run far ahead of the clock starts now, for a reader that joins late. */
         self->shift = time_ns > info->time_ns + FAR_AHEAD ? (int64_t)(info->time_ns - time_ns) : 0;
     }
@@ -282,13 +288,13 @@ static void stamp(CushareGstSource *self, GstBuffer *buffer, const cushare_frame
     GST_BUFFER_DURATION(buffer) = image->duration_ns ? image->duration_ns : GST_CLOCK_TIME_NONE;
     if (clock_offset(GST_ELEMENT(self), &self->clock_offset)) {
         int64_t running = (int64_t)(time_ns - (uint64_t)self->clock_offset);
-        int64_t earliest = (int64_t)self->last_time;
         /* A stale picture, as a late `latest` reader gets first, must not delay all that follow. */
         if (self->is_latest) {
             running = MAX(running, earliest);
         }
         self->shift = MAX(self->shift, earliest - running);
         self->last_time = GST_BUFFER_PTS(buffer) = (GstClockTime)(running + self->shift);
+        self->last_duration = image->duration_ns ? image->duration_ns : self->latency;
     }
 }
 
