@@ -56,6 +56,21 @@ static void check_record(const uint8_t *data, size_t size) {
     }
 }
 
+/* The search finds the same line as a plain one does, wherever the bytes are divided. */
+static void check_search(const uint8_t *data, size_t size) {
+    uint64_t expected = 0;
+    for (size_t end = RECORDING_START_BYTES; end <= size && !expected; end++) {
+        const char *line = (const char *)data + end - RECORDING_START_BYTES;
+        expected = memcmp(line, RECORDING_START, RECORDING_START_BYTES) == 0 ? end : 0;
+    }
+    start_search search = {0};
+    for (size_t at = 0, piece; at < size; at += piece) {
+        piece = (size_t)cs_min(size - at, data[at] + 1U);
+        start_search_add(&search, data + at, piece);
+    }
+    INVARIANT(search.found_end == expected);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char line[Y4M_LINE_BYTES] = "";
     memcpy(line, data, (size_t)cs_min(size, sizeof line - 1));
@@ -63,5 +78,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     check_metadata(data, size);
     (void)recording_check_start(line);
     check_record(data, size);
+    check_search(data, size);
     return 0;
 }

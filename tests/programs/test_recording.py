@@ -67,7 +67,7 @@ def test_a_truncated_file_gives_its_whole_frames_and_then_an_error(sh, lost, who
 
 
 @pytest.mark.parametrize(
-    ("at", "words"), [(0, "no recording"), (14, "later version"), (30, "damaged")]
+    ("at", "words"), [(0, "no recording"), (14, "later version"), (30, "damaged at byte 16")]
 )
 def test_a_wrong_byte_is_named(sh, at, words):
     with open(shutil.copy(FIXTURE, "bad"), "r+b") as file:
@@ -158,10 +158,110 @@ def test_recording_again_adds_to_the_last_of_joined_recordings(sh):
     assert [data for _, _, data in play(sh, "day")[1]] == [b"x", b"x", b"a"]
 
 
-def test_a_file_that_is_no_recording_is_replaced(sh):
-    Path("day").write_bytes(bytes(5000))
-    assert len(record_pictures(sh, "printf a | cushare send a")) == 1
-    assert Path("day").stat().st_size < 5000
+@pytest.mark.parametrize("output", ["day", ">> day"])
+@pytest.mark.parametrize(
+    "old", [b"c", bytes(5000), b"cusXare" + recording_of(1)[7:]], ids=["short", "zeros", "start"]
+)
+def test_a_file_that_is_no_recording_is_left_alone(sh, old, output):
+    Path("day").write_bytes(old)
+    assert "name another file" in sh(f"cushare recv a --format frames {output}", 1)
+    assert Path("day").read_bytes() == old
+
+
+@pytest.mark.parametrize("form", ["", "--format bytes", "--video raw", "--video y4m"])
+def test_no_other_format_replaces_a_recording(sh, form):
+    shutil.copy(FIXTURE, "day")
+    assert "--format frames" in sh(f"cushare recv a day {form}", 1)
+    assert Path("day").read_bytes() == FIXTURE.read_bytes()
+
+
+def pictures(sh, text="aaaa" * 16 + "bbbb" * 16, rate=25):
+    """A recording with 64 letters in each picture."""
+    record_pictures(sh, f"printf {text} | cushare send a --video 8x8:gray@{rate}")
+    recording = Path("day").read_bytes()
+    Path("day").unlink()
+    return recording
+
+
+def played_bytes(sh, status=0, sender="cushare send a day --format frames"):
+    receiving = sh.start("cushare recv a got")
+    errors = sh(sender, status)
+    sh.finish(receiving, status)
+    return Path("got").read_bytes(), errors
+
+
+@pytest.mark.parametrize("sender", ["cushare send a day", "cat day | cushare send a"])
+def test_a_frame_that_another_recording_fills_up_is_never_played(sh, sender):
+    whole = pictures(sh)
+    frame_bytes = (len(whole) - 48) // 2
+    for lost in (1, 15, 16, 17, 48, 64, 70, 200, frame_bytes - 8):
+        cut = whole[: -32 - lost]
+        Path("day").write_bytes(cut + whole)
+        got, errors = played_bytes(sh, 1, f"{sender} --format frames")
+        assert got == b"a" * 64, lost
+        assert f"tail -c +{len(cut) + 1}`" in errors, lost
+
+
+def test_a_cut_between_frames_plays_on_into_the_next_recording(sh):
+    Path("day").write_bytes(recording_of(1, 2)[:-32] + recording_of()[:-32] + recording_of(3))
+    assert played_bytes(sh)[0] == b"xxx"
+    through = sh.start("cushare recv a day --format frames")
+    sh("printf a | cushare send a")
+    sh.finish(through)
+    assert played_bytes(sh)[0] == b"xxxa"
+
+
+@pytest.mark.parametrize("size", [16, 100, 4096])
+def test_a_recording_may_be_the_data_of_another(sh, size):
+    record_pictures(sh, f"cushare send a '{FIXTURE}' --frame-bytes {size}")
+    assert played_bytes(sh)[0] == FIXTURE.read_bytes()
+
+
+def test_a_short_recording_inside_a_cut_frame_is_not_erased(sh):
+    old = pictures(sh)[:-232] + recording_of(1)
+    Path("day").write_bytes(old)
+    assert "name another file" in sh("cushare recv a day --format frames", 1)
+    assert Path("day").read_bytes() == old
+
+
+@pytest.mark.parametrize(
+    ("lost", "zeros", "output", "kept"),
+    [
+        (0, 0, ">> day", b"ab"),
+        (32, 0, ">> day", b"ab"),
+        (40, 0, ">> day", b"a"),
+        (0, 4096, "day", b"ab"),
+        (20, 4096, "day", b"ab"),
+        (32, 100_000, ">> day", b"ab"),
+        (40, 4096, "day", b"a"),
+        (196, 164, "day", b"a"),
+    ],
+)
+def test_a_restart_keeps_the_whole_frames_before_a_cut_or_zeros(sh, lost, zeros, output, kept):
+    whole = pictures(sh)
+    Path("day").write_bytes(whole[: len(whole) - lost] + bytes(zeros))
+    expected = b"".join(bytes([letter]) * 64 for letter in kept)
+    assert played_bytes(sh, int(lost > 0))[0] == expected
+    recording = sh.start(f"cushare recv a --format frames {output}")
+    sh("printf new | cushare send a")
+    sh.finish(recording)
+    assert played_bytes(sh)[0] == expected + b"new"
+
+
+def test_the_gap_before_new_frames_is_the_last_old_frames_duration(sh):
+    Path("day").write_bytes(pictures(sh, rate=1))
+    fast, slow = (f"printf ab | cushare send a --video 1x1:gray@{rate}" for rate in (25, "1/600"))
+    record_pictures(sh, fast)
+    records = record_pictures(sh, f"{slow}; {fast}", "--follow --frames 4")
+    milliseconds = [step // 10**6 for step in steps(time_ns for time_ns, _, _ in records)]
+    assert milliseconds == [1000, 1000, 40, 40, 600_000, 600_000, 40]
+
+
+def test_a_follower_that_is_stopped_names_its_last_transport(sh):
+    follower = sh.start("exec cushare recv a out --follow --device host")
+    sh("printf a | cushare send a --device host")
+    follower.terminate()
+    assert " over host" in sh.finish(follower, -signal.SIGTERM)
 
 
 @pytest.mark.parametrize("at", [14, 30, FIXTURE.stat().st_size])
@@ -193,6 +293,7 @@ def test_a_signal_ends_a_recording_cleanly_and_a_second_recorder_is_refused(sh, 
     recorder = start_recorder(sh, "day --format frames")
     sh.eventually(has_data("day"))
     assert "another process is recording" in sh("cushare recv b day --format frames", 1)
+    assert "another process is recording" in sh("cushare recv b --format frames >> day", 1)
     recorder.send_signal(number)
     sh.finish(recorder, -number)
     records, has_end = records_in(Path("day").read_bytes())

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,74 @@ def as_y4m(sh, sender):
     return through(sh, sender, "cushare recv a --video y4m --device host")
 
 
+def y4m_until_change(sh, sender):
+    """Gives what was written, and the error. The sender may be done before the reader fails."""
+    receiving = sh.start("cushare recv a out.y4m --video y4m --follow --device host")
+    sending = sh.start(sender)
+    errors = sh.finish(receiving, 1)
+    sh.kill(sending)
+    return Path("out.y4m").read_bytes(), errors
+
+
+def two_y4ms(first, second, line="FRAME"):
+    Path("1.y4m").write_text(f"YUV4MPEG2 W2 H2 {first}\nFRAME\nabcdef")
+    Path("2.y4m").write_text(f"YUV4MPEG2 W2 H2 {second}\n{line}\nghijkl")
+    return "cushare send a 1.y4m --video y4m; cushare send a 2.y4m --video y4m"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        ("F25:1", "F30:1", "rate"),
+        ("F25:1", "F0:0", "rate"),
+        ("A1:1", "A2:1", "pixel aspect"),
+        ("Ip", "It", "field order"),
+        ("It", "Ib", "field order"),
+        ("Im", "I?", "field order"),
+        ("C420jpeg", "C420mpeg2", "chroma siting"),
+        ("XCOLORRANGE=LIMITED", "XCOLORRANGE=FULL", "range"),
+        ("Ip", "Ip XCOLORRANGE=FULL", "range"),
+    ],
+)
+def test_a_y4m_ends_where_its_header_would_be_wrong(sh, first, second, words):
+    got, errors = y4m_until_change(sh, two_y4ms(first, second))
+    assert f"changed their {words}" in errors
+    assert got == Path("1.y4m").read_bytes()
+
+
+def test_a_y4m_ends_where_the_matrix_changes(sh):
+    sender = "; ".join(
+        f"{GST} videotestsrc num-buffers=1 ! video/x-raw,format=I420,width=8,height=8,"
+        f"colorimetry={color} ! cusharesink channel=a"
+        for color in ("bt601", "bt709")
+    )
+    got, errors = y4m_until_change(sh, sender)
+    assert "changed their colour" in errors
+    assert got.count(b"FRAME") == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "given", "written"),
+    [
+        ("F25:1 A1:1 Xa", "F50:2 A2:2 Xb", "FRAME Xc", "FRAME Xc"),
+        ("F0:0", "F25:1 A2:1 It", "FRAME", "FRAME"),
+        ("Im", "Ib", "FRAME", "FRAME Ibii"),
+        ("It", "Im", "FRAME Itii", "FRAME"),
+    ],
+)
+def test_a_y4m_goes_on_while_its_header_is_true(sh, first, second, given, written):
+    receiver = "cushare recv a --video y4m --follow --frames 2"
+    got = through(sh, two_y4ms(first, second, given), receiver)
+    assert got == Path("1.y4m").read_bytes() + f"{written}\nghijkl".encode()
+
+
+def test_a_followed_writer_starts_when_the_last_picture_is_over(sh):
+    sender = "printf ab | cushare send a --video 1x1:gray@1/600"
+    viewer = "cusharesrc channel=a follow=true num-buffers=4 ! fakesink silent=false"
+    log = through(sh, f"{sender}; {sender}", f"gst-launch-1.0 -v {viewer}").decode()
+    assert re.findall(r"pts: 0:(\d)", log) == ["0", "1", "2", "3"]
+
+
 def caps_from(sh, sender):
     log = through(sh, sender, "gst-launch-1.0 -v cusharesrc channel=a ! fakesink").decode()
     return [line for line in log.splitlines() if "GstPad:src: caps" in line]
@@ -128,22 +197,50 @@ def test_y4m_tags_come_back_as_they_were_even_from_a_recording(sh, tags, frames)
 def test_stored_tags_and_caps_are_read(sh):
     """The recording has a picture from a y4m, and then one from cusharesink."""
     player = f"cushare send a '{STORED}' --format frames"
-    assert as_y4m(sh, player).startswith(
-        b"YUV4MPEG2 W2 H2 F25:1 Im A0:0 C420paldv Xmine\nFRAME Itii\nabcdefFRAME\n"
+    assert y4m_until_change(sh, player)[0] == (
+        b"YUV4MPEG2 W2 H2 F25:1 Im A0:0 C420paldv Xmine\nFRAME Itii\nabcdef"
     )
     first, second = caps_from(sh, player)
     assert "interlace-mode=(string)mixed" in first
     assert "content-light-level=(string)1000:400" in second
 
 
-def test_tags_and_caps_that_no_longer_fit_their_picture_are_dropped(sh):
+def test_tags_and_caps_that_no_longer_fit_their_picture_give_way(sh):
     stale = STORED.read_bytes().replace(b"W2 H2", b"W4 H4").replace(b"h=(int)2", b"h=(int)4")
     Path("stale").write_bytes(stale)
     player = "cushare send a stale --format frames"
-    assert as_y4m(sh, player).startswith(b"YUV4MPEG2 W2 H2 F25:1 A0:0 C420paldv\nFRAME\n")
+    got, _ = y4m_until_change(sh, player)
+    assert got == b"YUV4MPEG2 W2 H2 F25:1 A0:0 C420paldv\nFRAME\nabcdef"
     last = caps_from(sh, player)[-1]
     assert "width=(int)2," in last
-    assert "content-light-level" not in last
+    assert "content-light-level=(string)1000:400" in last
+
+
+@pytest.mark.parametrize(
+    ("changes", "kept"),
+    [
+        ({b"width=(int)8": b"width=(int)4", b"height=(int)8": b"height=(int)4"}, "light views own"),
+        ({b"width=(int)8": b"width=(int)4"}, "light own"),
+        ({b"bt2100-pq": b"smpte240m"}, "views own"),
+    ],
+    ids=["scaled", "cropped", "recoloured"],
+)
+def test_a_changed_picture_keeps_the_caps_fields_that_are_still_true(sh, changes, kept):
+    caps = (
+        "video/x-raw,format=I420,width=8,height=8,framerate=25/1,colorimetry=bt2100-pq,own=1,"
+        "content-light-level='(string)1000:400',multiview-mode=side-by-side"
+    )
+    sender = f"head -c 96 /dev/zero | {GST} fdsrc ! {caps} ! cusharesink channel=a"
+    through(sh, sender, "cushare recv a kept --format frames")
+    recording = Path("kept").read_bytes()
+    for old, new in changes.items():
+        recording = recording.replace(old, new)
+    Path("kept").write_bytes(recording)
+    (got,) = caps_from(sh, "cushare send a kept --format frames")
+    assert "width=(int)8, height=(int)8" in got
+    assert "bt2100-pq" in got
+    fields = {"light": "1000:400", "views": "side-by-side", "own": "own=(int)1"}
+    assert [name for name, text in fields.items() if text in got] == kept.split()
 
 
 @pytest.mark.parametrize(
@@ -315,6 +412,15 @@ def test_a_partial_picture_fails_both_sides_after_the_whole_ones(sh):
         ("cushare send a --video 10x10:rgb --format frames", 2, "not both"),
         ("cushare send a --pace", 2, "--video"),
         ("cushare recv a --video mp4", 2, "raw or y4m"),
+        ("cushare send a /dev/null --video y4m --readers 0", 1, "is empty"),
+        ("cushare send a /dev/null --format frames --readers 0", 1, "is empty"),
+        ("echo cushare-frames1 | cushare send a --video y4m --readers 0", 1, "--format frames"),
+        ("echo YUV4MPEG2 W8 H8 | cushare send a --format frames --readers 0", 1, "--video y4m"),
+        (
+            r"printf 'YUV4MPEG2 W1 H1\nFRAME\n%s' abc def | cushare send a --video y4m --readers 0",
+            1,
+            "a second y4m starts after picture 1",
+        ),
         ("echo RIFF | cushare send a --video y4m --readers 0", 1, "not y4m"),
         ("echo YUV4MPEG2 W8 H8 C410 | cushare send a --video y4m --readers 0", 1, "C410"),
         ("printf 'YUV4MPEG2 W8 H8 X%05000d' | cushare send a --video y4m --readers 0", 1, "X tags"),

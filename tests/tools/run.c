@@ -218,8 +218,9 @@ static void open_streams(run *started, const run_options *options, uv_file strea
         options->input_pipe
             ? ends[0]
             : open_file(options->input_path ? options->input_path : nothing, UV_FS_O_RDONLY);
-    streams[1] = options->output_pipe
-                     ? ends[1]
+    streams[1] = options->output_pipe ? ends[1]
+                 : options->keeps_output
+                     ? open_file(options->output_path, UV_FS_O_WRONLY)
                      : create_file(options->output_path ? options->output_path : started->out_path);
     streams[2] = create_file(started->err_path);
 }

@@ -14,6 +14,7 @@ typedef struct run_options {
     const char *const *environment; /* "NAME=value" */
     const char *input_path;         /* default: nothing to read */
     const char *output_path;        /* default: kept in `out` */
+    bool keeps_output;              /* `output_path` exists, and is not emptied */
     bool input_pipe;                /* the case writes to `pipe` */
     bool output_pipe;               /* the case reads from `pipe` */
 } run_options;

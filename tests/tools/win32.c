@@ -74,8 +74,24 @@ static void record_twice_on_own_console(void) {
     sender = START("cushare", "send", "e", "in", PATIENT);
     RUN(0, "cushare", "recv", "e", "day", "--format=frames", PATIENT);
     ENDS(sender, 0);
+    CHECK_TEXT(RUN(1, "cushare", "recv", "e", "day")->err, "holds a recording");
+
+    /* Standard output is added to as a named file is, here after a cut in the second frame. */
+    uv_fs_t request;
+    uv_file file = uv_fs_open(NULL, &request, path_of("day"), UV_FS_O_WRONLY, 0, NULL);
+    uv_fs_req_cleanup(&request);
+    CHECK(uv_fs_ftruncate(NULL, &request, file, (int64_t)file_size(path_of("day")) - 34, NULL) ==
+          0);
+    CHECK(uv_fs_close(NULL, &request, file, NULL) == 0);
+    for (int round = 0; round < 2; round++) {
+        sender = START("cushare", "send", "e", "in", PATIENT);
+        recorder = run_start(&(run_options){.output_path = path_of("day"), .keeps_output = true},
+                             WORDS("cushare", "recv", "e", "--format=frames", PATIENT));
+        ENDS(recorder, 0);
+        ENDS(sender, 0);
+    }
     sender = START("cushare", "send", "f", "day", "--format=frames", PATIENT);
-    CHECK_SAME_TEXT(RUN(0, "cushare", "recv", "f", PATIENT)->out, "first second");
+    CHECK_SAME_TEXT(RUN(0, "cushare", "recv", "f", PATIENT)->out, "first second second");
     ENDS(sender, 0);
 }
 

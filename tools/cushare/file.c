@@ -82,6 +82,13 @@ cushare_status tool_file_open_output(tool_file *file, const char *path) {
     return status;
 }
 
+cushare_status tool_file_open_contents(tool_file *file, const tool_file *output) {
+    *file = (tool_file){.path = output->path ? output->path : "standard output",
+                        .descriptor = output->path ? open_path(output->path, UV_FS_O_RDONLY)
+                                                   : tool_os_reopen(output->descriptor)};
+    return inspect(file, "read");
+}
+
 cushare_status tool_file_open_replacement(tool_file *file, const char *path) {
     uv_fs_t request;
     bool exists = uv_fs_stat(NULL, &request, path, NULL) == 0;
@@ -142,6 +149,10 @@ cushare_status tool_file_read_fully(void *argument, void *bytes, size_t size, si
     return read_input(argument, bytes, size, true, length);
 }
 
+cushare_status tool_file_measure(tool_file *file) {
+    return inspect(file, "read");
+}
+
 cushare_status tool_file_read_at(tool_file *file, uint64_t offset, void *bytes, size_t size) {
     memset(bytes, 0, size);
     int error = tool_os_seek(file->descriptor, offset);
@@ -152,7 +163,7 @@ cushare_status tool_file_read_at(tool_file *file, uint64_t offset, void *bytes, 
 }
 
 static cushare_status start_output(tool_file *file) {
-    if (!file->started && file->path && file->regular) {
+    if (!file->started && (file->path || file->is_shortened) && file->regular) {
         uv_fs_t request;
         int error = settle(
             uv_fs_ftruncate(NULL, &request, file->descriptor, (int64_t)file->kept, NULL), &request);

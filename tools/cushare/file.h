@@ -12,6 +12,7 @@ typedef struct tool_file {
     bool started;         /* an output whose old contents are gone */
     bool ended;           /* an input that was read to its end, or a pipe that nobody reads */
     bool finishes_writes; /* an output that goes on after an interrupt */
+    bool is_shortened;    /* a standard output that is cut to `kept`, as a named one always is */
     uint64_t kept;        /* bytes of an output's old contents that the new ones are to follow */
     uint64_t size;        /* of an input that is a regular file; else 0 */
     uint64_t done;        /* bytes read or written */
@@ -23,6 +24,8 @@ typedef struct tool_file {
 cushare_status tool_file_open_input(tool_file *file, const char *path);
 /* An existing file keeps its contents until the first write, or a close that succeeds. */
 cushare_status tool_file_open_output(tool_file *file, const char *path);
+/* Opens what an output that is a regular file holds so far, as an input. */
+cushare_status tool_file_open_contents(tool_file *file, const tool_file *output);
 
 /* The output goes to a new file beside `path`, which tool_file_finish() renames over it. */
 cushare_status tool_file_open_replacement(tool_file *file, const char *path);
@@ -33,6 +36,8 @@ cushare_status tool_file_read_some(void *argument, void *bytes, size_t size, siz
 cushare_status tool_file_read_fully(void *argument, void *bytes, size_t size, size_t *length);
 cushare_status tool_file_write(void *argument, const void *bytes, size_t size);
 
+/* Brings an input's `size` up to date. */
+cushare_status tool_file_measure(tool_file *file);
 /* Reads from a place in a regular file. What lies past its end is given as zeros. */
 cushare_status tool_file_read_at(tool_file *file, uint64_t offset, void *bytes, size_t size);
 

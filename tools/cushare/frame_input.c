@@ -1,5 +1,4 @@
 #include "frame_input.h"
-#include "formats/recording.h"
 #include "shared/units.h"
 
 #include <inttypes.h>
@@ -69,6 +68,11 @@ static cushare_status fail_truncated(const frame_input *input) {
                      tool_plural(input->count));
 }
 
+static cushare_status fail_empty(void) {
+    return tool_fail(CUSHARE_INCOMPLETE,
+                     "the input is empty; check the file, or the program that should write it");
+}
+
 static cushare_status read_exactly(frame_input *input, void *bytes, size_t size) {
     size_t length;
     TOOL_TRY(tool_file_read_fully(input->file, bytes, size, &length));
@@ -101,7 +105,14 @@ static cushare_status fail_long_line(void) {
 
 static cushare_status read_y4m_header(frame_input *input) {
     cushare_status status = read_line(input, input->lines.header);
-    TOOL_TRY(status == CUSHARE_END || status == CUSHARE_TOO_LARGE ? CUSHARE_OK : status);
+    if (status == CUSHARE_END) {
+        return fail_empty();
+    }
+    TOOL_TRY(status == CUSHARE_TOO_LARGE ? CUSHARE_OK : status);
+    if (recording_is_start(input->lines.header)) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "the input is a recording, not y4m; play it "
+                                                   "with --format frames in place of --video");
+    }
     TOOL_TRY(y4m_parse(input->lines.header, &input->image, &input->bytes));
     return status == CUSHARE_TOO_LARGE ? fail_long_line() : CUSHARE_OK;
 }
@@ -110,6 +121,12 @@ static cushare_status next_in_y4m(frame_input *input) {
     TOOL_TRY(input->count == 0 ? read_y4m_header(input) : CUSHARE_OK);
     cushare_status status = read_line(input, input->lines.frame);
     TOOL_TRY(status == CUSHARE_TOO_LARGE ? CUSHARE_OK : status);
+    if (y4m_is_header(input->lines.frame)) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT,
+                         "a second y4m starts after picture %" PRIu64
+                         "; send each with a command of its own, or join them with FFmpeg's concat",
+                         input->count);
+    }
     if (!y4m_parse_frame(input->lines.frame, &input->image)) {
         return tool_fail(CUSHARE_INVALID_ARGUMENT,
                          "the y4m has no FRAME line after picture %" PRIu64
@@ -138,6 +155,32 @@ static cushare_status next_picture(frame_input *input) {
     return CUSHARE_OK;
 }
 
+static cushare_status fail_damaged(const frame_input *input, const char *how) {
+    return tool_fail(
+        CUSHARE_PROTOCOL,
+        "the recording is damaged at byte %" PRIu64 ", after %" PRIu64 " whole frame%s%s%s",
+        input->record_at, input->count, tool_plural(input->count), how[0] ? ": " : "", how);
+}
+
+static cushare_status fail_zeros(const frame_input *input) {
+    return fail_damaged(input, "it turns to zeros, as a file that a power cut truncated does");
+}
+
+/* `search` began at the offset `from`, and has found a first line. */
+static cushare_status fail_joined(const frame_input *input, const start_search *search,
+                                  uint64_t from) {
+    char how[160];
+    cs_format(how, sizeof how,
+              "a frame is cut short, and another recording follows; `tail -c +%" PRIu64
+              "` gives that one",
+              from + search->found_end - RECORDING_START_BYTES + 1);
+    return fail_damaged(input, how);
+}
+
+static cushare_status fail_joined_in_frame(const frame_input *input) {
+    return fail_joined(input, &input->search, input->record_at + RECORD_BYTES);
+}
+
 static cushare_status read_description(frame_input *input, const record *next) {
     char *packed = malloc((size_t)next->description_bytes + 1);
     if (!packed) {
@@ -145,10 +188,18 @@ static cushare_status read_description(frame_input *input, const record *next) {
     }
     frame_input_close(input);
     input->description = (cushare_description){.struct_size = sizeof input->description};
+    input->search = (start_search){0};
     cushare_status status = read_exactly(input, packed, next->description_bytes);
     if (status == CUSHARE_OK) {
+        start_search_add(&input->search, packed, next->description_bytes);
         status = cushare_description_unpack(packed, next->description_bytes, next->data_bytes,
                                             &input->description, &input->storage);
+        if (status != CUSHARE_OK && status != CUSHARE_OUT_OF_MEMORY) {
+            char how[512];
+            cs_text_copy(how, sizeof how, cushare_last_error());
+            status =
+                input->search.found_end ? fail_joined_in_frame(input) : fail_damaged(input, how);
+        }
     }
     free(packed);
     if (status == CUSHARE_OK && input->description.image) {
@@ -158,36 +209,112 @@ static cushare_status read_description(frame_input *input, const record *next) {
     return status;
 }
 
-/* After an end record, `cat` or `>>` may have put another recording. CUSHARE_END if not. */
-static cushare_status read_start(frame_input *input, bool is_first) {
-    char start[RECORDING_START_BYTES] = {0};
-    size_t length;
-    TOOL_TRY(tool_file_read_fully(input->file, start, sizeof start, &length));
-    if (!is_first && !recording_is_start(start)) {
-        return CUSHARE_END;
+/* Has `size` bytes in `ahead`, or all that the input has left. */
+static cushare_status look_ahead(frame_input *input, size_t size) {
+    size_t length = 0;
+    if (input->ahead_bytes < size) {
+        TOOL_TRY(tool_file_read_fully(input->file, input->ahead + input->ahead_bytes,
+                                      size - input->ahead_bytes, &length));
     }
-    return length == sizeof start ? recording_check_start(start) : fail_truncated(input);
+    input->ahead_bytes += length;
+    return CUSHARE_OK;
 }
 
-/* Reads up to the next frame's record, and says whether that is the first of its recording. */
+static void pass_over(frame_input *input, size_t size) {
+    input->ahead_bytes -= size;
+    memmove(input->ahead, input->ahead + size, input->ahead_bytes);
+    memset(input->ahead + input->ahead_bytes, 0, RECORD_BYTES - input->ahead_bytes);
+}
+
+static bool has_zeros_ahead(const frame_input *input) {
+    static const unsigned char zeros[RECORD_BYTES] = {0};
+    return input->ahead_bytes > 0 && memcmp(input->ahead, zeros, sizeof zeros) == 0;
+}
+
+static bool has_start_ahead(const frame_input *input) {
+    return recording_is_start((const char *)input->ahead);
+}
+
+static cushare_status read_start(frame_input *input) {
+    TOOL_TRY(look_ahead(input, RECORDING_START_BYTES));
+    if (input->ahead_bytes < RECORDING_START_BYTES) {
+        return input->ahead_bytes ? fail_truncated(input) : fail_empty();
+    }
+    if (y4m_is_header((const char *)input->ahead)) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT, "the input is y4m, and no recording; send it "
+                                                   "with --video y4m in place of --format");
+    }
+    TOOL_TRY(recording_check_start((const char *)input->ahead));
+    pass_over(input, RECORDING_START_BYTES);
+    return CUSHARE_OK;
+}
+
+static cushare_status parse_ahead(frame_input *input, record *next) {
+    if (input->ahead_bytes < RECORD_BYTES) {
+        return fail_truncated(input);
+    }
+    if (record_parse(input->ahead, next) != CUSHARE_OK) {
+        start_search search = {0};
+        start_search_add(&search, input->ahead, RECORD_BYTES);
+        return search.found_end         ? fail_joined(input, &search, input->record_at)
+               : has_zeros_ahead(input) ? fail_zeros(input)
+                                        : fail_damaged(input, "");
+    }
+    pass_over(input, RECORD_BYTES);
+    return CUSHARE_OK;
+}
+
+/* Reads up to the next frame's record, and says whether that is the first of its recording. `cat`
+ * may have put another recording after an end record, or after a cut between two frames. */
 static cushare_status read_record(frame_input *input, record *next, bool *is_first) {
     *is_first = input->count == 0;
-    TOOL_TRY(*is_first ? read_start(input, true) : CUSHARE_OK);
+    TOOL_TRY(*is_first ? read_start(input) : CUSHARE_OK);
     for (;; *is_first = true) {
-        unsigned char bytes[RECORD_BYTES];
-        TOOL_TRY(read_exactly(input, bytes, sizeof bytes));
-        TOOL_TRY(record_parse(bytes, next));
-        if (!next->is_end) {
-            return CUSHARE_OK;
+        TOOL_TRY(look_ahead(input, RECORD_BYTES));
+        input->record_at = input->file->done - input->ahead_bytes;
+        if (!has_start_ahead(input)) {
+            TOOL_TRY(parse_ahead(input, next));
+            if (!next->is_end) {
+                return CUSHARE_OK;
+            }
+            TOOL_TRY(look_ahead(input, RECORDING_START_BYTES));
         }
-        TOOL_TRY(read_start(input, false));
+        TOOL_TRY(has_start_ahead(input) ? read_start(input) : CUSHARE_END);
     }
+}
+
+/* A frame that was cut short can be filled up by the next recording, or by a power cut's zeros.
+ * Its data has no checksum, so what follows it decides. A live pipe has nothing there yet, and is
+ * waited for only if the frame holds a recording's first line. */
+static cushare_status check_frame_end(frame_input *input) {
+    start_search *search = &input->search;
+    char last = search->last[RECORDING_START_BYTES - 1];
+    bool may_run_on = search->seen && (!last || strchr(RECORDING_START, last));
+    if (search->found_end ||
+        (may_run_on && (input->file->regular || tool_os_has_input(input->file->descriptor)))) {
+        TOOL_TRY(look_ahead(input, RECORD_BYTES));
+    }
+    if (!last && has_zeros_ahead(input)) {
+        return fail_zeros(input);
+    }
+    /* Data that is no picture may itself be a recording. Then a record or the end comes next. */
+    record next;
+    bool is_last_line = search->found_end == search->seen && input->bytes > RECORDING_START_BYTES;
+    bool is_in_picture =
+        input->description.image && search->found_end > search->seen - input->bytes;
+    bool is_in_step = input->ahead_bytes == 0 || has_start_ahead(input) ||
+                      record_parse(input->ahead, &next) == CUSHARE_OK;
+    start_search_add(search, input->ahead,
+                     (size_t)cs_min(input->ahead_bytes, RECORDING_START_BYTES - 1));
+    return search->found_end && (is_in_picture || is_last_line || !is_in_step)
+               ? fail_joined_in_frame(input)
+               : CUSHARE_OK;
 }
 
 static cushare_status next_record(frame_input *input) {
     const tool_file *file = input->file;
-    uint64_t last_duration_ns = input->description.image ? input->image.duration_ns : 0;
-    record next;
+    uint64_t last_duration_ns = recording_duration_of(input->description.image);
+    record next = {0};
     bool is_first;
     TOOL_TRY(read_record(input, &next, &is_first));
     TOOL_TRY(read_description(input, &next));
@@ -221,11 +348,14 @@ cushare_status frame_input_read(void *argument, void *bytes, size_t size, size_t
             input->after_short_rows[at - end] = ((const char *)bytes)[at - input->done];
         }
     }
+    if (input->format == FORMAT_RECORDING) {
+        start_search_add(&input->search, bytes, *length);
+    }
     input->done += *length;
     return CUSHARE_OK;
 }
 
-cushare_status frame_input_check_data(const frame_input *input) {
+cushare_status frame_input_check_data(frame_input *input) {
     const cushare_image *image = &input->image;
     uint64_t end = end_of_short_rows(input);
     if (end && (input->done == end || strcmp(input->after_short_rows, Y4M_FRAME) == 0)) {
@@ -237,7 +367,10 @@ cushare_status frame_input_check_data(const frame_input *input) {
                          image->rate_numerator, image->rate_denominator);
     }
     if (input->done == input->bytes) {
-        return CUSHARE_OK;
+        return input->format == FORMAT_RECORDING ? check_frame_end(input) : CUSHARE_OK;
+    }
+    if (input->search.found_end && input->description.image) {
+        return fail_joined_in_frame(input);
     }
     if (input->format != FORMAT_RAW_VIDEO) {
         return fail_truncated(input);

@@ -3,6 +3,7 @@
 #define TOOL_FRAME_INPUT_H
 
 #include "file.h"
+#include "formats/recording.h"
 #include "formats/y4m.h"
 
 typedef enum frame_format {
@@ -28,6 +29,11 @@ typedef struct frame_input {
     y4m_lines lines;
     char metadata[Y4M_METADATA_BYTES];
     char after_short_rows[sizeof Y4M_FRAME]; /* see y4m_bytes_with_short_rows() */
+    /* For a recording. */
+    uint64_t record_at;  /* where the last record that was read starts */
+    start_search search; /* in that record's description and data */
+    unsigned char ahead[RECORD_BYTES];
+    size_t ahead_bytes; /* read from the file, and not used yet */
 } frame_input;
 
 /* Takes the value of --video. */
@@ -37,7 +43,7 @@ cushare_status frame_input_next(frame_input *input);
 /* A source for that data, whose argument is the frame_input. */
 cushare_status frame_input_read(void *argument, void *bytes, size_t size, size_t *length);
 /* Fails unless the data was whole. CUSHARE_END if the input came to its proper end before it. */
-cushare_status frame_input_check_data(const frame_input *input);
+cushare_status frame_input_check_data(frame_input *input);
 /* Then puts the picture's capture time on this machine's clock, and gives when the frame is due. */
 uint64_t frame_input_stamp(frame_input *input);
 void frame_input_close(frame_input *input);

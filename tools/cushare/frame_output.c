@@ -91,8 +91,8 @@ static cushare_status check_picture(frame_output *output, const cushare_image *i
                          ":%s, which the output cannot follow; start again, or use --format frames",
                          image->width, image->height, cushare_pixel_format_name(image->format));
     }
+    output->first = output->has_begun ? *first : *image;
     output->has_begun = true;
-    output->first = *image;
     return CUSHARE_OK;
 }
 
@@ -101,6 +101,19 @@ static cushare_status write_y4m_lines(frame_output *output, const cushare_descri
     y4m_lines lines;
     char text[Y4M_METADATA_BYTES];
     TOOL_TRY(y4m_lines_of(description, &lines));
+    if (is_first) {
+        uint64_t bytes;
+        cushare_image said;
+        TOOL_TRY(y4m_parse(lines.header, &said, &bytes));
+        output->first.flags = said.flags;
+    }
+    const char *change = y4m_continue(&output->first, description->image, &lines);
+    if (change) {
+        return tool_fail(CUSHARE_INVALID_ARGUMENT,
+                         "the pictures changed their %s, which the output cannot follow; start "
+                         "again, or use --format frames",
+                         change);
+    }
     size_t length = y4m_pack(&lines, text);
     size_t skipped = is_first ? 0 : strlen(lines.header) + 1;
     return tool_file_write(output->file, text + skipped, length - skipped);
@@ -118,12 +131,12 @@ static cushare_status write_picture(frame_output *output, const cushare_frame *f
     size_t download = output->endpoint->bounce ? (size_t)cushare_frame_bytes(frame) : 0;
     size_t needed = download + (size_t)picture_bytes;
     if (needed > output->scratch_bytes) {
-        frame_output_close(output);
+        free(output->scratch);
         output->scratch = malloc(needed);
+        output->scratch_bytes = output->scratch ? needed : 0;
         if (!output->scratch) {
             return tool_fail_memory();
         }
-        output->scratch_bytes = needed;
     }
     const char *data = download ? output->scratch : cushare_frame_data(frame);
     TOOL_TRY(
@@ -143,7 +156,8 @@ cushare_status frame_output_open(frame_output *output, const char *path) {
         output->endpoint->finishes_copies = true;
         tool_os_spare_writes(file->regular ? 0 : PIPE_GRACE_SECONDS);
     }
-    return output->format == FORMAT_RECORDING ? recorder_open(&output->recorder, file) : CUSHARE_OK;
+    return output->format == FORMAT_RECORDING ? recorder_open(&output->recorder, file)
+                                              : recorder_protect(file);
 }
 
 cushare_status frame_output_write(frame_output *output, const cushare_frame *frame) {
@@ -165,12 +179,15 @@ cushare_status frame_output_finish(frame_output *output) {
 }
 
 cushare_status frame_output_interrupt(frame_output *output) {
-    bool is_untouched = output->file->path && output->file->regular && !output->file->started;
+    const tool_file *file = output->file;
+    bool is_untouched =
+        (file->path || output->recorder.old.size) && file->regular && !file->started;
     return output->format == FORMAT_RECORDING && !is_untouched ? frame_output_finish(output)
                                                                : CUSHARE_OK;
 }
 
 void frame_output_close(frame_output *output) {
+    recorder_close(&output->recorder);
     free(output->scratch);
     output->scratch = NULL;
     output->scratch_bytes = 0;

@@ -11,8 +11,8 @@ typedef struct frame_output {
     tool_file *file;
     tool_endpoint *endpoint;
     recorder recorder;
-    bool has_begun; /* with pictures */
-    cushare_image first;
+    bool has_begun;      /* with pictures */
+    cushare_image first; /* in a y4m, its flags are those that the header gives */
     char *scratch;
     size_t scratch_bytes;
 } frame_output;

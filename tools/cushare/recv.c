@@ -21,6 +21,16 @@ typedef struct receiver {
     bool frame_unwritten; /* one is still on loan */
 } receiver;
 
+/* A reader that follows has no connection between two writers, so the last one is kept. */
+static void note_connection(receiver *self) {
+    cushare_connection now = {.struct_size = sizeof now};
+    if (cushare_reader_get_connection(self->reader, &now) == CUSHARE_OK &&
+        (now.transport != CUSHARE_TRANSPORT_NONE ||
+         self->run.connection.transport == CUSHARE_TRANSPORT_NONE)) {
+        self->run.connection = now;
+    }
+}
+
 static void note_first_frame(receiver *self, const cushare_frame *frame) {
     cushare_frame_info info = {.struct_size = sizeof info};
     cushare_description description = {.struct_size = sizeof description};
@@ -43,6 +53,7 @@ static cushare_status receive_frames(receiver *self) {
         TOOL_TRY(cushare_reader_receive(self->reader, NULL, run->timeout_ms, &frame));
         if (run->frames == 0) {
             note_first_frame(self, frame);
+            note_connection(self);
         }
         cushare_status status = frame_output_write(&self->frames, frame);
         run->bytes = self->output.done;
@@ -109,6 +120,7 @@ int recv_main(void) {
                      .most_frames = given.count,
                      .is_latest = given.is_latest,
                      .follows = given.follows};
+    self.run.is_receiver = true;
     self.frames = (frame_output){.file = &self.output, .endpoint = &self.run.endpoint};
     if (choose_format(given.video, given.format, &self.frames.format) != CUSHARE_OK) {
         return tool_usage_error("%s", cushare_last_error());
@@ -116,7 +128,7 @@ int recv_main(void) {
     transfer_stop(&self.run, receive_output(&self));
     frame_output_close(&self.frames);
     if (self.reader) {
-        (void)cushare_reader_get_connection(self.reader, &self.run.connection);
+        note_connection(&self);
     }
     tool_file_close(&self.output);
     int exit_code = transfer_report(&self.run, "Received", "missed", self.missed);

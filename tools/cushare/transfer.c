@@ -104,7 +104,8 @@ static void print_summary(const transfer *run, const char *verb) {
     char text[4096];
     transfer_totals(run, text, sizeof text);
     if (run->connection.transport == CUSHARE_TRANSPORT_NONE) {
-        tool_print(TOOL_STDERR, "%s %s to no reader\n", verb, text);
+        tool_print(TOOL_STDERR, "%s %s %s\n", verb, text,
+                   run->is_receiver ? "from no writer" : "to no reader");
         return;
     }
     tool_print(TOOL_STDERR, "%s %s over %s\n", verb, text,

@@ -14,6 +14,7 @@ typedef struct transfer {
     int device;
     int64_t timeout_ms;
     bool json;
+    bool is_receiver;
     tool_endpoint endpoint;
     cushare_connection connection;
     uint64_t frames;

@@ -50,3 +50,42 @@ void record_print(const record *given, unsigned char bytes[RECORD_BYTES]) {
     put_little_endian(bytes + 16, 8, given->time_ns);
     put_little_endian(bytes + CHECKED_BYTES, 8, checksum(bytes));
 }
+
+uint64_t recording_duration_of(const cushare_image *image) {
+    if (image && !image->duration_ns && image->rate_numerator) {
+        return (uint64_t)image->rate_denominator * CS_SECOND / image->rate_numerator;
+    }
+    return image ? image->duration_ns : 0;
+}
+
+/* Gives the end of the first such line, or 0. The line has no newline but its last byte, so each
+ * other one rules out the next 15 places. */
+static size_t find_start(const char *bytes, size_t size) {
+    for (size_t at = RECORDING_START_BYTES - 1; at < size; at += RECORDING_START_BYTES) {
+        const char *newline = memchr(bytes + at, '\n', size - at);
+        if (!newline) {
+            break;
+        }
+        at = (size_t)(newline - bytes);
+        if (memcmp(newline + 1 - RECORDING_START_BYTES, RECORDING_START, RECORDING_START_BYTES) ==
+            0) {
+            return at + 1;
+        }
+    }
+    return 0;
+}
+
+void start_search_add(start_search *search, const void *bytes, size_t size) {
+    enum { LINE = RECORDING_START_BYTES };
+    char joint[2 * LINE];
+    size_t head = (size_t)cs_min(size, LINE);
+    memcpy(joint, search->last, LINE);
+    memcpy(joint + LINE, bytes, head);
+    if (!search->found_end) {
+        size_t end = find_start(joint, LINE + head);
+        end = end ? end - LINE : find_start(bytes, size);
+        search->found_end = end ? search->seen + end : 0;
+    }
+    memcpy(search->last, size > LINE ? (const char *)bytes + size - LINE : joint + head, LINE);
+    search->seen += size;
+}

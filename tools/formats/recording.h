@@ -21,5 +21,16 @@ bool recording_is_start(const char start[RECORDING_START_BYTES]);
 cushare_status recording_check_start(const char start[RECORDING_START_BYTES]);
 cushare_status record_parse(const unsigned char bytes[RECORD_BYTES], record *parsed);
 void record_print(const record *given, unsigned char bytes[RECORD_BYTES]);
+/* How long a frame lasts, or 0 if that is unknown. `image` may be NULL. */
+uint64_t recording_duration_of(const cushare_image *image);
+
+/* Looks for a recording's first line in bytes that come piece by piece. It starts as zeros. */
+typedef struct start_search {
+    uint64_t seen;
+    uint64_t found_end; /* how many bytes had come when the line first ended, or 0 */
+    char last[RECORDING_START_BYTES];
+} start_search;
+
+void start_search_add(start_search *search, const void *bytes, size_t size);
 
 #endif

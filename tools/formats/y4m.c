@@ -111,9 +111,13 @@ static bool read_tag(const char *tag, cushare_image *image) {
     }
 }
 
+bool y4m_is_header(const char *text) {
+    return strncmp(text, MAGIC " ", sizeof MAGIC) == 0;
+}
+
 cushare_status y4m_parse(const char *line, cushare_image *image, uint64_t *bytes) {
     *image = (cushare_image){.flags = CUSHARE_IMAGE_UNKNOWN_FIELDS};
-    if (strncmp(line, MAGIC " ", sizeof MAGIC) != 0) {
+    if (!y4m_is_header(line)) {
         return tool_fail(
             CUSHARE_INVALID_ARGUMENT,
             "the input is not y4m; give FFmpeg -f yuv4mpegpipe, or name its size and format");
@@ -263,4 +267,45 @@ cushare_status y4m_lines_of(const cushare_description *description, y4m_lines *l
                                                     : "");
     cs_text_copy(lines->frame, sizeof lines->frame, Y4M_FRAME);
     return CUSHARE_OK;
+}
+
+/* A header that calls a ratio unknown stays true. */
+static bool holds_ratio(uint64_t said_numerator, uint64_t said_denominator, uint32_t numerator,
+                        uint32_t denominator) {
+    return !said_numerator ||
+           (numerator && said_numerator * denominator == said_denominator * numerator);
+}
+
+/* Only a mixed stream gives each picture's fields in that picture's line. */
+static bool fit_fields(uint32_t said, uint32_t flags, y4m_lines *lines) {
+    uint32_t order = flags & (CUSHARE_IMAGE_TOP_FIELD_FIRST | CUSHARE_IMAGE_BOTTOM_FIELD_FIRST |
+                              CUSHARE_IMAGE_UNKNOWN_FIELDS);
+    bool is_mixed = said == CUSHARE_IMAGE_MIXED_FIELDS;
+    bool came_mixed = flags & CUSHARE_IMAGE_MIXED_FIELDS && strstr(lines->header, " Im");
+    if (is_mixed != came_mixed) {
+        cs_format(lines->frame, sizeof lines->frame, Y4M_FRAME "%s",
+                  !is_mixed                                   ? ""
+                  : order == CUSHARE_IMAGE_TOP_FIELD_FIRST    ? " Itii"
+                  : order == CUSHARE_IMAGE_BOTTOM_FIELD_FIRST ? " Ibii"
+                                                              : " I1pp");
+    }
+    return is_mixed ? order != CUSHARE_IMAGE_UNKNOWN_FIELDS
+                    : said == CUSHARE_IMAGE_UNKNOWN_FIELDS || said == order;
+}
+
+const char *y4m_continue(const cushare_image *first, const cushare_image *image, y4m_lines *lines) {
+    if (!holds_ratio(first->rate_numerator, first->rate_denominator, image->rate_numerator,
+                     image->rate_denominator)) {
+        return "rate";
+    }
+    if (!holds_ratio(first->aspect_numerator, first->aspect_denominator, image->aspect_numerator,
+                     image->aspect_denominator)) {
+        return "pixel aspect";
+    }
+    /* A player decodes a whole stream in one way, even where it has to guess the colour. */
+    return first->color.range != image->color.range                         ? "range"
+           : first->color.chroma_site != image->color.chroma_site           ? "chroma siting"
+           : memcmp(&first->color, &image->color, sizeof image->color) != 0 ? "colour"
+           : !fit_fields(first->flags, image->flags, lines)                 ? "field order"
+                                                                            : NULL;
 }

@@ -26,5 +26,10 @@ uint64_t y4m_bytes_with_short_rows(const cushare_image *image);
 size_t y4m_pack(const y4m_lines *lines, char metadata[Y4M_METADATA_BYTES]);
 /* Gives the lines for a picture once it is made planar: those that it came with, or new ones. */
 cushare_status y4m_lines_of(const cushare_description *description, y4m_lines *lines);
+/* Fits a picture's own line to the header of a stream. `first` is the stream's first image, with
+ * the flags that the header gives. Names what that header would misstate, or gives NULL. */
+const char *y4m_continue(const cushare_image *first, const cushare_image *image, y4m_lines *lines);
+/* Whether the text starts as a stream's first line does. */
+bool y4m_is_header(const char *text);
 
 #endif

@@ -1,6 +1,7 @@
 #include "shared/os.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/file.h>
@@ -54,6 +55,13 @@ int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length) 
 
 int tool_os_seek(uv_file file, uint64_t offset) {
     return lseek(file, (off_t)offset, SEEK_SET) < 0 ? uv_translate_sys_error(errno) : 0;
+}
+
+uv_file tool_os_reopen(uv_file file) {
+    char path[32];
+    cs_format(path, sizeof path, "/proc/self/fd/%d", file);
+    int reopened = open(path, O_RDONLY | O_CLOEXEC);
+    return reopened < 0 ? uv_translate_sys_error(errno) : reopened;
 }
 
 bool tool_os_claim(uv_file file) {

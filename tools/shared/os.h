@@ -42,6 +42,8 @@ int tool_os_read(uv_file file, void *bytes, size_t size, size_t *length);
 int tool_os_write(uv_file file, const void *bytes, size_t size, size_t *length);
 /* Moves to an offset from the start of a regular file. */
 int tool_os_seek(uv_file file, uint64_t offset);
+/* Opens for reading the regular file that `file` writes. Gives a descriptor, or an error. */
+uv_file tool_os_reopen(uv_file file);
 /* Claims a regular file until it is closed, and hinders no reader. False if another process has
  * claimed it. A file system with no locks lets every claim pass. */
 bool tool_os_claim(uv_file file);

@@ -109,6 +109,20 @@ int tool_os_seek(uv_file file, uint64_t offset) {
     return SetFilePointerEx(uv_get_osfhandle(file), place, NULL, FILE_BEGIN) ? 0 : last_error();
 }
 
+uv_file tool_os_reopen(uv_file file) {
+    HANDLE handle = ReOpenFile(uv_get_osfhandle(file), GENERIC_READ,
+                               FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, 0);
+    if (handle == INVALID_HANDLE_VALUE) {
+        return last_error();
+    }
+    uv_file reopened = uv_open_osfhandle(handle);
+    if (reopened < 0) {
+        CloseHandle(handle);
+        return UV_EMFILE;
+    }
+    return reopened;
+}
+
 bool tool_os_claim(uv_file file) {
     /* A lock keeps readers from its bytes, so this one is on a byte that no file reaches. */
     OVERLAPPED place = {0};
