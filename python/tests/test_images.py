@@ -70,10 +70,12 @@ def test_a_description_that_does_not_fit_is_refused(image, words):
         writer.send(np.zeros(1), 0)
 
 
-FORMATS = (
-    "nv12 nv21 p010 p016 i420 i422 i444 i411 i440 a444 yuy2 uyvy gray8 gray9 gray10 gray12 gray16 "
-    "rgb bgr rgba bgra rgbx bgrx"
-).split() + [f"i{kind}_{bits}" for kind in (420, 422, 444) for bits in (9, 10, 12, 14, 16)]
+FORMATS = [
+    *("nv12", "nv21", "p010", "p016", "i420", "i422", "i444", "i411", "i440", "a444"),
+    *("yuy2", "uyvy", "rgb", "bgr", "rgba", "bgra", "rgbx", "bgrx"),
+    *(f"gray{bits}" for bits in (8, 9, 10, 12, 16)),
+    *(f"i{kind}_{bits}" for kind in (420, 422, 444) for bits in (9, 10, 12, 14, 16)),
+]
 
 
 def samples_in(frame):
