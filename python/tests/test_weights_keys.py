@@ -104,6 +104,21 @@ def test_a_loaded_folder_attaches_with_or_without_the_head(models, family, name,
         cushare.remove_buffer(name)
 
 
+def test_replace_fills_what_a_publisher_laid_out_or_refuses(models, name, tmp_path):
+    loader, config, inputs = models.FAMILIES["gpt2"]
+    replace = [built("bin/cushare"), "load", models.save("gpt2", tmp_path), name, "--replace"]
+    served = on_meta(loader, config)
+    try:
+        with publish(loader.from_config(config), name, durable=True):
+            assert b"cannot replace" in subprocess.run(replace, capture_output=True).stderr
+        with attach(served, name):
+            subprocess.run(replace, check=True)
+            expected = loader.from_pretrained(tmp_path)(**inputs).logits
+            assert torch.equal(served(**inputs).logits, expected)
+    finally:
+        cushare.remove_buffer(name)
+
+
 def test_a_base_models_checkpoint_with_old_names_attaches(models, name):
     loader, config, inputs = models.FAMILIES["gpt2"]
     source, served = loader.from_config(config).eval(), on_meta(loader, config)

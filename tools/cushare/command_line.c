@@ -72,7 +72,8 @@ static const tool_option send_options[] = {
 static const tool_option recv_options[] = {
     {"NAME", TOOL_NAME, &given.name, "the channel's name"},
     {"[FILE|-]", TOOL_FILE, &given.path,
-     "where to write; a file is replaced when the first data comes (default: standard output)"},
+     "where to write; a file, unless it is a recording, is replaced when the first data comes "
+     "(default: standard output)"},
     {DEVICE_OPTION},
     {"--timeout SECONDS", TOOL_TIME, &given.timeout_ms,
      "the longest wait for a writer or for a frame (default: no limit)"},
