@@ -230,3 +230,16 @@ def test_threads_that_overlap_still_get_new_versions(name):
 
 def test_example_attach():
     assert run(EXAMPLES / "attach.py") == "version 2 bias [0.5, 0.5]\n"
+
+
+def test_published_tensors_are_aligned_wherever_their_sources_lay(name):
+    memory = torch.arange(200, dtype=torch.uint8)
+    source = {"a": memory[8:40].view(torch.float32), "b": memory[42:62].view(torch.int16)}
+    source |= {"bytes": memory[67:99], "inside": memory[72:88].view(torch.int64)}
+    with (
+        publish(source, name),
+        cushare.Buffer.open(name, device="host", arrays="torch") as buffer,
+        buffer.read() as value,
+    ):
+        assert [value[key].data_ptr() % 256 for key in source] == [0, 0, 3, 8]
+        assert all(torch.equal(value[key], source[key]) for key in source)

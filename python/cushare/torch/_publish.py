@@ -15,10 +15,10 @@ from cushare._context import HOST, Device, Transports, context_for
 from cushare._endpoint import Closeable
 from cushare._errors import InvalidArgumentError, NotFoundError
 from cushare._names import free_name, note_owner
-from cushare._native import Array
 from cushare._structure import labels_for
 from cushare.torch._current import newest_of
 from cushare.torch._keys import is_legacy, match_keys, plain_keys
+from cushare.torch._layout import identity, lay_out
 from cushare.torch._read_only import switch_of
 from cushare.torch._weights import (
     STAMP_KEY,
@@ -32,8 +32,6 @@ from cushare.torch._weights import (
     tensors_in,
 )
 
-_ALIGNMENT = 256
-_WIDEST_ELEMENT = 16
 _MOST_COPIES = 64
 _WAIT_SECONDS = 10.0
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
@@ -86,13 +84,6 @@ def _is_plain(tensor: Any) -> bool:
     )
 
 
-def _identity(tensor: Any) -> tuple[Any, ...]:
-    """Equal for tied tensors. One that must be copied on its own gets a tuple of one item."""
-    if tensor.numel() == 0 or tensor.is_conj() or tensor.is_neg():
-        return (id(tensor),)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
 class _Target:
     """The facts of a published tensor, which every update needs, and which are slow to ask for."""
 
@@ -107,37 +98,6 @@ class _Target:
             return None
         layout = source.get_device(), source.stride(), source.is_conj(), source.is_neg()
         return (self._address, source.data_ptr(), self._nbytes) if layout == self._layout else None
-
-
-def _lay_out(tensors: dict[str, Any]) -> tuple[tuple[Array, ...], dict[str, int], int]:
-    """Gives an Array for each distinct tensor, whose address is its offset in the buffer; each
-    key's index among those; and the buffer's size. Tensors that overlap here overlap there too."""
-    unique: dict[Any, tuple[int, Any]] = {}
-    indices = {
-        key: unique.setdefault(_identity(t), (len(unique), t))[0] for key, t in tensors.items()
-    }
-    places: dict[int, Array] = {}
-    total, device, run_end, shift = 0, None, 0, 0
-    for identity, (index, tensor) in sorted(
-        unique.items(), key=lambda item: (str(item[1][1].device), item[1][1].data_ptr())
-    ):
-        shape, strides, start = tuple(tensor.shape), tensor.stride(), tensor.data_ptr()
-        # In a description, strides that are all 0 mean compact, so such a tensor is stored whole.
-        if len(identity) == 1 or (shape and not any(strides)):
-            offset = -(-total // _ALIGNMENT) * _ALIGNMENT
-            strides = torch.empty(shape, device="meta").stride()
-            total, device = offset + tensor.numel() * tensor.element_size(), None
-        else:
-            last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-            end = start + (last + 1) * tensor.element_size()
-            if tensor.device != device or start >= run_end:
-                device, run_end = tensor.device, end
-                shift = -(-total // _ALIGNMENT) * _ALIGNMENT - (start - start % _WIDEST_ELEMENT)
-            run_end = max(run_end, end)
-            offset, total = start + shift, run_end + shift
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        places[index] = _native.wrap(None, offset, HOST, dtype, shape, strides)
-    return tuple(places[index] for index in range(len(places))), indices, max(total, 1)
 
 
 def _keep_serving(name: str, buffer: Buffer) -> None:
@@ -185,11 +145,11 @@ class Publisher(Closeable):
     def _respelled(self, tensors: dict[str, Any], source: Any) -> dict[str, Any]:
         """The tensors under their published keys, less those that a file had no need to store."""
         keys, optional = self._published_keys(tensors, source), _optional_keys(source)
-        stored = {_identity(tensors[key]) for key in keys}
+        stored = {identity(tensors[key]) for key in keys}
         return {
             keys.get(key, key): tensor
             for key, tensor in tensors.items()
-            if key in keys or not (key in optional or _identity(tensor) in stored)
+            if key in keys or not (key in optional or identity(tensor) in stored)
         }
 
     def _update(self, source: Any, timeout: float | None, partial: bool) -> int:
@@ -204,7 +164,7 @@ class Publisher(Closeable):
         for key, tensor in tensors.items() if not differences else ():
             first, other = sources.setdefault(id(self._published[key]), (key, tensor))
             if first != key and not (
-                _identity(tensor) == _identity(other) or have_same_bytes(tensor, other)
+                identity(tensor) == identity(other) or have_same_bytes(tensor, other)
             ):
                 differences.append(f"{first!r} and {key!r} were published tied, and now differ")
         missing = [key for key, to in self._published.items() if id(to) not in sources]
@@ -305,7 +265,7 @@ def publish_with_facts(
             buffer = Buffer.open(name, 0, take_over=True, device=device, transports=transports)
     is_new = buffer is None
     if buffer is None:
-        places, indices, nbytes = _lay_out(tensors)
+        places, indices, nbytes = lay_out(tensors)
         buffer = Buffer.__new__(Buffer)
         buffer._configure(device=device, transports=transports)
         outline = ["dict", [*indices.items()]]

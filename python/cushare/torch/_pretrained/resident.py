@@ -145,30 +145,37 @@ def _name_on(request: Request, files: Files, transports: Transports) -> str:
     return request.name(files) + (f".{transports}" if transports else "")
 
 
-def _open(request: Request, transports: Transports) -> tuple[Buffer, str]:
-    def open_for(files: Files) -> tuple[Buffer, str]:
-        name = _name_on(request, files, transports)
-        return Buffer.open(name, 0, read_only=True, device=request.context), name
+def _open(request: Request, files: Files, transports: Transports) -> tuple[Buffer, str]:
+    name = _name_on(request, files, transports)
+    return Buffer.open(name, 0, read_only=True, device=request.context), name
 
-    may_reuse = not request.options.get("force_download")
-    if may_reuse:
-        with contextlib.suppress(NotFoundError):
-            return open_for(request.files())
+
+def _find(request: Request, files: Files) -> tuple[Buffer, str] | None:
+    for transports in () if request.options.get("force_download") else (None, "staged"):
+        with contextlib.suppress(NotFoundError, NoTransportError):
+            return _open(request, files, transports)
+    return None
+
+
+def _find_or_load(request: Request) -> tuple[Buffer, str]:
+    if found := _find(request, request.files()):
+        return found
     with _only_loader(request):
         files = request.files()
-        if may_reuse:
-            with contextlib.suppress(NotFoundError):
-                return open_for(files)
-        return open_for(_make_resident(request, files, transports))
+        if found := _find(request, files):
+            return found
+        if request.options.get("force_download") or request.name(files) not in _names():
+            files = _make_resident(request, files, None)
+            with contextlib.suppress(NoTransportError):
+                return _open(request, files, None)
+            remove_buffer(request.name(files))
+        # Where a GPU's memory can be exported but not imported, the host keeps a copy to upload.
+        return _open(request, _make_resident(request, files, "staged"), "staged")
 
 
 def attach_resident(model_class: Any, name_or_path: Any, options: dict[str, Any]) -> Any:
     request = Request(model_class, name_or_path, options)
-    try:
-        buffer, name = _open(request, None)
-    except NoTransportError:
-        # Where a GPU's memory can be exported but not imported, the host keeps a copy to upload.
-        buffer, name = _open(request, "staged")
+    buffer, name = _find_or_load(request)
     try:
         blueprint = json.loads(json.loads(buffer.metadata)[_BLUEPRINT_KEY])
         where = request.context.device
