@@ -42,6 +42,16 @@ void fork_remove_loan(Loan *loan) {
     }
 }
 
+bool fork_inherit(Loan *loan) {
+    size_t before = (uintptr_t)loan->data % (size_t)sysconf(_SC_PAGESIZE);
+    if (loan->device == ON_HOST &&
+        madvise(loan->data - before, before + (size_t)loan->bytes, MADV_DOFORK) != 0) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        return false;
+    }
+    return true;
+}
+
 static bool take_snapshot(Loan *loan) {
     /* Whole pages are copied, since another loan may share the first or the last. */
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
@@ -119,6 +129,11 @@ void fork_add_loan(Loan *loan) {
 
 void fork_remove_loan(Loan *loan) {
     (void)loan;
+}
+
+bool fork_inherit(Loan *loan) {
+    (void)loan;
+    return true;
 }
 
 PyMethodDef fork_functions[] = {{NULL, NULL, 0, NULL}};

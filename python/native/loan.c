@@ -341,6 +341,14 @@ static PyObject *keep_across_fork(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+/* keep_version(access): this loan's arrays keep the read that the other loan has. */
+static PyObject *keep_version(PyObject *self, PyObject *access) {
+    Loan *loan = (Loan *)self;
+    Py_XDECREF(loan->owner);
+    loan->owner = Py_NewRef(access);
+    return fork_inherit(loan) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyMethodDef loan_methods[] = {
     {"contents", contents, METH_NOARGS, NULL},
     {"as_bytes", as_bytes, METH_NOARGS, NULL},
@@ -352,6 +360,7 @@ static PyMethodDef loan_methods[] = {
     {"use_on", loan_use_on, METH_O, NULL},
     {"lose_track", loan_lose_track, METH_NOARGS, NULL},
     {"at_end", loan_at_end, METH_VARARGS, NULL},
+    {"keep_version", keep_version, METH_O, NULL},
     {"keep_across_fork", keep_across_fork, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -195,6 +195,8 @@ extern PyMethodDef fork_functions[];
 /* Lists a loan of host memory among those that a forked child must be able to use. */
 void fork_add_loan(Loan *loan);
 void fork_remove_loan(Loan *loan);
+/* For a version that is never written again, which a child can therefore share with no copy. */
+bool fork_inherit(Loan *loan);
 
 /* == array.c == */
 

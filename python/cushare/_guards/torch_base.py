@@ -23,17 +23,20 @@ DESCRIBING = frozenset(
     [getattr(Tensor, name).__get__ for name in _PROPERTIES.split()]
     + [getattr(Tensor, name) for name in _METHODS.split()]
 )
-_OPERATORS = "add clone div matmul mean mul sub sum"
+_OPERATORS = "add addmm bmm clone div matmul mean mul sub sum"
 _CONVERSIONS = "bfloat16 contiguous cpu cuda float half item long to tolist"
 # These common functions write nothing and make no view, unless they are given `out`.
 COMPUTING = frozenset(
-    [getattr(functional, name) for name in ("linear", "conv2d", "layer_norm", "group_norm")]
+    [
+        getattr(functional, name)
+        for name in ("linear", "conv1d", "conv2d", "layer_norm", "group_norm")
+    ]
     + [getattr(owner, name) for owner in (torch, Tensor) for name in _OPERATORS.split()]
     + [getattr(Tensor, name) for name in _CONVERSIONS.split()]
 )
 _TO_NUMPY = frozenset((Tensor.numpy, Tensor.__array__))
-_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
-_GET_DATA = vars(torch._C.TensorBase)["data"].__get__
+SET_DATA = vars(torch._C.TensorBase)["data"].__set__
+GET_DATA = vars(torch._C.TensorBase)["data"].__get__
 
 
 class GuardedTensor(Tensor):  # type: ignore[misc]
@@ -87,13 +90,13 @@ class GuardedTensor(Tensor):  # type: ignore[misc]
         return self._copy().__reduce_ex__(protocol)
 
 
-def _guarded_among(values: Iterable[Any]) -> list[GuardedTensor]:
+def guarded_among(values: Iterable[Any]) -> list[GuardedTensor]:
     found = []
     for value in values:
         if isinstance(value, GuardedTensor):
             found.append(value)
         elif type(value) in (list, tuple):
-            found += _guarded_among(value)
+            found += guarded_among(value)
     return found
 
 
@@ -104,7 +107,7 @@ def _plain(value: Any) -> Any:
 
 
 def call_guarded(function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    ours = _guarded_among((*args, *kwargs.values()) if kwargs else args)
+    ours = guarded_among((*args, *kwargs.values()) if kwargs else args)
     block = None
     for tensor in ours:
         begun = tensor._begin_use(function)
@@ -123,13 +126,13 @@ def call_guarded(function: Any, types: Any, args: Sequence[Any], kwargs: Mapping
 def _run(
     function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any], ours: list[Any]
 ) -> Any:
-    if function == _GET_DATA:
+    if function == GET_DATA:
         # Unlike `data`, this shares the version counter, so that autograd notices a change.
         function = Tensor.detach
     has_others = len(types) > 1 and any(
         kind is not Tensor and not issubclass(kind, GuardedTensor) for kind in types
     )
-    if has_others and ours and function != _SET_DATA:
+    if has_others and ours and function != SET_DATA:
         # Another subclass's __torch_function__ must still see the call, so pass it plain views.
         with unguarded():
             args, kwargs = _plain(args), {key: _plain(value) for key, value in kwargs.items()}
@@ -138,7 +141,7 @@ def _run(
             return _guard_views(result, ours)
     with unguarded():
         result = function(*args, **kwargs)
-        if function in _TO_NUMPY:
+        if function in _TO_NUMPY and ours:
             is_view = result.__array_interface__["data"][0] == ours[0].data_ptr()
             return ours[0]._guard_numpy(result) if is_view else result
         return _guard_views(result, ours)

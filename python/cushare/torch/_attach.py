@@ -153,30 +153,10 @@ def attach(
     either side may have keys that the other lacks, which the result lists. It waits up to `timeout`
     for the name.
     """
-    tensors = [getattr(*slot) for slot in slots_of(module).values()]
-    own_device = _device_of(tensors) if device is None else None
-    buffer = _open(name, timeout, own_device or device, transports)
-    try:
-        return attach_opened(module, buffer, name, stamp, strict, device, transports)
-    except BaseException:
-        buffer.close()
-        raise
-
-
-def attach_opened(
-    module: Any,
-    buffer: Buffer,
-    name: str,
-    stamp: str | None = None,
-    strict: bool = True,
-    device: Device | None = None,
-    transports: Transports = None,
-    binding_class: type[Binding] = Binding,
-) -> Weights:
-    """The rest of attach(). If it raises, the caller closes the buffer."""
     before = [(*slot, getattr(*slot)) for slot in slots_of(module).values()]
     tensors = [tensor for _, _, tensor in before]
     own_device = _device_of(tensors) if device is None else None
+    buffer = _open(name, timeout, own_device or device, transports)
     where = buffer.context.device
 
     def reopen(binding: Binding) -> Buffer:
@@ -191,7 +171,7 @@ def attach_opened(
         published = tensors_in(buffer, name)
         fit = _fit(module, published, strict)
         refuse(name, [*compare_stamps(stamp, buffer), *fit.differences])
-        switch = Switch(buffer, name, binding_class(name, published), reopen)
+        switch = Switch(buffer, name, Binding(name, published), reopen)
         place = "cpu" if where == "host" else torch.device("cuda", where)
         try:
             for slot, value in fit.computed.items():
@@ -210,7 +190,11 @@ def attach_opened(
             raise
         return Weights(switch, name, fit.missing, fit.unexpected)
 
-    allow_tracing(ReadOnlyTensor)
-    with torch.inference_mode(False), unguarded():
-        weights: Weights = buffer._handle.relaxed(bind)
+    try:
+        allow_tracing(ReadOnlyTensor)
+        with torch.inference_mode(False), unguarded():
+            weights: Weights = buffer._handle.relaxed(bind)
+    except BaseException:
+        buffer.close()
+        raise
     return weights

@@ -70,24 +70,17 @@ def _form(tensor: Any) -> tuple[Any, ...]:
     return tensor.device, tensor.dtype, tensor.stride()
 
 
-def address_of(tensor: Any) -> int:
+def _address(tensor: Any) -> int:
     return int(tensor.untyped_storage().data_ptr())
-
-
-def point_at(tensor: Any, storage: Any) -> None:
-    geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
-    tensor.data = tensor.new_empty(0).set_(storage, *geometry)
 
 
 class Binding:
     """Which of a module's tensors follow which published ones."""
 
-    follows = True
-
     def __init__(self, name: str, published: dict[str, Any]) -> None:
         self._name = name
         self._published = published
-        self._addresses = {address_of(tensor) for tensor in published.values()}
+        self._addresses = {_address(tensor) for tensor in published.values()}
         self._slots: list[_Slot] = []
         self._views: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._switch: Any = None
@@ -115,7 +108,7 @@ class Binding:
             if new is None:
                 new = made[id(source), is_parameter] = source.detach().to(place)
                 vars(new).update(attributes_of(old), _is_param=is_parameter)
-                guard(new.requires_grad_(old.requires_grad and not self.follows), switch)
+                guard(new, switch)
             setattr(owner, attribute, new)
             self._slots.append(_Slot(key, owner, attribute, keys[key], new))
         owners = {id(slot.owner) for slot in self._slots}
@@ -155,18 +148,19 @@ class Binding:
         with torch.inference_mode(False), unguarded():
             published = tensors_in(buffer, self._name)
             successors = {
-                address_of(old): published[key]
+                _address(old): published[key]
                 for key, old in self._needed().items()
                 if _form(old) == _form(published[key]) and old.numel()
             }
             views = [reference() for reference in self._views.valuerefs()]
             tensors = [slot.bound for slot in self._slots] + [t for t in views if t is not None]
-            for tensor, successor in [(t, successors.get(address_of(t))) for t in tensors]:
+            for tensor, successor in [(t, successors.get(_address(t))) for t in tensors]:
                 if successor is not None:
-                    point_at(tensor, successor.untyped_storage())
+                    geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+                    tensor.data = tensor.new_empty(0).set_(successor.untyped_storage(), *geometry)
             for slot in self._slots:
                 slot.shared_at = None
-            self._published, self._addresses = published, set(map(address_of, published.values()))
+            self._published, self._addresses = published, set(map(_address, published.values()))
 
     def _follower_in(self, slot: _Slot) -> Any:
         """The tensor that should get each version, or None if a later attach() has taken it."""
@@ -209,7 +203,7 @@ class Binding:
                 self._refuse_change(name)
         with unguarded(), torch.no_grad():
             for slot, tensor in self._maybe_unshared():
-                if address_of(tensor) in self._addresses:
+                if _address(tensor) in self._addresses:
                     continue
                 is_ours = switch_of(tensor) is self._switch and tensor.data_ptr() == slot.copied_to
                 if not (is_ours or _is_cast_of(tensor, self._published[slot.published_key])):
@@ -220,7 +214,7 @@ class Binding:
         with unguarded():
             copies, followers = {}, []
             for slot, tensor in self._maybe_unshared():
-                if address_of(tensor) in self._addresses:
+                if _address(tensor) in self._addresses:
                     slot.shared_at = tensor.data_ptr()
                     continue
                 source = self._published[slot.published_key]

@@ -11,6 +11,7 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable, Generator
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import torch
@@ -95,7 +96,10 @@ def _state_of(module: Any) -> Any:
     state = get_state(module)
     if not isinstance(state, dict):
         return state
-    state = dict(state)
+    return _remove_wrappers(dict(state))
+
+
+def _remove_wrappers(state: dict[str, Any]) -> dict[str, Any]:
     for name, original in state.pop(_ORIGINALS, {}).items():
         if _is_wrapper(state.get(name)):
             state[name] = original
@@ -134,13 +138,29 @@ def _refuse_script() -> None:
     refuse_export()
 
 
+def _own_deep_copy(module: Any, memo: dict[int, Any]) -> Any:
+    """A class's own method, such as a parametrised layer's, may copy our wrappers with the rest."""
+    own = type(module).__deepcopy__(module, memo)
+    _remove_wrappers(vars(own))
+    return own
+
+
 def _prepare_for_copies(module: Any) -> None:
     _install(module, "__getstate__", lambda: _state_of(module))
     _install(module, "__prepare_scriptable__", _refuse_script)
+    if hasattr(type(module), "__deepcopy__"):
+        _install(module, "__deepcopy__", lambda memo: _own_deep_copy(module, memo))
+
+
+def _kept_while_spawning(own: Any) -> Any:
+    """A copy's shared memory must last until the process that is being started has it."""
+    if starting := get_spawning_popen():
+        vars(starting).setdefault("_cushare_copies", []).append(own)
+    return own
 
 
 def _reduce_copy(own: Any, protocol: int) -> Any:
-    function, arguments, *rest = own.__reduce_ex__(protocol)
+    function, arguments, *rest = _kept_while_spawning(own).__reduce_ex__(protocol)
     # A pickler refuses __newobj__ for a class other than the object's own, which may be a wrapper.
     return object.__new__ if function.__name__ == "__newobj__" else function, arguments, *rest
 
@@ -151,7 +171,7 @@ def _prepare_root_for_copies(root: Any, switch: Switch) -> None:
     def deep_copy(memo: dict[int, Any]) -> Any:
         with newest_of(switch):
             if hasattr(type(root), "__deepcopy__"):
-                return type(root).__deepcopy__(root, memo)
+                return _own_deep_copy(root, memo)
             kind: Any = type(root)
             return copy._reconstruct(root, memo, *kind.__reduce_ex__(root, 4))  # type: ignore[attr-defined]
 
@@ -181,7 +201,7 @@ def _wrap_state_dict(root: Any, switch: Switch) -> None:
         with contextlib.nullcontext() if switch.is_replaced else switch.hold():
             own = collections.OrderedDict(copy.deepcopy(list(reference().items())))
         vars(own).update({k: v for k, v in vars(reference()).items() if k != "__reduce_ex__"})
-        return own.__reduce_ex__(protocol)
+        return _kept_while_spawning(own).__reduce_ex__(protocol)
 
     def state_dict(*args: Any, **kwargs: Any) -> Any:
         state = method(*args, **kwargs)

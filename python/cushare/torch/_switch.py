@@ -33,7 +33,7 @@ from cushare._errors import (
 )
 from cushare._guards.dynamo import breaks_graph, call_eagerly, current_tracer, not_compiled_alone
 from cushare.torch._binding import Binding
-from cushare.torch._read_only import is_capturing, this_thread
+from cushare.torch._read_only import this_thread
 
 # How long a thread waits for others to leave an old version before it joins them, since they may
 # be waiting for it. The time doubles until a switch succeeds, so that long calls cannot prevent it.
@@ -104,6 +104,10 @@ class Operation(Use, _native.Block):
             self._switch.uses.discard(self)
 
 
+def _is_capturing() -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
 def _waits_for_a_thread(use: Use) -> bool:
     """Whether its thread is blocked in `threading` or an event loop, perhaps on this thread."""
     frame = sys._current_frames().get(use.thread)
@@ -135,13 +139,13 @@ class Switch:
         self.buffer = buffer
         self.binding = binding
         self.version = buffer.info.version
-        self.has_news: Callable[[], bool] = self._news_of(buffer)
+        self.has_news: Callable[[], bool] = buffer._handle.is_ready
         """A cheap check for a new version, an eviction or the publisher's end."""
         self.thread = _ThreadState()
         self.uses: set[Use] = set()
         self.is_unsettled = False
         self._is_on_gpu = buffer.context.device != "host"
-        self.is_captured = False
+        self._is_captured = False
         self.is_replaced = False
         """Whether a later attach() has taken over the module."""
         self.stale_since: float | None = None
@@ -160,9 +164,6 @@ class Switch:
         self._wait_seconds = FIRST_WAIT_SECONDS
         self._status_at_switch = "OK"
         _switches.add(self)
-
-    def _news_of(self, buffer: Buffer) -> Callable[[], bool]:
-        return buffer._handle.is_ready if self.binding.follows else bool
 
     def hold(self) -> Operation:
         return Operation(self)
@@ -187,7 +188,7 @@ class Switch:
             elif use.switch_count != self._switch_count:
                 use.switch_count, self._first_nodes[use] = self._switch_count, _next_node()
             if self._is_on_gpu and torch._C._cuda_isCurrentStreamCapturing():
-                self.is_captured = True
+                self._is_captured = True
             thread.is_calling = this_thread.is_calling = True
             result = method(*args, **kwargs)
             use.last_node = _next_node()
@@ -250,7 +251,7 @@ class Switch:
                 f"a signal handler used {self._name!r} in the middle of a change of version; let "
                 "the handler set a flag, and call the module afterwards"
             )
-        is_free = not (self.is_nested(use) or is_capturing()) and _graph_task() == -1
+        is_free = not (self.is_nested(use) or _is_capturing()) and _graph_task() == -1
         may_switch = use.wants_newest and is_free
         first_count = None
         while True:
@@ -329,7 +330,7 @@ class Switch:
             return status == "EVICTED" or status != self._status_at_switch
         if status == "END" and found.info.id == self.buffer.info.id:
             found.close()
-        elif self.is_captured:
+        elif self._is_captured:
             found.close()
             raise InvalidStateError(
                 f"{self._name!r} has moved, but a CUDA graph was captured on its old addresses; "
@@ -396,7 +397,7 @@ class Switch:
         acquire(buffer)
         self.binding.mark_changed()
         self.binding.move_to(buffer)
-        old, self.buffer, self.has_news = self.buffer, buffer, self._news_of(buffer)
+        old, self.buffer, self.has_news = self.buffer, buffer, buffer._handle.is_ready
         self._successor, self._is_inherited, self._status_at_switch = None, False, "OK"
         if old is not buffer:
             old.close()

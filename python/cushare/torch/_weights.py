@@ -51,10 +51,12 @@ def is_state(owner: Any, attribute: str) -> bool:
     return attribute not in owner._non_persistent_buffers_set
 
 
-def tensors_in(buffer: Buffer, name: str) -> dict[str, Any]:
+def tensors_in(buffer: Buffer, name: str, memory: _native.Loan | None = None) -> dict[str, Any]:
     """Views of the buffer by name. A handle's address is fixed, so they serve every version."""
     convert = converter("torch", buffer.context._ordinal)
-    value = unpack(_native.buffer_memory(buffer._handle, None), convert)
+    value = unpack(
+        _native.buffer_memory(buffer._handle, None) if memory is None else memory, convert
+    )
     if not isinstance(value, dict) or not all(map(torch.is_tensor, value.values())):
         raise InvalidArgumentError(
             f"{name!r} holds no dict of tensors; make it with publish() or `cushare load`"

@@ -16,7 +16,7 @@ from cushare.torch._weights import slots_of
 
 Blueprint = dict[str, Any]
 
-# attach() renews the list that a recurrent layer keeps of its weights.
+# share_into() renews the list that a recurrent layer keeps of its weights.
 _MODULE_STATE = frozenset([*vars(torch.nn.Module()), "_flat_weights"])
 _ABSENT = object()
 

@@ -15,8 +15,7 @@ import transformers
 from cushare._buffer import Buffer, remove_buffer
 from cushare._context import Transports, list_names
 from cushare._errors import NameInUseError, NotFoundError, NoTransportError, OutOfMemoryError
-from cushare.torch._attach import attach_opened
-from cushare.torch._copy_on_write import CopyOnWrite
+from cushare.torch._copy_on_write import share_into
 from cushare.torch._pretrained import blueprint as blueprints
 from cushare.torch._pretrained.plain import UnshareableError
 from cushare.torch._pretrained.request import Files, Request
@@ -181,7 +180,7 @@ def attach_resident(model_class: Any, name_or_path: Any, options: dict[str, Any]
         where = request.context.device
         with _building, torch.inference_mode(False):
             model = blueprints.build(blueprint, request, "cpu" if where == "host" else where)
-        attach_opened(model, buffer, name, strict=False, device=where, binding_class=CopyOnWrite)
+        share_into(model.eval(), buffer, name)
     except BaseException:
         buffer.close()
         raise
