@@ -15,6 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import cushare.torch
 import torch
@@ -24,7 +25,7 @@ from rows import Row, empty_report, make_row
 ON_GPU = torch.cuda.is_available()
 DEVICE, TRANSPORT = ("cuda", "vmm") if ON_GPU else ("cpu", "host")
 WIDTH = 3072 if ON_GPU else 384
-ROUNDS = 3
+ROUNDS, STEPS = 3, 41
 # A large mixture of experts has about this many of each.
 USUAL_TENSORS, USUAL_SHARDS = 100_000, 160
 LINEAR = 12
@@ -56,8 +57,14 @@ def residents(folder: str) -> list[str]:
     return [e["name"] for e in cushare.list_names()["entries"] if Path(folder).name in e["name"]]
 
 
-def time_start(folder: str, is_ours: bool) -> tuple[float, list[float]]:
-    """Gives the milliseconds, and the logits for a short input."""
+class Start(NamedTuple):
+    ready_ms: float
+    step_ms: float
+    """The median of forward passes over a few tokens, which Python's launches pace."""
+    logits: list[float]
+
+
+def time_start(folder: str, is_ours: bool) -> Start:
     transformers.utils.logging.disable_progress_bar()
     loader = transformers.LlamaForCausalLM
     options = {"device_map": DEVICE} if ON_GPU else {}
@@ -76,11 +83,16 @@ def time_start(folder: str, is_ours: bool) -> tuple[float, list[float]]:
         with cushare.Buffer.open(name, 0, device=DEVICE) as buffer:
             if buffer.connection.transport != TRANSPORT:
                 raise RuntimeError(f"the model came through {buffer.connection.transport}")
-    with torch.no_grad():
-        return elapsed, model(tokens).logits[0, -1].tolist()
+    steps = []
+    for _ in range(STEPS):
+        start = time.perf_counter()
+        with torch.no_grad():
+            logits = model(tokens).logits[0, -1].cpu()
+        steps.append((time.perf_counter() - start) * 1000)
+    return Start(elapsed, statistics.median(steps), logits.tolist())
 
 
-def time_in_new_process(folder: str, is_ours: bool) -> tuple[float, list[float]]:
+def time_in_new_process(folder: str, is_ours: bool) -> Start:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(time_start, folder, is_ours).result()
 
@@ -95,14 +107,16 @@ def start_rows(folder: str) -> list[Row]:
     finally:
         for name in residents(folder):
             cushare.remove_buffer(name)
-    if any(logits != first[1] for both in rounds for _, logits in both):
+    if any(start.logits != first.logits for both in rounds for start in both):
         sys.exit("the two ways gave different logits")
-    ours, theirs = (statistics.median(ms for ms, _ in side) for side in zip(*rounds, strict=True))
+    ours, theirs = (statistics.median(both[side].ready_ms for both in rounds) for side in (0, 1))
+    our_step, step = (statistics.median(both[side].step_ms for both in rounds) for side in (0, 1))
     row = TRANSPORT, nbytes, "ms"
     own = "Transformers' own, from the page cache"
     return [
         make_row("weights_pretrained", *row, (ours, theirs), own, at_most=0.1 if ON_GPU else None),
-        make_row("weights_pretrained_first", *row, (first[0], theirs), own),
+        make_row("weights_pretrained_first", *row, (first.ready_ms, theirs), own),
+        make_row("weights_pretrained_step", *row, (our_step, step), "Transformers' own model"),
     ]
 
 

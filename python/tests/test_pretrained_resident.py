@@ -2,11 +2,13 @@
 
 import copy
 import gc
+import itertools
 import json
 import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +16,7 @@ from pathlib import Path
 
 import cushare
 import pytest
-from support import PATIENCE, eventually, finish, posix_only, program, started
+from support import PATIENCE, eventually, finish, interrupt_at, posix_only, program, started
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 tf = pytest.importorskip("transformers", reason="needs Transformers")
@@ -165,7 +167,11 @@ def test_first_calls_at_once_load_once(tmp_path, loads):
 
 @posix_only
 @pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
-def test_a_loader_that_cannot_finish_lets_the_next_one_load(tmp_path, made, loads, fate):
+def test_a_loader_that_cannot_finish_lets_the_next_one_load(
+    tmp_path, made, loads, fate, monkeypatch
+):
+    for seconds in ("_CHECK_SECONDS", "_ANSWER_SECONDS"):
+        monkeypatch.setattr(f"cushare.torch._pretrained.resident.{seconds}", 0.5)
     save("gpt2", tmp_path)
     if (child := os.fork()) == 0:
         CAUSAL.from_pretrained = lambda *args, **options: threading.Event().wait()
@@ -237,7 +243,24 @@ def replace_as_accelerate_does(model):
     model.lm_head.weight = type(old)(old * 2, requires_grad=old.requires_grad)
 
 
+def keep_half_of_the_head(model):
+    head = torch.nn.Linear(16, 32, bias=False, device=model.device)
+    head.weight.data = model.lm_head.weight.data[:32]
+    with torch.no_grad():
+        head.weight += 1
+
+
+def write_from_threads(model):
+    def write(row):
+        for weight in model.parameters():
+            weight.detach()[row].add_(1)
+
+    list(ThreadPoolExecutor(4).map(write, range(4)))
+
+
 CHANGES = {
+    "surgery": keep_half_of_the_head,
+    "threads": write_from_threads,
     "successor": replace_as_accelerate_does,
     "train": train,
     "train, fused": lambda model: train(model, fused=True),
@@ -262,12 +285,41 @@ def test_a_change_is_this_models_alone_and_outlasts_a_reload(tmp_path, made, cha
     torch.testing.assert_close(outputs(ours, "llama"), outputs(theirs, "llama"))
 
 
+def test_ctrl_c_in_a_first_write_loses_no_later_one(tmp_path):
+    folder = save("gpt2", tmp_path)
+    for place in itertools.count():
+        weight = from_pretrained(CAUSAL, folder).lm_head.weight
+        view, expected = weight.detach()[1:], weight.detach() + 1
+        try:
+            interrupt_at(place)
+            weight.detach().mul_(1)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        weight.detach()[:1].add_(1), view.add_(1)
+        assert torch.equal(weight, expected) and torch.equal(view, expected[1:])
+    assert place > 10
+
+
+def test_the_modules_are_ordinary_ones(tmp_path, monkeypatch):
+    ours = from_pretrained(CAUSAL, save("gpt2", tmp_path))
+    torch.save((ours, [*ours.parameters()], ours.state_dict()), tmp_path / "saved")
+    model, parameters, state = torch.load(tmp_path / "saved", weights_only=False)
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    assert state["lm_head.weight"].data_ptr() == state["transformer.wte.weight"].data_ptr()
+    monkeypatch.setattr(torch.nn.Linear, "forward", lambda layer, hidden: "patched")
+    assert ours.lm_head(None) == "patched"
+
+
 @posix_only
-def test_a_forked_child_has_the_model_as_its_parent_changed_it(tmp_path):
+def test_a_forked_child_has_the_model_as_its_parent_changed_it(tmp_path, made):
     ours = from_pretrained(CAUSAL, save("llama", tmp_path))
     theirs = CAUSAL.from_pretrained(tmp_path)
     grow_vocabulary(ours), grow_vocabulary(theirs)
     ours.model.norm.share_memory(), theirs.model.norm.share_memory()
+    cushare.remove_buffer(*made())
     if (child := os.fork()) == 0:
         try:
             torch.set_num_threads(1)
@@ -316,8 +368,11 @@ def test_copies_of_the_model_are_ordinary_and_so_is_compiling_it(tmp_path):
     for _ in range(2):
         torch.testing.assert_close(head(hidden), theirs.lm_head(hidden))
         ours.lm_head.weight.data.mul_(2), theirs.lm_head.weight.data.mul_(2)
-    with pytest.raises(Exception, match="written by compiled code"), torch.no_grad():
-        torch.compile(lambda weight: weight.mul_(2), backend="aot_eager")(ours.model.norm.weight)
+    with torch.no_grad():
+        doubled = torch.compile(lambda weight: weight.mul_(2), backend="aot_eager")
+        for model in (ours, from_pretrained(CAUSAL, folder)):
+            doubled(model.model.norm.weight)
+            assert torch.equal(model.model.norm.weight, theirs.model.norm.weight * 2)
     ours.config.rms_norm_eps, ours.generation_config.max_new_tokens = 1.0, 1
     assert_same(from_pretrained(CAUSAL, folder), CAUSAL.from_pretrained(folder), "mixtral")
 

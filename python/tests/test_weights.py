@@ -243,3 +243,25 @@ def test_published_tensors_are_aligned_wherever_their_sources_lay(name):
     ):
         assert [value[key].data_ptr() % 256 for key in source] == [0, 0, 3, 8]
         assert all(torch.equal(value[key], source[key]) for key in source)
+
+
+def test_a_deep_copy_of_a_parametrised_layer_has_its_own_weights(name):
+    def make():
+        return torch.nn.Sequential(
+            torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(2, 2))
+        )
+
+    served, ones = make(), torch.ones(2)
+    with publish(make(), name) as publisher, attach(served, name):
+        own, expected = copy.deepcopy(served), served(ones)
+        publisher.update(make())
+        assert torch.equal(own(ones), expected) and not torch.equal(served(ones), expected)
+
+
+def test_an_attached_module_goes_to_a_spawned_process(name):
+    served = torch.nn.Linear(2, 2)
+    with publish(torch.nn.Linear(2, 2), name), attach(served, name):
+        spawn = torch.multiprocessing.get_context("spawn")
+        child = spawn.Process(target=copy.deepcopy, args=([served, served.state_dict()],))
+        child.start(), child.join(PATIENCE)
+        assert child.exitcode == 0

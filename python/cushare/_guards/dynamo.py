@@ -6,7 +6,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import torch
 
@@ -94,6 +94,12 @@ def current_tracer() -> Any:
     """The compiler's tracer if the compiler is the caller, or else None."""
     compiler = sys.modules.get("torch._dynamo.symbolic_convert")
     return compiler and getattr(getattr(compiler, "tls", None), "current_tx", None)
+
+
+def trace_again() -> NoReturn:
+    """From the check of a graph whose inputs have changed class, on which its guards depend."""
+    current_tracer().speculation_log.entries.clear()
+    raise importlib.import_module("torch._dynamo.exc").RestartAnalysis
 
 
 def check_next_graph(

@@ -162,8 +162,11 @@ def _guard_views(result: Any, ours: list[GuardedTensor]) -> Any:
 def _check_graph(calls: Iterable[dynamo.TracedCall], inputs: list[tuple[Any, Tensor]]) -> None:
     for tensor, _ in inputs:
         tensor._note_compiled()
+    read_only = [(tensor, fake) for tensor, fake in inputs if tensor._is_read_only]
     for function, args, kwargs in calls:
         for written in filter(torch.is_tensor, written_arguments(function, args, kwargs)):
-            for tensor, fake in inputs:
-                if tensor._is_read_only and torch._C._is_alias_of(written, fake):
-                    tensor._refuse_write()
+            for tensor, fake in read_only:
+                if isinstance(tensor, GuardedTensor) and torch._C._is_alias_of(written, fake):
+                    tensor._make_writable()
+    if not all(isinstance(tensor, GuardedTensor) for tensor, _ in read_only):
+        dynamo.trace_again()

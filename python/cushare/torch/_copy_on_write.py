@@ -3,7 +3,6 @@
 A tensor that has been copied is a plain one again. The module itself is left as it is.
 """
 
-import itertools
 import os
 import sys
 import threading
@@ -27,7 +26,6 @@ from cushare._guards.torch_base import (
     unguarded,
 )
 from cushare._native import buffer_memory
-from cushare._stack import callers
 from cushare.torch._read_only import OUR_ATTRIBUTES, ModuleTensor, attributes_of
 from cushare.torch._weights import compare, is_state, refuse, slots_of, tensors_in
 
@@ -56,8 +54,12 @@ def _is_capturing() -> bool:
 
 def _is_for_ddp_broadcast() -> bool:
     """DistributedDataParallel overwrites what it detaches there, in C++."""
-    nearest = itertools.islice(callers(sys._getframe()), _FRAMES_TO_CALLER)
-    return any(frame.f_code.co_name == "_sync_module_states" for frame in nearest)
+    frame: Any = sys._getframe()
+    for _ in range(_FRAMES_TO_CALLER):
+        frame = frame.f_back or frame
+        if frame.f_code.co_name == "_sync_module_states":
+            return True
+    return False
 
 
 class _Aliases:
@@ -78,7 +80,7 @@ class _Aliases:
     def make_own(self) -> None:
         """Each step can be repeated, and none is unguarded until all have moved, so a call that
         Ctrl-C interrupts is finished by the next write."""
-        with unguarded(), torch.inference_mode(False), torch.no_grad():
+        with _lock, unguarded(), torch.inference_mode(False), torch.no_grad():
             if self._copy is None:
                 self._copy = self._shared.clone()
             members = list(self.members.values())
@@ -156,9 +158,8 @@ class SharedTensor(ModuleTensor):
 
     def _refuse_write(self) -> NoReturn:
         raise InvalidStateError(
-            f"{self._cushare_aliases.key!r} is shared, so it cannot be written by compiled code, "
-            "or once a CUDA graph has it; run the model once before you compile it, write the "
-            "tensor once before you capture, or use a copy.deepcopy()"
+            f"{self._cushare_aliases.key!r} is shared, and a CUDA graph would not see a write to "
+            "it; write it once before the capture, or use a copy.deepcopy()"
         )
 
     def _begin_use(self, function: Any) -> None:
@@ -171,6 +172,15 @@ class SharedTensor(ModuleTensor):
         alias = self.detach().requires_grad_(self.requires_grad)
         vars(alias).update(vars(self))
         return alias
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A pickle only reads the memory, so it needs no copy, and tied tensors stay tied."""
+        with unguarded():
+            plain = self.detach()
+        if isinstance(self, torch.nn.Parameter):
+            plain = torch.nn.Parameter(plain, False)
+        vars(plain).update(attributes_of(self))
+        return plain.requires_grad_(self.requires_grad).__reduce_ex__(protocol)
 
     def share_memory_(self) -> Tensor:
         """A program that asks for this will write from several processes."""
