@@ -39,13 +39,14 @@ _lock = threading.RLock()
 _uses_gpu = False
 
 
-def _forget_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+def _note_fork() -> None:
+    """The child cannot use its parent's GPU, nor even ask it about a capture."""
+    global _lock, _uses_gpu
+    _lock, _uses_gpu = threading.RLock(), False
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget_lock)
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def _is_capturing() -> bool:
