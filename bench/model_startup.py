@@ -5,6 +5,7 @@ before the clock starts, and the files in the page cache. The clock stops when t
 Without a GPU the model is small, and its rows have no goals.
 """
 
+import importlib
 import json
 import multiprocessing
 import os
@@ -64,12 +65,16 @@ class Start(NamedTuple):
     logits: list[float]
 
 
-def time_start(folder: str, is_ours: bool) -> Start:
+def prepare() -> None:
     transformers.utils.logging.disable_progress_bar()
+    importlib.import_module("transformers.models.llama.modeling_llama")
+    torch.arange(8, device=DEVICE).sum().item()
+
+
+def time_start(folder: str, is_ours: bool) -> Start:
     loader = transformers.LlamaForCausalLM
     options = {"device_map": DEVICE} if ON_GPU else {}
     tokens = torch.arange(8, device=DEVICE)[None]
-    tokens.sum().item()
     start = time.perf_counter()
     if is_ours:
         model = cushare.torch.from_pretrained(loader, folder, **options)
@@ -92,18 +97,25 @@ def time_start(folder: str, is_ours: bool) -> Start:
     return Start(elapsed, statistics.median(steps), logits.tolist())
 
 
-def time_in_new_process(folder: str, is_ours: bool) -> Start:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(time_start, folder, is_ours).result()
-
-
 def start_rows(folder: str) -> list[Row]:
+    # The processes all import at once, which takes far longer than what is timed.
+    spawn = multiprocessing.get_context("spawn")
+    pools = [ProcessPoolExecutor(1, spawn) for _ in range(1 + 2 * ROUNDS)]
+    prepared = [pool.submit(prepare) for pool in pools]
     nbytes = save_llama(folder)
+    for future in prepared:
+        future.result()
+
+    def time_in_new_process(is_ours: bool) -> Start:
+        with pools.pop() as pool:
+            start = pool.submit(time_start, folder, is_ours).result()
+        who = "cushare" if is_ours else "Transformers"
+        print(f"{who}: {start.ready_ms:.1f} ms, then {start.step_ms:.2f} a step", file=sys.stderr)
+        return start
+
     try:
-        first = time_in_new_process(folder, True)
-        rounds = [
-            [time_in_new_process(folder, way) for way in (True, False)] for _ in range(ROUNDS)
-        ]
+        first = time_in_new_process(True)
+        rounds = [[time_in_new_process(way) for way in (True, False)] for _ in range(ROUNDS)]
     finally:
         for name in residents(folder):
             cushare.remove_buffer(name)
