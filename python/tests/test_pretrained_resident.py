@@ -404,8 +404,11 @@ class Hooked(tf.GPT2LMHeadModel):
         return loaded
 
 
-def test_what_cannot_be_shared_is_transformers_own_with_the_reason(tmp_path, made):
+def test_what_cannot_be_shared_is_transformers_own_with_the_reason(tmp_path, made, monkeypatch):
     save("gpt2", tmp_path)
+    with monkeypatch.context() as patch, pytest.warns(FallbackWarning, match="Transformers 5"):
+        patch.setattr("cushare.torch._pretrained.request.transformers.__version__", "4.57.1")
+        assert_same(from_pretrained(CAUSAL, tmp_path), CAUSAL.from_pretrained(tmp_path), "gpt2")
     with pytest.warns(FallbackWarning, match="loading changes its Linear 'lm_head'"):
         assert_same(from_pretrained(Hooked, tmp_path), Hooked.from_pretrained(tmp_path), "gpt2")
     with pytest.warns(FallbackWarning, match="its own from_pretrained"):

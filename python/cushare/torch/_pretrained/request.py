@@ -14,6 +14,7 @@ import transformers
 from cushare._context import context_for
 from cushare.torch._pretrained.plain import UnshareableError, class_name, encode
 
+_OLDEST_RELEASE = 5
 # These say how to fetch the files or what to report, and so change no weight.
 _FETCHING = ("cache_dir", "force_download", "local_files_only", "proxies", "token")
 _NO_EFFECT = (
@@ -109,6 +110,9 @@ def _device_for(device_map: Any) -> Any:
 
 class Request:
     def __init__(self, model_class: Any, name_or_path: Any, options: dict[str, Any]) -> None:
+        # The models of earlier releases keep tensors that are neither parameters nor buffers.
+        if int(transformers.__version__.partition(".")[0]) < _OLDEST_RELEASE:
+            raise UnshareableError(f"sharing needs Transformers {_OLDEST_RELEASE} or later")
         for option in _UNSHAREABLE:
             if options.get(option):
                 raise UnshareableError(f"it has the option {option}")
