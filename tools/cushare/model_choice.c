@@ -264,7 +264,7 @@ static cushare_status take_configured(const folder *self) {
     const char *colon = key ? strchr(key, ':') : NULL;
     cJSON *name = colon ? cJSON_ParseWithOpts(colon + 1, NULL, false) : NULL;
     cushare_status status = CUSHARE_NOT_FOUND;
-    if (cJSON_IsString(name)) {
+    if (name && cJSON_IsString(name)) {
         self->choice->path = inside(self, name->valuestring);
         status = safetensors_stays_inside(name->valuestring)
                      ? CUSHARE_OK
