@@ -259,9 +259,13 @@ def test_a_deep_copy_of_a_parametrised_layer_has_its_own_weights(name):
 
 
 def test_an_attached_module_goes_to_a_spawned_process(name):
-    served = torch.nn.Linear(2, 2)
-    with publish(torch.nn.Linear(2, 2), name), attach(served, name):
-        spawn = torch.multiprocessing.get_context("spawn")
-        child = spawn.Process(target=copy.deepcopy, args=([served, served.state_dict()],))
-        child.start(), child.join(PATIENCE)
-        assert child.exitcode == 0
+    # It has a process of its own, since other tests change how this one sends tensors.
+    source = """
+        import copy, torch, cushare.torch
+        served, spawn = torch.nn.Linear(2, 2), torch.multiprocessing.get_context("spawn")
+        with cushare.torch.publish(served, sys.argv[1]), cushare.torch.attach(served, sys.argv[1]):
+            child = spawn.Process(target=copy.deepcopy, args=([served, served.state_dict()],))
+            child.start(), child.join()
+        print(child.exitcode)
+    """
+    assert run(*program(source), name) == "0\n"

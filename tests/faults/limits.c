@@ -28,7 +28,7 @@ static void descriptions(void) {
     cushare_context *owner = test_owner()->context;
     cushare_context *guest = test_guest()->context;
     cushare_tensor tensor = {.dtype = {CUSHARE_DTYPE_UINT, 8, 1}, .rank = CUSHARE_MAX_RANK};
-    size_t room = CUSHARE_MAX_DESCRIPTION_BYTES - 16 - 16 * CUSHARE_MAX_RANK;
+    size_t room = CUSHARE_MAX_BUFFER_DESCRIPTION_BYTES - 16 - 16 * CUSHARE_MAX_RANK;
     char *metadata = calloc(1, room + 1);
     CHECK(metadata);
     metadata[room - 1] = 'z';
