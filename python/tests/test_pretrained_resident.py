@@ -21,7 +21,7 @@ from support import PATIENCE, eventually, finish, interrupt_at, posix_only, prog
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 tf = pytest.importorskip("transformers", reason="needs Transformers")
 from cushare.torch import FallbackWarning, from_pretrained  # noqa: E402
-from support_models import FAMILIES, assert_same, kinds, outputs, save  # noqa: E402
+from support_models import FAMILIES, LAYERS, assert_same, kinds, outputs, save  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::cushare.torch.FallbackWarning")
 
@@ -106,6 +106,11 @@ def test_a_constructors_option_and_a_classs_own_changes_are_kept(tmp_path):
     assert from_pretrained(tf.AutoModel, tmp_path / "bert", add_pooling_layer=False).pooler is None
     ours = from_pretrained(tf.T5EncoderModel, tmp_path / "t5")
     assert ours.config == tf.T5EncoderModel.from_pretrained(tmp_path / "t5").config
+
+
+def test_a_weight_that_the_constructor_makes_off_the_meta_device_is_loaded_too(tmp_path):
+    CAUSAL.from_config(tf.DiffLlamaConfig(**LAYERS)).save_pretrained(tmp_path)
+    assert_same(from_pretrained(CAUSAL, tmp_path), CAUSAL.from_pretrained(tmp_path), "llama")
 
 
 def test_files_that_change_are_loaded_anew_and_earlier_models_keep_theirs(tmp_path, made):

@@ -199,8 +199,12 @@ def _bind(module: Any, buffer: Buffer, name: str) -> None:
     memory = buffer_memory(buffer._handle, None)
     memory.keep_version(buffer._access)
     published, slots = tensors_in(buffer, name, memory), slots_of(module)
-    ours = {key: tensor for key, slot in slots.items() if (tensor := getattr(*slot)).is_meta}
-    missing = [f"{key!r} was not published" for key in ours if key not in published]
+    ours = {key: getattr(*slot) for key, slot in slots.items() if key in published}
+    missing = [
+        f"{key!r} was not published"
+        for key, slot in slots.items()
+        if key not in published and getattr(*slot).is_meta
+    ]
     refuse(name, [*compare(ours, published), *missing])
     made: dict[tuple[int, bool], Any] = {}
     for key, old in ours.items():
@@ -223,7 +227,7 @@ def _bind(module: Any, buffer: Buffer, name: str) -> None:
 
 
 def share_into(module: Any, buffer: Buffer, name: str) -> None:
-    """Replaces the module's meta tensors with the buffer's, which keep its version from then on."""
+    """Replaces the module's tensors with the buffer's, which keep its version from then on."""
     global _uses_gpu
     _uses_gpu = _uses_gpu or buffer.context.device != "host"
     allow_tracing(SharedTensor)

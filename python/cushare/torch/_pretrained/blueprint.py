@@ -146,7 +146,7 @@ def _initialise(model: Any, keys: list[str], device: Any) -> None:
 
 
 def build(blueprint: Blueprint, request: Request, device: Any) -> Any:
-    """Gives the model, with every tensor that is to be attached on the meta device."""
+    """Gives the model, in which only the tensors that the checkpoint lacks have their values."""
     model = _construct(blueprint, request)
     slots = slots_of(model)
     for slot in slots.values():
