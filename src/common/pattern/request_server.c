@@ -51,6 +51,8 @@ static bool accept_request(cushare_reader *reader, cushare_frame *request) {
         return false;
     }
     if (!cs_request_begin(self, request, source->replies)) {
+        /* No reply can reach this client now, so its later requests must not be carried out. */
+        cs_consumer_fail(request->loan.consumer, cs_fail_memory());
         cs_writer_end(source->replies, true);
         return false;
     }
