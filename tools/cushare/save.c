@@ -2,6 +2,7 @@
 #include "file.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
+#include "formats/weights_name.h"
 #include "named_tensors.h"
 #include "resident.h"
 #include "transfer.h"
@@ -111,11 +112,6 @@ static cushare_status write_safetensors(saver *self) {
     return status;
 }
 
-static bool has_suffix(const char *path, const char *suffix) {
-    const char *dot = strrchr(path, '.');
-    return dot && strcmp(dot, suffix) == 0;
-}
-
 static cushare_status save(saver *self) {
     cushare_description description = {.struct_size = sizeof description};
     cushare_buffer_info info = {.struct_size = sizeof info};
@@ -130,7 +126,7 @@ static cushare_status save(saver *self) {
         self->output.size += self->tensors.items[i].bytes;
     }
     bool has_versions = !(info.flags & CUSHARE_BUFFER_COHERENT);
-    bool is_npy = has_suffix(self->path, ".npy");
+    bool is_npy = weights_name_ends_with(self->path, ".npy");
     TOOL_TRY(has_versions ? cushare_buffer_acquire(self->buffer, CUSHARE_ACCESS_READ, 0, NULL,
                                                    self->timeout_ms)
                           : CUSHARE_OK);
@@ -148,7 +144,8 @@ int save_main(void) {
                   .path = given.path,
                   .device = given.device,
                   .timeout_ms = given.timeout_ms};
-    if (!has_suffix(self.path, ".npy") && !has_suffix(self.path, ".safetensors")) {
+    if (!weights_name_ends_with(self.path, ".npy") &&
+        !weights_name_ends_with(self.path, ".safetensors")) {
         return tool_usage_error("\"%s\" must end in .safetensors or .npy", self.path);
     }
     int exit_code = transfer_exit_code(save(&self));

@@ -18,8 +18,10 @@ from cushare.torch._read_only import attributes_of, guard, switch_of
 from cushare.torch._weights import (
     compare,
     copy_into,
+    flatten_recurrent_weights,
     have_same_bytes,
     is_state,
+    point_at,
     refuse,
     slots_of,
     tensors_in,
@@ -118,10 +120,7 @@ class Binding:
             for name, child in parent.named_children()
             if any(id(part) in owners for part in child.modules())
         ]
-        for part in module.modules():
-            # cuDNN copies recurrent weights into one block. Do that now, not in the first call.
-            if isinstance(part, torch.nn.RNNBase):
-                part._init_flat_weights()
+        flatten_recurrent_weights(module)
 
     def add_view(self, view: Any) -> None:
         self._views[id(view)] = view
@@ -156,8 +155,7 @@ class Binding:
             tensors = [slot.bound for slot in self._slots] + [t for t in views if t is not None]
             for tensor, successor in [(t, successors.get(_address(t))) for t in tensors]:
                 if successor is not None:
-                    geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
-                    tensor.data = tensor.new_empty(0).set_(successor.untyped_storage(), *geometry)
+                    point_at(tensor, successor.untyped_storage())
             for slot in self._slots:
                 slot.shared_at = None
             self._published, self._addresses = published, set(map(_address, published.values()))

@@ -13,12 +13,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from cushare._buffer import READ, Buffer
+from cushare._buffer import Buffer
 from cushare._errors import InvalidStateError
 from cushare._guards.dynamo import allow_tracing, call_eagerly, is_being_traced, not_compiled_alone
 from cushare._guards.torch_base import (
     COMPUTING,
-    DESCRIBING,
     GET_DATA,
     SET_DATA,
     call_guarded,
@@ -26,10 +25,18 @@ from cushare._guards.torch_base import (
     unguarded,
 )
 from cushare._native import buffer_memory
-from cushare.torch._read_only import OUR_ATTRIBUTES, ModuleTensor, attributes_of
-from cushare.torch._weights import compare, is_state, refuse, slots_of, tensors_in
+from cushare.torch._read_only import OUR_ATTRIBUTES, READING_NOTHING, ModuleTensor, attributes_of
+from cushare.torch._switch import acquire
+from cushare.torch._weights import (
+    compare,
+    flatten_recurrent_weights,
+    is_state,
+    point_at,
+    refuse,
+    slots_of,
+    tensors_in,
+)
 
-_DESCRIBING = DESCRIBING | {Tensor.data_ptr}
 # What these give is written in ways that no guard sees, so the tensor is copied first.
 _EXPOSING = frozenset((GET_DATA, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__))
 _FRAMES_TO_CALLER = 8
@@ -90,9 +97,7 @@ class _Aliases:
                 if not storage.resizable():
                     # set_() may have given it other memory that is not PyTorch's own.
                     is_ours = storage.data_ptr() == self._shared.data_ptr()
-                    geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
-                    own = self._copy if is_ours else storage.clone()
-                    tensor.data = tensor.new_empty(0).set_(own, *geometry)
+                    point_at(tensor, self._copy if is_ours else storage.clone())
             for tensor in members:
                 self.release(tensor)
 
@@ -142,7 +147,7 @@ class SharedTensor(ModuleTensor):
         if is_being_traced():
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **(kwargs or {}))
-        if function in _DESCRIBING or (
+        if function in READING_NOTHING or (
             function in COMPUTING
             and len(types) == 1
             and not (kwargs and "out" in kwargs)
@@ -195,7 +200,7 @@ not_compiled_alone(vars(SharedTensor)["__torch_function__"].__func__)
 
 
 def _bind(module: Any, buffer: Buffer, name: str) -> None:
-    buffer._hold(READ, 0, None, None).__enter__()
+    acquire(buffer)
     memory = buffer_memory(buffer._handle, None)
     memory.keep_version(buffer._access)
     published, slots = tensors_in(buffer, name, memory), slots_of(module)
@@ -221,9 +226,7 @@ def _bind(module: Any, buffer: Buffer, name: str) -> None:
             _Aliases(key, source).add(new)
         vars(new).update(attributes_of(old))
         setattr(owner, attribute, made.setdefault((id(source), is_parameter), new))
-    for part in module.modules():
-        if isinstance(part, torch.nn.RNNBase):
-            part._init_flat_weights()
+    flatten_recurrent_weights(module)
 
 
 def share_into(module: Any, buffer: Buffer, name: str) -> None:

@@ -14,7 +14,7 @@ from cushare._guards.torch_base import COMPUTING, DESCRIBING, GuardedTensor, cal
 
 OUR_ATTRIBUTES = "_cushare_switch", "_cushare_aliases", "_is_param"
 # These functions read no element, so no version need be held while they run.
-_DESCRIBING = DESCRIBING | {Tensor.data_ptr}
+READING_NOTHING = DESCRIBING | {Tensor.data_ptr}
 
 
 class _ThreadState(threading.local):
@@ -55,7 +55,7 @@ class ReadOnlyTensor(ModuleTensor):
         if is_being_traced():
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **(kwargs or {}))
-        if function in _DESCRIBING or (
+        if function in READING_NOTHING or (
             function in COMPUTING
             and this_thread.is_calling
             and len(types) == 1

@@ -72,6 +72,19 @@ def copy_into(to: Any, source: Any) -> None:
     to.copy_(source)
 
 
+def point_at(tensor: Any, storage: Any) -> None:
+    """Gives the tensor, and whatever refers to it, the same place in another storage."""
+    geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+    tensor.data = tensor.new_empty(0).set_(storage, *geometry)
+
+
+def flatten_recurrent_weights(module: Any) -> None:
+    """cuDNN copies recurrent weights into one block. This does it now, not in the first call."""
+    for part in module.modules():
+        if isinstance(part, torch.nn.RNNBase):
+            part._init_flat_weights()
+
+
 def have_same_bytes(one: Any, other: Any) -> bool:
     """Unlike torch.equal(), this takes a NaN to equal itself."""
     first, second = (t.detach().contiguous().view(-1).view(torch.uint8) for t in (one, other))
