@@ -355,6 +355,9 @@ def test_distributed_training_broadcasts_into_weights_of_its_own(tmp_path):
     ours = from_pretrained(CAUSAL, save("llama", tmp_path))
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
     try:
+        with torch.no_grad():
+            torch.distributed.broadcast(ours.lm_head.weight, 0)
+        assert type(ours.lm_head.weight) is not torch.nn.Parameter
         torch.nn.parallel.DistributedDataParallel(ours)
     finally:
         torch.distributed.destroy_process_group()

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from torch import distributed
+
 _Finder: TypeAlias = Callable[[Sequence[Any], Mapping[str, Any]], list[Any]]
 
 _OPERATORS = "add and div floordiv lshift matmul mod mul or pow rshift sub truediv xor"
 _WRITING_NAMES = {f"__i{operator}__" for operator in _OPERATORS.split()} | {
     "__setitem__",
     "all_reduce",
-    "broadcast",
     "module_load",
 }
 # These end in an underscore, but change only the tensor's description.
@@ -48,6 +49,15 @@ def _running_statistics(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[
     return [_argument(args, kwargs, 1, "running_mean"), _argument(args, kwargs, 2, "running_var")]
 
 
+def _broadcast_target(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The rank that sends only reads its tensor."""
+    if kwargs.get("src") is not None:
+        is_sender = kwargs["src"] == distributed.get_rank()
+    else:
+        is_sender = kwargs.get("group_src") == distributed.get_rank(kwargs.get("group"))
+    return [] if is_sender else _first(args, kwargs)
+
+
 def _by_schema(schema: Any) -> _Finder:
     written = [
         (index, argument.name)
@@ -66,6 +76,8 @@ def _finder_for(function: Any) -> _Finder | None:
         return _by_schema(function._schema)
     if name in _WRITING_NAMES or (name.endswith("_") and not name.endswith("__")):
         return _first
+    if name == "broadcast" and function is getattr(distributed, "broadcast", None):
+        return _broadcast_target
     if name in ("embedding", "embedding_bag"):
         return _renormed_weight
     if name in ("batch_norm", "instance_norm"):
