@@ -23,14 +23,19 @@
 #define CUSHARE_VERSION_MINOR 2
 #define CUSHARE_VERSION_PATCH 0
 
-#if defined(__GNUC__) && !defined(_WIN32)
+/* The static library exports nothing, so it stays private to the program or plug-in that links it.
+ */
+#if defined(__GNUC__) && !defined(_WIN32) && !defined(CUSHARE_BUILDING_STATIC)
 #define CUSHARE_API __attribute__((visibility("default")))
 #else
 #define CUSHARE_API
 #endif
 
 #ifdef __cplusplus
+#define CUSHARE_STREAM_OF(number) reinterpret_cast<cushare_stream>(static_cast<intptr_t>(number))
 extern "C" {
+#else
+#define CUSHARE_STREAM_OF(number) ((cushare_stream)(intptr_t)(number))
 #endif
 
 /* == Limits == */
@@ -127,7 +132,7 @@ typedef void *cushare_stream;
 /** For a release by code that cannot know the stream, such as a garbage collector. The release
  * takes effect once all work now queued in the CUDA context is done. Like a cudaFree, that ends no
  * graph capture, but holds up this process's launches meanwhile, so name the stream if you can. */
-#define CUSHARE_STREAM_UNKNOWN ((cushare_stream)(intptr_t)-1)
+#define CUSHARE_STREAM_UNKNOWN CUSHARE_STREAM_OF(-1)
 
 /** A timeout with no limit. */
 #define CUSHARE_FOREVER INT64_C(-1)
@@ -1271,6 +1276,22 @@ typedef struct cushare_probe_options {
  * `cushare-probe --json`, which the caller frees with cushare_free(). It blocks for a second or
  * two, and for a bounded time if the driver hangs. CUDA is not loaded into this process. */
 CUSHARE_API cushare_status cushare_probe(const cushare_probe_options *options, char **json);
+
+/** What the probe found, for programs that parse no JSON. */
+typedef struct cushare_verdict {
+    size_t struct_size;
+    cushare_transport transport;   /**< What a default channel between two processes uses. */
+    uint32_t transports;           /**< The set that works on GPU 0, or without one on the host. */
+    uint32_t device_count;         /**< The GPUs that are visible. */
+    uint32_t passed_over_count;    /**< Entries in passed_over. */
+    cushare_reason passed_over[8]; /**< Each better transport, best first. */
+    char summary[1024];            /**< The verdict as a sentence for people. */
+    char remedy[1024];             /**< What to change to get the best transport; else empty. */
+} cushare_verdict;
+
+/** Runs the same probe, and gives its verdict. At the timeout it ends the probe's processes. */
+CUSHARE_API cushare_status cushare_probe_verdict(const cushare_probe_options *options,
+                                                 int64_t timeout_ms, cushare_verdict *verdict);
 
 /** Tries transports with a live writer as cushare_reader_open() does, and describes the outcome,
  * without becoming one of its readers. */
