@@ -218,6 +218,13 @@ inline cushare_ticket_details ticket_info(const std::string &ticket) {
 inline std::string probe(cushare_probe_options options = {}) {
     return detail::text_from(cushare_probe, detail::sized(options));
 }
+inline cushare_verdict probe_verdict(cushare_probe_options options = {},
+                                     Timeout timeout = forever) {
+    cushare_verdict verdict{};
+    check(
+        cushare_probe_verdict(detail::sized(options), detail::ms(timeout), detail::sized(verdict)));
+    return verdict;
+}
 
 /** The first tensor of this name, or nullptr. It lasts as long as the description's tensors. */
 inline const cushare_tensor *find_tensor(const cushare_description &description,

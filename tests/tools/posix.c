@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* uv_spawn closes its pipe by a raw system call, which ThreadSanitizer does not see. When a pidfd
@@ -11,6 +13,14 @@
 __attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void) {
     return "race:uv_spawn\n";
+}
+
+void adopt_descendants(void) {
+    CHECK_EQUAL(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+}
+
+bool has_descendants(void) {
+    return waitpid(-1, NULL, WNOHANG) >= 0;
 }
 
 /* In the script, $0 is the program. */

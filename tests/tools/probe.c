@@ -97,11 +97,80 @@ static const char *expected_selection(void) {
     return test_on(ON_TWO_GPUS) ? "vmm" : expected_transport();
 }
 
+static cushare_verdict verdict_with(const char *variable, const char *value) {
+    cushare_verdict verdict = {.struct_size = sizeof verdict};
+    CHECK(!variable || uv_os_setenv(variable, value) == 0);
+    CHECK_OK(cushare_probe_verdict(NULL, CUSHARE_FOREVER, &verdict));
+    return verdict;
+}
+
+static void check_verdict(const cJSON *report) {
+    const cushare_verdict verdict = verdict_with(NULL, NULL);
+    uint32_t usable;
+    CHECK_OK(cushare_transports_parse(expected_usable(), &usable));
+    CHECK_SAME_TEXT(cushare_transport_name(verdict.transport), expected_selection());
+    CHECK_EQUAL(verdict.transports, usable);
+    CHECK_EQUAL(verdict.device_count, cJSON_GetArraySize(tool_json_get(report, "devices")));
+    CHECK_SAME_TEXT(verdict.summary, tool_json_text(report, "verdict"));
+    CHECK_EQUAL(verdict.remedy[0] == '\0', verdict.transport == CUSHARE_TRANSPORT_VMM);
+    const cJSON *entry = cJSON_GetArrayItem(tool_json_get(report, "transports"), 0);
+    for (uint32_t i = 0; i < verdict.passed_over_count; i++, entry = entry->next) {
+        const cushare_reason *reason = &verdict.passed_over[i];
+        CHECK_SAME_TEXT(cushare_transport_name(reason->transport), tool_json_text(entry, "name"));
+        CHECK(reason->text[0]);
+        CHECK_TEXT(reason->text, tool_json_flag(entry, "usable")
+                                     ? "it works, but"
+                                     : text_of("%.20s", tool_json_text(entry, "reason")));
+    }
+    CHECK_SAME_TEXT(tool_json_text(entry, "name"), expected_selection());
+}
+
+static void verdict_of_broken_machines(void) {
+    cushare_verdict verdict = verdict_with("CUSHARE_SIM", "crash");
+    CHECK_EQUAL(verdict.transport, CUSHARE_TRANSPORT_HOST);
+    CHECK_EQUAL(verdict.device_count, 0);
+    CHECK_TEXT(verdict.passed_over[0].text, "crashed");
+    CHECK_TEXT(verdict.remedy, "Reinstall");
+    verdict = verdict_with("CUSHARE_TRANSPORT", "vmm");
+    CHECK_EQUAL(verdict.transport, CUSHARE_TRANSPORT_NONE);
+    CHECK_EQUAL(verdict.transports, 0);
+    CHECK_EQUAL(verdict.passed_over_count, 5);
+}
+
+static void verdicts_of_broken_machines(void) {
+    FINISH(test_start_fresh(verdict_of_broken_machines, 0, NULL));
+}
+
+static int interrupts_at_once(void *unused) {
+    (void)unused;
+    return 1;
+}
+
+static void give_up_on_the_probe(void) {
+    cushare_verdict verdict = {.struct_size = sizeof verdict, .transports = 1};
+    adopt_descendants();
+    for (int64_t timeout_ms = 0; timeout_ms <= 500; timeout_ms += 500) {
+        CHECK_FAILS(cushare_probe_verdict(NULL, timeout_ms, &verdict), CUSHARE_TIMEOUT,
+                    "allow it longer");
+        CHECK_EQUAL(verdict.transports, 0);
+        CHECK(!has_descendants());
+    }
+    cushare_set_interrupt_check(interrupts_at_once, NULL);
+    CHECK_FAILS(cushare_probe_verdict(NULL, CUSHARE_FOREVER, &verdict), CUSHARE_INTERRUPTED, "");
+    cushare_set_interrupt_check(NULL, NULL);
+    CHECK(!has_descendants());
+}
+
+static void verdict_leaves_no_process(void) {
+    FINISH(test_start_fresh(give_up_on_the_probe, 0, WORDS("CUSHARE_SIM=hang")));
+}
+
 static void report_of_profile(void) {
     const cJSON *report = probe_with(NULL);
     CHECK_SAME_TEXT(tool_json_text(report, "selected"), expected_selection());
     CHECK_SAME_TEXT(usable_transports(report), expected_usable());
     check_causes(report);
+    check_verdict(report);
     if (test_on(ON_TWO_GPUS | ON_PEER_GPUS)) {
         check_pairs(report);
     }
@@ -240,6 +309,8 @@ const test_case probe_cases[] = {
     {"profile/text", text_of_profile, PROFILES, 0},
     {"profile/demo", demo_of_profile, PROFILES, 0},
     {"probe/broken-drivers", broken_drivers, ON_LINUX, 0},
+    {"probe/verdict-when-broken", verdicts_of_broken_machines, ON_LINUX, 0},
+    {"probe/verdict-leaves-no-process", verdict_leaves_no_process, ON_LINUX, 0},
     {"probe/hidden-devices", hidden_devices, ON_LINUX, 0},
     {"probe/restricted-transports", restricted_transports, ON_LINUX, 0},
     {"probe/card-held-by-another", card_held_by_another, ON_EXCLUSIVE, 0},

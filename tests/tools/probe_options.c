@@ -152,6 +152,11 @@ static void from_a_program(void) {
     CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_NOT_FOUND, "cushare-probe");
     CHECK(!json);
     CHECK_FAILS(cushare_probe(NULL, NULL), CUSHARE_INVALID_ARGUMENT, "json");
+    cushare_verdict verdict = {.struct_size = sizeof verdict};
+    CHECK_FAILS(cushare_probe_verdict(&options, 0, &verdict), CUSHARE_NOT_FOUND, "cushare-probe");
+    CHECK_FAILS(cushare_probe_verdict(NULL, 0, NULL), CUSHARE_INVALID_ARGUMENT, "cushare_verdict");
+    verdict.struct_size = 0;
+    CHECK_FAILS(cushare_probe_verdict(NULL, 0, &verdict), CUSHARE_INVALID_ARGUMENT, "struct_size");
     options.struct_size = 0;
     CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_INVALID_ARGUMENT, "struct_size");
 }

@@ -77,6 +77,11 @@ const char *expected_transport(void);
 #define CHECK_SAME_TEXT(got, expected) check_same_text(TEST_HERE, got, expected)
 void check_same_text(const char *where, const char *got, const char *expected);
 
+/* posix.c and win32.c: after the first, the second also sees the orphans of this process's
+ * children. */
+void adopt_descendants(void);
+bool has_descendants(void);
+
 /* schema.c: also fails on a key that the schema does not describe. */
 void check_report(const cJSON *report);
 /* Why the report breaks the schema; empty if it does not. */

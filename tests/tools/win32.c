@@ -132,6 +132,20 @@ static void killed_run(void) {
     CHECK_TEXT(RUN(1, "cushare", "run", "--mend=ipc", "a")->err, "needs Linux");
 }
 
+static HANDLE family;
+
+void adopt_descendants(void) {
+    family = CreateJobObjectW(NULL, NULL);
+    CHECK(family && AssignProcessToJobObject(family, GetCurrentProcess()));
+}
+
+bool has_descendants(void) {
+    JOBOBJECT_BASIC_ACCOUNTING_INFORMATION counts;
+    CHECK(QueryInformationJobObject(family, JobObjectBasicAccountingInformation, &counts,
+                                    sizeof counts, NULL));
+    return counts.ActiveProcesses > 1;
+}
+
 const test_case os_cases[] = {
     {"os/interrupted-run", interrupted_run, ON_HOST, 0},
     {"os/killed-run", killed_run, ON_HOST, 0},

@@ -25,6 +25,7 @@ static const tool_option options[] = {
     {TOOL_DEVICE_OPTION(&given.device, "where --connect and --bench run")},
     {"--timeout SECONDS", TOOL_TIME, &given.timeout_ms,
      "how long one step may take before it counts as hung", .default_value = "10", .least = 1},
+    {"--for-verdict", TOOL_FLAG, &given.is_for_verdict},
     {"--worker", TOOL_FLAG, &given.is_worker},
     {0},
 };

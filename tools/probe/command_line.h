@@ -12,7 +12,8 @@ typedef struct probe_arguments {
     int64_t timeout_ms;
     bool json;
     bool bench;
-    bool is_worker; /* the probe started this process to do its driver work */
+    bool is_for_verdict; /* cushare_probe_verdict() started it, and closes stdin to end it */
+    bool is_worker;      /* the probe started this process to do its driver work */
 } probe_arguments;
 
 extern probe_arguments given;

@@ -213,6 +213,24 @@ static const char *verdict(const cJSON *report) {
                                          : "No transport works.";
 }
 
+/* The remedy is for the best transport that fails on the way to the selected one. */
+static const char *best_remedy(const cJSON *report) {
+    const cJSON *entry;
+    const cJSON *chosen = NULL;
+    cJSON_ArrayForEach(entry, tool_json_get(report, "transports")) {
+        if (tool_json_is(report, "selected", tool_json_text(entry, "name"))) {
+            break;
+        }
+        /* A reason with an error's code says more than one without. */
+        if (!tool_json_flag(entry, "usable") &&
+            (!chosen || (!probe_code_in(tool_json_text(chosen, "reason")) &&
+                         probe_code_in(tool_json_text(entry, "reason"))))) {
+            chosen = entry;
+        }
+    }
+    return tool_json_text(chosen, "remedy");
+}
+
 void probe_diagnose(cJSON *report) {
     cJSON *findings = cJSON_AddArrayToObject(report, "findings");
     const cJSON *device;
@@ -223,5 +241,6 @@ void probe_diagnose(cJSON *report) {
     }
     examine_system(findings, report);
     tool_json_set_text(report, "verdict", verdict(report));
+    tool_json_set_text(report, "remedy", best_remedy(report));
     tool_json_set_text(report, "cure", probe_cure(report));
 }

@@ -74,7 +74,7 @@ static cJSON *make_report(probe_workers *workers) {
     if (given.connect) {
         probe_connect(report, workers, given.connect, given.device);
     }
-    if (!given.connect) {
+    if (!given.connect && !given.is_for_verdict) {
         tool_progress("Trying Vulkan and OpenGL");
         probe_try_graphics(report, given.timeout_ms);
     }
@@ -118,6 +118,9 @@ int tool_main(int argc, char **argv) {
     }
     if (given.is_worker) {
         return probe_worker_main();
+    }
+    if (given.is_for_verdict && probe_workers_end_with_input() != CUSHARE_OK) {
+        return tool_error("%s", cushare_last_error());
     }
     if (given.explain && (given.requirement || given.connect || given.bench)) {
         return tool_usage_error("--explain does not go with --require, --connect or --bench");

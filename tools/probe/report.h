@@ -16,7 +16,7 @@ void probe_connect(cJSON *report, probe_workers *workers, const char *name, int 
 /* graphics.c: "graphics". */
 void probe_try_graphics(cJSON *report, int64_t timeout_ms);
 
-/* findings.c: "findings", "verdict" and "cure". */
+/* findings.c: "findings", "verdict", "remedy" and "cure". */
 void probe_diagnose(cJSON *report);
 /* The library's messages end in a remedy for programmers. This is how much comes before it. */
 int probe_cause_length(const char *message);

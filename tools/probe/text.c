@@ -1,5 +1,4 @@
 /* The report for people. With one GPU it fits a screen of 80 by 24, and the verdict comes first. */
-#include "codes.h"
 #include "report.h"
 #include "shared/print.h"
 #include "shared/units.h"
@@ -161,22 +160,9 @@ static void print_graphics(const cJSON *report) {
     }
 }
 
-/* For the best transport that fails on the way to the selected one, unless a finding says it. */
+/* Zero-copy needs no remedy, and a finding may say the same. */
 static void print_remedy(const cJSON *report) {
-    const cJSON *entry;
-    const cJSON *chosen = NULL;
-    cJSON_ArrayForEach(entry, tool_json_get(report, "transports")) {
-        if (tool_json_is(report, "selected", tool_json_text(entry, "name"))) {
-            break;
-        }
-        /* A reason with an error's code says more than one without. */
-        if (!tool_json_flag(entry, "usable") &&
-            (!chosen || (!probe_code_in(tool_json_text(chosen, "reason")) &&
-                         probe_code_in(tool_json_text(entry, "reason"))))) {
-            chosen = entry;
-        }
-    }
-    const char *remedy = tool_json_text(chosen, "remedy");
+    const char *remedy = tool_json_text(report, "remedy");
     if (remedy[0] && !probe_is_zero_copy(tool_json_text(report, "selected")) &&
         !tool_json_find(tool_json_get(report, "findings"), "remedy", remedy)) {
         print_labelled(YELLOW, "Remedy", remedy);

@@ -4,7 +4,41 @@
 
 #include <string.h>
 
-enum { EXIT_WAIT_MS = 3000 };
+enum { EXIT_WAIT_MS = 3000, LOOK_UP_MS = 20 };
+
+static uint32_t input_has_ended;
+
+static void watch_input(void *unused) {
+    (void)unused;
+    char byte;
+    size_t length;
+    while (tool_os_read(TOOL_STDIN, &byte, 1, &length) == 0 && length > 0) {
+    }
+    cs_store32(&input_has_ended, 1);
+}
+
+cushare_status probe_workers_end_with_input(void) {
+    uv_thread_t thread;
+    TOOL_TRY(cs_os_thread_start(&thread, watch_input, NULL));
+    cs_os_thread_detach(&thread);
+    return CUSHARE_OK;
+}
+
+/* Only this process can kill and reap the workers, so every wait for one looks at stdin too. */
+static cushare_status receive(probe_workers *workers, probe_role role, uint64_t deadline,
+                              cJSON **answer) {
+    while (!cs_load32(&input_has_ended)) {
+        uint64_t until = cs_min(deadline, cs_deadline(LOOK_UP_MS));
+        cushare_status status = tool_child_receive(workers->each[role].child, until, answer);
+        if (status != CUSHARE_TIMEOUT || until == deadline) {
+            return status;
+        }
+    }
+    for (int each = 0; each < PROBE_ROLES; each++) {
+        tool_child_close(workers->each[each].child, 0);
+    }
+    tool_os_abandon(TOOL_FAILURE);
+}
 
 /* Shows where the time goes, beside the library's own log. */
 static void trace(const probe_workers *workers, probe_role role, const char *step) {
@@ -50,8 +84,7 @@ void probe_order(probe_workers *workers, probe_role role, const char *step, cons
 cJSON *probe_answer(probe_workers *workers, probe_role role) {
     cJSON *answer;
     if (workers->each[role].child) {
-        cushare_status status =
-            tool_child_receive(workers->each[role].child, workers->each[role].deadline, &answer);
+        cushare_status status = receive(workers, role, workers->each[role].deadline, &answer);
         if (status == CUSHARE_OK) {
             trace(workers, role, tool_json_text(answer, "done"));
             return answer;
@@ -86,6 +119,10 @@ void probe_workers_dismiss(probe_workers *workers) {
     }
     for (int role = 0; role < PROBE_ROLES; role++) {
         if (workers->each[role].child) {
+            cJSON *late;
+            while (receive(workers, (probe_role)role, deadline, &late) == CUSHARE_OK) {
+                cJSON_Delete(late);
+            }
             tool_child_close(workers->each[role].child, deadline);
             workers->each[role].child = NULL;
             trace(workers, (probe_role)role, "exit");

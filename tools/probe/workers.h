@@ -26,6 +26,8 @@ void probe_order(probe_workers *workers, probe_role role, const char *step, cons
 cJSON *probe_answer(probe_workers *workers, probe_role role);
 cushare_status probe_status(const cJSON *answer);
 
+/* From now on the end of stdin kills every worker, and then ends this process. */
+cushare_status probe_workers_end_with_input(void);
 /* Ends every worker. */
 void probe_workers_dismiss(probe_workers *workers);
 

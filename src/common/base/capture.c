@@ -24,8 +24,10 @@ static cushare_status read_all(const char *program, cs_os_process *process, uint
             return CUSHARE_OK;
         }
         if (status == CUSHARE_TIMEOUT) {
-            return cs_fail(status, "%s did not finish in time; run it to see where it stops",
-                           program);
+            return cs_fail(
+                status,
+                "%s did not finish in time; allow it longer, or run it to see where it stops",
+                program);
         }
         CS_TRY(status);
     }
@@ -38,7 +40,19 @@ static bool is_whole_object(const char *text) {
     return text[0] == '{' && end && end[1 + strspn(end + 1, "\r\n")] == '\0';
 }
 
-static cushare_status run(const char *const *argv, uint64_t deadline, char *text) {
+/* Its output is read meanwhile, since a full pipe would keep it from exiting. */
+static void let_finish(cs_os_process *process, uint64_t deadline, char *text) {
+    size_t length;
+    int code;
+    (void)cs_os_process_write(process, NULL, 0);
+    while (cushare_now_ns() < deadline &&
+           cs_os_process_read(process, text, MAX_OUTPUT_BYTES, deadline, &length) == CUSHARE_OK) {
+    }
+    (void)cs_os_process_wait(process, deadline, &code);
+}
+
+static cushare_status run(const char *const *argv, uint64_t deadline, int64_t grace_ms,
+                          char *text) {
     cs_os_process *process;
     CS_TRY(cs_os_process_start(argv, NULL, false, &process));
     cushare_status status = read_all(argv[0], process, deadline, text);
@@ -47,22 +61,26 @@ static cushare_status run(const char *const *argv, uint64_t deadline, char *text
         int code = -1;
         (void)cs_os_process_wait(process, deadline, &code);
         if (!is_whole_object(text)) {
-            status =
-                cs_fail(CUSHARE_PROTOCOL, "%s ended with code %d and no report; run it to see why",
-                        argv[0], code);
+            status = cs_fail(CUSHARE_PROTOCOL,
+                             "%s ended with code %d and no report; run it to see why, and check "
+                             "that it is of cushare %s",
+                             argv[0], code, cushare_version());
         }
+    } else {
+        CS_KEEPING_ERROR(let_finish(process, cs_deadline(grace_ms), text));
     }
     cs_os_process_close(process);
     return status;
 }
 
-cushare_status cs_capture_json(const char *const *argv, uint64_t deadline, char **json) {
+cushare_status cs_capture_json(const char *const *argv, uint64_t deadline, int64_t grace_ms,
+                               char **json) {
     *json = NULL;
     char *text = malloc(MAX_OUTPUT_BYTES);
     if (!text) {
         return cs_fail_memory();
     }
-    cushare_status status = run(argv, deadline, text);
+    cushare_status status = run(argv, deadline, grace_ms, text);
     if (status != CUSHARE_OK) {
         free(text);
         return status;
