@@ -7,6 +7,8 @@
 
 using namespace std::chrono_literals;
 
+struct CUstream_st;
+
 namespace {
 
 void send_numbers(cushare::Writer &writer) {
@@ -36,6 +38,91 @@ template <class Call> cushare_status thrown_by(Call call) {
     return CUSHARE_OK;
 }
 
+// Whether the member function takes these arguments.
+#define TAKES(Class, member, ...)                                                                  \
+    is_callable<cushare::Class>([](auto &self) -> decltype(void(self.member(__VA_ARGS__))) {})
+
+template <class Class, class Call> constexpr bool is_callable(Call) {
+    return std::is_invocable_v<Call, Class &>;
+}
+
+// A last 0 would be the stream and wait for ever. Before a timeout, it is plainly the stream.
+#define REFUSES_LAST_ZERO(Class, member, ...)                                                      \
+    REQUIRE(!TAKES(Class, member, __VA_ARGS__) && TAKES(Class, member, __VA_ARGS__, 1s))
+
+void zero_is_no_timeout() {
+    REFUSES_LAST_ZERO(Context, synchronize, 0);
+    REFUSES_LAST_ZERO(Writer, acquire, 1, 0);
+    REFUSES_LAST_ZERO(Writer, send, "", 1, 0);
+    REFUSES_LAST_ZERO(Writer, send, "", 1, cushare_description{}, 0);
+    REFUSES_LAST_ZERO(Writer, relay, std::declval<cushare::Frame>(), 0);
+    REFUSES_LAST_ZERO(Reader, receive, 0);
+    REFUSES_LAST_ZERO(Reader, receive, 0U);
+    REFUSES_LAST_ZERO(Reader, receive_batch, 1, 0);
+    REFUSES_LAST_ZERO(Client, acquire, 1, cushare_description{}, 0);
+    REFUSES_LAST_ZERO(Client, send, "", 1, cushare_description{}, 0);
+    REFUSES_LAST_ZERO(Client, receive, 1, 0);
+    REFUSES_LAST_ZERO(Client, receive_any, std::declval<uint64_t &>(), 0);
+    REFUSES_LAST_ZERO(Buffer, acquire, CUSHARE_ACCESS_READ, 0, 0);
+    REQUIRE(TAKES(Reader, receive, std::declval<CUstream_st *>()));
+    REQUIRE(TAKES(Reader, receive, nullptr) && TAKES(Writer, send, "", 1, {}, nullptr));
+}
+
+void channels_are_polled(const cushare::Context &context, const std::string &name) {
+    cushare_writer_options options{};
+    options.slots = 2;
+    cushare::Writer writer(context, name, options);
+    REQUIRE(!writer.try_wait_readers(1) && context.try_synchronize());
+    cushare::Reader reader(context, name);
+    REQUIRE(writer.try_wait_readers(1, 60s));
+    REQUIRE(writer.connections().at(0).transport == CUSHARE_TRANSPORT_HOST);
+    REQUIRE(!reader.try_receive().ended() && !reader.try_receive_batch(2));
+    REQUIRE(writer.try_send("a", 1) && writer.try_send("b", 1, cushare_description{}));
+    REQUIRE(!writer.try_send("c", 1) && !writer.try_send("c", 1, cushare_description{}));
+    REQUIRE(writer.try_flush(60s) && !writer.try_drain());
+    std::optional<cushare::Frame> first = reader.try_receive(nullptr, 60s);
+    REQUIRE(!writer.try_relay(first.value()));
+    REQUIRE(*reader.try_receive_batch(1, nullptr, 60s).value().at(0).data<char>() == 'b');
+    first.reset();
+    REQUIRE(writer.try_drain(60s));
+    REQUIRE(thrown_by([&] { (void)writer.try_send(nullptr, 1); }) == CUSHARE_INVALID_ARGUMENT);
+    writer.close();
+    REQUIRE(reader.try_receive_batch(2, nullptr, 60s).ended());
+}
+
+void requests_are_polled(const cushare::Context &context, const std::string &name) {
+    cushare_reader_options options{};
+    options.serves_requests = 1;
+    cushare::Reader server = cushare::Reader::create(context, name, options);
+    cushare::Client client(context, name);
+    uint64_t first = client.try_send("a", 1, {}, nullptr, 60s).value();
+    client.try_acquire(1, {}, nullptr, 60s).value().publish();
+    uint64_t any = first;
+    REQUIRE(!client.try_receive(first) && !client.try_receive_any(any));
+    server.receive().value().reply("x", 1);
+    server.receive().value().reply("y", 1);
+    REQUIRE(*client.try_receive(first, nullptr, 60s).value().data<char>() == 'x');
+    REQUIRE(client.try_receive_any(any, nullptr, 60s) && any == first + 1);
+}
+
+void buffers_are_polled(const cushare::Context &context, const std::string &name) {
+    std::optional<cushare::Buffer> made(std::in_place, context, sizeof(int));
+    made->share(name);
+    cushare::Buffer opened = cushare::Buffer::open(context, name);
+    auto early = opened.try_acquire(CUSHARE_ACCESS_READ, 1);
+    REQUIRE(!early && !early.ended());
+    *made->try_acquire(CUSHARE_ACCESS_WRITE, 0, nullptr, 60s).value().data<int>() = 7;
+    REQUIRE(*opened.try_acquire(CUSHARE_ACCESS_READ, 1, nullptr, 60s).value().data<int>() == 7);
+    made.reset();
+    REQUIRE(opened.try_acquire(CUSHARE_ACCESS_READ, 2, nullptr, 60s).ended());
+}
+
+void the_probe_is_wrapped() {
+    cushare_probe_options options{};
+    options.tools_dir = "no-such-folder";
+    REQUIRE(thrown_by([&] { cushare::probe_verdict(options, 60s); }) == CUSHARE_NOT_FOUND);
+}
+
 void frames_flow(const cushare::Context &context, const std::string &name) {
     cushare_writer_options options{};
     options.slots = 8;
@@ -59,7 +146,8 @@ void frames_flow(const cushare::Context &context, const std::string &name) {
     send_numbers(writer);
     REQUIRE(!writer);
     REQUIRE(add_numbers(reader) == 6);
-    REQUIRE(thrown_by([&] { reader.try_receive(); }) == CUSHARE_END);
+    auto polled = reader.try_receive();
+    REQUIRE(!polled && polled.ended());
 }
 
 void frames_carry_descriptions(const cushare::Context &context, const std::string &name) {
@@ -113,8 +201,8 @@ void a_stream_cut_short_has_no_end(const cushare::Context &context, const std::s
             }
         });
         REQUIRE(*reader.value().receive().value().data<char>() == 'a');
-        REQUIRE(thrown_by([&] { reader->try_receive(nullptr, 60s); }) ==
-                (ending == scope_ends ? CUSHARE_END : CUSHARE_PEER_LOST));
+        REQUIRE(thrown_by([&] { REQUIRE(reader->try_receive(nullptr, 60s).ended()); }) ==
+                (ending == scope_ends ? CUSHARE_OK : CUSHARE_PEER_LOST));
     }
 }
 
@@ -166,8 +254,10 @@ void tickets_open_exports(const cushare::Context &context) {
         REQUIRE(opened.info().id == made.info().id && opened.description().tensor_count == 0);
         REQUIRE(opened.connection().transport == CUSHARE_TRANSPORT_HOST);
         access.release();
+        REQUIRE(!made.try_wait_unshared());
     }
     made.wait_unshared(60s);
+    REQUIRE(made.try_wait_unshared());
 }
 
 void a_failed_release_throws(const cushare::Context &context, const std::string &name) {
@@ -268,6 +358,11 @@ int main() try {
     requests_are_answered(context, name + "-server");
     a_queue_is_relayed_to_an_inbox(context, name + "-results");
     images_are_packed();
+    zero_is_no_timeout();
+    channels_are_polled(context, name + "-polled");
+    requests_are_polled(context, name + "-polled-server");
+    buffers_are_polled(context, name + "-polled-buffer");
+    the_probe_is_wrapped();
 } catch (const std::exception &error) {
     fprintf(stderr, "%s\n", error.what());
     return 1;
