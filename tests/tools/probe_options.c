@@ -51,6 +51,97 @@ static void explain(void) {
     RUN(1, "cushare-probe", "--explain", "4294967299");
 }
 
+static const cJSON *explanation(const char *text) {
+    /* A driver that does not start makes the search for a cure short. */
+    return parse_json(
+        RUN_WITH(WORDS("CUSHARE_SIM=mismatch"), 0, "cushare-probe", "--json", "--explain", text)
+            ->out);
+}
+
+static void check_fits_this_system(const char *advice) {
+    static const char *const linux_words[] = {"Linux",       "ulimit",     "LD_",       "/dev/",
+                                              "--gpus",      "--ipc",      "namespace", "libcuda",
+                                              "cuda/compat", "nvidia-uvm", "start MPS", NULL};
+    static const char *const windows_words[] = {"Windows", "model", "Event Viewer", NULL};
+    uv_utsname_t system;
+    CHECK_EQUAL(uv_os_uname(&system), 0);
+    const char *const *word = strcmp(system.sysname, "Linux") == 0 ? windows_words : linux_words;
+    for (; *word; word++) {
+        if (strstr(advice, *word)) {
+            test_fail(TEST_HERE, "\"%s\" is for the other system, in: %s", *word, advice);
+        }
+    }
+}
+
+/* The messages are those of cudaGetErrorString() in CUDA 12.9 and 13.0. */
+static void explain_every_message(void) {
+    static const struct {
+        int code;
+        const char *message;
+    } messages[] = {
+        {1, "invalid argument"},
+        {2, "out of memory"},
+        {3, "initialization error"},
+        {4, "driver shutting down"},
+        {34, "CUDA driver is a stub library"},
+        {35, "CUDA driver version is insufficient for CUDA runtime version"},
+        {36, "API call is not supported in the installed CUDA driver"},
+        {46, "CUDA-capable device(s) is/are busy or unavailable"},
+        {100, "no CUDA-capable device is detected"},
+        {101, "invalid device ordinal"},
+        {201, "invalid device context"},
+        {205, "mapping of buffer object failed"},
+        {208, "resource already mapped"},
+        {214, "uncorrectable ECC error encountered"},
+        {217, "peer access is not supported between these two devices"},
+        {304, "OS call failed or operation not supported on this OS"},
+        {400, "invalid resource handle"},
+        {700, "an illegal memory access was encountered"},
+        {712, "part or all of the requested memory range is already mapped"},
+        {719, "unspecified launch failure"},
+        {800, "operation not permitted"},
+        {801, "operation not supported"},
+        {802, "system not yet initialized"},
+        {803, "system has unsupported display driver / cuda driver combination"},
+        {804, "forward compatibility was attempted on non supported HW"},
+        {805, "MPS client failed to connect to the MPS control daemon or the MPS server"},
+        {806, "the remote procedural call between the MPS server and the MPS client failed"},
+        {807, "MPS server is not ready to accept new MPS client requests"},
+        {808, "the hardware resources required to create MPS client have been exhausted"},
+        {809, "the hardware resources required to support device connections have been exhausted"},
+        {810, "the MPS client has been terminated by the server"},
+        {900, "operation not permitted when stream is capturing"},
+        {999, "unknown error"},
+    };
+    for (size_t i = 0; i < CS_COUNT(messages); i++) {
+        const cJSON *found = explanation(text_of("CUDA error: %s", messages[i].message));
+        CHECK_EQUAL(tool_json_number(found, "code"), messages[i].code);
+        check_fits_this_system(tool_json_text(found, "remedy"));
+        check_fits_this_system(tool_json_text(found, "cure"));
+    }
+    const char *remedy = tool_json_text(explanation("71"), "remedy");
+    CHECK_TEXT(remedy, "replace cudaIpc*");
+    check_fits_this_system(remedy);
+    const char *const *no_driver = WORDS(text_of("CUSHARE_DRIVER=%s", path_of("absent")));
+    const cJSON *report = parse_json(RUN_WITH(no_driver, 0, "cushare-probe", "--json")->out);
+    CHECK_TEXT(tool_json_text(report, "remedy"), "install NVIDIA's driver");
+    check_fits_this_system(tool_json_text(report, "remedy"));
+}
+
+static void explain_no_look_alike(void) {
+    static const char *const others[] = {"cudaErrorInvalidDeviceFunction",
+                                         "unmapping of buffer object failed",
+                                         "OSError: [Errno 22] Invalid argument",
+                                         "RuntimeError: pidfd_getfd: Operation not permitted"};
+    for (size_t i = 0; i < CS_COUNT(others); i++) {
+        CHECK_TEXT(RUN(2, "cushare-probe", "--explain", others[i])->err, "needs a CUDA error");
+    }
+    const char *kernel_fault = "operation not supported on global/shared address space";
+    CHECK_TEXT(RUN(1, "cushare-probe", "--explain", kernel_fault)->err, "error 717 is not one");
+    const char *old_number = "cuda runtime error (4) : unspecified launch failure";
+    CHECK_EQUAL(tool_json_number(explanation(old_number), "code"), 719);
+}
+
 static void cure(void) {
     const cJSON *system =
         tool_json_get(parse_json(RUN(0, "cushare-probe", "--json", PATIENT)->out), "system");
@@ -165,6 +256,8 @@ const test_case probe_option_cases[] = {
     {"probe/require", require, ON_LINUX, 0},
     {"probe/cure", cure, ON_LINUX, 0},
     {"probe/explain", explain, ON_LINUX, 0},
+    {"probe/explain-every-message", explain_every_message, ON_LINUX, 0},
+    {"probe/explain-no-look-alike", explain_no_look_alike, ON_LINUX, 0},
     {"probe/connect", connect_to_writer, ON_LINUX, 0},
     {"probe/connect-to-nobody", connect_to_nobody, ON_LINUX, 0},
     {"probe/bench-without-its-program", bench_without_its_program, ON_LINUX, 0},

@@ -1,14 +1,18 @@
 #include "codes.h"
 #include "shared/usage.h"
 #include "shared/json.h"
+#include "shared/os.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define NO_SHARING_REMEDY                                                                          \
-    "cushare takes the next transport, or copies through the host. For zero-copy, update the "     \
-    "driver or its Windows driver model."
+    "In your program, replace cudaIpc* with cushare/ipc.h or a channel, which copies through the " \
+    "host if it must. In PyTorch, call cushare.torch.install(). For zero-copy, update the driver"
+#define OLD_NUMBER "Error 71 is the old number of 801. "
+#define OR_DRIVER_MODEL ", or change its model."
 #define STICKY " The context is ruined, and every later call in that process fails."
 #define STICKY_REMEDY "Restart the process, and find the kernel with compute-sanitizer."
 #define MPS_REMEDY "Read the MPS logs, and restart nvidia-cuda-mps-control."
@@ -32,32 +36,35 @@ static const probe_code codes[] = {
      "Close handles before main returns."},
     {34, "STUB_LIBRARY", "StubLibrary", "CUDA driver is a stub library",
      "The loaded libcuda is the toolkit's stub, which exists only for linking.",
-     "Take the toolkit's stubs folder off LD_LIBRARY_PATH."},
+     "Take the toolkit's stubs folder off LD_LIBRARY_PATH.", false,
+     "Install NVIDIA's driver, and unset CUSHARE_DRIVER."},
     {35, "", "InsufficientDriver", "CUDA driver version is insufficient",
      "The program's CUDA runtime is newer than the driver, or there is no driver.",
      "Update the driver, or use a build for an older CUDA."},
-    {36, "CALL_REQUIRES_NEWER_DRIVER", "CallRequiresNewerDriver", "",
+    {36, "CALL_REQUIRES_NEWER_DRIVER", "CallRequiresNewerDriver",
+     "API call is not supported in the installed CUDA driver",
      "The installed driver is too old for this call.", "Update the driver."},
     {46, "DEVICE_UNAVAILABLE", "DevicesUnavailable", "busy or unavailable",
      "The GPU's compute mode keeps this process out: it is exclusive-process and another process "
      "has it, or it is prohibited.",
      "Run `nvidia-smi -c DEFAULT` as an administrator, start MPS, or keep one process on the "
      "host.",
-     true},
+     true, "Run `nvidia-smi -c DEFAULT` as an administrator, or keep one process on the host."},
     {801, "NOT_SUPPORTED", "NotSupported", "operation not supported",
      "This driver or platform cannot share GPU memory in this way. It is reported on Windows, "
-     "WSL2, "
-     "Jetson and virtual GPUs, even where the capability is advertised. On WSL2 and Jetson Orin, "
+     "WSL2, Jetson and virtual GPUs, even where the capability is advertised. On WSL2 and Jetson "
+     "Orin, "
      "users report that vmm works where legacy IPC does not.",
-     NO_SHARING_REMEDY, true},
+     NO_SHARING_REMEDY ".", true, NO_SHARING_REMEDY OR_DRIVER_MODEL},
     {71, "NOT_SUPPORTED", "NotSupported", "operation not supported",
      "This is error 801 as CUDA 10.0 and older numbered it: the driver cannot share GPU memory "
      "between processes here. Old PyTorch builds print it on Windows for any shared CUDA tensor.",
-     "Error 71 is the old number of 801, not supported. " NO_SHARING_REMEDY, true},
+     OLD_NUMBER NO_SHARING_REMEDY ".", true, OLD_NUMBER NO_SHARING_REMEDY OR_DRIVER_MODEL},
     {100, "NO_DEVICE", "NoDevice", "no CUDA-capable device",
      "The driver sees no GPU: there is none, CUDA_VISIBLE_DEVICES hides them all, or the container "
      "was given none.",
-     "Check nvidia-smi and CUDA_VISIBLE_DEVICES; start a container with --gpus all."},
+     "Check nvidia-smi and CUDA_VISIBLE_DEVICES; start a container with --gpus all.", false,
+     "Check nvidia-smi and CUDA_VISIBLE_DEVICES."},
     {101, "INVALID_DEVICE", "InvalidDevice", "invalid device ordinal",
      "There is no such GPU in this process, or the memory is on a GPU that this one cannot reach. "
      "Each process numbers its GPUs by its own CUDA_VISIBLE_DEVICES.",
@@ -65,11 +72,12 @@ static const probe_code codes[] = {
     {201, "INVALID_CONTEXT", "DeviceUninitialized", "invalid device context",
      "The thread has no current context. Opening a legacy IPC handle also gives it in the process "
      "that made the handle, and in another container where the process id is the same.",
-     "Use vmm, which works in one process and across containers, or share the PID namespace.",
-     true},
+     "Use vmm, which works in one process and across containers, or share the PID namespace.", true,
+     "Make a context current on the thread, or use vmm, which works in one process too."},
     {205, "MAP_FAILED", "MapBufferObjectFailed", "mapping of buffer object failed",
      "A legacy IPC handle could not be mapped, usually across containers or users.",
-     "Use vmm, or run both processes as one user with --ipc=host and --pid=host.", true},
+     "Use vmm, or run both processes as one user with --ipc=host and --pid=host.", true,
+     "Use vmm, or run both processes as one user."},
     {208, "ALREADY_MAPPED", "AlreadyMapped", "resource already mapped",
      "The handle is open already. On Windows it can also mean that pinned memory has run out.",
      "Open each handle once, and pin less memory."},
@@ -80,7 +88,8 @@ static const probe_code codes[] = {
      "Pick a linked pair from `nvidia-smi topo -m`, or accept staged copies."},
     {304, "OPERATING_SYSTEM", "OperatingSystem", "OS call failed",
      "A system call inside the driver failed: no descriptors are left, or a sandbox refused it.",
-     "Raise `ulimit -n`, and check the sandbox's rules."},
+     "Raise `ulimit -n`, and check the sandbox's rules.", false,
+     "Close handles that are not needed, and check the sandbox's rules."},
     {400, "INVALID_HANDLE", "InvalidResourceHandle", "invalid resource handle",
      "The handle is not valid here. A legacy IPC handle dies with the process that made it, and "
      "WSL2 is reported to refuse such handles.",
@@ -90,44 +99,51 @@ static const probe_code codes[] = {
     {700, "ILLEGAL_ADDRESS", "IllegalAddress", "illegal memory access",
      "A kernel touched memory that is not mapped, such as a frame after its release." STICKY,
      STICKY_REMEDY},
-    {712, "HOST_MEMORY_ALREADY_REGISTERED", "HostMemoryAlreadyRegistered", "",
-     "Part of this host memory is pinned already.", "Register each range once."},
+    {712, "HOST_MEMORY_ALREADY_REGISTERED", "HostMemoryAlreadyRegistered",
+     "requested memory range is already mapped", "Part of this host memory is pinned already.",
+     "Register each range once."},
     {719, "LAUNCH_FAILED", "LaunchFailure", "unspecified launch failure",
      "A kernel raised an exception." STICKY, STICKY_REMEDY},
     {800, "NOT_PERMITTED", "NotPermitted", "operation not permitted",
      "The call is not allowed here: inside a host callback, or without access to a device file.",
-     "Make no CUDA calls in callbacks, and check the permissions of /dev/nvidia*."},
+     "Make no CUDA calls in callbacks, and check the permissions of /dev/nvidia*.", false,
+     "Make no CUDA calls in callbacks."},
     {802, "SYSTEM_NOT_READY", "SystemNotReady", "system not yet initialized",
      "A service that the GPUs need is not running: on NVSwitch machines, the fabric manager.",
-     "Start nvidia-fabricmanager, of the same version as the driver."},
+     "Start nvidia-fabricmanager, of the same version as the driver.", false,
+     "Start the fabric manager, of the same version as the driver."},
     {803, "SYSTEM_DRIVER_MISMATCH", "SystemDriverMismatch", "unsupported display driver",
      "The loaded CUDA library and the kernel's driver are different versions.",
      "Reboot after a driver upgrade, or take the other libcuda (such as one in cuda/compat) off "
-     "the library path."},
+     "the library path.",
+     false, "Reboot after a driver upgrade, or reinstall the driver."},
     {804, "COMPAT_NOT_SUPPORTED_ON_DEVICE", "CompatNotSupportedOnDevice",
      "forward compatibility was attempted",
      "A forward-compatibility libcuda is loaded, and this GPU does not allow one.",
-     "Take cuda/compat off the library path, or update the driver."},
-    {805, "MPS_CONNECTION_FAILED", "MpsConnectionFailed", "",
+     "Take cuda/compat off the library path, or update the driver.", false, "Update the driver."},
+    {805, "MPS_CONNECTION_FAILED", "MpsConnectionFailed", "MPS client failed to connect",
      "The process could not reach the MPS daemon or server.",
      "Check CUDA_MPS_PIPE_DIRECTORY, and run as the MPS server's user."},
-    {806, "MPS_RPC_FAILURE", "MpsRpcFailure", "", "A call to the MPS server failed.", MPS_REMEDY},
-    {807, "MPS_SERVER_NOT_READY", "MpsServerNotReady", "",
+    {806, "MPS_RPC_FAILURE", "MpsRpcFailure", "remote procedural call between the MPS server",
+     "A call to the MPS server failed.", MPS_REMEDY},
+    {807, "MPS_SERVER_NOT_READY", "MpsServerNotReady", "MPS server is not ready",
      "The MPS server is recovering from a client's fault.", MPS_REMEDY},
-    {808, "MPS_MAX_CLIENTS_REACHED", "MpsMaxClientsReached", "",
+    {808, "MPS_MAX_CLIENTS_REACHED", "MpsMaxClientsReached", "required to create MPS client",
      "The MPS server has all the clients that it can take.", "Run fewer processes on the GPU."},
-    {809, "MPS_MAX_CONNECTIONS_REACHED", "MpsMaxConnectionsReached", "",
-     "The MPS server has run out of device connections.", "Lower CUDA_DEVICE_MAX_CONNECTIONS."},
-    {810, "MPS_CLIENT_TERMINATED", "MpsClientTerminated", "", "The MPS server ended this client.",
-     "Restart the process."},
+    {809, "MPS_MAX_CONNECTIONS_REACHED", "MpsMaxConnectionsReached",
+     "required to support device connections", "The MPS server has run out of device connections.",
+     "Lower CUDA_DEVICE_MAX_CONNECTIONS."},
+    {810, "MPS_CLIENT_TERMINATED", "MpsClientTerminated", "MPS client has been terminated",
+     "The MPS server ended this client.", "Restart the process."},
     {900, "STREAM_CAPTURE_UNSUPPORTED", "StreamCaptureUnsupported",
-     "not permitted when stream is capturing",
+     "operation not permitted when stream is capturing",
      "The call is not allowed while a stream is being captured into a graph.",
      "Acquire, publish and release outside the capture."},
     {999, "UNKNOWN", "Unknown", "unknown error",
      "The driver failed inside. Common causes are a resume from suspend, a missing nvidia-uvm "
      "module and the prohibited compute mode.",
-     "Look for NVRM lines in the system log; reload nvidia-uvm, or reboot."},
+     "Look for NVRM lines in the system log; reload nvidia-uvm, or reboot.", false,
+     "Look for nvlddmkm in the Event Viewer's System log, and reboot."},
 };
 
 const probe_code *probe_code_find(int code) {
@@ -137,6 +153,16 @@ const probe_code *probe_code_find(int code) {
         }
     }
     return NULL;
+}
+
+const char *probe_for_system(const char *remedy, const char *windows_remedy) {
+    tool_machine machine;
+    tool_os_machine(&machine);
+    return windows_remedy && strcmp(machine.os, "windows") == 0 ? windows_remedy : remedy;
+}
+
+const char *probe_code_remedy(const probe_code *code) {
+    return probe_for_system(code->remedy, code->windows_remedy);
 }
 
 static const probe_code *code_at(const char *digits) {
@@ -155,11 +181,30 @@ static void lower(char *text) {
     }
 }
 
-static bool mentions(const char *lower_text, const char *prefix, const char *name) {
+static bool is_in_word(char character) {
+    return isalnum((unsigned char)character) || character == '_';
+}
+
+/* One error's words can lie within another's, so the first match wins, and of those the longest. */
+typedef struct match {
+    const char *at;
+    size_t length;
+    int code;
+} match;
+
+static void try_words(match *best, const char *text, int code, const char *prefix,
+                      const char *words) {
     char wanted[128];
-    cs_format(wanted, sizeof wanted, "%s%s", prefix, name);
+    cs_format(wanted, sizeof wanted, "%s%s", prefix, words);
     lower(wanted);
-    return name[0] && strstr(lower_text, wanted);
+    size_t length = strlen(wanted);
+    const char *at = words[0] ? strstr(text, wanted) : NULL;
+    while (at && ((at > text && is_in_word(at[-1])) || is_in_word(at[length]))) {
+        at = strstr(at + 1, wanted);
+    }
+    if (at && (!best->at || at < best->at || (at == best->at && length > best->length))) {
+        *best = (match){at, length, code};
+    }
 }
 
 /* People paste whole lines, so a number counts only alone or straight after a telling word. */
@@ -180,15 +225,39 @@ static const char *find_number(const char *text) {
     return NULL;
 }
 
-static const probe_code *find_words(const char *text) {
+/* Gives 0 if the text has no error's name or message. */
+static int find_words(const char *text) {
+    /* These have no entry, but their messages begin with that of an error which has. */
+    static const struct {
+        int code;
+        const char *message;
+    } look_alikes[] = {{53, "unspecified launch failure in prior launch"},
+                       {717, "operation not supported on global/shared address space"},
+                       {907, "operation not permitted on an event"}};
+    match best = {0};
     for (size_t i = 0; i < CS_COUNT(codes); i++) {
-        if (mentions(text, "CUDA_ERROR_", codes[i].driver_name) ||
-            mentions(text, "cudaError", codes[i].runtime_name) ||
-            mentions(text, "", codes[i].message)) {
-            return &codes[i];
-        }
+        try_words(&best, text, codes[i].code, "CUDA_ERROR_", codes[i].driver_name);
+        try_words(&best, text, codes[i].code, "cudaError", codes[i].runtime_name);
+        try_words(&best, text, codes[i].code, "", codes[i].message);
     }
-    return NULL;
+    for (size_t i = 0; i < CS_COUNT(look_alikes); i++) {
+        try_words(&best, text, look_alikes[i].code, "", look_alikes[i].message);
+    }
+    return best.code;
+}
+
+/* Words win over a number that disagrees, which is an exit code or CUDA 10.0's numbering. Gives -1
+ * if there is neither. */
+static int64_t find_error(const char *text) {
+    const char *digits = find_number(text);
+    int by_words = find_words(text);
+    if (!digits) {
+        return by_words ? by_words : -1;
+    }
+    const probe_code *numbered = code_at(digits);
+    const probe_code *worded = probe_code_find(by_words);
+    bool agree = numbered && worded && strcmp(numbered->message, worded->message) == 0;
+    return by_words && !agree ? by_words : (int64_t)cs_min(strtoull(digits, NULL, 10), INT64_MAX);
 }
 
 static void print_code(const probe_code *code, const char *cure, bool json) {
@@ -204,7 +273,7 @@ static void print_code(const probe_code *code, const char *cure, bool json) {
                   driver_name[0] ? ", " : "", runtime_name);
         tool_print_wrapped(TOOL_STDOUT, "", 0, title);
         tool_print_wrapped(TOOL_STDOUT, "\nMeaning: ", 9, code->meaning);
-        tool_print_wrapped(TOOL_STDOUT, "Remedy:  ", 9, code->remedy);
+        tool_print_wrapped(TOOL_STDOUT, "Remedy:  ", 9, probe_code_remedy(code));
         if (cure[0]) {
             tool_print_wrapped(TOOL_STDOUT, "Cure:    ", 9, cure);
         }
@@ -216,7 +285,7 @@ static void print_code(const probe_code *code, const char *cure, bool json) {
     tool_json_set_text(explanation, "driver_name", driver_name);
     tool_json_set_text(explanation, "runtime_name", runtime_name);
     tool_json_set_text(explanation, "meaning", code->meaning);
-    tool_json_set_text(explanation, "remedy", code->remedy);
+    tool_json_set_text(explanation, "remedy", probe_code_remedy(code));
     tool_json_set_text(explanation, "cure", cure);
     tool_print_json(TOOL_STDOUT, explanation, true);
 }
@@ -225,18 +294,21 @@ int probe_explain(const char *text, bool json, const char *(*find_cure)(void)) {
     char lower_text[TOOL_MESSAGE_BYTES];
     cs_text_copy(lower_text, sizeof lower_text, text);
     lower(lower_text);
-    const char *number = find_number(lower_text);
-    const probe_code *code = number ? code_at(number) : find_words(lower_text);
+    /* The C library has some of CUDA's messages too. */
+    bool is_systems = strstr(lower_text, "[errno ") || strstr(lower_text, "pidfd_getfd");
+    int64_t number = is_systems ? -1 : find_error(lower_text);
+    const probe_code *code = number <= INT32_MAX ? probe_code_find((int)number) : NULL;
     if (code) {
         print_code(code, code->is_curable ? find_cure() : "", json);
         return tool_exit_code(CUSHARE_OK);
     }
-    if (!number) {
+    if (number < 0) {
         return tool_usage_error("--explain needs a CUDA error's number, name or message, such as "
                                 "801 or cudaErrorNotSupported, not \"%s\"",
                                 text);
     }
-    return tool_error("error %.*s is not one that sharing memory is known to cause; look it up "
+    return tool_error("error %" PRId64
+                      " is not one that sharing memory is known to cause; look it up "
                       "under CUresult in the CUDA driver API's manual",
-                      (int)strspn(number, "0123456789"), number);
+                      number);
 }

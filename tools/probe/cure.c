@@ -35,6 +35,6 @@ const char *probe_cure(const cJSON *report) {
 
 const char *probe_cure_elsewhere(void) {
     return "No GPU works here, so ask again on the machine that fails. There " RUN
-           " mends PyTorch, and on Linux with vmm any CUDA IPC. Otherwise rename the calls to "
+           " mends PyTorch, and often any CUDA IPC. Otherwise rename the calls to "
            "those of " HEADER ", or use a channel.";
 }

@@ -12,12 +12,14 @@ typedef struct driver_fault {
     const char *status;
     const char *id;
     const char *problem;
-    const char *remedy; /* NULL: that of the error's code */
+    const char *remedy;         /* NULL: that of the error's code */
+    const char *windows_remedy; /* NULL if it is the same */
 } driver_fault;
 
 static const driver_fault driver_faults[] = {
     {"missing", "no-driver", "no CUDA driver could be loaded",
-     "To use a GPU, install NVIDIA's driver, or start the container with --gpus all."},
+     "To use a GPU, install NVIDIA's driver, or start the container with --gpus all.",
+     "To use a GPU, install NVIDIA's driver."},
     {"stub", "stub-driver", "the loaded library is the CUDA Toolkit's stub, not a driver", NULL},
     {"mismatch", "driver-mismatch", "the CUDA library does not match the kernel's driver", NULL},
     {"no-device", "no-device", "the driver sees no GPU", NULL},
@@ -50,8 +52,9 @@ const char *probe_driver_remedy(const cJSON *driver) {
     const probe_code *code = probe_code_find(tool_json_is(driver, "status", "no-device")
                                                  ? 100
                                                  : (int)tool_json_number(driver, "error_code"));
-    const char *remedy = fault_of(driver)->remedy;
-    return remedy ? remedy : code ? code->remedy : "Check that nvidia-smi works.";
+    const driver_fault *fault = fault_of(driver);
+    const char *remedy = probe_for_system(fault->remedy, fault->windows_remedy);
+    return remedy ? remedy : code ? probe_code_remedy(code) : "Check that nvidia-smi works.";
 }
 
 static void add(cJSON *findings, const char *id, const char *severity, const char *remedy,
@@ -144,7 +147,7 @@ static void examine_device(cJSON *findings, const cJSON *device) {
         name_holders(device, holders, sizeof holders);
         bool shared = tool_json_is(device, "second_process", "device");
         add(findings, "compute-mode", shared ? "note" : "problem",
-            shared ? "Keep MPS running." : probe_code_find(46)->remedy,
+            shared ? "Keep MPS running." : probe_code_remedy(probe_code_find(46)),
             "GPU %d's compute mode is %s, %s.%s", index, tool_json_text(device, "compute_mode"),
             shared                                           ? "but it admitted two processes"
             : tool_json_is(device, "second_process", "host") ? "so a second process gets the host"

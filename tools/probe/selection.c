@@ -42,10 +42,10 @@ static const char *remedy_for(const cJSON *outcome, const char *reason) {
         return "Look for driver errors in the system log, and update the driver.";
     }
     if (probe_status(outcome) == CUSHARE_DEVICE_BUSY) {
-        return probe_code_find(46)->remedy;
+        return probe_code_remedy(probe_code_find(46));
     }
     if (code) {
-        return code->remedy;
+        return probe_code_remedy(code);
     }
     return probe_status(outcome) == CUSHARE_NO_TRANSPORT ||
                    probe_status(outcome) == CUSHARE_PROTOCOL

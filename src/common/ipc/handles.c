@@ -38,7 +38,7 @@ static cushare_status explain(cushare_status status, const char *what) {
                        what);
     case CUSHARE_TIMEOUT:
         return cs_fail(status, "the process that made the handle did not answer in 30 s; check "
-                               "that it is not stopped, or out of descriptors (`ulimit -n`)");
+                               "that it is not stopped, or out of descriptors");
     case CUSHARE_TICKET_INVALID:
         return cs_fail(status, "the handle has been altered; pass on all its 64 bytes unchanged");
     case CUSHARE_NO_TRANSPORT:
