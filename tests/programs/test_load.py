@@ -57,6 +57,13 @@ def test_safetensors_come_back_equal(sh, where):
         assert saved.metadata() == {"format": "pt", "née": "x\ty", "cushare.stamp": "int4"}
 
 
+def test_only_a_driver_that_is_there_and_fails_is_reported(sh):
+    np.save("in.npy", sample("u1", 4))
+    line = "cushare load in.npy model 2>&1 && cushare rm model"
+    assert b"803" in sh(f"export CUSHARE_SIM=mismatch; {line}")
+    assert b"driver" not in sh(f"unset CUSHARE_DRIVER; {line}")
+
+
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_npy_comes_back_equal(sh, version):
     arrays = [

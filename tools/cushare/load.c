@@ -146,6 +146,11 @@ static cushare_status load(loader *self) {
     return self->is_replacing ? CUSHARE_OK : cushare_buffer_share(self->buffer, self->name);
 }
 
+/* The host is no fallback on a machine without a driver, so that needs no explaining. */
+static bool has_no_driver(const tool_endpoint *endpoint) {
+    return strstr(endpoint->info.reason, "install the NVIDIA driver") != NULL;
+}
+
 static void print_summary(const loader *self, uint64_t started_ns) {
     cushare_connection connection = {.struct_size = sizeof connection};
     cushare_buffer_info info = {.struct_size = sizeof info};
@@ -166,7 +171,7 @@ static void print_summary(const loader *self, uint64_t started_ns) {
                version, (double)(cushare_now_ns() - started_ns) / 1e9, printable);
     bool is_on_host = self->endpoint.info.location == CUSHARE_LOCATION_HOST;
     if (connection.transport != CUSHARE_TRANSPORT_VMM && given.device != TOOL_DEVICE_HOST &&
-        !(self->is_replacing && is_on_host)) {
+        !(is_on_host && (self->is_replacing || has_no_driver(&self->endpoint)))) {
         tool_print_wrapped(TOOL_STDERR, "  ", 2, connection.summary);
     }
     if (self->drops_metadata) {
