@@ -391,6 +391,19 @@ static void takes_the_drivers_memory(void) {
     CHECK_CUDA(cushare_ipc_free(cs_device_pointer(data)));
 }
 
+static void open_and_start_another_gpu(void) {
+    test_owner();
+    void *data = hear_and_open(PARENT);
+    CHECK_PATTERN(test_guest(), data, 4000, 4000);
+}
+
+static void reaches_a_gpu_that_starts_later(void) {
+    test_peer *peer = start_peer(open_and_start_another_gpu);
+    void *data = allocate_and_tell(peer, test_owner(), 4000);
+    FINISH(peer);
+    CHECK_PATTERN(test_guest(), data, 4000, 4000);
+}
+
 const test_case memory_cases[] = {
     {"memory/both-ways", both_ways, ON_SHARED_MEMORY},
     {"memory/own-process", opens_in_its_own_process, ON_SHARED_MEMORY},
@@ -405,5 +418,6 @@ const test_case memory_cases[] = {
     {"memory/capture", keeps_capture_rules, ON_VMM | ON_IPC | ON_MAPPED},
     {"memory/reset", reset_frees_everything, ON_VMM | ON_IPC | ON_MAPPED},
     {"memory/own-contexts", share_in_contexts_that_end, ON_VMM | ON_IPC | ON_MAPPED},
+    {"memory/later-gpu", reaches_a_gpu_that_starts_later, ON_PEER_GPUS},
     {"memory/drivers-own", takes_the_drivers_memory, ON_LINUX | ON_VMM_ONLY},
     {NULL}};

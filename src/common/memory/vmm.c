@@ -20,18 +20,15 @@ static cs_cu_location location_of(const cs_device *device) {
     return (cs_cu_location){CS_CU_MEM_LOCATION_TYPE_DEVICE, device->ordinal};
 }
 
-/* Enabling peer access does not cover this kind, so each GPU that is in use gets it here. */
+/* Enabling peer access does not cover this kind, and the library cannot see a GPU start. So every
+ * GPU that can reach this one gets access here, whether or not it is in use yet. */
 static void give_peers_access(const cs_device *device, cs_cu_pointer address, size_t bytes,
                               int protection) {
     int count = 0;
     cs_cu.cuDeviceGetCount(&count);
     for (int other = 0; other < count; other++) {
-        unsigned flags = 0;
-        int is_in_use = 0;
         int can_reach = 0;
         if (other != device->ordinal &&
-            cs_cu.cuDevicePrimaryCtxGetState(other, &flags, &is_in_use) == CS_CUDA_SUCCESS &&
-            is_in_use &&
             cs_cu.cuDeviceCanAccessPeer(&can_reach, other, device->ordinal) == CS_CUDA_SUCCESS &&
             can_reach) {
             cs_cu_access access = {{CS_CU_MEM_LOCATION_TYPE_DEVICE, other}, protection};
