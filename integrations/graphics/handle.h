@@ -20,11 +20,24 @@ static inline cushare_status cs_gfx_duplicate(intptr_t handle, int *descriptor) 
                              strerror(errno));
 }
 
-static inline bool cs_gfx_is_same_file(int one, int other) {
+/* Whether `copy` is still a duplicate of `original`; false if that cannot be told. Every NVIDIA
+ * descriptor has one inode, and containers forbid kcmp(). But a lock of an open file conflicts with
+ * every other opening of its inode, and not with its own duplicates. */
+static inline bool cs_gfx_is_duplicate(int copy, int original) {
     struct stat a;
     struct stat b;
-    return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
+    /* Other processes share the open file, so each takes a byte of its own. */
+    struct flock lock = {.l_type = F_RDLCK, .l_start = (off_t)getpid() << 32 | copy, .l_len = 1};
+    struct flock test = lock;
+    test.l_type = F_WRLCK;
+    if (fstat(copy, &a) != 0 || fstat(original, &b) != 0 || a.st_dev != b.st_dev ||
+        a.st_ino != b.st_ino || fcntl(original, F_OFD_SETLK, &lock) != 0) {
+        return false;
+    }
+    bool is_duplicate = fcntl(copy, F_OFD_GETLK, &test) == 0 && test.l_type == F_UNLCK;
+    lock.l_type = F_UNLCK;
+    (void)fcntl(original, F_OFD_SETLK, &lock);
+    return is_duplicate;
 }
 #endif
 

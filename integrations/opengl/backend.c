@@ -84,7 +84,7 @@ static cushare_status attach(const cs_gl *gl, opengl_buffer *self, const cushare
     gl->ImportMemory(self->memory, segment->bytes, CS_GL_HANDLE_TYPE, handle);
     cushare_status status = cs_gl_check(gl, CS_GL_HANDLE_FUNCTION);
 #ifndef _WIN32
-    if (status != CUSHARE_OK && cs_gfx_is_same_file(handle, (int)segment->handle)) {
+    if (status != CUSHARE_OK && cs_gfx_is_duplicate(handle, (int)segment->handle)) {
         close(handle);
     }
 #endif

@@ -2,6 +2,7 @@
 
 #include "graphics/handle.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #ifdef _WIN32
@@ -12,6 +13,10 @@
 
 #define HOST_POINTER VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
 #define COHERENT (VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT)
+#define USAGE                                                                                      \
+    (VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |                         \
+     VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_VERTEX_BUFFER_BIT |                      \
+     VK_BUFFER_USAGE_INDEX_BUFFER_BIT)
 
 struct cs_vk_buffer {
     VkBuffer handle;
@@ -20,8 +25,49 @@ struct cs_vk_buffer {
     bool is_external;
 };
 
+/* A driver that does not know the limit skips its struct, and leaves it 0. */
+static cushare_status check_size(const cs_vk *vk, uint64_t bytes, cushare_status failure) {
+    VkPhysicalDeviceMaintenance4PropertiesKHR limits = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR};
+    VkPhysicalDeviceProperties2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &limits};
+    vk->GetPhysicalDeviceProperties2(vk->objects.physical_device, &all);
+    if (limits.maxBufferSize == 0 || bytes <= limits.maxBufferSize) {
+        return CUSHARE_OK;
+    }
+    return cs_gfx_fail(failure,
+                       "%" PRIu64 " bytes exceed this Vulkan device's maxBufferSize, %" PRIu64
+                       "; use smaller frames or fewer slots",
+                       bytes, (uint64_t)limits.maxBufferSize);
+}
+
+static cushare_status check_importable(const cs_vk *vk,
+                                       VkExternalMemoryHandleTypeFlagBits handle_type) {
+    VkPhysicalDeviceExternalBufferInfo wanted = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_BUFFER_INFO, .usage = USAGE,
+        .handleType = handle_type};
+    VkExternalBufferProperties found = {VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES};
+    vk->GetPhysicalDeviceExternalBufferProperties(vk->objects.physical_device, &wanted, &found);
+    VkExternalMemoryFeatureFlags features = found.externalMemoryProperties.externalMemoryFeatures;
+    if (!(features & VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT)) {
+        return cs_gfx_fail(
+            CUSHARE_NOT_SHAREABLE,
+            "this Vulkan device cannot import such memory as a buffer; update its driver");
+    }
+    /* A dedicated import must match a dedicated export, which only Vulkan can make. */
+    if (features & VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT) {
+        return cs_gfx_fail(
+            CUSHARE_NOT_SHAREABLE,
+            "this Vulkan device imports only dedicated allocations; update its driver");
+    }
+    return CUSHARE_OK;
+}
+
 static cushare_status create(const cs_vk *vk, uint64_t bytes,
-                             VkExternalMemoryHandleTypeFlags handle_type, cs_vk_buffer **buffer) {
+                             VkExternalMemoryHandleTypeFlagBits handle_type,
+                             cs_vk_buffer **buffer) {
+    *buffer = NULL;
+    CS_GFX_TRY(handle_type ? check_importable(vk, handle_type) : CUSHARE_OK);
+    CS_GFX_TRY(check_size(vk, bytes, handle_type ? CUSHARE_NOT_SHAREABLE : CUSHARE_TOO_LARGE));
     cs_vk_buffer *self = calloc(1, sizeof *self);
     *buffer = self;
     if (!self) {
@@ -29,11 +75,8 @@ static cushare_status create(const cs_vk *vk, uint64_t bytes,
     }
     VkExternalMemoryBufferCreateInfo external = {
         VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, NULL, handle_type};
-    VkBufferCreateInfo info = {
-        VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, handle_type ? &external : NULL, .size = bytes,
-        .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_VERTEX_BUFFER_BIT |
-                 VK_BUFFER_USAGE_INDEX_BUFFER_BIT};
+    VkBufferCreateInfo info = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, handle_type ? &external : NULL,
+                               .size = bytes, .usage = USAGE};
     VkBuffer handle = VK_NULL_HANDLE;
     CS_GFX_TRY(CS_VK_CALL(vk, CreateBuffer, vk->objects.device, &info, NULL, &handle));
     self->handle = handle;

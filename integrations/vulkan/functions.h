@@ -19,7 +19,7 @@
 #define CS_VK_INSTANCE_FUNCTIONS(X)                                                                \
     X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(GetDeviceProcAddr)         \
     X(GetPhysicalDeviceFormatProperties) X(GetPhysicalDeviceMemoryProperties)                      \
-    X(GetPhysicalDeviceProperties2)
+    X(GetPhysicalDeviceExternalBufferProperties) X(GetPhysicalDeviceProperties2)
 
 #define CS_VK_DEVICE_FUNCTIONS(X)                                                                  \
     X(AllocateCommandBuffers) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory)          \

@@ -35,6 +35,13 @@ def test_a_writer_that_may_not_copy(machine, simulated, api):
     assert "zeros" in report["error"]
 
 
+def test_a_frame_larger_than_any_vulkan_buffer(machine, simulated):
+    machine.peer("plain", "write")
+    report = machine.peer("vulkan", "read", max_buffer_bytes=4096).report()
+    assert report["status"] == "CUSHARE_TOO_LARGE"
+    assert "maxBufferSize" in report["error"]
+
+
 def test_a_reader_that_loses_its_device(machine, api):
     machine.peer("plain", "write", frames=ENDLESS)
     report = machine.peer(api, "read", *machine.same_gpu, lose_at=3).report()

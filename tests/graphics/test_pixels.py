@@ -89,6 +89,23 @@ def test_a_reader_falls_back_and_says_why(machine, simulated, api, flag, why):
     assert why in read["summary"]
 
 
+@pytest.mark.parametrize(
+    ("api", "flag", "why"),
+    [
+        ("opengl", "reopens", "Memory"),
+        ("vulkan", "imports_nothing", "cannot import such memory"),
+        ("vulkan", "imports_only_dedicated", "only dedicated"),
+        ("vulkan", f"max_buffer_bytes={1 << 20}", "maxBufferSize"),
+    ],
+)
+def test_a_reader_keeps_to_its_drivers_rules(machine, simulated, api, flag, why):
+    _, read = complete(
+        machine.peer("plain", "write"), machine.peer(api, "read", "is_cuda_gpu", flag)
+    )
+    assert read["transport"] == "staged"
+    assert why in read["summary"]
+
+
 @pytest.mark.parametrize(("flag", "why"), [("gives_zeros", "zeros"), ("refuses", "Memory")])
 def test_a_writer_copies_and_says_why(machine, simulated, api, flag, why):
     written, read = complete(machine.peer(api, "write", flag), machine.peer("plain", "read"))

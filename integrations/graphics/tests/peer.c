@@ -213,7 +213,11 @@ int main(int argc, char **argv) {
     REQUIRE(argc >= 3);
     setvbuf(stdout, NULL, _IOLBF, 0);
     settings = argv + 3;
-    pretend.refuses = number("refuses", "0");
+    pretend.reopens = number("reopens", "0");
+    pretend.refuses = number("refuses", "0") || pretend.reopens;
+    pretend.imports_nothing = number("imports_nothing", "0");
+    pretend.imports_only_dedicated = number("imports_only_dedicated", "0");
+    pretend.max_buffer_bytes = (uint64_t)number("max_buffer_bytes", "0");
     pretend.gives_zeros = number("gives_zeros", "0");
     pretend.is_cuda_gpu = number("is_cuda_gpu", "0") || pretend.refuses || pretend.gives_zeros;
     pretend.lacks_host_import = number("lacks_host_import", "0");

@@ -12,6 +12,10 @@ typedef struct pretence {
     bool is_cuda_gpu; /* it has simulated GPU 0's UUID, and imports its memory */
     bool refuses;     /* ... or refuses to */
     bool gives_zeros; /* ... or imports other memory and reports success */
+    bool reopens; /* OpenGL closes what it refuses, and the number goes to a file of that inode */
+    bool imports_nothing; /* Vulkan's external buffer properties say so */
+    bool imports_only_dedicated;
+    uint64_t max_buffer_bytes; /* 0 for the driver's own limit */
     bool lacks_host_import;
     atomic_bool is_busy; /* no fence is signalled */
     atomic_bool is_lost;

@@ -1,10 +1,14 @@
 /* A simulated GPU's memory is host memory, which Mesa takes through GL_AMD_pinned_memory. */
 #include "pretend.h"
 
+#include "graphics/tests/api.h"
 #include "graphics/tests/pretence.h"
 
 #include <GL/glcorearb.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define REAL(type, name) ((PFNGL##type##PROC)real("gl" #name))
@@ -28,14 +32,42 @@ static void CreateMemoryObjectsEXT(GLsizei count, GLuint *memory) {
     *memory = last += (GLuint)count;
 }
 
+/* The descriptor of the last import, if that was refused. */
+static int refused = -1;
+static struct stat refused_file;
+
+static void refuse(int descriptor) {
+    refused = descriptor;
+    REQUIRE(fstat(descriptor, &refused_file) == 0);
+    if (pretend.reopens) {
+        char path[32];
+        (void)snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+        int other = open(path, O_RDWR);
+        REQUIRE(other >= 0 && dup2(other, descriptor) == descriptor && close(other) == 0);
+    }
+}
+
+/* The library must have closed its own descriptor, and no other. */
+static void check_refused(void) {
+    struct stat now;
+    bool is_open = fstat(refused, &now) == 0 && now.st_dev == refused_file.st_dev &&
+                   now.st_ino == refused_file.st_ino;
+    REQUIRE(is_open == pretend.reopens && (!is_open || close(refused) == 0));
+    refused = -1;
+}
+
 static void DeleteMemoryObjectsEXT(GLsizei count, const GLuint *memory) {
     (void)count;
+    if (refused >= 0) {
+        check_refused();
+    }
     pretence_free(*memory);
 }
 
 static void ImportMemoryFdEXT(GLuint memory, GLuint64 bytes, GLenum type, GLint descriptor) {
     if (pretend.refuses) {
         REAL(ENABLE, Enable)(type); /* for its GL_INVALID_ENUM */
+        refuse(descriptor);
     } else {
         pretence_import(memory, descriptor, bytes);
     }

@@ -1,6 +1,7 @@
 /* A simulated GPU's memory is host memory, so an import of its handle becomes one of a pointer. */
 #include "pretend.h"
 
+#include "graphics/tests/api.h"
 #include "graphics/tests/pretence.h"
 
 #include <string.h>
@@ -12,6 +13,7 @@ static struct {
     PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
     PFN_vkGetDeviceProcAddr GetDeviceProcAddr;
     PFN_vkGetPhysicalDeviceProperties2 GetPhysicalDeviceProperties2;
+    PFN_vkGetPhysicalDeviceExternalBufferProperties GetPhysicalDeviceExternalBufferProperties;
     PFN_vkCreateBuffer CreateBuffer;
     PFN_vkAllocateMemory AllocateMemory;
     PFN_vkFreeMemory FreeMemory;
@@ -25,6 +27,27 @@ static void GetPhysicalDeviceProperties2(VkPhysicalDevice device,
     if (pretend.is_cuda_gpu && id && id->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES) {
         memcpy(id->deviceUUID, simulated_uuid, sizeof id->deviceUUID);
     }
+    VkPhysicalDeviceMaintenance4PropertiesKHR *limits = all->pNext;
+    if (pretend.max_buffer_bytes && limits &&
+        limits->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR) {
+        limits->maxBufferSize = pretend.max_buffer_bytes;
+    }
+}
+
+static void
+GetPhysicalDeviceExternalBufferProperties(VkPhysicalDevice device,
+                                          const VkPhysicalDeviceExternalBufferInfo *given,
+                                          VkExternalBufferProperties *found) {
+    VkPhysicalDeviceExternalBufferInfo info = *given;
+    info.handleType = pretend.is_cuda_gpu ? HOST_POINTER : info.handleType;
+    real.GetPhysicalDeviceExternalBufferProperties(device, &info, found);
+    VkExternalMemoryFeatureFlags *features =
+        &found->externalMemoryProperties.externalMemoryFeatures;
+    if (pretend.imports_nothing) {
+        *features = 0;
+    } else if (pretend.imports_only_dedicated) {
+        *features |= VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT;
+    }
 }
 
 static VkResult CreateBuffer(VkDevice device, const VkBufferCreateInfo *given,
@@ -32,6 +55,7 @@ static VkResult CreateBuffer(VkDevice device, const VkBufferCreateInfo *given,
     VkExternalMemoryBufferCreateInfo host = {VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO,
                                              NULL, HOST_POINTER};
     VkBufferCreateInfo info = *given;
+    REQUIRE(!pretend.max_buffer_bytes || info.size <= pretend.max_buffer_bytes);
     info.pNext = pretend.is_cuda_gpu && info.pNext ? &host : info.pNext;
     return real.CreateBuffer(device, &info, allocator, buffer);
 }
@@ -95,6 +119,7 @@ static PFN_vkVoidFunction GetInstanceProcAddr(VkInstance instance, const char *n
     PFN_vkVoidFunction found = real.GetInstanceProcAddr(instance, name);
     WRAP(GetDeviceProcAddr)
     WRAP(GetPhysicalDeviceProperties2)
+    WRAP(GetPhysicalDeviceExternalBufferProperties)
     return found;
 }
 
