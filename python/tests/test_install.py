@@ -32,6 +32,7 @@ from support_torch import (
 
 # isort: split
 import cushare.torch
+from cushare.torch import _move
 from torch.multiprocessing import reductions
 
 kept = {}
@@ -605,3 +606,19 @@ def test_a_missing_private_name_is_named():
     """
     message = run(*program(source))
     assert "torch._C._set_neg, multiprocessing.pool.Pool._handle_tasks" in message
+
+
+@pytest.mark.parametrize("expandable", [True, False])
+def test_only_a_move_out_of_expandable_segments_warns(monkeypatch, recwarn, expandable):
+    def refuse(*_):
+        kind = "virtual memory that was not made exportable" if expandable else "pooled memory"
+        raise cushare.NotShareableError(f"the pointer is {kind}, which cannot be shared in place")
+
+    cushare.torch.install()
+    tensor = cuda(1, 2)
+    address = tensor.data_ptr()
+    monkeypatch.setattr(_move, "export", refuse)
+    cushare.torch.share(tensor)
+    assert tensor.data_ptr() != address
+    assert tensor.tolist() == [1, 2]
+    assert any("expandable_segments:False" in str(each.message) for each in recwarn) == expandable

@@ -19,7 +19,14 @@ from cushare.torch._blocks import Block, TensorRange, block_of, check_swap, tabl
 from cushare.torch._claims import end_idle_claims
 from cushare.torch._search import storages_in
 from cushare.torch._staging.plans import check_again
-from cushare.torch._trial import UNSHAREABLE, export, is_over_bus, obstacle, pool_at
+from cushare.torch._trial import (
+    UNSHAREABLE,
+    export,
+    is_over_bus,
+    obstacle,
+    pool_at,
+    warn_if_expandable,
+)
 
 # Small storages that move together share a range of up to this size, and so a ticket.
 _SHARED_RANGE_BYTES = 1 << 20
@@ -37,6 +44,7 @@ _EARLIER = (
 def _refuse(storage: UntypedStorage, why: str) -> NotShareableError:
     block = block_of(storage)
     cause = "its owner has gone" if block else obstacle(_gpu.ordinal_of(storage))
+    cause = cause or "its allocator did not make it exportable"
     return NotShareableError(
         f"a tensor of {storage.nbytes()} bytes cannot be shared where it is ({cause}), and "
         f"cannot be moved, because {why}"
@@ -119,6 +127,8 @@ def _stays(storage: UntypedStorage, exported: Exported) -> Block | None:
     try:
         sample = export(ordinal, address, nbytes)
     except UNSHAREABLE as error:
+        if storage.resizable():
+            warn_if_expandable(error)
         if obstacle(ordinal) or storage.resizable():
             return None
         raise NotShareableError(

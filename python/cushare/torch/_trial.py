@@ -24,7 +24,7 @@ UNSHAREABLE = (NoTransportError, NotShareableError)
 
 
 class FallbackWarning(UserWarning):
-    """A slower or larger way was taken: tensors in host memory, or a model that is not shared."""
+    """A slower or larger way was taken: tensors moved or in host memory, or a model not shared."""
 
 
 def _may_share_zeros() -> bool:
@@ -129,6 +129,19 @@ def pool_at(ordinal: int) -> _native.Handle:
             stacklevel=1,
         )
     return pool
+
+
+def warn_if_expandable(refusal: Exception) -> None:
+    """Of the causes of a move, this alone is a setting that the user has reason to think safe."""
+    if "the pointer is virtual memory" in str(refusal):
+        warnings.warn(
+            "PyTorch's expandable segments have fabric handles here, or none, which cushare cannot "
+            "share. So a tensor must move when it is first sent, which changes its data_ptr() and "
+            "doubles its memory. Set expandable_segments:False in PYTORCH_CUDA_ALLOC_CONF, or make "
+            "the tensors inside `with cushare.torch.pool():`",
+            FallbackWarning,
+            stacklevel=1,
+        )
 
 
 def _forget() -> None:
