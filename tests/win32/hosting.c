@@ -56,7 +56,11 @@ static void every_spelling_is_one_directory(void) {
     cushare_writer *writer = NULL;
     CHECK_OK(cushare_writer_create(context, "name", NULL, &writer));
 
-    CHECK(GetShortPathNameA(full, other, sizeof other));
+    /* Only the last part is shortened. Wine's short names are hashes, so that of the case's folder
+     * can name another folder in Temp. */
+    char short_name[MAX_PATH];
+    CHECK(GetShortPathNameA("a rather long name", short_name, sizeof short_name));
+    CHECK(GetFullPathNameA(short_name, sizeof other, other, NULL));
     check_same_place(other);
     check_same_place(full + 2);
     cs_format(other, sizeof other, "%c:a rather long name", full[0]);
@@ -65,6 +69,8 @@ static void every_spelling_is_one_directory(void) {
     check_same_place(other);
     CHECK_OK(cushare_writer_close(writer));
     cushare_context_close(context);
+    /* The harness cannot remove the current folder. */
+    CHECK(SetCurrentDirectoryA(".."));
 }
 
 static void an_impersonating_thread_knows_its_process(void) {
