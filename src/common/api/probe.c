@@ -1,4 +1,5 @@
 #include "base/options.h"
+#include "base/text.h"
 #include "base/tool_path.h"
 #include "base/transports.h"
 #include "platform.h"
