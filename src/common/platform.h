@@ -147,9 +147,10 @@ cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
 
 /* Takes the address, or returns CUSHARE_NAME_IN_USE. A dead owner's address is free at once, and
  * a live one's is never stolen; telling them apart can take up to 1 s. Peers can connect from now
- * on. `name_space` outlives the listener. */
+ * on. `name_space` outlives the listener. `label`, unless it is NULL, is for
+ * cs_os_address_owner(); it is left out if there are no resources for it. */
 cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
-                            cs_os_listener **listener);
+                            const char *label, cs_os_listener **listener);
 /* On the loop thread. `accepted` owns each link. Users who are not allowed are turned away here,
  * and running out of descriptors neither spins nor stops the listener. */
 cushare_status cs_os_listener_start(cs_os_listener *listener, cs_os_loop *loop,
@@ -162,6 +163,21 @@ void cs_os_listener_close(cs_os_listener *listener);
  * CUSHARE_DENIED: it belongs to a user who is not allowed, or it keeps this user out. */
 cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
                              cs_os_link **link);
+
+/* The texts are UTF-8, but another process chose them: they may be false, or hold control
+ * characters. */
+typedef struct cs_os_owner {
+    int64_t pid;                            /* 0 if unknown or invisible */
+    char user[64];                          /* name, else id; may be empty */
+    char program[64];                       /* without folder; may be empty */
+    char label[CUSHARE_MAX_NAME_BYTES + 1]; /* may be empty */
+} cs_os_owner;
+
+/* Finds what it can of a live address's owner, which may be stopped or keep this user out. Only
+ * the owner's user, those whom it allows and an administrator get the label. The owner may see a
+ * link that ends at once. It leaves the thread's message alone. */
+void cs_os_address_owner(const cs_os_namespace *name_space, const char *address,
+                         cs_os_owner *owner);
 
 typedef struct cs_os_link_events {
     /* The callee owns the handles. It may close the link. */

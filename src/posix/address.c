@@ -6,58 +6,6 @@
 
 #define ADDRESS_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 
-/* Reads one id and its comma. NULL if the text is anything else. */
-static const char *parse_user(const char *text, uid_t *user) {
-    text += strspn(text, " ");
-    size_t digits = strspn(text, "0123456789");
-    unsigned long long number = strtoull(text, NULL, 10);
-    if (digits == 0 || number >= UINT32_MAX) {
-        return NULL;
-    }
-    *user = (uid_t)number;
-    text += digits + strspn(text + digits, " ");
-    if (*text == ',' && text[1]) {
-        return text + 1;
-    }
-    return *text ? NULL : text;
-}
-
-bool cs_user_is_allowed(const char *allowed_users, uid_t user) {
-    if (user == geteuid() || (allowed_users && strcmp(allowed_users, "*") == 0)) {
-        return true;
-    }
-    uid_t listed;
-    while (allowed_users && (allowed_users = parse_user(allowed_users, &listed))) {
-        if (listed == user) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static cushare_status check_users(const cs_os_namespace *name_space) {
-    const char *rest = name_space->allowed_users;
-    if (!rest) {
-        return CUSHARE_OK;
-    }
-    if (!name_space->directory) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                       "allowing other users needs a directory to meet in; set CUSHARE_DIR");
-    }
-    if (strcmp(rest, "*") == 0) {
-        return CUSHARE_OK;
-    }
-    uid_t user;
-    do {
-        rest = parse_user(rest, &user);
-    } while (rest && *rest);
-    return rest ? CUSHARE_OK
-                : cs_fail(CUSHARE_INVALID_ARGUMENT,
-                          "the allowed users \"%s\" are not valid; give numeric user ids with "
-                          "commas, or \"*\"",
-                          name_space->allowed_users);
-}
-
 static int open_folder(const char *path) {
     return CS_OPEN(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
@@ -253,7 +201,7 @@ cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
 }
 
 cushare_status cs_os_namespace_check(const cs_os_namespace *name_space) {
-    CS_TRY(check_users(name_space));
+    CS_TRY(cs_users_check(name_space));
     if (!name_space->directory) {
         return CUSHARE_OK;
     }

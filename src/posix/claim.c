@@ -69,11 +69,13 @@ static bool remove_file(int folder, const char *address, const char *suffix, mod
         return errno == ENOENT;
     }
     errno = EEXIST;
-    return (file.st_mode & S_IFMT) == type && file.st_size == 0 && unlinkat(folder, name, 0) == 0;
+    bool has_right_size = file.st_size == 0 || strcmp(suffix, CS_LABEL_SUFFIX) == 0;
+    return (file.st_mode & S_IFMT) == type && has_right_size && unlinkat(folder, name, 0) == 0;
 }
 
 static void remove_files(int folder, const char *address) {
     remove_file(folder, address, CS_SOCKET_SUFFIX, S_IFSOCK);
+    remove_file(folder, address, CS_LABEL_SUFFIX, S_IFREG);
     remove_file(folder, address, CS_LOCK_SUFFIX, S_IFREG);
 }
 
@@ -135,6 +137,7 @@ static void remove_own_files(const cs_claim *claim) {
     if (has_lock_file(claim)) {
         remove_files(claim->folder, claim->address);
     } else if (has_socket_file(claim)) {
+        remove_file(claim->folder, claim->address, CS_LABEL_SUFFIX, S_IFREG);
         remove_file(claim->folder, claim->address, CS_SOCKET_SUFFIX, S_IFSOCK);
     }
 }
@@ -148,6 +151,7 @@ static void leave(cs_claim *claim) {
     /* Refuses peers at once, even if a forked child still has the socket. */
     shutdown(claim->socket, SHUT_RDWR);
     cs_fd_close(&claim->socket);
+    cs_label_unmap(&claim->label);
     errno = saved;
 }
 
@@ -167,6 +171,10 @@ static const char *open_socket(cs_claim *claim, const cs_os_namespace *name_spac
         }
         claim->socket_device = file.st_dev;
         claim->socket_inode = file.st_ino;
+        remove_file(claim->folder, claim->address, CS_LABEL_SUFFIX, S_IFREG);
+        cs_label_write(&claim->label, name_space, claim->folder, claim->address);
+    } else {
+        cs_label_map(&claim->label, claim->address);
     }
     if (name_space->directory && name_space->allowed_users && !open_to_all(claim)) {
         return "chmod";
@@ -183,9 +191,10 @@ static const char *try_to_take(cs_claim *claim, const cs_os_namespace *name_spac
 }
 
 cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
-                             const char *address) {
+                             const char *address, const char *label) {
     *claim = (cs_claim){.socket = -1, .folder = -1, .lock = -1};
     cs_text_copy(claim->address, sizeof claim->address, address);
+    cs_text_copy(claim->label.text, sizeof claim->label.text, label ? label : "");
     if (name_space->directory) {
         CS_TRY(cs_folder_open(name_space, &claim->folder));
     }

@@ -17,13 +17,13 @@ struct cs_os_listener {
 };
 
 cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
-                            cs_os_listener **listener) {
+                            const char *label, cs_os_listener **listener) {
     cs_os_listener *made = calloc(1, sizeof *made);
     *listener = NULL;
     if (!made) {
         return cs_fail_memory();
     }
-    cushare_status status = cs_claim_take(&made->claim, name_space, address);
+    cushare_status status = cs_claim_take(&made->claim, name_space, address, label);
     if (status != CUSHARE_OK) {
         free(made);
         return status;

@@ -80,5 +80,7 @@ static inline uint64_t cs_time_left(uint64_t deadline) {
 int cs_pidfd_open(pid_t pid);
 /* Whether the process has begun to exit. `pid` is 0 if it is in another PID namespace. */
 bool cs_process_is_exiting(pid_t pid, int pidfd);
+/* The name of its program, without the folder; empty if unknown. */
+void cs_process_program(pid_t pid, char *program, size_t size);
 
 #endif

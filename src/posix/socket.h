@@ -1,4 +1,4 @@
-/* What address.c, claim.c, listener.c and link.c share. */
+/* What the files behind addresses, listeners and links share. */
 #ifndef CS_SOCKET_H
 #define CS_SOCKET_H
 
@@ -7,21 +7,53 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+/* == users.c == */
+
+#define CS_USER_BYTES sizeof(((cs_os_owner *)NULL)->user)
+
+cushare_status cs_users_check(const cs_os_namespace *name_space);
+bool cs_user_is_allowed(const char *allowed_users, uid_t user);
+/* The id, unless this machine's own table has a name for it. */
+void cs_user_name(uid_t user, char name[CS_USER_BYTES]);
+/* Sets a file's mode. Where the file system has access lists, the allowed users and `also` can
+ * read it besides. */
+void cs_users_let_read(int fd, mode_t mode, const char *allowed_users, uid_t also);
+
 /* == address.c == */
 
 #define CS_FILE_PREFIX "cushare-"
 #define CS_SOCKET_SUFFIX ".sock"
 #define CS_LOCK_SUFFIX ".lock"
+#define CS_LABEL_SUFFIX ".name"
 #define CS_FILE_NAME_BYTES (sizeof CS_FILE_PREFIX + CS_ADDRESS_BYTES + sizeof CS_SOCKET_SUFFIX)
 
 void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, const char *suffix);
-bool cs_user_is_allowed(const char *allowed_users, uid_t user);
 /* Opens the namespace's directory, making it if need be. */
 cushare_status cs_folder_open(const cs_os_namespace *name_space, int *folder);
 /* Makes a socket, and binds or connects it. Returns it, or -1 with errno set. */
 int cs_socket_bind(const cs_os_namespace *name_space, const char *address);
 int cs_socket_connect(const cs_os_namespace *name_space, const char *address);
 bool cs_socket_peer(int socket, struct ucred *peer);
+
+/* == label.c: what an owner says of itself, to be read without its help == */
+
+#define CS_LABEL_PIECES 3
+
+typedef struct cs_label {
+    char text[CUSHARE_MAX_NAME_BYTES + 1];
+    void *mappings[CS_LABEL_PIECES];
+} cs_label;
+
+/* In a directory, by the holder of the lock. */
+void cs_label_write(const cs_label *label, const cs_os_namespace *name_space, int folder,
+                    const char *address);
+/* Gives the label, the program and the pid as the owner numbers it, if `user` wrote them. */
+void cs_label_read(int folder, const char *address, uid_t user, cs_os_owner *owner);
+/* Without a directory. */
+void cs_label_map(cs_label *label, const char *address);
+void cs_label_unmap(cs_label *label);
+/* Whether that process has a label for the address. Gives it. */
+bool cs_label_find(pid_t pid, const char *address, cs_os_owner *owner);
 
 /* == claim.c: the ownership of an address == */
 
@@ -32,11 +64,12 @@ typedef struct cs_claim {
     dev_t socket_device; /* of the socket's file, which tells it from a successor's */
     ino_t socket_inode;
     char address[CS_ADDRESS_BYTES];
+    cs_label label;
 } cs_claim;
 
 /* On success the socket is listening. */
 cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
-                             const char *address);
+                             const char *address, const char *label);
 void cs_claim_drop(cs_claim *claim);
 /* In a directory: whether peers still find this claim's files there. */
 bool cs_claim_has_files(const cs_claim *claim, const cs_os_namespace *name_space);

@@ -6,14 +6,7 @@
 #include <winternl.h>
 
 #define PREFIX_BYTES 32
-#define SEMAPHORE_QUERY 1
 #define DIRECTORY_LIST 1
-
-/* SEMAPHORE_BASIC_INFORMATION */
-typedef struct semaphore_facts {
-    LONG count;
-    LONG maximum;
-} semaphore_facts;
 
 /* OBJECT_DIRECTORY_INFORMATION */
 typedef struct directory_entry {
@@ -21,7 +14,7 @@ typedef struct directory_entry {
     UNICODE_STRING type;
 } directory_entry;
 
-typedef LONG(NTAPI *query_semaphore)(HANDLE, int, semaphore_facts *, ULONG, ULONG *);
+typedef LONG(NTAPI *query_semaphore)(HANDLE, int, cs_semaphore_facts *, ULONG, ULONG *);
 typedef LONG(NTAPI *open_directory)(HANDLE *, ACCESS_MASK, OBJECT_ATTRIBUTES *);
 typedef LONG(NTAPI *query_directory)(HANDLE, void *, ULONG, BOOLEAN, BOOLEAN, ULONG *, ULONG *);
 
@@ -116,19 +109,29 @@ typedef struct names {
     char advert[CS_OBJECT_NAME_BYTES];
 } names;
 
-static cushare_status make_names(const cs_os_namespace *name_space, const char *address,
-                                 names *made) {
-    char prefix[PREFIX_BYTES];
-    CS_TRY(namespace_prefix(name_space, prefix));
-    cs_format(made->claim, sizeof made->claim, "\\\\.\\pipe\\%s%s", prefix, address);
-    cs_format(made->advert, sizeof made->advert, "Global\\%s%s", prefix, address);
+cushare_status cs_address_stem(const cs_os_namespace *name_space, const char *address, char *stem) {
+    CS_TRY(namespace_prefix(name_space, stem));
+    cs_append(stem, CS_OBJECT_NAME_BYTES, "%s", address);
     return CUSHARE_OK;
 }
 
-static cushare_status read_advert(HANDLE advert, const names *name, char *pipe_name) {
-    semaphore_facts facts = {0};
+static cushare_status make_names(const cs_os_namespace *name_space, const char *address,
+                                 names *made) {
+    char stem[CS_OBJECT_NAME_BYTES];
+    CS_TRY(cs_address_stem(name_space, address, stem));
+    cs_format(made->claim, sizeof made->claim, "\\\\.\\pipe\\%s", stem);
+    cs_format(made->advert, sizeof made->advert, "Global\\%s", stem);
+    return CUSHARE_OK;
+}
+
+bool cs_semaphore_read(HANDLE semaphore, cs_semaphore_facts *facts) {
     query_semaphore query = (query_semaphore)cs_win_native()->query_semaphore;
-    if (query(advert, 0, &facts, sizeof facts, NULL) < 0) {
+    return query(semaphore, 0, facts, sizeof *facts, NULL) >= 0;
+}
+
+static cushare_status read_advert(HANDLE advert, const names *name, char *pipe_name) {
+    cs_semaphore_facts facts = {0};
+    if (!cs_semaphore_read(advert, &facts)) {
         return cs_win_fail("NtQuerySemaphore", ERROR_INVALID_HANDLE);
     }
     cs_format(pipe_name, CS_OBJECT_NAME_BYTES, "%s-%lx", name->claim, (unsigned long)facts.count);
@@ -159,7 +162,8 @@ static cushare_status create_advert(const cs_os_namespace *name_space, const nam
     uint32_t number;
     SECURITY_ATTRIBUTES security;
     CS_TRY(cs_win_random(&number, sizeof number));
-    CS_TRY(cs_security_create(GENERIC_ALL, name_space->allowed_users, SEMAPHORE_QUERY, &security));
+    CS_TRY(
+        cs_security_create(GENERIC_ALL, name_space->allowed_users, CS_SEMAPHORE_QUERY, &security));
     *advert = CreateSemaphoreA(&security, (LONG)(number >> 2), MAXLONG, name->advert);
     DWORD error = GetLastError();
     LocalFree(security.lpSecurityDescriptor);
@@ -216,7 +220,7 @@ cushare_status cs_address_find(const cs_os_namespace *name_space, const char *ad
                                char *pipe_name) {
     names name;
     CS_TRY(make_names(name_space, address, &name));
-    HANDLE advert = OpenSemaphoreA(SEMAPHORE_QUERY, FALSE, name.advert);
+    HANDLE advert = OpenSemaphoreA(CS_SEMAPHORE_QUERY, FALSE, name.advert);
     if (!advert) {
         return cs_address_fail("OpenSemaphore", GetLastError());
     }

@@ -26,8 +26,20 @@ cushare_status cs_address_claim(const cs_os_namespace *name_space, const char *a
 cushare_status cs_address_find(const cs_os_namespace *name_space, const char *address,
                                char *pipe_name);
 void cs_address_release(cs_claim *claim);
+/* Gives "cushare-SPACE-ADDRESS". */
+cushare_status cs_address_stem(const cs_os_namespace *name_space, const char *address, char *stem);
 
 /* For a failure to open the advert or the pipe. */
 cushare_status cs_address_fail(const char *call, DWORD error);
+
+#define CS_SEMAPHORE_QUERY 1
+
+/* SEMAPHORE_BASIC_INFORMATION */
+typedef struct cs_semaphore_facts {
+    LONG count;
+    LONG maximum;
+} cs_semaphore_facts;
+
+bool cs_semaphore_read(HANDLE semaphore, cs_semaphore_facts *facts);
 
 #endif

@@ -5,6 +5,9 @@
 
 #define LOCAL_SYSTEM "S-1-5-18"
 #define AUTHENTICATED_USERS "S-1-5-11"
+/* GetCurrentProcessToken(), which older headers lack. Opening the token could be denied to a thread
+ * that is impersonating. */
+#define OWN_TOKEN ((HANDLE)(intptr_t)-4)
 
 static bool format_sid(PSID sid, char *text) {
     char *made = NULL;
@@ -44,10 +47,7 @@ bool cs_identity_of_process(HANDLE process, cs_identity *identity) {
 }
 
 cushare_status cs_identity_of_self(cs_identity *identity) {
-    /* GetCurrentProcessToken(), which older headers lack. Opening the token could be denied to a
-     * thread that is impersonating. */
-    HANDLE own_token = (HANDLE)(intptr_t)-4;
-    if (!read_token(own_token, identity)) {
+    if (!read_token(OWN_TOKEN, identity)) {
         return cs_win_fail("reading this process's token", GetLastError());
     }
     return CUSHARE_OK;
@@ -80,6 +80,32 @@ bool cs_identity_of_server(HANDLE pipe, cs_identity *identity) {
                  owner && format_sid(owner, identity->user);
     LocalFree(descriptor);
     return known;
+}
+
+static bool may_be_remote(const cs_identity *identity) {
+    cs_identity self;
+    bool is_self = read_token(OWN_TOKEN, &self) && strcmp(self.user, identity->user) == 0;
+    return !is_self && (strncmp(identity->user, "S-1-5-21-", 9) == 0 ||
+                        strncmp(identity->user, "S-1-12-", 7) == 0);
+}
+
+void cs_identity_name(const cs_identity *identity, char *name, size_t size) {
+    wchar_t account[256];
+    wchar_t domain[256];
+    DWORD account_count = (DWORD)CS_COUNT(account);
+    DWORD domain_count = (DWORD)CS_COUNT(domain);
+    SID_NAME_USE kind;
+    PSID sid = NULL;
+    /* A look-up can load libraries and start threads, which DllMain must not wait for. */
+    bool is_named =
+        !may_be_remote(identity) && !cs_os_thread_holds_up_threads() &&
+        ConvertStringSidToSidA(identity->user, &sid) &&
+        LookupAccountSidW(NULL, sid, account, &account_count, domain, &domain_count, &kind) &&
+        cs_win_narrow(account, name, size);
+    LocalFree(sid);
+    if (!is_named) {
+        cs_text_copy(name, size, identity->user);
+    }
 }
 
 bool cs_identity_controls(const cs_identity *one, const cs_identity *other) {

@@ -19,6 +19,9 @@ bool cs_identity_of_client(HANDLE pipe, cs_identity *identity);
 /* The pipe's owner, which only an administrator can set to someone else. It has no integrity. */
 bool cs_identity_of_server(HANDLE pipe, cs_identity *identity);
 
+/* The SID, unless the name can be had without asking a domain's server. */
+void cs_identity_name(const cs_identity *identity, char *name, size_t size);
+
 /* Whether Windows gives `one` full control of the processes of `other`. */
 bool cs_identity_controls(const cs_identity *one, const cs_identity *other);
 

@@ -4,6 +4,7 @@
 #include "identity.h"
 #include "link.h"
 #include "loop.h"
+#include "owner.h"
 
 #define BACKLOG 16
 /* A quota for unread messages, and not an allocation. */
@@ -24,6 +25,7 @@ typedef struct door {
 struct cs_os_listener {
     const cs_os_namespace *name_space;
     cs_claim claim;
+    cs_nameplate nameplate;
     char pipe_name[CS_OBJECT_NAME_BYTES];
     SECURITY_ATTRIBUTES security;
     HANDLE activity; /* the event of every door's operations */
@@ -61,7 +63,7 @@ static cushare_status open_doors(cs_os_listener *listener) {
 }
 
 cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
-                            cs_os_listener **listener) {
+                            const char *label, cs_os_listener **listener) {
     *listener = NULL;
     cs_os_listener *made = calloc(1, sizeof *made);
     if (!made) {
@@ -70,6 +72,7 @@ cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *addre
     made->name_space = name_space;
     cushare_status status = cs_address_claim(name_space, address, &made->claim, made->pipe_name);
     if (status == CUSHARE_OK) {
+        cs_nameplate_put_up(name_space, address, label, &made->nameplate);
         status = open_doors(made);
     }
     if (status != CUSHARE_OK) {
@@ -176,6 +179,7 @@ void cs_os_listener_close(cs_os_listener *listener) {
     }
     listener->closed = true;
     cs_watch_stop(&listener->watch);
+    cs_nameplate_take_down(&listener->nameplate);
     cs_address_release(&listener->claim);
     for (door *entry = listener->doors; entry < listener->doors + BACKLOG; entry++) {
         if (entry->pipe) {

@@ -92,7 +92,7 @@ static void start_for(uint64_t directory, const relay_change *change) {
     }
     cs_address_of_directory(directory, relay.address);
     cs_address_of_directory(cs_keeper_id(RELAY_NAME), address);
-    CHECK_OK(cs_server_open(relay.context, address, connect_onward, NULL, &relay.server));
+    CHECK_OK(cs_server_open(relay.context, address, NULL, connect_onward, NULL, &relay.server));
 }
 
 void relay_start(cushare_context *context, const relay_change *change) {

@@ -25,7 +25,8 @@ static void check_ownership(bool in_directory) {
     test_peer *owner = test_start_fresh(listen_until_killed, in_directory, NULL);
     AWAIT(owner);
     cs_os_listener *second;
-    CHECK_FAILS(cs_os_listen(&self->name_space, rig_address(), &second), CUSHARE_NAME_IN_USE, "");
+    CHECK_FAILS(cs_os_listen(&self->name_space, rig_address(), NULL, &second), CUSHARE_NAME_IN_USE,
+                "");
     rig_connect(self);
     CHECK_EQUAL(times_listed(&self->name_space), 1);
 
@@ -39,7 +40,8 @@ static void check_ownership(bool in_directory) {
         self->listener = NULL;
     }
     rig_listen(self);
-    CHECK_FAILS(cs_os_listen(&self->name_space, rig_address(), &second), CUSHARE_NAME_IN_USE, "");
+    CHECK_FAILS(cs_os_listen(&self->name_space, rig_address(), NULL, &second), CUSHARE_NAME_IN_USE,
+                "");
     rig_close(self);
     CHECK_EQUAL(rig_count_files(test_directory()), 0);
 }
@@ -50,6 +52,48 @@ static void an_address_has_one_owner(void) {
 
 static void an_address_in_a_directory_has_one_owner(void) {
     check_ownership(true);
+}
+
+/* As long as a label can be, and with what a table in /proc would mangle. */
+static const char *awkward_label(void) {
+    static char label[CUSHARE_MAX_NAME_BYTES + 1];
+    cs_format(label, sizeof label, "a/b \xc3\xa9\n\\012 (deleted)%0300d", 7);
+    return label;
+}
+
+static void listen_with_a_label(void) {
+    rig *self = rig_open(test_argument());
+    self->label = awkward_label();
+    rig_listen(self);
+    YIELD(PARENT);
+}
+
+/* The owner never turns its loop, so it helps no more than a stopped one. */
+static void an_owner_is_known_without_its_help(void) {
+    rig *self = rig_open(test_argument());
+    cs_os_owner owner;
+    test_peer *peer = test_start_fresh(listen_with_a_label, test_argument(), NULL);
+    AWAIT(peer);
+    cs_os_address_owner(&self->name_space, rig_address(), &owner);
+    CHECK_EQUAL(owner.pid, test_pid(peer));
+    CHECK(strcmp(owner.label, awkward_label()) == 0);
+    CHECK(strncmp(owner.program, "platform_tests", 14) == 0 && owner.user[0]);
+
+    test_kill(peer);
+    cs_os_address_owner(&self->name_space, rig_address(), &owner);
+    CHECK(owner.pid == 0 && !owner.label[0] && !owner.program[0] && !owner.user[0]);
+
+    static const char *const labels[] = {"camera", NULL};
+    for (size_t i = 0; i < CS_COUNT(labels); i++) {
+        CHECK_OK(cs_os_listen(&self->name_space, rig_address(), labels[i], &self->listener));
+        cs_os_address_owner(&self->name_space, rig_address(), &owner);
+        CHECK_EQUAL(owner.pid, uv_os_getpid());
+        CHECK(strcmp(owner.label, labels[i] ? labels[i] : "") == 0);
+        cs_os_listener_close(self->listener);
+        self->listener = NULL;
+        CHECK_EQUAL(rig_count_files(test_directory()), 0);
+    }
+    rig_close(self);
 }
 
 static void a_dead_owner_is_swept_away(void) {
@@ -122,7 +166,7 @@ static const char *contested;
 static void compete(void *name_space) {
     while (cs_load32(&turns) < 200) {
         cs_os_listener *listener;
-        cushare_status status = cs_os_listen(name_space, contested, &listener);
+        cushare_status status = cs_os_listen(name_space, contested, NULL, &listener);
         if (status == CUSHARE_OK) {
             CHECK_EQUAL(cs_add32(&owners, 1), 1);
             cs_os_thread_yield();
@@ -152,6 +196,8 @@ static void rivals_never_share_an_address(void) {
 const test_case listener_cases[] = {
     {"listener/one-owner", an_address_has_one_owner, ON_HOST},
     {"listener/one-owner-in-a-directory", an_address_in_a_directory_has_one_owner, ON_HOST},
+    {"listener/who-owns", an_owner_is_known_without_its_help, ON_HOST},
+    {"listener/who-owns-in-a-directory", an_owner_is_known_without_its_help, ON_HOST, 0, 1},
     {"listener/sweep", a_dead_owner_is_swept_away, ON_HOST},
     {"listener/namespaces", namespaces_are_separate, ON_HOST},
     {"listener/not-listed", a_list_leaves_other_listeners_alone, ON_HOST},

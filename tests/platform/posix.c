@@ -184,7 +184,7 @@ static void a_slow_child_does_not_keep_an_address(void) {
     cs_os_namespace name_space = {0};
     cs_os_listener *listener;
     cs_os_link *link;
-    CHECK_OK(cs_os_listen(&name_space, rig_address(), &listener));
+    CHECK_OK(cs_os_listen(&name_space, rig_address(), NULL, &listener));
     pid_t child = fork_without_handlers();
     if (child == 0) {
         syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 20000000}, NULL);
@@ -195,7 +195,7 @@ static void a_slow_child_does_not_keep_an_address(void) {
         cs_os_link_close(link);
         test_skip("this kernel cannot shut a listener down");
     }
-    CHECK_OK(cs_os_listen(&name_space, rig_address(), &listener));
+    CHECK_OK(cs_os_listen(&name_space, rig_address(), NULL, &listener));
     cs_os_listener_close(listener);
     check_exit(child);
 }

@@ -85,7 +85,7 @@ static void on_accepted(void *argument, cs_os_link *link) {
 }
 
 void rig_listen(rig *self) {
-    CHECK_OK(cs_os_listen(&self->name_space, rig_address(), &self->listener));
+    CHECK_OK(cs_os_listen(&self->name_space, rig_address(), self->label, &self->listener));
     CHECK_OK(cs_os_listener_start(self->listener, self->loop, on_accepted, self));
 }
 

@@ -20,6 +20,7 @@ typedef struct rig_link {
 typedef struct rig {
     cs_os_loop *loop;
     cs_os_namespace name_space;
+    const char *label;
     cs_os_listener *listener;
     rig_link accepted[4];
     size_t accepted_count;

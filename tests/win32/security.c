@@ -43,7 +43,7 @@ static ACCESS_MASK check_pipe(const char *allowed_users, const char *other) {
     cs_os_namespace name_space = {test_directory(), allowed_users};
     cs_os_listener *listener = NULL;
     PSECURITY_DESCRIPTOR descriptor = NULL;
-    CHECK_OK(cs_os_listen(&name_space, rig_address(), &listener));
+    CHECK_OK(cs_os_listen(&name_space, rig_address(), NULL, &listener));
     HANDLE pipe = open_raw_pipe(&name_space, CS_PIPE_CLIENT_RIGHTS);
     CHECK_EQUAL(GetSecurityInfo(pipe, SE_KERNEL_OBJECT,
                                 OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION, NULL, NULL,

@@ -13,10 +13,10 @@ static void directory_is_a_label_however_spelled(void) {
     cs_os_namespace namespaces[] = {{plain, NULL}, {fancy, NULL}, {test_directory(), NULL}};
     cs_os_listener *listeners[2];
     CHECK_OK(cs_os_namespace_check(&namespaces[0]));
-    CHECK_OK(cs_os_listen(&namespaces[0], rig_address(), &listeners[0]));
-    CHECK_FAILS(cs_os_listen(&namespaces[1], rig_address(), &listeners[1]), CUSHARE_NAME_IN_USE,
-                "");
-    CHECK_OK(cs_os_listen(&namespaces[2], rig_address(), &listeners[1]));
+    CHECK_OK(cs_os_listen(&namespaces[0], rig_address(), NULL, &listeners[0]));
+    CHECK_FAILS(cs_os_listen(&namespaces[1], rig_address(), NULL, &listeners[1]),
+                CUSHARE_NAME_IN_USE, "");
+    CHECK_OK(cs_os_listen(&namespaces[2], rig_address(), NULL, &listeners[1]));
     CHECK_EQUAL(rig_count_files(plain), 0);
     cs_os_listener_close(listeners[0]);
     cs_os_listener_close(listeners[1]);

@@ -133,7 +133,7 @@ static void on_accepted(void *argument, cs_os_link *link) {
 
 static void accept_reader(bench_pair *pair) {
     cs_os_listener *listener = NULL;
-    bench_must(cs_os_listen(&own_namespace, pair->address, &listener));
+    bench_must(cs_os_listen(&own_namespace, pair->address, NULL, &listener));
     bench_must(cs_os_listener_start(listener, pair->loop, on_accepted, pair));
     while (pair->link == NULL) {
         cs_os_loop_turn(pair->loop, CS_NEVER);

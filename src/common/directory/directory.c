@@ -344,10 +344,12 @@ static cushare_status on_first_message(void *owner, cs_link *link, cs_message *m
                : cs_remote_accept(&directory->sharing, link, message);
 }
 
-static cushare_status listen_at(cs_directory *directory, uint64_t id, cs_server **server) {
+static cushare_status listen_at(cs_directory *directory, uint64_t id, const char *label,
+                                cs_server **server) {
     char address[CS_ADDRESS_BYTES];
     cs_address_of_directory(id, address);
-    return cs_server_open(directory->sharing.context, address, on_first_message, directory, server);
+    return cs_server_open(directory->sharing.context, address, label, on_first_message, directory,
+                          server);
 }
 
 cushare_status cs_directory_listen(cs_directory *directory) {
@@ -356,8 +358,9 @@ cushare_status cs_directory_listen(cs_directory *directory) {
         return CUSHARE_OK;
     }
     uv_mutex_lock(&self->listening);
-    cushare_status status =
-        self->server ? CUSHARE_OK : listen_at(directory, directory->sharing.id, &self->server);
+    cushare_status status = self->server
+                                ? CUSHARE_OK
+                                : listen_at(directory, directory->sharing.id, NULL, &self->server);
     cs_store32(&self->is_listening, status == CUSHARE_OK);
     uv_mutex_unlock(&self->listening);
     return status;
@@ -390,7 +393,7 @@ cushare_status cs_directory_start_keeping(cs_directory *directory, const char *n
             cs_fail(CUSHARE_INVALID_STATE, "the context is a keeper already; use another context");
     } else {
         set_keeping(directory, name, true);
-        status = listen_at(directory, cs_keeper_id(name), &self->keeper);
+        status = listen_at(directory, cs_keeper_id(name), name, &self->keeper);
         if (status != CUSHARE_OK) {
             set_keeping(directory, name, false);
         }

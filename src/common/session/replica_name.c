@@ -56,7 +56,7 @@ cushare_status cs_server_open_replica(cushare_context *context, const char *name
     for (uint32_t index = 0; index < CUSHARE_MAX_REPLICAS; index++) {
         char address[CS_ADDRESS_BYTES];
         cs_address_of_replica(name, index, address);
-        cushare_status status = cs_server_open(context, address, handler, owner, server);
+        cushare_status status = cs_server_open(context, address, name, handler, owner, server);
         if (status != CUSHARE_NAME_IN_USE) {
             return status;
         }

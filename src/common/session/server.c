@@ -125,7 +125,7 @@ void cs_server_close(cs_server **server) {
     }
 }
 
-cushare_status cs_server_open(cushare_context *context, const char *address,
+cushare_status cs_server_open(cushare_context *context, const char *address, const char *label,
                               cs_server_handler *handler, void *owner, cs_server **server) {
     if (!cs_worker_loop_has_begun(context->loop) && cs_os_thread_holds_up_threads()) {
         return cs_fail(CUSHARE_INVALID_STATE,
@@ -136,7 +136,8 @@ cushare_status cs_server_open(cushare_context *context, const char *address,
     if (!made) {
         return cs_fail_memory();
     }
-    cushare_status status = cs_os_listen(&context->settings.name_space, address, &made->listener);
+    cushare_status status =
+        cs_os_listen(&context->settings.name_space, address, label, &made->listener);
     if (status != CUSHARE_OK) {
         free(made);
         return status;
@@ -160,7 +161,7 @@ cushare_status cs_server_open_name(cushare_context *context, const char *name,
                                    cs_server_handler *handler, void *owner, cs_server **server) {
     char address[CS_ADDRESS_BYTES];
     cs_address_of_name(name, address);
-    cushare_status status = cs_server_open(context, address, handler, owner, server);
+    cushare_status status = cs_server_open(context, address, name, handler, owner, server);
     if (status == CUSHARE_NAME_IN_USE) {
         cs_set_error("the name \"%s\" is in use by a live process; choose another, or close that "
                      "one (`cushare ls` shows it)",

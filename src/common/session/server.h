@@ -11,8 +11,8 @@ typedef struct cs_server cs_server;
 typedef cushare_status cs_server_handler(void *owner, cs_link *link, cs_message *message);
 
 /* Call these two with no lock held, and not on the loop. After the close, the address is free and
- * the handler is not called again. */
-cushare_status cs_server_open(cushare_context *context, const char *address,
+ * the handler is not called again. `label` is as for cs_os_listen(). */
+cushare_status cs_server_open(cushare_context *context, const char *address, const char *label,
                               cs_server_handler *handler, void *owner, cs_server **server);
 void cs_server_close(cs_server **server);
 
