@@ -57,6 +57,33 @@ static void copy(void) {
     DISMISS(holder);
 }
 
+static void share_alias(int64_t unused) {
+    CHECK_OK(export_as(CUSHARE_EXPORT_ALIAS, test_allocate(me.end, WHOLE_BYTES), 0));
+    share_ticket(unused);
+}
+
+/* The log has each message just before the library acts on it. */
+static void kill_at_piece(void *exporter, cushare_log_level level, const char *line) {
+    (void)level;
+    test_peer **victim = exporter;
+    if (*victim && strstr(line, "\"piece\"")) {
+        test_kill(*victim);
+        *victim = NULL;
+    }
+}
+
+static void exporter_dies_before_the_import(void) {
+    static test_peer *exporter;
+    exporter = start(OWNER);
+    CHECK_EQUAL(uv_os_setenv("CUSHARE_LOG", "debug"), 0);
+    become_with(GUEST,
+                &SIZED(cushare_context_options, .log = kill_at_piece, .log_user = &exporter));
+    CHECK_EQUAL(uv_os_unsetenv("CUSHARE_LOG"), 0);
+    ASK(exporter, share_alias, 0);
+    expect_open_ticket(CUSHARE_PEER_LOST);
+    CHECK(!exporter);
+}
+
 static void check_aliased(int64_t pattern) {
     CHECK_PATTERN(me.end, cushare_buffer_data(me.buffer), BUFFER_BYTES, pattern);
 }
@@ -179,6 +206,7 @@ static void callers_own_mapping(void) {
 const test_case export_cases[] = {
     {"export/copy", copy, ON_PAIRS | ON_EXPORT_ZEROES | ON_JETSON},
     {"export/alias", alias, ON_IPC | ON_LINUX | ON_TCC},
+    {"export/exporter-dies-before-the-import", exporter_dies_before_the_import, ON_IPC},
     {"export/coherent-alias", coherent_alias, ON_IPC},
     {"export/alias-never-copies-or-harms", alias_never_copies_or_harms,
      ON_STAGED | ON_HOST | ON_DEVICE_TO_HOST | ON_ERROR_801 | ON_EXPORT_ZEROES | ON_IMPORT_FAILS |

@@ -141,6 +141,17 @@ static cushare_status map_piece(importing *self, const cs_memory_handle *piece) 
     return status;
 }
 
+/* The driver's error does not say that the owner has died since it sent the piece. Asking does. */
+static cushare_status explain_failed_piece(importing *self, uint64_t offset,
+                                           cushare_status status) {
+    cs_failure failure = {CUSHARE_OK, ""};
+    cs_failure_keep(&failure, status);
+    cs_memory_handle piece;
+    cushare_status again = fetch_piece(self, offset, &piece);
+    cs_memory_handle_free(&piece);
+    return again == CUSHARE_PEER_LOST ? again : cs_failure_raise(&failure);
+}
+
 /* The witness has shown that this kind of memory arrives. */
 static cushare_status import_in_place(importing *self) {
     const cs_memory_kind *kind = cs_segment_kind(self->segment);
@@ -155,6 +166,7 @@ static cushare_status import_in_place(importing *self) {
         status = fetch_piece(self, offset, &piece);
         if (status == CUSHARE_OK) {
             status = map_piece(self, &piece);
+            status = status == CUSHARE_CUDA ? explain_failed_piece(self, offset, status) : status;
         }
         offset += piece.size;
         cs_memory_handle_free(&piece);
