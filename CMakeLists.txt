@@ -38,6 +38,7 @@ include(cmake/Bundle.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
+include(cmake/Nvtx.cmake)
 include(cmake/Manuals.cmake)
 
 set(CUSHARE_HAVE_CUDA OFF)

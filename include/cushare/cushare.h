@@ -171,7 +171,13 @@ typedef struct cushare_reason {
     char text[252];              /**< The cause, with the driver's call and code if one failed. */
 } cushare_reason;
 
-/** What one connection uses, and why. */
+/** Which frames a reader gets. */
+typedef enum cushare_delivery {
+    CUSHARE_DELIVERY_ALL = 0,   /**< Every frame, in order. The writer waits for this reader. */
+    CUSHARE_DELIVERY_LATEST = 1 /**< The newest frame. The writer never waits for this reader. */
+} cushare_delivery;
+
+/** What one connection uses, and why; and how its reader is keeping up. */
 typedef struct cushare_connection {
     size_t struct_size;
     uint64_t id;                   /**< The reader's number, for cushare_writer_evict(). */
@@ -186,7 +192,13 @@ typedef struct cushare_connection {
     uint32_t unpinned;             /**< 1 if staged copies go through pageable memory. */
     uint32_t passed_over_count;    /**< Entries in passed_over. */
     cushare_reason passed_over[8]; /**< Each better transport, best first. */
-    char summary[1024];            /**< All of this as one line for people. */
+    char summary[1024];            /**< The transport, its reasons and any stall, for people. */
+    char peer_program[64];         /**< The other process's program, as it names itself. */
+    cushare_delivery delivery;     /**< The reader's. A buffer's holders are LATEST. */
+    uint64_t lag;          /**< Frames or versions that the reader has yet to take or skip. */
+    uint64_t held_ms;      /**< For how long it has had the oldest that it holds. */
+    uint64_t stalled_ms;   /**< For how long the writer has been waiting for it; else 0. */
+    uint64_t memory_bytes; /**< What it takes besides the shared memory, as for staged copies. */
 } cushare_connection;
 
 /* == Contexts == */
@@ -204,7 +216,7 @@ typedef enum cushare_location {
 
 /** How much a log line matters. */
 typedef enum cushare_log_level {
-    CUSHARE_LOG_WARNING = 1, /**< A fallback, or a peer that was dropped. */
+    CUSHARE_LOG_WARNING = 1, /**< A fallback, a stall, or a peer that was dropped. */
     CUSHARE_LOG_INFO = 2,    /**< A choice. */
     CUSHARE_LOG_DEBUG = 3    /**< A control message. */
 } cushare_log_level;
@@ -326,15 +338,16 @@ CUSHARE_API cushare_status cushare_stream_synchronize(cushare_context *context,
 CUSHARE_API cushare_status cushare_stream_order(cushare_context *context, cushare_stream stream,
                                                 cushare_stream earlier);
 
-/** Lists the live channels, named buffers and keepers that the context can reach, as JSON that the
- * caller frees with cushare_free(): {"schema": 1, "entries": [{"kind": "channel", "buffer",
- * "queue", "inbox" or "server", "name", "pid", "bytes", "readers", "transport", "dropped",
- * "published", "published_bytes", "lag", "memory_bytes"}], "keepers": [{"name", "pid", "bytes",
- * "buffers", "held": [{"id", "bytes", "tickets", "expires_unix_ms"}]}], "other_versions": [pid],
- * "unanswered": count}. An entry whose newest frame or buffer holds a picture also has "image",
- * such as "1920x1080:nv12", and a durable name has "durable": true. A process that speaks another
- * protocol version is only in "other_versions". The call gets at least 250 ms. */
+/** Lists the live names and keepers that the context can find, each with its peers, as JSON that
+ * the caller frees with cushare_free(). docs/operating.md has the keys. An owner that is stopped,
+ * or that refuses this user, is listed with what is known of it. The call gets at least 250 ms. */
 CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeout_ms, char **json);
+
+/** Has the writer of a named channel, queue or buffer evict each reader in process `pid`; or if
+ * that is 0, the one with this `id`. Both are as cushare_list() gives them. CUSHARE_NOT_FOUND if
+ * there is no such name or reader. The call gets at least 5 s. */
+CUSHARE_API cushare_status cushare_evict(cushare_context *context, const char *name, int64_t pid,
+                                         uint64_t id, int64_t timeout_ms);
 
 /* == Images == */
 
@@ -534,7 +547,9 @@ typedef struct cushare_writer_options {
     uint32_t follow; /**< For cushare_writer_open(). 1: when the reader goes, wait for the next one
                         of this name, which gets the frames that the last did not take. Its close
                         waits up to 10 s for a reader to take them all. */
-    uint32_t reserved; /**< Must be 0. */
+    uint32_t evict_after_ms; /**< For cushare_writer_create(). Evicts a reader for which an acquire
+                                or a drain has waited this long, while it took no frame.
+                                Default: never. */
 } cushare_writer_options;
 
 /** A writer's counters. */
@@ -618,12 +633,6 @@ CUSHARE_API cushare_status cushare_writer_get_info(cushare_writer *writer,
 /** Describes the connection to reader number `index`, from 0; CUSHARE_NOT_FOUND past the last. */
 CUSHARE_API cushare_status cushare_writer_get_connection(cushare_writer *writer, uint32_t index,
                                                          cushare_connection *connection);
-
-/** Which frames a reader gets. */
-typedef enum cushare_delivery {
-    CUSHARE_DELIVERY_ALL = 0,   /**< Every frame, in order. The writer waits for this reader. */
-    CUSHARE_DELIVERY_LATEST = 1 /**< The newest frame. The writer never waits for this reader. */
-} cushare_delivery;
 
 /** Options of cushare_reader_open(). */
 typedef struct cushare_reader_options {

@@ -387,6 +387,10 @@ class Context : public detail::Handle<cushare_context> {
     std::string list(Timeout timeout = std::chrono::seconds(1)) const {
         return detail::text_from(cushare_list, get(), detail::ms(timeout));
     }
+    void evict(const std::string &name, int64_t pid, uint64_t id = 0,
+               Timeout timeout = forever) const {
+        check(cushare_evict(get(), name.c_str(), pid, id, detail::ms(timeout)));
+    }
     cushare_connection probe_channel(const std::string &name, Timeout timeout = forever) const {
         cushare_connection connection{};
         check(cushare_probe_channel(get(), name.c_str(), detail::ms(timeout),

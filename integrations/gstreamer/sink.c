@@ -6,7 +6,14 @@
 #include <string.h>
 
 enum { DEFAULT_SLOTS = 6 };
-enum { PROPERTY_CHANNEL = 1, PROPERTY_DEVICE, PROPERTY_SLOTS, PROPERTY_READERS, PROPERTY_COPIED };
+enum {
+    PROPERTY_CHANNEL = 1,
+    PROPERTY_DEVICE,
+    PROPERTY_SLOTS,
+    PROPERTY_READERS,
+    PROPERTY_EVICT_AFTER,
+    PROPERTY_COPIED
+};
 
 typedef struct {
     GstBaseSink parent;
@@ -14,6 +21,7 @@ typedef struct {
     gint device;
     guint slot_count;
     guint readers;
+    guint evict_after_ms;
     GstObject *cuda;
     gboolean is_in_cuda; /* the writer uses that context */
     cushare_context *context;
@@ -57,7 +65,9 @@ static gboolean open_writer(CushareGstSink *self, const GstCaps *caps) {
     self->is_in_cuda =
         (self->device != ON_HOST || (caps && has_cuda_feature(caps)) || is_offered_cuda(self)) &&
         cuda_find_context(GST_ELEMENT(self), self->device, &self->cuda);
-    cushare_writer_options options = {.struct_size = sizeof options, .slots = self->slot_count};
+    cushare_writer_options options = {.struct_size = sizeof options,
+                                      .slots = self->slot_count,
+                                      .evict_after_ms = self->evict_after_ms};
     cushare_status status = create_context(
         self->device, self->is_in_cuda ? cuda_context_handle(self->cuda) : NULL, &self->context);
     if (status == CUSHARE_OK) {
@@ -379,6 +389,8 @@ static void set_property(GObject *object, guint id, const GValue *value, GParamS
         self->channel = g_value_dup_string(value);
     } else if (id == PROPERTY_DEVICE) {
         self->device = g_value_get_int(value);
+    } else if (id == PROPERTY_EVICT_AFTER) {
+        self->evict_after_ms = g_value_get_uint(value);
     } else {
         *(id == PROPERTY_SLOTS ? &self->slot_count : &self->readers) = g_value_get_uint(value);
     }
@@ -394,7 +406,9 @@ static void get_property(GObject *object, guint id, GValue *value, GParamSpec *s
     } else {
         g_value_set_uint(value, id == PROPERTY_SLOTS     ? self->slot_count
                                 : id == PROPERTY_READERS ? self->readers
-                                                         : (guint)g_atomic_int_get(&self->copied));
+                                : id == PROPERTY_EVICT_AFTER
+                                    ? self->evict_after_ms
+                                    : (guint)g_atomic_int_get(&self->copied));
     }
 }
 
@@ -447,6 +461,12 @@ static void cushare_gst_sink_class_init(CushareGstSinkClass *klass) {
         object, PROPERTY_READERS,
         g_param_spec_uint("readers", "Readers", "Readers to wait for before the first picture", 0,
                           CUSHARE_MAX_READERS, 1, READ_WRITE));
+    g_object_class_install_property(
+        object, PROPERTY_EVICT_AFTER,
+        g_param_spec_uint(
+            "evict-after-ms", "Evict after",
+            "Evicts a reader that holds the sink up for this many milliseconds; 0 for never", 0,
+            G_MAXUINT32, 0, READ_WRITE));
     g_object_class_install_property(
         object, PROPERTY_COPIED,
         g_param_spec_uint("copied", "Copied", "Pictures that had to be copied into the channel", 0,

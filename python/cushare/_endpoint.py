@@ -48,6 +48,13 @@ class Connection:
     held: int
     downgrades: int
     unpinned: bool
+    peer_program: str = ""
+    delivery: str = "all"
+    lag: int = 0
+    held_ms: int = 0
+    stalled_ms: int = 0
+    """For how long the writer has been waiting for this connection's reader."""
+    memory_bytes: int = 0
 
     def __str__(self) -> str:
         return self.summary

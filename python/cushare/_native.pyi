@@ -191,6 +191,7 @@ def writer_create(
     trim_after_ms: int,
     queue: bool,
     redeliveries: int,
+    evict_after_ms: int,
     follow: bool,
     opens: bool,
     timeout: _Timeout,

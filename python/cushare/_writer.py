@@ -69,7 +69,8 @@ class Writer(Endpoint):
 
     With `queue`, each frame goes to one reader, whichever is free. It is sent again up to
     `redeliveries` times if that reader dies or fails with it. `replace` first aborts or closes
-    whatever has the name in this process.
+    whatever has the name in this process. A reader that has held a send or a drain up for
+    `evict_after` seconds, without taking a frame, is evicted.
     """
 
     _opens = False
@@ -90,6 +91,7 @@ class Writer(Endpoint):
         trim_after: float | None = None,
         queue: bool = False,
         redeliveries: int = 0,
+        evict_after: float | None = None,
         transports: Transports = None,
         replace: bool = False,
     ) -> None:
@@ -108,6 +110,7 @@ class Writer(Endpoint):
             0 if trim_after is None else max(milliseconds(trim_after, "trim_after"), 1),
             bool(queue),
             redeliveries,
+            0 if evict_after is None else max(milliseconds(evict_after, "evict_after"), 1),
             self._follows,
             self._opens,
             self._open_timeout,

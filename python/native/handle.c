@@ -227,12 +227,17 @@ static PyObject *connection_to_dict(const cushare_connection *link) {
         Py_XDECREF(text);
     }
     return Py_BuildValue(
-        "{sK sL sK ss ss sI sI sN sN sN}", "id", (unsigned long long)link->id, "peer_pid",
-        (long long)link->peer_pid, "dropped", (unsigned long long)link->dropped, "transport",
-        cushare_transport_name(link->transport), "peer_status",
+        "{sK sL sK ss ss sI sI sN sN sN ss ss sK sK sK sK}", "id", (unsigned long long)link->id,
+        "peer_pid", (long long)link->peer_pid, "dropped", (unsigned long long)link->dropped,
+        "transport", cushare_transport_name(link->transport), "peer_status",
         cushare_status_name(link->peer_status), "held", link->held, "downgrades", link->downgrades,
         "unpinned", PyBool_FromLong(link->unpinned != 0), "passed_over", reasons, "summary",
-        PyUnicode_DecodeUTF8(link->summary, (Py_ssize_t)strlen(link->summary), "replace"));
+        PyUnicode_DecodeUTF8(link->summary, (Py_ssize_t)strlen(link->summary), "replace"),
+        "peer_program", link->peer_program, "delivery",
+        link->delivery == CUSHARE_DELIVERY_LATEST ? "latest" : "all", "lag",
+        (unsigned long long)link->lag, "held_ms", (unsigned long long)link->held_ms, "stalled_ms",
+        (unsigned long long)link->stalled_ms, "memory_bytes",
+        (unsigned long long)link->memory_bytes);
 }
 
 /* Raises unless it is an open writer, reader, buffer or client. */

@@ -38,13 +38,13 @@ static PyObject *writer_create(PyObject *module, PyObject *args) {
     PyObject *timeout;
     open_call call = {NULL, {sizeof call.options}};
     cushare_writer_options *options = &call.options;
-    return PyArg_ParseTuple(args, "O&sO&O&O&O&O&O&O&O&O&O&pO", to_context, &context, &call.name,
+    return PyArg_ParseTuple(args, "O&sO&O&O&O&O&O&O&O&O&O&O&pO", to_context, &context, &call.name,
                             to_uint64, &options->frame_bytes, to_uint64, &options->max_frame_bytes,
                             to_uint32, &options->slots, to_uint32, &options->transports, to_uint64,
                             &options->max_description_bytes, to_uint32, &options->max_slots,
                             to_uint32, &options->trim_after_ms, to_uint32, &options->queue,
-                            to_uint32, &options->redeliveries, to_uint32, &options->follow, &opens,
-                            &timeout) &&
+                            to_uint32, &options->redeliveries, to_uint32, &options->evict_after_ms,
+                            to_uint32, &options->follow, &opens, &timeout) &&
                    wait_on(context, timeout, CUSHARE_NOT_FOUND, opens ? try_open : try_create,
                            &call)
                ? handle_new(KIND_WRITER, call.writer, context)

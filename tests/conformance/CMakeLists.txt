@@ -5,7 +5,7 @@ cushare_warnings(test_actor)
 
 cushare_test_program(conformance driver_calls.c main.c samples.c
     arguments.c buffers.c captures.c channels.c contexts.c copies.c endurance.c events.c exports.c
-    buffer_guards.c guards.c nonsense.c relay.c
+    buffer_guards.c guards.c listings.c nonsense.c relay.c stalls.c
     keepers.c many_writers.c ordering.c peers.c pools.c progress.c protection.c queues.c requests.c
     selection.c sizing.c stream_pairs.c tickets.c turns.c waiting.c
     $<IF:$<BOOL:${WIN32}>,os_win32.c,os_posix.c>)
@@ -18,7 +18,7 @@ endif()
 
 set(channels context/ argument/ selection/ channel/ waiting/ ordering/ sizing/ protection/)
 set(lifetimes peer/ buffer/ export/ ticket/ keeper/ os/ flat/ guard/ pool/ progress/
-    writers/ queue/ request/ copies/ contract/)
+    writers/ queue/ request/ copies/ contract/ stall/ listing/)
 
 foreach(setups IN ITEMS
         vmm ipc mapped staged host host-to-device,device-to-host linux,no-stream-writes

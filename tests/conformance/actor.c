@@ -65,6 +65,12 @@ test_peer *start(int device) {
     return test_start(obey, device);
 }
 
+test_peer *start_in_directory(int device) {
+    test_peer *peer = start(NOWHERE);
+    ASK(peer, become_in_directory, device);
+    return peer;
+}
+
 void begin(test_peer *peer, command what, int64_t argument) {
     char line[64 + CUSHARE_TICKET_BYTES];
     cs_format(line, sizeof line, "%" PRId64 " %" PRId64 " %s",

@@ -50,6 +50,7 @@ void leave(int64_t unused);
 #define NOWHERE (-2)
 void obey(void);
 test_peer *start(int device);
+test_peer *start_in_directory(int device);
 void begin(test_peer *peer, command what, int64_t argument);
 void complete(const char *where, test_peer *peer);
 #define COMPLETE(peer) complete(TEST_HERE, peer)

@@ -3,12 +3,6 @@
 
 #include <stdlib.h>
 
-static test_peer *start_in_directory(int device) {
-    test_peer *peer = start(NOWHERE);
-    ASK(peer, become_in_directory, device);
-    return peer;
-}
-
 static cushare_status share_durably(int64_t flags, uint64_t ttl_ms, const char *keeper) {
     cushare_ticket_options options =
         SIZED(cushare_ticket_options, .flags = CUSHARE_TICKET_DURABLE | (uint32_t)flags,

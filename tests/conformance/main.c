@@ -29,6 +29,8 @@ int main(int argc, char **argv) {
                                               copy_cases,
                                               capture_cases,
                                               turn_cases,
+                                              stall_cases,
+                                              listing_cases,
                                               contract_handle_cases,
                                               contract_ticket_cases,
                                               contract_durable_cases,

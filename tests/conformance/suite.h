@@ -21,13 +21,21 @@ extern const test_case argument_cases[], buffer_cases[], channel_cases[], contex
     protection_cases[], sizing_cases[], stream_pair_cases[], event_cases[], keeper_cases[],
     ordering_cases[], os_cases[], peer_cases[], selection_cases[], ticket_cases[], waiting_cases[],
     many_writer_cases[], queue_cases[], request_cases[], copy_cases[], capture_cases[];
-extern const test_case buffer_guard_cases[], nonsense_cases[], turn_cases[];
+extern const test_case buffer_guard_cases[], nonsense_cases[], turn_cases[], stall_cases[],
+    listing_cases[];
 extern const test_case contract_handle_cases[], contract_ticket_cases[], contract_durable_cases[],
     contract_writer_cases[], contract_os_cases[];
 
 /* samples.c: three tensors and some binary metadata, for at least FRAME_BYTES. */
 const cushare_description *sample_description(void);
 void check_sample_description(const cushare_description *got);
+
+/* listings.c: the entry of test_name() under `list`, or NULL. It lasts until the next call. */
+const struct cJSON *listed(const char *list);
+/* That process among the peers of test_name(), or NULL; and one of its numbers, or its state. */
+const struct cJSON *listed_peer(const test_peer *process);
+uint64_t number_in(const struct cJSON *object, const char *key);
+const char *text_in(const struct cJSON *object, const char *key);
 
 /* protection.c: ends the process as if it had crashed, with FAULTED if the write is refused. */
 enum { FAULTED = 78 };

@@ -26,6 +26,9 @@ static void owner_page(void) {
     CHECK_FIELD(cs_owner_page, slots, 32896, 256 * 64);
     CHECK_FIELD(cs_owner_page, mailboxes, 49280, 256 * 128);
     CHECK_FIELD(cs_mailbox, state, 0, 8);
+    CHECK_FIELD(cs_mailbox, stalled_since_ns, 8, 8);
+    CHECK_FIELD(cs_mailbox, reader_id, 16, 8);
+    CHECK_FIELD(cs_mailbox, reader_pid, 24, 8);
     CHECK_FIELD(cs_mailbox, entry, 64, 64);
 
     CHECK_EQUAL(sizeof(cs_entry), 64);
@@ -54,7 +57,7 @@ static void owner_page(void) {
 }
 
 static void reader_page(void) {
-    CHECK_EQUAL(sizeof(cs_reader_page), 17536);
+    CHECK_EQUAL(sizeof(cs_reader_page), 19584);
     CHECK_FIELD(cs_reader_page, slots, 0, 256 * 64);
     CHECK_FIELD(cs_reader_page, slots[1].released, 64, 4);
     CHECK_FIELD(cs_reader_page, slots[1].uploaded, 68, 4);
@@ -67,7 +70,9 @@ static void reader_page(void) {
     CHECK_FIELD(cs_reader_page, taken, 16472, 8);
     CHECK_FIELD(cs_reader_page, awaited, 16480, 8);
     CHECK_FIELD(cs_reader_page, unacknowledged, 16488, 8);
+    CHECK_FIELD(cs_reader_page, private_bytes, 16496, 8);
     CHECK_FIELD(cs_reader_page, claims, 16512, 256 * 4);
+    CHECK_FIELD(cs_reader_page, lent_at_ns, 17536, 256 * 8);
 
     static cs_reader_page page;
     cs_ring_reader reader = {.page = &page, .releases = {0, 5}};
@@ -115,6 +120,7 @@ static void writer_page(void) {
     CHECK_FIELD(cs_writer_page, states, 128, 64 * 8);
     CHECK_FIELD(cs_writer_page, contents, 640, 64 * 2 * 16);
     CHECK_FIELD(cs_writer_page, evicted, 2688, 257 * 4);
+    CHECK_FIELD(cs_writer_page, stalled_since_ns, 3720, 8);
     CHECK_FIELD(cs_contents, versions, 0, 8);
     CHECK_FIELD(cs_contents, last_fence, 8, 4);
     CHECK_FIELD(cs_contents, chunk_bytes, 12, 4);
@@ -150,7 +156,7 @@ static void buffer_numbers(void) {
     CHECK(CS_PART_PAGES == 128 && CS_PART_DESCRIPTION == 129 && CS_PART_SNAPSHOT == 130);
     CHECK(CS_NOTE_RELEASE == 0 && CS_NOTE_PASSED_ON == 1 && CS_NOTE_OPENED == 2);
     CHECK(CS_NOTE_NOT_OPENED == 3 && CS_NOTE_STATUS == 4 && CS_NOTE_LEAVE == 5);
-    CHECK(CS_NOTE_RESIGN == 6 && CS_NOTE_RING == 7 && CS_NOTE_WAKE == 8);
+    CHECK(CS_NOTE_RESIGN == 6 && CS_NOTE_RING == 7 && CS_NOTE_WAKE == 8 && CS_NOTE_EVICT == 9);
 }
 
 static void numbers(void) {

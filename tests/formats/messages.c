@@ -1,5 +1,6 @@
 /* The examples in messages/, read by the library's own functions. */
 #include "formats.h"
+#include "wire/listing.h"
 #include "memory/offer.h"
 
 #include <cjson/cJSON.h>

@@ -4,6 +4,7 @@
 #include "fuzz.h"
 #include "memory/offer.h"
 #include "share/segment.h"
+#include "wire/listing.h"
 
 /* The library closes only descriptors that it opened, so these numbers are inert. */
 #define FIRST_HANDLE 900000
@@ -18,6 +19,8 @@ typedef union any_message {
     cs_segment_notice notice;
     cs_ready ready;
     cs_listing listing;
+    cs_listing_request listing_request;
+    cs_eviction eviction;
     cs_envelope envelope;
     cs_hold_request hold;
     cs_hold_reply held;
@@ -27,13 +30,32 @@ typedef union any_message {
     cs_ticket_message ticket;
 } any_message;
 
-static const cs_message_type *const types[] = {
-    &cs_join_message,    &cs_attach_message,    &cs_welcome_message,     &cs_offer_message,
-    &cs_mirror_message,  &cs_imported_message,  &cs_need_mirror_message, &cs_refused_message,
-    &cs_retire_message,  &cs_retired_message,   &cs_echo_failed_message, &cs_ready_message,
-    &cs_listing_message, &cs_envelope_type,     &cs_hold_type,           &cs_held_type,
-    &cs_segment_type,    &cs_fetch_type,        &cs_fetch_piece_type,    &cs_verify_type,
-    &cs_deposit_type,    &cs_deposit_name_type, &cs_revoke_type,         &cs_found_type};
+static const cs_message_type *const types[] = {&cs_join_message,
+                                               &cs_attach_message,
+                                               &cs_welcome_message,
+                                               &cs_offer_message,
+                                               &cs_mirror_message,
+                                               &cs_imported_message,
+                                               &cs_need_mirror_message,
+                                               &cs_refused_message,
+                                               &cs_retire_message,
+                                               &cs_retired_message,
+                                               &cs_echo_failed_message,
+                                               &cs_ready_message,
+                                               &cs_listing_message,
+                                               &cs_envelope_type,
+                                               &cs_hold_type,
+                                               &cs_held_type,
+                                               &cs_segment_type,
+                                               &cs_fetch_type,
+                                               &cs_fetch_piece_type,
+                                               &cs_verify_type,
+                                               &cs_deposit_type,
+                                               &cs_deposit_name_type,
+                                               &cs_revoke_type,
+                                               &cs_found_type,
+                                               &cs_listing_request_message,
+                                               &cs_eviction_message};
 
 static bool unpack(cs_message *message, const cs_message_type *type, any_message *out) {
     memset(out, 0, sizeof *out);

@@ -285,6 +285,7 @@ void pools_give_ranges(const cushare::Context &context) {
             CUSHARE_TICKET_REVOKED);
     range.close_after(nullptr);
     REQUIRE(!range && context.list().find("\"keepers\"") != std::string::npos);
+    REQUIRE(thrown_by([&] { context.evict("nobody has this name", 1); }) == CUSHARE_NOT_FOUND);
 }
 
 void requests_are_answered(const cushare::Context &context, const std::string &name) {

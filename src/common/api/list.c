@@ -1,10 +1,8 @@
 /* Asking every live name and keeper what it is. */
+#include "api/list_json.h"
 #include "base/text.h"
 #include "session/client.h"
-#include "wire/messages.h"
 
-#include <cjson/cJSON.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +16,8 @@ typedef struct question {
     cs_list node;
     cs_client *client;
     char address[CS_ADDRESS_BYTES];
+    cJSON *entry; /* from its first answer on */
+    uint32_t peer_count;
 } question;
 
 typedef struct survey {
@@ -26,64 +26,21 @@ typedef struct survey {
     cJSON *entries;
     cJSON *keepers;
     cJSON *other_versions;
+    cJSON *unreachable;
     unsigned asked;
     unsigned unanswered;
     cs_list questions;
     cs_failure failure;
 } survey;
 
-static bool add_count(cJSON *entry, const char *key, uint64_t count) {
-    return cJSON_AddNumberToObject(entry, key, (double)count);
+static void ask_for_peers(const question *asked) {
+    cs_message request;
+    cs_message_pack(&request, &cs_listing_request_message,
+                    &(cs_listing_request){asked->peer_count});
+    cs_link_send(cs_client_link(asked->client), &request);
 }
 
-static bool add_text(cJSON *entry, const char *key, const char *text) {
-    return cJSON_AddStringToObject(entry, key, text);
-}
-
-static bool describe_name(cJSON *entry, const cs_listing *listing) {
-    char transports[64] = "";
-    for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
-        if (listing->transports & cs_transport_at(i)) {
-            cs_append(transports, sizeof transports, "%s%s", transports[0] ? "," : "",
-                      cushare_transport_name(cs_transport_at(i)));
-        }
-    }
-    return add_text(entry, "kind", listing->kind) &&
-           add_text(entry, "transport", transports[0] ? transports : "none") &&
-           (!listing->image_label[0] || add_text(entry, "image", listing->image_label)) &&
-           (!listing->is_durable || cJSON_AddTrueToObject(entry, "durable")) &&
-           add_count(entry, "bytes", listing->bytes) &&
-           add_count(entry, "readers", listing->readers) &&
-           add_count(entry, "dropped", listing->dropped) &&
-           add_count(entry, "published", listing->published) &&
-           add_count(entry, "published_bytes", listing->published_bytes) &&
-           add_count(entry, "lag", listing->lag) &&
-           add_count(entry, "memory_bytes", listing->memory_bytes);
-}
-
-static bool add_kept_buffer(cJSON *array, const cs_kept_buffer *buffer) {
-    char id[24];
-    cs_format(id, sizeof id, "%016" PRIx64, buffer->id);
-    cJSON *entry = cJSON_CreateObject();
-    return cJSON_AddItemToArray(array, entry) && cJSON_AddStringToObject(entry, "id", id) &&
-           add_count(entry, "bytes", buffer->bytes) &&
-           add_count(entry, "tickets", buffer->tickets) &&
-           add_count(entry, "expires_unix_ms", buffer->expires_unix_ms);
-}
-
-static bool describe_keeper(cJSON *entry, const cs_listing *listing) {
-    cJSON *held = cJSON_AddArrayToObject(entry, "held");
-    bool is_whole = held && add_count(entry, "bytes", listing->bytes) &&
-                    add_count(entry, "buffers", listing->buffers);
-    for (size_t at = 0; is_whole && at < listing->held.count; at += sizeof(cs_kept_buffer)) {
-        cs_kept_buffer buffer;
-        memcpy(&buffer, (const char *)listing->held.bytes + at, sizeof buffer);
-        is_whole = add_kept_buffer(held, &buffer);
-    }
-    return is_whole;
-}
-
-static cushare_status add_entry(survey *self, const question *asked, cs_message *reply) {
+static cushare_status add_entry(survey *self, question *asked, cs_message *reply, bool *has_more) {
     cs_listing listing = {0};
     CS_TRY(cs_message_unpack(reply, &cs_listing_message, &listing));
     size_t listed = cs_min(listing.buffers, CS_MOST_LISTED_BUFFERS);
@@ -96,13 +53,18 @@ static cushare_status add_entry(survey *self, const question *asked, cs_message 
     if (!is_name && strcmp(address, asked->address) != 0) {
         return CUSHARE_OK;
     }
-    cJSON *entry = cJSON_CreateObject();
-    bool is_whole =
-        cJSON_AddItemToArray(is_name ? self->entries : self->keepers, entry) &&
-        add_text(entry, "name", listing.name) &&
-        add_count(entry, "pid", (uint64_t)cs_link_peer_pid(cs_client_link(asked->client))) &&
-        (is_name ? describe_name : describe_keeper)(entry, &listing);
-    return is_whole ? CUSHARE_OK : cs_fail_memory();
+    if (!asked->entry) {
+        asked->entry = cJSON_CreateObject();
+        if (!cJSON_AddItemToArray(is_name ? self->entries : self->keepers, asked->entry) ||
+            !cs_json_describe(asked->entry, is_name,
+                              cs_link_peer_pid(cs_client_link(asked->client)), &listing)) {
+            return cs_fail_memory();
+        }
+    }
+    uint32_t count = (uint32_t)(listing.peers.count / sizeof(cs_listed_peer));
+    asked->peer_count += count;
+    *has_more = count > 0 && asked->peer_count < listing.peer_count;
+    return cs_json_add_peers(asked->entry, &listing) ? CUSHARE_OK : cs_fail_memory();
 }
 
 /* Such a process says nothing more of itself, and may answer at several addresses. */
@@ -118,28 +80,55 @@ static cushare_status add_other_version(survey *self, const question *asked) {
                                                                                : cs_fail_memory();
 }
 
+static void add_unreachable(survey *self, const char *address, bool has_refused) {
+    cs_os_owner owner;
+    cs_os_address_owner(&self->context->settings.name_space, address, &owner);
+    bool is_name = cs_address_is_of_name(address);
+    /* Most directories are not keepers, and only a keeper's has a label. */
+    if (!is_name && !owner.label[0]) {
+        return;
+    }
+    cJSON *entry = cJSON_CreateObject();
+    self->unanswered += is_name && !has_refused;
+    if (!cJSON_AddItemToArray(self->unreachable, entry) ||
+        !cs_json_describe_unreachable(entry, &owner, has_refused) ||
+        !cJSON_AddBoolToObject(entry, "keeper", !is_name)) {
+        cs_failure_keep(&self->failure, cs_fail_memory());
+    }
+}
+
 static void note_outcome(survey *self, const char *address, cushare_status status) {
-    if (status == CUSHARE_TIMEOUT || status == CUSHARE_PROTOCOL) {
-        /* Most directories are not keepers, so one that is silent is not counted. */
-        self->unanswered += cs_address_is_of_name(address);
-    } else if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST &&
-               status != CUSHARE_DENIED) {
+    if (status == CUSHARE_TIMEOUT || status == CUSHARE_PROTOCOL || status == CUSHARE_DENIED) {
+        add_unreachable(self, address, status == CUSHARE_DENIED);
+    } else if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST) {
         cs_failure_keep(&self->failure, status);
     }
+}
+
+static cushare_status hear(survey *self, question *asked, uint64_t until, bool *has_more) {
+    cs_message reply;
+    cushare_status status = cs_client_receive(asked->client, until, &reply);
+    *has_more = false;
+    if (status == CUSHARE_OK) {
+        status = add_entry(self, asked, &reply, has_more);
+    } else if (status == CUSHARE_PROTOCOL && cs_error_is_version_mismatch()) {
+        status = add_other_version(self, asked);
+    }
+    cs_message_free(&reply);
+    return status;
 }
 
 static void collect(survey *self, uint64_t until, bool is_last) {
     CS_LIST_EACH(node, &self->questions) {
         question *asked = CS_CONTAINER(node, question, node);
-        cs_message reply;
-        cushare_status status = cs_client_receive(asked->client, until, &reply);
-        if (status == CUSHARE_OK) {
-            status = add_entry(self, asked, &reply);
-        } else if (status == CUSHARE_PROTOCOL && cs_error_is_version_mismatch()) {
-            status = add_other_version(self, asked);
+        bool has_more = false;
+        cushare_status status = hear(self, asked, until, &has_more);
+        /* An owner that has answered is running, so it gets time of its own for the rest. */
+        while (status == CUSHARE_OK && has_more) {
+            ask_for_peers(asked);
+            status = hear(self, asked, cs_exchange_deadline(0), &has_more);
         }
-        cs_message_free(&reply);
-        if (status != CUSHARE_TIMEOUT || is_last) {
+        if (status != CUSHARE_TIMEOUT || is_last || asked->entry) {
             note_outcome(self, asked->address, status);
             cs_client_close(&asked->client);
             cs_list_remove(node);
@@ -166,28 +155,30 @@ static void ask(void *argument, const char *address) {
     }
     cs_text_copy(asked->address, sizeof asked->address, address);
     cs_list_append(&self->questions, &asked->node);
-    cs_link_say(cs_client_link(asked->client), "describe");
+    ask_for_peers(asked);
     if (++self->asked % BATCH == 0) {
         collect(self, cs_min(self->deadline, cushare_now_ns() + BATCH_TIMEOUT), false);
     }
 }
 
 static cushare_status fill_report(survey *self, cJSON *report, char **json) {
-    if (!add_count(report, "schema", 1)) {
+    if (!cJSON_AddNumberToObject(report, "schema", 1)) {
         return cs_fail_memory();
     }
     self->entries = cJSON_AddArrayToObject(report, "entries");
     self->keepers = cJSON_AddArrayToObject(report, "keepers");
     self->other_versions = cJSON_AddArrayToObject(report, "other_versions");
-    if (!self->entries || !self->keepers || !self->other_versions) {
+    self->unreachable = cJSON_AddArrayToObject(report, "unreachable");
+    if (!self->entries || !self->keepers || !self->other_versions || !self->unreachable) {
         return cs_fail_memory();
     }
     cs_failure_keep(&self->failure,
                     cs_os_namespace_list(&self->context->settings.name_space, ask, self));
     collect(self, cs_max(self->deadline, cushare_now_ns() + SHORTEST_TIMEOUT), true);
     CS_TRY(cs_failure_raise(&self->failure));
-    char *text =
-        add_count(report, "unanswered", self->unanswered) ? cJSON_PrintUnformatted(report) : NULL;
+    char *text = cJSON_AddNumberToObject(report, "unanswered", self->unanswered)
+                     ? cJSON_PrintUnformatted(report)
+                     : NULL;
     /* The application may have given cJSON another allocator than cushare_free()'s. */
     *json = text ? cs_text_duplicate(text) : NULL;
     cJSON_free(text);

@@ -15,6 +15,9 @@ cushare_status cushare_buffer_share(cushare_buffer *buffer, const char *name) {
     cs_device_guard guard;
     CS_TRY(begin_sharing(buffer, &guard));
     cushare_status status = cs_name_check(name);
+    if (status == CUSHARE_OK && buffer->range->versions) {
+        cs_versions_set_name(buffer->range->versions, name);
+    }
     return cs_buffer_call_end(buffer, &guard,
                               status == CUSHARE_OK ? cs_issue_name(buffer, name) : status);
 }

@@ -1,5 +1,6 @@
 /* Copies and stream waits, for programs that do not link CUDA. */
 #include "runtime/streams.h"
+#include "base/trace.h"
 
 cushare_status cushare_copy(cushare_context *context, void *destination, const void *source,
                             uint64_t bytes, cushare_stream stream) {
@@ -14,7 +15,9 @@ cushare_status cushare_copy_pieces(cushare_context *context, const cushare_piece
     }
     cs_device_guard guard;
     CS_TRY(cs_context_enter(context, stream, &guard));
+    CS_TRACE_BEGIN("copy", "", 0);
     cushare_status status = cs_copy_pieces(context, pieces, count, stream);
+    CS_TRACE_END();
     cs_device_leave(&guard);
     return status;
 }

@@ -49,9 +49,10 @@ static cushare_status open_writer(cushare_context *context, const char *name,
             CUSHARE_INVALID_ARGUMENT,
             "only a writer that owns its name can be a queue, and only a queue has redeliveries");
     }
-    if (options.reserved) {
-        return cs_fail(CUSHARE_INVALID_ARGUMENT, "reserved is %u; leave it 0",
-                       (unsigned)options.reserved);
+    if (options.evict_after_ms && ops->joins_reader) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "evict_after_ms is only for a writer that owns its name; "
+                       "give this one's calls a timeout");
     }
     if (options.follow && !ops->joins_reader) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,

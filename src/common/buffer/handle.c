@@ -2,6 +2,8 @@
  * view. It is counted by itself and by each call under way. Its memory is freed once it has also
  * let go of the range, which may wait for the GPU, and its tickets have ended. */
 #include "buffer/handle.h"
+#include "buffer/report.h"
+#include "base/trace.h"
 #include "buffer/upkeep.h"
 #include "runtime/waitable.h"
 
@@ -307,6 +309,9 @@ static cushare_status map(buffer_state *self, const cs_handle_options *options) 
         return options->is_hold_only ? CUSHARE_OK : map_coherent(self, options, protection);
     }
     self->access.versions = cs_versions_ref(range->versions);
+    if (options->name) {
+        cs_versions_set_name(range->versions, options->name);
+    }
     self->access.is_writer = options->is_creator || options->takes_over;
     if (!options->is_hold_only) {
         return open_view(self, options, protection);
@@ -421,10 +426,15 @@ cushare_status cs_buffer_acquire(cushare_buffer *buffer, cushare_access kind, ui
         return cs_fail_memory();
     }
     access->state = CS_CHANGING;
+    CS_TRACE_BEGIN(
+        kind == CUSHARE_ACCESS_READ ? "wait" : "acquire", access->versions->name,
+        cs_max(min_version, CS_VERSION_OF(cs_load64(&access->versions->pages.writer->newest)) +
+                                (kind != CUSHARE_ACCESS_READ)));
     cushare_status status =
         kind == CUSHARE_ACCESS_READ
             ? cs_read_begin(access, min_version, deadline)
             : cs_write_acquire(access, kind == CUSHARE_ACCESS_WRITE, min_version, deadline);
+    CS_TRACE_END();
     cs_access_state acquired = kind == CUSHARE_ACCESS_READ ? CS_READING : CS_WRITING;
     return end_change(self, status == CUSHARE_OK ? acquired : CS_UNACQUIRED, status);
 }
@@ -435,7 +445,10 @@ cushare_status cs_buffer_release(cushare_buffer *buffer, const cs_release *relea
     CS_TRY(check_has_versions(self));
     if (access->state == CS_READING) {
         access->state = CS_CHANGING;
-        return end_change(self, CS_UNACQUIRED, cs_read_end(access, release));
+        CS_TRACE_BEGIN("release", access->versions->name, CS_VERSION_OF(access->placed));
+        cushare_status status = cs_read_end(access, release);
+        CS_TRACE_END();
+        return end_change(self, CS_UNACQUIRED, status);
     }
     if (access->state != CS_WRITING) {
         return cs_fail(CUSHARE_INVALID_STATE, "the handle is not acquired; acquire it first");
@@ -449,7 +462,9 @@ cushare_status cs_buffer_release(cushare_buffer *buffer, const cs_release *relea
                                         "CUSHARE_STREAM_UNKNOWN"));
     }
     access->state = CS_CHANGING;
+    CS_TRACE_BEGIN("publish", access->versions->name, CS_VERSION_OF(access->placed));
     cushare_status status = cs_write_release(access, release->stream);
+    CS_TRACE_END();
     return end_change(self, status == CUSHARE_OK ? CS_UNACQUIRED : CS_WRITING, status);
 }
 
@@ -538,6 +553,9 @@ static void describe_writer(cs_versions *versions, cushare_connection *connectio
                cs_versions_is_silent(versions, CS_PAGE_OF_MEMBER(writer))) {
         connection->peer_status = CUSHARE_TIMEOUT;
     }
+    if (writer && writer != pages->member) {
+        cs_report_program(pages, CS_PAGE_OF_MEMBER(writer), connection->peer_program);
+    }
     if (cs_range_has(versions->range, CUSHARE_BUFFER_DURABLE)) {
         connection->peer_pid =
             writer && writer != pages->member
@@ -562,6 +580,10 @@ void cs_buffer_describe(const cushare_buffer *buffer, cushare_connection *connec
         cs_view_describe(self->access.view, connection);
     } else {
         cs_choice_describe(self->import ? &self->import->choice : &(cs_choice){0}, connection);
+    }
+    if (self->access.view && self->access.versions->pages.member) {
+        const cs_pages *pages = &self->access.versions->pages;
+        cs_report_progress(pages, CS_PAGE_OF_MEMBER(pages->member), connection);
     }
 }
 

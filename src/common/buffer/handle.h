@@ -27,6 +27,7 @@ typedef struct cs_handle_options {
     uint64_t offset;
     uint64_t bytes;
     uint64_t deadline;
+    const char *name; /* that it is opened by, or NULL */
 } cs_handle_options;
 
 /* Whether a handle with these options needs a new membership of the range's versions. */

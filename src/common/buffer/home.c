@@ -1,6 +1,8 @@
 /* The home alone writes the home's page. A page whose member was cut off stays taken, since that
  * member's fences may still land in it. */
 #include "buffer/home.h"
+#include "buffer/report.h"
+#include "buffer/upkeep.h"
 
 #include <stdlib.h>
 
@@ -9,6 +11,7 @@ typedef struct member_record {
     uint32_t number; /* 0 if the page has no member */
     bool is_taken;
     uint32_t answered[CS_BELL_COUNT];
+    uint64_t pinged_at; /* when its upkeep was last rung for */
 } member_record;
 
 typedef struct cs_home {
@@ -70,6 +73,9 @@ bool cs_home_ring(cs_range *range, uint32_t ring) {
         if (!member->number || !CS_RING_IS_FOR(ring, i) ||
             !cs_member_is_due(cs_member_page_at(&home->pages, i), bell, &member->answered[bell])) {
             continue;
+        }
+        if (bell == CS_BELL_UPKEEP) {
+            member->pinged_at = cushare_now_ns();
         }
         if (member->remote) {
             cs_remote_tell((cs_remote *)member->remote, CS_NOTE_WAKE, range->info.id, bell);
@@ -146,22 +152,76 @@ void cs_home_remove(cs_range *range, const cs_remote *remote, uint32_t member, b
     }
 }
 
-void cs_home_list(const cs_range *range, cs_listing *listing) {
+static void list_member(cs_range *range, uint32_t index, cs_listing *listing) {
+    const cs_home *home = range->home;
+    const member_record *member = &home->members[index];
+    const cs_member_page *page = cs_member_page_at(&home->pages, index);
+    bool is_silent = member->pinged_at && cushare_now_ns() - member->pinged_at > CS_SILENT_AFTER &&
+                     cs_load32(&page->armed[CS_BELL_UPKEEP]) == member->answered[CS_BELL_UPKEEP];
+    cushare_connection connection = {0};
+    cs_report_member(&home->pages, index, is_silent, &connection);
+    cs_role role = member->number == home->writer ? CS_ROLE_WRITER
+                   : connection.transport         ? CS_ROLE_READER
+                                                  : CS_ROLE_HOLDER;
+    uint64_t readers = listing->readers;
+    uint64_t lag = listing->lag;
+    uint32_t transports = listing->transports;
+    if (member->remote) {
+        cs_listing_add_peer(listing, role, &connection);
+        cs_home_ring(range, CS_RING_ONE(CS_BELL_UPKEEP, index));
+    } else {
+        listing->memory_bytes += connection.memory_bytes;
+    }
+    if (role != CS_ROLE_READER) {
+        listing->readers = readers;
+        listing->lag = lag;
+        listing->transports = transports;
+    }
+}
+
+static bool has_joined(const cs_home *home, uint32_t index) {
+    uint32_t number = home->members[index].number;
+    return number && cs_load32(&cs_member_page_at(&home->pages, index)->member) == number;
+}
+
+void cs_home_list(cs_range *range, cs_listing *listing) {
     const cs_home *home = range->home;
     uint32_t of_writer = listing->transports;
     listing->transports = 0;
-    listing->readers = 0;
     for (uint32_t i = 0; i < home->page_count; i++) {
-        const cs_member_page *page = cs_member_that_counts(&home->pages, i);
-        uint32_t transport = page ? cs_load32(&page->transport) & CS_ALL_TRANSPORTS : 0;
-        if (transport && home->members[i].number == home->writer) {
-            of_writer = transport;
-        } else if (transport) {
-            listing->readers++;
-            listing->transports |= transport;
+        uint32_t transport =
+            cs_load32(&cs_member_page_at(&home->pages, i)->transport) & CS_ALL_TRANSPORTS;
+        if (has_joined(home, i)) {
+            of_writer =
+                transport && home->members[i].number == home->writer ? transport : of_writer;
+            list_member(range, i, listing);
         }
     }
     listing->transports = listing->transports ? listing->transports : of_writer;
     listing->published = CS_VERSION_OF(cs_load64(&home->pages.writer->newest));
     listing->published_bytes = listing->published * range->info.bytes;
+}
+
+cushare_status cs_home_evict(cs_range *range, const cs_eviction *eviction, uint32_t *count) {
+    const cs_home *home = range->home;
+    const cs_remote *writer = home->members[CS_PAGE_OF_MEMBER(home->writer)].remote;
+    if (!home->writer) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "\"%s\" has no writer now, so its readers hold nobody up", eviction->name);
+    }
+    for (uint32_t i = 0; i < home->page_count; i++) {
+        const cs_member_page *page = cs_member_that_counts(&home->pages, i);
+        uint32_t id = home->members[i].number >> CS_MEMBER_PAGE_BITS;
+        if (!page || !cs_load32(&page->transport) || home->members[i].number == home->writer ||
+            !cs_eviction_is_for(eviction, (int64_t)home->page->pids[i], id)) {
+            continue;
+        }
+        ++*count;
+        if (writer) {
+            cs_remote_tell((cs_remote *)writer, CS_NOTE_EVICT, range->info.id, id);
+        } else {
+            CS_TRY(cs_upkeep_evict(range->versions, id));
+        }
+    }
+    return CUSHARE_OK;
 }

@@ -5,6 +5,7 @@
 #define CS_HOME_H
 
 #include "buffer/pages.h"
+#include "wire/listing.h"
 
 /* Which members a bell is for: those at all pages, or the one at a page. */
 #define CS_RING_ALL(bell) ((uint32_t)(bell))
@@ -26,7 +27,9 @@ void cs_home_resign(cs_range *range, const cs_remote *remote, uint32_t member);
 void cs_home_remove(cs_range *range, const cs_remote *remote, uint32_t member, bool has_let_go);
 /* Wakes the members that have asked for it. Returns whether this context is one of them. */
 bool cs_home_ring(cs_range *range, uint32_t ring);
-/* Adds the readers, their transports and the counters. */
-void cs_home_list(const cs_range *range, cs_listing *listing);
+/* Adds the other members and the counters, and pings those members. */
+void cs_home_list(cs_range *range, cs_listing *listing);
+/* Passes the request on to the writer, and adds the readers that it is for to *count. */
+cushare_status cs_home_evict(cs_range *range, const cs_eviction *eviction, uint32_t *count);
 
 #endif

@@ -91,7 +91,7 @@ static bool fill_if_due(cs_versions *versions, uint64_t placed) {
         is_due = false;
     }
     if (status != CUSHARE_OK) {
-        cs_log(versions->sharing->context, CUSHARE_LOG_WARNING, "no host copy: %s",
+        cs_log(versions->sharing->context, CUSHARE_LOG_WARNING, versions->name, "no host copy: %s",
                cushare_last_error());
         cs_store32(&pages->writer->mirror_failures, pages->writer->mirror_failures + 1);
     }

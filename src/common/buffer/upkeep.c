@@ -1,8 +1,11 @@
 #include "buffer/upkeep.h"
+#include "buffer/report.h"
 #include "base/text.h"
 #include "runtime/streams.h"
 
 #include <inttypes.h>
+
+#define STALL_CHECK_EVERY (CS_STALL_AFTER / 4)
 
 void cs_upkeep_check_health(cs_versions *versions) {
     cs_sharing_unlock(versions->sharing);
@@ -110,24 +113,35 @@ static const cs_member_page *reader_at(const cs_pages *pages, uint32_t index) {
     return member && member != pages->own && cs_load32(&member->transport) ? member : NULL;
 }
 
-static void describe(const cs_versions *versions, uint32_t index, const cs_member_page *member,
-                     cushare_connection *connection) {
-    const cs_home_page *home = versions->pages.home;
-    uint32_t transports = cs_load32(&member->transport) & CS_ALL_TRANSPORTS;
-    cs_choice choice = {.transport = (cushare_transport)(transports & (0U - transports)),
-                        .is_unpinned = cs_load32(&member->is_unpinned) != 0};
-    cs_reasons reasons = member->reasons;
-    for (unsigned i = 0; i < CS_TRANSPORT_COUNT; i++) {
-        reasons.text[i][CS_REASON_BYTES - 1] = '\0';
-        cs_text_printable(choice.reasons.text[i], CS_REASON_BYTES, reasons.text[i]);
+void cs_upkeep_end_stall(cs_versions *versions) {
+    if (cs_load64(&versions->pages.writer->stalled_since_ns)) {
+        cs_store64(&versions->pages.writer->stalled_since_ns, 0);
     }
-    connection->id = cs_load32(&home->members[index]) >> CS_MEMBER_PAGE_BITS;
-    connection->peer_pid = (int64_t)cs_load64(&home->pids[index]);
-    connection->held = cs_load64(&member->claims) != 0;
-    connection->peer_status = cs_load32(&member->has_fault)            ? CUSHARE_PEER_FAULT
-                              : cs_versions_is_silent(versions, index) ? CUSHARE_TIMEOUT
-                                                                       : CUSHARE_OK;
-    cs_choice_describe(&choice, connection);
+}
+
+uint64_t cs_upkeep_note_stall(cs_versions *versions) {
+    const cs_pages *pages = &versions->pages;
+    bool goes_on = false;
+    bool logs = !versions->has_logged_stall;
+    for (uint32_t i = 0; i < cs_pages_count(pages); i++) {
+        uint64_t waited = cs_report_stalled_ms(pages, i) * CS_MILLISECOND;
+        goes_on = goes_on || waited;
+        if (logs && waited >= CS_STALL_AFTER) {
+            versions->has_logged_stall = true;
+            cs_log(versions->sharing->context, CUSHARE_LOG_WARNING, versions->name,
+                   "stalled by %s, which %s", cs_report_title(pages, i).text,
+                   cs_versions_is_silent(versions, i) ? "does not answer, as if stopped"
+                                                      : "is not done with a version");
+        } else if (waited >= STALL_CHECK_EVERY / 2) {
+            cs_versions_ping(versions, i);
+        }
+    }
+    uint64_t now = cushare_now_ns();
+    if (!goes_on) {
+        versions->has_logged_stall = false;
+        cs_store64(&pages->writer->stalled_since_ns, now);
+    }
+    return versions->has_logged_stall ? CS_NEVER : now + STALL_CHECK_EVERY;
 }
 
 cushare_status cs_upkeep_describe_reader(const cs_versions *versions, uint32_t index,
@@ -136,7 +150,7 @@ cushare_status cs_upkeep_describe_reader(const cs_versions *versions, uint32_t i
     for (uint32_t i = 0; i < cs_pages_count(&versions->pages); i++) {
         const cs_member_page *member = reader_at(&versions->pages, i);
         if (member && passed++ == index) {
-            describe(versions, i, member, connection);
+            cs_report_member(&versions->pages, i, cs_versions_is_silent(versions, i), connection);
             return CUSHARE_OK;
         }
     }
@@ -146,6 +160,9 @@ cushare_status cs_upkeep_describe_reader(const cs_versions *versions, uint32_t i
             connection->id = access->id;
             connection->peer_pid = uv_os_getpid();
             connection->held = access->has_claim;
+            connection->delivery = CUSHARE_DELIVERY_LATEST;
+            cs_text_copy(connection->peer_program, sizeof connection->peer_program,
+                         versions->sharing->context->settings.program);
             cs_view_describe(access->view, connection);
             return CUSHARE_OK;
         }
@@ -160,7 +177,8 @@ cushare_status cs_upkeep_evict(cs_versions *versions, uint64_t id) {
         uint32_t member = cs_load32(&pages->home->members[i]);
         if (member >> CS_MEMBER_PAGE_BITS == id && reader_at(pages, i)) {
             cs_store32(&pages->writer->evicted[i], member);
-            cs_log(versions->sharing->context, CUSHARE_LOG_WARNING, "evicted holder %" PRIu64, id);
+            cs_log(versions->sharing->context, CUSHARE_LOG_WARNING, versions->name, "evicted %s",
+                   cs_report_title(pages, i).text);
             cs_versions_ring(versions, CS_RING_ONE(CS_BELL_VERSION, i));
             cs_versions_ring(versions, CS_RING_ALL(CS_BELL_ROOM));
             return CUSHARE_OK;

@@ -17,6 +17,11 @@ void cs_upkeep_check_health(cs_versions *versions);
 cushare_status cs_upkeep_secure(cs_versions *versions, const cs_view *view, uint32_t ticket_flags,
                                 uint64_t deadline);
 
+/* For a writer that has the lock on writing, and has found no copy free: marks the readers that are
+ * in its way, and logs them once. Gives the time at which it should be called again. */
+uint64_t cs_upkeep_note_stall(cs_versions *versions);
+void cs_upkeep_end_stall(cs_versions *versions);
+
 /* In the writer's context: describes or evicts another member that reads versions. */
 cushare_status cs_upkeep_describe_reader(const cs_versions *versions, uint32_t index,
                                          cushare_connection *connection);

@@ -2,10 +2,9 @@
  * until it ends, so that a buffer which only a ticket keeps still has somebody to make mirrors. An
  * older one, such as one that was evicted, lasts as long as its references. */
 #include "buffer/versions.h"
+#include "base/text.h"
 
 #include <stdlib.h>
-
-#define SILENT_AFTER (500 * CS_MILLISECOND)
 
 typedef struct versions_state {
     cs_versions fixed;
@@ -104,6 +103,10 @@ static cushare_status map_pages(versions_state *self, uint32_t member) {
                         : &self->private_page;
     CS_TRY(member ? cs_pages_unprotect(pages, pages->own) : CUSHARE_OK);
     CS_TRY(versions->is_writer ? cs_pages_unprotect(pages, pages->writer) : CUSHARE_OK);
+    cs_member_report *report = &pages->own->report;
+    *report = (cs_member_report){0};
+    cs_text_copy(report->program, sizeof report->program,
+                 versions->sharing->context->settings.program);
     cs_member_join(pages);
     return CUSHARE_OK;
 }
@@ -135,6 +138,10 @@ cushare_status cs_versions_create(cs_range *range, uint32_t member, bool is_writ
     }
     range->versions = made;
     return CUSHARE_OK;
+}
+
+void cs_versions_set_name(cs_versions *versions, const char *name) {
+    cs_text_copy(versions->name, sizeof versions->name, name);
 }
 
 void cs_versions_resign(cs_versions *versions) {
@@ -278,10 +285,15 @@ bool cs_versions_is_claimed(const cs_versions *versions, uint32_t copy) {
 
 bool cs_versions_claim(cs_versions *versions, uint64_t placed) {
     uint32_t copy = CS_COPY_OF(placed);
-    if (!cs_versions_is_claimed(versions, copy) && !cs_copy_claim(&versions->pages, placed)) {
-        cs_versions_ring(versions, CS_RING_ALL(CS_BELL_ROOM));
-        return false;
+    cs_member_report *report = &versions->pages.own->report;
+    if (!cs_versions_is_claimed(versions, copy)) {
+        cs_store64(&report->claimed_at_ns[copy], cushare_now_ns());
+        if (!cs_copy_claim(&versions->pages, placed)) {
+            cs_versions_ring(versions, CS_RING_ALL(CS_BELL_ROOM));
+            return false;
+        }
     }
+    cs_store64(&report->last_read, CS_VERSION_OF(placed));
     state_of(versions)->readers[copy]++;
     return true;
 }
@@ -349,7 +361,7 @@ void cs_versions_ping(cs_versions *versions, uint32_t page) {
 bool cs_versions_is_silent(const cs_versions *versions, uint32_t page) {
     const versions_state *self = state_of(versions);
     return !has_answered_ping(self, page) &&
-           cushare_now_ns() - self->pinged_at[page] > SILENT_AFTER;
+           cushare_now_ns() - self->pinged_at[page] > CS_SILENT_AFTER;
 }
 
 void cs_versions_post_upkeep(cs_versions *versions, uint64_t due) {

@@ -14,6 +14,8 @@ struct cs_versions {
     cs_sharing *sharing;
     cs_pages pages;
     bool is_writer; /* it created the buffer or took it over, and so it makes the mirrors */
+    char name[CUSHARE_MAX_NAME_BYTES + 1]; /* the last that it was shared or opened by, for logs */
+    bool has_logged_stall;
     cs_turns turns;
     cs_list views;
     cs_list readers; /* of cs_access */
@@ -43,6 +45,7 @@ void cs_versions_destroy(cs_versions *versions);
  * over, so it keeps the holds there: its page is not to be given out while it may still write it.
  */
 void cs_versions_keep_old_link(cs_versions *versions);
+void cs_versions_set_name(cs_versions *versions, const char *name);
 /* Its writer's handle has closed. */
 void cs_versions_resign(cs_versions *versions);
 

@@ -1,5 +1,6 @@
 /* A view owns its window, which is NULL if it is DIRECT. One thread at a time loads it. */
 #include "buffer/view.h"
+#include "base/trace.h"
 #include "runtime/streams.h"
 #include "staging/staging.h"
 #include "base/text.h"
@@ -261,7 +262,9 @@ cushare_status cs_view_fetch(cs_view *view, uint64_t placed, cs_waiter *waiter, 
     }
     self->is_loading = true;
     view->shown = CS_NO_VERSION;
+    CS_TRACE_BEGIN("copy", view->versions->name, CS_VERSION_OF(placed));
     cushare_status status = copy_version(&load, deadline);
+    CS_TRACE_END();
     view->shown = status == CUSHARE_OK && view->mode != CS_VIEW_REMAPPED ? placed : CS_NO_VERSION;
     self->is_loading = false;
     cs_monitor_wake(view->versions->sharing->monitor);
@@ -405,6 +408,14 @@ static cs_view *find_shared(cs_versions *versions, const cs_policy *policy,
     return NULL;
 }
 
+static void report_private_bytes(const cs_versions *versions) {
+    uint64_t bytes = 0;
+    CS_LIST_EACH(node, &versions->views) {
+        bytes += VIEW_AT(node)->fixed.mode == CS_VIEW_COPIED ? versions->range->info.bytes : 0;
+    }
+    cs_store64(&versions->pages.own->report.private_bytes, bytes);
+}
+
 static void report_choice(const cs_view *view) {
     cs_member_page *own = view->versions->pages.own;
     own->reasons = view->choice.reasons;
@@ -413,7 +424,7 @@ static void report_choice(const cs_view *view) {
     cushare_connection connection = {0};
     cs_view_describe(view, &connection);
     cs_log(view->versions->sharing->context,
-           is_staged(view) ? CUSHARE_LOG_WARNING : CUSHARE_LOG_INFO,
+           is_staged(view) ? CUSHARE_LOG_WARNING : CUSHARE_LOG_INFO, view->versions->name,
            "with buffer %016" PRIx64 ": %s", view->versions->range->info.id, connection.summary);
 }
 
@@ -422,6 +433,7 @@ static void destroy(view_state *self) {
         self->fixed.versions->written_view = NULL;
     }
     cs_list_remove(&self->node);
+    report_private_bytes(self->fixed.versions);
     cs_region_unref(&self->window);
     free(self);
 }
@@ -454,6 +466,7 @@ cushare_status cs_view_open(cs_versions *versions, const cs_policy *policy,
         return status;
     }
     cs_list_append(&versions->views, &self->node);
+    report_private_bytes(versions);
     report_choice(&self->fixed);
     *view = &self->fixed;
     return CUSHARE_OK;

@@ -5,6 +5,8 @@
  * then holds off new readers while it waits, and gives those that it held off a turn before the
  * next write, so that neither side can starve the other. */
 #include "buffer/access.h"
+#include "buffer/upkeep.h"
+#include "buffer/report.h"
 #include "base/text.h"
 #include "staging/staging.h"
 
@@ -64,10 +66,10 @@ static cushare_status check_no_reader_has_failed(const cs_pages *pages, uint32_t
     for (uint32_t i = 0; i < cs_pages_count(pages); i++) {
         if (cs_load32(&cs_member_page_at(pages, i)->has_fault) && is_in_the_way(pages, i, copy)) {
             return cs_fail(CUSHARE_PEER_FAULT,
-                           "the CUDA context of reader %u (process %" PRId64
-                           ") has failed, so it will release nothing; end that process, or evict "
+                           "the CUDA context of %s has failed, so it will release nothing; end "
+                           "that process, or evict "
                            "the reader",
-                           (unsigned)id_at(pages, i), pid_at(pages, i));
+                           cs_report_title(pages, i).text);
         }
     }
     return CUSHARE_OK;
@@ -108,9 +110,9 @@ static cushare_status fail_held_up(const cs_versions *versions) {
         bool has_turn = member && cs_load64(&member->awaited) - 1 <= CS_VERSION_OF(newest);
         if (member != pages->own && (is_reading || has_turn)) {
             return cs_fail(CUSHARE_TIMEOUT,
-                           "the buffer did not come free in time: reader %u (process %" PRId64
-                           ") holds %d and %s; wait longer, or evict it",
-                           (unsigned)id_at(pages, i), pid_at(pages, i), is_reading,
+                           "the buffer did not come free in time: %s holds %d and %s; wait longer, "
+                           "or evict it",
+                           cs_report_title(pages, i).text, is_reading,
                            cs_versions_is_silent(versions, i) ? "does not answer, as if stopped"
                                                               : "is not done");
         }
@@ -276,7 +278,13 @@ static cs_progress find_room(cs_waiter *waiter, writing *wait) {
 }
 
 static cs_progress check_room(cs_waiter *waiter) {
-    return find_room(waiter, waiter->subject);
+    writing *wait = waiter->subject;
+    cs_progress progress = find_room(waiter, wait);
+    if (progress != CS_READY && waiter->will_sleep) {
+        waiter->recheck_at =
+            cs_min(waiter->recheck_at, cs_upkeep_note_stall(wait->access->versions));
+    }
+    return progress;
 }
 
 cs_progress cs_write_check_room(cs_access *access, cs_waiter *waiter) {
@@ -329,8 +337,10 @@ static cushare_status take_copy(writing *wait, uint64_t deadline) {
         CS_TRY(status);
     }
     if (status != CUSHARE_TIMEOUT) {
+        cs_upkeep_end_stall(versions);
         return status;
     }
+    cs_upkeep_note_stall(versions);
     return writes_in_place(versions->range) ? fail_held_up(versions)
                                             : fail_all_in_use(versions, status);
 }

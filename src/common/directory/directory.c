@@ -2,6 +2,8 @@
  * sharing. It passes each link that they accept to a remote, and answers that remote's requests and
  * notes. */
 #include "directory/directory.h"
+#include "buffer/upkeep.h"
+#include "wire/listing.h"
 #include "base/text.h"
 #include "directory/keeper_mark.h"
 #include "session/server.h"
@@ -57,6 +59,7 @@ static cushare_status serve_hold(cs_remote *remote, uint64_t number, cs_message 
     cs_opening *opening = NULL;
     bool is_sent = false;
     CS_TRY(cs_message_unpack(message, &cs_hold_type, &request));
+    cs_text_printable(remote->program, sizeof remote->program, request.program);
     if (request.range) {
         cs_range *range = cs_range_find(remote->sharing, request.range);
         return range && cs_range_is_home(range) && !remote->sharing->is_stopped
@@ -281,6 +284,9 @@ static void on_note(cs_remote *remote, const cs_note *note) {
                                  note->value == CUSHARE_END ? CUSHARE_END : CUSHARE_PEER_LOST);
     } else if (note->kind == CS_NOTE_WAKE && is_from_source && range->versions) {
         cs_versions_wake(range->versions, CS_BELL_OF(note->value));
+    } else if (note->kind == CS_NOTE_EVICT && is_from_source && range->versions &&
+               range->versions->is_writer) {
+        (void)cs_upkeep_evict(range->versions, note->value);
     } else if (hold && range->home) {
         on_note_for_home(remote, range, note);
     }
@@ -322,7 +328,9 @@ static void on_range_ended(cs_range *range) {
 /* == Listening == */
 
 static cushare_status describe_keeper(cs_directory *directory, cs_link *link) {
-    cs_listing listing = {.kind = "keeper", .name = directory->keeper_name};
+    cs_listing listing = {.kind = "keeper",
+                          .name = directory->keeper_name,
+                          .program = directory->sharing.context->settings.program};
     cs_kept_buffer held[CS_MOST_LISTED_BUFFERS];
     cs_message reply;
     cs_sharing_lock(&directory->sharing);

@@ -35,7 +35,7 @@ static cushare_status start_default_keeper(cushare_context *context) {
         argv[count++] = "--allow-users";
         argv[count] = context->settings.name_space.allowed_users;
     }
-    cs_log(context, CUSHARE_LOG_INFO, "starting a keeper: %s", path);
+    cs_log(context, CUSHARE_LOG_INFO, NULL, "starting a keeper: %s", path);
     return cs_os_process_launch(argv);
 }
 

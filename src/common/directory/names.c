@@ -1,5 +1,6 @@
 /* A name is listed only while its server is open, and its ticket keeps its range until then. */
 #include "directory/names.h"
+#include "wire/listing.h"
 #include "base/text.h"
 #include "session/client.h"
 #include "session/server.h"
@@ -23,14 +24,30 @@ static bool is_durable(const served_name *name) {
     return name->ticket.flags & CUSHARE_TICKET_DURABLE;
 }
 
-static void begin_listing(const served_name *name, cs_message *reply) {
-    const cs_range *range = name->range;
+/* A buffer without versions has no pages, so little more than its holders' processes is known. */
+static void list_holders(const cs_range *range, cs_listing *listing) {
+    CS_LIST_EACH(node, &range->held.holds) {
+        const cs_remote *remote = CS_HOLD_AT(node)->remote;
+        cushare_connection holder = {.id = listing->peer_count + 1,
+                                     .peer_pid = cs_remote_pid(remote),
+                                     .transport = (cushare_transport)listing->transports,
+                                     .held = 1};
+        cs_text_copy(holder.peer_program, sizeof holder.peer_program, remote->program);
+        cs_listing_add_peer(listing, CS_ROLE_HOLDER, &holder);
+    }
+    listing->readers = cs_range_count_holders(range);
+}
+
+static void begin_listing(const served_name *name, cs_message *request, cs_message *reply) {
+    cs_range *range = name->range;
+    cs_listed_peer peers[CS_MOST_LISTED_PEERS];
     const cs_list *imports = &range->segment->imports;
     cs_listing listing = {.kind = "buffer",
                           .name = name->text,
                           .bytes = name->ticket.bytes,
-                          .readers = cs_range_count_holders(range),
+                          .program = name->names->sharing->context->settings.program,
                           .is_durable = is_durable(name)};
+    cs_listing_prepare(&listing, request, peers);
     if (listing.bytes == range->info.bytes) {
         listing.image = range->description.description.image;
     }
@@ -44,8 +61,26 @@ static void begin_listing(const served_name *name, cs_message *reply) {
     }
     if (range->home) {
         cs_home_list(range, &listing);
+    } else {
+        list_holders(range, &listing);
     }
     cs_listing_begin(reply, &listing);
+}
+
+static cushare_status evict(const served_name *name, cs_message *request, cs_message *reply) {
+    cs_eviction eviction;
+    uint32_t count = 0;
+    CS_TRY(cs_eviction_unpack(request, name->text, &eviction));
+    if (!name->range->home) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       cs_range_has(name->range, CUSHARE_BUFFER_COHERENT)
+                           ? "\"%s\" is a coherent buffer, whose holders never wait for each other"
+                           : "\"%s\" was shared by one of the buffer's holders; use the name that "
+                             "its creator gave it",
+                       name->text);
+    }
+    CS_TRY(cs_home_evict(name->range, &eviction, &count));
+    return cs_eviction_conclude(&eviction, count, reply);
 }
 
 static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
@@ -53,8 +88,13 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     cs_message reply;
     if (cs_message_is(message, "describe")) {
         cs_sharing_lock(name->names->sharing);
-        begin_listing(name, &reply);
+        begin_listing(name, message, &reply);
         cs_sharing_unlock(name->names->sharing);
+    } else if (cs_message_is(message, "evict")) {
+        cs_sharing_lock(name->names->sharing);
+        cushare_status status = evict(name, message, &reply);
+        cs_sharing_unlock(name->names->sharing);
+        CS_TRY(status);
     } else {
         bool removes = cs_message_is(message, "remove") && is_durable(name);
         char text[CUSHARE_TICKET_BYTES];

@@ -39,10 +39,10 @@ static cushare_status fail_directory_gone(const cushare_context *context, const 
 }
 
 /* The caller frees the reply, which `held` points into. */
-static cushare_status ask_for_hold(cs_remote *remote, const cs_hold_request *fields,
-                                   uint64_t deadline, cs_message *reply, cs_hold_reply *held,
-                                   uint64_t *number) {
+static cushare_status ask_for_hold(cs_remote *remote, cs_hold_request *fields, uint64_t deadline,
+                                   cs_message *reply, cs_hold_reply *held, uint64_t *number) {
     cs_message request;
+    fields->program = remote->sharing->context->settings.program;
     cs_message_pack(&request, &cs_hold_type, fields);
     CS_TRY(cs_remote_call(remote, &request, deadline, reply, number));
     CS_TRY(cs_message_unpack(reply, &cs_held_type, held));
@@ -268,6 +268,7 @@ cushare_status cs_open_name(cs_directory *directory, const char *name,
         cs_ticket ticket;
         opening self = {directory, &ticket, *options};
         self.options.deadline = cs_exchange_deadline(deadline);
+        self.options.name = name;
         cushare_status status =
             ask_name(directory, "look_up", name, self.options.deadline, &ticket);
         if (status == CUSHARE_OK) {

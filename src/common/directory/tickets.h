@@ -4,6 +4,7 @@
 #define CS_TICKETS_H
 
 #include "buffer/handle.h"
+#include "wire/listing.h"
 #include "wire/ticket.h"
 
 typedef struct cs_tickets cs_tickets;

@@ -101,7 +101,7 @@ static bool rescue(cs_event_pages *pages, cs_event_slot *slot) {
         return false;
     }
     /* The warning comes first, since a program may end as soon as its stream goes on. */
-    cs_log(pages->on_device, CUSHARE_LOG_WARNING, "%s", warning);
+    cs_log(pages->on_device, CUSHARE_LOG_WARNING, NULL, "%s", warning);
     if (pages->warn) {
         pages->warn(warning);
     }

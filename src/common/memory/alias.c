@@ -44,7 +44,7 @@ cushare_status cs_alias_classify(const cushare_context *context, const void *dat
     uint64_t handle_type = (uint64_t)cs_os_gpu_handle_type();
     if ((*kind)->outlives_owner &&
         !(pointer_attribute(data, CS_CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES) & handle_type)) {
-        return refuse("virtual memory that was not made exportable");
+        return refuse("virtual memory that was not made exportable, or only by a fabric handle");
     }
     return CUSHARE_OK;
 }

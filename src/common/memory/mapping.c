@@ -153,7 +153,7 @@ static cushare_status import_host_memory(cs_mapping *mapping, const cs_importer 
             return status;
         }
         /* A driver that claims more than it can do must not cost the reader its transport. */
-        cs_log(context, CUSHARE_LOG_WARNING, "cannot map host memory read-only: %s",
+        cs_log(context, CUSHARE_LOG_WARNING, NULL, "cannot map host memory read-only: %s",
                cushare_last_error());
         cs_region_unref(&mapping->shared);
     }

@@ -1,4 +1,5 @@
 #include "pattern/frame.h"
+#include "base/trace.h"
 
 void cs_frame_lend(cushare_frame *frame, const cs_loan *loan, char *data, uint64_t epoch) {
     frame->loan = *loan;
@@ -12,11 +13,13 @@ void cs_frame_lend(cushare_frame *frame, const cs_loan *loan, char *data, uint64
 cushare_status cs_frame_lend_received(cushare_frame *frame, const cs_loan *loan) {
     const cs_entry *entry = &loan->entry;
     cushare_status status = CUSHARE_OK;
+    CS_TRACE_BEGIN("receive", frame->endpoint->name, entry->sequence);
     if (entry->description_bytes) {
         status = cs_description_unpack(&frame->description,
                                        cs_mapping_description(loan->mapping, entry->slot),
                                        entry->description_bytes, entry->bytes);
     }
+    CS_TRACE_END();
     if (status != CUSHARE_OK) {
         /* The frame is used up, and a lossless reader must not skip it in silence. */
         cs_consumer_fail(loan->consumer, status);
@@ -112,6 +115,7 @@ cushare_status cs_frame_release(cushare_frame *frame, void *stream) {
     uint64_t request = frame->loan.entry.request;
     cs_release release;
     CS_TRY(cs_release_begin(endpoint->context, stream, &release));
+    CS_TRACE_BEGIN("release", endpoint->name, frame->loan.entry.sequence);
     cs_monitor_lock(endpoint->monitor);
     cushare_status status =
         frame->loan.consumer
@@ -120,6 +124,7 @@ cushare_status cs_frame_release(cushare_frame *frame, void *stream) {
     cs_frame_recycle(frame);
     cs_monitor_wake(endpoint->monitor);
     cs_monitor_unlock(endpoint->monitor);
+    CS_TRACE_END();
     cs_device_leave(&release.guard);
     if (on_end.run && status != CUSHARE_OK) {
         CS_KEEPING_ERROR(on_end.run(on_end.owner, request, false));

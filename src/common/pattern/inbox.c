@@ -1,6 +1,7 @@
 /* The writer that was served last goes to the back of the poll list, which gives each its turn.
  * A writer's record goes when a receive finds that nothing more will come from it. */
 #include "pattern/inbox.h"
+#include "wire/listing.h"
 #include "session/handshake_client.h"
 
 #include <inttypes.h>
@@ -19,7 +20,7 @@ static bool is_server(const cs_inbox *inbox) {
 }
 
 static void describe_source(const cs_source *source, cushare_connection *connection) {
-    cs_consumer_describe(source->picker.consumer, connection);
+    cs_picker_describe(&source->picker, connection);
     connection->id = source->picker.consumer->welcome.epoch;
 }
 
@@ -110,19 +111,38 @@ static cushare_status admit(cs_inbox *inbox, cs_link *link) {
     return status;
 }
 
-static cushare_status send_listing(const cs_inbox *inbox, cs_link *link) {
+/* Each writer has a ring of its own, so that counts as its memory, and so do a client's replies. */
+static void list_source(const cs_inbox *inbox, const cs_source *source, cs_listing *listing) {
+    cushare_connection connection = {0};
+    describe_source(source, &connection);
+    connection.memory_bytes += cs_consumer_count_ring_bytes(source->picker.consumer);
+    if (source->replies) {
+        connection.memory_bytes += inbox->count_reply_bytes(source->replies);
+    }
+    if (connection.peer_status != CUSHARE_OK && connection.peer_status != CUSHARE_TIMEOUT) {
+        connection.peer_status = CUSHARE_END;
+    }
+    /* An epoch does not fit JSON's numbers. */
+    connection.id %= CS_LARGEST_COUNT;
+    uint64_t lag = listing->lag + connection.lag;
+    cs_listing_add_peer(listing, is_server(inbox) ? CS_ROLE_CLIENT : CS_ROLE_WRITER, &connection);
+    listing->lag = lag;
+    cs_peer_ping(source->picker.consumer->owner);
+}
+
+static cushare_status send_listing(const cs_inbox *inbox, cs_link *link, cs_message *request) {
+    cs_listed_peer peers[CS_MOST_LISTED_PEERS];
     cs_listing listing = {.kind = is_server(inbox) ? "server" : "inbox",
                           .name = inbox->reader.endpoint.name,
+                          .program = inbox->reader.endpoint.context->settings.program,
                           .is_shared = inbox->load != NULL,
                           .published = inbox->frames,
                           .published_bytes = inbox->bytes};
+    cs_listing_prepare(&listing, request, peers);
     CS_LIST_EACH(node, &inbox->sources) {
-        const cs_consumer *consumer = CS_SOURCE_AT(node)->picker.consumer;
-        if (cs_consumer_is_ready(consumer) &&
-            cs_consumer_owner_state(consumer).status == CUSHARE_OK) {
-            listing.readers++;
-            listing.transports |= cs_peer_transport(consumer->owner);
-            listing.lag += cs_picker_backlog(&CS_SOURCE_AT(node)->picker);
+        if (cs_picker_is_ready(&CS_SOURCE_AT(node)->picker) &&
+            !is_spent(inbox, CS_SOURCE_AT(node))) {
+            list_source(inbox, CS_SOURCE_AT(node), &listing);
         }
     }
     cs_message reply;
@@ -135,6 +155,13 @@ cushare_status cs_inbox_serve(void *inbox, cs_link *link, cs_message *message) {
     cs_inbox *self = inbox;
     const cs_endpoint *endpoint = &self->reader.endpoint;
     bool is_question = cs_message_is(message, "describe");
+    if (cs_message_is(message, "evict")) {
+        return cs_fail(
+            CUSHARE_INVALID_STATE,
+            "\"%s\" is %s, and waits for none of its %s; end the process that is in the way",
+            endpoint->name, is_server(self) ? "a server" : "an inbox",
+            is_server(self) ? "clients" : "writers");
+    }
     if (!is_question) {
         cs_join join = {0};
         bool fits = cs_message_is(message, "join") &&
@@ -145,7 +172,7 @@ cushare_status cs_inbox_serve(void *inbox, cs_link *link, cs_message *message) {
                                                        : "reader, for writers to open"));
     }
     cs_monitor_lock(endpoint->monitor);
-    cushare_status status = is_question ? send_listing(self, link) : admit(self, link);
+    cushare_status status = is_question ? send_listing(self, link, message) : admit(self, link);
     cs_monitor_unlock(endpoint->monitor);
     return status;
 }
@@ -234,9 +261,10 @@ void cs_inbox_ping(cushare_reader *reader, cs_progress progress) {
     }
 }
 
-const char *cs_inbox_explain(const cushare_reader *reader, cs_progress progress) {
+cs_phrase cs_inbox_explain(const cushare_reader *reader, cs_progress progress) {
     (void)reader;
-    return progress == CS_BUSY ? "GPU work on the next one is not done" : "nobody has sent more";
+    return progress == CS_BUSY ? (cs_phrase){"GPU work on the next one is not done"}
+                               : (cs_phrase){"nobody has sent more"};
 }
 
 void cs_inbox_describe(const cushare_reader *reader, cushare_connection *connection) {

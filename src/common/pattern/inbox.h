@@ -24,6 +24,7 @@ typedef struct cs_inbox {
     cs_poll_list *poll_list; /* NULL once it is closed */
     /* Optional. It runs on the loop, with the lock held, and a failure refuses the writer. */
     cushare_status (*on_admitted)(struct cs_inbox *inbox, cs_source *source, cs_link *link);
+    uint64_t (*count_reply_bytes)(cushare_writer *replies); /* a server's */
     cs_load *load;           /* NULL unless it is a replica; it goes with the poll list */
     uint32_t writers_to_end; /* 0 if it never ends */
     uint64_t writers_gone;
@@ -51,7 +52,7 @@ cushare_status cs_inbox_create_unnamed(cushare_context *context, const char *nam
 cushare_status cs_inbox_serve(void *inbox, cs_link *link, cs_message *message);
 cs_progress cs_inbox_pick(cushare_reader *reader, cs_waiter *waiter, cs_loan *loan);
 void cs_inbox_ping(cushare_reader *reader, cs_progress progress);
-const char *cs_inbox_explain(const cushare_reader *reader, cs_progress progress);
+cs_phrase cs_inbox_explain(const cushare_reader *reader, cs_progress progress);
 void cs_inbox_describe(const cushare_reader *reader, cushare_connection *connection);
 void cs_inbox_close(cushare_reader *reader);
 

@@ -45,6 +45,13 @@ cs_progress cs_picker_pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan) 
     return status == CUSHARE_OK ? progress : cs_waiter_end(waiter, status);
 }
 
+void cs_picker_describe(const cs_picker *picker, cushare_connection *connection) {
+    cs_consumer_describe(picker->consumer, connection);
+    if (cs_picker_is_ready(picker) && picker->consumer->welcome.pattern != CS_PATTERN_QUEUE) {
+        connection->lag = cs_picker_backlog(picker);
+    }
+}
+
 void cs_picker_close(cs_picker *picker) {
     if (picker->claimed.mapping) {
         cs_consumer_abandon(&picker->claimed);

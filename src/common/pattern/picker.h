@@ -33,6 +33,8 @@ static inline uint64_t cs_picker_backlog(const cs_picker *picker) {
 /* A waiter's check, for a picker that is ready. With a `loan` to fill it takes the frame, and needs
  * the CUDA context to be current. With NULL it only says whether there is one. */
 cs_progress cs_picker_pick(cs_picker *picker, cs_waiter *waiter, cs_loan *loan);
+/* Fills a zeroed connection, for a picker that has a consumer. */
+void cs_picker_describe(const cs_picker *picker, cushare_connection *connection);
 /* Closes the consumer, if there is one, and leaves the picker zeroed for the next. */
 void cs_picker_close(cs_picker *picker);
 

@@ -162,7 +162,7 @@ static uint64_t next_due(const cs_queue *queue, uint64_t now) {
 static void note_loss(cs_queue *queue, const queued_frame *frame) {
     const cs_entry *entry = &frame->entry;
     int64_t pid = cs_peer_pid(frame->reader->reader);
-    cs_log(queue->producer->context, CUSHARE_LOG_WARNING,
+    cs_log(queue->producer->context, CUSHARE_LOG_WARNING, queue->producer->plan.name,
            "frame %" PRIu64 " was lost with process %" PRId64, entry->sequence, pid);
     queue->first_loss = queue->first_loss ? queue->first_loss : entry->sequence;
     loss *lost = queue->loss_count < MOST_LOSSES ? malloc(sizeof *lost) : NULL;

@@ -1,4 +1,5 @@
 #include "pattern/reader.h"
+#include "base/trace.h"
 
 static cs_progress check_frame(cs_waiter *waiter) {
     const cs_reader_wait *wait = waiter->subject;
@@ -75,12 +76,15 @@ static cushare_status lend_next(cushare_reader *reader, receive_call *call, cush
     waiter.is_callers = !call->extends_batch;
     cushare_frame *lent = NULL;
     CS_TRY(cs_frame_prepare(&reader->endpoint, &lent));
+    CS_TRACE_BEGIN("wait", reader->endpoint.name, reader->last_sequence + 1);
     cushare_status status = cs_wait(&waiter, call->deadline);
+    CS_TRACE_END();
     if (status == CUSHARE_OK) {
+        reader->last_sequence = loan.entry.sequence;
         status = cs_frame_lend_received(lent, &loan);
     } else if (status == CUSHARE_TIMEOUT) {
         cs_set_error("no frame of \"%s\" came in time: %s", reader->endpoint.name,
-                     reader->ops->explain(reader, waiter.progress));
+                     reader->ops->explain(reader, waiter.progress).text);
     }
     if (status != CUSHARE_OK) {
         cs_frame_recycle(lent);

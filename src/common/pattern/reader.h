@@ -19,7 +19,7 @@ typedef struct cs_reader_ops {
     void (*check_for_fault)(cushare_reader *reader);
     void (*ping)(cushare_reader *reader, cs_progress progress);
     /* Why no frame came, for a timeout's message. */
-    const char *(*explain)(const cushare_reader *reader, cs_progress progress);
+    cs_phrase (*explain)(const cushare_reader *reader, cs_progress progress);
     void (*describe)(const cushare_reader *reader, cushare_connection *connection);
     void (*close)(cushare_reader *reader);
 } cs_reader_ops;
@@ -35,6 +35,7 @@ struct cushare_reader {
     const cs_reader_ops *ops;
     cs_attach_options options;
     cs_reader_wait watched; /* the waitables' subject */
+    uint64_t last_sequence; /* of the last frame received, for traces */
 };
 
 /* For the patterns: makes a reader whose own part is zeroed. */

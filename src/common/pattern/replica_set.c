@@ -149,7 +149,7 @@ void cs_replicas_describe(const cs_replica_set *set, cushare_connection *connect
         const cs_replica *replica = CS_REPLICA_AT(node);
         if (replica->state != CS_REPLICA_JOINING && replica->picker.consumer) {
             *connection = (cushare_connection){0};
-            cs_consumer_describe(replica->picker.consumer, connection);
+            cs_picker_describe(&replica->picker, connection);
         }
     }
     const cs_replica *joining = find_in_state(set, CS_REPLICA_JOINING);

@@ -5,6 +5,7 @@
  * The state is under the writer's lock. An answer in `behind` has a reference for that, and only
  * the job takes it out. The job holds a reference on the writer. */
 #include "pattern/replies.h"
+#include "session/oversight.h"
 #include "base/text.h"
 #include "pattern/saved_frame.h"
 #include "ring/calls.h"
@@ -51,6 +52,17 @@ struct cs_answer {
 
 static replies_state *state_of(cushare_writer *replies) {
     return cs_writer_sender(replies)->state;
+}
+
+uint64_t cs_replies_count_bytes(cushare_writer *replies) {
+    const replies_state *self = state_of(replies);
+    cushare_connection client = {0};
+    cs_monitor_lock(self->producer->monitor);
+    (void)cs_describe_reader(self->producer, 0, &client);
+    uint64_t bytes =
+        cs_count_ring_bytes(self->producer) + client.memory_bytes + self->backlog_bytes;
+    cs_monitor_unlock(self->producer->monitor);
+    return bytes;
 }
 
 static cs_monitor *monitor_of(const cs_answer *answer) {

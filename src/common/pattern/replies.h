@@ -10,6 +10,9 @@ cushare_status cs_replies_create(cs_endpoint *server, uint32_t transports, bool 
                                  cushare_writer **replies);
 /* Waits for the backlog, for as long as the client keeps reading it. */
 void cs_replies_await_backlog(cushare_writer *replies);
+/* The memory of its ring, its client's copy of that, and its backlog. The server's lock may be
+ * held. */
+uint64_t cs_replies_count_bytes(cushare_writer *replies);
 
 typedef struct cs_answer cs_answer;
 

@@ -144,7 +144,8 @@ static cushare_status check_wanted(const cushare_frame *request) {
 }
 
 static void cut_off(cushare_frame *request) {
-    cs_log(request->endpoint->context, CUSHARE_LOG_WARNING, "%s", too_slow);
+    cs_log(request->endpoint->context, CUSHARE_LOG_WARNING, request->endpoint->name, "%s",
+           too_slow);
     cs_answer_reject_or_end(answer_of(request), too_slow);
     cs_answer_close(answer_of(request), false);
     request->on_end.run = end_cut_off;

@@ -1,5 +1,6 @@
 /* What changes is under the endpoint's lock. A draft holds a reference on the endpoint. */
 #include "pattern/request_client.h"
+#include "base/trace.h"
 #include "base/text.h"
 #include "pattern/calls_out.h"
 #include "session/client.h"
@@ -56,7 +57,9 @@ static cushare_status wait_for(client_wait *wait, cs_progress (*check)(cs_waiter
         client->first_user = NULL;
     }
     CS_TRY(cs_context_enter(client->endpoint.context, stream, &guard));
+    CS_TRACE_BEGIN("wait", client->endpoint.name, client->calls.last_number);
     cushare_status status = cs_wait(&waiter, wait->deadline);
+    CS_TRACE_END();
     cs_device_leave(&guard);
     return status;
 }

@@ -185,6 +185,7 @@ cushare_status cs_request_server_create(cushare_context *context, const char *na
     cs_inbox *inbox = cs_inbox_of(*reader);
     cs_list_init(&cs_request_server_of(&inbox->reader.endpoint)->on_loan);
     inbox->on_admitted = open_branch;
+    inbox->count_reply_bytes = cs_replies_count_bytes;
     if (is_shared) {
         inbox->load = cs_poll_list_load(inbox->poll_list);
         cs_store32(&inbox->load->is_shared, 1);

@@ -1,6 +1,7 @@
 /* A reader that opens the name of a broadcast or a queue. It has one consumer at a time, as writers
  * come and go. What changes is under its endpoint's lock. */
 #include "pattern/picker.h"
+#include "base/text.h"
 #include "pattern/reader.h"
 #include "session/client.h"
 #include "session/handshake_client.h"
@@ -114,22 +115,29 @@ static void ping(cushare_reader *reader, cs_progress progress) {
     }
 }
 
-static const char *explain(const cushare_reader *reader, cs_progress progress) {
+static cs_phrase explain(const cushare_reader *reader, cs_progress progress) {
     const cs_consumer *consumer = subscriber_of(reader)->picker.consumer;
+    cs_phrase culprit;
     if (!consumer) {
-        return "it has no writer now";
+        return (cs_phrase){"it has no writer now"};
     }
     if (cs_peer_is_silent(consumer->owner)) {
-        return "the writer does not answer, as if stopped";
+        return (cs_phrase){"the writer does not answer, as if stopped"};
     }
-    return progress == CS_BUSY ? "GPU work on the next one is not done"
-                               : "the writer has published no more";
+    if (progress == CS_BUSY) {
+        return (cs_phrase){"GPU work on the next one is not done"};
+    }
+    cs_phrase why = {"the writer has published no more"};
+    if (cs_consumer_is_ready(consumer) && cs_consumer_find_culprit(consumer, &culprit)) {
+        cs_append(why.text, sizeof why.text, ", and is waiting for %s", culprit.text);
+    }
+    return why;
 }
 
 static void describe(const cushare_reader *reader, cushare_connection *connection) {
     const subscriber *self = subscriber_of(reader);
     if (cs_picker_is_ready(&self->picker)) {
-        cs_consumer_describe(self->picker.consumer, connection);
+        cs_picker_describe(&self->picker, connection);
     } else {
         connection->peer_status = self->last_writer;
         cs_choice_describe(&(cs_choice){0}, connection);

@@ -1,6 +1,8 @@
 /* A writer owns its producer, its pattern's state, and its name's server if it has one. What
  * changes is under the lock, which it shares with the producer. */
 #include "pattern/writer.h"
+#include "base/text.h"
+#include "base/trace.h"
 #include "session/handshake_server.h"
 #include "session/join.h"
 #include "session/oversight.h"
@@ -120,7 +122,10 @@ static cs_progress look_for_slot(cs_waiter *waiter, uint32_t *slot) {
 }
 
 static cs_progress check_slot(cs_waiter *waiter) {
-    return look_for_slot(waiter, &((writer_wait *)waiter->subject)->slot);
+    cs_progress progress = look_for_slot(waiter, &((writer_wait *)waiter->subject)->slot);
+    cs_producer_note_awaited(waiting_writer(waiter)->sender.producer,
+                             progress == CS_READY ? CS_AWAITS_NOTHING : CS_AWAITS_SLOT);
+    return progress;
 }
 
 /* With the lock held, and the CUDA context current. */
@@ -156,7 +161,9 @@ static cushare_status lend_slot(cushare_writer *writer, uint64_t bytes, uint64_t
     writer_wait wait = {.writer = writer, .wanted = bytes};
     cushare_frame *lent = NULL;
     CS_TRY(cs_frame_prepare(&writer->endpoint, &lent));
+    CS_TRACE_BEGIN("acquire", writer->endpoint.name, cs_ring_head(producer->ring) + 1);
     cushare_status status = take_slot(&wait, deadline);
+    CS_TRACE_END();
     if (status == CUSHARE_OK) {
         cs_loan loan = {.entry = {.slot = wait.slot, .bytes = bytes}};
         cs_producer_note_needs(producer, bytes, 0);
@@ -252,8 +259,13 @@ static cushare_status publish(cushare_writer *writer, cushare_frame *frame, cons
         cs_description_pack(&frame->description,
                             cs_ring_segment_description(frame->segment, entry->slot));
     }
-    CS_TRY(source ? cs_producer_publish_from(writer->sender.producer, entry, source, stream)
-                  : cs_producer_publish(writer->sender.producer, entry, stream));
+    CS_TRACE_BEGIN("publish", writer->endpoint.name,
+                   cs_ring_head(writer->sender.producer->ring) + 1);
+    cushare_status status =
+        source ? cs_producer_publish_from(writer->sender.producer, entry, source, stream)
+               : cs_producer_publish(writer->sender.producer, entry, stream);
+    CS_TRACE_END();
+    CS_TRY(status);
     cs_producer_note_needs(writer->sender.producer, entry->bytes, entry->description_bytes);
     const cushare_image *image = frame->description.description.image;
     if (image) {
@@ -275,8 +287,10 @@ static cushare_status fill_and_publish(cushare_writer *writer, cushare_frame *fr
         cs_producer_mirrors_first(writer->sender.producer, entry, data, stream)) {
         return publish(writer, frame, data, stream);
     }
+    CS_TRACE_BEGIN("copy", endpoint->name, cs_ring_head(writer->sender.producer->ring) + 1);
     cs_monitor_unlock(endpoint->monitor);
     cushare_status status = cs_copy(endpoint->context, frame->data, data, entry->bytes, stream);
+    CS_TRACE_END();
     cs_monitor_lock(endpoint->monitor);
     return status == CUSHARE_OK ? publish(writer, frame, NULL, stream) : status;
 }
@@ -360,7 +374,9 @@ static cushare_status wait_for(writer_wait *wait, cs_progress (*check)(cs_waiter
     cs_endpoint_ref(endpoint);
     cs_waiter waiter = waiter_for(wait, check);
     cs_monitor_lock(endpoint->monitor);
+    CS_TRACE_BEGIN("wait", endpoint->name, cs_ring_head(wait->writer->sender.producer->ring));
     cushare_status status = cs_wait(&waiter, deadline);
+    CS_TRACE_END();
     if (status == CUSHARE_TIMEOUT) {
         explain(wait);
     }
@@ -445,6 +461,8 @@ static cs_progress check_drained(cs_waiter *waiter) {
 static cs_progress check_drained_whole(cs_waiter *waiter) {
     cushare_writer *writer = waiting_writer(waiter);
     cs_progress progress = check_drained(waiter);
+    cs_producer_note_awaited(writer->sender.producer,
+                             progress == CS_READY ? CS_AWAITS_NOTHING : CS_AWAITS_DRAIN);
     bool is_drained = progress == CS_READY && waiter->outcome == CUSHARE_OK;
     uint64_t lost = is_drained ? writer->ops->take_first_loss(&writer->sender) : 0;
     if (lost) {
@@ -490,28 +508,52 @@ static cushare_status add_waitables(cushare_writer *writer) {
                                     (cs_waiter){.check = check_readers, .subject = watched});
 }
 
+/* With the lock held. */
+static void begin_listing(const cushare_writer *writer, cs_message *request, cs_message *reply) {
+    cs_producer *producer = writer->sender.producer;
+    bool is_queue = writer->ops->pattern == CS_PATTERN_QUEUE;
+    cs_listed_peer peers[CS_MOST_LISTED_PEERS];
+    cs_listing listing = {.kind = is_queue ? "queue" : "channel",
+                          .name = writer->endpoint.name,
+                          .program = producer->context->settings.program,
+                          .bytes = cs_ring_segments_current(producer->segments)->shape.stride,
+                          .image = writer->last_image.width ? &writer->last_image : NULL};
+    cs_listing_prepare(&listing, request, peers);
+    cs_list_readers(producer, &listing);
+    listing.lag = is_queue ? count_untaken(writer) : listing.lag;
+    cs_listing_begin(reply, &listing);
+}
+
 static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     cushare_writer *writer = owner;
     cs_producer *producer = writer->sender.producer;
-    if (!cs_message_is(message, "describe")) {
+    bool evicts = cs_message_is(message, "evict");
+    cs_eviction eviction = {0};
+    if (evicts) {
+        CS_TRY(cs_eviction_unpack(message, writer->endpoint.name, &eviction));
+    } else if (!cs_message_is(message, "describe")) {
         CS_TRY(cs_server_check_request(message, "attach", writer->endpoint.name, "channel"));
         return cs_handshake_serve(producer, link, message);
     }
-    bool is_queue = writer->ops->pattern == CS_PATTERN_QUEUE;
-    cs_listing listing = {.kind = is_queue ? "queue" : "channel", .name = writer->endpoint.name};
     cs_message reply;
+    cushare_status status = CUSHARE_OK;
     cs_monitor_lock(producer->monitor);
-    listing.bytes = cs_ring_segments_current(producer->segments)->shape.stride;
-    listing.image = writer->last_image.width ? &writer->last_image : NULL;
-    cs_list_readers(producer, &listing);
-    listing.lag = is_queue ? count_untaken(writer) : listing.lag;
-    cs_listing_begin(&reply, &listing);
+    if (evicts) {
+        cs_phrase why;
+        cs_format(why.text, sizeof why.text, "process %" PRId64 " asked for that",
+                  cs_link_peer_pid(link));
+        status = cs_eviction_conclude(&eviction, cs_evict_readers(producer, &eviction, why.text),
+                                      &reply);
+    } else {
+        begin_listing(writer, message, &reply);
+    }
     cs_monitor_unlock(producer->monitor);
+    CS_TRY(status);
     cs_link_send(link, &reply);
     return CUSHARE_OK;
 }
 
-static cushare_status create_producer(cushare_context *context,
+static cushare_status create_producer(cushare_context *context, const char *name,
                                       const cushare_writer_options *options,
                                       const cs_sender_ops *ops, cs_producer **producer) {
     uint64_t cap = options->max_frame_bytes ? options->max_frame_bytes : CUSHARE_MAX_BYTES;
@@ -525,9 +567,11 @@ static cushare_status create_producer(cushare_context *context,
         .keeps_unread = ops->keeps_unread,
         .mirrors_backlog = ops->mirrors_backlog,
         .trim_after = options->trim_after_ms * CS_MILLISECOND,
+        .evict_after = options->evict_after_ms * CS_MILLISECOND,
         .stride = options->frame_bytes ? options->frame_bytes : cs_min(DEFAULT_FRAME_BYTES, cap),
         .max_stride = cs_min(cap, CUSHARE_MAX_BYTES),
         .description_stride = cs_round_up(description_bytes + CS_DESCRIPTION_HEADER_BYTES, 64)};
+    cs_text_copy(plan.name, sizeof plan.name, name);
     CS_TRY(cs_transports_narrow(&plan.policy.transports, options->transports));
     cs_device_guard guard;
     CS_TRY(cs_device_enter(&context->device, &guard));
@@ -567,7 +611,7 @@ cushare_status cs_writer_create(cushare_context *context, const char *name,
                                 cushare_writer **writer) {
     cs_producer *producer = NULL;
     cs_endpoint *endpoint = NULL;
-    CS_TRY(create_producer(context, options, ops, &producer));
+    CS_TRY(create_producer(context, name, options, ops, &producer));
     cushare_status status =
         cs_endpoint_create(sizeof **writer, context, name, producer->monitor, &endpoint);
     if (status != CUSHARE_OK) {
@@ -689,9 +733,14 @@ cushare_status cs_writer_close(cushare_writer *writer, bool is_aborted) {
 
 cushare_status cs_writer_evict(cushare_writer *writer, uint64_t reader_id) {
     cs_monitor_lock(writer->endpoint.monitor);
-    cushare_status status = cs_producer_evict(writer->sender.producer, reader_id);
+    uint32_t count = cs_evict_readers(writer->sender.producer, &(cs_eviction){.id = reader_id},
+                                      "the writer's program asked for that");
     cs_monitor_unlock(writer->endpoint.monitor);
-    return status;
+    return count ? CUSHARE_OK
+                 : cs_fail(CUSHARE_NOT_FOUND,
+                           "no connected reader has the id %" PRIu64
+                           "; take it from cushare_writer_get_connection",
+                           reader_id);
 }
 
 cushare_status cs_writer_take_lost(cushare_writer *writer, cushare_frame_info *info) {

@@ -5,6 +5,7 @@
  * Once it is closed and that is 0, the reaper waits for the GPU, unmaps, and only then hangs up:
  * the link's end tells the owner that its memory is free of this reader. */
 #include "ring/consumer.h"
+#include "ring/members.h"
 #include "ring/doorbell.h"
 #include "ring/state.h"
 
@@ -147,10 +148,60 @@ cs_owner_state cs_consumer_owner_state(const cs_consumer *consumer) {
 void cs_consumer_describe(const cs_consumer *consumer, cushare_connection *connection) {
     const consumer_state *self = state_of(consumer);
     connection->id = consumer->welcome.reader_id;
-    connection->dropped = cs_load64(&self->ring.page->dropped);
+    connection->delivery =
+        consumer->options.is_lossless ? CUSHARE_DELIVERY_ALL : CUSHARE_DELIVERY_LATEST;
+    connection->held = cs_consumer_count_held(consumer);
+    cs_reader_page_describe(self->ring.page, connection);
     connection->peer_status =
         self->failure.status == CUSHARE_EVICTED ? CUSHARE_EVICTED : owner_status(self);
     cs_peer_describe(consumer->owner, connection);
+    if (self->phase != READY ||
+        (connection->peer_status && connection->peer_status != CUSHARE_TIMEOUT)) {
+        return;
+    }
+    const cs_mailbox *mailboxes = self->ring.owner->mailboxes;
+    connection->stalled_ms = cs_ms_since(cs_load64(&mailboxes[self->ring.index].stalled_since_ns));
+    cs_phrase culprit;
+    uint64_t stalled_ms = cs_consumer_find_culprit(consumer, &culprit);
+    cs_summarise_stall(connection, culprit.text, stalled_ms);
+}
+
+uint64_t cs_consumer_find_culprit(const cs_consumer *consumer, cs_phrase *title) {
+    uint64_t longest = 0;
+    *title = (cs_phrase){""};
+    for (uint32_t i = 0; i < CUSHARE_MAX_READERS; i++) {
+        const cs_mailbox *mailbox = &consumer->ring->owner->mailboxes[i];
+        uint64_t ms = cs_ms_since(cs_load64(&mailbox->stalled_since_ns));
+        if (ms > longest) {
+            longest = ms;
+            *title = i == consumer->ring->index
+                         ? (cs_phrase){"this reader"}
+                         : cs_reader_title(cs_load64(&mailbox->reader_id),
+                                           (int64_t)cs_load64(&mailbox->reader_pid), "");
+        }
+    }
+    return longest;
+}
+
+uint64_t cs_consumer_count_ring_bytes(const cs_consumer *consumer) {
+    uint64_t bytes = 0;
+    CS_LIST_EACH(node, &state_of(consumer)->mappings) {
+        const cs_mapping *mapping = CS_CONTAINER(node, cs_mapping, node);
+        bool is_mirrored = mapping->is_usable &&
+                           mapping->choice.transport == CUSHARE_TRANSPORT_STAGED &&
+                           !mapping->offer.data.kind->is_on_host;
+        bytes += cs_shape_bytes(&mapping->offer.shape) * (1 + is_mirrored);
+    }
+    return bytes;
+}
+
+static void report_private_bytes(const consumer_state *self) {
+    uint64_t bytes = 0;
+    CS_LIST_EACH(node, &self->mappings) {
+        const cs_mapping *mapping = CS_CONTAINER(node, cs_mapping, node);
+        bytes += mapping->is_usable && mapping->copy ? cs_shape_bytes(&mapping->offer.shape) : 0;
+    }
+    cs_store64(&self->ring.page->private_bytes, bytes);
 }
 
 cs_mapping *cs_consumer_find_mapping(const cs_consumer *consumer, uint32_t segment) {
@@ -162,6 +213,13 @@ cs_mapping *cs_consumer_find_mapping(const cs_consumer *consumer, uint32_t segme
         }
     }
     return NULL;
+}
+
+static void remove_mapping(cs_mapping *mapping) {
+    CS_ASSERT(mapping->loans == 0);
+    cs_list_remove(&mapping->node);
+    cs_mapping_free(mapping);
+    free(mapping);
 }
 
 static bool has_room_for(const cs_consumer *consumer, const cs_offer *offer) {
@@ -186,7 +244,7 @@ cushare_status cs_consumer_add_mapping(cs_consumer *consumer, cs_message *messag
     made->choice = (cs_choice){.segment = offer->shape.id, .reasons = offer->reasons};
     cushare_status status = cs_message_check(message);
     if (status != CUSHARE_OK) {
-        cs_consumer_remove_mapping(made);
+        remove_mapping(made);
         return status;
     }
     cs_list_append(&state_of(consumer)->mappings, &made->node);
@@ -210,14 +268,13 @@ cushare_status cs_consumer_enable_mapping(cs_consumer *consumer, cs_mapping *map
         CS_TRY(cs_uploader_create(self->fences, &self->ring, &self->uploader));
     }
     mapping->is_usable = true;
+    report_private_bytes(self);
     return CUSHARE_OK;
 }
 
-void cs_consumer_remove_mapping(cs_mapping *mapping) {
-    CS_ASSERT(mapping->loans == 0);
-    cs_list_remove(&mapping->node);
-    cs_mapping_free(mapping);
-    free(mapping);
+void cs_consumer_remove_mapping(cs_consumer *consumer, cs_mapping *mapping) {
+    remove_mapping(mapping);
+    report_private_bytes(state_of(consumer));
 }
 
 void cs_consumer_locate(cs_consumer *consumer, cs_loan *frame) {
@@ -288,6 +345,7 @@ void cs_consumer_lend(const cs_loan *loan) {
     CS_ASSERT(self->phase == READY);
     self->loans++;
     loan->mapping->loans++;
+    cs_store64(&self->ring.page->lent_at_ns[loan->entry.slot], cushare_now_ns());
 }
 
 static cs_reader_slot *words_of(const cs_loan *loan) {
@@ -356,6 +414,7 @@ static void end_loan(consumer_state *self, uint32_t slot, cs_mapping *mapping) {
     CS_ASSERT(self->loans > 0 && mapping->loans > 0);
     self->loans--;
     mapping->loans--;
+    cs_store64(&self->ring.page->lent_at_ns[slot], 0);
     cs_ring_let_go(&self->ring, slot);
     cs_consumer_notify(&self->fixed);
     finish_if_unused(self);
@@ -478,7 +537,7 @@ static void finish(cs_job *job) {
     }
     cs_monitor_lock(consumer->monitor);
     CS_LIST_EACH(node, &self->mappings) {
-        cs_consumer_remove_mapping(CS_CONTAINER(node, cs_mapping, node));
+        remove_mapping(CS_CONTAINER(node, cs_mapping, node));
     }
     cs_monitor_unlock(consumer->monitor);
     /* The reaper runs its jobs in order, so this one comes after the unmapping. */
@@ -554,7 +613,9 @@ cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message
     cushare_status status = read_welcome(self, message);
     cs_os_handle_close(&consumer->welcome.page);
     cs_os_handle_close(&consumer->welcome.doorbell);
+    consumer->welcome.program = NULL;
     CS_TRY(status);
+    cs_peer_set_program(consumer->owner, cs_message_text(message, "program"));
     cs_reader_page *page = self->ring.page;
     cs_fences *fences = NULL;
     cs_consumer_begin_import(consumer);
@@ -565,14 +626,14 @@ cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message
 }
 
 cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
-                                  const cs_attach_options *options, cs_link *link, cs_handle *page,
-                                  cs_consumer **consumer) {
+                                  const cs_attach_options *options, cs_link *link, const char *name,
+                                  cs_handle *page, cs_consumer **consumer) {
     void *address = NULL;
     CS_TRY(cs_os_memory_create(sizeof(cs_reader_page), 0, page));
     CS_TRY(cs_os_memory_map(*page, sizeof(cs_reader_page), CS_MEMORY_POPULATE, &address));
     cs_peer *owner = NULL;
     consumer_state *made = calloc(1, sizeof *made);
-    if (!made || cs_peer_create(context, link, &owner) != CUSHARE_OK) {
+    if (!made || cs_peer_create(context, link, name, &owner) != CUSHARE_OK) {
         free(made);
         cs_os_memory_unmap(address, sizeof(cs_reader_page));
         return cs_fail_memory();

@@ -35,7 +35,7 @@ typedef struct cs_consumer {
     cs_attach_options options;
     cs_peer *owner;
     cs_ring_reader *ring;
-    cs_welcome welcome; /* without its handles; its epoch is 0 until it has come */
+    cs_welcome welcome; /* without its handles and text; its epoch is 0 until it has come */
 } cs_consumer;
 
 typedef enum cs_link_state {
@@ -56,8 +56,8 @@ typedef struct cs_loan {
 
 /* Gives its page's handle too, for the caller to close, also after a failure. */
 cushare_status cs_consumer_create(cushare_context *context, cs_monitor *monitor,
-                                  const cs_attach_options *options, cs_link *link, cs_handle *page,
-                                  cs_consumer **consumer);
+                                  const cs_attach_options *options, cs_link *link, const char *name,
+                                  cs_handle *page, cs_consumer **consumer);
 /* Reads a "welcome", and maps the owner's page. It lets go of the lock meanwhile. */
 cushare_status cs_consumer_meet_owner(cs_consumer *consumer, cs_message *message);
 /* Reads a "ready", after which no other transport is tried for the mappings that are usable. */
@@ -87,8 +87,12 @@ void cs_consumer_check_for_fault(cs_consumer *consumer);
 
 /* For a waiter's `ping`. It looks at this side's own CUDA context too. */
 void cs_consumer_ping(cs_consumer *consumer, cs_progress progress);
-/* Fills a zeroed connection. */
+/* Fills a zeroed connection, apart from its lag. */
 void cs_consumer_describe(const cs_consumer *consumer, cushare_connection *connection);
+/* Once it is ready: says which reader the owner has been waiting for, and for how many ms, or 0. */
+uint64_t cs_consumer_find_culprit(const cs_consumer *consumer, cs_phrase *title);
+/* The owner's memory that it has been offered, with the mirrors. */
+uint64_t cs_consumer_count_ring_bytes(const cs_consumer *consumer);
 
 /* Take it before looking for frames: what the owner did before it stopped is then visible. */
 typedef struct cs_owner_state {
@@ -111,7 +115,7 @@ void cs_consumer_end_import(cs_consumer *consumer);
 /* Makes what frames in the mapping will need, and lets them use it. */
 cushare_status cs_consumer_enable_mapping(cs_consumer *consumer, cs_mapping *mapping);
 /* It is unmapped on the reaper. */
-void cs_consumer_remove_mapping(cs_mapping *mapping);
+void cs_consumer_remove_mapping(cs_consumer *consumer, cs_mapping *mapping);
 
 /* == Frames == */
 

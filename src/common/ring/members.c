@@ -35,6 +35,8 @@ typedef struct member_record {
     cs_peer_doorbell doorbell;
     uint64_t ready_by;       /* when its trial must be over; CS_NEVER once it is */
     uint64_t unacknowledged; /* the last such frame that has been counted as lost */
+    cs_stall stall;
+    cs_ring_segment_shape kept;
 } member_record;
 
 static member_record *record_of(const cs_member *member) {
@@ -246,16 +248,51 @@ bool cs_member_has_failed(const cs_member *member) {
     return cs_load32(&member->peer->page->signals.fault);
 }
 
+cs_stall *cs_member_stall(const cs_member *member) {
+    return &record_of(member)->stall;
+}
+
+cs_phrase cs_member_title(const cs_member *member) {
+    return cs_reader_title(member->id, cs_peer_pid(member->reader),
+                           cs_peer_program(member->reader));
+}
+
+uint64_t cs_member_count_unread(const cs_member *member) {
+    const member_record *record = record_of(member);
+    const cs_ring *ring = record->members->ring;
+    return ring->is_queue || record->state != CS_MEMBER_READING
+               ? 0
+               : ring->head + 1 - cs_min(ring->head + 1, cs_ring_cursor(member->peer));
+}
+
+void cs_reader_page_describe(const cs_reader_page *page, cushare_connection *connection) {
+    connection->dropped = cs_load64(&page->dropped);
+    connection->memory_bytes = cs_min(cs_load64(&page->private_bytes), CUSHARE_MAX_BYTES);
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        connection->held_ms =
+            cs_max(connection->held_ms, cs_ms_since(cs_load64(&page->lent_at_ns[slot])));
+    }
+}
+
 void cs_member_describe(const cs_member *member, cushare_connection *connection) {
+    const member_record *record = record_of(member);
+    bool takes_all = member->is_lossless || record->members->ring->is_queue;
     connection->id = member->id;
     connection->held = cs_member_count_held(member);
-    connection->dropped = cs_load64(&member->peer->page->dropped);
-    if (cs_member_has_failed(member)) {
+    connection->delivery = takes_all ? CUSHARE_DELIVERY_ALL : CUSHARE_DELIVERY_LATEST;
+    connection->lag = cs_member_count_unread(member);
+    connection->stalled_ms = cs_ms_since(record->stall.since);
+    cs_reader_page_describe(member->peer->page, connection);
+    if (record->state != CS_MEMBER_READING) {
+        connection->peer_status =
+            record->state == CS_MEMBER_EVICTED ? CUSHARE_EVICTED : CUSHARE_END;
+    } else if (cs_member_has_failed(member)) {
         connection->peer_status = CUSHARE_PEER_FAULT;
     } else if (cs_load64(&member->peer->page->unacknowledged)) {
         connection->peer_status = CUSHARE_INCOMPLETE;
     }
     cs_peer_describe(member->reader, connection);
+    cs_summarise_stall(connection, "this reader", connection->stalled_ms);
 }
 
 const cs_member *cs_members_only(const cs_members *members) {
@@ -351,7 +388,12 @@ bool cs_member_is_reading(cs_member *member) {
     return record->state == CS_MEMBER_READING;
 }
 
-void cs_member_evict(cs_member *member) {
+const cs_ring_segment_shape *cs_member_kept_segment(const cs_member *evicted) {
+    return &record_of(evicted)->kept;
+}
+
+void cs_member_evict(cs_member *member, const cs_ring_segment_shape *kept) {
+    record_of(member)->kept = *kept;
     cs_member_depart(member, false);
     cs_member_note_cut_off(member);
     set_state(record_of(member), CS_MEMBER_EVICTED);

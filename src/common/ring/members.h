@@ -2,6 +2,7 @@
 #ifndef CS_MEMBERS_H
 #define CS_MEMBERS_H
 
+#include "base/report.h"
 #include "memory/ring_segment.h"
 #include "ring/ring.h"
 #include "ring/sizing.h"
@@ -16,6 +17,15 @@ typedef enum cs_member_state {
     CS_MEMBER_LEFT,    /* it gave up before it had any claim */
     CS_MEMBER_EVICTED
 } cs_member_state;
+
+/* What ring/stalls.c keeps of each member. */
+typedef struct cs_stall {
+    uint64_t since;        /* 0 unless the writer is waiting for it */
+    uint64_t position;     /* it changes when the writer or this reader gets anywhere */
+    uint64_t last_seen_at; /* when a stall of its was last seen */
+    bool is_logged;
+    bool is_repeat; /* it came soon after the last */
+} cs_stall;
 
 /* The part that never changes. */
 typedef struct cs_member {
@@ -53,7 +63,9 @@ uint64_t cs_member_finish_joining(cs_member *member);
 void cs_member_depart(cs_member *member, bool died);
 /* It has departed, but may not know. What it has yet to take must then not go to another. */
 void cs_member_note_cut_off(cs_member *member);
-void cs_member_evict(cs_member *member);
+/* It keeps this segment mapped for as long as it stays connected. */
+void cs_member_evict(cs_member *member, const cs_ring_segment_shape *kept);
+const cs_ring_segment_shape *cs_member_kept_segment(const cs_member *evicted);
 void cs_member_remove(cs_member *member);
 
 cs_member_state cs_member_get_state(const cs_member *member);
@@ -66,8 +78,13 @@ bool cs_member_is_reading(cs_member *member);
 uint32_t cs_member_count_held(const cs_member *member);
 /* Whether its CUDA context has failed. */
 bool cs_member_has_failed(const cs_member *member);
-/* Fills a zeroed connection. */
+cs_stall *cs_member_stall(const cs_member *member);
+cs_phrase cs_member_title(const cs_member *member);
+/* Frames that it has yet to take or skip. In a queue they are nobody's, so this is 0. */
+uint64_t cs_member_count_unread(const cs_member *member);
+/* Fills a zeroed connection. The second fills in only what any reader's page says. */
 void cs_member_describe(const cs_member *member, cushare_connection *connection);
+void cs_reader_page_describe(const cs_reader_page *page, cushare_connection *connection);
 bool cs_member_holds_slot(const cs_member *member, uint32_t slot);
 /* Whether a lossless member has taken every frame, and has since come for another or closed. */
 bool cs_member_has_caught_up(const cs_member *member);

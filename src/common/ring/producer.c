@@ -7,6 +7,7 @@
 #include "ring/producer.h"
 #include "cuda/copies.h"
 #include "runtime/turns.h"
+#include "ring/stalls.h"
 #include "ring/state.h"
 
 #include <inttypes.h>
@@ -14,6 +15,7 @@
 #include <string.h>
 
 #define MIGRATION_TIMEOUT (3600 * CS_SECOND)
+#define WATCH_EVERY (100 * CS_MILLISECOND)
 
 typedef enum producer_phase { OPEN, ENDED, CLOSED } producer_phase;
 
@@ -36,6 +38,11 @@ typedef struct producer_state {
     uint64_t pinged_at;
     uint64_t closed_at;
     uint64_t migrating_since;
+    cs_awaited awaited;
+    bool has_culprit;
+    uint64_t watching_since; /* 0 unless the watch job is posted */
+    uint64_t watched_head;
+    cs_job watch_job;
     cs_job discard_job;
     cs_job migrate_job;
     cs_job trim_job;
@@ -141,6 +148,7 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     producer_state *self = state_of(producer);
     trim_later(self);
     tell_of_loss(self, member);
+    cs_stall_forget(producer, member);
     if (may_still_read) {
         cs_member_note_cut_off(member);
     }
@@ -149,25 +157,68 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     cs_monitor_wake(producer->monitor);
 }
 
-cushare_status cs_producer_evict(cs_producer *producer, uint64_t id) {
-    CS_EACH_MEMBER(member, producer->members) {
-        if (member->id == id && cs_member_is_in_ring(member)) {
-            tell_of_loss(state_of(producer), member);
-            cs_member_evict(member);
-            cs_ring_segments_note_evicted(producer->segments, member);
-            cs_monitor_wake(producer->monitor);
-            cs_log(producer->context, CUSHARE_LOG_WARNING, "evicted reader %" PRIu64, id);
-            cs_link_send_error(
-                cs_peer_link(member->reader),
-                cs_fail(CUSHARE_EVICTED,
-                        "the writer evicted this reader; close it, and open it again"));
-            return CUSHARE_OK;
-        }
+void cs_producer_evict(cs_producer *producer, cs_member *member, const char *why) {
+    tell_of_loss(state_of(producer), member);
+    cs_stall_forget(producer, member);
+    cs_member_evict(member, &cs_ring_segments_current(producer->segments)->shape);
+    cs_ring_segments_note_evicted(producer->segments, member);
+    cs_monitor_wake(producer->monitor);
+    cs_log(producer->context, CUSHARE_LOG_WARNING, producer->plan.name, "evicted %s: %s",
+           cs_member_title(member).text, why);
+    cs_link_send_error(cs_peer_link(member->reader),
+                       cs_fail(CUSHARE_EVICTED,
+                               "the writer evicted this reader, as %s; close it, and open it again",
+                               why));
+}
+
+const cs_member *cs_producer_find_culprit(cs_producer *producer) {
+    producer_state *self = state_of(producer);
+    bool has_room = self->awaited == CS_AWAITS_SLOT && cs_producer_take(producer, NULL) == CS_READY;
+    const cs_member *culprit =
+        cs_stalls_update(producer, has_room ? CS_AWAITS_NOTHING : self->awaited);
+    self->has_culprit = culprit != NULL;
+    return culprit;
+}
+
+/* A long wait is looked at less often, though always in time for an eviction. */
+static void watch_later(producer_state *self) {
+    uint64_t now = cushare_now_ns();
+    uint64_t pause = cs_min(cs_max((now - self->watching_since) / 8, WATCH_EVERY), CS_SECOND);
+    if (self->fixed.plan.evict_after) {
+        pause = cs_min(pause, cs_max(self->fixed.plan.evict_after / 10, CS_MILLISECOND));
     }
-    return cs_fail(CUSHARE_NOT_FOUND,
-                   "no connected reader has the id %" PRIu64
-                   "; take it from cushare_writer_get_connection",
-                   id);
+    post_job(&self->fixed, self->fixed.context->loop, &self->watch_job, now + pause);
+}
+
+static void watch(cs_job *job) {
+    producer_state *self = CS_CONTAINER(job, producer_state, watch_job);
+    cs_producer *producer = &self->fixed;
+    cs_monitor_lock(producer->monitor);
+    bool has_moved = self->watched_head != self->ring.head;
+    self->watched_head = self->ring.head;
+    if (self->phase == CLOSED || self->awaited == CS_AWAITS_NOTHING) {
+        self->watching_since = 0;
+    } else {
+        self->watching_since = has_moved ? cushare_now_ns() : self->watching_since;
+        cs_producer_find_culprit(producer);
+        if (!has_moved) {
+            cs_stalls_handle(producer);
+        }
+        watch_later(self);
+    }
+    cs_monitor_unlock(producer->monitor);
+    cs_producer_unref(producer);
+}
+
+void cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited) {
+    producer_state *self = state_of(producer);
+    self->awaited = awaited;
+    if (awaited == CS_AWAITS_NOTHING && self->has_culprit) {
+        cs_producer_find_culprit(producer);
+    } else if (awaited != CS_AWAITS_NOTHING && !self->watching_since && self->phase != CLOSED) {
+        self->watching_since = cushare_now_ns();
+        watch_later(self);
+    }
 }
 
 cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,
@@ -234,8 +285,8 @@ static void trim(cs_job *job) {
     }
     cs_monitor_unlock(self->fixed.monitor);
     if (trim_to(self, recent) != CUSHARE_OK) {
-        cs_log(self->fixed.context, CUSHARE_LOG_WARNING, "cannot trim a ring: %s",
-               cushare_last_error());
+        cs_log(self->fixed.context, CUSHARE_LOG_WARNING, self->fixed.plan.name,
+               "cannot trim a ring: %s", cushare_last_error());
     }
     cs_producer_unref(&self->fixed);
 }
@@ -558,6 +609,9 @@ void cs_producer_close(cs_producer *producer) {
             cs_producer_unref(producer);
         }
     }
+    if (cs_worker_cancel(producer->context->loop, &self->watch_job)) {
+        cs_producer_unref(producer);
+    }
     cs_monitor_unlock(producer->monitor);
     cs_worker_post(producer->context->reaper, &self->finish_job);
 }
@@ -599,6 +653,7 @@ cushare_status cs_producer_create(cushare_context *context, const cs_ring_plan *
     made->fixed =
         (cs_producer){.context = context, .plan = *plan, .page = CS_NO_HANDLE, .ring = &made->ring};
     made->references = 1;
+    cs_job_init(&made->watch_job, watch);
     cs_job_init(&made->discard_job, finish_discards);
     cs_job_init(&made->migrate_job, migrate);
     cs_job_init(&made->trim_job, trim);

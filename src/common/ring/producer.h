@@ -67,7 +67,16 @@ void cs_producer_ping(cs_producer *producer, cs_progress progress);
 
 /* `may_still_read`: it was cut off, not lost, and may go on reading what it holds. */
 void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still_read);
-cushare_status cs_producer_evict(cs_producer *producer, uint64_t id);
+/* For a member that is in the ring. `why` goes to the log, and to the reader. */
+void cs_producer_evict(cs_producer *producer, cs_member *member, const char *why);
+
+/* What the application last found that it had to wait for. */
+typedef enum cs_awaited { CS_AWAITS_NOTHING, CS_AWAITS_SLOT, CS_AWAITS_DRAIN } cs_awaited;
+
+/* Until it awaits nothing, the loop watches which readers hold it up, also between its calls. */
+void cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited);
+/* Looks at that now, and gives the member that has been waited for longest, or NULL. */
+const cs_member *cs_producer_find_culprit(cs_producer *producer);
 /* Whether a member is done with every slot that holds a frame, apart from those that it holds if
  * `skips_held`. */
 cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,

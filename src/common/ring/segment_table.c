@@ -231,8 +231,8 @@ static void install(cs_segment_table *table, table_entry *entry) {
     }
     sweep(table);
     cs_monitor_wake(table->monitor);
-    cs_log(table->context, CUSHARE_LOG_INFO, "allocated %u x %" PRIu64 " bytes for %s",
-           (unsigned)shape->slots, shape->stride,
+    cs_log(table->context, CUSHARE_LOG_INFO, table->plan->name,
+           "allocated %u x %" PRIu64 " bytes for %s", (unsigned)shape->slots, shape->stride,
            cushare_transport_name(cs_ring_segment_transport(&entry->segment, table->context)));
 }
 
@@ -403,6 +403,21 @@ uint64_t cs_ring_segments_count_bytes(const cs_segment_table *table) {
         bytes += cs_shape_bytes(&ENTRY_AT(node)->segment.shape);
     }
     return bytes;
+}
+
+uint64_t cs_ring_segments_count_mirror_bytes(const cs_segment_table *table) {
+    uint64_t bytes = 0;
+    CS_LIST_EACH(node, &table->entries) {
+        const cs_ring_segment *segment = &ENTRY_AT(node)->segment;
+        bytes += segment->mirror ? cs_shape_bytes(&segment->shape) : 0;
+    }
+    return bytes;
+}
+
+uint64_t cs_ring_segments_count_bytes_kept_by(const cs_segment_table *table,
+                                              const cs_member *member) {
+    const cs_ring_segment_shape *kept = cs_member_kept_segment(member);
+    return find(table, kept->id) ? 0 : cs_shape_bytes(kept);
 }
 
 void cs_ring_segments_demand_description(cs_segment_table *table, uint64_t packed_bytes) {

@@ -37,6 +37,10 @@ void cs_ring_segments_demand_description(cs_segment_table *table, uint64_t packe
  */
 cushare_status cs_ring_segments_trim(cs_segment_table *table, const cs_ring_needs *recent);
 uint64_t cs_ring_segments_count_bytes(const cs_segment_table *table);
+uint64_t cs_ring_segments_count_mirror_bytes(const cs_segment_table *table);
+/* What this side has let go of, and an evicted member still maps. */
+uint64_t cs_ring_segments_count_bytes_kept_by(const cs_segment_table *table,
+                                              const cs_member *member);
 
 /* == Slots == */
 

@@ -6,6 +6,7 @@
 
 /* What the owner asked for. */
 typedef struct cs_ring_plan {
+    char name[CUSHARE_MAX_NAME_BYTES + 1];
     cs_policy policy;
     uint32_t slots; /* 0: by the memory budget */
     uint32_t max_slots;
@@ -13,6 +14,7 @@ typedef struct cs_ring_plan {
     bool keeps_unread;    /* what its one reader leaves unread is not overwritten */
     bool mirrors_backlog; /* a reader that begins to stage may be owed more than the newest frame */
     uint64_t trim_after;  /* 0: never */
+    uint64_t evict_after; /* likewise */
     uint64_t stride;
     uint64_t max_stride;
     uint64_t description_stride;

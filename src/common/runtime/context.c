@@ -4,9 +4,11 @@
 #include "runtime/context.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "base/trace.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define CLOSE_TIMEOUT (2 * CS_SECOND)
 /* When the wait is for other processes, only a close that is already under way is awaited. */
@@ -225,15 +227,20 @@ void cs_context_return_pinned(cushare_context *context, uint64_t bytes) {
     uv_mutex_unlock(&self->lock);
 }
 
-void cs_log(cushare_context *context, cushare_log_level level, const char *format, ...) {
-    if (level > context->settings.log_level) {
+void cs_log(cushare_context *context, cushare_log_level level, const char *name, const char *format,
+            ...) {
+    if (!cs_log_is_on(context, level)) {
         return;
     }
-    char raw[2 * CS_MESSAGE_BYTES];
+    char raw[2 * CS_MESSAGE_BYTES] = "";
     char line[sizeof raw];
+    if (name && name[0]) {
+        cs_format(raw, sizeof raw, "\"%s\": ", name);
+    }
+    size_t used = strlen(raw);
     va_list arguments;
     va_start(arguments, format);
-    cs_format_list(raw, sizeof raw, format, arguments);
+    cs_format_list(raw + used, sizeof raw - used, format, arguments);
     va_end(arguments);
     cs_text_printable(line, sizeof line, raw);
     context_state *self = state_of(context);
@@ -247,10 +254,11 @@ void cs_log(cushare_context *context, cushare_log_level level, const char *forma
 static void log_location(cushare_context *context) {
     const char *reason = context->settings.host_reason;
     if (cs_context_on_device(context)) {
-        cs_log(context, CUSHARE_LOG_INFO, "context on device %d, %s", context->device.ordinal,
+        cs_log(context, CUSHARE_LOG_INFO, NULL, "context on device %d, %s", context->device.ordinal,
                context->device.name);
     } else {
-        cs_log(context, CUSHARE_LOG_INFO, "context on the host%s%s", reason[0] ? ": " : "", reason);
+        cs_log(context, CUSHARE_LOG_INFO, NULL, "context on the host%s%s", reason[0] ? ": " : "",
+               reason);
     }
 }
 
@@ -272,6 +280,7 @@ cushare_status cushare_context_create(const cushare_context_options *options,
                                       cushare_context **context) {
     CS_CLEAR_RESULT(context);
     CS_TRY(cs_os_fork_watch());
+    cs_trace_start();
     context_state *made = calloc(1, sizeof *made);
     if (!made || cs_cond_init(&made->finished_changed, &made->lock) != CUSHARE_OK) {
         free(made);

@@ -107,7 +107,12 @@ void cs_context_add_finding(cushare_context *context, cs_finding finding, uint32
 cushare_status cs_context_reserve_pinned(cushare_context *context, uint64_t bytes);
 void cs_context_return_pinned(cushare_context *context, uint64_t bytes);
 
-void cs_log(cushare_context *context, cushare_log_level level, const char *format, ...)
-    CS_PRINTF(3, 4);
+static inline bool cs_log_is_on(const cushare_context *context, cushare_log_level level) {
+    return level <= context->settings.log_level;
+}
+
+/* `name` is that of the channel or buffer that the line is about. It may be NULL or empty. */
+void cs_log(cushare_context *context, cushare_log_level level, const char *name, const char *format,
+            ...) CS_PRINTF(4, 5);
 
 #endif

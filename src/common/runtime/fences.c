@@ -106,7 +106,8 @@ cushare_status cs_fences_open(cushare_context *context, void *words, size_t byte
         return CUSHARE_OK;
     }
     made->device_words = 0;
-    cs_log(context, CUSHARE_LOG_INFO, "fences use events and a thread: %s", cushare_last_error());
+    cs_log(context, CUSHARE_LOG_INFO, NULL, "fences use events and a thread: %s",
+           cushare_last_error());
     return cs_completer_get(context, &made->completer);
 }
 

@@ -2,6 +2,7 @@
 #ifndef CS_SETTINGS_H
 #define CS_SETTINGS_H
 
+#include "base/report.h"
 #include "cuda/device.h"
 #include "platform.h"
 
@@ -11,7 +12,8 @@ typedef struct cs_settings {
     uint64_t max_pinned_bytes;
     cs_os_namespace name_space;
     char *tools_dir;
-    char host_reason[512]; /* why no GPU was chosen */
+    char program[CS_PROGRAM_BYTES]; /* what peers are told that this process is */
+    char host_reason[512];          /* why no GPU was chosen */
     cushare_log_callback log;
     void *log_user;
     cushare_log_level log_level;

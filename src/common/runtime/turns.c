@@ -103,8 +103,8 @@ static cushare_status start_clock(turns *self) {
 static void measure(turns *self) {
     if (start_clock(self) != CUSHARE_OK) {
         self->has_failed = true;
-        cs_log(self->context, CUSHARE_LOG_INFO, "copies will wait for their turns on the GPU: %s",
-               cushare_last_error());
+        cs_log(self->context, CUSHARE_LOG_INFO, NULL,
+               "copies will wait for their turns on the GPU: %s", cushare_last_error());
     }
     self->measured_at = cushare_now_ns();
     self->uses = 0;

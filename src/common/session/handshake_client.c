@@ -136,7 +136,7 @@ static cushare_status on_retire(cs_consumer *consumer, cs_message *message) {
     cs_job_init(&ack->job, send_retire_ack);
     ack->link = cs_link_ref(cs_peer_link(consumer->owner));
     ack->segment = mapping->offer.shape.id;
-    cs_consumer_remove_mapping(mapping);
+    cs_consumer_remove_mapping(consumer, mapping);
     /* The reaper runs its jobs in order, so the answer goes after the unmapping. */
     cs_worker_post(consumer->context->reaper, &ack->job);
     return CUSHARE_OK;
@@ -211,6 +211,7 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
                                    cs_consumer **consumer) {
     static const cs_link_handler handler = {on_message, on_end, true};
     cs_attach attach = {.name = name,
+                        .program = context->settings.program,
                         .takes_parts = options->takes_parts,
                         .max_held = options->max_held,
                         .acknowledges = options->acknowledges,
@@ -223,7 +224,7 @@ cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor
                                      .index = options->activity.index,
                                      .page = options->activity.handle}};
     cushare_status status =
-        cs_consumer_create(context, monitor, options, link, &attach.page, consumer);
+        cs_consumer_create(context, monitor, options, link, name, &attach.page, consumer);
     if (status == CUSHARE_OK) {
         cs_consumer_ref(*consumer);
         cs_link_start(link, &handler, *consumer);

@@ -31,6 +31,7 @@ typedef struct session {
 static cushare_status admit(session *self, cs_message *message, cs_attach *attach) {
     cs_producer *producer = self->producer;
     CS_TRY(cs_message_unpack(message, &cs_attach_message, attach));
+    cs_peer_set_program(self->peer, attach->program);
     CS_TRY(cs_producer_check_open(producer));
     if (cs_producer_check(producer) != CUSHARE_OK) {
         return cs_fail(CUSHARE_PEER_FAULT, "the owner has failed: %s", cushare_last_error());
@@ -64,6 +65,7 @@ static cushare_status on_attach(session *self, cs_message *message) {
                                     .cuda_context = cs_device_address(context->device.cuda_context),
                                     .policy = producer->plan.policy,
                                     .uuid = context->device.uuid},
+                          .program = context->settings.program,
                           .epoch = producer->epoch,
                           .pattern = producer->plan.pattern,
                           .reader_id = self->member->id,
@@ -154,8 +156,9 @@ static cushare_status on_need_mirror(session *self, cs_message *message) {
 }
 
 static cushare_status on_error(session *self, cs_message *message) {
-    cs_log(self->producer->context, CUSHARE_LOG_WARNING, "process %" PRId64 " cannot read: %s",
-           cs_peer_pid(self->peer), cs_message_text(message, "text"));
+    cs_log(self->producer->context, CUSHARE_LOG_WARNING, self->producer->plan.name,
+           "process %" PRId64 " cannot read: %s", cs_peer_pid(self->peer),
+           cs_message_text(message, "text"));
     cs_producer_note_refusal(self->producer, cs_message_raise(message));
     cs_member_depart(self->member, false);
     return CUSHARE_OK;
@@ -231,8 +234,8 @@ static cushare_status step(session *self, cs_message *message) {
 }
 
 static void turn_away(session *self, cushare_status status) {
-    cs_log(self->producer->context, CUSHARE_LOG_WARNING, "turning process %" PRId64 " away: %s",
-           cs_peer_pid(self->peer), cushare_last_error());
+    cs_log(self->producer->context, CUSHARE_LOG_WARNING, self->producer->plan.name,
+           "turning process %" PRId64 " away: %s", cs_peer_pid(self->peer), cushare_last_error());
     cs_link_send_error(self->link, status);
     if (self->state != READY || status == CUSHARE_PROTOCOL) {
         cs_link_close(self->link, status);
@@ -259,9 +262,8 @@ static void on_message(void *owner, cs_link *link, cs_message *message) {
 static void leave_ring(session *self, cushare_status why) {
     bool died = cs_member_is_reading(self->member) && why != CUSHARE_CLOSED;
     if (died) {
-        cs_log(self->producer->context, CUSHARE_LOG_WARNING,
-               "lost reader %" PRIu64 " (process %" PRId64 "): %s", self->member->id,
-               cs_peer_pid(self->peer), cushare_last_error());
+        cs_log(self->producer->context, CUSHARE_LOG_WARNING, self->producer->plan.name,
+               "lost %s: %s", cs_member_title(self->member).text, cushare_last_error());
     }
     cs_member_depart(self->member, died);
     cs_producer_remove(self->producer, self->member, why != CUSHARE_PEER_LOST);
@@ -283,7 +285,8 @@ static void on_end(void *owner, cushare_status why) {
 cushare_status cs_handshake_serve(cs_producer *producer, cs_link *link, cs_message *attach) {
     static const cs_link_handler handler = {on_message, on_end, true};
     session *self = calloc(1, sizeof *self);
-    if (!self || cs_peer_create(producer->context, link, &self->peer) != CUSHARE_OK) {
+    if (!self ||
+        cs_peer_create(producer->context, link, producer->plan.name, &self->peer) != CUSHARE_OK) {
         free(self);
         return cs_fail_memory();
     }

@@ -6,6 +6,7 @@
  * the key "branch". The first of the two to end says "hang_up", and the second closes the OS link.
  */
 #include "session/link.h"
+#include "base/text.h"
 #include "runtime/wait.h"
 
 #include <inttypes.h>
@@ -37,6 +38,7 @@ struct cs_link {
     cs_os_link *os;  /* NULL in a branch, and once it is closed */
     bool has_ended;  /* only the loop sets it */
     int64_t peer_pid;
+    char name[CUSHARE_MAX_NAME_BYTES + 1];
     cs_list inbox;
     uint32_t inbox_count;
     bool is_delivering;
@@ -222,9 +224,27 @@ static cushare_status queue(cs_link *link, cs_message *message) {
     return CUSHARE_OK;
 }
 
+typedef struct link_name {
+    char text[CUSHARE_MAX_NAME_BYTES + 1];
+} link_name;
+
+static link_name name_of(cs_link *link) {
+    link_name name;
+    uv_mutex_lock(&link->lock);
+    cs_text_copy(name.text, sizeof name.text, link->name);
+    uv_mutex_unlock(&link->lock);
+    return name;
+}
+
+void cs_link_set_name(cs_link *link, const char *name) {
+    uv_mutex_lock(&link->lock);
+    cs_text_copy(link->name, sizeof link->name, name);
+    uv_mutex_unlock(&link->lock);
+}
+
 static void cut(cs_link *link, cushare_status why) {
-    cs_log(link->context, CUSHARE_LOG_WARNING, "dropping process %" PRId64 ": %s",
-           cs_link_peer_pid(link), cushare_last_error());
+    cs_log(link->context, CUSHARE_LOG_WARNING, name_of(link).text,
+           "dropping process %" PRId64 ": %s", cs_link_peer_pid(link), cushare_last_error());
     cs_link_send_error(link, why);
     cs_link_close(link, why);
     if (link->branch) {
@@ -255,8 +275,10 @@ static void route(cs_link *trunk, cs_message *message) {
     if (!link || !takes_messages(link)) {
         return;
     }
-    cs_log(link->context, CUSHARE_LOG_DEBUG, "\"%s\" from process %" PRId64,
-           cs_message_text(message, "type"), trunk->peer_pid);
+    if (cs_log_is_on(link->context, CUSHARE_LOG_DEBUG)) {
+        cs_log(link->context, CUSHARE_LOG_DEBUG, name_of(link).text, "\"%s\" from process %" PRId64,
+               cs_message_text(message, "type"), trunk->peer_pid);
+    }
     if (cs_message_is(message, "hang_up") && !link->handler->faulted) {
         end(link, cs_fail(CUSHARE_PEER_LOST, "the peer has closed the connection"));
     } else {

@@ -59,6 +59,8 @@ void cs_link_close(cs_link *link, cushare_status why);
 
 /* CUSHARE_OK until it has ended, and then why. */
 cushare_status cs_link_check(cs_link *link);
+/* Says which channel or buffer its log lines are about. */
+void cs_link_set_name(cs_link *link, const char *name);
 int64_t cs_link_peer_pid(cs_link *link);
 cs_link *cs_link_ref(cs_link *link);
 void cs_link_unref(cs_link *link);

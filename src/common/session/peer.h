@@ -4,6 +4,7 @@
 #define CS_PEER_H
 
 #include "session/link.h"
+#include "base/report.h"
 #include "wire/messages.h"
 
 typedef struct cs_peer cs_peer;
@@ -12,10 +13,13 @@ typedef struct cs_peer cs_peer;
 void cs_send_packed(cs_link *link, const cs_message_type *type, const void *value);
 
 /* Takes a reference on the link. */
-cushare_status cs_peer_create(cushare_context *context, cs_link *link, cs_peer **peer);
+cushare_status cs_peer_create(cushare_context *context, cs_link *link, const char *name,
+                              cs_peer **peer);
 void cs_peer_destroy(cs_peer *peer);
 cs_link *cs_peer_link(const cs_peer *peer);
 int64_t cs_peer_pid(const cs_peer *peer);
+void cs_peer_set_program(cs_peer *peer, const char *program);
+const char *cs_peer_program(const cs_peer *peer);
 
 /* Records and logs a choice. `is_open` says that frames may have used an earlier one. */
 void cs_peer_choose(cs_peer *peer, const cs_choice *choice, bool is_open);

@@ -1,4 +1,5 @@
 #include "session/replica_name.h"
+#include "wire/listing.h"
 #include "session/client.h"
 #include "wire/messages.h"
 

@@ -108,7 +108,7 @@ static void fail(remote_state *self, cushare_status why) {
 /* The other side may be waiting for an answer that has been lost, so it is told. */
 static void fault(remote_state *self, cushare_status why) {
     if (self->failure.status == CUSHARE_OK) {
-        cs_log(self->fixed.sharing->context, CUSHARE_LOG_WARNING,
+        cs_log(self->fixed.sharing->context, CUSHARE_LOG_WARNING, NULL,
                "dropping process %" PRId64 ": %s", cs_remote_pid(&self->fixed),
                cushare_last_error());
         fail(self, why);

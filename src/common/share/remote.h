@@ -10,10 +10,11 @@
 /* The part that other files use. */
 struct cs_remote {
     cs_sharing *sharing;
-    uint64_t directory;     /* 0 if the other side connected */
-    uint32_t its_echo_cell; /* where its echoes go in this context's segments */
-    uint32_t own_echo_cell; /* and the other way round */
-    cs_list holds;          /* those that it has here */
+    uint64_t directory;             /* 0 if the other side connected */
+    uint32_t its_echo_cell;         /* where its echoes go in this context's segments */
+    uint32_t own_echo_cell;         /* and the other way round */
+    cs_list holds;                  /* those that it has here */
+    char program[CS_PROGRAM_BYTES]; /* once it has asked for one */
 };
 
 cushare_status cs_remotes_create(cs_sharing *sharing);

@@ -2,6 +2,7 @@
  * slot is not reused until its last chunk has arrived, so it has at most one download. One that is
  * left to the copier holds references on its memory. */
 #include "staging/staging.h"
+#include "base/trace.h"
 
 #include <stdlib.h>
 
@@ -50,17 +51,22 @@ uint32_t cs_choose_chunk_bytes(uint64_t bytes, bool has_backlog) {
 static cushare_status queue_copies(const cs_download_site *site, const slot_download *download,
                                    void *stream) {
     uint32_t count = (uint32_t)cs_chunk_count(download->bytes, download->chunk_bytes);
-    for (uint32_t chunk = 0; chunk < count; chunk++) {
+    cushare_status status = CUSHARE_OK;
+    CS_TRACE_BEGIN("download", "", download->sequence);
+    for (uint32_t chunk = 0; chunk < count && status == CUSHARE_OK; chunk++) {
         uint64_t at = (uint64_t)chunk * download->chunk_bytes;
         uint64_t bytes = cs_min(download->chunk_bytes, download->bytes - at);
         if (bytes > 0) {
-            CS_TRY(CS_CU(cuMemcpyDtoHAsync, download->to + at,
-                         cs_device_address(download->from + at), bytes, stream));
+            status = CS_CU(cuMemcpyDtoHAsync, download->to + at,
+                           cs_device_address(download->from + at), bytes, stream);
         }
-        CS_TRY(cs_fences_submit(site->fences, stream, download->fence.word,
-                                download->fence.base + chunk + 1));
+        if (status == CUSHARE_OK) {
+            status = cs_fences_submit(site->fences, stream, download->fence.word,
+                                      download->fence.base + chunk + 1);
+        }
     }
-    return CUSHARE_OK;
+    CS_TRACE_END();
+    return status;
 }
 
 static void fail_unless_ok(cs_downloader *self, cushare_status status) {

@@ -1,6 +1,7 @@
 /* An uploader owns the copies from host memory to a reader's own slots, under the monitor's lock.
  * Each slot's `uploaded` word rises by one for each whole frame that is queued. */
 #include "cuda/copies.h"
+#include "base/trace.h"
 #include "staging/staging.h"
 
 #include <stdlib.h>
@@ -63,7 +64,10 @@ static cushare_status queue_copy(cs_uploader *self, const cs_mapping *mapping, u
         const char *from =
             cs_region_host(mapping->shared) + cs_shape_offset(&mapping->offer.shape, slot);
         cushare_piece piece = {cs_mapping_slot(mapping, slot) + at, from + at, arrived - at};
-        CS_TRY(cs_queue_upload(&piece, stream));
+        CS_TRACE_BEGIN("upload", "", upload->sequence);
+        cushare_status status = cs_queue_upload(&piece, stream);
+        CS_TRACE_END();
+        CS_TRY(status);
         upload->queued_bytes = arrived;
         if (!is_whole && cs_driver_batches()) {
             cs_cu.cuStreamQuery(stream);

@@ -19,7 +19,7 @@ static const cs_field envelope_fields[] = {
 static const cs_field hold_fields[] = {
     CS_TEXT(cs_hold_request, ticket),     ID(cs_hold_request, range),
     CS_FLAG(cs_hold_request, is_at_once), CS_FLAG(cs_hold_request, joins),
-    CS_FLAG(cs_hold_request, takes_over),
+    CS_FLAG(cs_hold_request, takes_over), CS_TEXT(cs_hold_request, program),
 };
 
 static const cs_field held_fields[] = {

@@ -64,6 +64,7 @@ typedef struct cs_segment_info {
 /* "hold": takes a hold on a ticket's range, or on the range with an id. */
 typedef struct cs_hold_request {
     const char *ticket;
+    const char *program;
     uint64_t range;
     bool is_at_once; /* the open cannot fail once this is answered */
     bool joins;      /* the holder is going to use the buffer's versions */
@@ -122,7 +123,8 @@ typedef enum cs_note_kind {
     CS_NOTE_LEAVE,      /* the member `value` is done with a buffer's versions */
     CS_NOTE_RESIGN,     /* it is no longer the buffer's writer */
     CS_NOTE_RING,       /* asks a buffer's home to wake other members */
-    CS_NOTE_WAKE        /* the home does so */
+    CS_NOTE_WAKE,       /* the home does so */
+    CS_NOTE_EVICT /* the home asks a buffer's writer to evict the holder with the id `value` */
 } cs_note_kind;
 
 typedef struct cs_note {

@@ -4,6 +4,7 @@
 #ifndef CS_BUFFER_PAGES_H
 #define CS_BUFFER_PAGES_H
 
+#include "base/report.h"
 #include "base/transports.h"
 
 /* A member is a context that has joined the buffer. Its number is never 0, is not used again, and
@@ -59,6 +60,7 @@ typedef struct cs_writer_page {
     uint64_t states[CUSHARE_MAX_COPIES]; /* as CS_COPY_STATE() */
     cs_contents contents[CUSHARE_MAX_COPIES][2];
     uint32_t evicted[CS_MOST_MEMBERS]; /* by page: the member that the writer no longer waits for */
+    uint64_t stalled_since_ns; /* for reports: the writer has found no copy free since then; or 0 */
 } cs_writer_page;
 
 /* What a member can ask to be woken for. */
@@ -78,6 +80,13 @@ typedef enum cs_mirror_need {
 /* Releases that can be on their way through a member's streams at once. */
 enum { CS_RELEASE_FENCES = 4 };
 
+typedef struct cs_member_report {
+    uint64_t last_read;     /* a version */
+    uint64_t private_bytes; /* of its own copies */
+    uint64_t claimed_at_ns[CUSHARE_MAX_COPIES];
+    char program[CS_PROGRAM_BYTES];
+} cs_member_report;
+
 typedef struct cs_member_page {
     uint32_t landed[CS_RELEASE_FENCES]; /* set by fences */
     uint32_t for_trial[12];
@@ -93,9 +102,11 @@ typedef struct cs_member_page {
     uint32_t transport; /* 0 if it maps nothing */
     uint32_t is_unpinned;
     cs_reasons reasons;
+    cs_member_report report;
 } cs_member_page;
 
-_Static_assert(sizeof(cs_home_page) <= 4096 && sizeof(cs_writer_page) <= 4096,
+_Static_assert(sizeof(cs_home_page) <= 4096 && sizeof(cs_writer_page) <= 4096 &&
+                   sizeof(cs_member_page) <= 4096,
                "each fits the smallest page");
 
 #endif

@@ -1,6 +1,5 @@
 #include "wire/messages.h"
 #include "base/text.h"
-#include "wire/image.h"
 
 void cs_reasons_put(cs_message *message, const char *prefix, const void *member) {
     const cs_reasons *reasons = member;
@@ -58,6 +57,7 @@ static const cs_field join_fields[] = {
 
 static const cs_field attach_fields[] = {
     CS_TEXT(cs_attach, name),
+    CS_TEXT(cs_attach, program),
     CS_NUMBER(cs_attach, max_held, CUSHARE_MAX_SLOTS),
     CS_NUMBER(cs_attach, acknowledges, CS_ACKNOWLEDGES_ALL),
     CS_FLAG(cs_attach, is_lossless),
@@ -75,6 +75,7 @@ static const cs_field welcome_fields[] = {
     CS_NUMBER(cs_welcome, owner.cuda_context, UINT64_MAX),
     CS_NUMBER(cs_welcome, owner.policy.transports, CS_ALL_TRANSPORTS),
     CS_BYTES(cs_welcome, owner.uuid),
+    CS_TEXT(cs_welcome, program),
     CS_NUMBER(cs_welcome, epoch, UINT64_MAX),
     CS_NUMBER(cs_welcome, pattern, CS_PATTERN_COUNT - 1),
     CS_NUMBER(cs_welcome, reader_id, UINT64_MAX),
@@ -104,24 +105,6 @@ static const cs_field notice_fields[] = {
 /* A slot's state needs two bits beside the sequence number. */
 static const cs_field ready_fields[] = {CS_NUMBER(cs_ready, first, UINT64_MAX >> 2)};
 
-static const cs_field listing_fields[] = {
-    CS_TEXT(cs_listing, kind),
-    CS_TEXT(cs_listing, name),
-    CS_TEXT(cs_listing, image_label),
-    CS_NUMBER(cs_listing, bytes, CS_LARGEST_COUNT),
-    CS_NUMBER(cs_listing, readers, CS_LARGEST_COUNT),
-    CS_NUMBER(cs_listing, dropped, CS_LARGEST_COUNT),
-    CS_NUMBER(cs_listing, published, CS_LARGEST_COUNT),
-    CS_NUMBER(cs_listing, published_bytes, CS_LARGEST_COUNT),
-    CS_NUMBER(cs_listing, lag, CS_LARGEST_COUNT),
-    CS_NUMBER(cs_listing, memory_bytes, CS_LARGEST_COUNT),
-    CS_NUMBER(cs_listing, transports, CS_ALL_TRANSPORTS),
-    CS_FLAG(cs_listing, is_durable),
-    CS_FLAG(cs_listing, is_shared),
-    CS_NUMBER(cs_listing, buffers, CS_LARGEST_COUNT),
-    CS_BLOB(cs_listing, held, CS_MOST_LISTED_BUFFERS * sizeof(cs_kept_buffer)),
-};
-
 const cs_message_type cs_join_message = CS_MESSAGE_TYPE("join", join_fields);
 const cs_message_type cs_attach_message = CS_MESSAGE_TYPE("attach", attach_fields);
 const cs_message_type cs_welcome_message = CS_MESSAGE_TYPE("welcome", welcome_fields);
@@ -132,26 +115,9 @@ const cs_message_type cs_retire_message = CS_MESSAGE_TYPE("retire", notice_field
 const cs_message_type cs_retired_message = CS_MESSAGE_TYPE("retired", notice_fields);
 const cs_message_type cs_echo_failed_message = CS_MESSAGE_TYPE("echo_failed", notice_fields);
 const cs_message_type cs_ready_message = CS_MESSAGE_TYPE("ready", ready_fields);
-const cs_message_type cs_listing_message = CS_MESSAGE_TYPE("description", listing_fields);
 
 void cs_choice_describe(const cs_choice *choice, cushare_connection *connection) {
     connection->transport = choice->transport;
     connection->unpinned = choice->is_unpinned;
     cs_reasons_explain(&choice->reasons, connection);
-}
-
-void cs_listing_begin(cs_message *message, const cs_listing *listing) {
-    char label[CS_IMAGE_LABEL_BYTES];
-    cs_listing sent = *listing;
-    sent.bytes = cs_min(listing->bytes, CS_LARGEST_COUNT);
-    sent.dropped = cs_min(listing->dropped, CS_LARGEST_COUNT);
-    sent.lag = cs_min(listing->lag, CS_LARGEST_COUNT);
-    /* These two grow for ever, and are of use only in differences. */
-    sent.published %= CS_LARGEST_COUNT;
-    sent.published_bytes %= CS_LARGEST_COUNT;
-    if (listing->image) {
-        cs_image_label(listing->image, label);
-        sent.image_label = label;
-    }
-    cs_message_pack(message, &cs_listing_message, &sent);
 }

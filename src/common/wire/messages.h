@@ -64,6 +64,7 @@ typedef struct cs_activity_offer {
 /* A reader's first message to a writer. */
 typedef struct cs_attach {
     const char *name;
+    const char *program;
     uint32_t max_held;
     cs_acknowledgement acknowledges;
     bool is_lossless;
@@ -78,6 +79,7 @@ typedef struct cs_attach {
 /* The writer's answer to that. */
 typedef struct cs_welcome {
     cs_owner_info owner;
+    const char *program;
     uint64_t epoch;
     cs_pattern pattern;
     uint64_t reader_id;
@@ -117,46 +119,10 @@ typedef struct cs_ready {
     uint64_t first; /* the first frame that the reader is owed */
 } cs_ready;
 
-/* As many as fit in one message. */
-#define CS_MOST_LISTED_BUFFERS 128
-
-/* One buffer that a keeper holds. It has no ticket's secret. */
-typedef struct cs_kept_buffer {
-    uint64_t id;
-    uint64_t bytes;
-    uint64_t tickets;
-    uint64_t expires_unix_ms; /* 0 for never */
-} cs_kept_buffer;
-
-/* "description": what a name's server or a keeper tells cushare_list(). */
-typedef struct cs_listing {
-    const char *kind;
-    const char *name;
-    const cushare_image *image; /* or NULL. It is sent as `image_label` */
-    uint64_t bytes;
-    uint64_t readers;
-    uint64_t dropped;
-    uint64_t published;
-    uint64_t published_bytes;
-    uint64_t lag; /* of the reader that is furthest behind */
-    uint64_t memory_bytes;
-    uint32_t transports; /* those in use, or else the one on offer */
-    bool is_durable;
-    bool is_shared; /* a server that is one of several replicas */
-    const char *image_label;
-    uint64_t buffers; /* these two are a keeper's */
-    cs_blob held;     /* a cs_kept_buffer for each of the oldest */
-} cs_listing;
-
-/* The largest count in a listing, which JSON's numbers hold exactly. */
-#define CS_LARGEST_COUNT (UINT64_C(1) << 48)
-
-void cs_listing_begin(cs_message *message, const cs_listing *listing);
-
 extern const cs_message_type cs_join_message, cs_attach_message, cs_welcome_message;
 extern const cs_message_type cs_imported_message, cs_need_mirror_message, cs_refused_message;
 extern const cs_message_type cs_retire_message, cs_retired_message, cs_echo_failed_message;
-extern const cs_message_type cs_ready_message, cs_listing_message;
+extern const cs_message_type cs_ready_message;
 
 /* `member` is a cs_reasons. Its keys are "PREFIX.TRANSPORT". */
 void cs_reasons_put(cs_message *message, const char *prefix, const void *member);

@@ -67,7 +67,12 @@ typedef struct cs_owner_slot {
 /* Where a queue puts the frame that it assigns to one reader. */
 typedef struct cs_mailbox {
     uint64_t state;
-    uint64_t unused[7];
+    /* For reports, in any ring: since when the owner has been waiting for this reader, or 0; and
+     * who that is. */
+    uint64_t stalled_since_ns;
+    uint64_t reader_id;
+    uint64_t reader_pid;
+    uint64_t unused[4];
     cs_entry entry;
 } cs_mailbox;
 
@@ -103,8 +108,10 @@ typedef struct cs_reader_page {
     uint64_t taken;          /* the last of those requests whose frame it took */
     uint64_t awaited;        /* the frame that it last came for in vain, while holding others */
     uint64_t unacknowledged; /* the last frame that it had to acknowledge, and did not */
-    uint64_t unused[2];
+    uint64_t private_bytes;  /* of its own copies of the ring, for reports */
+    uint64_t unused;
     uint32_t claims[CUSHARE_MAX_SLOTS];
+    uint64_t lent_at_ns[CUSHARE_MAX_SLOTS]; /* for reports; 0 once the loan has ended */
 } cs_reader_page;
 
 enum { CS_ACTIVITY_GROUP_SIZE = 32, CS_ACTIVITY_GROUPS = CUSHARE_MAX_WRITERS / 32 };
@@ -126,6 +133,6 @@ typedef struct cs_activity_page {
 
 _Static_assert(sizeof(cs_entry) == 64, "an entry is one cache line");
 _Static_assert(sizeof(cs_owner_page) == 82048, "the protocol fixes the owner's page");
-_Static_assert(sizeof(cs_reader_page) == 17536, "the protocol fixes the reader's page");
+_Static_assert(sizeof(cs_reader_page) == 19584, "the protocol fixes the reader's page");
 
 #endif

@@ -1,0 +1,122 @@
+/* A full ring is in many readers' way at once: one that keeps up still holds the newest frame. So
+ * each is weighed, and only the heaviest are to blame. */
+#include "ring/stalls.h"
+#include "base/text.h"
+#include "ring/state.h"
+
+#include <inttypes.h>
+
+/* A reader that is merely slow stalls its writer at every frame, which is worth one line. */
+#define SAME_STALL_WITHIN (10 * CS_SECOND)
+
+/* A reader that has frames unread weighs that many more than one that only holds some. */
+enum { NOT_IN_THE_WAY, MAY_BE_IN_THE_WAY, HOLDS_FRAMES };
+
+bool cs_member_can_hold_up(const cs_producer *producer, const cs_member *member) {
+    return cs_member_is_in_ring(member) && (member->is_lossless || producer->ring->is_queue);
+}
+
+static uint64_t count_taken(const cs_member *member) {
+    return cs_load64(&member->peer->page->taken);
+}
+
+static uint64_t weigh(const cs_producer *producer, const cs_member *member) {
+    if (!cs_member_can_hold_up(producer, member)) {
+        return NOT_IN_THE_WAY;
+    }
+    bool is_queue = producer->ring->is_queue;
+    bool is_silent = cs_peer_is_silent(member->reader);
+    if (!is_queue && cs_ring_segments_current_is_awaiting(producer->segments, member)) {
+        return is_silent ? UINT64_MAX : MAY_BE_IN_THE_WAY;
+    }
+    /* One that is itself waiting for a frame may keep those that it has. */
+    bool is_waiting = is_queue ? cs_ring_has_asked(member->peer, count_taken(member) + 1)
+                               : cs_member_has_caught_up(member);
+    if (cs_producer_progress_of(producer, member, is_waiting) != CS_READY) {
+        return HOLDS_FRAMES + cs_member_count_unread(member);
+    }
+    return is_queue && is_silent ? MAY_BE_IN_THE_WAY : NOT_IN_THE_WAY;
+}
+
+static void set_since(cs_producer *producer, const cs_member *member, uint64_t since) {
+    cs_stall *stall = cs_member_stall(member);
+    cs_mailbox *shown = &producer->ring->page->mailboxes[member->index];
+    if (stall->since != since) {
+        stall->since = since;
+        stall->is_logged = false;
+        stall->is_repeat = stall->last_seen_at && since - stall->last_seen_at < SAME_STALL_WITHIN;
+        cs_store64(&shown->reader_id, member->id);
+        cs_store64(&shown->reader_pid, (uint64_t)cs_peer_pid(member->reader));
+        cs_store64(&shown->stalled_since_ns, since);
+    }
+}
+
+void cs_stall_forget(cs_producer *producer, const cs_member *member) {
+    set_since(producer, member, 0);
+}
+
+const cs_member *cs_stalls_update(cs_producer *producer, cs_awaited awaited) {
+    uint64_t weights[CUSHARE_MAX_READERS];
+    uint64_t heaviest = MAY_BE_IN_THE_WAY;
+    /* Readers cannot take a frame that the writer's own GPU work has yet to fill. */
+    bool is_held_up = awaited != CS_AWAITS_NOTHING && cs_producer_settled(producer) == CS_READY;
+    CS_EACH_MEMBER(member, producer->members) {
+        weights[member->index] = is_held_up ? weigh(producer, member) : NOT_IN_THE_WAY;
+        heaviest = cs_max(heaviest, weights[member->index]);
+    }
+    const cs_member *longest = NULL;
+    uint64_t now = cushare_now_ns();
+    CS_EACH_MEMBER(member, producer->members) {
+        cs_stall *stall = cs_member_stall(member);
+        uint64_t position =
+            producer->ring->head + cs_ring_cursor(member->peer) + count_taken(member);
+        bool goes_on = stall->since && stall->position == position;
+        set_since(producer, member,
+                  weights[member->index] < heaviest ? 0
+                  : goes_on                         ? stall->since
+                                                    : now);
+        stall->position = position;
+        if (stall->since && (!longest || stall->since < cs_member_stall(longest)->since)) {
+            longest = member;
+        }
+    }
+    return longest;
+}
+
+cs_phrase cs_stall_cause(const cs_member *member) {
+    cs_phrase cause;
+    cs_format(cause.text, sizeof cause.text, "holds %u and %s",
+              (unsigned)cs_member_count_held(member),
+              cs_peer_is_silent(member->reader) ? "does not answer, as if stopped" : "is not done");
+    return cause;
+}
+
+static void log_once(const cs_producer *producer, const cs_member *member, uint64_t now) {
+    cs_stall *stall = cs_member_stall(member);
+    stall->last_seen_at = now;
+    if (!stall->is_logged && (!stall->is_repeat || cs_peer_is_silent(member->reader))) {
+        stall->is_logged = true;
+        cs_log(producer->context, CUSHARE_LOG_WARNING, producer->plan.name,
+               "stalled by %s, which %s, with %" PRIu64 " unread", cs_member_title(member).text,
+               cs_stall_cause(member).text, cs_member_count_unread(member));
+    }
+}
+
+void cs_stalls_handle(cs_producer *producer) {
+    uint64_t now = cushare_now_ns();
+    uint64_t evict_after = producer->plan.evict_after;
+    CS_EACH_MEMBER(member, producer->members) {
+        uint64_t since = cs_member_stall(member)->since;
+        if (since && now - since >= CS_STALL_AFTER) {
+            log_once(producer, member, now);
+        }
+        if (since && evict_after && now - since >= evict_after) {
+            cs_phrase why;
+            cs_format(why.text, sizeof why.text, "it held the writer up for %" PRIu64 " ms",
+                      cs_ms_since(since));
+            cs_producer_evict(producer, member, why.text);
+        } else if (since || (producer->ring->is_queue && cs_member_is_in_ring(member))) {
+            cs_peer_ping(member->reader);
+        }
+    }
+}

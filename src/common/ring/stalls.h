@@ -1,0 +1,19 @@
+/* Which readers a writer is waiting for, and since when. With the monitor's lock held. */
+#ifndef CS_STALLS_H
+#define CS_STALLS_H
+
+#include "ring/producer.h"
+
+/* Whether the writer waits for this kind of reader at all. */
+bool cs_member_can_hold_up(const cs_producer *producer, const cs_member *member);
+/* Brings each member's cs_stall up to date, and gives the one that has been waited for longest, or
+ * NULL. */
+const cs_member *cs_stalls_update(cs_producer *producer, cs_awaited awaited);
+/* After that: asks those members how they are, logs their stalls, and evicts them if it is time. */
+void cs_stalls_handle(cs_producer *producer);
+/* For a member that is about to go. */
+void cs_stall_forget(cs_producer *producer, const cs_member *member);
+/* Gives "holds 2 and is not done", or the like. */
+cs_phrase cs_stall_cause(const cs_member *member);
+
+#endif
