@@ -65,6 +65,9 @@ static const tool_option send_options[] = {
     {"--readers N", TOOL_COUNT, &given.readers,
      "readers to wait for; with 0, frames that nobody reads are dropped", .default_value = "1",
      .most = CUSHARE_MAX_READERS},
+    {"--evict-after SECONDS", TOOL_TIME, &given.evict_after_ms,
+     "evict a reader that holds the others up for this long (default: never)", .least = 1,
+     .most = UINT32_MAX},
     {"--json", TOOL_FLAG, &given.json, "print the summary as one line of JSON"},
     {0},
 };
@@ -158,13 +161,31 @@ static const tool_option top_options[] = {
     {0},
 };
 
+static const tool_option metrics_options[] = {
+    {"--timeout SECONDS", TOOL_TIME, &given.timeout_ms, "the longest wait for the owners",
+     .default_value = "2"},
+    {0},
+};
+
+static const tool_option evict_options[] = {
+    {"NAME", TOOL_NAME, &given.name, "the name of a channel, queue or buffer"},
+    {"[PID]", TOOL_COUNT, &given.pid, "the reader's process, as `cushare ls` shows it", .least = 1},
+    {"--id N", TOOL_COUNT, &given.reader_id,
+     "in place of PID, the id that `cushare ls` shows for a reader in another container",
+     .least = 1},
+    {"--timeout SECONDS", TOOL_TIME, &given.timeout_ms, "the longest wait for the owner",
+     .default_value = "10"},
+    {0},
+};
+
 static const tool_option keeper_options[] = {
     {"--name NAME", TOOL_NAME, &given.name,
      "keep tickets that ask for this keeper, until interrupted"},
     {"--directory DIR", TOOL_FOLDER, &given.directory,
      "the meeting place (default: CUSHARE_DIR, or none)"},
     {"--allow-users LIST", TOOL_TEXT, &given.allowed_users,
-     "other users to serve: ids or SIDs with commas, or * (default: CUSHARE_ALLOW_USERS, or none)"},
+     "other users to serve: names, ids or SIDs with commas, or * (default: CUSHARE_ALLOW_USERS, or "
+     "none)"},
     {"--detach", TOOL_FLAG, &given.detaches, "start it in the background, and exit"},
     {0},
 };
@@ -226,13 +247,23 @@ static const tool_command commands[] = {
                     rm_options},
     [COMMAND_LS] = {"cushare ls", "list live channels, named buffers and what keepers hold",
                     "Lists this user's live channels and named buffers, with the owner's process "
-                    "id, size, readers, transport and dropped frames; and what keepers hold.",
+                    "id, size, readers, transport and dropped frames; each one's peers; and what "
+                    "keepers hold. A * marks a process that others are waiting for.",
                     ls_options},
     [COMMAND_TOP] =
         {"cushare top", "show each channel's rate, lag, drops and memory, live",
          "Shows each channel's and named buffer's rate, memory and transport, the frames that its "
-         "slowest reader has yet to take, and those that readers have dropped.",
+         "slowest reader has yet to take, and those that readers have dropped; and its peers, as "
+         "`cushare ls` does.",
          top_options},
+    [COMMAND_METRICS] = {"cushare metrics", "print what `ls` knows for Prometheus",
+                         "Prints the counters of every name, peer and keeper in Prometheus's text "
+                         "format, and exits.",
+                         metrics_options},
+    [COMMAND_EVICT] = {"cushare evict", "make a writer stop waiting for a reader",
+                       "Makes a name's writer stop waiting for the readers in one process. What "
+                       "they hold stays valid, and their next call fails.",
+                       evict_options},
     [COMMAND_KEEPER] =
         {"cushare keeper", "hold durable tickets and names for other processes",
          "Holds durable tickets, and their memory, after the processes that made them have gone. "
@@ -250,7 +281,8 @@ static const tool_variable environment[] = {
     {"CUSHARE_TRANSPORT", "The transports to allow, with commas: vmm, ipc, mapped, staged, host. "
                           "The value device means device memory or failure, and auto allows all."},
     {"CUSHARE_DIR", "A folder in which to meet, for processes in different containers."},
-    {"CUSHARE_ALLOW_USERS", "Other users to talk to in that folder: ids with commas, or *."},
+    {"CUSHARE_ALLOW_USERS",
+     "Other users to talk to in that folder: names or ids with commas, or *."},
     {"CUSHARE_MEND", "What acts under cushare run: all, ipc, torch or none."},
     {"CUSHARE_LOG", "warning, info or debug: print each choice on standard error as it is made."},
     {"CUSHARE_TOOLS_DIR", "The folder of the cushare program that runs the keeper."},

@@ -17,6 +17,8 @@ enum {
     COMMAND_RM,
     COMMAND_LS,
     COMMAND_TOP,
+    COMMAND_METRICS,
+    COMMAND_EVICT,
     COMMAND_KEEPER,
     COMMAND_BENCH,
     COMMAND_COUNT
@@ -41,6 +43,9 @@ typedef struct command_arguments {
     int64_t timeout_ms;
     int64_t ttl_ms;
     int64_t interval_ms;
+    int64_t evict_after_ms;
+    uint64_t pid;
+    uint64_t reader_id;
     uint64_t count; /* of frames, or of the updates of `top` */
     uint64_t frame_bytes;
     uint64_t slots;

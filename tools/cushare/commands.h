@@ -16,6 +16,8 @@ int save_main(void);
 int rm_main(void);
 int ls_main(void);
 int top_main(void);
+int metrics_main(void);
+int evict_main(void);
 int keeper_main(void);
 /* Passes argv[1] onward to cushare-bench, and overwrites argv[0]. */
 int bench_main(char **argv);

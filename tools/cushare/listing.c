@@ -28,6 +28,7 @@ cushare_status listing_fetch(cushare_context *context, int64_t timeout_ms, cJSON
     }
     sort_by_name(*listing, "entries");
     sort_by_name(*listing, "keepers");
+    sort_by_name(*listing, "unreachable");
     return CUSHARE_OK;
 }
 
@@ -42,15 +43,11 @@ tool_quantity listing_size(const cJSON *entry, const char *key) {
     return tool_size_text(bytes > 0 && bytes < 0x1p63 ? (uint64_t)bytes : 0);
 }
 
-void listing_report_unanswered(const cJSON *listing) {
+void listing_report_other_versions(const cJSON *listing) {
     const cJSON *pid;
     cJSON_ArrayForEach(pid, tool_json_get(listing, "other_versions")) {
         tool_error("process %.0f runs another version of cushare; only that version's tools can "
                    "list its names, or what it holds if it is a keeper",
                    pid->valuedouble);
-    }
-    if (tool_json_number(listing, "unanswered") > 0) {
-        tool_error("%.0f more did not answer in time; their owners may be stopped",
-                   tool_json_number(listing, "unanswered"));
     }
 }

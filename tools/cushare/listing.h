@@ -1,4 +1,4 @@
-/* What cushare_list() says, for `ls` and `top`. */
+/* What cushare_list() says, for `ls`, `top` and `metrics`. */
 #ifndef TOOL_LISTING_H
 #define TOOL_LISTING_H
 
@@ -16,6 +16,6 @@ typedef struct listing_cell {
 listing_cell listing_text(const cJSON *entry, const char *key);
 tool_quantity listing_size(const cJSON *entry, const char *key);
 /* On stderr. */
-void listing_report_unanswered(const cJSON *listing);
+void listing_report_other_versions(const cJSON *listing);
 
 #endif

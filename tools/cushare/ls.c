@@ -1,6 +1,8 @@
 #include "commands.h"
-#include "listing.h"
+#include "peers.h"
 #include "transfer.h"
+
+#include <limits.h>
 
 static tool_quantity expiry_text(const cJSON *held) {
     tool_quantity expiry = {"never"};
@@ -42,11 +44,12 @@ static void print_keeper(const cJSON *keeper) {
 static void print_table(const cJSON *listing) {
     const cJSON *entries = tool_json_get(listing, "entries");
     const cJSON *entry;
-    if (cJSON_GetArraySize(entries) == 0) {
+    if (cJSON_GetArraySize(entries) + cJSON_GetArraySize(tool_json_get(listing, "unreachable")) ==
+        0) {
         bool has_others = cJSON_GetArraySize(tool_json_get(listing, "other_versions")) > 0;
         tool_print(TOOL_STDERR, "No live channels or named buffers%s.\n",
                    has_others ? " of this version" : "");
-    } else {
+    } else if (cJSON_GetArraySize(entries) > 0) {
         tool_print(TOOL_STDOUT,
                    "KIND       OWNER        SIZE  READERS  TRANSPORT   DROPPED  NAME\n");
     }
@@ -58,10 +61,11 @@ static void print_table(const cJSON *listing) {
                    listing_text(entry, "name").text, tool_json_get(entry, "image") ? "  " : "",
                    listing_text(entry, "image").text);
     }
+    peers_print(listing, INT_MAX);
     cJSON_ArrayForEach(entry, tool_json_get(listing, "keepers")) {
         print_keeper(entry);
     }
-    listing_report_unanswered(listing);
+    listing_report_other_versions(listing);
 }
 
 static cushare_status list(cushare_context *context, int64_t timeout_ms, bool json) {

@@ -15,6 +15,7 @@ typedef struct sender {
     uint64_t frame_bytes;
     uint64_t wanted_readers;
     uint64_t slots;
+    int64_t evict_after_ms;
     bool is_paced;
     tool_file input;
     frame_input frames;
@@ -65,9 +66,11 @@ static void count_readers(sender *self) {
 
 static cushare_status fail_lost(const sender *self) {
     if (self->first_count <= 1 && !self->has_far_loss) {
-        return tool_fail(CUSHARE_PEER_LOST, "the reader died or left before the end of the data");
+        return tool_fail(CUSHARE_PEER_LOST,
+                         "the reader died or left before the end of the data, or was evicted");
     }
-    return tool_fail(CUSHARE_PEER_LOST, "%s reader died or left before the end of the data",
+    return tool_fail(CUSHARE_PEER_LOST,
+                     "%s reader died or left before the end of the data, or was evicted",
                      self->lost == self->first_count ? "every" : "a");
 }
 
@@ -214,6 +217,8 @@ static cushare_status drain(sender *self) {
             break;
         }
         count++;
+        /* The writer watches for a stall only once a call has found that it must wait. */
+        status = cushare_writer_drain(self->writer, 0);
     }
     while (count > 0) {
         (void)cushare_frame_release(taken[--count], NULL);
@@ -255,6 +260,7 @@ static cushare_status send_input(sender *self) {
         .struct_size = sizeof options,
         .frame_bytes = format == FORMAT_RAW_VIDEO ? self->frames.bytes : self->frame_bytes,
         .max_frame_bytes = format == FORMAT_BYTES ? self->frame_bytes : 0,
+        .evict_after_ms = (uint32_t)self->evict_after_ms,
         .slots = self->slots || !is_video ? (uint32_t)self->slots : VIDEO_SLOTS};
     TOOL_TRY(cushare_writer_create(run->endpoint.context, run->name, &options, &self->writer));
     TOOL_TRY(wait_for_readers(self));
@@ -264,8 +270,8 @@ static cushare_status send_input(sender *self) {
         status = finish(self);
     }
     if (status == CUSHARE_TIMEOUT) {
-        return tool_fail(status, "timed out because a reader has stopped taking frames; see what "
-                                 "holds it up, or raise --timeout");
+        return tool_fail(status, "timed out because a reader has stopped taking frames: %s",
+                         cushare_last_error());
     }
     return status;
 }
@@ -284,6 +290,7 @@ int send_main(void) {
                    .path = given.path,
                    .frame_bytes = given.frame_bytes,
                    .slots = given.slots,
+                   .evict_after_ms = given.evict_after_ms,
                    .wanted_readers = given.readers,
                    .is_paced = given.is_paced};
     self.frames.file = &self.input;

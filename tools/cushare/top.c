@@ -1,8 +1,10 @@
 #include "commands.h"
-#include "listing.h"
+#include "peers.h"
 #include "transfer.h"
 
-enum { ANSWER_MS = 250, NAP_MS = 20 };
+#include <limits.h>
+
+enum { ANSWER_MS = 250, NAP_MS = 20, PEERS_ON_SCREEN = 8 };
 
 typedef struct monitor {
     int64_t interval_ms;
@@ -18,11 +20,22 @@ static double rate_of(const cJSON *entry, const cJSON *before, const char *key, 
     return before && change > 0 ? change / seconds : 0;
 }
 
+/* Replicas share their name. */
+static const cJSON *find_same(const cJSON *entries, const cJSON *entry) {
+    const cJSON *other;
+    cJSON_ArrayForEach(other, entries) {
+        if (tool_json_is(other, "name", tool_json_text(entry, "name")) &&
+            tool_json_number(other, "pid") == tool_json_number(entry, "pid")) {
+            return other;
+        }
+    }
+    return NULL;
+}
+
 static void add_rates(cJSON *listing, const cJSON *before, double seconds) {
     cJSON *entry;
     cJSON_ArrayForEach(entry, tool_json_get(listing, "entries")) {
-        const cJSON *then =
-            tool_json_find(tool_json_get(before, "entries"), "name", tool_json_text(entry, "name"));
+        const cJSON *then = find_same(tool_json_get(before, "entries"), entry);
         tool_json_set_number(entry, "frames_per_second",
                              rate_of(entry, then, "published", seconds));
         tool_json_set_number(entry, "bytes_per_second",
@@ -46,7 +59,8 @@ static void print_table(const cJSON *listing) {
             listing_text(entry, "transport").text, listing_text(entry, "name").text,
             tool_json_get(entry, "image") ? "  " : "", listing_text(entry, "image").text);
     }
-    listing_report_unanswered(listing);
+    peers_print(listing, is_screen ? PEERS_ON_SCREEN : INT_MAX);
+    listing_report_other_versions(listing);
 }
 
 static cushare_status sample(monitor *self, cushare_context *context) {
