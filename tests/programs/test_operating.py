@@ -65,7 +65,7 @@ def test_evict_frees_the_camera_and_the_log_tells_of_it_once(sh):
     _, stopped = record(sh, 2)
     stopped.send_signal(signal.SIGSTOP)
     sh.eventually(lambda: "stalled" in Path("log").read_text())
-    assert f"process {stopped.pid}" in sh("cushare-probe --connect cam").decode().replace("\n", " ")
+    assert f"process {stopped.pid}" in sh("cushare-probe --connect cam").decode()
     assert "no reader to evict in process 1;" in sh("cushare evict cam 1", 1)
     assert "PID" in sh("cushare evict cam", 2)
     published = entry(sh)["published"]

@@ -244,6 +244,7 @@ void probe_connect(cJSON *report, probe_workers *workers, const char *name, int 
     tool_json_set_text(connect, "host_reason",
                        avoid_driver ? probe_driver_problem(driver)
                                     : tool_json_text(outcome, "host_reason"));
+    tool_json_set_text(connect, "stall", tool_json_text(outcome, "stall"));
     tool_json_set_text(connect, "error", tool_json_text(outcome, "error"));
     cJSON_Delete(outcome);
 }

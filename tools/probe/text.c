@@ -191,6 +191,9 @@ static void print_connection(const cJSON *connect) {
     if (!connected) {
         print_labelled(RED, "Problem", tool_json_text(connect, "error"));
     }
+    if (!tool_json_is(connect, "stall", "")) {
+        print_labelled(RED, "Stalled", tool_json_text(connect, "stall"));
+    }
     if (!tool_json_is(connect, "host_reason", "")) {
         print_labelled(PLAIN, "No GPU", tool_json_text(connect, "host_reason"));
     }

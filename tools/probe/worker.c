@@ -101,6 +101,8 @@ static cushare_status try_writer(worker *self) {
     TOOL_TRY(cushare_probe_channel(self->endpoint.context, pattern_of(self).name, CONNECT_WAIT_MS,
                                    &connection));
     tool_json_set_connection(self->answer, &connection);
+    const char *stall = strstr(connection.summary, CS_STALL_LEAD);
+    tool_json_set_text(self->answer, "stall", stall ? stall : "");
     return CUSHARE_OK;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/name.h"
 #include "base/numbers.h"
+#include "base/report.h"
 #include "base/text.h"
 #include "base/tool_path.h"
 #include "platform.h"

@@ -39,6 +39,6 @@ void cs_summarise_stall(cushare_connection *connection, const char *title, uint6
     /* A writer that is merely faster than its reader waits for a moment at every frame. */
     if (ms >= CS_STALL_AFTER / CS_MILLISECOND) {
         cs_append(connection->summary, sizeof connection->summary,
-                  "; the writer has waited %" PRIu64 " s for %s", ms / 1000, title);
+                  "; " CS_STALL_LEAD "%" PRIu64 " s for %s", ms / 1000, title);
     }
 }

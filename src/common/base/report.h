@@ -23,6 +23,8 @@ cs_phrase cs_reader_title(uint64_t id, int64_t pid, const char *program);
 
 /* For a stamp in a peer's page: 0 if that is 0, and otherwise at least 1. */
 uint64_t cs_ms_since(uint64_t stamp_ns);
+/* The probe finds the stall in a summary by these words. */
+#define CS_STALL_LEAD "the writer has waited "
 /* Adds to a connection's summary for whom the writer has been waiting. */
 void cs_summarise_stall(cushare_connection *connection, const char *title, uint64_t ms);
 
