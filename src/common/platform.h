@@ -136,6 +136,11 @@ typedef struct cs_os_namespace {
 typedef struct cs_os_listener cs_os_listener;
 typedef struct cs_os_link cs_os_link;
 
+#define CS_USER_ID_BYTES 192
+
+/* Gives the id or SID of a user's name; one that is an id or SID already stays. It can block, as
+ * for a domain's server. */
+cushare_status cs_os_user_find(const char *name, char id[CS_USER_ID_BYTES]);
 /* Checks the list of users, and that the directory can be used, making it if need be. */
 cushare_status cs_os_namespace_check(const cs_os_namespace *name_space);
 /* Gives the path by which every process knows a directory that exists, from any current folder. */
@@ -145,9 +150,10 @@ cushare_status cs_os_namespace_list(const cs_os_namespace *name_space,
                                     void (*found)(void *argument, const char *address),
                                     void *argument);
 
-/* Takes the address, or returns CUSHARE_NAME_IN_USE. A dead owner's address is free at once, and
- * a live one's is never stolen; telling them apart can take up to 1 s. Peers can connect from now
- * on. `name_space` outlives the listener. `label`, unless it is NULL, is for
+/* Takes the address, or returns CUSHARE_NAME_IN_USE. A dead owner's address is free at once,
+ * also to another user, and a live one's is never stolen; telling them apart can take up to 1 s.
+ * CUSHARE_DENIED if the directory, or another user's files in it, keep this user out. Peers can
+ * connect from now on. `name_space` outlives the listener. `label`, unless it is NULL, is for
  * cs_os_address_owner(); it is left out if there are no resources for it. */
 cushare_status cs_os_listen(const cs_os_namespace *name_space, const char *address,
                             const char *label, cs_os_listener **listener);
@@ -160,7 +166,7 @@ cushare_status cs_os_listener_start(cs_os_listener *listener, cs_os_loop *loop,
 void cs_os_listener_close(cs_os_listener *listener);
 
 /* CUSHARE_NOT_FOUND: nobody listens. CUSHARE_TIMEOUT: the listener lives but has no room now.
- * CUSHARE_DENIED: it belongs to a user who is not allowed, or it keeps this user out. */
+ * CUSHARE_DENIED: it lives, and belongs to a user who is not allowed, or keeps this user out. */
 cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
                              cs_os_link **link);
 

@@ -2,57 +2,28 @@
 #include "socket.h"
 
 #include <stddef.h>
-#include <sys/stat.h>
 
 #define ADDRESS_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 
-static int open_folder(const char *path) {
-    return CS_OPEN(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, unsigned seat,
+                  const char *suffix) {
+    cs_format(name, CS_FILE_NAME_BYTES, CS_FILE_PREFIX "%s", address);
+    if (seat > 0) {
+        cs_append(name, CS_FILE_NAME_BYTES, "-%u", seat);
+    }
+    cs_append(name, CS_FILE_NAME_BYTES, "%s", suffix);
 }
 
-/* Leaves errno as the last mkdir set it. */
-static bool make_folders(const char *directory, mode_t mode) {
-    char path[CS_PATH_BYTES];
-    cs_text_copy(path, sizeof path, directory);
-    for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
-        if (slash[strspn(slash, "/")]) {
-            *slash = '\0';
-            mkdir(path, 0755);
-            *slash = '/';
-        }
-    }
-    return mkdir(path, mode) == 0;
-}
-
-cushare_status cs_folder_open(const cs_os_namespace *name_space, int *folder) {
-    const char *call = "opening the directory";
-    *folder = open_folder(name_space->directory);
-    if (*folder < 0 && errno == ENOENT) {
-        bool made = make_folders(name_space->directory, S_IRWXU);
-        if (made || errno == EEXIST) {
-            *folder = open_folder(name_space->directory);
-        } else {
-            call = "making the directory";
-        }
-        if (made && *folder >= 0 && name_space->allowed_users) {
-            /* Like /tmp: all may add files, and none may remove another's. */
-            fchmod(*folder, S_ISVTX | ACCESSPERMS);
-        }
-    }
-    if (*folder >= 0) {
-        return CUSHARE_OK;
-    }
-    cushare_status status = cs_errno_fail(call, name_space->directory);
-    return status == CUSHARE_SYSTEM ? CUSHARE_INVALID_ARGUMENT : status;
-}
-
-void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, const char *suffix) {
-    cs_format(name, CS_FILE_NAME_BYTES, CS_FILE_PREFIX "%s%s", address, suffix);
+bool cs_file_stat(int folder, const char *address, unsigned seat, const char *suffix,
+                  struct stat *file) {
+    char name[CS_FILE_NAME_BYTES];
+    cs_file_name(name, address, seat, suffix);
+    return fstatat(folder, name, file, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 /* A socket's path holds 107 bytes. A longer one goes through *folder, which the caller closes.
  * Returns the name's length, or 0 with errno set. */
-static socklen_t name_socket(const cs_os_namespace *name_space, const char *address,
+static socklen_t name_socket(const cs_os_namespace *name_space, const char *address, unsigned seat,
                              struct sockaddr_un *name, int *folder) {
     *name = (struct sockaddr_un){.sun_family = AF_UNIX};
     char *path = name->sun_path;
@@ -62,10 +33,10 @@ static socklen_t name_socket(const cs_os_namespace *name_space, const char *addr
         return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(path + 1));
     }
     char file[CS_FILE_NAME_BYTES];
-    cs_file_name(file, address, CS_SOCKET_SUFFIX);
+    cs_file_name(file, address, seat, CS_SOCKET_SUFFIX);
     if (strlen(name_space->directory) + 1 + strlen(file) < size) {
         cs_format(path, size, "%s/%s", name_space->directory, file);
-    } else if ((*folder = open_folder(name_space->directory)) >= 0) {
+    } else if ((*folder = cs_folder_try(name_space->directory)) >= 0) {
         cs_format(path, size, "/proc/self/fd/%d/%s", *folder, file);
     } else {
         return 0;
@@ -73,10 +44,11 @@ static socklen_t name_socket(const cs_os_namespace *name_space, const char *addr
     return sizeof *name;
 }
 
-static int open_socket(const cs_os_namespace *name_space, const char *address, bool binding) {
+static int open_socket(const cs_os_namespace *name_space, const char *address, unsigned seat,
+                       bool binding) {
     struct sockaddr_un name;
     int folder = -1;
-    socklen_t length = name_socket(name_space, address, &name, &folder);
+    socklen_t length = name_socket(name_space, address, seat, &name, &folder);
     int type = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC;
     int fd = length > 0 ? CS_OPEN(socket(AF_UNIX, type, 0)) : -1;
     if (fd >= 0 && binding && name_space->directory) {
@@ -91,12 +63,45 @@ static int open_socket(const cs_os_namespace *name_space, const char *address, b
     return fd;
 }
 
-int cs_socket_bind(const cs_os_namespace *name_space, const char *address) {
-    return open_socket(name_space, address, true);
+int cs_socket_bind(const cs_os_namespace *name_space, const char *address, unsigned seat) {
+    return open_socket(name_space, address, seat, true);
 }
 
-int cs_socket_connect(const cs_os_namespace *name_space, const char *address) {
-    return open_socket(name_space, address, false);
+/* Sets errno. This is cheaper than a socket, for the later seats, which are nearly always empty. */
+static bool is_empty_seat(const char *directory, const char *address, unsigned seat) {
+    char file[CS_FILE_NAME_BYTES];
+    char path[CS_PATH_BYTES + CS_FILE_NAME_BYTES];
+    struct stat found;
+    cs_file_name(file, address, seat, CS_SOCKET_SUFFIX);
+    cs_format(path, sizeof path, "%s/%s", directory, file);
+    return lstat(path, &found) != 0 && errno == ENOENT;
+}
+
+int cs_socket_connect(const cs_os_namespace *name_space, const char *address, unsigned seat) {
+    return seat > 0 && is_empty_seat(name_space->directory, address, seat)
+               ? -1
+               : open_socket(name_space, address, seat, false);
+}
+
+/* The kernel checks a socket file's permissions before it looks for a listener. */
+int cs_socket_reach(const cs_os_namespace *name_space, const char *address, unsigned seat,
+                    uid_t *user) {
+    *user = CS_NO_USER;
+    int fd = cs_socket_connect(name_space, address, seat);
+    if (fd >= 0 || errno != EACCES || !name_space->directory) {
+        return fd;
+    }
+    struct stat file;
+    int folder = cs_folder_try(name_space->directory);
+    if (folder >= 0 && cs_file_stat(folder, address, seat, CS_SOCKET_SUFFIX, &file)) {
+        *user = file.st_uid;
+        bool listens = cs_lock_shows_listener(folder, address, seat);
+        errno = ECONNREFUSED;
+        /* An owner that was just starting has opened its socket to the allowed users by now. */
+        fd = listens ? cs_socket_connect(name_space, address, seat) : -1;
+    }
+    cs_fd_close(&folder);
+    return fd;
 }
 
 bool cs_socket_peer(int socket, struct ucred *peer) {

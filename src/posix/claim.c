@@ -1,20 +1,16 @@
 /* Owning an address. The kernel frees an abstract name with its last descriptor. A socket file
  * stays behind, so it belongs to whoever holds the lock file beside it, and anyone who gets that
- * lock may remove both. */
+ * lock may remove the address's files, as far as the directory permits. The lock file goes last. */
 #include "socket.h"
 
 #include <signal.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
 /* An address can be held with nobody listening: by an owner that is starting or leaving, or by a
  * child that has not yet closed what it inherited. That passes, and is waited out. */
 #define LIMBO_MS 1000
 
-#define PRIVATE_MODE (S_IRUSR | S_IWUSR)
-
-static bool someone_listens(const cs_os_namespace *name_space, const char *address) {
-    int fd = cs_socket_connect(name_space, address);
+/* Closes the connection. A listening socket can outlive its owner in a child. */
+static bool leads_to_live_owner(int fd) {
     if (fd < 0) {
         return errno != ECONNREFUSED && errno != ENOENT;
     }
@@ -25,85 +21,83 @@ static bool someone_listens(const cs_os_namespace *name_space, const char *addre
     return !dead;
 }
 
-static bool is_same_file(int folder, const char *name, int fd) {
-    struct stat named;
-    struct stat held;
-    return fstatat(folder, name, &named, AT_SYMLINK_NOFOLLOW) == 0 && fstat(fd, &held) == 0 &&
-           named.st_dev == held.st_dev && named.st_ino == held.st_ino;
-}
-
-/* Returns the locked file, or -1 with errno set: EADDRINUSE if somebody else has it. */
-static int take_lock(int folder, const char *address, int create) {
-    char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, CS_LOCK_SUFFIX);
-    int flags = O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | create;
-    int fd = CS_OPEN(openat(folder, name, flags, PRIVATE_MODE));
-    if (fd < 0) {
-        return -1;
+static bool someone_listens(const cs_os_namespace *name_space, const char *address) {
+    for (unsigned seat = 0; seat < cs_seat_count(name_space); seat++) {
+        uid_t user;
+        if (leads_to_live_owner(cs_socket_reach(name_space, address, seat, &user))) {
+            return true;
+        }
     }
-    if (flock(fd, LOCK_EX | LOCK_NB) != 0) {
-        errno = errno == EWOULDBLOCK ? EADDRINUSE : errno;
-        cs_fd_close(&fd);
-    } else if (!is_same_file(folder, name, fd)) {
-        /* Its last holder removed it between the open and the lock. */
-        errno = EADDRINUSE;
-        cs_fd_close(&fd);
-    }
-    return fd;
+    return false;
 }
 
-/* Unlocks first, since a forked child may share the open file for a moment longer. */
-static void release_lock(int *lock) {
-    int saved = errno;
-    flock(*lock, LOCK_UN);
-    cs_fd_close(lock);
-    errno = saved;
-}
-
-/* Removes only what this file could have made, so that a user's file of the same name is safe. */
-static bool remove_file(int folder, const char *address, const char *suffix, mode_t type) {
+/* Removes only what this library could have made, so that a user's file of the same name is safe.
+ */
+static bool remove_file(int folder, const char *address, unsigned seat, const char *suffix) {
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, suffix);
+    cs_file_name(name, address, seat, suffix);
     struct stat file;
-    if (fstatat(folder, name, &file, AT_SYMLINK_NOFOLLOW) != 0) {
+    if (!cs_file_stat(folder, address, seat, suffix, &file)) {
         return errno == ENOENT;
     }
+    bool is_ours =
+        strcmp(suffix, CS_SOCKET_SUFFIX) == 0
+            ? S_ISSOCK(file.st_mode)
+            : S_ISREG(file.st_mode) && (file.st_size == 0 || strcmp(suffix, CS_LABEL_SUFFIX) == 0);
     errno = EEXIST;
-    bool has_right_size = file.st_size == 0 || strcmp(suffix, CS_LABEL_SUFFIX) == 0;
-    return (file.st_mode & S_IFMT) == type && has_right_size && unlinkat(folder, name, 0) == 0;
+    return is_ours && unlinkat(folder, name, 0) == 0;
 }
 
+static bool clear_seat(int folder, const char *address, unsigned seat) {
+    remove_file(folder, address, seat, CS_LABEL_SUFFIX);
+    return remove_file(folder, address, seat, CS_SOCKET_SUFFIX);
+}
+
+/* While another user's socket has to stay, so does the lock file, which shows that it is dead. */
 static void remove_files(int folder, const char *address) {
-    remove_file(folder, address, CS_SOCKET_SUFFIX, S_IFSOCK);
-    remove_file(folder, address, CS_LABEL_SUFFIX, S_IFREG);
-    remove_file(folder, address, CS_LOCK_SUFFIX, S_IFREG);
+    bool keeps_lock = false;
+    for (unsigned seat = 0; seat < CS_SEATS; seat++) {
+        keeps_lock |= !clear_seat(folder, address, seat) && errno == EPERM;
+    }
+    if (!keeps_lock) {
+        remove_file(folder, address, 0, CS_LOCK_SUFFIX);
+    }
 }
 
-/* The lock alone is not proof: a cleaner of old files may have removed a live owner's. */
+/* The lock alone is not proof: a cleaner of old files may have removed a live owner's. So if the
+ * lock file had to be made, a socket that keeps this user out may be live, and gives EACCES. */
 static int take_abandoned(const cs_os_namespace *name_space, int folder, const char *address,
-                          int create) {
-    int lock = take_lock(folder, address, create);
-    if (lock >= 0 && someone_listens(name_space, address)) {
-        release_lock(&lock);
-        errno = EADDRINUSE;
+                          bool creates) {
+    bool is_new = false;
+    int lock = cs_lock_take(name_space, folder, address, creates ? &is_new : NULL);
+    for (unsigned seat = 0; lock >= 0 && seat < CS_SEATS; seat++) {
+        int fd = cs_socket_connect(name_space, address, seat);
+        bool is_closed = fd < 0 && errno == EACCES;
+        if (is_closed ? is_new : leads_to_live_owner(fd)) {
+            if (is_new) {
+                remove_file(folder, address, 0, CS_LOCK_SUFFIX);
+            }
+            cs_lock_release(&lock);
+            errno = is_closed ? EACCES : EADDRINUSE;
+        }
     }
     return lock;
 }
 
 bool cs_claim_sweep(const cs_os_namespace *name_space, int folder, const char *address) {
-    int lock = take_abandoned(name_space, folder, address, 0);
+    int lock = take_abandoned(name_space, folder, address, false);
     if (lock < 0) {
         return errno == ENOENT;
     }
     remove_files(folder, address);
-    release_lock(&lock);
+    cs_lock_release(&lock);
     return true;
 }
 
 /* Goes through a descriptor, so that a link planted under the name is never followed. */
 static bool open_to_all(const cs_claim *claim) {
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, claim->address, CS_SOCKET_SUFFIX);
+    cs_file_name(name, claim->address, claim->seat, CS_SOCKET_SUFFIX);
     int fd = CS_OPEN(openat(claim->folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
     char path[32];
     cs_format(path, sizeof path, "/proc/self/fd/%d", fd);
@@ -115,9 +109,7 @@ static bool open_to_all(const cs_claim *claim) {
 }
 
 static bool stat_socket_file(const cs_claim *claim, struct stat *file) {
-    char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, claim->address, CS_SOCKET_SUFFIX);
-    return fstatat(claim->folder, name, file, AT_SYMLINK_NOFOLLOW) == 0;
+    return cs_file_stat(claim->folder, claim->address, claim->seat, CS_SOCKET_SUFFIX, file);
 }
 
 static bool has_socket_file(const cs_claim *claim) {
@@ -127,9 +119,17 @@ static bool has_socket_file(const cs_claim *claim) {
 }
 
 static bool has_lock_file(const cs_claim *claim) {
-    char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, claim->address, CS_LOCK_SUFFIX);
-    return is_same_file(claim->folder, name, claim->lock);
+    return cs_lock_is_current(claim->folder, claim->address, claim->lock);
+}
+
+static bool has_lost_label(const cs_claim *claim) {
+    struct stat file;
+    return claim->label.is_written &&
+           !cs_file_stat(claim->folder, claim->address, claim->seat, CS_LABEL_SUFFIX, &file);
+}
+
+static void write_label(cs_claim *claim, const cs_os_namespace *name_space) {
+    cs_label_write(&claim->label, name_space, claim->folder, claim->address, claim->seat);
 }
 
 /* If a cleaner removed this claim's files, those of the same name are another owner's. */
@@ -137,8 +137,7 @@ static void remove_own_files(const cs_claim *claim) {
     if (has_lock_file(claim)) {
         remove_files(claim->folder, claim->address);
     } else if (has_socket_file(claim)) {
-        remove_file(claim->folder, claim->address, CS_LABEL_SUFFIX, S_IFREG);
-        remove_file(claim->folder, claim->address, CS_SOCKET_SUFFIX, S_IFSOCK);
+        clear_seat(claim->folder, claim->address, claim->seat);
     }
 }
 
@@ -146,7 +145,7 @@ static void leave(cs_claim *claim) {
     int saved = errno;
     if (claim->lock >= 0) {
         remove_own_files(claim);
-        release_lock(&claim->lock);
+        cs_lock_release(&claim->lock);
     }
     /* Refuses peers at once, even if a forked child still has the socket. */
     shutdown(claim->socket, SHUT_RDWR);
@@ -155,13 +154,21 @@ static void leave(cs_claim *claim) {
     errno = saved;
 }
 
+static bool take_seat(cs_claim *claim) {
+    for (claim->seat = 0; !clear_seat(claim->folder, claim->address, claim->seat); claim->seat++) {
+        if (errno != EPERM || claim->seat == CS_SEATS - 1) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* In a directory the lock is held. Returns NULL, or the step that failed with errno set. */
 static const char *open_socket(cs_claim *claim, const cs_os_namespace *name_space) {
-    if (name_space->directory &&
-        !remove_file(claim->folder, claim->address, CS_SOCKET_SUFFIX, S_IFSOCK)) {
+    if (name_space->directory && !take_seat(claim)) {
         return "removing an old socket from the directory";
     }
-    if ((claim->socket = cs_socket_bind(name_space, claim->address)) < 0) {
+    if ((claim->socket = cs_socket_bind(name_space, claim->address, claim->seat)) < 0) {
         return "bind";
     }
     if (name_space->directory) {
@@ -171,23 +178,91 @@ static const char *open_socket(cs_claim *claim, const cs_os_namespace *name_spac
         }
         claim->socket_device = file.st_dev;
         claim->socket_inode = file.st_ino;
-        remove_file(claim->folder, claim->address, CS_LABEL_SUFFIX, S_IFREG);
-        cs_label_write(&claim->label, name_space, claim->folder, claim->address);
+        write_label(claim, name_space);
     } else {
         cs_label_map(&claim->label, claim->address);
     }
     if (name_space->directory && name_space->allowed_users && !open_to_all(claim)) {
         return "chmod";
     }
-    return listen(claim->socket, SOMAXCONN) == 0 ? NULL : "listen";
+    if (listen(claim->socket, SOMAXCONN) != 0) {
+        return "listen";
+    }
+    if (name_space->directory) {
+        cs_lock_mark_listening(claim->lock, claim->seat);
+    }
+    return NULL;
 }
 
 static const char *try_to_take(cs_claim *claim, const cs_os_namespace *name_space) {
     if (name_space->directory &&
-        (claim->lock = take_abandoned(name_space, claim->folder, claim->address, O_CREAT)) < 0) {
+        (claim->lock = take_abandoned(name_space, claim->folder, claim->address, true)) < 0) {
         return "locking a file in the directory";
     }
     return open_socket(claim, name_space);
+}
+
+static bool may_write_to(int folder) {
+    return faccessat(folder, ".", W_OK, AT_EACCESS) == 0 || errno != EACCES;
+}
+
+/* CS_NO_USER if no file of the address belongs to another. */
+static uid_t find_other_user(const cs_claim *claim) {
+    struct stat file;
+    for (unsigned seat = 0; seat <= CS_SEATS; seat++) {
+        const char *suffix = seat < CS_SEATS ? CS_SOCKET_SUFFIX : CS_LOCK_SUFFIX;
+        if (cs_file_stat(claim->folder, claim->address, seat % CS_SEATS, suffix, &file) &&
+            file.st_uid != geteuid()) {
+            return file.st_uid;
+        }
+    }
+    return CS_NO_USER;
+}
+
+/* Nobody is known to listen. */
+static cushare_status fail_to_take(const cs_claim *claim, const char *directory, const char *step,
+                                   int error) {
+    if (directory && error == EACCES && !may_write_to(claim->folder)) {
+        return cs_folder_fail_closed(directory, "write to");
+    }
+    bool is_forbidden = directory && (error == EACCES || error == EPERM);
+    uid_t user = is_forbidden ? find_other_user(claim) : CS_NO_USER;
+    if (user == CS_NO_USER) {
+        errno = error;
+        return cs_errno_fail(step, directory);
+    }
+    char name[CS_USER_BYTES];
+    cs_user_name(user, name);
+    return cs_fail(CUSHARE_DENIED,
+                   "user %s has left files of this name, %s; unless that user still has the name, "
+                   "remove them as that user or as root: %s/" CS_FILE_PREFIX "%s*",
+                   name,
+                   error == EPERM ? "and the directory is sticky, so that only their owner may "
+                                    "remove them"
+                                  : "and this user cannot tell from them whether their owner lives",
+                   directory, claim->address);
+}
+
+static cushare_status take_or_wait(cs_claim *claim, const cs_os_namespace *name_space) {
+    uint64_t deadline = cs_deadline(LIMBO_MS);
+    for (const char *step; (step = try_to_take(claim, name_space)); cs_nap(CS_MILLISECOND)) {
+        leave(claim);
+        int error = errno;
+        bool in_use =
+            (error == EADDRINUSE || error == EACCES) && someone_listens(name_space, claim->address);
+        /* Another user's new lock file is closed to this one for a moment. */
+        bool may_pass = error == EADDRINUSE ||
+                        (error == EACCES && name_space->directory && may_write_to(claim->folder));
+        if (may_pass && !in_use && cs_time_left(deadline) > 0) {
+            continue;
+        }
+        if (in_use || error == EADDRINUSE) {
+            return cs_fail(CUSHARE_NAME_IN_USE,
+                           "a live process has the name; end that process, or choose another name");
+        }
+        return fail_to_take(claim, name_space->directory, step, error);
+    }
+    return CUSHARE_OK;
 }
 
 cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
@@ -198,24 +273,11 @@ cushare_status cs_claim_take(cs_claim *claim, const cs_os_namespace *name_space,
     if (name_space->directory) {
         CS_TRY(cs_folder_open(name_space, &claim->folder));
     }
-    uint64_t deadline = cs_deadline(LIMBO_MS);
-    for (const char *step; (step = try_to_take(claim, name_space)); cs_nap(CS_MILLISECOND)) {
-        leave(claim);
-        int error = errno;
-        bool in_use =
-            (error == EADDRINUSE || error == EACCES) && someone_listens(name_space, address);
-        if (error == EADDRINUSE && !in_use && cs_time_left(deadline) > 0) {
-            continue;
-        }
+    cushare_status status = take_or_wait(claim, name_space);
+    if (status != CUSHARE_OK) {
         cs_fd_close(&claim->folder);
-        if (in_use || error == EADDRINUSE) {
-            return cs_fail(CUSHARE_NAME_IN_USE,
-                           "a live process has the name; end that process, or choose another name");
-        }
-        errno = error;
-        return cs_errno_fail(step, name_space->directory);
     }
-    return CUSHARE_OK;
+    return status;
 }
 
 void cs_claim_drop(cs_claim *claim) {
@@ -228,7 +290,7 @@ bool cs_claim_has_files(const cs_claim *claim, const cs_os_namespace *name_space
     struct stat held;
     return stat(name_space->directory, &named) == 0 && fstat(claim->folder, &held) == 0 &&
            named.st_dev == held.st_dev && named.st_ino == held.st_ino && has_lock_file(claim) &&
-           has_socket_file(claim);
+           has_socket_file(claim) && !has_lost_label(claim);
 }
 
 static void replace_descriptor(int *fd, int replacement) {
@@ -237,21 +299,26 @@ static void replace_descriptor(int *fd, int replacement) {
 }
 
 void cs_claim_restore(cs_claim *claim, const cs_os_namespace *name_space) {
-    int folder = CS_OPEN(open(name_space->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int folder = cs_folder_try(name_space->directory);
     if (folder < 0) {
         return;
     }
     replace_descriptor(&claim->folder, folder);
     bool is_reachable = has_socket_file(claim);
     if (!has_lock_file(claim)) {
-        int lock = is_reachable ? take_lock(folder, claim->address, O_CREAT)
-                                : take_abandoned(name_space, folder, claim->address, O_CREAT);
+        bool is_new;
+        int lock = is_reachable ? cs_lock_take(name_space, folder, claim->address, &is_new)
+                                : take_abandoned(name_space, folder, claim->address, true);
         if (lock < 0) {
             return;
         }
         replace_descriptor(&claim->lock, lock);
     }
     if (is_reachable) {
+        cs_lock_mark_listening(claim->lock, claim->seat);
+        if (has_lost_label(claim)) {
+            write_label(claim, name_space);
+        }
         return;
     }
     cs_claim renewed = *claim;

@@ -5,7 +5,6 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 /* A memfd's name holds 249 bytes, and a piece is written in hexadecimal. */
 #define PIECE_BYTES 96
@@ -26,9 +25,10 @@ static size_t add_field(char record[RECORD_BYTES], size_t length, const char *te
     return length + strlen(record + length) + 1;
 }
 
-void cs_label_write(const cs_label *label, const cs_os_namespace *name_space, int folder,
-                    const char *address) {
+void cs_label_write(cs_label *label, const cs_os_namespace *name_space, int folder,
+                    const char *address, unsigned seat) {
     struct rlimit limit;
+    label->is_written = false;
     /* A write past the limit would raise SIGXFSZ. */
     if (!label->text[0] || getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < RECORD_BYTES) {
         return;
@@ -41,18 +41,19 @@ void cs_label_write(const cs_label *label, const cs_os_namespace *name_space, in
     length = add_field(record, length, label->text);
 
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, CS_LABEL_SUFFIX);
+    cs_file_name(name, address, seat, CS_LABEL_SUFFIX);
     const mode_t mode = S_IRUSR | S_IWUSR;
     int fd = CS_OPEN(openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     if (fd >= 0 && write(fd, record, length) == (ssize_t)length) {
         cs_users_let_read(fd, mode, name_space->allowed_users, geteuid());
+        label->is_written = true;
     }
     cs_fd_close(&fd);
 }
 
-void cs_label_read(int folder, const char *address, uid_t user, cs_os_owner *owner) {
+void cs_label_read(int folder, const char *address, unsigned seat, uid_t user, cs_os_owner *owner) {
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, CS_LABEL_SUFFIX);
+    cs_file_name(name, address, seat, CS_LABEL_SUFFIX);
     int fd = CS_OPEN(openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
     struct stat file;
     /* The spare bytes end the fields of a record that is cut short. */

@@ -38,6 +38,7 @@ struct cs_os_link {
     int socket;
     int peer; /* a pidfd, or -1 */
     uint32_t peer_pid;
+    uid_t peer_user; /* CS_NO_USER if the kernel may not have told the truth */
     uint32_t turned_away;
     bool checks_senders;
     bool awaits_exit;
@@ -53,28 +54,43 @@ static cushare_status fail_lost(void) {
     return cs_fail(CUSHARE_PEER_LOST, "the peer has closed the connection or died");
 }
 
-static cushare_status fail_turned_away(void) {
+static cushare_status fail_turned_away(uid_t peer_user, bool is_peer_allowed) {
+    char self[CS_USER_BYTES];
+    char peer[CS_USER_BYTES] = "";
+    cs_user_name(geteuid(), self);
+    if (peer_user != CS_NO_USER) {
+        cs_user_name(peer_user, peer);
+    }
+    if (is_peer_allowed) {
+        return cs_fail(CUSHARE_DENIED,
+                       "the peer%s%s does not allow user %s; add %s to the peer's "
+                       "CUSHARE_ALLOW_USERS",
+                       peer[0] ? " of user " : "", peer, self, self);
+    }
     return cs_fail(CUSHARE_DENIED,
-                   "the peer does not admit user %u; add that id to its CUSHARE_ALLOW_USERS",
-                   geteuid());
+                   "the peer of user %s and this process of user %s do not allow each other; add "
+                   "%s to the peer's CUSHARE_ALLOW_USERS, and %s to this process's",
+                   peer, self, self, peer);
 }
 
 static cushare_status check_user(const char *allowed_users, uid_t user) {
-    return cs_user_is_allowed(allowed_users, user)
-               ? CUSHARE_OK
-               : cs_fail(CUSHARE_DENIED,
-                         "the peer belongs to user %u; to trust it, add that id to "
-                         "CUSHARE_ALLOW_USERS and meet in a CUSHARE_DIR",
-                         user);
+    if (cs_user_is_allowed(allowed_users, user)) {
+        return CUSHARE_OK;
+    }
+    char self[CS_USER_BYTES];
+    char peer[CS_USER_BYTES];
+    cs_user_name(geteuid(), self);
+    cs_user_name(user, peer);
+    return cs_fail(CUSHARE_DENIED,
+                   "this process does not allow the peer's user %s; to trust it, add %s to this "
+                   "process's CUSHARE_ALLOW_USERS, check that the peer's has %s, and meet in a "
+                   "CUSHARE_DIR",
+                   peer, peer, self);
 }
 
 /* The caller closes the socket if this fails. */
-static cushare_status make_link(int socket, const cs_os_namespace *name_space, cs_os_link **link) {
-    struct ucred peer;
-    if (!cs_socket_peer(socket, &peer)) {
-        return cs_errno_fail("getsockopt(SO_PEERCRED)", NULL);
-    }
-    CS_TRY(check_user(name_space->allowed_users, peer.uid));
+static cushare_status make_link(int socket, struct ucred peer, const cs_os_namespace *name_space,
+                                cs_os_link **link) {
     /* gVisor answers with the asker's own credentials, but gets those of each packet right. */
     bool checks_senders = peer.pid == getpid();
     const char *users =
@@ -89,6 +105,7 @@ static cushare_status make_link(int socket, const cs_os_namespace *name_space, c
     made->socket = socket;
     made->peer = -1;
     made->peer_pid = (uint32_t)peer.pid;
+    made->peer_user = checks_senders ? CS_NO_USER : peer.uid;
     made->checks_senders = checks_senders;
     memcpy(made->allowed_users, users, strlen(users) + 1);
     *link = made;
@@ -101,7 +118,11 @@ static void turn_away(int socket) {
 
 cs_os_link *cs_link_accept(int socket, const cs_os_namespace *name_space) {
     cs_os_link *link = NULL;
-    if (make_link(socket, name_space, &link) == CUSHARE_DENIED) {
+    struct ucred peer;
+    bool is_known = cs_socket_peer(socket, &peer);
+    if (is_known && cs_user_is_allowed(name_space->allowed_users, peer.uid)) {
+        make_link(socket, peer, name_space, &link);
+    } else if (is_known) {
         turn_away(socket);
     }
     if (!link) {
@@ -110,33 +131,59 @@ cs_os_link *cs_link_accept(int socket, const cs_os_namespace *name_space) {
     return link;
 }
 
-static cushare_status fail_to_connect(const cs_os_namespace *name_space) {
-    switch (errno) {
-    case ECONNREFUSED:
-    case ENOENT:
-        return cs_fail(CUSHARE_NOT_FOUND, "nobody serves the name; start its owner, and give both "
-                                          "processes the same CUSHARE_DIR or none");
-    case EAGAIN:
+static cushare_status fail_to_connect(const cs_os_namespace *name_space, uid_t user) {
+    if (errno == ECONNREFUSED || errno == ENOENT) {
+        return CUSHARE_NOT_FOUND;
+    }
+    if (errno == EAGAIN) {
         return cs_fail(CUSHARE_TIMEOUT, "the peer is not accepting connections; try again");
-    case EACCES:
-        return fail_turned_away();
-    default:
+    }
+    if (errno != EACCES || !name_space->directory) {
         return cs_errno_fail("connect", name_space->directory);
     }
+    return user == CS_NO_USER
+               ? cs_folder_fail_closed(name_space->directory, "enter")
+               : fail_turned_away(user, cs_user_is_allowed(name_space->allowed_users, user));
 }
 
-cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
-                             cs_os_link **link) {
-    *link = NULL;
-    int socket = cs_socket_connect(name_space, address);
+/* CUSHARE_NOT_FOUND leaves the message alone. */
+static cushare_status connect_to_seat(const cs_os_namespace *name_space, const char *address,
+                                      unsigned seat, cs_os_link **link) {
+    uid_t user;
+    int socket = cs_socket_reach(name_space, address, seat, &user);
     if (socket < 0) {
-        return fail_to_connect(name_space);
+        return fail_to_connect(name_space, user);
     }
-    cushare_status status = make_link(socket, name_space, link);
+    struct ucred peer;
+    cushare_status status = cs_socket_peer(socket, &peer)
+                                ? check_user(name_space->allowed_users, peer.uid)
+                                : cs_errno_fail("getsockopt(SO_PEERCRED)", NULL);
+    if (status == CUSHARE_OK) {
+        status = make_link(socket, peer, name_space, link);
+    }
     if (status != CUSHARE_OK) {
         cs_fd_close(&socket);
     }
     return status;
+}
+
+/* A seat that fails does not end the search, or its user could hide the owner in a later one. */
+cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
+                             cs_os_link **link) {
+    *link = NULL;
+    cushare_status failure = CUSHARE_NOT_FOUND;
+    for (unsigned seat = 0; seat < cs_seat_count(name_space); seat++) {
+        cushare_status status = connect_to_seat(name_space, address, seat, link);
+        if (status == CUSHARE_OK) {
+            return CUSHARE_OK;
+        }
+        failure = status == CUSHARE_NOT_FOUND ? failure : status;
+    }
+    if (failure != CUSHARE_NOT_FOUND) {
+        return failure;
+    }
+    return cs_fail(CUSHARE_NOT_FOUND, "nobody serves the name; start its owner, and give both "
+                                      "processes the same CUSHARE_DIR or none");
 }
 
 /* A peer that closes with messages unread leaves one ECONNRESET ahead of what it had sent. */
@@ -167,7 +214,7 @@ static cushare_status check_packet(cs_os_link *link, const inbound *packet, size
     const header *head = &packet->header;
     if (length == sizeof *head && head->length == TURNED_AWAY) {
         cs_store32(&link->turned_away, 1);
-        return fail_turned_away();
+        return fail_turned_away(link->peer_user, true);
     }
     if (length < sizeof *head || length - sizeof *head != head->length ||
         head->length > CS_MAX_MESSAGE_BYTES || head->handle_count > CS_MAX_MESSAGE_HANDLES ||
@@ -356,7 +403,7 @@ static cushare_status send_packet(cs_os_link *link, const struct msghdr *message
     case ECONNRESET:
     case ECONNREFUSED:
     case ENOTCONN:
-        return was_turned_away(link) ? fail_turned_away() : fail_lost();
+        return was_turned_away(link) ? fail_turned_away(link->peer_user, true) : fail_lost();
     default:
         return cs_errno_fail("sendmsg", NULL);
     }

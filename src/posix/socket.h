@@ -5,13 +5,16 @@
 #include "posix.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 /* == users.c == */
 
+#define CS_NO_USER ((uid_t)-1)
 #define CS_USER_BYTES sizeof(((cs_os_owner *)NULL)->user)
 
 cushare_status cs_users_check(const cs_os_namespace *name_space);
+bool cs_users_are_everyone(const char *allowed_users);
 bool cs_user_is_allowed(const char *allowed_users, uid_t user);
 /* The id, unless this machine's own table has a name for it. */
 void cs_user_name(uid_t user, char name[CS_USER_BYTES]);
@@ -19,21 +22,58 @@ void cs_user_name(uid_t user, char name[CS_USER_BYTES]);
  * read it besides. */
 void cs_users_let_read(int fd, mode_t mode, const char *allowed_users, uid_t also);
 
-/* == address.c == */
+/* == folder.c == */
+
+/* Returns the open folder, or -1 with errno set. */
+int cs_folder_try(const char *path);
+/* Opens the namespace's directory, making it if need be. */
+cushare_status cs_folder_open(const cs_os_namespace *name_space, int *folder);
+/* Says that this user may not `verb` it, and what to change. */
+cushare_status cs_folder_fail_closed(const char *directory, const char *verb);
+
+/* == address.c ==
+ * In a sticky directory nobody can remove a dead socket of another user. So an address there has
+ * several seats for its socket and label, and the holder of its one lock takes the first that it
+ * can clear. Peers try each. */
+
+#define CS_SEATS 4
+
+static inline unsigned cs_seat_count(const cs_os_namespace *name_space) {
+    return name_space->directory ? CS_SEATS : 1;
+}
 
 #define CS_FILE_PREFIX "cushare-"
 #define CS_SOCKET_SUFFIX ".sock"
 #define CS_LOCK_SUFFIX ".lock"
 #define CS_LABEL_SUFFIX ".name"
-#define CS_FILE_NAME_BYTES (sizeof CS_FILE_PREFIX + CS_ADDRESS_BYTES + sizeof CS_SOCKET_SUFFIX)
+#define CS_FILE_NAME_BYTES (CS_ADDRESS_BYTES + sizeof CS_FILE_PREFIX "-0" CS_SOCKET_SUFFIX)
 
-void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, const char *suffix);
-/* Opens the namespace's directory, making it if need be. */
-cushare_status cs_folder_open(const cs_os_namespace *name_space, int *folder);
+/* The lock file has the seat 0. */
+void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, unsigned seat,
+                  const char *suffix);
+bool cs_file_stat(int folder, const char *address, unsigned seat, const char *suffix,
+                  struct stat *file);
 /* Makes a socket, and binds or connects it. Returns it, or -1 with errno set. */
-int cs_socket_bind(const cs_os_namespace *name_space, const char *address);
-int cs_socket_connect(const cs_os_namespace *name_space, const char *address);
+int cs_socket_bind(const cs_os_namespace *name_space, const char *address, unsigned seat);
+int cs_socket_connect(const cs_os_namespace *name_space, const char *address, unsigned seat);
+/* As cs_socket_connect(), but only a live owner's socket gives EACCES, and then sets `user`. */
+int cs_socket_reach(const cs_os_namespace *name_space, const char *address, unsigned seat,
+                    uid_t *user);
 bool cs_socket_peer(int socket, struct ucred *peer);
+
+/* == lock.c == */
+
+/* Returns the locked file, or -1 with errno set: EADDRINUSE if somebody else has it. A missing one
+ * is made, unless `is_new` is NULL. */
+int cs_lock_take(const cs_os_namespace *name_space, int folder, const char *address, bool *is_new);
+void cs_lock_release(int *lock);
+/* Whether the directory still has this very file. */
+bool cs_lock_is_current(int folder, const char *address, int lock);
+void cs_lock_mark_listening(int lock, unsigned seat);
+/* For a user whom the socket keeps out. */
+bool cs_lock_shows_listener(int folder, const char *address, unsigned seat);
+/* 0 if it has none, or one in a PID namespace that this process cannot see. */
+pid_t cs_lock_find_holder(int folder, const char *address);
 
 /* == label.c: what an owner says of itself, to be read without its help == */
 
@@ -42,13 +82,14 @@ bool cs_socket_peer(int socket, struct ucred *peer);
 typedef struct cs_label {
     char text[CUSHARE_MAX_NAME_BYTES + 1];
     void *mappings[CS_LABEL_PIECES];
+    bool is_written;
 } cs_label;
 
 /* In a directory, by the holder of the lock. */
-void cs_label_write(const cs_label *label, const cs_os_namespace *name_space, int folder,
-                    const char *address);
+void cs_label_write(cs_label *label, const cs_os_namespace *name_space, int folder,
+                    const char *address, unsigned seat);
 /* Gives the label, the program and the pid as the owner numbers it, if `user` wrote them. */
-void cs_label_read(int folder, const char *address, uid_t user, cs_os_owner *owner);
+void cs_label_read(int folder, const char *address, unsigned seat, uid_t user, cs_os_owner *owner);
 /* Without a directory. */
 void cs_label_map(cs_label *label, const char *address);
 void cs_label_unmap(cs_label *label);
@@ -61,6 +102,7 @@ typedef struct cs_claim {
     int socket;
     int folder; /* -1 without a directory, as is `lock` */
     int lock;
+    unsigned seat;
     dev_t socket_device; /* of the socket's file, which tells it from a successor's */
     ino_t socket_inode;
     char address[CS_ADDRESS_BYTES];

@@ -4,7 +4,7 @@
 #include <endian.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
-#include <sys/stat.h>
+#include <pwd.h>
 #include <sys/xattr.h>
 
 /* Reads one id and its comma. NULL if the text is anything else. */
@@ -23,8 +23,12 @@ static const char *parse_user(const char *text, uid_t *user) {
     return *text ? NULL : text;
 }
 
+bool cs_users_are_everyone(const char *allowed_users) {
+    return allowed_users && strcmp(allowed_users, "*") == 0;
+}
+
 bool cs_user_is_allowed(const char *allowed_users, uid_t user) {
-    if (user == geteuid() || (allowed_users && strcmp(allowed_users, "*") == 0)) {
+    if (user == geteuid() || cs_users_are_everyone(allowed_users)) {
         return true;
     }
     uid_t listed;
@@ -45,7 +49,7 @@ cushare_status cs_users_check(const cs_os_namespace *name_space) {
         return cs_fail(CUSHARE_INVALID_ARGUMENT,
                        "allowing other users needs a directory to meet in; set CUSHARE_DIR");
     }
-    if (strcmp(rest, "*") == 0) {
+    if (cs_users_are_everyone(rest)) {
         return CUSHARE_OK;
     }
     uid_t user;
@@ -54,9 +58,39 @@ cushare_status cs_users_check(const cs_os_namespace *name_space) {
     } while (rest && *rest);
     return rest ? CUSHARE_OK
                 : cs_fail(CUSHARE_INVALID_ARGUMENT,
-                          "the allowed users \"%s\" are not valid; give numeric user ids with "
+                          "the allowed users \"%s\" are not valid; give user names or ids with "
                           "commas, or \"*\"",
                           name_space->allowed_users);
+}
+
+/* A user's entry is rarely over a kilobyte, but nothing limits it. */
+#define LARGEST_ENTRY CS_MIB
+
+cushare_status cs_os_user_find(const char *name, char id[CS_USER_ID_BYTES]) {
+    if (!name[strspn(name, "0123456789")]) {
+        cs_text_copy(id, CS_USER_ID_BYTES, name);
+        return CUSHARE_OK;
+    }
+    struct passwd entry;
+    struct passwd *found = NULL;
+    int error = ERANGE;
+    for (size_t size = 4096; error == ERANGE && size <= LARGEST_ENTRY; size *= 2) {
+        char *storage = malloc(size);
+        error = storage ? getpwnam_r(name, &entry, storage, size, &found) : ENOMEM;
+        free(storage);
+    }
+    if (found) {
+        cs_format(id, CS_USER_ID_BYTES, "%u", entry.pw_uid);
+        return CUSHARE_OK;
+    }
+    if (error == 0 || error == ENOENT || error == ESRCH) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "no user here is named \"%s\"; check the spelling, or give the number that "
+                       "`id -u` prints for that user",
+                       name);
+    }
+    errno = error;
+    return cs_errno_fail("getpwnam_r", NULL);
 }
 
 /* getpwuid() could wait for a server on the network. */
@@ -91,7 +125,7 @@ static void add_entry(access_list *list, uint16_t tag, mode_t rights, uid_t user
 
 void cs_users_let_read(int fd, mode_t mode, const char *allowed_users, uid_t also) {
     const uid_t nobody = (uid_t)ACL_UNDEFINED_ID;
-    if (allowed_users && strcmp(allowed_users, "*") == 0) {
+    if (cs_users_are_everyone(allowed_users)) {
         mode |= S_IRGRP | S_IROTH;
     }
     access_list list = {.header = {htole32(POSIX_ACL_XATTR_VERSION)}};

@@ -200,6 +200,16 @@ void cs_address_release(cs_claim *claim) {
     cs_win_close(&claim->pipe);
 }
 
+static cushare_status fail_turned_away(void) {
+    cs_identity self;
+    char name[CS_SID_BYTES];
+    CS_TRY(cs_identity_of_self(&self));
+    cs_identity_name(&self, name, sizeof name);
+    return cs_fail(CUSHARE_DENIED,
+                   "the peer does not allow user %s; add %s to the peer's CUSHARE_ALLOW_USERS",
+                   name, name);
+}
+
 cushare_status cs_address_fail(const char *call, DWORD error) {
     switch (error) {
     case ERROR_FILE_NOT_FOUND:
@@ -209,8 +219,7 @@ cushare_status cs_address_fail(const char *call, DWORD error) {
     case ERROR_PIPE_BUSY:
         return cs_fail(CUSHARE_TIMEOUT, "the owner of this name has no room now; try again");
     case ERROR_ACCESS_DENIED:
-        return cs_fail(CUSHARE_DENIED, "the owner of this name keeps this user out; add the user's "
-                                       "SID to the owner's CUSHARE_ALLOW_USERS");
+        return fail_turned_away();
     default:
         return cs_win_fail(call, error);
     }

@@ -138,15 +138,63 @@ static void next_user(const char **list, char *user) {
     LocalFree(sid);
 }
 
+/* Windows calls the accounts of services groups, though processes run as them. */
+static bool is_service_account(const char *sid) {
+    return strcmp(sid, LOCAL_SYSTEM) == 0 || strcmp(sid, "S-1-5-19") == 0 ||
+           strcmp(sid, "S-1-5-20") == 0 || strncmp(sid, "S-1-5-80-", 9) == 0 ||
+           strncmp(sid, "S-1-5-82-", 9) == 0;
+}
+
+cushare_status cs_os_user_find(const char *name, char id[CS_USER_ID_BYTES]) {
+    if (strncmp(name, "S-1-", 4) == 0) {
+        cs_text_copy(id, CS_USER_ID_BYTES, name);
+        return CUSHARE_OK;
+    }
+    if (cs_os_thread_holds_up_threads()) {
+        return cs_fail(CUSHARE_INVALID_STATE,
+                       "no name can be looked up inside DllMain or a DLL's static constructor; "
+                       "give the SID, which `whoami /user` prints");
+    }
+    wchar_t wide[CS_PATH_BYTES];
+    wchar_t domain[256];
+    DWORD sid[SECURITY_MAX_SID_SIZE / sizeof(DWORD)];
+    DWORD sid_bytes = sizeof sid;
+    DWORD domain_count = (DWORD)CS_COUNT(domain);
+    SID_NAME_USE kind = SidTypeUnknown;
+    DWORD error = ERROR_NONE_MAPPED;
+    if (cs_win_widen(name, wide, CS_COUNT(wide))) {
+        bool is_found =
+            LookupAccountNameW(NULL, wide, sid, &sid_bytes, domain, &domain_count, &kind) &&
+            format_sid(sid, id);
+        error = is_found ? ERROR_SUCCESS : GetLastError();
+    }
+    if (error == ERROR_NONE_MAPPED) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "no user here is named \"%s\"; give the name or SID that `whoami /user` "
+                       "prints for that user",
+                       name);
+    }
+    if (error) {
+        return cs_win_fail("LookupAccountName", error);
+    }
+    if (kind != SidTypeUser && !is_service_account(id)) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "\"%s\" is a group or a domain; list each user, as `whoami /user` prints it",
+                       name);
+    }
+    return CUSHARE_OK;
+}
+
 cushare_status cs_users_check(const char *users) {
     char user[CS_SID_BYTES];
     for (const char *rest = means_everyone(users) ? NULL : users; rest;) {
         next_user(&rest, user);
         if (!user[0]) {
-            return cs_fail(CUSHARE_INVALID_ARGUMENT,
-                           "the allowed users \"%s\" must be \"*\", or SIDs with commas between "
-                           "them; `whoami /user` prints a user's SID",
-                           users);
+            return cs_fail(
+                CUSHARE_INVALID_ARGUMENT,
+                "the allowed users \"%s\" must be \"*\", or names or SIDs with commas between "
+                "them; `whoami /user` prints a user's SID",
+                users);
         }
     }
     return CUSHARE_OK;

@@ -4,7 +4,7 @@
 
 #include "system.h"
 
-#define CS_SID_BYTES 192
+#define CS_SID_BYTES CS_USER_ID_BYTES
 
 typedef struct cs_identity {
     char user[CS_SID_BYTES]; /* a SID, as text */

@@ -1,5 +1,6 @@
 /* Who owns an address, and what is left when the owner goes. */
 #include "rig.h"
+#include "runtime/context.h"
 
 #include <stdio.h>
 
@@ -159,6 +160,72 @@ static void bad_namespaces_are_refused(void) {
     CHECK(cs_os_namespace_check(&(cs_os_namespace){own_program(), NULL}) != CUSHARE_OK);
 }
 
+static cushare_status open_context(const char *allowed_users, cushare_context **context) {
+    cushare_context_options options = {.struct_size = sizeof options,
+                                       .location = CUSHARE_LOCATION_HOST,
+                                       .directory = test_directory(),
+                                       .allowed_users = allowed_users};
+    return cushare_context_create(&options, context);
+}
+
+static void users_are_given_by_name(void) {
+    rig *self = rig_open(true);
+    cs_os_owner owner;
+    rig_listen(self);
+    cs_os_address_owner(&self->name_space, rig_address(), &owner);
+    rig_close(self);
+
+    char id[CS_USER_ID_BYTES];
+    char list[2 * CS_USER_ID_BYTES];
+    cushare_context *context;
+    CHECK_OK(cs_os_user_find(owner.user, id));
+    CHECK_OK(cs_os_namespace_check(&(cs_os_namespace){test_directory(), id}));
+    cs_format(list, sizeof list, " %s , %s", owner.user, id);
+    CHECK_OK(open_context(list, &context));
+    cs_format(list, sizeof list, "%s,%s", id, id);
+    CHECK(strcmp(context->settings.name_space.allowed_users, list) == 0);
+    cushare_context_close(context);
+
+    cs_format(list, sizeof list, "%s,no such user", id);
+    CHECK_FAILS(open_context(list, &context), CUSHARE_INVALID_ARGUMENT,
+                "no user here is named \"no such user\"");
+    static const char *const tails[] = {",", ", ,x", ",*"};
+    for (size_t i = 0; i < CS_COUNT(tails); i++) {
+        cs_format(list, sizeof list, "%s%s", id, tails[i]);
+        CHECK_FAILS(open_context(list, &context), CUSHARE_INVALID_ARGUMENT, "with commas");
+    }
+}
+
+static void write_until_told(void) {
+    cushare_context *context;
+    cushare_writer *writer;
+    CHECK_OK(open_context(NULL, &context));
+    CHECK_OK(cushare_writer_create(context, "theirs", NULL, &writer));
+    YIELD(PARENT);
+}
+
+static void a_name_in_use_says_who_has_it(void) {
+    cushare_context *context;
+    cushare_writer *first;
+    cushare_writer *second;
+    CHECK_OK(open_context(NULL, &context));
+    CHECK_OK(cushare_writer_create(context, "ours", NULL, &first));
+    CHECK_FAILS(cushare_writer_create(context, "ours", NULL, &second), CUSHARE_NAME_IN_USE,
+                "\"ours\" is in use by this very process");
+
+    char words[64];
+    test_peer *peer = test_start_fresh(write_until_told, 0, NULL);
+    AWAIT(peer);
+    cs_format(words, sizeof words, "a live process (pid %d, program platform_tests",
+              (int)test_pid(peer));
+    CHECK_FAILS(cushare_writer_create(context, "theirs", NULL, &second), CUSHARE_NAME_IN_USE,
+                words);
+    CHECK_TEXT(cushare_last_error(), ", user ");
+    test_kill(peer);
+    CHECK_OK(cushare_writer_close(first));
+    cushare_context_close(context);
+}
+
 static uint32_t owners;
 static uint32_t turns;
 static const char *contested;
@@ -202,5 +269,7 @@ const test_case listener_cases[] = {
     {"listener/namespaces", namespaces_are_separate, ON_HOST},
     {"listener/not-listed", a_list_leaves_other_listeners_alone, ON_HOST},
     {"listener/bad-namespaces", bad_namespaces_are_refused, ON_HOST},
+    {"listener/user-names", users_are_given_by_name, ON_HOST},
+    {"listener/in-use", a_name_in_use_says_who_has_it, ON_HOST},
     {"listener/rivals", rivals_never_share_an_address, ON_HOST},
     {NULL}};

@@ -1,4 +1,4 @@
-/* Forks, signals, users and descriptor limits. */
+/* Forks, signals and descriptor limits. */
 #include "rig.h"
 
 #include <errno.h>
@@ -16,8 +16,6 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#define OTHER_USER 54321
 
 static int count_descriptors(void) {
     int count = 0;
@@ -340,53 +338,6 @@ static void memory_that_can_shrink_is_refused(void) {
     close(ends[1]);
 }
 
-/* The argument says whether to allow root. The exit code is the call's status. */
-static void call_as_another_user(void) {
-    rig *self = rig_open(true);
-    CHECK_EQUAL(setresuid(OTHER_USER, OTHER_USER, OTHER_USER), 0);
-    self->name_space.allowed_users = test_argument() ? "7, 0" : NULL;
-    cushare_status status = cs_os_connect(&self->name_space, rig_address(), &self->client.link);
-    if (status == CUSHARE_OK) {
-        rig_start(self, &self->client);
-        status = cs_os_link_send(self->client.link, "x", 1, NULL, 0);
-    }
-    if (status == CUSHARE_OK) {
-        TURN_UNTIL(self, self->client.ended || self->client.messages > 0);
-        status = self->client.ended;
-    }
-    _exit((int)status);
-}
-
-static bool has_exited(const test_peer *peer) {
-    siginfo_t change = {0};
-    waitid(P_PID, (id_t)test_pid(peer), &change, WEXITED | WNOHANG | WNOWAIT);
-    return change.si_pid != 0;
-}
-
-static void check_call(const char *listener_allows, bool caller_allows, cushare_status expected) {
-    rig *self = rig_open(true);
-    rig_link *end = &self->accepted[0];
-    self->name_space.allowed_users = listener_allows;
-    rig_listen(self);
-    test_peer *peer = test_start_fresh(call_as_another_user, caller_allows, NULL);
-    TURN_UNTIL(self, end->messages > 0 || has_exited(peer));
-    if (end->messages > 0) {
-        rig_send_numbers(end->link, 1);
-    }
-    CHECK_EQUAL(test_wait_exit(peer), expected);
-    rig_close(self);
-}
-
-static void other_users_need_consent_on_both_sides(void) {
-    if (geteuid() != 0 || chown(test_directory(), OTHER_USER, 0) != 0) {
-        test_skip("only root can act as another user");
-    }
-    check_call(NULL, true, CUSHARE_DENIED);
-    check_call("12", true, CUSHARE_DENIED);
-    check_call("*", false, CUSHARE_DENIED);
-    check_call("12," TEST_QUOTE(OTHER_USER), true, CUSHARE_OK);
-}
-
 static void children_work_while_sigchld_is_ignored(void) {
     const char *argv[] = {"sh", "-c", "test ! -e /proc/self/fd/$0 && echo y", "77", NULL};
     CHECK_EQUAL(dup2(STDERR_FILENO, 77), 77);
@@ -460,6 +411,57 @@ static void removed_files_come_back(void) {
     CHECK_EQUAL(rig_count_files(test_directory()), 0);
 }
 
+static void a_removed_label_comes_back(void) {
+    rig *self = rig_open(true);
+    cs_os_owner owner;
+    self->label = "camera";
+    rig_listen(self);
+    remove_address_file("name");
+    TURN_UNTIL(self, rig_count_files(test_directory()) == 3);
+    cs_os_address_owner(&self->name_space, rig_address(), &owner);
+    CHECK_TEXT(owner.label, "camera");
+    rig_close(self);
+}
+
+static void a_spoilt_label_is_bounded(void) {
+    rig *self = rig_open(true);
+    char path[CS_PATH_BYTES];
+    self->label = "camera";
+    rig_listen(self);
+    cs_format(path, sizeof path, "%s/cushare-%s.name", test_directory(), rig_address());
+    for (int is_text = 0; is_text < 2; is_text++) {
+        char bytes[5000];
+        memset(bytes, is_text ? 'x' : 0xff, sizeof bytes);
+        bytes[0] = bytes[100] = '\0';
+        int fd = open(path, O_WRONLY | O_CLOEXEC);
+        CHECK(write(fd, bytes, sizeof bytes) == sizeof bytes && close(fd) == 0);
+        cs_os_owner owner;
+        cs_os_address_owner(&self->name_space, rig_address(), &owner);
+        CHECK_EQUAL(strlen(owner.label), is_text ? CUSHARE_MAX_NAME_BYTES : 0);
+        CHECK(cs_text_is_utf8(owner.program) && owner.pid == getpid());
+    }
+    rig_close(self);
+}
+
+/* Each look at a stopped owner leaves a connection in its queue, until that is full. */
+static void an_owner_with_no_room_is_still_known(void) {
+    rig *self = rig_open(test_argument());
+    cushare_status status = CUSHARE_OK;
+    self->label = "camera";
+    rig_listen(self);
+    while (status == CUSHARE_OK) {
+        cs_os_link *link;
+        status = cs_os_connect(&self->name_space, rig_address(), &link);
+        cs_os_link_close(link);
+    }
+    CHECK_EQUAL(status, CUSHARE_TIMEOUT);
+    cs_os_owner owner;
+    cs_os_address_owner(&self->name_space, rig_address(), &owner);
+    CHECK_TEXT(owner.label, "camera");
+    CHECK(owner.pid == getpid() || (test_argument() && access("/proc/locks", R_OK) != 0));
+    rig_close(self);
+}
+
 static void an_owner_leaves_its_successor_alone(void) {
     rig *first = rig_open(true);
     rig *second = rig_open(true);
@@ -525,6 +527,10 @@ static void a_blocking_doorbell_blocks_nobody(void) {
 const test_case os_cases[] = {
     {"posix/cleaned-directory", removed_files_come_back, ON_HOST},
     {"posix/cleaned-successor", an_owner_leaves_its_successor_alone, ON_HOST},
+    {"posix/cleaned-label", a_removed_label_comes_back, ON_HOST},
+    {"posix/spoilt-label", a_spoilt_label_is_bounded, ON_HOST},
+    {"posix/full-queue", an_owner_with_no_room_is_still_known, ON_HOST},
+    {"posix/full-queue-in-a-directory", an_owner_with_no_room_is_still_known, ON_HOST, 0, 1},
     {"posix/daemon", a_daemon_keeps_its_output, ON_HOST},
     {"posix/blocking-doorbell", a_blocking_doorbell_blocks_nobody, ON_HOST},
     {"posix/fork", a_fork_at_any_moment_inherits_nothing, ON_HOST},
@@ -537,7 +543,6 @@ const test_case os_cases[] = {
     {"posix/slow-exit-elsewhere", death_is_reported_once_the_process_has_gone, ON_HOST, 0, 1},
     {"posix/bad-framing", bad_framing_ends_the_link, ON_HOST},
     {"posix/bad-handles", memory_that_can_shrink_is_refused, ON_HOST},
-    {"posix/users", other_users_need_consent_on_both_sides, ON_HOST},
     {"posix/sigchld-ignored", children_work_while_sigchld_is_ignored, ON_HOST},
     {"posix/calling-thread", the_calling_thread_is_left_as_it_was, ON_HOST},
     {NULL}};

@@ -47,6 +47,6 @@ int child_main(char **arguments);
 const char *own_program(void);
 
 extern const test_case link_cases[], listener_cases[], primitive_cases[], process_cases[];
-extern const test_case os_cases[];
+extern const test_case os_cases[], user_cases[];
 
 #endif

@@ -2,3 +2,4 @@
 #include "rig.h"
 
 const test_case os_cases[] = {{NULL}};
+const test_case user_cases[] = {{NULL}};

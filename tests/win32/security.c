@@ -88,6 +88,40 @@ static void users_are_sids(void) {
     CHECK(!cs_users_allow(OTHER_USER "8,S-1-5-21-1-2-3-456", &self, &other));
 }
 
+static void names_are_those_of_users(void) {
+    char id[CS_USER_ID_BYTES];
+    char name[CS_SID_BYTES];
+    /* The names differ between the languages of Windows. */
+    cs_identity_name(&(cs_identity){"S-1-5-18"}, name, sizeof name);
+    CHECK(strncmp(name, "S-1-", 4) != 0);
+    CHECK_OK(cs_os_user_find(name, id));
+    CHECK(strcmp(id, "S-1-5-18") == 0);
+    cs_identity_name(&(cs_identity){"S-1-1-0"}, name, sizeof name);
+    CHECK_FAILS(cs_os_user_find(name, id), CUSHARE_INVALID_ARGUMENT, "is a group");
+    cs_identity_name(&(cs_identity){OTHER_USER}, name, sizeof name);
+    CHECK(strcmp(name, OTHER_USER) == 0);
+}
+
+static void label_is_for_its_owner_and_administrators(void) {
+    rig *self = rig_open(false);
+    char stem[CS_OBJECT_NAME_BYTES];
+    char name[2 * CS_OBJECT_NAME_BYTES];
+    PSECURITY_DESCRIPTOR descriptor = NULL;
+    self->label = "camera";
+    rig_listen(self);
+    CHECK_OK(cs_address_stem(&self->name_space, rig_address(), stem));
+    cs_format(name, sizeof name, "Local\\%s-label-%lu", stem, GetCurrentProcessId());
+    HANDLE section = OpenFileMappingA(READ_CONTROL, FALSE, name);
+    CHECK_EQUAL(GetSecurityInfo(section, SE_KERNEL_OBJECT,
+                                OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION, NULL, NULL,
+                                NULL, NULL, &descriptor),
+                ERROR_SUCCESS);
+    CHECK_EQUAL(check_descriptor(descriptor, "S-1-5-32-544"), FILE_MAP_READ);
+    LocalFree(descriptor);
+    CloseHandle(section);
+    rig_close(self);
+}
+
 static void control_follows_user_and_integrity(void) {
     const cs_identity ordinary = {"S-1-5-21-9", SECURITY_MANDATORY_MEDIUM_RID};
     const cs_identity elevated = {"S-1-5-21-9", SECURITY_MANDATORY_HIGH_RID};
@@ -220,6 +254,8 @@ const test_case security_cases[] = {
     {"security/pipe-access", pipe_is_for_its_owner_and_the_allowed, ON_HOST},
     {"security/gpu-access", gpu_memory_is_for_its_owner, ON_HOST},
     {"security/users", users_are_sids, ON_HOST},
+    {"security/user-names", names_are_those_of_users, ON_HOST},
+    {"security/label-access", label_is_for_its_owner_and_administrators, ON_HOST},
     {"security/control", control_follows_user_and_integrity, ON_HOST},
     {"security/greeting", greeting_cannot_name_our_handle, ON_HOST},
     {"security/weaker-peer", weaker_peer_is_not_believed, ON_HOST},

@@ -152,6 +152,12 @@ static cushare_status deposit(depositing *self, uint64_t keeper_id) {
                                     ? keep_here(directory, self)
                                     : cs_remote_exchange(sharing, keeper_id, self->deadline,
                                                          deposit_at, self, &is_gone);
+        if (status == CUSHARE_DENIED && is_default) {
+            return cs_fail(status,
+                           "the default keeper, which a directory's users share, cannot be used; "
+                           "name one of your own (`cushare keeper --name NAME`), or mend this: %s",
+                           cushare_last_error());
+        }
         if (status != CUSHARE_NOT_FOUND && status != CUSHARE_PEER_LOST) {
             return status;
         }

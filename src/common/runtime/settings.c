@@ -72,6 +72,57 @@ static cushare_status resolve(const char **directory) {
     return *directory ? CUSHARE_OK : cs_fail_memory();
 }
 
+#define LONGEST_USER_NAME 512
+
+static cushare_status find_user(const char *entry, size_t length, char id[CS_USER_ID_BYTES]) {
+    char name[LONGEST_USER_NAME];
+    for (; length > 0 && entry[0] == ' '; length--) {
+        entry++;
+    }
+    while (length > 0 && entry[length - 1] == ' ') {
+        length--;
+    }
+    if (length == 0 || length >= sizeof name || entry[0] == '*') {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "give user names or ids with commas between them, or \"*\" alone");
+    }
+    memcpy(name, entry, length);
+    name[length] = '\0';
+    return cs_os_user_find(name, id);
+}
+
+/* Puts ids in the place of names, so that no connection waits for a look-up, and so that the list
+ * means the same to a keeper. */
+static cushare_status resolve_users(const char **users) {
+    const char *given = *users;
+    if (!given || strcmp(given, "*") == 0) {
+        return CUSHARE_OK;
+    }
+    size_t size = CS_USER_ID_BYTES;
+    for (const char *next = given; *next; next++) {
+        size += *next == ',' ? CS_USER_ID_BYTES : 0;
+    }
+    char *ids = calloc(1, size);
+    if (!ids) {
+        return cs_fail_memory();
+    }
+    *users = ids;
+    cushare_status status = CUSHARE_OK;
+    for (const char *entry = given; entry && status == CUSHARE_OK;) {
+        char id[CS_USER_ID_BYTES] = "";
+        size_t length = strcspn(entry, ",");
+        status = find_user(entry, length, id);
+        cs_append(ids, size, "%s%s", ids[0] ? "," : "", id);
+        entry = entry[length] ? entry + length + 1 : NULL;
+    }
+    if (status != CUSHARE_OK) {
+        cs_set_error("the allowed users (CUSHARE_ALLOW_USERS) \"%.200s\": %s", given,
+                     cushare_last_error());
+    }
+    free((char *)given);
+    return status;
+}
+
 static cushare_status choose_namespace(cs_settings *settings,
                                        const cushare_context_options *options) {
     char *text = NULL;
@@ -84,6 +135,7 @@ static cushare_status choose_namespace(cs_settings *settings,
                        "other users are allowed, but can only be met in a directory; set the "
                        "option `directory` or CUSHARE_DIR too");
     }
+    CS_TRY(resolve_users(&settings->name_space.allowed_users));
     CS_TRY(cs_os_namespace_check(&settings->name_space));
     return text ? resolve(&settings->name_space.directory) : CUSHARE_OK;
 }

@@ -8,12 +8,13 @@ static cushare_status check_no_replicas(cushare_context *context, const char *na
         char address[CS_ADDRESS_BYTES];
         cs_link *link = NULL;
         cs_address_of_replica(name, index, address);
-        if (cs_link_connect(context, address, 0, &link) == CUSHARE_OK) {
+        cushare_status status = cs_link_connect(context, address, 0, &link);
+        /* Only a live owner refuses a user. */
+        if (status == CUSHARE_OK || status == CUSHARE_DENIED) {
             cs_link_unref(link);
-            return cs_fail(CUSHARE_NAME_IN_USE,
-                           "replicas serve the name \"%s\"; make this server `shared` too, or "
-                           "choose another name",
-                           name);
+            return cs_server_fail_in_use(context, address,
+                                         "make this server `shared` too, or choose another name",
+                                         "replicas serve the name \"%s\", and one is run", name);
         }
     }
     return CUSHARE_OK;
@@ -38,10 +39,9 @@ static cushare_status check_owner_is_shared(cushare_context *context, const char
     cs_message_free(&reply);
     CS_KEEPING_ERROR(cs_client_close(&client));
     if (status == CUSHARE_OK && !listing.is_shared) {
-        return cs_fail(CUSHARE_NAME_IN_USE,
-                       "the name \"%s\" is in use, and not by a `shared` server; choose another, "
-                       "or close that one (`cushare ls` shows it)",
-                       name);
+        return cs_server_fail_in_use(
+            context, address, "choose another name",
+            "the name \"%s\" is not that of a `shared` server, and is in use", name);
     }
     bool is_unanswered =
         status == CUSHARE_TIMEOUT || status == CUSHARE_NOT_FOUND || status == CUSHARE_PEER_LOST;

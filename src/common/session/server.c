@@ -2,7 +2,9 @@
  * them, so it has no lock. Each link is in `silent` until its first message, and then in `talking`.
  */
 #include "session/server.h"
+#include "base/text.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -157,15 +159,48 @@ cushare_status cs_server_open(cushare_context *context, const char *address, con
     return status;
 }
 
+static void add_fact(char *facts, size_t size, const char *key, const char *value) {
+    char printable[CUSHARE_MAX_NAME_BYTES];
+    cs_text_printable(printable, sizeof printable, value);
+    if (value[0]) {
+        cs_append(facts, size, "%s%s %s", facts[0] ? ", " : " (", key, printable);
+    }
+}
+
+cushare_status cs_server_fail_in_use(const cushare_context *context, const char *address,
+                                     const char *remedy, const char *subject, ...) {
+    char start[CS_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, subject);
+    cs_format_list(start, sizeof start, subject, arguments);
+    va_end(arguments);
+    cs_os_owner owner;
+    cs_os_address_owner(&context->settings.name_space, address, &owner);
+    if (owner.pid == uv_os_getpid()) {
+        return cs_fail(CUSHARE_NAME_IN_USE,
+                       "%s by this very process; close what has it here first, or %s", start,
+                       remedy);
+    }
+    char pid[24] = "";
+    char facts[CS_MESSAGE_BYTES / 2] = "";
+    if (owner.pid > 0) {
+        cs_format(pid, sizeof pid, "%" PRId64, owner.pid);
+    }
+    add_fact(facts, sizeof facts, "pid", pid);
+    add_fact(facts, sizeof facts, "program", owner.program);
+    add_fact(facts, sizeof facts, "user", owner.user);
+    return cs_fail(CUSHARE_NAME_IN_USE, "%s by a live process%s%s; close it there, or %s", start,
+                   facts, facts[0] ? ")" : "", remedy);
+}
+
 cushare_status cs_server_open_name(cushare_context *context, const char *name,
                                    cs_server_handler *handler, void *owner, cs_server **server) {
     char address[CS_ADDRESS_BYTES];
     cs_address_of_name(name, address);
     cushare_status status = cs_server_open(context, address, name, handler, owner, server);
     if (status == CUSHARE_NAME_IN_USE) {
-        cs_set_error("the name \"%s\" is in use by a live process; choose another, or close that "
-                     "one (`cushare ls` shows it)",
-                     name);
+        return cs_server_fail_in_use(context, address, "choose another name",
+                                     "the name \"%s\" is in use", name);
     }
     return status;
 }

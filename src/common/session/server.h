@@ -20,6 +20,11 @@ void cs_server_close(cs_server **server);
 cushare_status cs_server_open_name(cushare_context *context, const char *name,
                                    cs_server_handler *handler, void *owner, cs_server **server);
 
+/* Fails with CUSHARE_NAME_IN_USE: `subject`, such as "the name \"a\" is in use", then who has the
+ * address, and then `remedy`. */
+cushare_status cs_server_fail_in_use(const cushare_context *context, const char *address,
+                                     const char *remedy, const char *subject, ...) CS_PRINTF(4, 5);
+
 /* Checks that a request to a name is of the type that `kind`, such as "channel", serves. */
 cushare_status cs_server_check_request(cs_message *message, const char *type, const char *name,
                                        const char *kind);
