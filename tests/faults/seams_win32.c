@@ -9,7 +9,8 @@
     WRAP(cs_os_link_send, (void)0, (void *a, const char *b, size_t c, const void *d, size_t e), \
          (a, b, c, d, e)) \
     WRAP(cs_os_link_start, (void)0, (void *a, void *b, const void *c, void *d), (a, b, c, d)) \
-    WRAP(cs_os_listen, *c = NULL, (const void *a, const char *b, void **c), (a, b, c)) \
+    WRAP(cs_os_listen, *d = NULL, (const void *a, const char *b, const char *c, void **d), \
+         (a, b, c, d)) \
     WRAP(cs_os_listener_start, (void)0, (void *a, void *b, cs_os_function c, void *d), \
          (a, b, c, d)) \
     WRAP(cs_os_loop_open, *a = NULL, (void **a), (a)) \
