@@ -200,14 +200,14 @@ void cs_address_release(cs_claim *claim) {
     cs_win_close(&claim->pipe);
 }
 
+/* It gives the SID, because the loop's thread must not wait for a name to be looked up. */
 static cushare_status fail_turned_away(void) {
     cs_identity self;
-    char name[CS_SID_BYTES];
     CS_TRY(cs_identity_of_self(&self));
-    cs_identity_name(&self, name, sizeof name);
-    return cs_fail(CUSHARE_DENIED,
-                   "the peer does not allow user %s; add %s to the peer's CUSHARE_ALLOW_USERS",
-                   name, name);
+    return cs_fail(
+        CUSHARE_DENIED,
+        "the peer does not allow user %s; add that user to the peer's CUSHARE_ALLOW_USERS",
+        self.user);
 }
 
 cushare_status cs_address_fail(const char *call, DWORD error) {

@@ -37,12 +37,10 @@ static cushare_status identify_server(const cs_os_namespace *name_space, HANDLE 
         return cs_peer_fail_lost();
     }
     if (!cs_users_allow(name_space->allowed_users, &self, &owner)) {
-        char name[CS_SID_BYTES];
-        cs_identity_name(&owner, name, sizeof name);
         return cs_fail(CUSHARE_DENIED,
-                       "this process does not allow the peer's user %s; to trust it, add %s to "
-                       "this process's CUSHARE_ALLOW_USERS",
-                       name, name);
+                       "this process does not allow the peer's user %s; to trust it, add that user "
+                       "to this process's CUSHARE_ALLOW_USERS",
+                       owner.user);
     }
     *peer = open_peer(pid);
     if (peer->process && cs_identity_of_process(peer->process, &server) &&
