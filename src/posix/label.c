@@ -9,7 +9,8 @@
 /* A memfd's name holds 249 bytes, and a piece is written in hexadecimal. */
 #define PIECE_BYTES 96
 #define PIECE_NAME_BYTES 250
-#define PIECE_PREFIX CS_FILE_PREFIX "label-%s-%zu-"
+/* It does not begin as the name of shared memory does, so that it is not counted as that. */
+#define PIECE_PREFIX "label-" CS_FILE_PREFIX "%s-%zu-"
 
 _Static_assert(CUSHARE_MAX_NAME_BYTES <= CS_LABEL_PIECES * PIECE_BYTES, "a name must fit");
 

@@ -423,6 +423,38 @@ static void a_removed_label_comes_back(void) {
     rig_close(self);
 }
 
+static bool maps_a_label(void) {
+    char line[CS_PATH_BYTES];
+    bool is_found = false;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    CHECK(maps);
+    while (fgets(line, sizeof line, maps)) {
+        is_found |= strstr(line, "memfd:label-cushare") != NULL;
+    }
+    CHECK_EQUAL(fclose(maps), 0);
+    return is_found;
+}
+
+static void check_no_label(void) {
+    CHECK(!maps_a_label());
+}
+
+static void a_label_is_only_its_listeners(void) {
+    rig *self = rig_open(false);
+    rig_listen(self);
+    int unlabelled = count_descriptors();
+    rig_close(self);
+
+    self = rig_open(false);
+    self->label = "camera";
+    rig_listen(self);
+    CHECK(maps_a_label());
+    CHECK_EQUAL(count_descriptors(), unlabelled);
+    check_exit(fork_into(check_no_label));
+    rig_close(self);
+    check_no_label();
+}
+
 static void a_spoilt_label_is_bounded(void) {
     rig *self = rig_open(true);
     char path[CS_PATH_BYTES];
@@ -528,6 +560,7 @@ const test_case os_cases[] = {
     {"posix/cleaned-directory", removed_files_come_back, ON_HOST},
     {"posix/cleaned-successor", an_owner_leaves_its_successor_alone, ON_HOST},
     {"posix/cleaned-label", a_removed_label_comes_back, ON_HOST},
+    {"posix/mapped-label", a_label_is_only_its_listeners, ON_HOST},
     {"posix/spoilt-label", a_spoilt_label_is_bounded, ON_HOST},
     {"posix/full-queue", an_owner_with_no_room_is_still_known, ON_HOST},
     {"posix/full-queue-in-a-directory", an_owner_with_no_room_is_still_known, ON_HOST, 0, 1},
