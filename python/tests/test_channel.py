@@ -203,11 +203,11 @@ def test_a_reader_that_holds_the_writer_up_is_described_and_evicted():
     with channel(slots=2) as (writer, reader):
         writer.send(b"a"), writer.send(b"b")
         with reader.receive_frame(PATIENCE):
-            with pytest.raises(cushare.TimedOutError, match=f"process {os.getpid()}, python"):
+            with pytest.raises(cushare.TimedOutError, match=f"process {os.getpid()}, "):
                 writer.send(b"c", 0)
             for seen in writer.connections[0], reader.connection:
                 assert (seen.delivery, seen.lag, seen.held, seen.memory_bytes) == ("all", 1, 1, 0)
-                assert seen.peer_program.startswith("python")
+                assert seen.peer_program.startswith(("python", "pytest"))
                 assert seen.held_ms >= seen.stalled_ms > 0
     with channel(slots=2, evict_after=0.05) as (writer, reader):
         for _ in range(3):

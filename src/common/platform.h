@@ -248,6 +248,8 @@ bool cs_os_gpu_needs_flush(void);
 bool cs_os_environment(const char *name, char *value, size_t size);
 /* The running program's file; empty if unknown. */
 void cs_os_program_path(char *path, size_t size);
+/* What an operator would call this process, such as "ffmpeg" or "detect.py"; empty if unknown. */
+void cs_os_program_name(char *name, size_t size);
 /* Whether `folder` holds a program called `name` (plus ".exe" on Windows); gives its path.
  * A NULL folder searches the absolute entries of PATH. */
 bool cs_os_program_find(const char *folder, const char *name, char *path, size_t size);

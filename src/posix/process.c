@@ -52,25 +52,6 @@ bool cs_process_is_exiting(pid_t pid, int pidfd) {
     return is_exiting;
 }
 
-void cs_process_program(pid_t pid, char *program, size_t size) {
-    char link[32];
-    char path[CS_PATH_BYTES] = "";
-    cs_format(link, sizeof link, "/proc/%d/exe", (int)pid);
-    if (readlink(link, path, sizeof path - 1) <= 0) {
-        /* Another user's process shows only the start of the name. */
-        cs_format(link, sizeof link, "/proc/%d/comm", (int)pid);
-        char *text = cs_file_read(link);
-        cs_format(path, sizeof path, "%.*s", text ? (int)strcspn(text, "\n") : 0, text ? text : "");
-        free(text);
-    }
-    char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-    char *note = strstr(name, " (deleted)");
-    if (note) {
-        *note = '\0';
-    }
-    cs_text_copy(program, size, cs_text_is_utf8(name) ? name : "");
-}
-
 bool cs_os_environment(const char *name, char *value, size_t size) {
     const char *text = secure_getenv(name);
     if (!text || !text[0] || strlen(text) >= size) {

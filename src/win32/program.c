@@ -66,3 +66,9 @@ bool cs_os_program_find(const char *folder, const char *name, char *path, size_t
     free(entries);
     return found;
 }
+
+void cs_os_program_name(char *name, size_t size) {
+    char path[CS_PATH_BYTES];
+    cs_os_program_path(path, sizeof path);
+    cs_text_copy(name, size, strrchr(path, '\\') ? strrchr(path, '\\') + 1 : path);
+}

@@ -25,7 +25,9 @@ def entry(sh, name="cam"):
 
 def record(sh, count, name="cam"):
     sh.environment["NAME"] = name
-    recorders = [sh.start('exec cushare recv "$NAME" /dev/null --device host') for _ in range(count)]
+    recorders = [
+        sh.start('exec cushare recv "$NAME" /dev/null --device host') for _ in range(count)
+    ]
     sh.eventually(lambda: len(entry(sh, name)["peers"]) == count)
     return recorders
 
@@ -65,7 +67,7 @@ def test_evict_frees_the_camera_and_the_log_tells_of_it_once(sh):
     _, stopped = record(sh, 2)
     stopped.send_signal(signal.SIGSTOP)
     sh.eventually(lambda: "stalled" in Path("log").read_text())
-    assert f"process {stopped.pid}" in sh("cushare-probe --connect cam").decode()
+    assert f"process {stopped.pid}" in sh("cushare-probe --connect cam --device host").decode()
     assert "no reader to evict in process 1;" in sh("cushare evict cam 1", 1)
     assert "PID" in sh("cushare evict cam", 2)
     published = entry(sh)["published"]
@@ -75,7 +77,9 @@ def test_evict_frees_the_camera_and_the_log_tells_of_it_once(sh):
     assert "evicted" in sh.finish(stopped, 1)
 
     stall, eviction = Path("log").read_text().splitlines()
-    assert re.search(rf'warning: "cam": stalled by reader \d \(process {stopped.pid}, cushare', stall)
+    assert re.search(
+        rf'warning: "cam": stalled by reader \d \(process {stopped.pid}, cushare', stall
+    )
     assert re.search(rf'warning: "cam": evicted reader \d \(process {stopped.pid}, ', eviction)
     logged = datetime.strptime(stall.split()[0], "%Y-%m-%dT%H:%M:%S.%fZ")
     assert abs(logged.replace(tzinfo=timezone.utc).timestamp() - time.time()) < 10 * PATIENCE
@@ -99,7 +103,9 @@ def test_a_camera_evicts_by_itself(sh, camera):
 @pytest.mark.parametrize("timeout", ["", "--timeout 50"])
 def test_send_evicts_at_the_end_too_and_does_not_call_that_success(sh, timeout):
     Path("in").write_bytes(bytes(300_000))
-    sending = sh.start(f"cushare send cam in --frame-bytes 100k --slots 8 --evict-after 0.2 {timeout}")
+    sending = sh.start(
+        f"cushare send cam in --frame-bytes 100k --slots 8 --evict-after 0.2 {timeout}"
+    )
     sh.start("cushare recv cam | sleep 100")
     assert "evicted" in sh.finish(sending, 1)
 
@@ -108,8 +114,37 @@ def test_a_stopped_owner_is_listed_by_name(sh):
     owner = sh.start("exec " + CAMERA.format("cam"))
     sh.eventually(lambda: "pid" in entry(sh))
     owner.send_signal(signal.SIGSTOP)
-    assert re.search(rf"{owner.pid} +cushare.* cam +\(unresponsive\)", sh("cushare ls --timeout 0").decode())
-    assert f'cushare_owner_up{{name="cam",owner_pid="{owner.pid}"}} 0' in sh("cushare metrics --timeout 0").decode()
+    assert re.search(
+        rf"{owner.pid} +cushare.* cam +\(unresponsive\)", sh("cushare ls --timeout 0").decode()
+    )
+    assert (
+        f'cushare_owner_up{{name="cam",owner_pid="{owner.pid}"}} 0'
+        in sh("cushare metrics --timeout 0").decode()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "program"),
+    [
+        ("./detect.py secret", "detect.py"),
+        ("-u -X dev -Werror detect.py secret", "detect.py"),
+        ("-Bm detect secret", "detect"),
+        ("-mdetect secret", "detect"),
+        ("-c 'import detect' secret", "python"),
+        ("- secret <detect.py", "python"),
+    ],
+)
+def test_python_is_named_for_its_script(sh, arguments, program):
+    Path("detect.py").write_text(f"""
+import ctypes, time
+library, context, writer = ctypes.CDLL("{BUILD}/lib/libcushare.so"), ctypes.c_void_p(), ctypes.c_void_p()
+library.cushare_context_create(None, ctypes.byref(context))
+library.cushare_writer_create(context, b"cam", None, ctypes.byref(writer))
+time.sleep({PATIENCE})
+""")
+    sh.start(f"python3 {arguments}")
+    sh.eventually(lambda: "pid" in entry(sh))
+    assert re.fullmatch(program + r"[\d.]*", entry(sh)["program"])
 
 
 def test_metrics_pass_promtool_whatever_the_names(sh):
@@ -122,7 +157,9 @@ def test_metrics_pass_promtool_whatever_the_names(sh):
     stopped.send_signal(signal.SIGSTOP)
     sh.eventually(lambda: any(peer["stalled_ms"] > 0 for peer in entry(sh, name)["peers"]))
     text = sh("cushare metrics | tee metrics").decode()
-    assert b"\033" not in text.encode() + sh("cushare ls") + sh("cushare top --count 1 --interval 1ms")
+    assert b"\033" not in text.encode() + sh("cushare ls") + sh(
+        "cushare top --count 1 --interval 1ms"
+    )
     sh(f"cushare rm {ticket}")
     assert sh("promtool check metrics <metrics 2>&1") == b""
     samples = [line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#"]

@@ -69,7 +69,7 @@ static void print_row(const cJSON *entry, const cJSON *process, const char *role
         cs_format(state.text, sizeof state.text, "  (%s)", listing_text(process, "state").text);
     }
     const char *name = tool_json_text(entry, "name");
-    tool_print(TOOL_STDOUT, "%c %7s  %-14s %-8s  %-30s %10s  %s%s\n",
+    tool_print(TOOL_STDOUT, "%c %7s  %-16s %-8s  %-30s %10s  %s%s\n",
                waited_for(entry, process) > 0 ? '*' : ' ', process_text(process, "").text,
                listing_text(process, "program").text, role, facts,
                tool_json_get(process, "memory_bytes") ? listing_size(process, "memory_bytes").text
@@ -130,7 +130,7 @@ void peers_print(const cJSON *listing, int most) {
     const cJSON *entry;
     if (cJSON_GetArraySize(entries) + cJSON_GetArraySize(unreachable) > 0) {
         tool_print(TOOL_STDOUT,
-                   "%s      PID  PROGRAM        DELIVERY  TRANSPORT   LAG  HELD      FOR     "
+                   "%s      PID  PROGRAM          DELIVERY  TRANSPORT   LAG  HELD      FOR     "
                    "MEMORY  NAME\n",
                    cJSON_GetArraySize(entries) ? "\n" : "");
     }

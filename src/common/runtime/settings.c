@@ -23,16 +23,6 @@ static cushare_status read_process_id(uint64_t *id) {
     return CUSHARE_OK;
 }
 
-static void name_program(cs_settings *settings) {
-    char path[CS_PATH_BYTES];
-    cs_os_program_path(path, sizeof path);
-    const char *file = path;
-    while (strpbrk(file, "/\\")) {
-        file = strpbrk(file, "/\\") + 1;
-    }
-    cs_text_printable(settings->program, sizeof settings->program, file);
-}
-
 static void log_to_stderr(void *user, cushare_log_level level, const char *line) {
     (void)user;
     (void)fprintf(stderr, "%s cushare[%d]: %s%s\n", cs_time_text(cs_unix_ms()).text,
@@ -216,7 +206,7 @@ cushare_status cs_settings_read(const cushare_context_options *given, cs_setting
         return cs_fail(CUSHARE_INVALID_ARGUMENT, "cushare_context_options.reserved must be 0");
     }
     choose_log(settings, &options);
-    name_program(settings);
+    cs_os_program_name(settings->program, sizeof settings->program);
     CS_TRY(read_process_id(&settings->process_id));
     CS_TRY(choose_transports(settings, options.transports));
     CS_TRY(choose_namespace(settings, &options));
