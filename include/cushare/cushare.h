@@ -267,12 +267,13 @@ typedef struct cushare_context_options {
     uint32_t reserved;   /**< Must be 0. */
     uint64_t max_pinned_bytes; /**< Budget for pinned memory. Default: half the machine's. */
     const char *directory;     /**< Meeting place for containers. Default: CUSHARE_DIR, or none. */
-    const char *allowed_users; /**< Other users to talk to: user ids or SIDs, with commas, or "*".
-                                    Needs a directory. Default: CUSHARE_ALLOW_USERS, or none. */
-    const char *tools_dir;     /**< Folder of the `cushare` program, which runs the keeper. Default:
-                                    CUSHARE_TOOLS_DIR, then the install path, then PATH. */
-    cushare_log_callback log;  /**< Default: stderr if CUSHARE_LOG is set, else silence. */
-    void *log_user;            /**< Passed to `log` until the context's last handle closes. */
+    const char
+        *allowed_users;       /**< Other users to talk to: names, ids or SIDs, with commas, or
+                                   "*". Needs a directory. Default: CUSHARE_ALLOW_USERS, or none. */
+    const char *tools_dir;    /**< Folder of the `cushare` program, which runs the keeper. Default:
+                                   CUSHARE_TOOLS_DIR, then the install path, then PATH. */
+    cushare_log_callback log; /**< Default: stderr if CUSHARE_LOG is set, else silence. */
+    void *log_user;           /**< Passed to `log` until the context's last handle closes. */
     const cushare_importer *importer; /**< Default: none. */
 } cushare_context_options;
 

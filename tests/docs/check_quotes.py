@@ -11,7 +11,7 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LANGUAGES = {"c", "h", "cpp", "c++", "cxx", "cu", "cuda", "python", "python3", "py", "pycon"}
+LANGUAGES = {"c", "h", "cpp", "c++", "cxx", "cu", "cuda", "python", "python3", "py", "pycon", "ini"}
 BLOCK = re.compile(r"^(?P<fence> *```+)(?P<language>\S*).*\n(?P<code>(?s:.*?))^(?P=fence)$", re.M)
 MARKER = re.compile(r"<!-- quote: (\S+) -->\s*\Z")
 GAP = re.compile(r"^ *(?:/\* \.\.\. \*/|// \.\.\.|# \.\.\.)\n", re.M)

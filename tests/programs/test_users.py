@@ -62,7 +62,7 @@ def test_a_reader_follows_a_name_from_one_user_to_another(sh, public):
         writer = sh.start(f"{start} send cam <{public}/feed{count}")
         sh.eventually(lambda count=count: got.exists() and got.stat().st_size == count)
         user = "daemon" if start == DAEMON else "nobody"
-        holder = f"(pid {writer.pid}, program cushare, user {user})"
+        holder = f"(pid {writer.pid}, program cushare send, user {user})"
         assert holder in sh(f"{BIN} send cam /dev/null", 1)
         sh.kill(writer)
         os.close(feed)
@@ -90,6 +90,15 @@ def test_a_killed_keeper_is_replaced_by_another_users(sh):
         ticket = sh(f"{BIN} put - --keeper store <<<lost").decode().strip()
         sh.kill(keeper)
         assert "the keeper that held the ticket has gone" in sh(f"{BIN} get {ticket}", 1)
+
+
+@pytest.mark.usefixtures("public")
+def test_a_refusing_owner_is_listed(sh):
+    owner = sh.start(f"{DAEMON} send cam /dev/zero --device host")
+    sh.eventually(lambda: json.loads(sh("cushare ls --json"))["unreachable"])
+    (found,) = json.loads(sh("cushare ls --json"))["unreachable"]
+    assert (found["name"], found["pid"], found["user"]) == ("cam", owner.pid, "daemon")
+    assert b"CUSHARE_ALLOW_USERS" in sh("cushare ls 2>&1")
 
 
 @pytest.mark.usefixtures("public")

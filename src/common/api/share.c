@@ -2,6 +2,7 @@
 #include "api/buffer.h"
 #include "base/name.h"
 #include "base/options.h"
+#include "session/server.h"
 
 #include <inttypes.h>
 
@@ -191,9 +192,10 @@ cushare_status cushare_keeper_start(cushare_context *context, const char *name) 
     CS_TRY(name ? cs_name_check(name) : CUSHARE_OK);
     cushare_status status = cs_directory_start_keeping(directory, name ? name : "");
     if (status == CUSHARE_NAME_IN_USE) {
-        cs_set_error("the keeper name \"%s\" is in use by a live process; use that keeper, or "
-                     "choose another name",
-                     name ? name : "(default)");
+        char address[CS_ADDRESS_BYTES];
+        cs_address_of_directory(cs_keeper_id(name ? name : ""), address);
+        return cs_server_fail_in_use(context, address, "use that keeper, or choose another name",
+                                     "the keeper name \"%s\" is in use", name ? name : "(default)");
     }
     return status;
 }
