@@ -5,26 +5,26 @@
 
 #define ADDRESS_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 
-void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, unsigned seat,
+void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, unsigned alternate,
                   const char *suffix) {
     cs_format(name, CS_FILE_NAME_BYTES, CS_FILE_PREFIX "%s", address);
-    if (seat > 0) {
-        cs_append(name, CS_FILE_NAME_BYTES, "-%u", seat);
+    if (alternate > 0) {
+        cs_append(name, CS_FILE_NAME_BYTES, "-%u", alternate);
     }
     cs_append(name, CS_FILE_NAME_BYTES, "%s", suffix);
 }
 
-bool cs_file_stat(int folder, const char *address, unsigned seat, const char *suffix,
+bool cs_file_stat(int folder, const char *address, unsigned alternate, const char *suffix,
                   struct stat *file) {
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, seat, suffix);
+    cs_file_name(name, address, alternate, suffix);
     return fstatat(folder, name, file, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 /* A socket's path holds 107 bytes. A longer one goes through *folder, which the caller closes.
  * Returns the name's length, or 0 with errno set. */
-static socklen_t name_socket(const cs_os_namespace *name_space, const char *address, unsigned seat,
-                             struct sockaddr_un *name, int *folder) {
+static socklen_t name_socket(const cs_os_namespace *name_space, const char *address,
+                             unsigned alternate, struct sockaddr_un *name, int *folder) {
     *name = (struct sockaddr_un){.sun_family = AF_UNIX};
     char *path = name->sun_path;
     size_t size = sizeof name->sun_path;
@@ -33,7 +33,7 @@ static socklen_t name_socket(const cs_os_namespace *name_space, const char *addr
         return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(path + 1));
     }
     char file[CS_FILE_NAME_BYTES];
-    cs_file_name(file, address, seat, CS_SOCKET_SUFFIX);
+    cs_file_name(file, address, alternate, CS_SOCKET_SUFFIX);
     if (strlen(name_space->directory) + 1 + strlen(file) < size) {
         cs_format(path, size, "%s/%s", name_space->directory, file);
     } else if ((*folder = cs_folder_try(name_space->directory)) >= 0) {
@@ -44,11 +44,11 @@ static socklen_t name_socket(const cs_os_namespace *name_space, const char *addr
     return sizeof *name;
 }
 
-static int open_socket(const cs_os_namespace *name_space, const char *address, unsigned seat,
+static int open_socket(const cs_os_namespace *name_space, const char *address, unsigned alternate,
                        bool binding) {
     struct sockaddr_un name;
     int folder = -1;
-    socklen_t length = name_socket(name_space, address, seat, &name, &folder);
+    socklen_t length = name_socket(name_space, address, alternate, &name, &folder);
     int type = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC;
     int fd = length > 0 ? CS_OPEN(socket(AF_UNIX, type, 0)) : -1;
     if (fd >= 0 && binding && name_space->directory) {
@@ -63,42 +63,43 @@ static int open_socket(const cs_os_namespace *name_space, const char *address, u
     return fd;
 }
 
-int cs_socket_bind(const cs_os_namespace *name_space, const char *address, unsigned seat) {
-    return open_socket(name_space, address, seat, true);
+int cs_socket_bind(const cs_os_namespace *name_space, const char *address, unsigned alternate) {
+    return open_socket(name_space, address, alternate, true);
 }
 
-/* Sets errno. This is cheaper than a socket, for the later seats, which are nearly always empty. */
-static bool is_empty_seat(const char *directory, const char *address, unsigned seat) {
+/* Sets errno. This is cheaper than a socket, for the later alternates, which are nearly always
+ * empty. */
+static bool is_empty_alternate(const char *directory, const char *address, unsigned alternate) {
     char file[CS_FILE_NAME_BYTES];
     char path[CS_PATH_BYTES + CS_FILE_NAME_BYTES];
     struct stat found;
-    cs_file_name(file, address, seat, CS_SOCKET_SUFFIX);
+    cs_file_name(file, address, alternate, CS_SOCKET_SUFFIX);
     cs_format(path, sizeof path, "%s/%s", directory, file);
     return lstat(path, &found) != 0 && errno == ENOENT;
 }
 
-int cs_socket_connect(const cs_os_namespace *name_space, const char *address, unsigned seat) {
-    return seat > 0 && is_empty_seat(name_space->directory, address, seat)
+int cs_socket_connect(const cs_os_namespace *name_space, const char *address, unsigned alternate) {
+    return alternate > 0 && is_empty_alternate(name_space->directory, address, alternate)
                ? -1
-               : open_socket(name_space, address, seat, false);
+               : open_socket(name_space, address, alternate, false);
 }
 
 /* The kernel checks a socket file's permissions before it looks for a listener. */
-int cs_socket_reach(const cs_os_namespace *name_space, const char *address, unsigned seat,
+int cs_socket_reach(const cs_os_namespace *name_space, const char *address, unsigned alternate,
                     uid_t *user) {
     *user = CS_NO_USER;
-    int fd = cs_socket_connect(name_space, address, seat);
+    int fd = cs_socket_connect(name_space, address, alternate);
     if (fd >= 0 || errno != EACCES || !name_space->directory) {
         return fd;
     }
     struct stat file;
     int folder = cs_folder_try(name_space->directory);
-    if (folder >= 0 && cs_file_stat(folder, address, seat, CS_SOCKET_SUFFIX, &file)) {
+    if (folder >= 0 && cs_file_stat(folder, address, alternate, CS_SOCKET_SUFFIX, &file)) {
         *user = file.st_uid;
-        bool listens = cs_lock_shows_listener(folder, address, seat);
+        bool listens = cs_lock_shows_listener(folder, address, alternate);
         errno = ECONNREFUSED;
         /* An owner that was just starting has opened its socket to the allowed users by now. */
-        fd = listens ? cs_socket_connect(name_space, address, seat) : -1;
+        fd = listens ? cs_socket_connect(name_space, address, alternate) : -1;
     }
     cs_fd_close(&folder);
     return fd;

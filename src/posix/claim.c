@@ -22,9 +22,9 @@ static bool leads_to_live_owner(int fd) {
 }
 
 static bool someone_listens(const cs_os_namespace *name_space, const char *address) {
-    for (unsigned seat = 0; seat < cs_seat_count(name_space); seat++) {
+    for (unsigned alternate = 0; alternate < cs_alternate_count(name_space); alternate++) {
         uid_t user;
-        if (leads_to_live_owner(cs_socket_reach(name_space, address, seat, &user))) {
+        if (leads_to_live_owner(cs_socket_reach(name_space, address, alternate, &user))) {
             return true;
         }
     }
@@ -33,11 +33,11 @@ static bool someone_listens(const cs_os_namespace *name_space, const char *addre
 
 /* Removes only what this library could have made, so that a user's file of the same name is safe.
  */
-static bool remove_file(int folder, const char *address, unsigned seat, const char *suffix) {
+static bool remove_file(int folder, const char *address, unsigned alternate, const char *suffix) {
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, seat, suffix);
+    cs_file_name(name, address, alternate, suffix);
     struct stat file;
-    if (!cs_file_stat(folder, address, seat, suffix, &file)) {
+    if (!cs_file_stat(folder, address, alternate, suffix, &file)) {
         return errno == ENOENT;
     }
     bool is_ours =
@@ -48,16 +48,16 @@ static bool remove_file(int folder, const char *address, unsigned seat, const ch
     return is_ours && unlinkat(folder, name, 0) == 0;
 }
 
-static bool clear_seat(int folder, const char *address, unsigned seat) {
-    remove_file(folder, address, seat, CS_LABEL_SUFFIX);
-    return remove_file(folder, address, seat, CS_SOCKET_SUFFIX);
+static bool clear_alternate(int folder, const char *address, unsigned alternate) {
+    remove_file(folder, address, alternate, CS_LABEL_SUFFIX);
+    return remove_file(folder, address, alternate, CS_SOCKET_SUFFIX);
 }
 
 /* While another user's socket has to stay, so does the lock file, which shows that it is dead. */
 static void remove_files(int folder, const char *address) {
     bool keeps_lock = false;
-    for (unsigned seat = 0; seat < CS_SEATS; seat++) {
-        keeps_lock |= !clear_seat(folder, address, seat) && errno == EPERM;
+    for (unsigned alternate = 0; alternate < CS_ALTERNATES; alternate++) {
+        keeps_lock |= !clear_alternate(folder, address, alternate) && errno == EPERM;
     }
     if (!keeps_lock) {
         remove_file(folder, address, 0, CS_LOCK_SUFFIX);
@@ -70,8 +70,8 @@ static int take_abandoned(const cs_os_namespace *name_space, int folder, const c
                           bool creates) {
     bool is_new = false;
     int lock = cs_lock_take(name_space, folder, address, creates ? &is_new : NULL);
-    for (unsigned seat = 0; lock >= 0 && seat < CS_SEATS; seat++) {
-        int fd = cs_socket_connect(name_space, address, seat);
+    for (unsigned alternate = 0; lock >= 0 && alternate < CS_ALTERNATES; alternate++) {
+        int fd = cs_socket_connect(name_space, address, alternate);
         bool is_closed = fd < 0 && errno == EACCES;
         if (is_closed ? is_new : leads_to_live_owner(fd)) {
             if (is_new) {
@@ -97,7 +97,7 @@ bool cs_claim_sweep(const cs_os_namespace *name_space, int folder, const char *a
 /* Goes through a descriptor, so that a link planted under the name is never followed. */
 static bool open_to_all(const cs_claim *claim) {
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, claim->address, claim->seat, CS_SOCKET_SUFFIX);
+    cs_file_name(name, claim->address, claim->alternate, CS_SOCKET_SUFFIX);
     int fd = CS_OPEN(openat(claim->folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
     char path[32];
     cs_format(path, sizeof path, "/proc/self/fd/%d", fd);
@@ -109,7 +109,7 @@ static bool open_to_all(const cs_claim *claim) {
 }
 
 static bool stat_socket_file(const cs_claim *claim, struct stat *file) {
-    return cs_file_stat(claim->folder, claim->address, claim->seat, CS_SOCKET_SUFFIX, file);
+    return cs_file_stat(claim->folder, claim->address, claim->alternate, CS_SOCKET_SUFFIX, file);
 }
 
 static bool has_socket_file(const cs_claim *claim) {
@@ -125,11 +125,11 @@ static bool has_lock_file(const cs_claim *claim) {
 static bool has_lost_label(const cs_claim *claim) {
     struct stat file;
     return claim->label.is_written &&
-           !cs_file_stat(claim->folder, claim->address, claim->seat, CS_LABEL_SUFFIX, &file);
+           !cs_file_stat(claim->folder, claim->address, claim->alternate, CS_LABEL_SUFFIX, &file);
 }
 
 static void write_label(cs_claim *claim, const cs_os_namespace *name_space) {
-    cs_label_write(&claim->label, name_space, claim->folder, claim->address, claim->seat);
+    cs_label_write(&claim->label, name_space, claim->folder, claim->address, claim->alternate);
 }
 
 /* If a cleaner removed this claim's files, those of the same name are another owner's. */
@@ -137,7 +137,7 @@ static void remove_own_files(const cs_claim *claim) {
     if (has_lock_file(claim)) {
         remove_files(claim->folder, claim->address);
     } else if (has_socket_file(claim)) {
-        clear_seat(claim->folder, claim->address, claim->seat);
+        clear_alternate(claim->folder, claim->address, claim->alternate);
     }
 }
 
@@ -154,9 +154,10 @@ static void leave(cs_claim *claim) {
     errno = saved;
 }
 
-static bool take_seat(cs_claim *claim) {
-    for (claim->seat = 0; !clear_seat(claim->folder, claim->address, claim->seat); claim->seat++) {
-        if (errno != EPERM || claim->seat == CS_SEATS - 1) {
+static bool take_alternate(cs_claim *claim) {
+    for (claim->alternate = 0; !clear_alternate(claim->folder, claim->address, claim->alternate);
+         claim->alternate++) {
+        if (errno != EPERM || claim->alternate == CS_ALTERNATES - 1) {
             return false;
         }
     }
@@ -165,10 +166,10 @@ static bool take_seat(cs_claim *claim) {
 
 /* In a directory the lock is held. Returns NULL, or the step that failed with errno set. */
 static const char *open_socket(cs_claim *claim, const cs_os_namespace *name_space) {
-    if (name_space->directory && !take_seat(claim)) {
+    if (name_space->directory && !take_alternate(claim)) {
         return "removing an old socket from the directory";
     }
-    if ((claim->socket = cs_socket_bind(name_space, claim->address, claim->seat)) < 0) {
+    if ((claim->socket = cs_socket_bind(name_space, claim->address, claim->alternate)) < 0) {
         return "bind";
     }
     if (name_space->directory) {
@@ -189,7 +190,7 @@ static const char *open_socket(cs_claim *claim, const cs_os_namespace *name_spac
         return "listen";
     }
     if (name_space->directory) {
-        cs_lock_mark_listening(claim->lock, claim->seat);
+        cs_lock_mark_listening(claim->lock, claim->alternate);
     }
     return NULL;
 }
@@ -209,9 +210,9 @@ static bool may_write_to(int folder) {
 /* CS_NO_USER if no file of the address belongs to another. */
 static uid_t find_other_user(const cs_claim *claim) {
     struct stat file;
-    for (unsigned seat = 0; seat <= CS_SEATS; seat++) {
-        const char *suffix = seat < CS_SEATS ? CS_SOCKET_SUFFIX : CS_LOCK_SUFFIX;
-        if (cs_file_stat(claim->folder, claim->address, seat % CS_SEATS, suffix, &file) &&
+    for (unsigned alternate = 0; alternate <= CS_ALTERNATES; alternate++) {
+        const char *suffix = alternate < CS_ALTERNATES ? CS_SOCKET_SUFFIX : CS_LOCK_SUFFIX;
+        if (cs_file_stat(claim->folder, claim->address, alternate % CS_ALTERNATES, suffix, &file) &&
             file.st_uid != geteuid()) {
             return file.st_uid;
         }
@@ -315,7 +316,7 @@ void cs_claim_restore(cs_claim *claim, const cs_os_namespace *name_space) {
         replace_descriptor(&claim->lock, lock);
     }
     if (is_reachable) {
-        cs_lock_mark_listening(claim->lock, claim->seat);
+        cs_lock_mark_listening(claim->lock, claim->alternate);
         if (has_lost_label(claim)) {
             write_label(claim, name_space);
         }

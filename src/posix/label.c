@@ -27,7 +27,7 @@ static size_t add_field(char record[RECORD_BYTES], size_t length, const char *te
 }
 
 void cs_label_write(cs_label *label, const cs_os_namespace *name_space, int folder,
-                    const char *address, unsigned seat) {
+                    const char *address, unsigned alternate) {
     struct rlimit limit;
     label->is_written = false;
     /* A write past the limit would raise SIGXFSZ. */
@@ -42,7 +42,7 @@ void cs_label_write(cs_label *label, const cs_os_namespace *name_space, int fold
     length = add_field(record, length, label->text);
 
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, seat, CS_LABEL_SUFFIX);
+    cs_file_name(name, address, alternate, CS_LABEL_SUFFIX);
     const mode_t mode = S_IRUSR | S_IWUSR;
     int fd = CS_OPEN(openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     if (fd >= 0 && write(fd, record, length) == (ssize_t)length) {
@@ -52,9 +52,10 @@ void cs_label_write(cs_label *label, const cs_os_namespace *name_space, int fold
     cs_fd_close(&fd);
 }
 
-void cs_label_read(int folder, const char *address, unsigned seat, uid_t user, cs_os_owner *owner) {
+void cs_label_read(int folder, const char *address, unsigned alternate, uid_t user,
+                   cs_os_owner *owner) {
     char name[CS_FILE_NAME_BYTES];
-    cs_file_name(name, address, seat, CS_LABEL_SUFFIX);
+    cs_file_name(name, address, alternate, CS_LABEL_SUFFIX);
     int fd = CS_OPEN(openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
     struct stat file;
     /* The spare bytes end the fields of a record that is cut short. */

@@ -147,10 +147,10 @@ static cushare_status fail_to_connect(const cs_os_namespace *name_space, uid_t u
 }
 
 /* CUSHARE_NOT_FOUND leaves the message alone. */
-static cushare_status connect_to_seat(const cs_os_namespace *name_space, const char *address,
-                                      unsigned seat, cs_os_link **link) {
+static cushare_status connect_to_alternate(const cs_os_namespace *name_space, const char *address,
+                                           unsigned alternate, cs_os_link **link) {
     uid_t user;
-    int socket = cs_socket_reach(name_space, address, seat, &user);
+    int socket = cs_socket_reach(name_space, address, alternate, &user);
     if (socket < 0) {
         return fail_to_connect(name_space, user);
     }
@@ -167,13 +167,14 @@ static cushare_status connect_to_seat(const cs_os_namespace *name_space, const c
     return status;
 }
 
-/* A seat that fails does not end the search, or its user could hide the owner in a later one. */
+/* An alternate that fails does not end the search, or its user could hide the owner in a later one.
+ */
 cushare_status cs_os_connect(const cs_os_namespace *name_space, const char *address,
                              cs_os_link **link) {
     *link = NULL;
     cushare_status failure = CUSHARE_NOT_FOUND;
-    for (unsigned seat = 0; seat < cs_seat_count(name_space); seat++) {
-        cushare_status status = connect_to_seat(name_space, address, seat, link);
+    for (unsigned alternate = 0; alternate < cs_alternate_count(name_space); alternate++) {
+        cushare_status status = connect_to_alternate(name_space, address, alternate, link);
         if (status == CUSHARE_OK) {
             return CUSHARE_OK;
         }

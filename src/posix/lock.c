@@ -1,6 +1,6 @@
 /* An address's lock file. Its flock() is the right to the address's other files. While the holder
- * listens it also has a record lock on the byte of its seat, which others can test without getting
- * in anybody's way.
+ * listens it also has a record lock on the byte of its alternate, which others can test without
+ * getting in anybody's way.
  *
  * Whoever can open the file can take a dead owner's lock. So it is open to those who can write to
  * the directory, who could take any free address anyway, and to the allowed users. */
@@ -69,9 +69,9 @@ static void unmark(int lock) {
     fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
 }
 
-void cs_lock_mark_listening(int lock, unsigned seat) {
+void cs_lock_mark_listening(int lock, unsigned alternate) {
     unmark(lock);
-    fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_start = seat, .l_len = 1});
+    fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_start = alternate, .l_len = 1});
 }
 
 /* Unlocks first, since a forked child may share the open file for a moment longer. */
@@ -103,14 +103,14 @@ pid_t cs_lock_find_holder(int folder, const char *address) {
     return pid > 0 ? (pid_t)pid : 0;
 }
 
-bool cs_lock_shows_listener(int folder, const char *address, unsigned seat) {
+bool cs_lock_shows_listener(int folder, const char *address, unsigned alternate) {
     char name[CS_FILE_NAME_BYTES];
     cs_file_name(name, address, 0, CS_LOCK_SUFFIX);
     int fd = CS_OPEN(openat(folder, name, OPEN_FLAGS, 0));
     if (fd < 0) {
         return errno == EACCES ? cs_lock_find_holder(folder, address) > 0 : errno != ENOENT;
     }
-    struct flock mark = {.l_type = F_WRLCK, .l_start = seat, .l_len = 1};
+    struct flock mark = {.l_type = F_WRLCK, .l_start = alternate, .l_len = 1};
     bool listens = fcntl(fd, F_OFD_GETLK, &mark) != 0 || mark.l_type != F_UNLCK;
     cs_fd_close(&fd);
     return listens;

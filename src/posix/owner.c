@@ -3,10 +3,10 @@
 #include "socket.h"
 
 /* Gives 0, or the errno of the connection. */
-static int ask_socket(const cs_os_namespace *name_space, const char *address, unsigned seat,
+static int ask_socket(const cs_os_namespace *name_space, const char *address, unsigned alternate,
                       struct ucred *peer) {
     uid_t user;
-    int fd = cs_socket_reach(name_space, address, seat, &user);
+    int fd = cs_socket_reach(name_space, address, alternate, &user);
     int error = fd >= 0 && cs_socket_peer(fd, peer) ? 0 : errno;
     cs_fd_close(&fd);
     return error;
@@ -51,15 +51,15 @@ static uid_t find_abstract(const cs_os_namespace *name_space, const char *addres
 
 static uid_t find_in_folder(const cs_os_namespace *name_space, int folder, const char *address,
                             cs_os_owner *owner) {
-    for (unsigned seat = 0; seat < CS_SEATS; seat++) {
+    for (unsigned alternate = 0; alternate < CS_ALTERNATES; alternate++) {
         struct ucred peer = {0};
         struct stat file;
-        int error = ask_socket(name_space, address, seat, &peer);
+        int error = ask_socket(name_space, address, alternate, &peer);
         if ((error != 0 && error != EAGAIN && error != EACCES) ||
-            !cs_file_stat(folder, address, seat, CS_SOCKET_SUFFIX, &file)) {
+            !cs_file_stat(folder, address, alternate, CS_SOCKET_SUFFIX, &file)) {
             continue;
         }
-        cs_label_read(folder, address, seat, file.st_uid, owner);
+        cs_label_read(folder, address, alternate, file.st_uid, owner);
         /* gVisor answers with the asker's own credentials. */
         bool is_in_doubt =
             error != 0 || (peer.pid == getpid() && owner->pid && owner->pid != peer.pid);

@@ -33,13 +33,13 @@ cushare_status cs_folder_fail_closed(const char *directory, const char *verb);
 
 /* == address.c ==
  * In a sticky directory nobody can remove a dead socket of another user. So an address there has
- * several seats for its socket and label, and the holder of its one lock takes the first that it
- * can clear. Peers try each. */
+ * several alternates for its socket and label, and the holder of its one lock takes the first that
+ * it can clear. Peers try each. */
 
-#define CS_SEATS 4
+#define CS_ALTERNATES 4
 
-static inline unsigned cs_seat_count(const cs_os_namespace *name_space) {
-    return name_space->directory ? CS_SEATS : 1;
+static inline unsigned cs_alternate_count(const cs_os_namespace *name_space) {
+    return name_space->directory ? CS_ALTERNATES : 1;
 }
 
 #define CS_FILE_PREFIX "cushare-"
@@ -48,16 +48,16 @@ static inline unsigned cs_seat_count(const cs_os_namespace *name_space) {
 #define CS_LABEL_SUFFIX ".name"
 #define CS_FILE_NAME_BYTES (CS_ADDRESS_BYTES + sizeof CS_FILE_PREFIX "-0" CS_SOCKET_SUFFIX)
 
-/* The lock file has the seat 0. */
-void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, unsigned seat,
+/* The lock file has the alternate 0. */
+void cs_file_name(char name[CS_FILE_NAME_BYTES], const char *address, unsigned alternate,
                   const char *suffix);
-bool cs_file_stat(int folder, const char *address, unsigned seat, const char *suffix,
+bool cs_file_stat(int folder, const char *address, unsigned alternate, const char *suffix,
                   struct stat *file);
 /* Makes a socket, and binds or connects it. Returns it, or -1 with errno set. */
-int cs_socket_bind(const cs_os_namespace *name_space, const char *address, unsigned seat);
-int cs_socket_connect(const cs_os_namespace *name_space, const char *address, unsigned seat);
+int cs_socket_bind(const cs_os_namespace *name_space, const char *address, unsigned alternate);
+int cs_socket_connect(const cs_os_namespace *name_space, const char *address, unsigned alternate);
 /* As cs_socket_connect(), but only a live owner's socket gives EACCES, and then sets `user`. */
-int cs_socket_reach(const cs_os_namespace *name_space, const char *address, unsigned seat,
+int cs_socket_reach(const cs_os_namespace *name_space, const char *address, unsigned alternate,
                     uid_t *user);
 bool cs_socket_peer(int socket, struct ucred *peer);
 
@@ -69,9 +69,9 @@ int cs_lock_take(const cs_os_namespace *name_space, int folder, const char *addr
 void cs_lock_release(int *lock);
 /* Whether the directory still has this very file. */
 bool cs_lock_is_current(int folder, const char *address, int lock);
-void cs_lock_mark_listening(int lock, unsigned seat);
+void cs_lock_mark_listening(int lock, unsigned alternate);
 /* For a user whom the socket keeps out. */
-bool cs_lock_shows_listener(int folder, const char *address, unsigned seat);
+bool cs_lock_shows_listener(int folder, const char *address, unsigned alternate);
 /* 0 if it has none, or one in a PID namespace that this process cannot see. */
 pid_t cs_lock_find_holder(int folder, const char *address);
 
@@ -87,9 +87,10 @@ typedef struct cs_label {
 
 /* In a directory, by the holder of the lock. */
 void cs_label_write(cs_label *label, const cs_os_namespace *name_space, int folder,
-                    const char *address, unsigned seat);
+                    const char *address, unsigned alternate);
 /* Gives the label, the program and the pid as the owner numbers it, if `user` wrote them. */
-void cs_label_read(int folder, const char *address, unsigned seat, uid_t user, cs_os_owner *owner);
+void cs_label_read(int folder, const char *address, unsigned alternate, uid_t user,
+                   cs_os_owner *owner);
 /* Without a directory. */
 void cs_label_map(cs_label *label, const char *address);
 void cs_label_unmap(cs_label *label);
@@ -102,7 +103,7 @@ typedef struct cs_claim {
     int socket;
     int folder; /* -1 without a directory, as is `lock` */
     int lock;
-    unsigned seat;
+    unsigned alternate;
     dev_t socket_device; /* of the socket's file, which tells it from a successor's */
     ino_t socket_inode;
     char address[CS_ADDRESS_BYTES];

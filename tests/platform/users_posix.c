@@ -307,7 +307,7 @@ const test_case user_cases[] = {
     {"users/former-owner", a_former_owner_cannot_hide_its_successor, ON_HOST},
     {"users/read-only", who_cannot_write_cannot_hold_a_lock, ON_HOST},
     {"users/cleaned-lock", an_owner_without_its_lock_file_is_not_robbed, ON_HOST},
-    {"users/no-seat", too_many_dead_users_are_named, ON_HOST},
+    {"users/no-alternate", too_many_dead_users_are_named, ON_HOST},
     {"users/label", only_the_allowed_learn_a_label, ON_HOST},
     {"users/new-directory", a_new_directory_serves_every_user, ON_HOST},
     {NULL}};
