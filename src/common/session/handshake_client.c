@@ -196,11 +196,21 @@ static void on_message(void *owner, cs_link *link, cs_message *message) {
     cs_monitor_unlock(consumer->monitor);
 }
 
+/* The owner is about to reuse this reader's slots, or to give its unread frames to the next. */
+static void on_cutting(void *owner, cushare_status why) {
+    cs_consumer *consumer = owner;
+    cs_monitor_lock(consumer->monitor);
+    cs_consumer_fail(consumer, why);
+    cs_consumer_set_link(consumer, CS_LINK_CUT);
+    cs_monitor_unlock(consumer->monitor);
+}
+
 static void on_end(void *owner, cushare_status why) {
     cs_consumer *consumer = owner;
     bool is_cut = why != CUSHARE_PEER_LOST && why != CUSHARE_CLOSED;
     cs_monitor_lock(consumer->monitor);
     cs_consumer_fail(consumer, is_cut ? why : CUSHARE_OK);
+    is_cut = is_cut || cs_consumer_link(consumer) == CS_LINK_CUT;
     cs_consumer_set_link(consumer, is_cut ? CS_LINK_CUT : CS_LINK_DOWN);
     cs_monitor_unlock(consumer->monitor);
     cs_consumer_unref(consumer);
@@ -209,7 +219,7 @@ static void on_end(void *owner, cushare_status why) {
 cushare_status cs_handshake_attach(cushare_context *context, cs_monitor *monitor, cs_link *link,
                                    const char *name, const cs_attach_options *options,
                                    cs_consumer **consumer) {
-    static const cs_link_handler handler = {on_message, on_end, true};
+    static const cs_link_handler handler = {on_message, on_end, true, .cutting = on_cutting};
     cs_attach attach = {.name = name,
                         .program = context->settings.program,
                         .takes_parts = options->takes_parts,

@@ -126,9 +126,29 @@ static void mark_ended(cs_link *link, cushare_status why) {
     }
 }
 
+/* It keeps the thread's message. */
+static void warn_of_cut(cs_link *link, cushare_status why) {
+    cs_failure cause = {CUSHARE_OK, ""};
+    uv_mutex_lock(&link->lock);
+    const cs_link_handler *handler = link->has_ended ? NULL : link->handler;
+    cs_failure first = link->end;
+    uv_mutex_unlock(&link->lock);
+    cushare_status status = first.status ? first.status : why;
+    if (handler && handler->cutting && status != CUSHARE_PEER_LOST && status != CUSHARE_CLOSED) {
+        cs_failure_keep(&cause, why);
+        cs_failure_raise(&first);
+        handler->cutting(link->owner, status);
+        cs_failure_raise(&cause);
+    }
+}
+
 /* On the loop, like the next. */
 static void end_with_branch(cs_link *trunk, cushare_status why) {
     cs_link *branch = trunk->branch;
+    warn_of_cut(trunk, why);
+    if (branch) {
+        warn_of_cut(branch, why);
+    }
     close_os_link(trunk, why);
     CS_KEEPING_ERROR(mark_ended(trunk, why));
     if (branch) {
@@ -145,6 +165,7 @@ static void end(cs_link *link, cushare_status why) {
         end_with_branch(trunk, why);
         return;
     }
+    warn_of_cut(link, why);
     cs_message message;
     cs_message_begin(&message, "hang_up");
     cushare_status status = send_on_trunk(link, &message);
@@ -245,6 +266,7 @@ void cs_link_set_name(cs_link *link, const char *name) {
 static void cut(cs_link *link, cushare_status why) {
     cs_log(link->context, CUSHARE_LOG_WARNING, name_of(link).text,
            "dropping process %" PRId64 ": %s", cs_link_peer_pid(link), cushare_last_error());
+    warn_of_cut(link, why);
     cs_link_send_error(link, why);
     cs_link_close(link, why);
     if (link->branch) {

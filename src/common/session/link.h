@@ -24,6 +24,9 @@ typedef struct cs_link_handler {
      * that for this process's death. `can_hear` says whether messages and the end still arrive. A
      * message whose handles could not be received arrives without them. */
     void (*faulted)(void *owner, cushare_status why, bool can_hear);
+    /* Optional, on the loop, and perhaps during another call or more than once. This side is about
+     * to cut the link, which the peer will take to mean that it uses nothing any more. */
+    void (*cutting)(void *owner, cushare_status why);
 } cs_link_handler;
 
 static inline uint64_t cs_exchange_deadline(uint64_t deadline) {
