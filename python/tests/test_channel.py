@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import subprocess
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import cushare
@@ -209,7 +210,11 @@ def test_a_reader_that_holds_the_writer_up_is_described_and_evicted():
                 assert (seen.delivery, seen.lag, seen.held, seen.memory_bytes) == ("all", 1, 1, 0)
                 assert seen.peer_program.startswith(("python", "pytest"))
                 assert seen.held_ms >= seen.stalled_ms > 0
-    with channel(slots=2, evict_after=0.05) as (writer, reader):
+    name = uuid.uuid4().hex
+    with (
+        cushare.Writer(name, device="host", slots=2, evict_after=0.05) as writer,
+        cushare.Reader(name, PATIENCE, device="host"),
+    ):
         for _ in range(3):
             writer.send(b"a", PATIENCE)
         assert writer.connections == []

@@ -303,8 +303,8 @@ static void nonsense_from_owners(void) {
         CHECK_FAILS(cushare_buffer_open(guest, "mock", NULL, PATIENT_MS, &buffer), CUSHARE_PROTOCOL,
                     words);
         CHECK_OK(cushare_list(guest, PATIENT_MS, &list));
-        CHECK_TEXT(list, words[0] ? "\"unanswered\":0" : "\"other_versions\":[],\"unanswered\":1");
-        CHECK(!words[0] || !strstr(list, "\"other_versions\":[]"));
+        CHECK_TEXT(list, words[0] ? "\"unanswered\":0" : "\"unanswered\":1");
+        CHECK(!words[0] != !strstr(list, "\"other_versions\":[]"));
         CHECK_TEXT(list, test_name());
         cushare_free(list);
         cs_server_close(&server);

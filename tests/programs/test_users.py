@@ -92,9 +92,9 @@ def test_a_killed_keeper_is_replaced_by_another_users(sh):
         assert "the keeper that held the ticket has gone" in sh(f"{BIN} get {ticket}", 1)
 
 
-@pytest.mark.usefixtures("public")
-def test_a_refusing_owner_is_listed(sh):
+def test_a_refusing_owner_is_listed(sh, public):
     owner = sh.start(f"{DAEMON} send cam /dev/zero --device host")
+    sh.eventually((public / "made/names").exists)
     sh.eventually(lambda: json.loads(sh("cushare ls --json"))["unreachable"])
     (found,) = json.loads(sh("cushare ls --json"))["unreachable"]
     assert (found["name"], found["pid"], found["user"]) == ("cam", owner.pid, "daemon")

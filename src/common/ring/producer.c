@@ -175,7 +175,7 @@ const cs_member *cs_producer_find_culprit(cs_producer *producer) {
     producer_state *self = state_of(producer);
     bool has_room = self->awaited == CS_AWAITS_SLOT && cs_producer_take(producer, NULL) == CS_READY;
     const cs_member *culprit =
-        cs_stalls_update(producer, has_room ? CS_AWAITS_NOTHING : self->awaited);
+        cs_stalls_update(producer, self->awaited != CS_AWAITS_NOTHING && !has_room);
     self->has_culprit = culprit != NULL;
     return culprit;
 }

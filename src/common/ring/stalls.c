@@ -20,8 +20,22 @@ static uint64_t count_taken(const cs_member *member) {
     return cs_load64(&member->peer->page->taken);
 }
 
+/* A reader cannot take a frame that the writer's own GPU work has yet to fill. */
+static bool waits_for_writer(const cs_producer *producer, const cs_member *member) {
+    const cs_ring *ring = producer->ring;
+    uint64_t next = cs_ring_cursor(member->peer);
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
+        if ((ring->is_queue || ring->slots[slot].sequence == next) &&
+            cs_ring_segments_of_slot(producer->segments, slot) &&
+            cs_ring_settled(ring, slot) != CS_READY) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static uint64_t weigh(const cs_producer *producer, const cs_member *member) {
-    if (!cs_member_can_hold_up(producer, member)) {
+    if (!cs_member_can_hold_up(producer, member) || waits_for_writer(producer, member)) {
         return NOT_IN_THE_WAY;
     }
     bool is_queue = producer->ring->is_queue;
@@ -55,11 +69,9 @@ void cs_stall_forget(cs_producer *producer, const cs_member *member) {
     set_since(producer, member, 0);
 }
 
-const cs_member *cs_stalls_update(cs_producer *producer, cs_awaited awaited) {
+const cs_member *cs_stalls_update(cs_producer *producer, bool is_held_up) {
     uint64_t weights[CUSHARE_MAX_READERS];
     uint64_t heaviest = MAY_BE_IN_THE_WAY;
-    /* Readers cannot take a frame that the writer's own GPU work has yet to fill. */
-    bool is_held_up = awaited != CS_AWAITS_NOTHING && cs_producer_settled(producer) == CS_READY;
     CS_EACH_MEMBER(member, producer->members) {
         weights[member->index] = is_held_up ? weigh(producer, member) : NOT_IN_THE_WAY;
         heaviest = cs_max(heaviest, weights[member->index]);

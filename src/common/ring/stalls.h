@@ -8,7 +8,7 @@
 bool cs_member_can_hold_up(const cs_producer *producer, const cs_member *member);
 /* Brings each member's cs_stall up to date, and gives the one that has been waited for longest, or
  * NULL. */
-const cs_member *cs_stalls_update(cs_producer *producer, cs_awaited awaited);
+const cs_member *cs_stalls_update(cs_producer *producer, bool is_held_up);
 /* After that: asks those members how they are, logs their stalls, and evicts them if it is time. */
 void cs_stalls_handle(cs_producer *producer);
 /* For a member that is about to go. */
