@@ -9,12 +9,22 @@ else()
     set(system_libraries ${CMAKE_DL_LIBS} Threads::Threads)
 endif()
 set(dependencies cushare::libuv cushare::cjson ${system_libraries})
+# With this option, a shared object exports nothing from these archives, and takes none of their
+# functions from its host. Ours are named for mingw-w64, which has no hidden visibility. The Conan
+# recipe has the same list.
+set(private_archives uv uv_a cjson cushare cushare_opengl cushare_vulkan)
+list(TRANSFORM private_archives REPLACE ".+" "lib\\0.a")
+list(JOIN private_archives ":" private_archives)
+set(hide_archives "")
+if(NOT WIN32 OR CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    set(hide_archives "-Wl,--exclude-libs,${private_archives}")
+endif()
 set(include_dirs "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src/common")
 
 # The library runs programs from here, so a prefix that nothing is installed to is left out.
 set(CUSHARE_INSTALL_BINDIR "" CACHE PATH
-    "Where the library looks for the tools, if they end up outside the install prefix")
-if(CUSHARE_INSTALL AND CUSHARE_BUILD_TOOLS AND NOT CUSHARE_INSTALL_BINDIR)
+    "Where the library looks for the tools, if not in the install prefix; OFF for no such folder")
+if(CUSHARE_INSTALL AND CUSHARE_BUILD_TOOLS AND CUSHARE_INSTALL_BINDIR STREQUAL "")
     set(CUSHARE_INSTALL_BINDIR "${CMAKE_INSTALL_FULL_BINDIR}")
 endif()
 if(CUSHARE_INSTALL_BINDIR)
@@ -29,6 +39,9 @@ set_target_properties(cushare_objects PROPERTIES
     C_VISIBILITY_PRESET hidden)
 target_include_directories(cushare_objects PRIVATE ${include_dirs})
 target_link_libraries(cushare_objects PRIVATE ${dependencies})
+if(NOT BUILD_SHARED_LIBS)
+    target_compile_definitions(cushare_objects PRIVATE CUSHARE_BUILDING_STATIC)
+endif()
 cushare_warnings(cushare_objects)
 cushare_precompile_libuv(cushare_objects)
 
@@ -74,10 +87,13 @@ if(BUILD_SHARED_LIBS)
         set_target_properties(cushare PROPERTIES PREFIX "")
         target_link_options(cushare PRIVATE $<$<BOOL:${MSVC}>:/INCREMENTAL:NO>)
     else()
-        # nodelete: the library's threads and fork handlers can outlive a dlclose().
         set(symbols "${CMAKE_CURRENT_LIST_DIR}/symbols.map")
         target_link_options(cushare PRIVATE
-            "LINKER:--version-script=${symbols}" LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+            "LINKER:--version-script=${symbols}" LINKER:-Bsymbolic-functions)
         set_target_properties(cushare PROPERTIES LINK_DEPENDS "${symbols}")
     endif()
+else()
+    # A program is left alone, since it may mean to give its own libuv to its plug-ins.
+    target_link_options(cushare INTERFACE
+        "$<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>:${hide_archives}>")
 endif()

@@ -80,14 +80,6 @@ void cs_os_library_path(cs_os_function function, char *path, size_t size) {
     }
 }
 
-void cs_library_pin(void) {
-    static uint32_t pinned;
-    const char *module = cs_replace32(&pinned, 0, 1) ? module_of(cs_library_pin) : NULL;
-    if (module && module[0]) {
-        dlopen(module, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-    }
-}
-
 int cs_os_gpu_handle_type(void) {
     return HANDLE_TYPE_DESCRIPTOR;
 }
