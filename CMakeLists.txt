@@ -6,6 +6,12 @@ project(cushare
     DESCRIPTION "Hands GPU memory between processes, zero-copy where CUDA allows"
     LANGUAGES C)
 
+if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+    message(FATAL_ERROR "cushare needs a 64-bit target, as CUDA does, and this compiler's pointers "
+        "have ${CMAKE_SIZEOF_VOID_P} bytes. Configure a new build folder with a 64-bit compiler; "
+        "for Visual Studio, pass -A x64.")
+endif()
+
 option(CUSHARE_BUILD_TOOLS "Build cushare and cushare-probe" ON)
 option(CUSHARE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(CUSHARE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -40,6 +46,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 include(cmake/Nvtx.cmake)
 include(cmake/Manuals.cmake)
+include(cmake/cushareTools.cmake)
 
 set(CUSHARE_HAVE_CUDA OFF)
 if(CUSHARE_USE_CUDA_TOOLKIT AND (CUSHARE_BUILD_TESTS OR CUSHARE_BUILD_EXAMPLES))

@@ -19,8 +19,11 @@ endif()
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/cushare")
 install(EXPORT cushareTargets NAMESPACE cushare:: DESTINATION "${config_dir}")
 write_basic_package_version_file(cushareConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_BINDIR
+    BASE_DIRECTORY "${CMAKE_INSTALL_FULL_LIBDIR}/cmake/cushare" OUTPUT_VARIABLE bindir_from_config)
+configure_file(cmake/cushareTools.cmake cushareTools.cmake @ONLY)
 install(FILES cmake/cushareConfig.cmake "${PROJECT_BINARY_DIR}/cushareConfigVersion.cmake"
-    DESTINATION "${config_dir}")
+    "${PROJECT_BINARY_DIR}/cushareTools.cmake" DESTINATION "${config_dir}")
 
 # Only a static library's users link its dependencies.
 if(NOT BUILD_SHARED_LIBS)
@@ -35,6 +38,7 @@ if(NOT BUILD_SHARED_LIBS)
     list(TRANSFORM system_libraries REPLACE "Threads::Threads" pthread OUTPUT_VARIABLE pc_libraries)
     list(TRANSFORM pc_libraries PREPEND " -l")
     list(JOIN pc_libraries "" pc_libraries)
+    string(APPEND pc_libraries " ${hide_archives}")
 endif()
 set(pc_dir "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig")
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY "${pc_dir}"

@@ -16,6 +16,10 @@ endif()
 
 add_executable(consumer consumer.c)
 target_link_libraries(consumer PRIVATE cushare::cushare)
+install(TARGETS consumer)
+if(EXPECT_TOOLS)
+    cushare_ship_tools(consumer)
+endif()
 
 enable_testing()
 add_test(NAME frames COMMAND "${CMAKE_COMMAND}"
@@ -28,4 +32,8 @@ if(EXPECT_GRAPHICS)
     add_executable(graphics graphics.c)
     target_link_libraries(graphics PRIVATE cushare::vulkan cushare::opengl)
     add_test(NAME graphics COMMAND graphics)
+endif()
+
+if(PLUGINS_FOLDER)
+    add_subdirectory("${PLUGINS_FOLDER}" plugins)
 endif()

@@ -5,8 +5,10 @@
 #include <string.h>
 
 static bool find_near(char *file, const char *name, char *path, size_t size) {
-    /* Build trees, lib/ and lib/<triplet>/ installs, and vcpkg. */
-    static const char *const folders[] = {"", "bin", "../bin", "../../bin", "../tools/cushare"};
+    /* These are for cushare_ship_tools(), build trees, installs in lib/ or lib/<triplet>/, and
+     * vcpkg. */
+    static const char *const folders[] = {"cushare-tools", "",          "bin",
+                                          "../bin",        "../../bin", "../tools/cushare"};
     size_t length = strlen(file);
     while (length > 0 && file[length - 1] != '/' && file[length - 1] != '\\') {
         length--;
