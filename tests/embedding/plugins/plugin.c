@@ -28,6 +28,18 @@ static void close_at_end(void) {
     close_all(0);
 }
 
+#ifdef _WIN32
+#define at_end atexit
+#else
+extern void *__dso_handle;
+int __cxa_atexit(void (*destructor)(void *), void *object, void *module);
+
+/* ThreadSanitizer's atexit() forgets the module, and would call into it after it has gone. */
+static int at_end(void (*destructor)(void)) {
+    return __cxa_atexit((void (*)(void *))destructor, NULL, &__dso_handle);
+}
+#endif
+
 static const char *need_context(void) {
     cushare_context_options on_host = {.struct_size = sizeof on_host,
                                        .location = CUSHARE_LOCATION_HOST};
@@ -35,7 +47,7 @@ static const char *need_context(void) {
         return NULL;
     }
     const char *error = failure(cushare_context_create(&on_host, &context));
-    return !error && atexit(close_at_end) != 0 ? "atexit failed" : error;
+    return !error && at_end(close_at_end) != 0 ? "no destructor was registered" : error;
 }
 
 static const char *create_writer(const char *name) {

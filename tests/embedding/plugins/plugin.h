@@ -2,10 +2,9 @@
 #ifndef PLUGIN_H
 #define PLUGIN_H
 
-#if defined(_MSC_VER)
+#ifdef _WIN32
 #define PLUGIN_EXPORT __declspec(dllexport)
 #else
-/* mingw-w64 exports every symbol unless one is marked, and that is the harder case. */
 #define PLUGIN_EXPORT
 #endif
 
