@@ -95,16 +95,25 @@ extern const cs_os_wait_costs cs_os_waits;
 
 /* == thread.c == */
 
-/* Starts a libuv thread that takes none of the application's signals. */
+/* Starts a libuv thread that takes none of the application's signals, and keeps this code loaded.
+ */
 cushare_status cs_os_thread_start(uv_thread_t *thread, uv_thread_cb run, void *argument);
-/* In place of uv_thread_join. The library's code stays loaded for a detached thread. */
+/* In place of uv_thread_join. In a shared object, only the thread itself may call it. */
 void cs_os_thread_detach(uv_thread_t *thread);
 void cs_os_thread_yield(void);
 /* Whether no thread can start or end until the calling one moves on, as inside DllMain. */
 bool cs_os_thread_holds_up_threads(void);
-/* uv_hrtime(), without the process-wide side effects of libuv's first call on Windows. Before any
- * other libuv call that might be the first, call cs_os_fork_watch(), which contains them. */
+/* The monotonic clock that all processes share. */
 uint64_t cs_os_now_ns(void);
+
+/* == file.c ==
+ * Do not use uv_fs_*(), uv_random() or uv_hrtime() in src/common. On Windows they set libuv up,
+ * which starts threads and registers callbacks for good, so that a plug-in could not unload. */
+
+/* Makes an empty file for this user, unless there is one, or removes it. Failures are ignored. */
+void cs_os_file_set_exists(const char *path, bool exists);
+bool cs_os_file_exists(const char *path);
+cushare_status cs_os_random(void *bytes, size_t count);
 
 /* == loop.c: the event loop that serves links and listeners ==
  * Do not use libuv's loop in the library: it changes the whole process, and can abort it. */

@@ -2,6 +2,7 @@
 #include "posix.h"
 
 #include <dirent.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 static char *read_to_end(int fd) {
@@ -49,4 +50,27 @@ bool cs_folder_list(int folder, void (*found)(void *argument, const char *name),
         }
     }
     return bytes == 0;
+}
+
+void cs_os_file_set_exists(const char *path, bool exists) {
+    if (exists) {
+        int fd = CS_OPEN(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+        cs_fd_close(&fd);
+    } else {
+        unlink(path);
+    }
+}
+
+bool cs_os_file_exists(const char *path) {
+    struct stat file;
+    return lstat(path, &file) == 0;
+}
+
+cushare_status cs_os_random(void *bytes, size_t count) {
+    int error = uv_random(NULL, NULL, bytes, count, 0, NULL);
+    if (error != 0) {
+        return cs_fail(CUSHARE_SYSTEM, "the system gave no random bytes (%s); allow getrandom",
+                       uv_strerror(error));
+    }
+    return CUSHARE_OK;
 }

@@ -65,11 +65,6 @@ static inline struct timespec cs_timespec(uint64_t ns) {
 
 void cs_nap(uint64_t ns);
 
-/* == library.c == */
-
-/* Keeps this code mapped through a dlclose(), also when it is linked into a plug-in. */
-void cs_library_pin(void);
-
 /* == process.c == */
 
 static inline uint64_t cs_time_left(uint64_t deadline) {

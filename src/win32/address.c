@@ -161,7 +161,7 @@ static cushare_status create_advert(const cs_os_namespace *name_space, const nam
                                     HANDLE *advert) {
     uint32_t number;
     SECURITY_ATTRIBUTES security;
-    CS_TRY(cs_win_random(&number, sizeof number));
+    CS_TRY(cs_random(&number, sizeof number));
     CS_TRY(
         cs_security_create(GENERIC_ALL, name_space->allowed_users, CS_SEMAPHORE_QUERY, &security));
     *advert = CreateSemaphoreA(&security, (LONG)(number >> 2), MAXLONG, name->advert);

@@ -21,9 +21,7 @@ static BOOL CALLBACK find_shutdown_flag(INIT_ONCE *once, void *argument, void **
 }
 
 cushare_status cs_os_fork_watch(void) {
-    /* This is the library's first call to the platform, and so comes before any use of libuv. */
     static INIT_ONCE once = INIT_ONCE_STATIC_INIT;
-    cs_win_prepare_libuv();
     InitOnceExecuteOnce(&once, find_shutdown_flag, NULL, NULL);
     return CUSHARE_OK;
 }

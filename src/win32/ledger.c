@@ -35,9 +35,10 @@ struct cs_ledger {
     lane *out;
     uint32_t sent;
     uint32_t received;
-    LONG *offers;  /* our own record, so that the peer cannot name other handles of ours */
-    slot section;  /* on the client: the handle that the key names */
-    int lingering; /* steps so far */
+    LONG *offers;   /* our own record, so that the peer cannot name other handles of ours */
+    slot section;   /* on the client: the handle that the key names */
+    int lingering;  /* steps so far */
+    HMODULE module; /* held while it lingers */
 };
 
 cushare_status cs_peer_fail_lost(void) {
@@ -179,7 +180,7 @@ cushare_status cs_ledger_create(const cs_peer *peer, cs_ledger_key *key, cs_ledg
     CS_TRY(allocate(peer, &ledger));
     cs_handle section = CS_NO_HANDLE;
     void *address = NULL;
-    cushare_status status = cs_win_random(key->cookie, sizeof key->cookie);
+    cushare_status status = cs_random(key->cookie, sizeof key->cookie);
     if (status == CUSHARE_OK) {
         status = cs_os_memory_create(sizeof(page), 0, &section);
     }
@@ -324,13 +325,13 @@ static bool peer_may_yet_pull(cs_ledger *ledger) {
 }
 
 static void CALLBACK linger(PTP_CALLBACK_INSTANCE instance, void *argument, PTP_TIMER timer) {
-    (void)instance;
     cs_ledger *ledger = argument;
     if (++ledger->lingering < LINGER_STEPS && peer_may_yet_pull(ledger)) {
         FILETIME due = cs_win_from_now(LINGER_STEP_MS);
         SetThreadpoolTimer(timer, &due, 0, 0);
         return;
     }
+    FreeLibraryWhenCallbackReturns(instance, ledger->module);
     CloseThreadpoolTimer(timer);
     withdraw(ledger, 0, SLOTS);
     destroy(ledger);
@@ -356,7 +357,9 @@ void cs_ledger_close(cs_ledger *ledger, bool peer_closed_pipe) {
                               ? CreateThreadpoolTimer(linger, ledger, cs_win_pool())
                               : NULL;
         if (timer) {
-            linger(NULL, ledger, timer);
+            FILETIME due = cs_win_from_now(LINGER_STEP_MS);
+            ledger->module = cs_win_hold_module();
+            SetThreadpoolTimer(timer, &due, 0, 0);
             return;
         }
         withdraw(ledger, 0, SLOTS);

@@ -119,7 +119,7 @@ static cushare_status open_stream(bool to_child, HANDLE *ours, HANDLE *theirs) {
     unsigned long long number;
     char name[64];
     SECURITY_ATTRIBUTES security;
-    CS_TRY(cs_win_random(&number, sizeof number));
+    CS_TRY(cs_random(&number, sizeof number));
     CS_TRY(cs_security_create(FILE_ALL_ACCESS, NULL, 0, &security));
     cs_format(name, sizeof name, "\\\\.\\pipe\\cushare-child-%llx", number);
     DWORD mode = (to_child ? PIPE_ACCESS_OUTBOUND : PIPE_ACCESS_INBOUND) | FILE_FLAG_OVERLAPPED |

@@ -93,11 +93,6 @@ FILETIME cs_win_from_now(DWORD milliseconds) {
     return time;
 }
 
-cushare_status cs_win_random(void *bytes, size_t count) {
-    cs_win_prepare_libuv();
-    return cs_random(bytes, count);
-}
-
 OVERLAPPED *cs_win_io_prepare(cs_win_io *io, HANDLE event) {
     memset(io, 0, sizeof *io);
     io->overlapped.hEvent = event;

@@ -31,9 +31,8 @@ DWORD cs_win_milliseconds(uint64_t deadline);
 /* A relative time, as the thread pool takes it. */
 FILETIME cs_win_from_now(DWORD milliseconds);
 
-/* Runs libuv's one-time set-up, and undoes what that does to the process. */
-void cs_win_prepare_libuv(void);
-cushare_status cs_win_random(void *bytes, size_t count);
+/* Keeps this code loaded until the result is freed, for work that may outlast every handle. */
+HMODULE cs_win_hold_module(void);
 
 /* One overlapped operation on a pipe. */
 typedef struct cs_win_io {

@@ -1,44 +1,43 @@
+/* Threads, and the clock. Each thread holds the DLL that this code is in, so that the host's
+ * FreeLibrary cannot unmap it under the thread. */
 #include "system.h"
 
-#if defined(_MSC_VER) && defined(_DEBUG)
-#include <crtdbg.h>
-#endif
-
-static INIT_ONCE libuv_once = INIT_ONCE_STATIC_INIT;
-
-/* libuv's set-up replaces the process's error mode and the C runtime's handlers. It needs them
- * only for bad file descriptors, and it is given none. */
-static BOOL CALLBACK prepare_libuv(INIT_ONCE *once, void *argument, void **result) {
-    (void)argument, (void)result;
-    /* Library threads, and the callbacks that libuv registers, can outlive a FreeLibrary. */
-    HMODULE self;
-    GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
-                       (const wchar_t *)once, &self);
-
-    UINT error_mode = GetErrorMode();
-    _invalid_parameter_handler handler = _get_invalid_parameter_handler();
-#if defined(_MSC_VER) && defined(_DEBUG)
-    _CRT_REPORT_HOOK hook = _CrtGetReportHook();
-#endif
-    uv_hrtime();
-#if defined(_MSC_VER) && defined(_DEBUG)
-    _CrtSetReportHook(hook);
-#endif
-    _set_invalid_parameter_handler(handler);
-    SetErrorMode(error_mode);
-    return TRUE;
+HMODULE cs_win_hold_module(void) {
+    static const wchar_t in_this_module;
+    HMODULE module = NULL;
+    GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, &in_this_module, &module);
+    return module;
 }
 
-void cs_win_prepare_libuv(void) {
-    InitOnceExecuteOnce(&libuv_once, prepare_libuv, NULL, NULL);
+typedef struct task {
+    uv_thread_cb run;
+    void *argument;
+    HMODULE module;
+} task;
+
+static DWORD WINAPI run_task(void *given) {
+    task own = *(task *)given;
+    free(given);
+    own.run(own.argument);
+    FreeLibraryAndExitThread(own.module, 0);
 }
 
+/* uv_thread_create() uses up a thread-local slot at each load, and under it the C runtime holds the
+ * DLL too, until the thread returns. */
 cushare_status cs_os_thread_start(uv_thread_t *thread, uv_thread_cb run, void *argument) {
-    cs_win_prepare_libuv();
-    int error = uv_thread_create(thread, run, argument);
-    if (error) {
+    task *given = malloc(sizeof *given);
+    if (!given) {
+        return cs_fail_memory();
+    }
+    *given = (task){run, argument, cs_win_hold_module()};
+    *thread = CreateThread(NULL, 0, run_task, given, 0, NULL);
+    if (!*thread) {
+        char cause[256];
+        cs_win_describe(GetLastError(), cause, sizeof cause);
+        FreeLibrary(given->module);
+        free(given);
         return cs_fail(CUSHARE_LIMIT, "cannot start a thread: %s; end some, or free some memory",
-                       uv_strerror(error));
+                       cause);
     }
     return CUSHARE_OK;
 }
@@ -61,6 +60,11 @@ bool cs_os_thread_holds_up_threads(void) {
 }
 
 uint64_t cs_os_now_ns(void) {
-    cs_os_fork_watch();
-    return uv_hrtime();
+    LARGE_INTEGER count;
+    LARGE_INTEGER frequency;
+    QueryPerformanceCounter(&count);
+    QueryPerformanceFrequency(&frequency);
+    uint64_t ticks = (uint64_t)count.QuadPart;
+    uint64_t per_second = (uint64_t)frequency.QuadPart;
+    return ticks / per_second * CS_SECOND + ticks % per_second * CS_SECOND / per_second;
 }

@@ -1,7 +1,4 @@
 # `scripts/test packages plugins` runs these cases on static builds, and on two versions at once.
-if(WIN32)
-    return()
-endif()
 add_subdirectory(plugins)
 foreach(target IN ITEMS plugin_host c_plugin cpp_plugin)
     cushare_warnings(${target})

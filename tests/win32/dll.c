@@ -105,7 +105,6 @@ int main(int argc, char **argv) {
     check_exports(library, argv[2], argv[3]);
     check_version(library, argv[1]);
     check_good_guest(library);
-    require(FreeLibrary(library) && GetModuleHandleA(argv[1]) == library,
-            "the code stays loaded for its threads:", argv[1]);
+    require(FreeLibrary(library) && !GetModuleHandleA(argv[1]), "FreeLibrary unloads", argv[1]);
     return 0;
 }

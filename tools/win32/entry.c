@@ -67,6 +67,11 @@ static char *to_utf8(const wchar_t *wide) {
 
 /* The streams need no binary mode, since streams.c uses their HANDLEs. */
 int wmain(int argc, wchar_t **wide_argv) {
+    /* libuv's set-up changes the error mode, which the program of `cushare run` would inherit. */
+    UINT error_mode = GetErrorMode();
+    uv_hrtime();
+    SetErrorMode(error_mode);
+
     char **argv = calloc((size_t)argc + 1, sizeof *argv);
     int converted = 0;
     while (argv && converted < argc) {

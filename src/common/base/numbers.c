@@ -12,12 +12,7 @@ uint64_t cs_unix_ms(void) {
 }
 
 cushare_status cs_random(void *bytes, size_t count) {
-    int error = uv_random(NULL, NULL, bytes, count, 0, NULL);
-    if (error != 0) {
-        return cs_fail(CUSHARE_SYSTEM, "the system gave no random bytes (%s); allow getrandom",
-                       uv_strerror(error));
-    }
-    return CUSHARE_OK;
+    return cs_os_random(bytes, count);
 }
 
 uint64_t cs_hash(const void *bytes, size_t count) {

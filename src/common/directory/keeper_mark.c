@@ -20,28 +20,12 @@ static bool find_path(const cushare_context *context, char path[CS_PATH_BYTES]) 
 
 void cs_keeper_mark_set(const cushare_context *context, bool is_running) {
     char path[CS_PATH_BYTES];
-    uv_fs_t request;
-    if (!find_path(context, path)) {
-        return;
-    }
-    uv_file file = is_running
-                       ? uv_fs_open(NULL, &request, path,
-                                    UV_FS_O_WRONLY | UV_FS_O_CREAT | UV_FS_O_EXCL, 0600, NULL)
-                       : uv_fs_unlink(NULL, &request, path, NULL);
-    uv_fs_req_cleanup(&request);
-    if (is_running && file >= 0) {
-        uv_fs_close(NULL, &request, file, NULL);
-        uv_fs_req_cleanup(&request);
+    if (find_path(context, path)) {
+        cs_os_file_set_exists(path, is_running);
     }
 }
 
 bool cs_keeper_mark_exists(const cushare_context *context) {
     char path[CS_PATH_BYTES];
-    uv_fs_t request;
-    if (!find_path(context, path)) {
-        return false;
-    }
-    bool exists = uv_fs_lstat(NULL, &request, path, NULL) == 0;
-    uv_fs_req_cleanup(&request);
-    return exists;
+    return find_path(context, path) && cs_os_file_exists(path);
 }
