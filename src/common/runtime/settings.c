@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "base/transports.h"
+#include "wire/message.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -207,6 +208,7 @@ cushare_status cs_settings_read(const cushare_context_options *given, cs_setting
     }
     choose_log(settings, &options);
     cs_os_program_name(settings->program, sizeof settings->program);
+    CS_TRY(cs_message_check_json());
     CS_TRY(read_process_id(&settings->process_id));
     CS_TRY(choose_transports(settings, options.transports));
     CS_TRY(choose_namespace(settings, &options));

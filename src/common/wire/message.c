@@ -9,6 +9,22 @@ enum { LONGEST_BYTES_VALUE = 64 };
 
 #define VERSION_MISMATCH "the two processes run different versions of cushare"
 
+cushare_status cs_message_check_json(void) {
+    cJSON *object = cJSON_CreateObject();
+    if (!object) {
+        return cs_fail_memory();
+    }
+    bool is_ours = object->type == cJSON_Object;
+    cJSON_Delete(object);
+    if (!is_ours) {
+        return cs_fail(
+            CUSHARE_SYSTEM,
+            "this process exports an old cJSON, which takes the place of the shared one "
+            "that cushare links; build cushare with a static cJSON, or hide the old one");
+    }
+    return CUSHARE_OK;
+}
+
 void cs_message_begin(cs_message *message, const char *type) {
     memset(message, 0, sizeof *message);
     message->json = cJSON_CreateObject();

@@ -18,6 +18,9 @@ typedef struct cs_message {
     char broken_key[32];
 } cs_message;
 
+/* Fails if the host's own cJSON has taken the place of ours, and numbers its types otherwise. */
+cushare_status cs_message_check_json(void);
+
 void cs_message_begin(cs_message *message, const char *type);
 /* An "error" message that carries `status` and the thread's message. */
 void cs_message_begin_error(cs_message *message, cushare_status status);
