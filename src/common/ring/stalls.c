@@ -20,8 +20,7 @@ static uint64_t count_taken(const cs_member *member) {
     return cs_load64(&member->peer->page->taken);
 }
 
-/* A reader cannot take a frame that the writer's own GPU work has yet to fill. */
-static bool waits_for_writer(const cs_producer *producer, const cs_member *member) {
+bool cs_member_waits_for_writer(const cs_producer *producer, const cs_member *member) {
     const cs_ring *ring = producer->ring;
     uint64_t next = cs_ring_cursor(member->peer);
     for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS; slot++) {
@@ -35,7 +34,7 @@ static bool waits_for_writer(const cs_producer *producer, const cs_member *membe
 }
 
 static uint64_t weigh(const cs_producer *producer, const cs_member *member) {
-    if (!cs_member_can_hold_up(producer, member) || waits_for_writer(producer, member)) {
+    if (!cs_member_can_hold_up(producer, member) || cs_member_waits_for_writer(producer, member)) {
         return NOT_IN_THE_WAY;
     }
     bool is_queue = producer->ring->is_queue;

@@ -6,6 +6,8 @@
 
 /* Whether the writer waits for this kind of reader at all. */
 bool cs_member_can_hold_up(const cs_producer *producer, const cs_member *member);
+/* Whether the writer's own GPU work has yet to fill its next frame, so that it is not to blame. */
+bool cs_member_waits_for_writer(const cs_producer *producer, const cs_member *member);
 /* Brings each member's cs_stall up to date, and gives the one that has been waited for longest, or
  * NULL. */
 const cs_member *cs_stalls_update(cs_producer *producer, bool is_held_up);

@@ -16,6 +16,15 @@ cushare_status cs_check_readers(const cs_producer *producer) {
 
 cushare_status cs_fail_held_up(cs_producer *producer, const char *what) {
     const cs_member *culprit = cs_producer_find_culprit(producer);
+    CS_EACH_MEMBER(member, producer->members) {
+        if (!culprit && cs_member_can_hold_up(producer, member) &&
+            cs_member_waits_for_writer(producer, member)) {
+            return cs_fail(CUSHARE_TIMEOUT,
+                           "%s in time: %s %s, and this side's own GPU work has yet to fill its "
+                           "next frame; wait longer",
+                           what, cs_member_title(member).text, cs_stall_cause(member).text);
+        }
+    }
     if (!culprit) {
         return cs_fail(CUSHARE_TIMEOUT,
                        "%s in time: this side's own GPU work or loans hold the slots; publish or "
