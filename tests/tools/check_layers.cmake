@@ -20,7 +20,7 @@ foreach(source IN LISTS sources)
     elseif(source MATCHES "^cushare/")
         string(APPEND headers "|../../simulator/profiles.h")
     elseif(source MATCHES "^shared/support.h")
-        string(APPEND headers "|base/(name|numbers|text|tool_path).h")
+        string(APPEND headers "|base/(name|numbers|report|text|tool_path).h")
     endif()
     list(JOIN names "|" names)
 
