@@ -398,7 +398,7 @@ class Buffer(Endpoint, Memory):
 
     def evict(self, holder: Connection) -> None:
         """Stops waiting for one of `holders`. A read of its that overlaps a write then raises."""
-        _native.evict(self._handle, holder.id)
+        self._evict(holder)
 
     @property
     def holders(self) -> list[Connection]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -13,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 from cushare import _native
 from cushare._arrays import Arrays
 from cushare._context import Device, context_for, milliseconds
-from cushare._errors import NotFoundError, TimedOutError
+from cushare._errors import InvalidArgumentError, NotFoundError, TimedOutError
 from cushare._libraries import library_for
 from cushare._native import Array
 from cushare._stack import is_in_signal_handler
@@ -122,8 +123,21 @@ class Endpoint(Closeable):
         try:
             while True:
                 found.append(Connection(**self._handle.connection(len(found))))
+                found[-1].__dict__["_origin"] = self._identity
         except NotFoundError:
             return found
+
+    @functools.cached_property
+    def _identity(self) -> bytes:
+        return os.urandom(8)
+
+    def _evict(self, connection: Connection) -> None:
+        """Each endpoint numbers its peers from 1, so another's connection would name one of ours."""
+        if getattr(connection, "_origin", self._identity) != self._identity:
+            raise InvalidArgumentError(
+                f"that connection is another {type(self).__name__}'s; evict it there"
+            )
+        _native.evict(self._handle, connection.id)
 
     async def _when_ready(
         self, attempt: Callable[[], _Result], timeout: float | None, event: int = FRAME

@@ -265,7 +265,7 @@ class Writer(Endpoint):
 
     def evict(self, reader: Connection) -> None:
         """Stops waiting for one of `connections`."""
-        _native.evict(self._handle, reader.id)
+        self._evict(reader)
 
     def abort(self) -> None:
         """Closes a stream that was cut short: after their backlog, readers get PeerLostError."""

@@ -195,7 +195,9 @@ def test_eviction():
     with channel() as (writer, reader):
         (connection,) = writer.connections
         assert (connection.peer_pid, connection.transport) == (os.getpid(), "host")
-        writer.evict(connection)
+        with channel() as (other, _), pytest.raises(cushare.InvalidArgumentError, match="another"):
+            other.evict(connection)
+        writer.evict(pickle.loads(pickle.dumps(connection)))
         with pytest.raises(cushare.EvictedError):
             reader.receive(PATIENCE)
 
