@@ -181,7 +181,7 @@ typedef enum cushare_delivery {
 typedef struct cushare_connection {
     size_t struct_size;
     uint64_t id;                   /**< The reader's number, for cushare_writer_evict(). */
-    int64_t peer_pid;              /**< The other process; 0 if it is in another PID namespace. */
+    int64_t peer_pid;              /**< The other process; 0 if this one cannot see it. */
     uint64_t dropped;              /**< Frames that this `latest` reader has skipped. */
     cushare_transport transport;   /**< The transport in use now. */
     cushare_status peer_status;    /**< OK, END, PEER_LOST, PEER_FAULT, EVICTED, TIMEOUT for a peer
@@ -346,7 +346,7 @@ CUSHARE_API cushare_status cushare_list(cushare_context *context, int64_t timeou
 
 /** Has the writer of a named channel, queue or buffer evict each reader in process `pid`; or if
  * that is 0, the one with this `id`. Both are as cushare_list() gives them. CUSHARE_NOT_FOUND if
- * there is no such name or reader. The call gets at least 5 s. */
+ * there is no such name or reader. The call gets at least 1 s. */
 CUSHARE_API cushare_status cushare_evict(cushare_context *context, const char *name, int64_t pid,
                                          uint64_t id, int64_t timeout_ms);
 
@@ -549,7 +549,8 @@ typedef struct cushare_writer_options {
                         of this name, which gets the frames that the last did not take. Its close
                         waits up to 10 s for a reader to take them all. */
     uint32_t evict_after_ms; /**< For cushare_writer_create(). Evicts a reader for which an acquire
-                                or a drain has waited this long, while it took no frame.
+                                or a drain has waited this long, while it took and
+                                released nothing.
                                 Default: never. */
 } cushare_writer_options;
 

@@ -123,6 +123,7 @@ static void a_servers_memory_counts_its_replies(void) {
         me.context, test_name(), &SIZED(cushare_reader_options, .serves_requests = 1), &me.reader));
     ASK(client, send_request, CS_MIB);
     CHECK_EQUAL(number_in(listed_peer(client), "lag"), 1);
+    CHECK(number_in(listed_peer(client), "stalled_ms") > 0);
     CHECK_OK(cushare_reader_receive(me.reader, me.stream, PATIENT_MS, &me.held[0]));
     const cJSON *peer = listed_peer(client);
     uint64_t before = number_in(peer, "memory_bytes");

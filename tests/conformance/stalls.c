@@ -96,8 +96,8 @@ static void anyone_can_evict(void) {
     ASK(writer, put, SLOTS);
     ASK(stuck, hold, 0);
     ASK(other, get, SLOTS);
-    CHECK_FAILS(cushare_evict(me.context, test_name(), uv_os_getpid(), 0, 0), CUSHARE_NOT_FOUND,
-                "no reader");
+    CHECK_FAILS(cushare_evict(me.context, test_name(), uv_os_getpid(), 0, PATIENT_MS),
+                CUSHARE_NOT_FOUND, "no reader");
     CHECK_FAILS(cushare_evict(me.context, "nobody's", 1, 0, 0), CUSHARE_NOT_FOUND, "nobody's");
     CHECK_FAILS(cushare_evict(me.context, test_name(), 0, 0, 0), CUSHARE_INVALID_ARGUMENT, "id");
     CHECK_OK(cushare_evict(me.context, test_name(), test_pid(stuck), 0, PATIENT_MS));
@@ -149,6 +149,61 @@ static void the_culprit_is_evicted_in_time(void) {
     CHECK_FAILS(cushare_writer_drain(me.writer, PATIENT_MS), CUSHARE_PEER_LOST, "");
     DISMISS(healthy);
     DISMISS(stuck);
+}
+
+static void a_frame_that_the_evicted_holds_is_lost(void) {
+    become_in_directory(OWNER);
+    create_with(EVICT_AFTER_MS, false);
+    test_peer *reader = start_reader();
+    put(1);
+    ASK(reader, hold, 0);
+    /* A writer that has given up evicts nobody, but its waitable asks for the call that would. */
+    CHECK_EQUAL(cushare_writer_drain(me.writer, 0), CUSHARE_TIMEOUT);
+    CHECK(is_ready(cushare_writer_drain_waitable(me.writer), PATIENT_MS));
+    CHECK_EQUAL(writer_info().readers, 1);
+    CHECK_FAILS(cushare_writer_drain(me.writer, 0), CUSHARE_PEER_LOST,
+                "frame 1 of 1, or was evicted");
+    DISMISS(reader);
+}
+
+static void a_release_starts_the_time_again(void) {
+    become_in_directory(OWNER);
+    create_with(EVICT_AFTER_MS, false);
+    test_peer *reader = start_reader();
+    put(2);
+    ASK(reader, hold, 0);
+    ASK(reader, hold, 1);
+    CHECK_EQUAL(cushare_writer_drain(me.writer, 0), CUSHARE_TIMEOUT);
+    CHECK(is_ready(cushare_writer_drain_waitable(me.writer), PATIENT_MS));
+    ASK(reader, let_go, 0);
+    uint64_t began = cushare_now_ns();
+    expect_drain(CUSHARE_PEER_LOST);
+    CHECK(cushare_now_ns() - began >= EVICT_AFTER_MS / 2 * CS_MILLISECOND);
+    DISMISS(reader);
+}
+
+static void a_paused_writer_evicts_nobody_late(void) {
+    test_peer *writer = start_in_directory(OWNER);
+    ASK(writer, create_writer, SLOTS);
+    test_peer *reader = start_reader();
+    become_in_directory(TEST_HOST);
+    ASK(writer, put, SLOTS);
+    uint64_t began = cushare_now_ns();
+    ASK(writer, expect_acquire, CUSHARE_TIMEOUT);
+    test_stop(writer);
+    uint64_t stopped_at = cushare_now_ns();
+    CHECK_FAILS(cushare_evict(me.context, test_name(), test_pid(reader), 0, 0), CUSHARE_TIMEOUT,
+                "did not answer");
+    uv_sleep(BRIEF_MS);
+    uint64_t pause = cushare_now_ns() - stopped_at;
+    test_resume(writer);
+    let_time_pass();
+    const struct cJSON *peer = listed_peer(reader);
+    CHECK_TEXT(text_in(peer, "state"), "ok|unresponsive");
+    /* Up to one period of the watch cannot be told from running. */
+    CHECK(number_in(peer, "stalled_ms") * CS_MILLISECOND <= cushare_now_ns() - began - pause / 2);
+    DISMISS(reader);
+    DISMISS(writer);
 }
 
 static void the_writers_own_gpu_work_blames_nobody(void) {
@@ -236,6 +291,9 @@ const test_case stall_cases[] = {
     {"stall/only-the-culprit-is-named", only_the_culprit_is_named, ON_STAGED | ON_HOST},
     {"stall/anyone-can-evict", anyone_can_evict, ON_TRANSPORTS},
     {"stall/evicted-in-time", the_culprit_is_evicted_in_time, ON_VMM | ON_STAGED | ON_HOST},
+    {"stall/held-frame-is-lost", a_frame_that_the_evicted_holds_is_lost, ON_HOST},
+    {"stall/release-is-progress", a_release_starts_the_time_again, ON_HOST},
+    {"stall/paused-writer", a_paused_writer_evicts_nobody_late, ON_HOST},
     {"stall/own-gpu-work", the_writers_own_gpu_work_blames_nobody, ON_VMM | ON_STAGED},
     {"stall/queue", a_drain_evicts_the_worker_that_hangs, ON_VMM | ON_HOST},
     {"stall/inbox", an_inboxs_writer_waits_for_the_owner, ON_HOST},

@@ -29,6 +29,7 @@ static void owner_page(void) {
     CHECK_FIELD(cs_mailbox, stalled_since_ns, 8, 8);
     CHECK_FIELD(cs_mailbox, reader_id, 16, 8);
     CHECK_FIELD(cs_mailbox, reader_pid, 24, 8);
+    CHECK_FIELD(cs_mailbox, owner_pid, 32, 8);
     CHECK_FIELD(cs_mailbox, entry, 64, 64);
 
     CHECK_EQUAL(sizeof(cs_entry), 64);

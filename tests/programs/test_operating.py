@@ -110,6 +110,19 @@ def test_send_evicts_at_the_end_too_and_does_not_call_that_success(sh, timeout):
     assert "evicted" in sh.finish(sending, 1)
 
 
+def test_another_pid_namespaces_numbers_are_not_taken_for_ours(sh):
+    unshare = "unshare --user --map-current-user --pid --fork"
+    if subprocess.run(f"{unshare} true", shell=True, check=False).returncode:
+        pytest.skip("this needs to make a PID namespace")
+    sh.start(f"{unshare} sh -c '{CAMERA.format('cam')} & cushare recv cam /dev/null; wait'")
+    sh.eventually(lambda: entry(sh)["peers"])
+    assert [(peer["id"], peer["pid"]) for peer in entry(sh)["peers"]] == [(1, 0)]
+    assert b" id 1 " in sh("cushare ls")
+    assert "another PID namespace" in sh("cushare evict cam 3", 1)
+    sh("cushare evict cam --id 1")
+    assert entry(sh)["readers"] == 0
+
+
 def test_a_stopped_owner_is_listed_by_name(sh):
     owner = sh.start("exec " + CAMERA.format("cam"))
     sh.eventually(lambda: "pid" in entry(sh))

@@ -261,8 +261,8 @@ static const tool_command commands[] = {
                          "format, and exits.",
                          metrics_options},
     [COMMAND_EVICT] = {"cushare evict", "make a writer stop waiting for a reader",
-                       "Makes a name's writer stop waiting for the readers in one process. What "
-                       "they hold stays valid, and their next call fails.",
+                       "Makes a name's writer stop waiting for the readers in one process. They "
+                       "keep the frames that they hold, and then get an error.",
                        evict_options},
     [COMMAND_KEEPER] =
         {"cushare keeper", "hold durable tickets and names for other processes",

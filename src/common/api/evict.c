@@ -3,6 +3,8 @@
 #include "session/client.h"
 #include "wire/listing.h"
 
+enum { SHORTEST_TIMEOUT_MS = 1000 };
+
 static cushare_status ask(cushare_context *context, const cs_eviction *eviction,
                           uint64_t deadline) {
     char address[CS_ADDRESS_BYTES];
@@ -36,8 +38,11 @@ cushare_status cushare_evict(cushare_context *context, const char *name, int64_t
     }
     CS_TRY(cs_check_interrupt(context));
     cs_context_add_user(context);
-    cushare_status status = ask(context, &(cs_eviction){name, (uint64_t)pid, id},
-                                cs_exchange_deadline(cs_deadline(timeout_ms)));
+    uint64_t allowed_ms =
+        timeout_ms < 0 ? CS_LARGEST_COUNT : cs_max((uint64_t)timeout_ms, SHORTEST_TIMEOUT_MS);
+    cs_eviction eviction = {name, (uint64_t)pid, id, (uint64_t)uv_os_getpid(),
+                            cs_unix_ms() + allowed_ms};
+    cushare_status status = ask(context, &eviction, cs_deadline((int64_t)allowed_ms));
     cs_context_remove_user(context);
     return status;
 }

@@ -53,18 +53,18 @@ static cushare_status add_entry(survey *self, question *asked, cs_message *reply
     if (!is_name && strcmp(address, asked->address) != 0) {
         return CUSHARE_OK;
     }
+    int64_t pid = cs_link_peer_pid(cs_client_link(asked->client));
     if (!asked->entry) {
         asked->entry = cJSON_CreateObject();
         if (!cJSON_AddItemToArray(is_name ? self->entries : self->keepers, asked->entry) ||
-            !cs_json_describe(asked->entry, is_name,
-                              cs_link_peer_pid(cs_client_link(asked->client)), &listing)) {
+            !cs_json_describe(asked->entry, is_name, pid, &listing)) {
             return cs_fail_memory();
         }
     }
     uint32_t count = (uint32_t)(listing.peers.count / sizeof(cs_listed_peer));
     asked->peer_count += count;
     *has_more = count > 0 && asked->peer_count < listing.peer_count;
-    return cs_json_add_peers(asked->entry, &listing) ? CUSHARE_OK : cs_fail_memory();
+    return cs_json_add_peers(asked->entry, pid, &listing) ? CUSHARE_OK : cs_fail_memory();
 }
 
 /* Such a process says nothing more of itself, and may answer at several addresses. */

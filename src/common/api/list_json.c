@@ -94,7 +94,7 @@ static bool add_peer(cJSON *peers, const cs_listed_peer *peer) {
            add_count(entry, "memory_bytes", peer->memory_bytes);
 }
 
-bool cs_json_add_peers(cJSON *entry, const cs_listing *listing) {
+bool cs_json_add_peers(cJSON *entry, int64_t pid, const cs_listing *listing) {
     cJSON *peers = cJSON_GetObjectItemCaseSensitive(entry, "peers");
     bool is_whole = true;
     for (size_t i = 0; peers && is_whole && i < listing->peers.count / sizeof(cs_listed_peer);
@@ -102,6 +102,8 @@ bool cs_json_add_peers(cJSON *entry, const cs_listing *listing) {
         cs_listed_peer peer;
         memcpy(&peer, (const char *)listing->peers.bytes + i * sizeof peer, sizeof peer);
         peer.program[sizeof peer.program - 1] = '\0';
+        /* A number from another PID namespace would name some other process here. */
+        peer.pid = listing->own_pid == (uint64_t)pid ? peer.pid : 0;
         is_whole = add_peer(peers, &peer);
     }
     return is_whole;

@@ -25,8 +25,12 @@ cs_phrase cs_time_text(uint64_t unix_ms) {
 
 cs_phrase cs_reader_title(uint64_t id, int64_t pid, const char *program) {
     cs_phrase title;
-    cs_format(title.text, sizeof title.text, "reader %" PRIu64 " (process %" PRId64 "%s%s)", id,
-              pid, program[0] ? ", " : "", program);
+    char process[32] = "in another container";
+    if (pid) {
+        cs_format(process, sizeof process, "process %" PRId64, pid);
+    }
+    cs_format(title.text, sizeof title.text, "reader %" PRIu64 " (%s%s%s)", id, process,
+              program[0] ? ", " : "", program);
     return title;
 }
 

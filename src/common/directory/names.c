@@ -67,10 +67,11 @@ static void begin_listing(const served_name *name, cs_message *request, cs_messa
     cs_listing_begin(reply, &listing);
 }
 
-static cushare_status evict(const served_name *name, cs_message *request, cs_message *reply) {
+static cushare_status evict(const served_name *name, cs_link *link, cs_message *request,
+                            cs_message *reply) {
     cs_eviction eviction;
     uint32_t count = 0;
-    CS_TRY(cs_eviction_unpack(request, name->text, &eviction));
+    CS_TRY(cs_eviction_unpack(request, name->text, cs_link_peer_pid(link), &eviction));
     if (!name->range->home) {
         return cs_fail(CUSHARE_INVALID_STATE,
                        cs_range_has(name->range, CUSHARE_BUFFER_COHERENT)
@@ -92,7 +93,7 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
         cs_sharing_unlock(name->names->sharing);
     } else if (cs_message_is(message, "evict")) {
         cs_sharing_lock(name->names->sharing);
-        cushare_status status = evict(name, message, &reply);
+        cushare_status status = evict(name, link, message, &reply);
         cs_sharing_unlock(name->names->sharing);
         CS_TRY(status);
     } else {

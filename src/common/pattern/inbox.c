@@ -21,7 +21,14 @@ static bool is_server(const cs_inbox *inbox) {
 
 static void describe_source(const cs_source *source, cushare_connection *connection) {
     cs_picker_describe(&source->picker, connection);
-    connection->id = source->picker.consumer->welcome.epoch;
+    const cs_consumer *consumer = source->picker.consumer;
+    connection->id = consumer->welcome.epoch;
+    /* A client has room for more, but is waiting from the moment that it has sent a request. */
+    cs_entry oldest;
+    if (consumer->options.pattern == CS_PATTERN_REQUESTS && connection->lag > 0 &&
+        cs_ring_read_entry(consumer->ring, cs_picker_next(&source->picker), &oldest)) {
+        connection->stalled_ms = cs_ms_since(oldest.time_ns);
+    }
 }
 
 static void drop(cs_inbox *inbox, cs_source *source) {

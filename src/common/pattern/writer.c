@@ -122,9 +122,11 @@ static cs_progress look_for_slot(cs_waiter *waiter, uint32_t *slot) {
 }
 
 static cs_progress check_slot(cs_waiter *waiter) {
-    cs_progress progress = look_for_slot(waiter, &((writer_wait *)waiter->subject)->slot);
-    cs_producer_note_awaited(waiting_writer(waiter)->sender.producer,
-                             progress == CS_READY ? CS_AWAITS_NOTHING : CS_AWAITS_SLOT);
+    cs_progress progress;
+    do {
+        progress = look_for_slot(waiter, &((writer_wait *)waiter->subject)->slot);
+    } while (cs_producer_note_awaited(waiting_writer(waiter)->sender.producer,
+                                      progress == CS_READY ? CS_AWAITS_NOTHING : CS_AWAITS_SLOT));
     return progress;
 }
 
@@ -460,16 +462,19 @@ static cs_progress check_drained(cs_waiter *waiter) {
 /* Unlike the waitable's check, this one reports a loss, and only once. */
 static cs_progress check_drained_whole(cs_waiter *waiter) {
     cushare_writer *writer = waiting_writer(waiter);
-    cs_progress progress = check_drained(waiter);
-    cs_producer_note_awaited(writer->sender.producer,
-                             progress == CS_READY ? CS_AWAITS_NOTHING : CS_AWAITS_DRAIN);
+    cs_progress progress;
+    do {
+        progress = check_drained(waiter);
+    } while (cs_producer_note_awaited(writer->sender.producer,
+                                      progress == CS_READY ? CS_AWAITS_NOTHING : CS_AWAITS_DRAIN));
     bool is_drained = progress == CS_READY && waiter->outcome == CUSHARE_OK;
     uint64_t lost = is_drained ? writer->ops->take_first_loss(&writer->sender) : 0;
     if (lost) {
-        waiter->outcome = cs_fail(
-            CUSHARE_PEER_LOST,
-            "a reader of \"%s\" died or left without finishing frame %" PRIu64 " of %" PRIu64,
-            writer->endpoint.name, lost, cs_ring_head(writer->sender.producer->ring));
+        waiter->outcome =
+            cs_fail(CUSHARE_PEER_LOST,
+                    "a reader of \"%s\" died or left without finishing frame %" PRIu64
+                    " of %" PRIu64 ", or was evicted",
+                    writer->endpoint.name, lost, cs_ring_head(writer->sender.producer->ring));
     }
     return progress;
 }
@@ -485,7 +490,15 @@ cushare_status cs_writer_drain(cushare_writer *writer, uint64_t deadline) {
 /* == Opening == */
 
 static cs_progress check_has_room(cs_waiter *waiter) {
-    return look_for_slot(waiter, NULL);
+    const cs_producer *producer = waiting_writer(waiter)->sender.producer;
+    return cs_producer_is_eviction_due(producer, CS_AWAITS_SLOT) ? CS_READY
+                                                                 : look_for_slot(waiter, NULL);
+}
+
+static cs_progress check_may_be_drained(cs_waiter *waiter) {
+    const cs_producer *producer = waiting_writer(waiter)->sender.producer;
+    return cs_producer_is_eviction_due(producer, CS_AWAITS_DRAIN) ? CS_READY
+                                                                  : check_drained(waiter);
 }
 
 static cs_progress check_has_demand(cs_waiter *waiter) {
@@ -498,8 +511,8 @@ static cushare_status add_waitables(cushare_writer *writer) {
     writer_wait *watched = &writer->watched;
     *watched = (writer_wait){writer, 1};
     CS_TRY(cs_endpoint_add_waitable(endpoint, CS_EVENT_FRAME, waiter_for(watched, check_has_room)));
-    CS_TRY(
-        cs_endpoint_add_waitable(endpoint, CS_EVENT_DRAINED, waiter_for(watched, check_drained)));
+    CS_TRY(cs_endpoint_add_waitable(endpoint, CS_EVENT_DRAINED,
+                                    waiter_for(watched, check_may_be_drained)));
     if (writer->ops->has_demand) {
         CS_TRY(cs_endpoint_add_waitable(endpoint, CS_EVENT_DEMAND,
                                         waiter_for(watched, check_has_demand)));
@@ -530,7 +543,8 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     bool evicts = cs_message_is(message, "evict");
     cs_eviction eviction = {0};
     if (evicts) {
-        CS_TRY(cs_eviction_unpack(message, writer->endpoint.name, &eviction));
+        CS_TRY(
+            cs_eviction_unpack(message, writer->endpoint.name, cs_link_peer_pid(link), &eviction));
     } else if (!cs_message_is(message, "describe")) {
         CS_TRY(cs_server_check_request(message, "attach", writer->endpoint.name, "channel"));
         return cs_handshake_serve(producer, link, message);
@@ -539,11 +553,8 @@ static cushare_status serve(void *owner, cs_link *link, cs_message *message) {
     cushare_status status = CUSHARE_OK;
     cs_monitor_lock(producer->monitor);
     if (evicts) {
-        cs_phrase why;
-        cs_format(why.text, sizeof why.text, "process %" PRId64 " asked for that",
-                  cs_link_peer_pid(link));
-        status = cs_eviction_conclude(&eviction, cs_evict_readers(producer, &eviction, why.text),
-                                      &reply);
+        status = cs_eviction_conclude(
+            &eviction, cs_evict_readers(producer, &eviction, "an operator asked for that"), &reply);
     } else {
         begin_listing(writer, message, &reply);
     }

@@ -173,11 +173,13 @@ uint64_t cs_consumer_find_culprit(const cs_consumer *consumer, cs_phrase *title)
         const cs_mailbox *mailbox = &consumer->ring->owner->mailboxes[i];
         uint64_t ms = cs_ms_since(cs_load64(&mailbox->stalled_since_ns));
         if (ms > longest) {
+            bool is_same_namespace =
+                cs_load64(&mailbox->owner_pid) == (uint64_t)cs_peer_pid(consumer->owner);
+            int64_t pid = is_same_namespace ? (int64_t)cs_load64(&mailbox->reader_pid) : 0;
             longest = ms;
             *title = i == consumer->ring->index
                          ? (cs_phrase){"this reader"}
-                         : cs_reader_title(cs_load64(&mailbox->reader_id),
-                                           (int64_t)cs_load64(&mailbox->reader_pid), "");
+                         : cs_reader_title(cs_load64(&mailbox->reader_id), pid, "");
         }
     }
     return longest;

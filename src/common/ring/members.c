@@ -143,8 +143,10 @@ static cushare_status enlist(cs_members *members, member_record *record) {
         index++;
     }
     if (index == CUSHARE_MAX_READERS) {
-        return cs_fail(CUSHARE_LIMIT, "it has %d readers already, which is the limit; close one",
-                       CUSHARE_MAX_READERS);
+        return cs_fail(
+            CUSHARE_LIMIT,
+            "it has %d readers already, which is the limit; close one, or end one that is evicted",
+            CUSHARE_MAX_READERS);
     }
     cs_list_append(&members->list, &record->node);
     bool is_capped = members->max_slots < CUSHARE_MAX_SLOTS;
@@ -394,7 +396,8 @@ const cs_ring_segment_shape *cs_member_kept_segment(const cs_member *evicted) {
 
 void cs_member_evict(cs_member *member, const cs_ring_segment_shape *kept) {
     record_of(member)->kept = *kept;
-    cs_member_depart(member, false);
+    /* A frame that it is still working on is lost, as if it had died. */
+    cs_member_depart(member, cs_member_count_held(member) > 0 && !cs_member_has_caught_up(member));
     cs_member_note_cut_off(member);
     set_state(record_of(member), CS_MEMBER_EVICTED);
 }

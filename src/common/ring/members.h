@@ -23,6 +23,7 @@ typedef struct cs_stall {
     uint64_t since;        /* 0 unless the writer is waiting for it */
     uint64_t position;     /* it changes when the writer or this reader gets anywhere */
     uint64_t last_seen_at; /* when a stall of its was last seen */
+    bool is_overdue;       /* it is to be evicted */
     bool is_logged;
     bool is_repeat; /* it came soon after the last */
 } cs_stall;

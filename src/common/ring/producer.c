@@ -42,6 +42,8 @@ typedef struct producer_state {
     bool has_culprit;
     uint64_t watching_since; /* 0 unless the watch job is posted */
     uint64_t watched_head;
+    uint64_t watch_due;
+    bool is_eviction_due;
     cs_job watch_job;
     cs_job discard_job;
     cs_job migrate_job;
@@ -187,7 +189,8 @@ static void watch_later(producer_state *self) {
     if (self->fixed.plan.evict_after) {
         pause = cs_min(pause, cs_max(self->fixed.plan.evict_after / 10, CS_MILLISECOND));
     }
-    post_job(&self->fixed, self->fixed.context->loop, &self->watch_job, now + pause);
+    self->watch_due = now + pause;
+    post_job(&self->fixed, self->fixed.context->loop, &self->watch_job, self->watch_due);
 }
 
 static void watch(cs_job *job) {
@@ -200,9 +203,13 @@ static void watch(cs_job *job) {
         self->watching_since = 0;
     } else {
         self->watching_since = has_moved ? cushare_now_ns() : self->watching_since;
+        /* A pause of this process, as by Ctrl-Z, may have stopped its readers too. */
+        uint64_t now = cushare_now_ns();
+        cs_stalls_excuse(producer, now - cs_min(now, self->watch_due));
         cs_producer_find_culprit(producer);
-        if (!has_moved) {
-            cs_stalls_handle(producer);
+        self->is_eviction_due = !has_moved && cs_stalls_handle(producer);
+        if (self->is_eviction_due) {
+            cs_monitor_wake(producer->monitor);
         }
         watch_later(self);
     }
@@ -210,15 +217,26 @@ static void watch(cs_job *job) {
     cs_producer_unref(producer);
 }
 
-void cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited) {
+bool cs_producer_is_eviction_due(const cs_producer *producer, cs_awaited awaited) {
+    return state_of(producer)->is_eviction_due && state_of(producer)->awaited == awaited;
+}
+
+bool cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited) {
     producer_state *self = state_of(producer);
     self->awaited = awaited;
+    if (self->is_eviction_due) {
+        self->is_eviction_due = false;
+        cs_producer_find_culprit(producer);
+        cs_stalls_evict_overdue(producer);
+        return awaited != CS_AWAITS_NOTHING;
+    }
     if (awaited == CS_AWAITS_NOTHING && self->has_culprit) {
         cs_producer_find_culprit(producer);
     } else if (awaited != CS_AWAITS_NOTHING && !self->watching_since && self->phase != CLOSED) {
         self->watching_since = cushare_now_ns();
         watch_later(self);
     }
+    return false;
 }
 
 cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,

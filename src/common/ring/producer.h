@@ -73,8 +73,12 @@ void cs_producer_evict(cs_producer *producer, cs_member *member, const char *why
 /* What the application last found that it had to wait for. */
 typedef enum cs_awaited { CS_AWAITS_NOTHING, CS_AWAITS_SLOT, CS_AWAITS_DRAIN } cs_awaited;
 
-/* Until it awaits nothing, the loop watches which readers hold it up, also between its calls. */
-void cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited);
+/* Until it awaits nothing, the loop watches which readers hold it up, also between its calls. Only
+ * this evicts those that are overdue, since the application may have given up. It then gives true,
+ * for the caller to look again. */
+bool cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited);
+/* For a waitable, which must be ready then, so that the application calls. */
+bool cs_producer_is_eviction_due(const cs_producer *producer, cs_awaited awaited);
 /* Looks at that now, and gives the member that has been waited for longest, or NULL. */
 const cs_member *cs_producer_find_culprit(cs_producer *producer);
 /* Whether a member is done with every slot that holds a frame, apart from those that it holds if

@@ -57,9 +57,11 @@ static void set_since(cs_producer *producer, const cs_member *member, uint64_t s
     if (stall->since != since) {
         stall->since = since;
         stall->is_logged = false;
+        stall->is_overdue = false;
         stall->is_repeat = stall->last_seen_at && since - stall->last_seen_at < SAME_STALL_WITHIN;
         cs_store64(&shown->reader_id, member->id);
         cs_store64(&shown->reader_pid, (uint64_t)cs_peer_pid(member->reader));
+        cs_store64(&shown->owner_pid, (uint64_t)uv_os_getpid());
         cs_store64(&shown->stalled_since_ns, since);
     }
 }
@@ -79,8 +81,9 @@ const cs_member *cs_stalls_update(cs_producer *producer, bool is_held_up) {
     uint64_t now = cushare_now_ns();
     CS_EACH_MEMBER(member, producer->members) {
         cs_stall *stall = cs_member_stall(member);
+        uint64_t passed = producer->ring->head + cs_ring_cursor(member->peer) + count_taken(member);
         uint64_t position =
-            producer->ring->head + cs_ring_cursor(member->peer) + count_taken(member);
+            passed * (CUSHARE_MAX_SLOTS + 1) + (is_held_up ? cs_member_count_held(member) : 0);
         bool goes_on = stall->since && stall->position == position;
         set_since(producer, member,
                   weights[member->index] < heaviest ? 0
@@ -113,21 +116,42 @@ static void log_once(const cs_producer *producer, const cs_member *member, uint6
     }
 }
 
-void cs_stalls_handle(cs_producer *producer) {
+void cs_stalls_excuse(cs_producer *producer, uint64_t ns) {
+    CS_EACH_MEMBER(member, producer->members) {
+        cs_stall *stall = cs_member_stall(member);
+        if (stall->since) {
+            stall->since = cs_min(stall->since + ns, cushare_now_ns());
+            cs_store64(&producer->ring->page->mailboxes[member->index].stalled_since_ns,
+                       stall->since);
+        }
+    }
+}
+
+bool cs_stalls_handle(cs_producer *producer) {
     uint64_t now = cushare_now_ns();
     uint64_t evict_after = producer->plan.evict_after;
+    bool is_one_overdue = false;
     CS_EACH_MEMBER(member, producer->members) {
-        uint64_t since = cs_member_stall(member)->since;
-        if (since && now - since >= CS_STALL_AFTER) {
+        cs_stall *stall = cs_member_stall(member);
+        if (stall->since && now - stall->since >= CS_STALL_AFTER) {
             log_once(producer, member, now);
         }
-        if (since && evict_after && now - since >= evict_after) {
+        stall->is_overdue = stall->since && evict_after && now - stall->since >= evict_after;
+        is_one_overdue = is_one_overdue || stall->is_overdue;
+        if (stall->since || (producer->ring->is_queue && cs_member_is_in_ring(member))) {
+            cs_peer_ping(member->reader);
+        }
+    }
+    return is_one_overdue;
+}
+
+void cs_stalls_evict_overdue(cs_producer *producer) {
+    CS_EACH_MEMBER(member, producer->members) {
+        if (cs_member_stall(member)->is_overdue) {
             cs_phrase why;
             cs_format(why.text, sizeof why.text, "it held the writer up for %" PRIu64 " ms",
-                      cs_ms_since(since));
+                      cs_ms_since(cs_member_stall(member)->since));
             cs_producer_evict(producer, member, why.text);
-        } else if (since || (producer->ring->is_queue && cs_member_is_in_ring(member))) {
-            cs_peer_ping(member->reader);
         }
     }
 }

@@ -11,8 +11,12 @@ bool cs_member_waits_for_writer(const cs_producer *producer, const cs_member *me
 /* Brings each member's cs_stall up to date, and gives the one that has been waited for longest, or
  * NULL. */
 const cs_member *cs_stalls_update(cs_producer *producer, bool is_held_up);
-/* After that: asks those members how they are, logs their stalls, and evicts them if it is time. */
-void cs_stalls_handle(cs_producer *producer);
+/* After that: asks those members how they are, and logs their stalls. Gives whether one is overdue.
+ */
+bool cs_stalls_handle(cs_producer *producer);
+void cs_stalls_evict_overdue(cs_producer *producer);
+/* Takes time in which this process did not run off each stall. */
+void cs_stalls_excuse(cs_producer *producer, uint64_t ns);
 /* For a member that is about to go. */
 void cs_stall_forget(cs_producer *producer, const cs_member *member);
 /* Gives "holds 2 and is not done", or the like. */

@@ -31,8 +31,10 @@ cushare_status cs_fail_held_up(cs_producer *producer, const char *what) {
                        "release them, or wait longer",
                        what);
     }
-    return cs_fail(CUSHARE_TIMEOUT, "%s in time: %s %s; wait longer, or evict it", what,
-                   cs_member_title(culprit).text, cs_stall_cause(culprit).text);
+    return cs_fail(CUSHARE_TIMEOUT, "%s in time: %s %s; wait longer, or %s", what,
+                   cs_member_title(culprit).text, cs_stall_cause(culprit).text,
+                   producer->plan.pattern <= CS_PATTERN_QUEUE ? "evict it"
+                                                              : "restart that process");
 }
 
 cushare_status cs_describe_reader(cs_producer *producer, uint32_t index,

@@ -11,6 +11,8 @@ static const cs_field eviction_fields[] = {
     CS_TEXT(cs_eviction, name),
     CS_NUMBER(cs_eviction, pid, INT64_MAX),
     CS_NUMBER(cs_eviction, id, UINT64_MAX),
+    CS_NUMBER(cs_eviction, own_pid, INT64_MAX),
+    CS_NUMBER(cs_eviction, expires_unix_ms, UINT64_MAX),
 };
 
 static const cs_field listing_fields[] = {
@@ -28,6 +30,7 @@ static const cs_field listing_fields[] = {
     CS_FLAG(cs_listing, is_durable),
     CS_FLAG(cs_listing, is_shared),
     CS_TEXT(cs_listing, program),
+    CS_NUMBER(cs_listing, own_pid, INT64_MAX),
     CS_NUMBER(cs_listing, peer_count, CS_MOST_PEERS),
     CS_BLOB(cs_listing, peers, CS_MOST_LISTED_PEERS * sizeof(cs_listed_peer)),
     CS_NUMBER(cs_listing, buffers, CS_LARGEST_COUNT),
@@ -38,12 +41,22 @@ const cs_message_type cs_listing_request_message = CS_MESSAGE_TYPE("describe", r
 const cs_message_type cs_eviction_message = CS_MESSAGE_TYPE("evict", eviction_fields);
 const cs_message_type cs_listing_message = CS_MESSAGE_TYPE("description", listing_fields);
 
-cushare_status cs_eviction_unpack(cs_message *message, const char *name, cs_eviction *eviction) {
+cushare_status cs_eviction_unpack(cs_message *message, const char *name, int64_t sender,
+                                  cs_eviction *eviction) {
     CS_TRY(cs_message_unpack(message, &cs_eviction_message, eviction));
-    return strcmp(eviction->name, name) == 0
+    if (strcmp(eviction->name, name) != 0) {
+        return cs_fail(CUSHARE_NOT_FOUND, "another name has the address of \"%s\"", eviction->name);
+    }
+    if (eviction->pid && eviction->own_pid != (uint64_t)sender) {
+        return cs_fail(CUSHARE_INVALID_ARGUMENT,
+                       "the owner of \"%s\" is in another PID namespace; give the reader's id, "
+                       "which `cushare ls` shows",
+                       name);
+    }
+    return cs_unix_ms() < eviction->expires_unix_ms
                ? CUSHARE_OK
-               : cs_fail(CUSHARE_NOT_FOUND, "another name has the address of \"%s\"",
-                         eviction->name);
+               : cs_fail(CUSHARE_TIMEOUT, "the owner of \"%s\" did not answer in time; try again",
+                         name);
 }
 
 cushare_status cs_eviction_conclude(const cs_eviction *eviction, uint32_t count,
@@ -63,6 +76,7 @@ void cs_listing_prepare(cs_listing *listing, cs_message *request,
                         cs_listed_peer room[CS_MOST_LISTED_PEERS]) {
     cs_listing_request asked;
     cs_message_take_fields(request, &cs_listing_request_message, &asked);
+    listing->own_pid = (uint64_t)uv_os_getpid();
     listing->first_peer = asked.first_peer;
     listing->peers = (cs_blob){room, 0};
 }

@@ -21,15 +21,18 @@ typedef struct cs_listing_request {
 typedef struct cs_eviction {
     const char *name;
     uint64_t pid;
-    uint64_t id; /* it counts if `pid` is 0 */
+    uint64_t id;              /* it counts if `pid` is 0 */
+    uint64_t own_pid;         /* the sender's, which shows whether both number processes alike */
+    uint64_t expires_unix_ms; /* by then the sender has given up, and said that it failed */
 } cs_eviction;
 
 static inline bool cs_eviction_is_for(const cs_eviction *eviction, int64_t pid, uint64_t id) {
     return eviction->pid ? eviction->pid == (uint64_t)pid : eviction->id == id;
 }
 
-/* `name` is the one that this side serves. */
-cushare_status cs_eviction_unpack(cs_message *message, const char *name, cs_eviction *eviction);
+/* `name` is the one that this side serves, and `sender` the sender's process as it sees it. */
+cushare_status cs_eviction_unpack(cs_message *message, const char *name, int64_t sender,
+                                  cs_eviction *eviction);
 /* Answers a request that has found `count` readers. */
 cushare_status cs_eviction_conclude(const cs_eviction *eviction, uint32_t count, cs_message *reply);
 
@@ -84,6 +87,7 @@ typedef struct cs_listing {
     bool is_shared; /* a server that is one of several replicas */
     const char *image_label;
     const char *program;
+    uint64_t own_pid;    /* as in cs_eviction */
     uint32_t first_peer; /* as it was asked for */
     uint32_t peer_count; /* also those that are not in this message */
     cs_blob peers;       /* a cs_listed_peer for each that is */

@@ -72,7 +72,8 @@ typedef struct cs_mailbox {
     uint64_t stalled_since_ns;
     uint64_t reader_id;
     uint64_t reader_pid;
-    uint64_t unused[4];
+    uint64_t owner_pid; /* whoever knows the owner by another is in another PID namespace */
+    uint64_t unused[3];
     cs_entry entry;
 } cs_mailbox;
 
