@@ -43,6 +43,7 @@ class Error : public std::runtime_error {
     /* The constructor is hidden, since it must ask its own module's copy of the library. */
     CUSHARE_HIDDEN_ explicit Error(cushare_status status)
         : runtime_error(cushare_last_error()), status_(status) {}
+    Error(cushare_status status, const char *text) : runtime_error(text), status_(status) {}
     cushare_status status() const noexcept {
         return status_;
     }
@@ -56,8 +57,8 @@ inline namespace CUSHARE_NAMESPACE_ {
 
 /** A negative timeout, such as the time left after a deadline, polls. */
 using Timeout = std::chrono::milliseconds;
-/* No variable here is inline or static in a function, since GCC makes those unique symbols,
- * which keep a plug-in loaded. */
+/* No variable here is inline, or static in a function that is not hidden, since GCC makes those
+ * unique symbols, which keep a plug-in loaded. */
 constexpr Timeout forever = (Timeout::max)();
 
 /* These C structs grow, so the code of their containers must not be merged across versions. */
@@ -78,7 +79,7 @@ template <class Value> class Polled : public std::optional<Value> {
 };
 
 /** Throws unless a C call succeeded. */
-inline void check(cushare_status status) {
+CUSHARE_HIDDEN_ inline void check(cushare_status status) {
     if (status != CUSHARE_OK) {
         throw Error(status);
     }
@@ -92,52 +93,98 @@ inline int64_t ms(Timeout timeout) noexcept {
                                        : timeout.count();
 }
 
-inline bool in_time(cushare_status status) {
-    check(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
-    return status == CUSHARE_OK;
-}
-
-/* `take` makes the value, and is called only if there is one. */
-template <class Take> auto polled(cushare_status status, Take take) -> Polled<decltype(take())> {
-    if (status != CUSHARE_END && in_time(status)) {
-        return {take()};
-    }
-    return {{}, status == CUSHARE_END};
-}
-
 template <class Struct> Struct *sized(Struct &value) noexcept {
     value.struct_size = sizeof value;
     return &value;
 }
 
-template <class Struct, class Source>
-Struct read(cushare_status (*call)(Source *, Struct *), std::remove_const_t<Source> *source) {
-    Struct value{};
-    check(call(source, sized(value)));
-    return value;
-}
-
-/* Calls with each index until there is no more. */
-template <class Owner>
-std::vector<Connection> connections(cushare_status (*call)(Owner *, uint32_t, cushare_connection *),
-                                    Owner *owner) {
-    std::vector<Connection> found;
-    for (Connection next{};; found.push_back(next)) {
-        cushare_status status = call(owner, static_cast<uint32_t>(found.size()), sized(next));
-        if (status == CUSHARE_NOT_FOUND) {
-            return found;
-        }
-        check(status);
-    }
-}
-
 using Text = std::unique_ptr<char, decltype(&cushare_free)>;
 
-/* Takes the text that a C call leaves in its last argument. */
-template <class Call, class... Arguments> std::string text_from(Call call, Arguments... arguments) {
-    char *text = nullptr;
-    check(call(arguments..., &text));
-    return Text(text, cushare_free).get();
+// clang-format off
+#define CUSHARE_CALLS_(X) \
+    X(last_error) X(context_create) X(context_close) X(context_get_info) X(interrupt) \
+    X(resume) X(copy) X(copy_pieces) X(stream_synchronize) X(stream_order) X(list) X(evict) \
+    X(writer_create) X(writer_open) X(writer_close) X(writer_abort) X(writer_wait_readers) \
+    X(writer_acquire) X(writer_send) X(writer_relay) X(writer_flush) X(writer_drain) \
+    X(writer_evict) X(writer_trim) X(writer_get_info) X(writer_get_connection) X(reader_open) \
+    X(reader_create) X(reader_close) X(reader_receive) X(reader_receive_batch) \
+    X(reader_get_connection) X(writer_take_lost) X(frame_data) X(frame_get_import) X(frame_bytes) \
+    X(frame_get_info) X(frame_get_description) X(frame_describe) X(frame_set_origin) \
+    X(frame_truncate) X(frame_publish) X(frame_release) X(frame_acknowledge) X(frame_requeue) \
+    X(frame_acquire_reply) X(frame_reply) X(frame_reject) X(frame_acquire_part) \
+    X(frame_send_part) X(client_open) X(client_close) X(client_acquire) X(client_send) \
+    X(client_receive) X(client_next_ready) X(client_cancel) X(client_get_connection) \
+    X(buffer_create) X(buffer_export) X(buffer_open) X(buffer_open_ticket) X(buffer_close) \
+    X(buffer_close_after) X(buffer_data) X(buffer_bytes) X(buffer_acquire) X(buffer_release) \
+    X(buffer_discard) X(buffer_wait_unshared) X(buffer_get_info) X(buffer_get_description) \
+    X(buffer_get_connection) X(buffer_get_holder) X(buffer_evict) X(pool_create) X(pool_close) \
+    X(pool_allocate) X(pool_get_info) X(buffer_export_range) X(buffer_share) X(buffer_remove) \
+    X(buffer_share_ticket) X(ticket_revoke) X(keeper_start) X(keeper_revoke_group) \
+    X(keeper_wait_idle) X(writer_waitable) X(writer_readers_waitable) X(writer_drain_waitable) \
+    X(writer_demand_waitable) X(reader_open_waitable) X(reader_waitable) X(client_waitable) \
+    X(buffer_waitable) X(exchange_capture_mode) X(frame_keep_mapped) X(buffer_keep_mapped) \
+    X(mapping_close) X(probe_channel)
+// clang-format on
+#define CUSHARE_MEMBER_(name) decltype(&cushare_##name) name;
+#define CUSHARE_ADDRESS_(name) &cushare_##name,
+
+/* The functions of one copy of the library. Each module that links it statically has a copy, and
+ * the loader may run one module's inline functions for another. So a handle calls only the copy
+ * that made it, and whatever names a C function directly is hidden from the loader. */
+struct Library {
+    decltype(&cushare_free) free_text;
+    CUSHARE_CALLS_(CUSHARE_MEMBER_)
+
+    void check(cushare_status status) const {
+        if (status != CUSHARE_OK) {
+            throw Error(status, last_error());
+        }
+    }
+    bool in_time(cushare_status status) const {
+        check(status == CUSHARE_TIMEOUT ? CUSHARE_OK : status);
+        return status == CUSHARE_OK;
+    }
+    /* `take` makes the value, and is called only if there is one. */
+    template <class Take>
+    auto polled(cushare_status status, Take take) const -> Polled<decltype(take())> {
+        if (status != CUSHARE_END && in_time(status)) {
+            return {take()};
+        }
+        return {{}, status == CUSHARE_END};
+    }
+    template <class Struct, class Source>
+    Struct read(cushare_status (*call)(Source *, Struct *),
+                std::remove_const_t<Source> *source) const {
+        Struct value{};
+        check(call(source, sized(value)));
+        return value;
+    }
+    /* Calls with each index until there is no more. */
+    template <class Owner>
+    std::vector<Connection> connections(cushare_status (*call)(Owner *, uint32_t,
+                                                               cushare_connection *),
+                                        Owner *owner) const {
+        std::vector<Connection> found;
+        for (Connection next{};; found.push_back(next)) {
+            cushare_status status = call(owner, static_cast<uint32_t>(found.size()), sized(next));
+            if (status == CUSHARE_NOT_FOUND) {
+                return found;
+            }
+            check(status);
+        }
+    }
+    /* Takes the text that a C call leaves in its last argument. */
+    template <class Call, class... Arguments>
+    std::string text_from(Call call, Arguments... arguments) const {
+        char *text = nullptr;
+        check(call(arguments..., &text));
+        return Text(text, free_text).get();
+    }
+};
+
+CUSHARE_HIDDEN_ inline const Library &own_library() noexcept {
+    static constexpr Library own = {&cushare_free, CUSHARE_CALLS_(CUSHARE_ADDRESS_)};
+    return own;
 }
 
 /* A stream under capture refuses a release, and a destructor cannot try again later. */
@@ -150,54 +197,58 @@ void end_loan(cushare_status (*release)(Loan *, cushare_stream), Loan *loan,
 }
 
 struct Closer {
+    const Library *library = nullptr;
     void operator()(cushare_context *context) const noexcept {
-        cushare_context_close(context);
+        library->context_close(context);
     }
     void operator()(cushare_reader *reader) const noexcept {
-        cushare_reader_close(reader);
+        library->reader_close(reader);
     }
     void operator()(cushare_client *client) const noexcept {
-        cushare_client_close(client);
+        library->client_close(client);
     }
     void operator()(cushare_buffer *buffer) const noexcept {
-        cushare_buffer_close(buffer);
+        library->buffer_close(buffer);
     }
     void operator()(cushare_pool *pool) const noexcept {
-        cushare_pool_close(pool);
+        library->pool_close(pool);
     }
     void operator()(cushare_mapping *mapping) const noexcept {
-        cushare_mapping_close(mapping);
+        library->mapping_close(mapping);
     }
 };
 
 struct WriterCloser {
+    const Library *library = nullptr;
     int exceptions = std::uncaught_exceptions();
     void operator()(cushare_writer *writer) const noexcept {
         if (std::uncaught_exceptions() > exceptions) {
-            cushare_writer_abort(writer);
+            library->writer_abort(writer);
         } else {
-            cushare_writer_close(writer);
+            library->writer_close(writer);
         }
     }
 };
 
 struct FrameReleaser {
+    const Library *library;
     cushare_stream stream;
     void operator()(cushare_frame *frame) const noexcept {
-        end_loan(cushare_frame_release, frame, stream);
+        end_loan(library->frame_release, frame, stream);
     }
 };
 
 struct AccessReleaser {
+    const Library *library;
     cushare_stream stream;
     cushare_access access;
-    int exceptions;
+    int exceptions = std::uncaught_exceptions();
     void operator()(cushare_buffer *buffer) const noexcept {
         if (access == CUSHARE_ACCESS_READ) {
-            end_loan(cushare_buffer_release, buffer, stream);
+            end_loan(library->buffer_release, buffer, stream);
         } else if (std::uncaught_exceptions() > exceptions ||
-                   cushare_buffer_release(buffer, stream) != CUSHARE_OK) {
-            end_loan(cushare_buffer_discard, buffer, stream);
+                   library->buffer_release(buffer, stream) != CUSHARE_OK) {
+            end_loan(library->buffer_discard, buffer, stream);
         }
     }
 };
@@ -213,68 +264,85 @@ template <class Raw, class Deleter = Closer> class Handle {
 
   protected:
     Handle() = default;
-    Handle(Raw *raw, Deleter deleter) : raw_(raw, deleter) {}
+    Handle(Raw *raw, Deleter deleter) : raw_(raw, std::move(deleter)) {}
 
+    const Library &library() const noexcept {
+        return *raw_.get_deleter().library;
+    }
+    void check(cushare_status status) const {
+        library().check(status);
+    }
     /* Takes what a C call leaves in its last argument. */
-    template <class Call, class... Arguments> void adopt(Call call, Arguments... arguments) {
+    template <class Call, class... Arguments>
+    void adopt_from(const Library &from, Call Library::*call, Arguments... arguments) {
         Raw *raw = nullptr;
-        check(call(arguments..., &raw));
+        from.check((from.*call)(arguments..., &raw));
+        raw_.get_deleter().library = &from;
         raw_.reset(raw);
+    }
+    /* The parent is the call's first argument. */
+    template <class Parent, class Call, class... Arguments>
+    void adopt(const Handle<Parent> &parent, Call call, Arguments... arguments) {
+        adopt_from(parent.library(), call, parent.get(), arguments...);
     }
 
     std::unique_ptr<Raw, Deleter> raw_{};
+
+  private:
+    template <class, class> friend class Handle;
 };
 
 } // namespace detail
 
-inline const char *version() noexcept {
+CUSHARE_HIDDEN_ inline const char *version() noexcept {
     return cushare_version();
 }
-inline uint64_t now_ns() noexcept {
+CUSHARE_HIDDEN_ inline uint64_t now_ns() noexcept {
     return cushare_now_ns();
 }
-inline const char *name_of(cushare_status status) noexcept {
+CUSHARE_HIDDEN_ inline const char *name_of(cushare_status status) noexcept {
     return cushare_status_name(status);
 }
-inline const char *name_of(cushare_transport transport) noexcept {
+CUSHARE_HIDDEN_ inline const char *name_of(cushare_transport transport) noexcept {
     return cushare_transport_name(transport);
 }
-inline const char *name_of(cushare_pixel_format format) noexcept {
+CUSHARE_HIDDEN_ inline const char *name_of(cushare_pixel_format format) noexcept {
     return cushare_pixel_format_name(format);
 }
-inline void set_last_error(const std::string &text) noexcept {
+CUSHARE_HIDDEN_ inline void set_last_error(const std::string &text) noexcept {
     cushare_set_last_error(text.c_str());
 }
-inline void set_interrupt_check(cushare_interrupt_check interrupts, void *user) noexcept {
+CUSHARE_HIDDEN_ inline void set_interrupt_check(cushare_interrupt_check interrupts,
+                                                void *user) noexcept {
     cushare_set_interrupt_check(interrupts, user);
 }
-inline uint32_t parse_transports(const std::string &list) {
+CUSHARE_HIDDEN_ inline uint32_t parse_transports(const std::string &list) {
     uint32_t transports = 0;
     check(cushare_transports_parse(list.c_str(), &transports));
     return transports;
 }
-inline cushare_pixel_format parse_pixel_format(const std::string &name) {
+CUSHARE_HIDDEN_ inline cushare_pixel_format parse_pixel_format(const std::string &name) {
     cushare_pixel_format format{};
     check(cushare_pixel_format_parse(name.c_str(), &format));
     return format;
 }
 /** Lays out the image's planes, and gives the bytes that they take. */
-inline uint64_t image_layout(cushare_image &image, uint32_t alignment = 0) {
+CUSHARE_HIDDEN_ inline uint64_t image_layout(cushare_image &image, uint32_t alignment = 0) {
     uint64_t bytes = 0;
     check(cushare_image_layout(&image, alignment, &bytes));
     return bytes;
 }
-inline cushare_ticket_details ticket_info(const std::string &ticket) {
+CUSHARE_HIDDEN_ inline cushare_ticket_details ticket_info(const std::string &ticket) {
     cushare_ticket_details details{};
     check(cushare_ticket_info(ticket.c_str(), detail::sized(details)));
     return details;
 }
 /** The probe's report, as JSON. */
-inline std::string probe(cushare_probe_options options = {}) {
-    return detail::text_from(cushare_probe, detail::sized(options));
+CUSHARE_HIDDEN_ inline std::string probe(cushare_probe_options options = {}) {
+    return detail::own_library().text_from(cushare_probe, detail::sized(options));
 }
-inline cushare_verdict probe_verdict(cushare_probe_options options = {},
-                                     Timeout timeout = forever) {
+CUSHARE_HIDDEN_ inline cushare_verdict probe_verdict(cushare_probe_options options = {},
+                                                     Timeout timeout = forever) {
     cushare_verdict verdict{};
     check(
         cushare_probe_verdict(detail::sized(options), detail::ms(timeout), detail::sized(verdict)));
@@ -292,7 +360,7 @@ inline const cushare_tensor *find_tensor(const cushare_description &description,
     return nullptr;
 }
 
-inline std::string pack(cushare_description description) {
+CUSHARE_HIDDEN_ inline std::string pack(cushare_description description) {
     char *packed = nullptr;
     size_t bytes = 0;
     check(cushare_description_pack(detail::sized(description), &packed, &bytes));
@@ -303,7 +371,7 @@ inline std::string pack(cushare_description description) {
 /** A description that was read from what pack() gave, with the storage that it points into. */
 class Unpacked {
   public:
-    Unpacked(const std::string &packed, uint64_t data_bytes) {
+    CUSHARE_HIDDEN_ Unpacked(const std::string &packed, uint64_t data_bytes) {
         char *storage = nullptr;
         check(cushare_description_unpack(packed.data(), packed.size(), data_bytes,
                                          detail::sized(description_), &storage));
@@ -319,8 +387,8 @@ class Unpacked {
 };
 
 /** Gives the index of one that is ready, or nothing if the time runs out. */
-inline std::optional<size_t> wait_any(const std::vector<cushare_waitable *> &waitables,
-                                      Timeout timeout = forever) {
+CUSHARE_HIDDEN_ inline std::optional<size_t>
+wait_any(const std::vector<cushare_waitable *> &waitables, Timeout timeout = forever) {
     size_t index = 0;
     cushare_status status =
         cushare_wait_any(waitables.data(), waitables.size(), detail::ms(timeout), &index);
@@ -330,7 +398,7 @@ inline std::optional<size_t> wait_any(const std::vector<cushare_waitable *> &wai
     check(status);
     return index;
 }
-inline intptr_t pollable(cushare_waitable *waitable) {
+CUSHARE_HIDDEN_ inline intptr_t pollable(cushare_waitable *waitable) {
     intptr_t found = -1;
     check(cushare_waitable_get_pollable(waitable, &found));
     return found;
@@ -339,80 +407,80 @@ inline intptr_t pollable(cushare_waitable *waitable) {
 /** Keeps a frame's or a buffer's memory mapped. */
 class Mapping : public detail::Handle<cushare_mapping> {
   public:
-    explicit Mapping(cushare_frame *frame) {
-        adopt(cushare_frame_keep_mapped, frame);
+    CUSHARE_HIDDEN_ explicit Mapping(cushare_frame *frame) {
+        adopt_from(detail::own_library(), &detail::Library::frame_keep_mapped, frame);
     }
-    explicit Mapping(cushare_buffer *buffer) {
-        adopt(cushare_buffer_keep_mapped, buffer);
+    CUSHARE_HIDDEN_ explicit Mapping(cushare_buffer *buffer) {
+        adopt_from(detail::own_library(), &detail::Library::buffer_keep_mapped, buffer);
     }
 };
 
 class Context : public detail::Handle<cushare_context> {
   public:
-    explicit Context(cushare_context_options options = {}) {
-        adopt(cushare_context_create, detail::sized(options));
+    CUSHARE_HIDDEN_ explicit Context(cushare_context_options options = {}) {
+        adopt_from(detail::own_library(), &detail::Library::context_create, detail::sized(options));
     }
 
     cushare_context_info info() const {
-        return detail::read(cushare_context_get_info, get());
+        return library().read(library().context_get_info, get());
     }
     void interrupt() const noexcept {
-        cushare_interrupt(get());
+        library().interrupt(get());
     }
     void resume() const noexcept {
-        cushare_resume(get());
+        library().resume(get());
     }
     void copy(void *destination, const void *source, uint64_t bytes,
               cushare_stream stream = nullptr) const {
-        check(cushare_copy(get(), destination, source, bytes, stream));
+        check(library().copy(get(), destination, source, bytes, stream));
     }
     void copy(const std::vector<cushare_piece> &pieces, cushare_stream stream = nullptr) const {
-        check(cushare_copy_pieces(get(), pieces.data(), pieces.size(), stream));
+        check(library().copy_pieces(get(), pieces.data(), pieces.size(), stream));
     }
     void synchronize(cushare_stream stream = nullptr, Timeout timeout = forever) const {
-        check(cushare_stream_synchronize(get(), stream, detail::ms(timeout)));
+        check(library().stream_synchronize(get(), stream, detail::ms(timeout)));
     }
     void synchronize(int) const = delete;
     [[nodiscard]] bool try_synchronize(cushare_stream stream = nullptr,
                                        Timeout timeout = {}) const {
-        return detail::in_time(cushare_stream_synchronize(get(), stream, detail::ms(timeout)));
+        return library().in_time(library().stream_synchronize(get(), stream, detail::ms(timeout)));
     }
     void order(cushare_stream stream, cushare_stream earlier) const {
-        check(cushare_stream_order(get(), stream, earlier));
+        check(library().stream_order(get(), stream, earlier));
     }
     int exchange_capture_mode(int mode) const noexcept {
-        return cushare_exchange_capture_mode(get(), mode);
+        return library().exchange_capture_mode(get(), mode);
     }
     /** The live names and keepers, as JSON. */
     std::string list(Timeout timeout = std::chrono::seconds(1)) const {
-        return detail::text_from(cushare_list, get(), detail::ms(timeout));
+        return library().text_from(library().list, get(), detail::ms(timeout));
     }
     void evict(const std::string &name, int64_t pid, uint64_t id = 0,
                Timeout timeout = forever) const {
-        check(cushare_evict(get(), name.c_str(), pid, id, detail::ms(timeout)));
+        check(library().evict(get(), name.c_str(), pid, id, detail::ms(timeout)));
     }
     cushare_connection probe_channel(const std::string &name, Timeout timeout = forever) const {
         cushare_connection connection{};
-        check(cushare_probe_channel(get(), name.c_str(), detail::ms(timeout),
-                                    detail::sized(connection)));
+        check(library().probe_channel(get(), name.c_str(), detail::ms(timeout),
+                                      detail::sized(connection)));
         return connection;
     }
     void revoke_ticket(const std::string &ticket, Timeout timeout = forever) const {
-        check(cushare_ticket_revoke(get(), ticket.c_str(), detail::ms(timeout)));
+        check(library().ticket_revoke(get(), ticket.c_str(), detail::ms(timeout)));
     }
     void remove_buffer(const std::string &name, Timeout timeout = forever) const {
-        check(cushare_buffer_remove(get(), name.c_str(), detail::ms(timeout)));
+        check(library().buffer_remove(get(), name.c_str(), detail::ms(timeout)));
     }
     /** For a keeper's name, nullptr is the one that is started on demand. */
     void start_keeper(const char *name) const {
-        check(cushare_keeper_start(get(), name));
+        check(library().keeper_start(get(), name));
     }
     void revoke_group(const char *keeper, uint64_t group, Timeout timeout = forever) const {
-        check(cushare_keeper_revoke_group(get(), keeper, group, detail::ms(timeout)));
+        check(library().keeper_revoke_group(get(), keeper, group, detail::ms(timeout)));
     }
     void wait_keeper_idle(Timeout idle, Timeout timeout = forever) const {
-        check(cushare_keeper_wait_idle(get(), static_cast<uint64_t>(idle.count()),
-                                       detail::ms(timeout)));
+        check(library().keeper_wait_idle(get(), static_cast<uint64_t>(idle.count()),
+                                         detail::ms(timeout)));
     }
 };
 
@@ -420,59 +488,60 @@ class Context : public detail::Handle<cushare_context> {
  */
 class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
   public:
-    Frame(cushare_frame *frame, cushare_stream stream) noexcept : Handle(frame, {stream}) {}
+    CUSHARE_HIDDEN_ Frame(cushare_frame *frame, cushare_stream stream) noexcept
+        : Frame(detail::own_library(), frame, stream) {}
 
     template <class Element = void> Element *data() const noexcept {
-        return static_cast<Element *>(cushare_frame_data(get()));
+        return static_cast<Element *>(library().frame_data(get()));
     }
     uint64_t bytes() const noexcept {
-        return cushare_frame_bytes(get());
+        return library().frame_bytes(get());
     }
     cushare_frame_info info() const {
-        return detail::read(cushare_frame_get_info, get());
+        return library().read(library().frame_get_info, get());
     }
     cushare_description description() const {
-        return detail::read(cushare_frame_get_description, get());
+        return library().read(library().frame_get_description, get());
     }
     void describe(cushare_description description) {
-        check(cushare_frame_describe(get(), detail::sized(description)));
+        check(library().frame_describe(get(), detail::sized(description)));
     }
     /** The importer's object for its segment, and where it starts there. */
     std::pair<void *, uint64_t> imported() {
         std::pair<void *, uint64_t> place{};
-        check(cushare_frame_get_import(get(), &place.first, &place.second));
+        check(library().frame_get_import(get(), &place.first, &place.second));
         return place;
     }
     void requeue() {
-        check(cushare_frame_requeue(get()));
+        check(library().frame_requeue(get()));
     }
     void set_origin(const cushare_frame_info &origin) {
-        check(cushare_frame_set_origin(get(), &origin));
+        check(library().frame_set_origin(get(), &origin));
     }
     void truncate(uint64_t bytes) {
-        check(cushare_frame_truncate(get(), bytes));
+        check(library().frame_truncate(get(), bytes));
     }
     void publish() {
-        check(cushare_frame_publish(get(), raw_.get_deleter().stream));
+        check(library().frame_publish(get(), raw_.get_deleter().stream));
         (void)raw_.release();
     }
     void acknowledge() {
-        check(cushare_frame_acknowledge(get()));
+        check(library().frame_acknowledge(get()));
     }
     /** These three answer a request, once. */
     Frame acquire_reply(uint64_t bytes, cushare_description description = {}) {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *reply = nullptr;
-        check(
-            cushare_frame_acquire_reply(get(), bytes, detail::sized(description), stream, &reply));
-        return {reply, stream};
+        check(library().frame_acquire_reply(get(), bytes, detail::sized(description), stream,
+                                            &reply));
+        return {library(), reply, stream};
     }
     void reply(const void *data, uint64_t bytes, cushare_description description = {}) {
-        check(cushare_frame_reply(get(), data, bytes, detail::sized(description),
-                                  raw_.get_deleter().stream));
+        check(library().frame_reply(get(), data, bytes, detail::sized(description),
+                                    raw_.get_deleter().stream));
     }
     void reject(const std::string &text) {
-        check(cushare_frame_reject(get(), text.c_str()));
+        check(library().frame_reject(get(), text.c_str()));
     }
     /** These two come before a request's answer. They give nothing, or false, once the client
      * wants no more or has been cut off. */
@@ -480,115 +549,118 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
                                       Timeout timeout = forever) {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *part = nullptr;
-        if (!is_wanted(cushare_frame_acquire_part(get(), bytes, detail::sized(description), stream,
-                                                  detail::ms(timeout), &part))) {
+        if (!is_wanted(library().frame_acquire_part(get(), bytes, detail::sized(description),
+                                                    stream, detail::ms(timeout), &part))) {
             return std::nullopt;
         }
-        return Frame(part, stream);
+        return Frame(library(), part, stream);
     }
     bool send_part(const void *data, uint64_t bytes, cushare_description description = {},
                    Timeout timeout = forever) {
-        return is_wanted(cushare_frame_send_part(get(), data, bytes, detail::sized(description),
-                                                 raw_.get_deleter().stream, detail::ms(timeout)));
+        return is_wanted(library().frame_send_part(get(), data, bytes, detail::sized(description),
+                                                   raw_.get_deleter().stream, detail::ms(timeout)));
     }
     /** Unlike the destructor, reports a failure: what was read is then not to be trusted. */
     void release() {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *frame = raw_.release();
-        cushare_status status = cushare_frame_release(frame, stream);
-        check(status == CUSHARE_CAPTURING ? cushare_frame_release(frame, CUSHARE_STREAM_UNKNOWN)
+        cushare_status status = library().frame_release(frame, stream);
+        check(status == CUSHARE_CAPTURING ? library().frame_release(frame, CUSHARE_STREAM_UNKNOWN)
                                           : status);
     }
 
   private:
-    static bool is_wanted(cushare_status status) {
+    friend class Writer;
+    friend class Reader;
+    friend class Client;
+
+    Frame(const detail::Library &from, cushare_frame *frame, cushare_stream stream) noexcept
+        : Handle(frame, {&from, stream}) {}
+
+    /* The status `expected` gives no frame, and no exception. */
+    static std::optional<Frame> lent(const detail::Library &from, cushare_status status,
+                                     cushare_status expected, cushare_frame *frame,
+                                     cushare_stream stream) {
+        if (status == expected) {
+            return std::nullopt;
+        }
+        from.check(status);
+        return Frame(from, frame, stream);
+    }
+    bool is_wanted(cushare_status status) const {
         check(status == CUSHARE_PEER_LOST || status == CUSHARE_EVICTED ? CUSHARE_OK : status);
         return status == CUSHARE_OK;
     }
 };
 
-namespace detail {
-
-/* The status `expected` gives no frame, and no exception. */
-inline std::optional<Frame> lent(cushare_status status, cushare_status expected,
-                                 cushare_frame *frame, cushare_stream stream) {
-    if (status == expected) {
-        return std::nullopt;
-    }
-    check(status);
-    return Frame(frame, stream);
-}
-
-} // namespace detail
-
 /** One that an exception destroys aborts, so that no reader takes a part for the whole. */
 class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
   public:
     Writer(const Context &context, const std::string &name, cushare_writer_options options = {}) {
-        adopt(cushare_writer_create, context.get(), name.c_str(), detail::sized(options));
+        adopt(context, &detail::Library::writer_create, name.c_str(), detail::sized(options));
     }
 
     /** One of the writers of a reader that Reader::create() made. */
     static Writer open(const Context &context, const std::string &name,
                        cushare_writer_options options = {}, Timeout timeout = forever) {
         Writer writer;
-        writer.adopt(cushare_writer_open, context.get(), name.c_str(), detail::sized(options),
+        writer.adopt(context, &detail::Library::writer_open, name.c_str(), detail::sized(options),
                      detail::ms(timeout));
         return writer;
     }
 
     void wait_readers(uint32_t count, Timeout timeout = forever) {
-        check(cushare_writer_wait_readers(get(), count, detail::ms(timeout)));
+        check(library().writer_wait_readers(get(), count, detail::ms(timeout)));
     }
     [[nodiscard]] bool try_wait_readers(uint32_t count, Timeout timeout = {}) {
-        return detail::in_time(cushare_writer_wait_readers(get(), count, detail::ms(timeout)));
+        return library().in_time(library().writer_wait_readers(get(), count, detail::ms(timeout)));
     }
     Frame acquire(uint64_t bytes, cushare_stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *frame = nullptr;
-        check(cushare_writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame));
-        return {frame, stream};
+        check(library().writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame));
+        return {library(), frame, stream};
     }
     Frame acquire(uint64_t, int) = delete;
     std::optional<Frame> try_acquire(uint64_t bytes, cushare_stream stream = nullptr,
                                      Timeout timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status =
-            cushare_writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame);
-        return detail::lent(status, CUSHARE_TIMEOUT, frame, stream);
+            library().writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame);
+        return Frame::lent(library(), status, CUSHARE_TIMEOUT, frame, stream);
     }
     void send(const void *data, uint64_t bytes, cushare_stream stream = nullptr,
               Timeout timeout = forever) {
-        check(cushare_writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
+        check(library().writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
     }
     void send(const void *data, uint64_t bytes, cushare_description description,
               cushare_stream stream = nullptr, Timeout timeout = forever) {
-        check(cushare_writer_send(get(), data, bytes, detail::sized(description), stream,
-                                  detail::ms(timeout)));
+        check(library().writer_send(get(), data, bytes, detail::sized(description), stream,
+                                    detail::ms(timeout)));
     }
     void send(const void *, uint64_t, int) = delete;
     void send(const void *, uint64_t, cushare_description, int) = delete;
     [[nodiscard]] bool try_send(const void *data, uint64_t bytes, cushare_stream stream = nullptr,
                                 Timeout timeout = {}) {
-        return detail::in_time(
-            cushare_writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
+        return library().in_time(
+            library().writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
     }
     [[nodiscard]] bool try_send(const void *data, uint64_t bytes, cushare_description description,
                                 cushare_stream stream = nullptr, Timeout timeout = {}) {
-        return detail::in_time(cushare_writer_send(get(), data, bytes, detail::sized(description),
-                                                   stream, detail::ms(timeout)));
+        return library().in_time(library().writer_send(
+            get(), data, bytes, detail::sized(description), stream, detail::ms(timeout)));
     }
     void relay(const Frame &frame, cushare_stream stream = nullptr, Timeout timeout = forever) {
-        check(cushare_writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
+        check(library().writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
     }
     void relay(const Frame &, int) = delete;
     [[nodiscard]] bool try_relay(const Frame &frame, cushare_stream stream = nullptr,
                                  Timeout timeout = {}) {
-        return detail::in_time(
-            cushare_writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
+        return library().in_time(
+            library().writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
     }
     std::optional<FrameInfo> take_lost() {
         FrameInfo lost{};
-        cushare_status status = cushare_writer_take_lost(get(), detail::sized(lost));
+        cushare_status status = library().writer_take_lost(get(), detail::sized(lost));
         if (status == CUSHARE_NOT_FOUND) {
             return std::nullopt;
         }
@@ -596,47 +668,47 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
         return lost;
     }
     void trim() {
-        check(cushare_writer_trim(get()));
+        check(library().writer_trim(get()));
     }
     std::vector<Connection> connections() const {
-        return detail::connections(cushare_writer_get_connection, get());
+        return library().connections(library().writer_get_connection, get());
     }
     void evict(uint64_t reader_id) {
-        check(cushare_writer_evict(get(), reader_id));
+        check(library().writer_evict(get(), reader_id));
     }
     cushare_waitable *waitable() const noexcept {
-        return cushare_writer_waitable(get());
+        return library().writer_waitable(get());
     }
     cushare_waitable *readers_waitable() const noexcept {
-        return cushare_writer_readers_waitable(get());
+        return library().writer_readers_waitable(get());
     }
     cushare_waitable *drain_waitable() const noexcept {
-        return cushare_writer_drain_waitable(get());
+        return library().writer_drain_waitable(get());
     }
     cushare_waitable *demand_waitable() const noexcept {
-        return cushare_writer_demand_waitable(get());
+        return library().writer_demand_waitable(get());
     }
     void flush(Timeout timeout = forever) {
-        check(cushare_writer_flush(get(), detail::ms(timeout)));
+        check(library().writer_flush(get(), detail::ms(timeout)));
     }
     [[nodiscard]] bool try_flush(Timeout timeout = {}) {
-        return detail::in_time(cushare_writer_flush(get(), detail::ms(timeout)));
+        return library().in_time(library().writer_flush(get(), detail::ms(timeout)));
     }
     void drain(Timeout timeout = forever) {
-        check(cushare_writer_drain(get(), detail::ms(timeout)));
+        check(library().writer_drain(get(), detail::ms(timeout)));
     }
     [[nodiscard]] bool try_drain(Timeout timeout = {}) {
-        return detail::in_time(cushare_writer_drain(get(), detail::ms(timeout)));
+        return library().in_time(library().writer_drain(get(), detail::ms(timeout)));
     }
     cushare_writer_info info() const {
-        return detail::read(cushare_writer_get_info, get());
+        return library().read(library().writer_get_info, get());
     }
     /** Unlike the destructor, reports a flush that failed. */
     void close() {
-        check(cushare_writer_close(raw_.release()));
+        check(library().writer_close(raw_.release()));
     }
     void abort() {
-        check(cushare_writer_abort(raw_.release()));
+        check(library().writer_abort(raw_.release()));
     }
 
   private:
@@ -647,7 +719,7 @@ class Reader : public detail::Handle<cushare_reader> {
   public:
     Reader(const Context &context, const std::string &name, cushare_reader_options options = {},
            Timeout timeout = forever) {
-        adopt(cushare_reader_open, context.get(), name.c_str(), detail::sized(options),
+        adopt(context, &detail::Library::reader_open, name.c_str(), detail::sized(options),
               detail::ms(timeout));
     }
 
@@ -655,21 +727,24 @@ class Reader : public detail::Handle<cushare_reader> {
     static Reader create(const Context &context, const std::string &name,
                          cushare_reader_options options = {}) {
         Reader reader;
-        reader.adopt(cushare_reader_create, context.get(), name.c_str(), detail::sized(options));
+        reader.adopt(context, &detail::Library::reader_create, name.c_str(),
+                     detail::sized(options));
         return reader;
     }
 
     /** Gives nothing once the writer has closed. */
     std::optional<Frame> receive(cushare_stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *frame = nullptr;
-        cushare_status status = cushare_reader_receive(get(), stream, detail::ms(timeout), &frame);
-        return detail::lent(status, CUSHARE_END, frame, stream);
+        cushare_status status =
+            library().reader_receive(get(), stream, detail::ms(timeout), &frame);
+        return Frame::lent(library(), status, CUSHARE_END, frame, stream);
     }
     std::optional<Frame> receive(int) = delete;
     Polled<Frame> try_receive(cushare_stream stream = nullptr, Timeout timeout = {}) {
         cushare_frame *frame = nullptr;
-        cushare_status status = cushare_reader_receive(get(), stream, detail::ms(timeout), &frame);
-        return detail::polled(status, [&] { return Frame(frame, stream); });
+        cushare_status status =
+            library().reader_receive(get(), stream, detail::ms(timeout), &frame);
+        return library().polled(status, [&] { return Frame(library(), frame, stream); });
     }
     /** Gives none once the writer has closed. */
     std::vector<Frame> receive_batch(size_t most, cushare_stream stream = nullptr,
@@ -683,17 +758,17 @@ class Reader : public detail::Handle<cushare_reader> {
     Polled<std::vector<Frame>> try_receive_batch(size_t most, cushare_stream stream = nullptr,
                                                  Timeout timeout = {}) {
         std::vector<Frame> frames;
-        return detail::polled(receive_into(frames, most, stream, timeout),
-                              [&] { return std::move(frames); });
+        return library().polled(receive_into(frames, most, stream, timeout),
+                                [&] { return std::move(frames); });
     }
     cushare_connection connection() const {
-        return detail::read(cushare_reader_get_connection, get());
+        return library().read(library().reader_get_connection, get());
     }
     cushare_waitable *waitable() const noexcept {
-        return cushare_reader_waitable(get());
+        return library().reader_waitable(get());
     }
     cushare_waitable *open_waitable() const noexcept {
-        return cushare_reader_open_waitable(get());
+        return library().reader_open_waitable(get());
     }
 
   private:
@@ -704,10 +779,10 @@ class Reader : public detail::Handle<cushare_reader> {
         std::vector<cushare_frame *> lent(most);
         frames.reserve(most);
         size_t count = 0;
-        cushare_status status = cushare_reader_receive_batch(get(), stream, detail::ms(timeout),
-                                                             lent.data(), most, &count);
+        cushare_status status = library().reader_receive_batch(get(), stream, detail::ms(timeout),
+                                                               lent.data(), most, &count);
         for (size_t i = 0; i < count; i++) {
-            frames.emplace_back(lent[i], stream);
+            frames.push_back(Frame(library(), lent[i], stream));
         }
         return status;
     }
@@ -717,32 +792,32 @@ class Client : public detail::Handle<cushare_client> {
   public:
     Client(const Context &context, const std::string &name, cushare_client_options options = {},
            Timeout timeout = forever) {
-        adopt(cushare_client_open, context.get(), name.c_str(), detail::sized(options),
+        adopt(context, &detail::Library::client_open, name.c_str(), detail::sized(options),
               detail::ms(timeout));
     }
 
     Frame acquire(uint64_t bytes, cushare_description description = {},
                   cushare_stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *frame = nullptr;
-        check(cushare_client_acquire(get(), bytes, detail::sized(description), stream,
-                                     detail::ms(timeout), &frame));
-        return {frame, stream};
+        check(library().client_acquire(get(), bytes, detail::sized(description), stream,
+                                       detail::ms(timeout), &frame));
+        return {library(), frame, stream};
     }
     Frame acquire(uint64_t, cushare_description, int) = delete;
     /** Like try_send(), it still throws CUSHARE_LIMIT when `max_held` requests are out. */
     std::optional<Frame> try_acquire(uint64_t bytes, cushare_description description = {},
                                      cushare_stream stream = nullptr, Timeout timeout = {}) {
         cushare_frame *frame = nullptr;
-        cushare_status status = cushare_client_acquire(get(), bytes, detail::sized(description),
-                                                       stream, detail::ms(timeout), &frame);
-        return detail::lent(status, CUSHARE_TIMEOUT, frame, stream);
+        cushare_status status = library().client_acquire(get(), bytes, detail::sized(description),
+                                                         stream, detail::ms(timeout), &frame);
+        return Frame::lent(library(), status, CUSHARE_TIMEOUT, frame, stream);
     }
     /** Gives the request's number. */
     uint64_t send(const void *data, uint64_t bytes, cushare_description description = {},
                   cushare_stream stream = nullptr, Timeout timeout = forever) {
         uint64_t request = 0;
-        check(cushare_client_send(get(), data, bytes, detail::sized(description), stream,
-                                  detail::ms(timeout), &request));
+        check(library().client_send(get(), data, bytes, detail::sized(description), stream,
+                                    detail::ms(timeout), &request));
         return request;
     }
     uint64_t send(const void *, uint64_t, cushare_description, int) = delete;
@@ -751,16 +826,16 @@ class Client : public detail::Handle<cushare_client> {
                                                    cushare_stream stream = nullptr,
                                                    Timeout timeout = {}) {
         uint64_t request = 0;
-        if (!detail::in_time(cushare_client_send(get(), data, bytes, detail::sized(description),
-                                                 stream, detail::ms(timeout), &request))) {
+        if (!library().in_time(library().client_send(get(), data, bytes, detail::sized(description),
+                                                     stream, detail::ms(timeout), &request))) {
             return std::nullopt;
         }
         return request;
     }
     Frame receive(uint64_t request, cushare_stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *reply = nullptr;
-        check(cushare_client_receive(get(), &request, stream, detail::ms(timeout), &reply));
-        return {reply, stream};
+        check(library().client_receive(get(), &request, stream, detail::ms(timeout), &reply));
+        return {library(), reply, stream};
     }
     Frame receive(uint64_t, int) = delete;
     std::optional<Frame> try_receive(uint64_t request, cushare_stream stream = nullptr,
@@ -772,8 +847,8 @@ class Client : public detail::Handle<cushare_client> {
                       Timeout timeout = forever) {
         cushare_frame *reply = nullptr;
         request = 0;
-        check(cushare_client_receive(get(), &request, stream, detail::ms(timeout), &reply));
-        return {reply, stream};
+        check(library().client_receive(get(), &request, stream, detail::ms(timeout), &reply));
+        return {library(), reply, stream};
     }
     Frame receive_any(uint64_t &, int) = delete;
     std::optional<Frame> try_receive_any(uint64_t &request, cushare_stream stream = nullptr,
@@ -783,7 +858,7 @@ class Client : public detail::Handle<cushare_client> {
     }
     std::optional<uint64_t> next_ready() {
         uint64_t request = 0;
-        cushare_status status = cushare_client_next_ready(get(), &request);
+        cushare_status status = library().client_next_ready(get(), &request);
         if (status == CUSHARE_NOT_FOUND) {
             return std::nullopt;
         }
@@ -793,22 +868,22 @@ class Client : public detail::Handle<cushare_client> {
     /** Says whether the server may have taken it. */
     bool cancel(uint64_t request) {
         int may_be_taken = 1;
-        check(cushare_client_cancel(get(), request, &may_be_taken));
+        check(library().client_cancel(get(), request, &may_be_taken));
         return may_be_taken != 0;
     }
     cushare_connection connection() const {
-        return detail::read(cushare_client_get_connection, get());
+        return library().read(library().client_get_connection, get());
     }
     cushare_waitable *waitable() const noexcept {
-        return cushare_client_waitable(get());
+        return library().client_waitable(get());
     }
 
   private:
     std::optional<Frame> poll(uint64_t &request, cushare_stream stream, Timeout timeout) {
         cushare_frame *reply = nullptr;
         cushare_status status =
-            cushare_client_receive(get(), &request, stream, detail::ms(timeout), &reply);
-        return detail::lent(status, CUSHARE_TIMEOUT, reply, stream);
+            library().client_receive(get(), &request, stream, detail::ms(timeout), &reply);
+        return Frame::lent(library(), status, CUSHARE_TIMEOUT, reply, stream);
     }
 };
 
@@ -816,16 +891,17 @@ class Client : public detail::Handle<cushare_client> {
  * discarded, so no reader sees half of it, and the buffer can be written again. */
 class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
   public:
-    Access(cushare_buffer *buffer, cushare_access access, cushare_stream stream) noexcept
-        : Handle(buffer, {stream, access, std::uncaught_exceptions()}) {}
+    CUSHARE_HIDDEN_ Access(cushare_buffer *buffer, cushare_access access,
+                           cushare_stream stream) noexcept
+        : Handle(buffer, {&detail::own_library(), stream, access}) {}
 
     template <class Element = void> Element *data() const noexcept {
-        return static_cast<Element *>(cushare_buffer_data(get()));
+        return static_cast<Element *>(library().buffer_data(get()));
     }
     /** Unlike the destructor, reports a failure. */
     void release() {
         const detail::AccessReleaser &how = raw_.get_deleter();
-        cushare_status status = cushare_buffer_release(get(), how.stream);
+        cushare_status status = library().buffer_release(get(), how.stream);
         if (status == CUSHARE_OK ||
             (how.access == CUSHARE_ACCESS_READ && status != CUSHARE_CAPTURING)) {
             (void)raw_.release();
@@ -834,96 +910,101 @@ class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
     }
     /** Ends a write without making a version. */
     void discard() {
-        cushare_status status = cushare_buffer_discard(get(), raw_.get_deleter().stream);
+        cushare_status status = library().buffer_discard(get(), raw_.get_deleter().stream);
         if (status != CUSHARE_CAPTURING && status != CUSHARE_INVALID_STATE) {
             (void)raw_.release();
         }
         check(status);
     }
+
+  private:
+    friend class Buffer;
+    Access(cushare_buffer *buffer, detail::AccessReleaser how) noexcept
+        : Handle(buffer, std::move(how)) {}
 };
 
 class Buffer : public detail::Handle<cushare_buffer> {
   public:
     Buffer(const Context &context, uint64_t bytes, cushare_buffer_options options = {}) {
-        adopt(cushare_buffer_create, context.get(), bytes, detail::sized(options));
+        adopt(context, &detail::Library::buffer_create, bytes, detail::sized(options));
     }
     static Buffer export_from(const Context &context, void *data, uint64_t bytes,
                               cushare_export_mode mode, cushare_buffer_options options = {},
                               cushare_stream stream = nullptr) {
-        return made_by(cushare_buffer_export, context.get(), data, bytes, mode,
+        return made_by(context, &detail::Library::buffer_export, data, bytes, mode,
                        detail::sized(options), stream);
     }
     static Buffer export_range(const Context &context, void *data, uint64_t bytes,
                                cushare_buffer_options options = {}) {
-        return made_by(cushare_buffer_export_range, context.get(), data, bytes,
+        return made_by(context, &detail::Library::buffer_export_range, data, bytes,
                        detail::sized(options));
     }
     static Buffer open(const Context &context, const std::string &name,
                        cushare_open_options options = {}, Timeout timeout = forever) {
-        return made_by(cushare_buffer_open, context.get(), name.c_str(), detail::sized(options),
+        return made_by(context, &detail::Library::buffer_open, name.c_str(), detail::sized(options),
                        detail::ms(timeout));
     }
     static Buffer open_ticket(const Context &context, const std::string &ticket,
                               cushare_open_options options = {}, Timeout timeout = forever) {
-        return made_by(cushare_buffer_open_ticket, context.get(), ticket.c_str(),
+        return made_by(context, &detail::Library::buffer_open_ticket, ticket.c_str(),
                        detail::sized(options), detail::ms(timeout));
     }
 
     /** For a coherent buffer; reach any other through acquire(). */
     template <class Element = void> Element *data() const noexcept {
-        return static_cast<Element *>(cushare_buffer_data(get()));
+        return static_cast<Element *>(library().buffer_data(get()));
     }
     uint64_t bytes() const noexcept {
-        return cushare_buffer_bytes(get());
+        return library().buffer_bytes(get());
     }
     [[nodiscard]] Access acquire(cushare_access access, uint64_t min_version = 0,
                                  cushare_stream stream = nullptr, Timeout timeout = forever) {
-        check(cushare_buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)));
-        return {get(), access, stream};
+        check(library().buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)));
+        return acquired(access, stream);
     }
     Access acquire(cushare_access, uint64_t, int) = delete;
     [[nodiscard]] Polled<Access> try_acquire(cushare_access access, uint64_t min_version = 0,
                                              cushare_stream stream = nullptr,
                                              Timeout timeout = {}) {
-        return detail::polled(
-            cushare_buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)),
-            [&] { return Access(get(), access, stream); });
+        return library().polled(
+            library().buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)),
+            [&] { return acquired(access, stream); });
     }
     void share(const std::string &name) {
-        check(cushare_buffer_share(get(), name.c_str()));
+        check(library().buffer_share(get(), name.c_str()));
     }
     std::string share_ticket(cushare_ticket_options options = {}, Timeout timeout = forever) {
         char ticket[CUSHARE_TICKET_BYTES];
-        check(cushare_buffer_share_ticket(get(), detail::sized(options), detail::ms(timeout),
-                                          ticket));
+        check(library().buffer_share_ticket(get(), detail::sized(options), detail::ms(timeout),
+                                            ticket));
         return ticket;
     }
     void wait_unshared(Timeout timeout = forever) {
-        check(cushare_buffer_wait_unshared(get(), detail::ms(timeout)));
+        check(library().buffer_wait_unshared(get(), detail::ms(timeout)));
     }
     [[nodiscard]] bool try_wait_unshared(Timeout timeout = {}) {
-        return detail::in_time(cushare_buffer_wait_unshared(get(), detail::ms(timeout)));
+        return library().in_time(library().buffer_wait_unshared(get(), detail::ms(timeout)));
     }
     cushare_buffer_info info() const {
-        return detail::read(cushare_buffer_get_info, get());
+        return library().read(library().buffer_get_info, get());
     }
     cushare_description description() const {
-        return detail::read(cushare_buffer_get_description, get());
+        return library().read(library().buffer_get_description, get());
     }
     cushare_connection connection() const {
-        return detail::read(cushare_buffer_get_connection, get());
+        return library().read(library().buffer_get_connection, get());
     }
     std::vector<Connection> holders() const {
-        return detail::connections(cushare_buffer_get_holder, get());
+        return library().connections(library().buffer_get_holder, get());
     }
     void evict(uint64_t holder_id) {
-        check(cushare_buffer_evict(get(), holder_id));
+        check(library().buffer_evict(get(), holder_id));
     }
     cushare_waitable *waitable() const noexcept {
-        return cushare_buffer_waitable(get());
+        return library().buffer_waitable(get());
     }
     void close_after(cushare_stream stream) {
-        cushare_status status = cushare_buffer_close_after(get(), stream);
+        cushare_status status = library().buffer_close_after(get(), stream);
         if (status != CUSHARE_CAPTURING) {
             (void)raw_.release();
         }
@@ -934,25 +1015,29 @@ class Buffer : public detail::Handle<cushare_buffer> {
     friend class Pool;
     Buffer() = default;
 
-    template <class... Arguments> static Buffer made_by(Arguments... arguments) {
+    template <class Parent, class... Arguments>
+    static Buffer made_by(const Parent &parent, Arguments... arguments) {
         Buffer buffer;
-        buffer.adopt(arguments...);
+        buffer.adopt(parent, arguments...);
         return buffer;
+    }
+    Access acquired(cushare_access access, cushare_stream stream) noexcept {
+        return {get(), {&library(), stream, access}};
     }
 };
 
 class Pool : public detail::Handle<cushare_pool> {
   public:
     explicit Pool(const Context &context, cushare_pool_options options = {}) {
-        adopt(cushare_pool_create, context.get(), detail::sized(options));
+        adopt(context, &detail::Library::pool_create, detail::sized(options));
     }
     Buffer allocate(uint64_t bytes, cushare_buffer_options options = {},
                     Timeout timeout = forever) {
-        return Buffer::made_by(cushare_pool_allocate, get(), bytes, detail::sized(options),
-                               detail::ms(timeout));
+        return Buffer::made_by(*this, &detail::Library::pool_allocate, bytes,
+                               detail::sized(options), detail::ms(timeout));
     }
     cushare_pool_info info() const {
-        return detail::read(cushare_pool_get_info, get());
+        return library().read(library().pool_get_info, get());
     }
 };
 
@@ -963,6 +1048,9 @@ class Pool : public detail::Handle<cushare_pool> {
 #undef CUSHARE_EXPAND_
 #undef CUSHARE_NAMESPACE_
 #undef CUSHARE_HIDDEN_
+#undef CUSHARE_CALLS_
+#undef CUSHARE_MEMBER_
+#undef CUSHARE_ADDRESS_
 
 #endif
 

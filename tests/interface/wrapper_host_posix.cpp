@@ -1,4 +1,5 @@
-// Loads two versions of the wrapper into one scope, where the loader would merge their symbols.
+// Loads plug-ins into one scope, where the loader merges their symbols. The last has another
+// version of the wrapper.
 #include <cushare/cushare.hpp>
 
 #include "require.h"
@@ -14,11 +15,11 @@ template <class Function> Function *find(void *plugin, const char *name) {
     return reinterpret_cast<Function *>(symbol);
 }
 
-void *load_and_use(const char *path, uint64_t patch) {
+void *load_and_use(const char *path, uint64_t copy) {
     void *plugin = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
     REQUIRE(plugin);
     std::string name = "plug-in-" + std::to_string(cushare_now_ns());
-    REQUIRE(find<uint64_t(const char *)>(plugin, "plugin_work")(name.c_str()) == patch);
+    REQUIRE(find<uint64_t(const char *)>(plugin, "plugin_work")(name.c_str()) == copy);
     size_t marks = 0;
     try {
         find<void()>(plugin, "plugin_throw")();
@@ -26,18 +27,21 @@ void *load_and_use(const char *path, uint64_t patch) {
         REQUIRE(error.status() == CUSHARE_DENIED);
         marks = std::strlen(error.what());
     }
-    REQUIRE(marks == patch);
+    REQUIRE(marks == copy);
     return plugin;
 }
 
 } // namespace
 
 int main(int argc, char **argv) try {
-    REQUIRE(argc == 3);
-    void *first = load_and_use(argv[1], 98);
-    void *second = load_and_use(argv[2], 99);
-    REQUIRE(dlclose(second) == 0 && !dlopen(argv[2], RTLD_NOW | RTLD_NOLOAD));
-    REQUIRE(dlclose(first) == 0 && !dlopen(argv[1], RTLD_NOW | RTLD_NOLOAD));
+    REQUIRE(argc == 4);
+    void *plugins[4] = {};
+    for (int copy = 1; copy < argc; copy++) {
+        plugins[copy] = load_and_use(argv[copy], copy);
+    }
+    for (int copy = argc - 1; copy > 0; copy--) {
+        REQUIRE(dlclose(plugins[copy]) == 0 && !dlopen(argv[copy], RTLD_NOW | RTLD_NOLOAD));
+    }
 } catch (const std::exception &error) {
     fprintf(stderr, "%s\n", error.what());
     return 1;
