@@ -14,6 +14,7 @@
 
 #include <cushare/cushare.h>
 
+#include <atomic>
 #include <chrono>
 #include <exception>
 #include <memory>
@@ -207,9 +208,6 @@ struct Closer {
     void operator()(cushare_client *client) const noexcept {
         library->client_close(client);
     }
-    void operator()(cushare_buffer *buffer) const noexcept {
-        library->buffer_close(buffer);
-    }
     void operator()(cushare_pool *pool) const noexcept {
         library->pool_close(pool);
     }
@@ -238,10 +236,30 @@ struct FrameReleaser {
     }
 };
 
+/* A Buffer and each Access to it own the handle together. A std::shared_ptr would add exports to a
+ * plug-in, and a unique symbol that keeps it loaded. */
+struct Owners {
+    std::atomic<size_t> count{1};
+};
+
+struct BufferCloser {
+    const Library *library = nullptr;
+    Owners *owners = nullptr;
+    void operator()(cushare_buffer *buffer) const noexcept {
+        if (!owners || owners->count.fetch_sub(1) == 1) {
+            delete owners;
+            library->buffer_close(buffer);
+        }
+    }
+};
+
+using BufferShare = std::unique_ptr<cushare_buffer, BufferCloser>;
+
 struct AccessReleaser {
     const Library *library;
     cushare_stream stream;
     cushare_access access;
+    BufferShare share{};
     int exceptions = std::uncaught_exceptions();
     void operator()(cushare_buffer *buffer) const noexcept {
         if (access == CUSHARE_ACCESS_READ) {
@@ -887,10 +905,11 @@ class Client : public detail::Handle<cushare_client> {
     }
 };
 
-/** An acquire of a buffer, which must outlive it. A write that an exception cuts short is
- * discarded, so no reader sees half of it, and the buffer can be written again. */
+/** An acquire of a Buffer, which it keeps open until it ends. A write that an exception cuts short
+ * is discarded, so no reader sees half of it, and the buffer can be written again. */
 class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
   public:
+    /** The caller keeps this C handle open. */
     CUSHARE_HIDDEN_ Access(cushare_buffer *buffer, cushare_access access,
                            cushare_stream stream) noexcept
         : Handle(buffer, {&detail::own_library(), stream, access}) {}
@@ -902,31 +921,35 @@ class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
     void release() {
         const detail::AccessReleaser &how = raw_.get_deleter();
         cushare_status status = library().buffer_release(get(), how.stream);
-        if (status == CUSHARE_OK ||
-            (how.access == CUSHARE_ACCESS_READ && status != CUSHARE_CAPTURING)) {
-            (void)raw_.release();
-        }
-        check(status);
+        conclude(status, status == CUSHARE_OK ||
+                             (how.access == CUSHARE_ACCESS_READ && status != CUSHARE_CAPTURING));
     }
     /** Ends a write without making a version. */
     void discard() {
         cushare_status status = library().buffer_discard(get(), raw_.get_deleter().stream);
-        if (status != CUSHARE_CAPTURING && status != CUSHARE_INVALID_STATE) {
-            (void)raw_.release();
-        }
-        check(status);
+        conclude(status, status != CUSHARE_CAPTURING && status != CUSHARE_INVALID_STATE);
     }
 
   private:
     friend class Buffer;
     Access(cushare_buffer *buffer, detail::AccessReleaser how) noexcept
         : Handle(buffer, std::move(how)) {}
+
+    /* The buffer closes after the check, since closing may replace the error's text. */
+    void conclude(cushare_status status, bool has_ended) {
+        detail::BufferShare share;
+        if (has_ended) {
+            (void)raw_.release();
+            share = std::move(raw_.get_deleter().share);
+        }
+        check(status);
+    }
 };
 
-class Buffer : public detail::Handle<cushare_buffer> {
+class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
   public:
-    Buffer(const Context &context, uint64_t bytes, cushare_buffer_options options = {}) {
-        adopt(context, &detail::Library::buffer_create, bytes, detail::sized(options));
+    Buffer(const Context &context, uint64_t bytes, cushare_buffer_options options = {})
+        : Buffer(made_by(context, &detail::Library::buffer_create, bytes, detail::sized(options))) {
     }
     static Buffer export_from(const Context &context, void *data, uint64_t bytes,
                               cushare_export_mode mode, cushare_buffer_options options = {},
@@ -1003,10 +1026,17 @@ class Buffer : public detail::Handle<cushare_buffer> {
     cushare_waitable *waitable() const noexcept {
         return library().buffer_waitable(get());
     }
+    /** While an Access lasts, this leaves the closing to it, as the destructor does. */
     void close_after(cushare_stream stream) {
+        detail::Owners *owners = get() ? raw_.get_deleter().owners : nullptr;
+        if (owners && owners->count.load() > 1) {
+            raw_.reset();
+            return;
+        }
         cushare_status status = library().buffer_close_after(get(), stream);
         if (status != CUSHARE_CAPTURING) {
             (void)raw_.release();
+            delete owners;
         }
         check(status);
     }
@@ -1019,10 +1049,13 @@ class Buffer : public detail::Handle<cushare_buffer> {
     static Buffer made_by(const Parent &parent, Arguments... arguments) {
         Buffer buffer;
         buffer.adopt(parent, arguments...);
+        buffer.raw_.get_deleter().owners = new detail::Owners;
         return buffer;
     }
     Access acquired(cushare_access access, cushare_stream stream) noexcept {
-        return {get(), {&library(), stream, access}};
+        raw_.get_deleter().owners->count.fetch_add(1);
+        return {get(),
+                {&library(), stream, access, detail::BufferShare(get(), raw_.get_deleter())}};
     }
 };
 

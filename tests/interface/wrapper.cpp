@@ -329,6 +329,31 @@ void a_queue_is_relayed_to_an_inbox(const cushare::Context &context, const std::
     REQUIRE(std::strcmp(inbox.receive().value().data<char>(), "job") == 0 && !queue.take_lost());
 }
 
+void an_access_keeps_its_buffer(const cushare::Context &context, const std::string &name) {
+    cushare::Buffer made(context, sizeof(int));
+    made.share(name);
+    *made.acquire(CUSHARE_ACCESS_WRITE).data<int>() = 7;
+    cushare::Access reading = cushare::Buffer::open(context, name).acquire(CUSHARE_ACCESS_READ);
+    REQUIRE(*reading.data<int>() == 7 && !made.try_wait_unshared());
+    reading = cushare::Buffer::open(context, name)
+                  .try_acquire(CUSHARE_ACCESS_READ, 1, nullptr, 60s)
+                  .value();
+    REQUIRE(*reading.data<int>() == 7);
+    reading.release();
+    made.wait_unshared(60s);
+
+    cushare::Buffer opened = cushare::Buffer::open(context, name);
+    {
+        cushare::Access writing = made.acquire(CUSHARE_ACCESS_WRITE);
+        made = cushare::Buffer(context, 1);
+        *writing.data<int>() = 8;
+    }
+    reading = opened.acquire(CUSHARE_ACCESS_READ, 2);
+    opened.close_after(nullptr);
+    REQUIRE(!opened && *reading.data<int>() == 8);
+    made.share(name); // the name is free, so the write's end closed the first buffer
+}
+
 void images_are_packed() {
     cushare_image image{};
     image.format = cushare::parse_pixel_format("yuv420p");
@@ -363,6 +388,7 @@ int main() try {
     channels_are_polled(context, name + "-polled");
     requests_are_polled(context, name + "-polled-server");
     buffers_are_polled(context, name + "-polled-buffer");
+    an_access_keeps_its_buffer(context, name + "-kept");
     the_probe_is_wrapped();
 } catch (const std::exception &error) {
     fprintf(stderr, "%s\n", error.what());
