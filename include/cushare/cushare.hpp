@@ -231,7 +231,17 @@ struct WriterCloser {
 struct FrameReleaser {
     const Library *library;
     cushare_stream stream;
+    bool acknowledges; /* false if it was not received, or if the caller does that */
+    int exceptions = std::uncaught_exceptions();
+    void finish_job(cushare_frame *frame) const noexcept {
+        if (acknowledges && frame) {
+            library->frame_acknowledge(frame);
+        }
+    }
     void operator()(cushare_frame *frame) const noexcept {
+        if (std::uncaught_exceptions() <= exceptions) {
+            finish_job(frame);
+        }
         end_loan(library->frame_release, frame, stream);
     }
 };
@@ -503,7 +513,7 @@ class Context : public detail::Handle<cushare_context> {
 };
 
 /** A frame on loan. Unless it is published, it is released on the stream that it was lent for.
- */
+ * That finishes a queue's job, but one that an exception destroys has failed, and is sent again. */
 class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
   public:
     CUSHARE_HIDDEN_ Frame(cushare_frame *frame, cushare_stream stream) noexcept
@@ -582,6 +592,7 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     void release() {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *frame = raw_.release();
+        raw_.get_deleter().finish_job(frame);
         cushare_status status = library().frame_release(frame, stream);
         check(status == CUSHARE_CAPTURING ? library().frame_release(frame, CUSHARE_STREAM_UNKNOWN)
                                           : status);
@@ -592,17 +603,16 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     friend class Reader;
     friend class Client;
 
-    Frame(const detail::Library &from, cushare_frame *frame, cushare_stream stream) noexcept
-        : Handle(frame, {&from, stream}) {}
+    Frame(const detail::Library &from, cushare_frame *frame, cushare_stream stream,
+          bool acknowledges = false) noexcept
+        : Handle(frame, {&from, stream, acknowledges}) {}
 
-    /* The status `expected` gives no frame, and no exception. */
+    /* A timeout gives no frame, and no exception. */
     static std::optional<Frame> lent(const detail::Library &from, cushare_status status,
-                                     cushare_status expected, cushare_frame *frame,
-                                     cushare_stream stream) {
-        if (status == expected) {
+                                     cushare_frame *frame, cushare_stream stream) {
+        if (!from.in_time(status)) {
             return std::nullopt;
         }
-        from.check(status);
         return Frame(from, frame, stream);
     }
     bool is_wanted(cushare_status status) const {
@@ -644,7 +654,7 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
         cushare_frame *frame = nullptr;
         cushare_status status =
             library().writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame);
-        return Frame::lent(library(), status, CUSHARE_TIMEOUT, frame, stream);
+        return Frame::lent(library(), status, frame, stream);
     }
     void send(const void *data, uint64_t bytes, cushare_stream stream = nullptr,
               Timeout timeout = forever) {
@@ -733,10 +743,14 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
     Writer() = default;
 };
 
+/** Unless `acknowledges` is set, it sets that to 1, and each Frame acknowledges its own job. A job
+ * that is received through get() therefore needs cushare_frame_acknowledge(). */
 class Reader : public detail::Handle<cushare_reader> {
   public:
     Reader(const Context &context, const std::string &name, cushare_reader_options options = {},
-           Timeout timeout = forever) {
+           Timeout timeout = forever)
+        : acknowledges_(options.acknowledges == 0) {
+        options.acknowledges = acknowledges_ ? 1 : options.acknowledges;
         adopt(context, &detail::Library::reader_open, name.c_str(), detail::sized(options),
               detail::ms(timeout));
     }
@@ -755,14 +769,18 @@ class Reader : public detail::Handle<cushare_reader> {
         cushare_frame *frame = nullptr;
         cushare_status status =
             library().reader_receive(get(), stream, detail::ms(timeout), &frame);
-        return Frame::lent(library(), status, CUSHARE_END, frame, stream);
+        if (status == CUSHARE_END) {
+            return std::nullopt;
+        }
+        check(status);
+        return received(frame, stream);
     }
     std::optional<Frame> receive(int) = delete;
     Polled<Frame> try_receive(cushare_stream stream = nullptr, Timeout timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status =
             library().reader_receive(get(), stream, detail::ms(timeout), &frame);
-        return library().polled(status, [&] { return Frame(library(), frame, stream); });
+        return library().polled(status, [&] { return received(frame, stream); });
     }
     /** Gives none once the writer has closed. */
     std::vector<Frame> receive_batch(size_t most, cushare_stream stream = nullptr,
@@ -792,6 +810,9 @@ class Reader : public detail::Handle<cushare_reader> {
   private:
     Reader() = default;
 
+    Frame received(cushare_frame *frame, cushare_stream stream) const noexcept {
+        return {library(), frame, stream, acknowledges_};
+    }
     cushare_status receive_into(std::vector<Frame> &frames, size_t most, cushare_stream stream,
                                 Timeout timeout) {
         std::vector<cushare_frame *> lent(most);
@@ -800,10 +821,12 @@ class Reader : public detail::Handle<cushare_reader> {
         cushare_status status = library().reader_receive_batch(get(), stream, detail::ms(timeout),
                                                                lent.data(), most, &count);
         for (size_t i = 0; i < count; i++) {
-            frames.push_back(Frame(library(), lent[i], stream));
+            frames.push_back(received(lent[i], stream));
         }
         return status;
     }
+
+    bool acknowledges_ = false;
 };
 
 class Client : public detail::Handle<cushare_client> {
@@ -828,7 +851,7 @@ class Client : public detail::Handle<cushare_client> {
         cushare_frame *frame = nullptr;
         cushare_status status = library().client_acquire(get(), bytes, detail::sized(description),
                                                          stream, detail::ms(timeout), &frame);
-        return Frame::lent(library(), status, CUSHARE_TIMEOUT, frame, stream);
+        return Frame::lent(library(), status, frame, stream);
     }
     /** Gives the request's number. */
     uint64_t send(const void *data, uint64_t bytes, cushare_description description = {},
@@ -901,7 +924,7 @@ class Client : public detail::Handle<cushare_client> {
         cushare_frame *reply = nullptr;
         cushare_status status =
             library().client_receive(get(), &request, stream, detail::ms(timeout), &reply);
-        return Frame::lent(library(), status, CUSHARE_TIMEOUT, reply, stream);
+        return Frame::lent(library(), status, reply, stream);
     }
 };
 

@@ -354,6 +354,53 @@ void an_access_keeps_its_buffer(const cushare::Context &context, const std::stri
     made.share(name); // the name is free, so the write's end closed the first buffer
 }
 
+template <class Loan> void drop_by_exception(Loan loan) {
+    REQUIRE(thrown_by([&] {
+                Loan held = std::move(loan);
+                cushare::check(cushare_frame_truncate(nullptr, 0));
+            }) == CUSHARE_INVALID_ARGUMENT);
+}
+
+void an_exception_fails_a_job(const cushare::Context &context, const std::string &name) {
+    cushare_writer_options options{};
+    options.queue = 1;
+    options.redeliveries = 3;
+    cushare::Writer queue(context, name, options);
+    {
+        cushare::Reader worker(context, name);
+        queue.send("a", 1);
+        drop_by_exception(worker.receive(nullptr, 60s).value());
+        drop_by_exception(worker.try_receive(nullptr, 60s).value());
+        drop_by_exception(worker.receive_batch(2, nullptr, 60s));
+        REQUIRE(worker.receive(nullptr, 60s).value().info().redeliveries == 3);
+        queue.send("b", 1);
+        worker.receive(nullptr, 60s).value().release();
+        queue.drain(60s);
+        REQUIRE(!queue.take_lost());
+    }
+    cushare_reader_options own_rules{};
+    own_rules.acknowledges = 1;
+    cushare::Reader worker(context, name, own_rules);
+    queue.send("c", 1);
+    worker.receive(nullptr, 60s).value().release();
+    REQUIRE(worker.receive(nullptr, 60s).value().info().redeliveries == 1);
+    cushare::Frame job = worker.receive(nullptr, 60s).value();
+    job.acknowledge();
+    drop_by_exception(std::move(job));
+    queue.drain(60s);
+    REQUIRE(!queue.take_lost());
+}
+
+void an_exception_rejects_a_request(const cushare::Context &context, const std::string &name) {
+    cushare_reader_options options{};
+    options.serves_requests = 1;
+    cushare::Reader server = cushare::Reader::create(context, name, options);
+    cushare::Client client(context, name);
+    uint64_t request = client.send("a", 1);
+    drop_by_exception(server.receive().value());
+    REQUIRE(thrown_by([&] { client.receive(request, nullptr, 60s); }) == CUSHARE_REJECTED);
+}
+
 void images_are_packed() {
     cushare_image image{};
     image.format = cushare::parse_pixel_format("yuv420p");
@@ -389,6 +436,8 @@ int main() try {
     requests_are_polled(context, name + "-polled-server");
     buffers_are_polled(context, name + "-polled-buffer");
     an_access_keeps_its_buffer(context, name + "-kept");
+    an_exception_fails_a_job(context, name + "-failed");
+    an_exception_rejects_a_request(context, name + "-rejected");
     the_probe_is_wrapped();
 } catch (const std::exception &error) {
     fprintf(stderr, "%s\n", error.what());
