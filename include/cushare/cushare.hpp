@@ -35,6 +35,8 @@
 #define CUSHARE_HIDDEN_
 #endif
 
+struct CUstream_st;
+
 namespace cushare {
 
 /** what() is the text of cushare_last_error(). It is one type in every version, so that a host
@@ -93,6 +95,26 @@ inline int64_t ms(Timeout timeout) noexcept {
            : timeout.count() < 0       ? 0
                                        : timeout.count();
 }
+
+/* A stream as an argument. Any pointer would convert to a cushare_stream, even a description's. */
+class Stream {
+  public:
+    Stream(cushare_stream stream = nullptr) noexcept : stream_(stream) {}
+    template <class Other, std::enable_if_t<!std::is_same_v<Other, CUstream_st>, int> = 0>
+    Stream(Other *) = delete;
+    /* Other libraries wrap their streams in classes that convert. */
+    template <class Wrapper, std::enable_if_t<std::is_class_v<std::remove_reference_t<Wrapper>> &&
+                                                  !std::is_same_v<std::decay_t<Wrapper>, Stream> &&
+                                                  std::is_convertible_v<Wrapper, cushare_stream>,
+                                              int> = 0>
+    Stream(Wrapper &&wrapper) : stream_(std::forward<Wrapper>(wrapper)) {}
+    operator cushare_stream() const noexcept {
+        return stream_;
+    }
+
+  private:
+    cushare_stream stream_;
+};
 
 template <class Struct> Struct *sized(Struct &value) noexcept {
     value.struct_size = sizeof value;
@@ -459,21 +481,21 @@ class Context : public detail::Handle<cushare_context> {
         library().resume(get());
     }
     void copy(void *destination, const void *source, uint64_t bytes,
-              cushare_stream stream = nullptr) const {
+              detail::Stream stream = nullptr) const {
         check(library().copy(get(), destination, source, bytes, stream));
     }
-    void copy(const std::vector<cushare_piece> &pieces, cushare_stream stream = nullptr) const {
+    void copy(const std::vector<cushare_piece> &pieces, detail::Stream stream = nullptr) const {
         check(library().copy_pieces(get(), pieces.data(), pieces.size(), stream));
     }
-    void synchronize(cushare_stream stream = nullptr, Timeout timeout = forever) const {
+    void synchronize(detail::Stream stream = nullptr, Timeout timeout = forever) const {
         check(library().stream_synchronize(get(), stream, detail::ms(timeout)));
     }
     void synchronize(int) const = delete;
-    [[nodiscard]] bool try_synchronize(cushare_stream stream = nullptr,
+    [[nodiscard]] bool try_synchronize(detail::Stream stream = nullptr,
                                        Timeout timeout = {}) const {
         return library().in_time(library().stream_synchronize(get(), stream, detail::ms(timeout)));
     }
-    void order(cushare_stream stream, cushare_stream earlier) const {
+    void order(detail::Stream stream, detail::Stream earlier) const {
         check(library().stream_order(get(), stream, earlier));
     }
     int exchange_capture_mode(int mode) const noexcept {
@@ -516,7 +538,7 @@ class Context : public detail::Handle<cushare_context> {
  * That finishes a queue's job, but one that an exception destroys has failed, and is sent again. */
 class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
   public:
-    CUSHARE_HIDDEN_ Frame(cushare_frame *frame, cushare_stream stream) noexcept
+    CUSHARE_HIDDEN_ Frame(cushare_frame *frame, detail::Stream stream) noexcept
         : Frame(detail::own_library(), frame, stream) {}
 
     template <class Element = void> Element *data() const noexcept {
@@ -643,45 +665,45 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
     [[nodiscard]] bool try_wait_readers(uint32_t count, Timeout timeout = {}) {
         return library().in_time(library().writer_wait_readers(get(), count, detail::ms(timeout)));
     }
-    Frame acquire(uint64_t bytes, cushare_stream stream = nullptr, Timeout timeout = forever) {
+    Frame acquire(uint64_t bytes, detail::Stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *frame = nullptr;
         check(library().writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame));
         return {library(), frame, stream};
     }
     Frame acquire(uint64_t, int) = delete;
-    std::optional<Frame> try_acquire(uint64_t bytes, cushare_stream stream = nullptr,
+    std::optional<Frame> try_acquire(uint64_t bytes, detail::Stream stream = nullptr,
                                      Timeout timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status =
             library().writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame);
         return Frame::lent(library(), status, frame, stream);
     }
-    void send(const void *data, uint64_t bytes, cushare_stream stream = nullptr,
+    void send(const void *data, uint64_t bytes, detail::Stream stream = nullptr,
               Timeout timeout = forever) {
         check(library().writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
     }
     void send(const void *data, uint64_t bytes, cushare_description description,
-              cushare_stream stream = nullptr, Timeout timeout = forever) {
+              detail::Stream stream = nullptr, Timeout timeout = forever) {
         check(library().writer_send(get(), data, bytes, detail::sized(description), stream,
                                     detail::ms(timeout)));
     }
     void send(const void *, uint64_t, int) = delete;
     void send(const void *, uint64_t, cushare_description, int) = delete;
-    [[nodiscard]] bool try_send(const void *data, uint64_t bytes, cushare_stream stream = nullptr,
+    [[nodiscard]] bool try_send(const void *data, uint64_t bytes, detail::Stream stream = nullptr,
                                 Timeout timeout = {}) {
         return library().in_time(
             library().writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
     }
     [[nodiscard]] bool try_send(const void *data, uint64_t bytes, cushare_description description,
-                                cushare_stream stream = nullptr, Timeout timeout = {}) {
+                                detail::Stream stream = nullptr, Timeout timeout = {}) {
         return library().in_time(library().writer_send(
             get(), data, bytes, detail::sized(description), stream, detail::ms(timeout)));
     }
-    void relay(const Frame &frame, cushare_stream stream = nullptr, Timeout timeout = forever) {
+    void relay(const Frame &frame, detail::Stream stream = nullptr, Timeout timeout = forever) {
         check(library().writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
     }
     void relay(const Frame &, int) = delete;
-    [[nodiscard]] bool try_relay(const Frame &frame, cushare_stream stream = nullptr,
+    [[nodiscard]] bool try_relay(const Frame &frame, detail::Stream stream = nullptr,
                                  Timeout timeout = {}) {
         return library().in_time(
             library().writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
@@ -765,7 +787,7 @@ class Reader : public detail::Handle<cushare_reader> {
     }
 
     /** Gives nothing once the writer has closed. */
-    std::optional<Frame> receive(cushare_stream stream = nullptr, Timeout timeout = forever) {
+    std::optional<Frame> receive(detail::Stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *frame = nullptr;
         cushare_status status =
             library().reader_receive(get(), stream, detail::ms(timeout), &frame);
@@ -776,14 +798,14 @@ class Reader : public detail::Handle<cushare_reader> {
         return received(frame, stream);
     }
     std::optional<Frame> receive(int) = delete;
-    Polled<Frame> try_receive(cushare_stream stream = nullptr, Timeout timeout = {}) {
+    Polled<Frame> try_receive(detail::Stream stream = nullptr, Timeout timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status =
             library().reader_receive(get(), stream, detail::ms(timeout), &frame);
         return library().polled(status, [&] { return received(frame, stream); });
     }
     /** Gives none once the writer has closed. */
-    std::vector<Frame> receive_batch(size_t most, cushare_stream stream = nullptr,
+    std::vector<Frame> receive_batch(size_t most, detail::Stream stream = nullptr,
                                      Timeout timeout = forever) {
         std::vector<Frame> frames;
         cushare_status status = receive_into(frames, most, stream, timeout);
@@ -791,7 +813,7 @@ class Reader : public detail::Handle<cushare_reader> {
         return frames;
     }
     std::vector<Frame> receive_batch(size_t, int) = delete;
-    Polled<std::vector<Frame>> try_receive_batch(size_t most, cushare_stream stream = nullptr,
+    Polled<std::vector<Frame>> try_receive_batch(size_t most, detail::Stream stream = nullptr,
                                                  Timeout timeout = {}) {
         std::vector<Frame> frames;
         return library().polled(receive_into(frames, most, stream, timeout),
@@ -838,7 +860,7 @@ class Client : public detail::Handle<cushare_client> {
     }
 
     Frame acquire(uint64_t bytes, cushare_description description = {},
-                  cushare_stream stream = nullptr, Timeout timeout = forever) {
+                  detail::Stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *frame = nullptr;
         check(library().client_acquire(get(), bytes, detail::sized(description), stream,
                                        detail::ms(timeout), &frame));
@@ -847,7 +869,7 @@ class Client : public detail::Handle<cushare_client> {
     Frame acquire(uint64_t, cushare_description, int) = delete;
     /** Like try_send(), it still throws CUSHARE_LIMIT when `max_held` requests are out. */
     std::optional<Frame> try_acquire(uint64_t bytes, cushare_description description = {},
-                                     cushare_stream stream = nullptr, Timeout timeout = {}) {
+                                     detail::Stream stream = nullptr, Timeout timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status = library().client_acquire(get(), bytes, detail::sized(description),
                                                          stream, detail::ms(timeout), &frame);
@@ -855,7 +877,7 @@ class Client : public detail::Handle<cushare_client> {
     }
     /** Gives the request's number. */
     uint64_t send(const void *data, uint64_t bytes, cushare_description description = {},
-                  cushare_stream stream = nullptr, Timeout timeout = forever) {
+                  detail::Stream stream = nullptr, Timeout timeout = forever) {
         uint64_t request = 0;
         check(library().client_send(get(), data, bytes, detail::sized(description), stream,
                                     detail::ms(timeout), &request));
@@ -864,7 +886,7 @@ class Client : public detail::Handle<cushare_client> {
     uint64_t send(const void *, uint64_t, cushare_description, int) = delete;
     [[nodiscard]] std::optional<uint64_t> try_send(const void *data, uint64_t bytes,
                                                    cushare_description description = {},
-                                                   cushare_stream stream = nullptr,
+                                                   detail::Stream stream = nullptr,
                                                    Timeout timeout = {}) {
         uint64_t request = 0;
         if (!library().in_time(library().client_send(get(), data, bytes, detail::sized(description),
@@ -873,18 +895,18 @@ class Client : public detail::Handle<cushare_client> {
         }
         return request;
     }
-    Frame receive(uint64_t request, cushare_stream stream = nullptr, Timeout timeout = forever) {
+    Frame receive(uint64_t request, detail::Stream stream = nullptr, Timeout timeout = forever) {
         cushare_frame *reply = nullptr;
         check(library().client_receive(get(), &request, stream, detail::ms(timeout), &reply));
         return {library(), reply, stream};
     }
     Frame receive(uint64_t, int) = delete;
-    std::optional<Frame> try_receive(uint64_t request, cushare_stream stream = nullptr,
+    std::optional<Frame> try_receive(uint64_t request, detail::Stream stream = nullptr,
                                      Timeout timeout = {}) {
         return poll(request, stream, timeout);
     }
     /** Stores the number of whichever request has ended, also if this throws. */
-    Frame receive_any(uint64_t &request, cushare_stream stream = nullptr,
+    Frame receive_any(uint64_t &request, detail::Stream stream = nullptr,
                       Timeout timeout = forever) {
         cushare_frame *reply = nullptr;
         request = 0;
@@ -892,7 +914,7 @@ class Client : public detail::Handle<cushare_client> {
         return {library(), reply, stream};
     }
     Frame receive_any(uint64_t &, int) = delete;
-    std::optional<Frame> try_receive_any(uint64_t &request, cushare_stream stream = nullptr,
+    std::optional<Frame> try_receive_any(uint64_t &request, detail::Stream stream = nullptr,
                                          Timeout timeout = {}) {
         request = 0;
         return poll(request, stream, timeout);
@@ -934,7 +956,7 @@ class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
   public:
     /** The caller keeps this C handle open. */
     CUSHARE_HIDDEN_ Access(cushare_buffer *buffer, cushare_access access,
-                           cushare_stream stream) noexcept
+                           detail::Stream stream) noexcept
         : Handle(buffer, {&detail::own_library(), stream, access}) {}
 
     template <class Element = void> Element *data() const noexcept {
@@ -976,7 +998,7 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
     }
     static Buffer export_from(const Context &context, void *data, uint64_t bytes,
                               cushare_export_mode mode, cushare_buffer_options options = {},
-                              cushare_stream stream = nullptr) {
+                              detail::Stream stream = nullptr) {
         return made_by(context, &detail::Library::buffer_export, data, bytes, mode,
                        detail::sized(options), stream);
     }
@@ -1004,13 +1026,13 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
         return library().buffer_bytes(get());
     }
     [[nodiscard]] Access acquire(cushare_access access, uint64_t min_version = 0,
-                                 cushare_stream stream = nullptr, Timeout timeout = forever) {
+                                 detail::Stream stream = nullptr, Timeout timeout = forever) {
         check(library().buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)));
         return acquired(access, stream);
     }
     Access acquire(cushare_access, uint64_t, int) = delete;
     [[nodiscard]] Polled<Access> try_acquire(cushare_access access, uint64_t min_version = 0,
-                                             cushare_stream stream = nullptr,
+                                             detail::Stream stream = nullptr,
                                              Timeout timeout = {}) {
         return library().polled(
             library().buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)),
@@ -1050,7 +1072,7 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
         return library().buffer_waitable(get());
     }
     /** While an Access lasts, this leaves the closing to it, as the destructor does. */
-    void close_after(cushare_stream stream) {
+    void close_after(detail::Stream stream) {
         detail::Owners *owners = get() ? raw_.get_deleter().owners : nullptr;
         if (owners && owners->count.load() > 1) {
             raw_.reset();

@@ -68,6 +68,25 @@ void zero_is_no_timeout() {
     REQUIRE(TAKES(Reader, receive, nullptr) && TAKES(Writer, send, "", 1, {}, nullptr));
 }
 
+struct StreamView {
+    operator CUstream_st *() const {
+        return nullptr;
+    }
+};
+
+void only_a_stream_is_a_stream(const cushare::Context &context) {
+    REQUIRE(context.try_synchronize(StreamView{}));
+    REQUIRE(!TAKES(Writer, send, "", 1, std::declval<cushare_description *>()));
+    REQUIRE(!TAKES(Writer, acquire, 1, std::declval<cushare_description *>()));
+    REQUIRE(!TAKES(Reader, receive, std::declval<int *>()));
+    REQUIRE(!TAKES(Reader, try_receive, std::declval<CUstream_st **>(), 1s));
+    REQUIRE(!TAKES(Context, order, nullptr, std::declval<char(&)[2]>()));
+    REQUIRE(!TAKES(Buffer, close_after, std::declval<float *>()));
+    REQUIRE(TAKES(Reader, receive, std::declval<void *>()));
+    REQUIRE(TAKES(Reader, receive, {}, 1s));
+    REQUIRE(TAKES(Context, order, 0, NULL) && TAKES(Reader, try_receive, 0));
+}
+
 void channels_are_polled(const cushare::Context &context, const std::string &name) {
     cushare_writer_options options{};
     options.slots = 2;
@@ -432,6 +451,7 @@ int main() try {
     a_queue_is_relayed_to_an_inbox(context, name + "-results");
     images_are_packed();
     zero_is_no_timeout();
+    only_a_stream_is_a_stream(context);
     channels_are_polled(context, name + "-polled");
     requests_are_polled(context, name + "-polled-server");
     buffers_are_polled(context, name + "-polled-buffer");
