@@ -58,7 +58,9 @@ class Error : public std::runtime_error {
 /* The loader merges inline functions of one name across modules, so each version has its own. */
 inline namespace CUSHARE_NAMESPACE_ {
 
-/** A negative timeout, such as the time left after a deadline, polls. */
+/** A call takes any std::chrono duration. `forever` has no limit, nor has the max() of another
+ * unit. A negative one polls, since it is the time left after a deadline. That includes -1 ms, and
+ * so Timeout(CUSHARE_FOREVER): a deadline that has just passed must not become an endless wait. */
 using Timeout = std::chrono::milliseconds;
 /* No variable here is inline, or static in a function that is not hidden, since GCC makes those
  * unique symbols, which keep a plug-in loaded. */
@@ -90,11 +92,29 @@ CUSHARE_HIDDEN_ inline void check(cushare_status status) {
 
 namespace detail {
 
-inline int64_t ms(Timeout timeout) noexcept {
-    return timeout == (Timeout::max)() ? CUSHARE_FOREVER
-           : timeout.count() < 0       ? 0
-                                       : timeout.count();
-}
+/* A timeout as an argument. Converting to Timeout would overflow for seconds::max(). */
+class Limit {
+  public:
+    Limit() = default;
+    template <class Count, class Period> Limit(std::chrono::duration<Count, Period> time) noexcept {
+        constexpr double endless_ms = 1e12; /* 31 years, which is less than nanoseconds::max() */
+        double exact = static_cast<double>(time.count()) * 1000 * Period::num / Period::den;
+        if (exact >= endless_ms) {
+            ms_ = CUSHARE_FOREVER;
+        } else if (exact > 0) {
+            ms_ = static_cast<int64_t>(exact);
+            ms_ += static_cast<double>(ms_) < exact ? 1 : 0;
+        }
+    }
+    template <class Other, std::enable_if_t<std::is_convertible_v<const Other &, Timeout>, int> = 0>
+    Limit(const Other &time) : Limit(static_cast<Timeout>(time)) {}
+    int64_t ms() const noexcept {
+        return ms_;
+    }
+
+  private:
+    int64_t ms_ = 0;
+};
 
 /* A stream as an argument. Any pointer would convert to a cushare_stream, even a description's. */
 class Stream {
@@ -392,10 +412,9 @@ CUSHARE_HIDDEN_ inline std::string probe(cushare_probe_options options = {}) {
     return detail::own_library().text_from(cushare_probe, detail::sized(options));
 }
 CUSHARE_HIDDEN_ inline cushare_verdict probe_verdict(cushare_probe_options options = {},
-                                                     Timeout timeout = forever) {
+                                                     detail::Limit timeout = forever) {
     cushare_verdict verdict{};
-    check(
-        cushare_probe_verdict(detail::sized(options), detail::ms(timeout), detail::sized(verdict)));
+    check(cushare_probe_verdict(detail::sized(options), timeout.ms(), detail::sized(verdict)));
     return verdict;
 }
 
@@ -438,10 +457,10 @@ class Unpacked {
 
 /** Gives the index of one that is ready, or nothing if the time runs out. */
 CUSHARE_HIDDEN_ inline std::optional<size_t>
-wait_any(const std::vector<cushare_waitable *> &waitables, Timeout timeout = forever) {
+wait_any(const std::vector<cushare_waitable *> &waitables, detail::Limit timeout = forever) {
     size_t index = 0;
     cushare_status status =
-        cushare_wait_any(waitables.data(), waitables.size(), detail::ms(timeout), &index);
+        cushare_wait_any(waitables.data(), waitables.size(), timeout.ms(), &index);
     if (status == CUSHARE_TIMEOUT) {
         return std::nullopt;
     }
@@ -487,13 +506,13 @@ class Context : public detail::Handle<cushare_context> {
     void copy(const std::vector<cushare_piece> &pieces, detail::Stream stream = nullptr) const {
         check(library().copy_pieces(get(), pieces.data(), pieces.size(), stream));
     }
-    void synchronize(detail::Stream stream = nullptr, Timeout timeout = forever) const {
-        check(library().stream_synchronize(get(), stream, detail::ms(timeout)));
+    void synchronize(detail::Stream stream = nullptr, detail::Limit timeout = forever) const {
+        check(library().stream_synchronize(get(), stream, timeout.ms()));
     }
     void synchronize(int) const = delete;
     [[nodiscard]] bool try_synchronize(detail::Stream stream = nullptr,
-                                       Timeout timeout = {}) const {
-        return library().in_time(library().stream_synchronize(get(), stream, detail::ms(timeout)));
+                                       detail::Limit timeout = {}) const {
+        return library().in_time(library().stream_synchronize(get(), stream, timeout.ms()));
     }
     void order(detail::Stream stream, detail::Stream earlier) const {
         check(library().stream_order(get(), stream, earlier));
@@ -502,35 +521,35 @@ class Context : public detail::Handle<cushare_context> {
         return library().exchange_capture_mode(get(), mode);
     }
     /** The live names and keepers, as JSON. */
-    std::string list(Timeout timeout = std::chrono::seconds(1)) const {
-        return library().text_from(library().list, get(), detail::ms(timeout));
+    std::string list(detail::Limit timeout = std::chrono::seconds(1)) const {
+        return library().text_from(library().list, get(), timeout.ms());
     }
     void evict(const std::string &name, int64_t pid, uint64_t id = 0,
-               Timeout timeout = forever) const {
-        check(library().evict(get(), name.c_str(), pid, id, detail::ms(timeout)));
+               detail::Limit timeout = forever) const {
+        check(library().evict(get(), name.c_str(), pid, id, timeout.ms()));
     }
-    cushare_connection probe_channel(const std::string &name, Timeout timeout = forever) const {
+    cushare_connection probe_channel(const std::string &name,
+                                     detail::Limit timeout = forever) const {
         cushare_connection connection{};
-        check(library().probe_channel(get(), name.c_str(), detail::ms(timeout),
-                                      detail::sized(connection)));
+        check(
+            library().probe_channel(get(), name.c_str(), timeout.ms(), detail::sized(connection)));
         return connection;
     }
-    void revoke_ticket(const std::string &ticket, Timeout timeout = forever) const {
-        check(library().ticket_revoke(get(), ticket.c_str(), detail::ms(timeout)));
+    void revoke_ticket(const std::string &ticket, detail::Limit timeout = forever) const {
+        check(library().ticket_revoke(get(), ticket.c_str(), timeout.ms()));
     }
-    void remove_buffer(const std::string &name, Timeout timeout = forever) const {
-        check(library().buffer_remove(get(), name.c_str(), detail::ms(timeout)));
+    void remove_buffer(const std::string &name, detail::Limit timeout = forever) const {
+        check(library().buffer_remove(get(), name.c_str(), timeout.ms()));
     }
     /** For a keeper's name, nullptr is the one that is started on demand. */
     void start_keeper(const char *name) const {
         check(library().keeper_start(get(), name));
     }
-    void revoke_group(const char *keeper, uint64_t group, Timeout timeout = forever) const {
-        check(library().keeper_revoke_group(get(), keeper, group, detail::ms(timeout)));
+    void revoke_group(const char *keeper, uint64_t group, detail::Limit timeout = forever) const {
+        check(library().keeper_revoke_group(get(), keeper, group, timeout.ms()));
     }
-    void wait_keeper_idle(Timeout idle, Timeout timeout = forever) const {
-        check(library().keeper_wait_idle(get(), static_cast<uint64_t>(idle.count()),
-                                         detail::ms(timeout)));
+    void wait_keeper_idle(detail::Limit idle, detail::Limit timeout = forever) const {
+        check(library().keeper_wait_idle(get(), static_cast<uint64_t>(idle.ms()), timeout.ms()));
     }
 };
 
@@ -596,19 +615,19 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     /** These two come before a request's answer. They give nothing, or false, once the client
      * wants no more or has been cut off. */
     std::optional<Frame> acquire_part(uint64_t bytes, cushare_description description = {},
-                                      Timeout timeout = forever) {
+                                      detail::Limit timeout = forever) {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *part = nullptr;
         if (!is_wanted(library().frame_acquire_part(get(), bytes, detail::sized(description),
-                                                    stream, detail::ms(timeout), &part))) {
+                                                    stream, timeout.ms(), &part))) {
             return std::nullopt;
         }
         return Frame(library(), part, stream);
     }
     bool send_part(const void *data, uint64_t bytes, cushare_description description = {},
-                   Timeout timeout = forever) {
+                   detail::Limit timeout = forever) {
         return is_wanted(library().frame_send_part(get(), data, bytes, detail::sized(description),
-                                                   raw_.get_deleter().stream, detail::ms(timeout)));
+                                                   raw_.get_deleter().stream, timeout.ms()));
     }
     /** Unlike the destructor, reports a failure: what was read is then not to be trusted. */
     void release() {
@@ -652,61 +671,62 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
 
     /** One of the writers of a reader that Reader::create() made. */
     static Writer open(const Context &context, const std::string &name,
-                       cushare_writer_options options = {}, Timeout timeout = forever) {
+                       cushare_writer_options options = {}, detail::Limit timeout = forever) {
         Writer writer;
         writer.adopt(context, &detail::Library::writer_open, name.c_str(), detail::sized(options),
-                     detail::ms(timeout));
+                     timeout.ms());
         return writer;
     }
 
-    void wait_readers(uint32_t count, Timeout timeout = forever) {
-        check(library().writer_wait_readers(get(), count, detail::ms(timeout)));
+    void wait_readers(uint32_t count, detail::Limit timeout = forever) {
+        check(library().writer_wait_readers(get(), count, timeout.ms()));
     }
-    [[nodiscard]] bool try_wait_readers(uint32_t count, Timeout timeout = {}) {
-        return library().in_time(library().writer_wait_readers(get(), count, detail::ms(timeout)));
+    [[nodiscard]] bool try_wait_readers(uint32_t count, detail::Limit timeout = {}) {
+        return library().in_time(library().writer_wait_readers(get(), count, timeout.ms()));
     }
-    Frame acquire(uint64_t bytes, detail::Stream stream = nullptr, Timeout timeout = forever) {
+    Frame acquire(uint64_t bytes, detail::Stream stream = nullptr,
+                  detail::Limit timeout = forever) {
         cushare_frame *frame = nullptr;
-        check(library().writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame));
+        check(library().writer_acquire(get(), bytes, stream, timeout.ms(), &frame));
         return {library(), frame, stream};
     }
     Frame acquire(uint64_t, int) = delete;
     std::optional<Frame> try_acquire(uint64_t bytes, detail::Stream stream = nullptr,
-                                     Timeout timeout = {}) {
+                                     detail::Limit timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status =
-            library().writer_acquire(get(), bytes, stream, detail::ms(timeout), &frame);
+            library().writer_acquire(get(), bytes, stream, timeout.ms(), &frame);
         return Frame::lent(library(), status, frame, stream);
     }
     void send(const void *data, uint64_t bytes, detail::Stream stream = nullptr,
-              Timeout timeout = forever) {
-        check(library().writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
+              detail::Limit timeout = forever) {
+        check(library().writer_send(get(), data, bytes, nullptr, stream, timeout.ms()));
     }
     void send(const void *data, uint64_t bytes, cushare_description description,
-              detail::Stream stream = nullptr, Timeout timeout = forever) {
+              detail::Stream stream = nullptr, detail::Limit timeout = forever) {
         check(library().writer_send(get(), data, bytes, detail::sized(description), stream,
-                                    detail::ms(timeout)));
+                                    timeout.ms()));
     }
     void send(const void *, uint64_t, int) = delete;
     void send(const void *, uint64_t, cushare_description, int) = delete;
     [[nodiscard]] bool try_send(const void *data, uint64_t bytes, detail::Stream stream = nullptr,
-                                Timeout timeout = {}) {
+                                detail::Limit timeout = {}) {
         return library().in_time(
-            library().writer_send(get(), data, bytes, nullptr, stream, detail::ms(timeout)));
+            library().writer_send(get(), data, bytes, nullptr, stream, timeout.ms()));
     }
     [[nodiscard]] bool try_send(const void *data, uint64_t bytes, cushare_description description,
-                                detail::Stream stream = nullptr, Timeout timeout = {}) {
+                                detail::Stream stream = nullptr, detail::Limit timeout = {}) {
         return library().in_time(library().writer_send(
-            get(), data, bytes, detail::sized(description), stream, detail::ms(timeout)));
+            get(), data, bytes, detail::sized(description), stream, timeout.ms()));
     }
-    void relay(const Frame &frame, detail::Stream stream = nullptr, Timeout timeout = forever) {
-        check(library().writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
+    void relay(const Frame &frame, detail::Stream stream = nullptr,
+               detail::Limit timeout = forever) {
+        check(library().writer_relay(get(), frame.get(), stream, timeout.ms()));
     }
     void relay(const Frame &, int) = delete;
     [[nodiscard]] bool try_relay(const Frame &frame, detail::Stream stream = nullptr,
-                                 Timeout timeout = {}) {
-        return library().in_time(
-            library().writer_relay(get(), frame.get(), stream, detail::ms(timeout)));
+                                 detail::Limit timeout = {}) {
+        return library().in_time(library().writer_relay(get(), frame.get(), stream, timeout.ms()));
     }
     std::optional<FrameInfo> take_lost() {
         FrameInfo lost{};
@@ -738,17 +758,17 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
     cushare_waitable *demand_waitable() const noexcept {
         return library().writer_demand_waitable(get());
     }
-    void flush(Timeout timeout = forever) {
-        check(library().writer_flush(get(), detail::ms(timeout)));
+    void flush(detail::Limit timeout = forever) {
+        check(library().writer_flush(get(), timeout.ms()));
     }
-    [[nodiscard]] bool try_flush(Timeout timeout = {}) {
-        return library().in_time(library().writer_flush(get(), detail::ms(timeout)));
+    [[nodiscard]] bool try_flush(detail::Limit timeout = {}) {
+        return library().in_time(library().writer_flush(get(), timeout.ms()));
     }
-    void drain(Timeout timeout = forever) {
-        check(library().writer_drain(get(), detail::ms(timeout)));
+    void drain(detail::Limit timeout = forever) {
+        check(library().writer_drain(get(), timeout.ms()));
     }
-    [[nodiscard]] bool try_drain(Timeout timeout = {}) {
-        return library().in_time(library().writer_drain(get(), detail::ms(timeout)));
+    [[nodiscard]] bool try_drain(detail::Limit timeout = {}) {
+        return library().in_time(library().writer_drain(get(), timeout.ms()));
     }
     cushare_writer_info info() const {
         return library().read(library().writer_get_info, get());
@@ -770,11 +790,11 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
 class Reader : public detail::Handle<cushare_reader> {
   public:
     Reader(const Context &context, const std::string &name, cushare_reader_options options = {},
-           Timeout timeout = forever)
+           detail::Limit timeout = forever)
         : acknowledges_(options.acknowledges == 0) {
         options.acknowledges = acknowledges_ ? 1 : options.acknowledges;
         adopt(context, &detail::Library::reader_open, name.c_str(), detail::sized(options),
-              detail::ms(timeout));
+              timeout.ms());
     }
 
     /** Owns the name, for many writers, or with `serves_requests` for clients. */
@@ -787,10 +807,9 @@ class Reader : public detail::Handle<cushare_reader> {
     }
 
     /** Gives nothing once the writer has closed. */
-    std::optional<Frame> receive(detail::Stream stream = nullptr, Timeout timeout = forever) {
+    std::optional<Frame> receive(detail::Stream stream = nullptr, detail::Limit timeout = forever) {
         cushare_frame *frame = nullptr;
-        cushare_status status =
-            library().reader_receive(get(), stream, detail::ms(timeout), &frame);
+        cushare_status status = library().reader_receive(get(), stream, timeout.ms(), &frame);
         if (status == CUSHARE_END) {
             return std::nullopt;
         }
@@ -798,15 +817,14 @@ class Reader : public detail::Handle<cushare_reader> {
         return received(frame, stream);
     }
     std::optional<Frame> receive(int) = delete;
-    Polled<Frame> try_receive(detail::Stream stream = nullptr, Timeout timeout = {}) {
+    Polled<Frame> try_receive(detail::Stream stream = nullptr, detail::Limit timeout = {}) {
         cushare_frame *frame = nullptr;
-        cushare_status status =
-            library().reader_receive(get(), stream, detail::ms(timeout), &frame);
+        cushare_status status = library().reader_receive(get(), stream, timeout.ms(), &frame);
         return library().polled(status, [&] { return received(frame, stream); });
     }
     /** Gives none once the writer has closed. */
     std::vector<Frame> receive_batch(size_t most, detail::Stream stream = nullptr,
-                                     Timeout timeout = forever) {
+                                     detail::Limit timeout = forever) {
         std::vector<Frame> frames;
         cushare_status status = receive_into(frames, most, stream, timeout);
         check(status == CUSHARE_END ? CUSHARE_OK : status);
@@ -814,7 +832,7 @@ class Reader : public detail::Handle<cushare_reader> {
     }
     std::vector<Frame> receive_batch(size_t, int) = delete;
     Polled<std::vector<Frame>> try_receive_batch(size_t most, detail::Stream stream = nullptr,
-                                                 Timeout timeout = {}) {
+                                                 detail::Limit timeout = {}) {
         std::vector<Frame> frames;
         return library().polled(receive_into(frames, most, stream, timeout),
                                 [&] { return std::move(frames); });
@@ -836,12 +854,12 @@ class Reader : public detail::Handle<cushare_reader> {
         return {library(), frame, stream, acknowledges_};
     }
     cushare_status receive_into(std::vector<Frame> &frames, size_t most, cushare_stream stream,
-                                Timeout timeout) {
+                                detail::Limit timeout) {
         std::vector<cushare_frame *> lent(most);
         frames.reserve(most);
         size_t count = 0;
-        cushare_status status = library().reader_receive_batch(get(), stream, detail::ms(timeout),
-                                                               lent.data(), most, &count);
+        cushare_status status =
+            library().reader_receive_batch(get(), stream, timeout.ms(), lent.data(), most, &count);
         for (size_t i = 0; i < count; i++) {
             frames.push_back(received(lent[i], stream));
         }
@@ -854,68 +872,69 @@ class Reader : public detail::Handle<cushare_reader> {
 class Client : public detail::Handle<cushare_client> {
   public:
     Client(const Context &context, const std::string &name, cushare_client_options options = {},
-           Timeout timeout = forever) {
+           detail::Limit timeout = forever) {
         adopt(context, &detail::Library::client_open, name.c_str(), detail::sized(options),
-              detail::ms(timeout));
+              timeout.ms());
     }
 
     Frame acquire(uint64_t bytes, cushare_description description = {},
-                  detail::Stream stream = nullptr, Timeout timeout = forever) {
+                  detail::Stream stream = nullptr, detail::Limit timeout = forever) {
         cushare_frame *frame = nullptr;
         check(library().client_acquire(get(), bytes, detail::sized(description), stream,
-                                       detail::ms(timeout), &frame));
+                                       timeout.ms(), &frame));
         return {library(), frame, stream};
     }
     Frame acquire(uint64_t, cushare_description, int) = delete;
     /** Like try_send(), it still throws CUSHARE_LIMIT when `max_held` requests are out. */
     std::optional<Frame> try_acquire(uint64_t bytes, cushare_description description = {},
-                                     detail::Stream stream = nullptr, Timeout timeout = {}) {
+                                     detail::Stream stream = nullptr, detail::Limit timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status = library().client_acquire(get(), bytes, detail::sized(description),
-                                                         stream, detail::ms(timeout), &frame);
+                                                         stream, timeout.ms(), &frame);
         return Frame::lent(library(), status, frame, stream);
     }
     /** Gives the request's number. */
     uint64_t send(const void *data, uint64_t bytes, cushare_description description = {},
-                  detail::Stream stream = nullptr, Timeout timeout = forever) {
+                  detail::Stream stream = nullptr, detail::Limit timeout = forever) {
         uint64_t request = 0;
         check(library().client_send(get(), data, bytes, detail::sized(description), stream,
-                                    detail::ms(timeout), &request));
+                                    timeout.ms(), &request));
         return request;
     }
     uint64_t send(const void *, uint64_t, cushare_description, int) = delete;
     [[nodiscard]] std::optional<uint64_t> try_send(const void *data, uint64_t bytes,
                                                    cushare_description description = {},
                                                    detail::Stream stream = nullptr,
-                                                   Timeout timeout = {}) {
+                                                   detail::Limit timeout = {}) {
         uint64_t request = 0;
         if (!library().in_time(library().client_send(get(), data, bytes, detail::sized(description),
-                                                     stream, detail::ms(timeout), &request))) {
+                                                     stream, timeout.ms(), &request))) {
             return std::nullopt;
         }
         return request;
     }
-    Frame receive(uint64_t request, detail::Stream stream = nullptr, Timeout timeout = forever) {
+    Frame receive(uint64_t request, detail::Stream stream = nullptr,
+                  detail::Limit timeout = forever) {
         cushare_frame *reply = nullptr;
-        check(library().client_receive(get(), &request, stream, detail::ms(timeout), &reply));
+        check(library().client_receive(get(), &request, stream, timeout.ms(), &reply));
         return {library(), reply, stream};
     }
     Frame receive(uint64_t, int) = delete;
     std::optional<Frame> try_receive(uint64_t request, detail::Stream stream = nullptr,
-                                     Timeout timeout = {}) {
+                                     detail::Limit timeout = {}) {
         return poll(request, stream, timeout);
     }
     /** Stores the number of whichever request has ended, also if this throws. */
     Frame receive_any(uint64_t &request, detail::Stream stream = nullptr,
-                      Timeout timeout = forever) {
+                      detail::Limit timeout = forever) {
         cushare_frame *reply = nullptr;
         request = 0;
-        check(library().client_receive(get(), &request, stream, detail::ms(timeout), &reply));
+        check(library().client_receive(get(), &request, stream, timeout.ms(), &reply));
         return {library(), reply, stream};
     }
     Frame receive_any(uint64_t &, int) = delete;
     std::optional<Frame> try_receive_any(uint64_t &request, detail::Stream stream = nullptr,
-                                         Timeout timeout = {}) {
+                                         detail::Limit timeout = {}) {
         request = 0;
         return poll(request, stream, timeout);
     }
@@ -942,10 +961,10 @@ class Client : public detail::Handle<cushare_client> {
     }
 
   private:
-    std::optional<Frame> poll(uint64_t &request, cushare_stream stream, Timeout timeout) {
+    std::optional<Frame> poll(uint64_t &request, cushare_stream stream, detail::Limit timeout) {
         cushare_frame *reply = nullptr;
         cushare_status status =
-            library().client_receive(get(), &request, stream, detail::ms(timeout), &reply);
+            library().client_receive(get(), &request, stream, timeout.ms(), &reply);
         return Frame::lent(library(), status, reply, stream);
     }
 };
@@ -1008,14 +1027,14 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
                        detail::sized(options));
     }
     static Buffer open(const Context &context, const std::string &name,
-                       cushare_open_options options = {}, Timeout timeout = forever) {
+                       cushare_open_options options = {}, detail::Limit timeout = forever) {
         return made_by(context, &detail::Library::buffer_open, name.c_str(), detail::sized(options),
-                       detail::ms(timeout));
+                       timeout.ms());
     }
     static Buffer open_ticket(const Context &context, const std::string &ticket,
-                              cushare_open_options options = {}, Timeout timeout = forever) {
+                              cushare_open_options options = {}, detail::Limit timeout = forever) {
         return made_by(context, &detail::Library::buffer_open_ticket, ticket.c_str(),
-                       detail::sized(options), detail::ms(timeout));
+                       detail::sized(options), timeout.ms());
     }
 
     /** For a coherent buffer; reach any other through acquire(). */
@@ -1026,32 +1045,31 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
         return library().buffer_bytes(get());
     }
     [[nodiscard]] Access acquire(cushare_access access, uint64_t min_version = 0,
-                                 detail::Stream stream = nullptr, Timeout timeout = forever) {
-        check(library().buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)));
+                                 detail::Stream stream = nullptr, detail::Limit timeout = forever) {
+        check(library().buffer_acquire(get(), access, min_version, stream, timeout.ms()));
         return acquired(access, stream);
     }
     Access acquire(cushare_access, uint64_t, int) = delete;
     [[nodiscard]] Polled<Access> try_acquire(cushare_access access, uint64_t min_version = 0,
                                              detail::Stream stream = nullptr,
-                                             Timeout timeout = {}) {
+                                             detail::Limit timeout = {}) {
         return library().polled(
-            library().buffer_acquire(get(), access, min_version, stream, detail::ms(timeout)),
+            library().buffer_acquire(get(), access, min_version, stream, timeout.ms()),
             [&] { return acquired(access, stream); });
     }
     void share(const std::string &name) {
         check(library().buffer_share(get(), name.c_str()));
     }
-    std::string share_ticket(cushare_ticket_options options = {}, Timeout timeout = forever) {
+    std::string share_ticket(cushare_ticket_options options = {}, detail::Limit timeout = forever) {
         char ticket[CUSHARE_TICKET_BYTES];
-        check(library().buffer_share_ticket(get(), detail::sized(options), detail::ms(timeout),
-                                            ticket));
+        check(library().buffer_share_ticket(get(), detail::sized(options), timeout.ms(), ticket));
         return ticket;
     }
-    void wait_unshared(Timeout timeout = forever) {
-        check(library().buffer_wait_unshared(get(), detail::ms(timeout)));
+    void wait_unshared(detail::Limit timeout = forever) {
+        check(library().buffer_wait_unshared(get(), timeout.ms()));
     }
-    [[nodiscard]] bool try_wait_unshared(Timeout timeout = {}) {
-        return library().in_time(library().buffer_wait_unshared(get(), detail::ms(timeout)));
+    [[nodiscard]] bool try_wait_unshared(detail::Limit timeout = {}) {
+        return library().in_time(library().buffer_wait_unshared(get(), timeout.ms()));
     }
     cushare_buffer_info info() const {
         return library().read(library().buffer_get_info, get());
@@ -1110,9 +1128,9 @@ class Pool : public detail::Handle<cushare_pool> {
         adopt(context, &detail::Library::pool_create, detail::sized(options));
     }
     Buffer allocate(uint64_t bytes, cushare_buffer_options options = {},
-                    Timeout timeout = forever) {
+                    detail::Limit timeout = forever) {
         return Buffer::made_by(*this, &detail::Library::pool_allocate, bytes,
-                               detail::sized(options), detail::ms(timeout));
+                               detail::sized(options), timeout.ms());
     }
     cushare_pool_info info() const {
         return library().read(library().pool_get_info, get());

@@ -420,6 +420,26 @@ void an_exception_rejects_a_request(const cushare::Context &context, const std::
     REQUIRE(thrown_by([&] { client.receive(request, nullptr, 60s); }) == CUSHARE_REJECTED);
 }
 
+void timeouts_saturate(const cushare::Context &context, const std::string &name) {
+    using namespace std::chrono;
+    using cushare::detail::Limit;
+    for (Limit endless : {Limit(cushare::forever), Limit(seconds::max()), Limit(hours::max()),
+                          Limit(nanoseconds::max()), Limit(duration<double>::max())}) {
+        REQUIRE(endless.ms() == CUSHARE_FOREVER);
+    }
+    for (Limit over : {Limit(), Limit(-1ms), Limit(-1ns), Limit(hours::min())}) {
+        REQUIRE(over.ms() == 0);
+    }
+    REQUIRE(Limit(1ns).ms() == 1 && Limit(2000us).ms() == 2 && Limit(1.5s).ms() == 1500);
+    std::atomic<cushare::Timeout> shared{5ms};
+    REQUIRE(Limit(shared).ms() == 5 && !TAKES(Writer, drain, CUSHARE_FOREVER));
+
+    cushare::Writer writer(context, name);
+    context.interrupt();
+    REQUIRE(thrown_by([&] { writer.wait_readers(1, seconds::max()); }) == CUSHARE_INTERRUPTED);
+    context.resume();
+}
+
 void images_are_packed() {
     cushare_image image{};
     image.format = cushare::parse_pixel_format("yuv420p");
@@ -458,6 +478,7 @@ int main() try {
     an_access_keeps_its_buffer(context, name + "-kept");
     an_exception_fails_a_job(context, name + "-failed");
     an_exception_rejects_a_request(context, name + "-rejected");
+    timeouts_saturate(context, name + "-timeouts");
     the_probe_is_wrapped();
 } catch (const std::exception &error) {
     fprintf(stderr, "%s\n", error.what());
