@@ -34,6 +34,11 @@
 #else
 #define CUSHARE_HIDDEN_
 #endif
+#ifdef __clang__
+#define CUSHARE_BORROWS_ [[clang::lifetimebound]]
+#else
+#define CUSHARE_BORROWS_
+#endif
 
 struct CUstream_st;
 
@@ -77,6 +82,25 @@ template <class Value> class Polled : public std::optional<Value> {
         : std::optional<Value>(std::move(found)), ended_(has_ended) {}
     bool ended() const noexcept {
         return ended_;
+    }
+    /* A temporary gives up its value, since a range-for over a reference into it would dangle. */
+    Value value() && {
+        return std::move(std::optional<Value>::value());
+    }
+    Value &value() & {
+        return std::optional<Value>::value();
+    }
+    const Value &value() const & {
+        return std::optional<Value>::value();
+    }
+    Value operator*() && {
+        return std::move(**this);
+    }
+    Value &operator*() &noexcept {
+        return *this->operator->();
+    }
+    const Value &operator*() const &noexcept {
+        return *this->operator->();
     }
 
   private:
@@ -135,6 +159,13 @@ class Stream {
   private:
     cushare_stream stream_;
 };
+
+/* Gives `data`. GCC must assume that it may give the temporary's own address, and so warns of a
+ * pointer that is used after the temporary has gone. */
+template <class Element> Element *borrowed(const void *temporary, Element *data) noexcept {
+    volatile bool never = false;
+    return never ? static_cast<Element *>(const_cast<void *>(temporary)) : data;
+}
 
 template <class Struct> Struct *sized(Struct &value) noexcept {
     value.struct_size = sizeof value;
@@ -560,8 +591,11 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     CUSHARE_HIDDEN_ Frame(cushare_frame *frame, detail::Stream stream) noexcept
         : Frame(detail::own_library(), frame, stream) {}
 
-    template <class Element = void> Element *data() const noexcept {
+    template <class Element = void> Element *data() const &noexcept {
         return static_cast<Element *>(library().frame_data(get()));
+    }
+    template <class Element = void> Element *data() const &&noexcept CUSHARE_BORROWS_ {
+        return detail::borrowed(this, data<Element>());
     }
     uint64_t bytes() const noexcept {
         return library().frame_bytes(get());
@@ -598,7 +632,7 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
         check(library().frame_acknowledge(get()));
     }
     /** These three answer a request, once. */
-    Frame acquire_reply(uint64_t bytes, cushare_description description = {}) {
+    [[nodiscard]] Frame acquire_reply(uint64_t bytes, cushare_description description = {}) {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *reply = nullptr;
         check(library().frame_acquire_reply(get(), bytes, detail::sized(description), stream,
@@ -614,8 +648,9 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     }
     /** These two come before a request's answer. They give nothing, or false, once the client
      * wants no more or has been cut off. */
-    std::optional<Frame> acquire_part(uint64_t bytes, cushare_description description = {},
-                                      detail::Limit timeout = forever) {
+    [[nodiscard]] std::optional<Frame> acquire_part(uint64_t bytes,
+                                                    cushare_description description = {},
+                                                    detail::Limit timeout = forever) {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *part = nullptr;
         if (!is_wanted(library().frame_acquire_part(get(), bytes, detail::sized(description),
@@ -684,15 +719,15 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
     [[nodiscard]] bool try_wait_readers(uint32_t count, detail::Limit timeout = {}) {
         return library().in_time(library().writer_wait_readers(get(), count, timeout.ms()));
     }
-    Frame acquire(uint64_t bytes, detail::Stream stream = nullptr,
-                  detail::Limit timeout = forever) {
+    [[nodiscard]] Frame acquire(uint64_t bytes, detail::Stream stream = nullptr,
+                                detail::Limit timeout = forever) {
         cushare_frame *frame = nullptr;
         check(library().writer_acquire(get(), bytes, stream, timeout.ms(), &frame));
         return {library(), frame, stream};
     }
     Frame acquire(uint64_t, int) = delete;
-    std::optional<Frame> try_acquire(uint64_t bytes, detail::Stream stream = nullptr,
-                                     detail::Limit timeout = {}) {
+    [[nodiscard]] std::optional<Frame> try_acquire(uint64_t bytes, detail::Stream stream = nullptr,
+                                                   detail::Limit timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status =
             library().writer_acquire(get(), bytes, stream, timeout.ms(), &frame);
@@ -817,7 +852,8 @@ class Reader : public detail::Handle<cushare_reader> {
         return received(frame, stream);
     }
     std::optional<Frame> receive(int) = delete;
-    Polled<Frame> try_receive(detail::Stream stream = nullptr, detail::Limit timeout = {}) {
+    [[nodiscard]] Polled<Frame> try_receive(detail::Stream stream = nullptr,
+                                            detail::Limit timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status = library().reader_receive(get(), stream, timeout.ms(), &frame);
         return library().polled(status, [&] { return received(frame, stream); });
@@ -831,8 +867,8 @@ class Reader : public detail::Handle<cushare_reader> {
         return frames;
     }
     std::vector<Frame> receive_batch(size_t, int) = delete;
-    Polled<std::vector<Frame>> try_receive_batch(size_t most, detail::Stream stream = nullptr,
-                                                 detail::Limit timeout = {}) {
+    [[nodiscard]] Polled<std::vector<Frame>>
+    try_receive_batch(size_t most, detail::Stream stream = nullptr, detail::Limit timeout = {}) {
         std::vector<Frame> frames;
         return library().polled(receive_into(frames, most, stream, timeout),
                                 [&] { return std::move(frames); });
@@ -877,8 +913,8 @@ class Client : public detail::Handle<cushare_client> {
               timeout.ms());
     }
 
-    Frame acquire(uint64_t bytes, cushare_description description = {},
-                  detail::Stream stream = nullptr, detail::Limit timeout = forever) {
+    [[nodiscard]] Frame acquire(uint64_t bytes, cushare_description description = {},
+                                detail::Stream stream = nullptr, detail::Limit timeout = forever) {
         cushare_frame *frame = nullptr;
         check(library().client_acquire(get(), bytes, detail::sized(description), stream,
                                        timeout.ms(), &frame));
@@ -886,8 +922,10 @@ class Client : public detail::Handle<cushare_client> {
     }
     Frame acquire(uint64_t, cushare_description, int) = delete;
     /** Like try_send(), it still throws CUSHARE_LIMIT when `max_held` requests are out. */
-    std::optional<Frame> try_acquire(uint64_t bytes, cushare_description description = {},
-                                     detail::Stream stream = nullptr, detail::Limit timeout = {}) {
+    [[nodiscard]] std::optional<Frame> try_acquire(uint64_t bytes,
+                                                   cushare_description description = {},
+                                                   detail::Stream stream = nullptr,
+                                                   detail::Limit timeout = {}) {
         cushare_frame *frame = nullptr;
         cushare_status status = library().client_acquire(get(), bytes, detail::sized(description),
                                                          stream, timeout.ms(), &frame);
@@ -920,8 +958,8 @@ class Client : public detail::Handle<cushare_client> {
         return {library(), reply, stream};
     }
     Frame receive(uint64_t, int) = delete;
-    std::optional<Frame> try_receive(uint64_t request, detail::Stream stream = nullptr,
-                                     detail::Limit timeout = {}) {
+    [[nodiscard]] std::optional<Frame>
+    try_receive(uint64_t request, detail::Stream stream = nullptr, detail::Limit timeout = {}) {
         return poll(request, stream, timeout);
     }
     /** Stores the number of whichever request has ended, also if this throws. */
@@ -933,8 +971,9 @@ class Client : public detail::Handle<cushare_client> {
         return {library(), reply, stream};
     }
     Frame receive_any(uint64_t &, int) = delete;
-    std::optional<Frame> try_receive_any(uint64_t &request, detail::Stream stream = nullptr,
-                                         detail::Limit timeout = {}) {
+    [[nodiscard]] std::optional<Frame> try_receive_any(uint64_t &request,
+                                                       detail::Stream stream = nullptr,
+                                                       detail::Limit timeout = {}) {
         request = 0;
         return poll(request, stream, timeout);
     }
@@ -978,8 +1017,11 @@ class Access : public detail::Handle<cushare_buffer, detail::AccessReleaser> {
                            detail::Stream stream) noexcept
         : Handle(buffer, {&detail::own_library(), stream, access}) {}
 
-    template <class Element = void> Element *data() const noexcept {
+    template <class Element = void> Element *data() const &noexcept {
         return static_cast<Element *>(library().buffer_data(get()));
+    }
+    template <class Element = void> Element *data() const &&noexcept CUSHARE_BORROWS_ {
+        return detail::borrowed(this, data<Element>());
     }
     /** Unlike the destructor, reports a failure. */
     void release() {
@@ -1015,11 +1057,11 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
     Buffer(const Context &context, uint64_t bytes, cushare_buffer_options options = {})
         : Buffer(made_by(context, &detail::Library::buffer_create, bytes, detail::sized(options))) {
     }
-    static Buffer export_from(const Context &context, void *data, uint64_t bytes,
+    static Buffer export_from(const Context &context, const void *data, uint64_t bytes,
                               cushare_export_mode mode, cushare_buffer_options options = {},
                               detail::Stream stream = nullptr) {
-        return made_by(context, &detail::Library::buffer_export, data, bytes, mode,
-                       detail::sized(options), stream);
+        return made_by(context, &detail::Library::buffer_export, const_cast<void *>(data), bytes,
+                       mode, detail::sized(options), stream);
     }
     static Buffer export_range(const Context &context, void *data, uint64_t bytes,
                                cushare_buffer_options options = {}) {
@@ -1038,8 +1080,11 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
     }
 
     /** For a coherent buffer; reach any other through acquire(). */
-    template <class Element = void> Element *data() const noexcept {
+    template <class Element = void> Element *data() const &noexcept {
         return static_cast<Element *>(library().buffer_data(get()));
+    }
+    template <class Element = void> Element *data() const &&noexcept CUSHARE_BORROWS_ {
+        return detail::borrowed(this, data<Element>());
     }
     uint64_t bytes() const noexcept {
         return library().buffer_bytes(get());
@@ -1144,6 +1189,7 @@ class Pool : public detail::Handle<cushare_pool> {
 #undef CUSHARE_EXPAND_
 #undef CUSHARE_NAMESPACE_
 #undef CUSHARE_HIDDEN_
+#undef CUSHARE_BORROWS_
 #undef CUSHARE_CALLS_
 #undef CUSHARE_MEMBER_
 #undef CUSHARE_ADDRESS_

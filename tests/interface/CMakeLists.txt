@@ -11,6 +11,13 @@ add_test(NAME interface/wrapper-is-whole COMMAND ${CMAKE_COMMAND}
     -DINCLUDE=${PROJECT_SOURCE_DIR}/include/cushare
     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_wrapper.cmake)
 
+# GCC has warned of dangling pointers since version 12.
+if(NOT MSVC AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12 AND NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME interface/wrapper-warns COMMAND ${CMAKE_COMMAND}
+        -DCOMPILER=${CMAKE_CXX_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
+        -P ${CMAKE_CURRENT_SOURCE_DIR}/check_mistakes.cmake)
+endif()
+
 # Only ELF merges the symbols of modules, and only unoptimised code has them all.
 if(NOT WIN32)
     foreach(copy 1 2 3)

@@ -101,7 +101,13 @@ void channels_are_polled(const cushare::Context &context, const std::string &nam
     REQUIRE(writer.try_flush(60s) && !writer.try_drain());
     std::optional<cushare::Frame> first = reader.try_receive(nullptr, 60s);
     REQUIRE(!writer.try_relay(first.value()));
-    REQUIRE(*reader.try_receive_batch(1, nullptr, 60s).value().at(0).data<char>() == 'b');
+    static_assert(!std::is_reference_v<decltype(reader.try_receive_batch(1).value())>);
+    static_assert(!std::is_reference_v<decltype(*reader.try_receive_batch(1))>);
+    std::string letters;
+    for (cushare::Frame &frame : reader.try_receive_batch(1, nullptr, 60s).value()) {
+        letters += *frame.data<char>();
+    }
+    REQUIRE(letters == "b");
     first.reset();
     REQUIRE(writer.try_drain(60s));
     REQUIRE(thrown_by([&] { (void)writer.try_send(nullptr, 1); }) == CUSHARE_INVALID_ARGUMENT);
@@ -263,7 +269,7 @@ void several_copies_never_block(const cushare::Context &context, const std::stri
 }
 
 void tickets_open_exports(const cushare::Context &context) {
-    char text[] = "weights";
+    const char text[] = "weights";
     cushare::Buffer made =
         cushare::Buffer::export_from(context, text, sizeof text, CUSHARE_EXPORT_COPY);
     {
