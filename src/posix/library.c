@@ -2,7 +2,9 @@
 #include "posix.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <link.h>
+#include <stdio.h>
 
 /* CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, and the device attribute that offers it. */
 #define HANDLE_TYPE_DESCRIPTOR 1
@@ -68,6 +70,31 @@ static const char *module_of(cs_os_function function) {
     return module ? module->l_name : NULL;
 }
 
+/* The loader keeps a relative path as it was given, which misleads after a chdir(). The kernel
+ * knows the whole one. */
+static bool find_mapped_file(uintptr_t address, char *path, size_t size) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps) {
+        return false;
+    }
+    char *line = NULL;
+    size_t room = 0;
+    const char *file = NULL;
+    while (!file && getline(&line, &room, maps) > 0) {
+        char *dash;
+        uintmax_t start = strtoumax(line, &dash, 16);
+        if (start <= address && address < strtoumax(dash + 1, NULL, 16)) {
+            file = strchr(line, '/');
+        }
+    }
+    if (file) {
+        cs_format(path, size, "%.*s", (int)strcspn(file, "\n"), file);
+    }
+    free(line);
+    (void)fclose(maps);
+    return file != NULL;
+}
+
 void cs_os_library_path(cs_os_function function, char *path, size_t size) {
     const char *module = module_of(function);
     char resolved[PATH_MAX];
@@ -75,7 +102,7 @@ void cs_os_library_path(cs_os_function function, char *path, size_t size) {
         path[0] = '\0';
     } else if (!module[0]) {
         cs_os_program_path(path, size);
-    } else {
+    } else if (module[0] == '/' || !find_mapped_file((uintptr_t)function, path, size)) {
         cs_text_copy(path, size, realpath(module, resolved) ? resolved : module);
     }
 }

@@ -1,6 +1,7 @@
 /* Signals, full disks, limits and terminals. */
 #include "run.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -150,6 +151,22 @@ static void probe_that_prints_no_report(void) {
     CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_PROTOCOL, "code 3 and no report");
 }
 
+static void change_folder_after_loading(void) {
+    char found[CS_PATH_BYTES];
+    ENDS(START("/bin/sh", "-c", "cp \"$0\" plugin.so", FAKE_NVML), 0);
+    const char *expected = realpath(path_of("plugin.so"), (char[PATH_MAX]){0});
+    CHECK_EQUAL(chdir(test_directory()), 0);
+    void *plugin = dlopen("./plugin.so", RTLD_NOW);
+    CHECK(plugin);
+    CHECK_EQUAL(chdir("/"), 0);
+    cs_os_library_path(cs_os_library_symbol(plugin, "nvmlInit_v2"), found, sizeof found);
+    CHECK_SAME_TEXT(found, expected);
+}
+
+static void plugin_with_a_relative_path(void) {
+    FINISH(test_start_fresh(change_folder_after_loading, 0, NULL));
+}
+
 const test_case os_cases[] = {
     {"os/interrupted-sender", interrupted_sender, ON_LINUX, 0},
     {"os/interrupted-receiver", interrupted_receiver, ON_LINUX, 0},
@@ -161,6 +178,7 @@ const test_case os_cases[] = {
     {"os/environment-findings", environment_findings, ON_LINUX, 0},
     {"os/terminals", terminals, ON_LINUX, 0},
     {"os/probe-that-prints-no-report", probe_that_prints_no_report, ON_LINUX, 0},
+    {"os/plug-in-with-a-relative-path", plugin_with_a_relative_path, ON_LINUX, 0},
     {"slow/past-four-gigabytes", past_four_gigabytes, ON_HOST, 0},
     {NULL, NULL, 0, 0},
 };
