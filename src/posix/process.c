@@ -72,6 +72,9 @@ static bool is_program(const char *path) {
 }
 
 static bool find_in(const char *folder, size_t length, const char *name, char *path, size_t size) {
+    while (length > 0 && folder[length - 1] == '/') {
+        length--;
+    }
     cs_format(path, size, "%.*s/%s", (int)length, folder, name);
     return length + 1 + strlen(name) < size && is_program(path);
 }

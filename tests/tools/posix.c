@@ -1,5 +1,6 @@
 /* Signals, full disks, limits and terminals. */
 #include "run.h"
+#include "base/tool_path.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -151,6 +152,18 @@ static void probe_that_prints_no_report(void) {
     CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_PROTOCOL, "code 3 and no report");
 }
 
+static void tool_that_cannot_run(void) {
+    char path[CS_PATH_BYTES];
+    const char *folder = text_of("%s/", test_directory());
+    ENDS(shell("cushare", "touch tool; mkdir folder"), 0);
+    CHECK_FAILS(cs_tool_find("tool", folder, path, sizeof path), CUSHARE_NOT_FOUND,
+                text_of("\"%stool\" is there, but is not executable", folder));
+    CHECK_FAILS(cs_tool_find("folder", folder, path, sizeof path), CUSHARE_NOT_FOUND, "no program");
+    ENDS(shell("cushare", "chmod +x tool"), 0);
+    CHECK_OK(cs_tool_find("tool", folder, path, sizeof path));
+    CHECK_SAME_TEXT(path, text_of("%stool", folder));
+}
+
 static void change_folder_after_loading(void) {
     char found[CS_PATH_BYTES];
     ENDS(START("/bin/sh", "-c", "cp \"$0\" plugin.so", FAKE_NVML), 0);
@@ -178,6 +191,7 @@ const test_case os_cases[] = {
     {"os/environment-findings", environment_findings, ON_LINUX, 0},
     {"os/terminals", terminals, ON_LINUX, 0},
     {"os/probe-that-prints-no-report", probe_that_prints_no_report, ON_LINUX, 0},
+    {"os/tool-that-cannot-run", tool_that_cannot_run, ON_LINUX, 0},
     {"os/plug-in-with-a-relative-path", plugin_with_a_relative_path, ON_LINUX, 0},
     {"slow/past-four-gigabytes", past_four_gigabytes, ON_HOST, 0},
     {NULL, NULL, 0, 0},

@@ -1,5 +1,6 @@
 /* The probe's options, its schema, and cushare_probe(). */
 #include "run.h"
+#include "base/tool_path.h"
 
 static void require(void) {
     static const struct {
@@ -252,6 +253,20 @@ static void from_a_program(void) {
     CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_INVALID_ARGUMENT, "struct_size");
 }
 
+static void look_for_an_absent_tool(void) {
+    char own[CS_PATH_BYTES];
+    char path[CS_PATH_BYTES];
+    cs_os_program_path(own, sizeof own);
+    *strstr(own + strlen(own) - strlen("tool_tests.exe"), "tool_tests") = '\0';
+    CHECK_FAILS(cs_tool_find("cushare-absent", NULL, path, sizeof path), CUSHARE_NOT_FOUND,
+                text_of("near \"%s\", ", own));
+    CHECK_TEXT(cushare_last_error(), "or on PATH; install");
+}
+
+static void absent_tool(void) {
+    FINISH(test_start_fresh(look_for_an_absent_tool, 0, WORDS("CUSHARE_TOOLS_DIR=")));
+}
+
 const test_case probe_option_cases[] = {
     {"probe/require", require, ON_LINUX, 0},
     {"probe/cure", cure, ON_LINUX, 0},
@@ -263,6 +278,7 @@ const test_case probe_option_cases[] = {
     {"probe/bench-without-its-program", bench_without_its_program, ON_LINUX, 0},
     {"probe/version-1-report", version_1_report, ON_LINUX, 0},
     {"probe/from-a-program", from_a_program, ON_ERROR_71, 0},
+    {"probe/absent-tool", absent_tool, ON_LINUX, 0},
     {"slow/probe-bench", bench, ON_LINUX, 0},
     {NULL, NULL, 0, 0},
 };

@@ -4,7 +4,34 @@
 
 #include <string.h>
 
-static bool find_near(char *file, const char *name, char *path, size_t size) {
+typedef struct tool_search {
+    const char *name;
+    char *path;
+    size_t size;
+    char places[CS_MESSAGE_BYTES]; /* where it has looked */
+    char unfit[CS_PATH_BYTES];     /* the first file of that name which cannot be run */
+} tool_search;
+
+static bool find_in(tool_search *search, const char *folder) {
+    if (cs_os_program_find(folder, search->name, search->path, search->size)) {
+        return true;
+    }
+    if (!search->unfit[0]) {
+        size_t length = strlen(folder);
+        bool has_separator = length > 0 && strchr("/\\", folder[length - 1]);
+        /* The helpers' folder is called cushare too, and only a folder holds a ".". */
+        cs_format(search->unfit, sizeof search->unfit, "%s%s%s/.", folder, has_separator ? "" : "/",
+                  search->name);
+        bool is_folder = cs_os_file_exists(search->unfit);
+        search->unfit[strlen(search->unfit) - 2] = '\0';
+        if (is_folder || !cs_os_file_exists(search->unfit)) {
+            search->unfit[0] = '\0';
+        }
+    }
+    return false;
+}
+
+static bool find_near(tool_search *search, char *file) {
     /* These are for cushare_ship_tools(), build trees, installs in lib/ or lib/<triplet>/, and
      * vcpkg. */
     static const char *const folders[] = {"cushare-tools", "",          "bin",
@@ -13,46 +40,62 @@ static bool find_near(char *file, const char *name, char *path, size_t size) {
     while (length > 0 && file[length - 1] != '/' && file[length - 1] != '\\') {
         length--;
     }
-    for (size_t i = 0; length > 0 && i < CS_COUNT(folders); i++) {
+    char place[CS_MESSAGE_BYTES];
+    cs_format(place, sizeof place, "near \"%.*s\", ", (int)length, file);
+    if (length == 0 || strstr(search->places, place)) {
+        return false;
+    }
+    cs_append(search->places, sizeof search->places, "%s", place);
+    for (size_t i = 0; i < CS_COUNT(folders); i++) {
         cs_text_copy(file + length, CS_PATH_BYTES - length, folders[i]);
-        if (cs_os_program_find(file, name, path, size)) {
+        if (find_in(search, file)) {
             return true;
         }
     }
     return false;
 }
 
+static bool find_anywhere(tool_search *search) {
+    char file[CS_PATH_BYTES];
+    cs_os_library_path((cs_os_function)cs_tool_find, file, sizeof file);
+    if (find_near(search, file)) {
+        return true;
+    }
+    cs_os_program_path(file, sizeof file);
+    if (find_near(search, file)) {
+        return true;
+    }
+#ifdef CUSHARE_INSTALL_BINDIR
+    cs_append(search->places, sizeof search->places, "in \"%s\", ", CUSHARE_INSTALL_BINDIR);
+    if (find_in(search, CUSHARE_INSTALL_BINDIR)) {
+        return true;
+    }
+#endif
+    return cs_os_program_find(NULL, search->name, search->path, search->size);
+}
+
 cushare_status cs_tool_find(const char *name, const char *tools_dir, char *path, size_t size) {
-    char searched[CS_PATH_BYTES];
-    if (!tools_dir && cs_os_environment("CUSHARE_TOOLS_DIR", searched, sizeof searched)) {
-        tools_dir = searched;
+    char variable[CS_PATH_BYTES];
+    if (!tools_dir && cs_os_environment("CUSHARE_TOOLS_DIR", variable, sizeof variable)) {
+        tools_dir = variable;
+    }
+    tool_search search = {.name = name, .path = path, .size = size};
+    if (tools_dir ? find_in(&search, tools_dir) : find_anywhere(&search)) {
+        return CUSHARE_OK;
+    }
+    if (search.unfit[0]) {
+        return cs_fail(CUSHARE_NOT_FOUND,
+                       "\"%s\" is there, but is not executable; give it that permission, or "
+                       "install cushare's tools again",
+                       search.unfit);
     }
     if (tools_dir) {
-        if (cs_os_program_find(tools_dir, name, path, size)) {
-            return CUSHARE_OK;
-        }
         return cs_fail(CUSHARE_NOT_FOUND,
                        "there is no program %s in \"%s\"; correct tools_dir or CUSHARE_TOOLS_DIR",
                        name, tools_dir);
     }
-    cs_os_library_path((cs_os_function)cs_tool_find, searched, sizeof searched);
-    if (find_near(searched, name, path, size)) {
-        return CUSHARE_OK;
-    }
-    cs_os_program_path(searched, sizeof searched);
-    if (find_near(searched, name, path, size)) {
-        return CUSHARE_OK;
-    }
-#ifdef CUSHARE_INSTALL_BINDIR
-    if (cs_os_program_find(CUSHARE_INSTALL_BINDIR, name, path, size)) {
-        return CUSHARE_OK;
-    }
-#endif
-    if (cs_os_program_find(NULL, name, path, size)) {
-        return CUSHARE_OK;
-    }
     return cs_fail(CUSHARE_NOT_FOUND,
-                   "cannot find the program %s; install cushare's tools, or set CUSHARE_TOOLS_DIR "
-                   "(or the option tools_dir) to their folder",
-                   name);
+                   "cannot find the program %s %sor on PATH; install cushare's tools, or set "
+                   "CUSHARE_TOOLS_DIR (or the option tools_dir) to their folder",
+                   name, search.places);
 }
