@@ -93,12 +93,15 @@ static void explain_every_message(void) {
         {201, "invalid device context"},
         {205, "mapping of buffer object failed"},
         {208, "resource already mapped"},
+        {209, "no kernel image is available for execution on the device"},
         {214, "uncorrectable ECC error encountered"},
         {217, "peer access is not supported between these two devices"},
         {304, "OS call failed or operation not supported on this OS"},
         {400, "invalid resource handle"},
         {700, "an illegal memory access was encountered"},
+        {710, "device-side assert triggered"},
         {712, "part or all of the requested memory range is already mapped"},
+        {716, "misaligned address"},
         {719, "unspecified launch failure"},
         {800, "operation not permitted"},
         {801, "operation not supported"},
@@ -129,14 +132,43 @@ static void explain_every_message(void) {
     check_fits_this_system(tool_json_text(report, "remedy"));
 }
 
+static void explain_pasted_lines(void) {
+    static const struct {
+        int code;
+        const char *line;
+    } lines[] = {
+        {3, "RuntimeError: Cannot re-initialize CUDA in forked subprocess. To use CUDA with"},
+        {100, "RuntimeError: No CUDA GPUs are available"},
+        {201, "cuIpcOpenMemHandle failed: 201"},
+        {400, "cudaIpcOpenMemHandle failed with 400"},
+        {1, "transport/p2p.cc:275 NCCL WARN Cuda failure 1 'invalid argument'"},
+        {209, "no kernel image is available"},
+        {710, "cudaErrorAssert"},
+        {716, "misaligned address"},
+        {801, "error 801"},
+        {802, "Error 802: system not yet initialized"},
+    };
+    for (size_t i = 0; i < CS_COUNT(lines); i++) {
+        CHECK_EQUAL(tool_json_number(explanation(lines[i].line), "code"), lines[i].code);
+    }
+}
+
 static void explain_no_look_alike(void) {
-    static const char *const others[] = {"cudaErrorInvalidDeviceFunction",
+    static const char *const others[] = {"make: *** [all] Error 1",
+                                         "make: *** [cuda] Error 2",
+                                         "HTTP error 400",
+                                         "Error 400: Bad Request",
+                                         "write: Invalid argument",
+                                         "/usr/local/cuda/lib: Operation not permitted",
+                                         "TypeError: invalid argument type for foo",
                                          "unmapping of buffer object failed",
                                          "OSError: [Errno 22] Invalid argument",
                                          "RuntimeError: pidfd_getfd: Operation not permitted"};
     for (size_t i = 0; i < CS_COUNT(others); i++) {
         CHECK_TEXT(RUN(2, "cushare-probe", "--explain", others[i])->err, "needs a CUDA error");
     }
+    CHECK_TEXT(RUN(1, "cushare-probe", "--explain", "cudaErrorInvalidDeviceFunction")->err,
+               "names no error");
     const char *kernel_fault = "operation not supported on global/shared address space";
     CHECK_TEXT(RUN(1, "cushare-probe", "--explain", kernel_fault)->err, "error 717 is not one");
     const char *old_number = "cuda runtime error (4) : unspecified launch failure";
@@ -272,6 +304,7 @@ const test_case probe_option_cases[] = {
     {"probe/cure", cure, ON_LINUX, 0},
     {"probe/explain", explain, ON_LINUX, 0},
     {"probe/explain-every-message", explain_every_message, ON_LINUX, 0},
+    {"probe/explain-pasted-lines", explain_pasted_lines, ON_LINUX, 0},
     {"probe/explain-no-look-alike", explain_no_look_alike, ON_LINUX, 0},
     {"probe/connect", connect_to_writer, ON_LINUX, 0},
     {"probe/connect-to-nobody", connect_to_nobody, ON_LINUX, 0},

@@ -81,6 +81,9 @@ static const probe_code codes[] = {
     {208, "ALREADY_MAPPED", "AlreadyMapped", "resource already mapped",
      "The handle is open already. On Windows it can also mean that pinned memory has run out.",
      "Open each handle once, and pin less memory."},
+    {209, "NO_BINARY_FOR_GPU", "NoKernelImageForDevice", "no kernel image is available",
+     "The program has no kernels for this GPU's architecture. Sharing memory does not cause it.",
+     "Use a build for this GPU's compute capability."},
     {214, "ECC_UNCORRECTABLE", "ECCUncorrectable", "uncorrectable ECC error",
      "The GPU's memory has a hardware fault." STICKY, "Check `nvidia-smi -q -d ECC`."},
     {217, "PEER_ACCESS_UNSUPPORTED", "PeerAccessUnsupported", "peer access is not supported",
@@ -99,9 +102,16 @@ static const probe_code codes[] = {
     {700, "ILLEGAL_ADDRESS", "IllegalAddress", "illegal memory access",
      "A kernel touched memory that is not mapped, such as a frame after its release." STICKY,
      STICKY_REMEDY},
+    {710, "ASSERT", "Assert", "device-side assert triggered",
+     "An assertion failed in a kernel, often for an index that is out of range." STICKY,
+     STICKY_REMEDY},
     {712, "HOST_MEMORY_ALREADY_REGISTERED", "HostMemoryAlreadyRegistered",
      "requested memory range is already mapped", "Part of this host memory is pinned already.",
      "Register each range once."},
+    {716, "MISALIGNED_ADDRESS", "MisalignedAddress", "misaligned address",
+     "A kernel used an address that is not a multiple of its type's size, such as an odd offset "
+     "into a frame." STICKY,
+     STICKY_REMEDY},
     {719, "LAUNCH_FAILED", "LaunchFailure", "unspecified launch failure",
      "A kernel raised an exception." STICKY, STICKY_REMEDY},
     {800, "NOT_PERMITTED", "NotPermitted", "operation not permitted",
@@ -207,17 +217,45 @@ static void try_words(match *best, const char *text, int code, const char *prefi
     }
 }
 
-/* People paste whole lines, so a number counts only alone or straight after a telling word. */
-static const char *find_number(const char *text) {
-    static const char *const words[] = {"error", "code", "returned"};
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Whether a word is CUDA's, NCCL's or a driver call's, such as cuInit. A path does not count, since
+ * any program may fail in a folder called cuda. `text` is `given` in lower case. */
+static bool speaks_of_cuda(const char *given, const char *text) {
+    static const char *const starts[] = {"cuda", "cupy", "curesult", "nccl", "gpuassert"};
+    for (size_t at = 0; text[at]; at++) {
+        bool follows_word =
+            at > 0 && (isalnum((unsigned char)text[at - 1]) || strchr("/\\", text[at - 1]));
+        if (follows_word || strcspn(text + at, "/\\") < strcspn(text + at, " ")) {
+            continue;
+        }
+        bool is_cudas = starts_with(given + at, "cu") && isupper((unsigned char)given[at + 2]);
+        for (size_t i = 0; i < CS_COUNT(starts); i++) {
+            is_cudas |= starts_with(text + at, starts[i]);
+        }
+        if (is_cudas) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* People paste whole lines, so a number counts only alone or straight after a telling word. In a
+ * line that is not about CUDA, that word must come first. */
+static const char *find_number(const char *text, bool is_cudas) {
+    static const char *const words[] = {"error",       "code",    "returned", "failed",
+                                        "failed with", "failure", "status",   "result"};
     if (text[strspn(text, " 0123456789")] == '\0') {
         return strpbrk(text, "0123456789");
     }
     for (size_t i = 0; i < CS_COUNT(words); i++) {
-        for (const char *at = strstr(text, words[i]); at; at = strstr(at + 1, words[i])) {
+        for (const char *at = strstr(text, words[i]); at && (is_cudas || at == text);
+             at = strstr(at + 1, words[i])) {
             const char *next = at + strlen(words[i]);
             next += strspn(next, " (:=");
-            if (isdigit((unsigned char)*next)) {
+            if (isdigit((unsigned char)*next) && !is_in_word(next[strspn(next, "0123456789")])) {
                 return next;
             }
         }
@@ -225,38 +263,70 @@ static const char *find_number(const char *text) {
     return NULL;
 }
 
-/* Gives 0 if the text has no error's name or message. */
-static int find_words(const char *text) {
-    /* These have no entry, but their messages begin with that of an error which has. */
+/* Other software has these messages too. */
+static bool is_common(const char *message) {
+    static const char *const common[] = {"invalid argument",
+                                         "out of memory",
+                                         "initialization error",
+                                         "busy or unavailable",
+                                         "operation not supported",
+                                         "misaligned address",
+                                         "operation not permitted",
+                                         "system not yet initialized",
+                                         "unknown error"};
+    for (size_t i = 0; i < CS_COUNT(common); i++) {
+        if (strcmp(message, common[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Gives 0 if the text has no error's name or message. A common message counts only alone, or in a
+ * line that is about CUDA. */
+static int find_words(const char *text, bool is_cudas) {
+    /* The first are PyTorch's own words. The rest have no entry, but begin as one that has. */
     static const struct {
         int code;
         const char *message;
-    } look_alikes[] = {{53, "unspecified launch failure in prior launch"},
-                       {717, "operation not supported on global/shared address space"},
-                       {907, "operation not permitted on an event"}};
+    } others[] = {{3, "re-initialize CUDA in forked subprocess"},
+                  {35, "found no NVIDIA driver"},
+                  {35, "NVIDIA driver on your system is too old"},
+                  {100, "no CUDA GPUs are available"},
+                  {53, "unspecified launch failure in prior launch"},
+                  {717, "operation not supported on global/shared address space"},
+                  {907, "operation not permitted on an event"}};
     match best = {0};
     for (size_t i = 0; i < CS_COUNT(codes); i++) {
+        const char *message = codes[i].message;
         try_words(&best, text, codes[i].code, "CUDA_ERROR_", codes[i].driver_name);
         try_words(&best, text, codes[i].code, "cudaError", codes[i].runtime_name);
-        try_words(&best, text, codes[i].code, "", codes[i].message);
+        if (is_cudas || !is_common(message) || strcmp(text, message) == 0) {
+            try_words(&best, text, codes[i].code, "", message);
+        }
     }
-    for (size_t i = 0; i < CS_COUNT(look_alikes); i++) {
-        try_words(&best, text, look_alikes[i].code, "", look_alikes[i].message);
+    for (size_t i = 0; i < CS_COUNT(others); i++) {
+        try_words(&best, text, others[i].code, "", others[i].message);
     }
     return best.code;
 }
 
 /* Words win over a number that disagrees, which is an exit code or CUDA 10.0's numbering. Gives -1
  * if there is neither. */
-static int64_t find_error(const char *text) {
-    const char *digits = find_number(text);
-    int by_words = find_words(text);
+static int64_t find_error(const char *text, bool is_cudas) {
+    const char *digits = find_number(text, is_cudas);
+    int by_words = find_words(text, is_cudas);
     if (!digits) {
         return by_words ? by_words : -1;
     }
     const probe_code *numbered = code_at(digits);
     const probe_code *worded = probe_code_find(by_words);
     bool agree = numbered && worded && strcmp(numbered->message, worded->message) == 0;
+    /* A line such as "Error 400: Bad Request" has another's words for its number. */
+    if (!is_cudas && !by_words && strpbrk(digits, "abcdefghijklmnopqrstuvwxyz") &&
+        !(numbered && strstr(text, numbered->message))) {
+        return -1;
+    }
     return by_words && !agree ? by_words : (int64_t)cs_min(strtoull(digits, NULL, 10), INT64_MAX);
 }
 
@@ -294,13 +364,21 @@ int probe_explain(const char *text, bool json, const char *(*find_cure)(void)) {
     char lower_text[TOOL_MESSAGE_BYTES];
     cs_text_copy(lower_text, sizeof lower_text, text);
     lower(lower_text);
-    /* The C library has some of CUDA's messages too. */
-    bool is_systems = strstr(lower_text, "[errno ") || strstr(lower_text, "pidfd_getfd");
-    int64_t number = is_systems ? -1 : find_error(lower_text);
+    /* The C library has some of CUDA's messages too, and make has numbers for targets of any name.
+     */
+    bool is_others = strstr(lower_text, "[errno ") || strstr(lower_text, "pidfd_getfd") ||
+                     strstr(lower_text, "*** [");
+    bool is_cudas = !is_others && speaks_of_cuda(text, lower_text);
+    int64_t number = is_others ? -1 : find_error(lower_text, is_cudas);
     const probe_code *code = number <= INT32_MAX ? probe_code_find((int)number) : NULL;
     if (code) {
         print_code(code, code->is_curable ? find_cure() : "", json);
         return tool_exit_code(CUSHARE_OK);
+    }
+    if (number < 0 && is_cudas) {
+        return tool_error("\"%s\" names no error that sharing memory is known to cause; give its "
+                          "number, or look it up in CUDA's manual",
+                          text);
     }
     if (number < 0) {
         return tool_usage_error("--explain needs a CUDA error's number, name or message, such as "
