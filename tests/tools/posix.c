@@ -152,6 +152,14 @@ static void probe_that_prints_no_report(void) {
     CHECK_FAILS(cushare_probe(&options, &json), CUSHARE_PROTOCOL, "code 3 and no report");
 }
 
+static void shipped_tools(void) {
+    ENDS(shell("cushare", "mkdir shipped; cp \"$0\" shipped"), 0);
+    const char *const *shipped = WORDS(text_of("CUSHARE_TOOLS_DIR=%s", path_of("shipped")));
+    const cJSON *report = parse_json(RUN_WITH(shipped, 0, "cushare-probe", "--json", PATIENT)->out);
+    CHECK_TEXT(tool_json_text(report, "cure"), "cushare.torch.install()");
+    CHECK(!strstr(tool_json_text(report, "cure"), "cushare run"));
+}
+
 static void tool_that_cannot_run(void) {
     char path[CS_PATH_BYTES];
     const char *folder = text_of("%s/", test_directory());
@@ -191,6 +199,7 @@ const test_case os_cases[] = {
     {"os/environment-findings", environment_findings, ON_LINUX, 0},
     {"os/terminals", terminals, ON_LINUX, 0},
     {"os/probe-that-prints-no-report", probe_that_prints_no_report, ON_LINUX, 0},
+    {"os/shipped-tools", shipped_tools, ON_LINUX, 0},
     {"os/tool-that-cannot-run", tool_that_cannot_run, ON_LINUX, 0},
     {"os/plug-in-with-a-relative-path", plugin_with_a_relative_path, ON_LINUX, 0},
     {"slow/past-four-gigabytes", past_four_gigabytes, ON_HOST, 0},

@@ -113,6 +113,7 @@ static void check_verdict(const cJSON *report) {
     CHECK_EQUAL(verdict.device_count, cJSON_GetArraySize(tool_json_get(report, "devices")));
     CHECK_SAME_TEXT(verdict.summary, tool_json_text(report, "verdict"));
     CHECK_EQUAL(verdict.remedy[0] == '\0', verdict.transport == CUSHARE_TRANSPORT_VMM);
+    CHECK(!strstr(verdict.summary, "Zero-copy") || !strstr(verdict.remedy, "zero-copy"));
     const cJSON *entry = cJSON_GetArrayItem(tool_json_get(report, "transports"), 0);
     for (uint32_t i = 0; i < verdict.passed_over_count; i++, entry = entry->next) {
         const cushare_reason *reason = &verdict.passed_over[i];
@@ -131,6 +132,7 @@ static void verdict_of_broken_machines(void) {
     CHECK_EQUAL(verdict.device_count, 0);
     CHECK_TEXT(verdict.passed_over[0].text, "crashed");
     CHECK_TEXT(verdict.remedy, "Reinstall");
+    CHECK(!strstr(verdict.remedy, "--"));
     verdict = verdict_with("CUSHARE_TRANSPORT", "vmm");
     CHECK_EQUAL(verdict.transport, CUSHARE_TRANSPORT_NONE);
     CHECK_EQUAL(verdict.transports, 0);
@@ -232,7 +234,9 @@ static void broken_drivers(void) {
 static void hung_driver(void) {
     const run *probe = RUN_WITH(WORDS("CUSHARE_SIM=hang"), 0, "cushare-probe", "--json");
     check_report(parse_json(probe->out));
-    check_host_only(parse_json(probe->out), "hung", "driver-hung");
+    const cJSON *found = check_host_only(parse_json(probe->out), "hung", "driver-hung");
+    CHECK_TEXT(tool_json_text(found, "text"), "--timeout");
+    CHECK(!strstr(tool_json_text(parse_json(probe->out), "remedy"), "--"));
 }
 
 static void hidden_devices(void) {

@@ -10,7 +10,8 @@
 
 #define NO_SHARING_REMEDY                                                                          \
     "In your program, replace cudaIpc* with cushare/ipc.h or a channel, which copies through the " \
-    "host if it must. In PyTorch, call cushare.torch.install(). For zero-copy, update the driver"
+    "host if it must. In PyTorch, call cushare.torch.install(). To share device memory, update "   \
+    "the driver"
 #define OLD_NUMBER "Error 71 is the old number of 801. "
 #define OR_DRIVER_MODEL ", or change its model."
 #define STICKY " The context is ruined, and every later call in that process fails."

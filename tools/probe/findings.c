@@ -24,10 +24,10 @@ static const driver_fault driver_faults[] = {
     {"mismatch", "driver-mismatch", "the CUDA library does not match the kernel's driver", NULL},
     {"no-device", "no-device", "the driver sees no GPU", NULL},
     {"crashed", "driver-crashed", "the CUDA driver crashed while it started",
-     "Reinstall the driver and reboot. Until then, ask for the host (--device host)."},
+     "Reinstall the driver and reboot. Until then, use a host context."},
     {"hung", "driver-hung", "the CUDA driver hung while it started",
-     "Look for driver errors in the system log, and reboot; if it is only slow, raise --timeout. "
-     "Until then, ask for the host (--device host)."},
+     "Look for driver errors in the system log, and reboot. "
+     "Until then, use a host context."},
     {"failed", "driver-failed", "the CUDA driver does not start", NULL},
 };
 
@@ -88,7 +88,10 @@ static void examine_driver(cJSON *findings, const cJSON *driver) {
                tool_json_is(driver, "status", "failed")) {
         cs_format(cause, sizeof cause, "%s: %s", problem, error);
     } else {
-        cs_text_copy(cause, sizeof cause, problem);
+        /* A remedy also reaches callers of the library, who have no options, so this is said here.
+         */
+        cs_format(cause, sizeof cause, "%s%s", problem,
+                  tool_json_is(driver, "status", "hung") ? ", or needs a longer --timeout" : "");
     }
     add(findings, fault_of(driver)->id, "problem", probe_driver_remedy(driver), "%c%s%s%s.",
         toupper((unsigned char)cause[0]), cause + 1, path[0] ? ", in " : "", path);
