@@ -271,7 +271,7 @@ typedef struct cushare_context_options {
         *allowed_users;       /**< Other users to talk to: names, ids or SIDs, with commas, or
                                    "*". Needs a directory. Default: CUSHARE_ALLOW_USERS, or none. */
     const char *tools_dir;    /**< Folder of the `cushare` program, which runs the keeper. Default:
-                                   CUSHARE_TOOLS_DIR, then the install path, then PATH. */
+                                   CUSHARE_TOOLS_DIR, or else the search in docs/install.md. */
     cushare_log_callback log; /**< Default: stderr if CUSHARE_LOG is set, else silence. */
     void *log_user;           /**< Passed to `log` until the context's last handle closes. */
     const cushare_importer *importer; /**< Default: none. */
