@@ -322,7 +322,7 @@ struct FrameReleaser {
 /* A Buffer and each Access to it own the handle together. A std::shared_ptr would add exports to a
  * plug-in, and a unique symbol that keeps it loaded. */
 struct Owners {
-    std::atomic<size_t> count{1};
+    std::atomic<size_t> count{};
 };
 
 struct BufferCloser {
@@ -1137,14 +1137,16 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
     /** While an Access lasts, this leaves the closing to it, as the destructor does. */
     void close_after(detail::Stream stream) {
         detail::Owners *owners = get() ? raw_.get_deleter().owners : nullptr;
-        if (owners && owners->count.load() > 1) {
-            raw_.reset();
+        if (owners && owners->count.fetch_sub(1) > 1) {
+            (void)raw_.release();
             return;
         }
         cushare_status status = library().buffer_close_after(get(), stream);
         if (status != CUSHARE_CAPTURING) {
             (void)raw_.release();
             delete owners;
+        } else if (owners) {
+            owners->count.fetch_add(1);
         }
         check(status);
     }
@@ -1157,7 +1159,9 @@ class Buffer : public detail::Handle<cushare_buffer, detail::BufferCloser> {
     static Buffer made_by(const Parent &parent, Arguments... arguments) {
         Buffer buffer;
         buffer.adopt(parent, arguments...);
-        buffer.raw_.get_deleter().owners = new detail::Owners;
+        detail::Owners *owners = new detail::Owners{};
+        owners->count.fetch_add(1);
+        buffer.raw_.get_deleter().owners = owners;
         return buffer;
     }
     Access acquired(cushare_access access, cushare_stream stream) noexcept {

@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+// NOLINTBEGIN
 void mistakes(cushare::Writer &writer, cushare::Reader &reader, cushare::Client &client) {
     writer.acquire(1);
     writer.try_acquire(1);
@@ -16,6 +17,7 @@ void late_write(cushare::Buffer &buffer) {
     int *published = buffer.acquire(CUSHARE_ACCESS_WRITE).data<int>();
     *published = 1;
 }
+// NOLINTEND
 
 void no_mistakes(cushare::Buffer &buffer, cushare::Reader &reader, const char *text) {
     *buffer.acquire(CUSHARE_ACCESS_WRITE).data<int>() = 1;
