@@ -792,7 +792,8 @@ CUSHARE_API cushare_status cushare_frame_reply(cushare_frame *request, const voi
                                                const cushare_description *description,
                                                cushare_stream stream);
 
-/** Answers a request with an error. The client gets CUSHARE_REJECTED, and the text. */
+/** Answers a request with an error. The client gets CUSHARE_REJECTED, and the text. For a queue's
+ * frame it says that the job has failed, so that its release counts as dying with it. */
 CUSHARE_API cushare_status cushare_frame_reject(cushare_frame *request, const char *text);
 
 /** Lends a part of a streamed reply, to be filled on `stream` and published. A request can have any

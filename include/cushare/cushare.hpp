@@ -304,16 +304,12 @@ struct WriterCloser {
 struct FrameReleaser {
     const Library *library;
     cushare_stream stream;
-    bool acknowledges; /* false if it was not received, or if the caller does that */
     int exceptions = std::uncaught_exceptions();
-    void finish_job(cushare_frame *frame) const noexcept {
-        if (acknowledges && frame) {
-            library->frame_acknowledge(frame);
-        }
-    }
     void operator()(cushare_frame *frame) const noexcept {
-        if (std::uncaught_exceptions() <= exceptions) {
-            finish_job(frame);
+        cushare_frame_info info{};
+        if (std::uncaught_exceptions() > exceptions &&
+            library->frame_get_info(frame, sized(info)) == CUSHARE_OK && info.is_queued) {
+            library->frame_reject(frame, "an exception ended the job");
         }
         end_loan(library->frame_release, frame, stream);
     }
@@ -668,7 +664,6 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     void release() {
         cushare_stream stream = raw_.get_deleter().stream;
         cushare_frame *frame = raw_.release();
-        raw_.get_deleter().finish_job(frame);
         cushare_status status = library().frame_release(frame, stream);
         check(status == CUSHARE_CAPTURING ? library().frame_release(frame, CUSHARE_STREAM_UNKNOWN)
                                           : status);
@@ -679,9 +674,8 @@ class Frame : public detail::Handle<cushare_frame, detail::FrameReleaser> {
     friend class Reader;
     friend class Client;
 
-    Frame(const detail::Library &from, cushare_frame *frame, cushare_stream stream,
-          bool acknowledges = false) noexcept
-        : Handle(frame, {&from, stream, acknowledges}) {}
+    Frame(const detail::Library &from, cushare_frame *frame, cushare_stream stream) noexcept
+        : Handle(frame, {&from, stream}) {}
 
     /* A timeout gives no frame, and no exception. */
     static std::optional<Frame> lent(const detail::Library &from, cushare_status status,
@@ -820,14 +814,10 @@ class Writer : public detail::Handle<cushare_writer, detail::WriterCloser> {
     Writer() = default;
 };
 
-/** Unless `acknowledges` is set, it sets that to 1, and each Frame acknowledges its own job. A job
- * that is received through get() therefore needs cushare_frame_acknowledge(). */
 class Reader : public detail::Handle<cushare_reader> {
   public:
     Reader(const Context &context, const std::string &name, cushare_reader_options options = {},
-           detail::Limit timeout = forever)
-        : acknowledges_(options.acknowledges == 0) {
-        options.acknowledges = acknowledges_ ? 1 : options.acknowledges;
+           detail::Limit timeout = forever) {
         adopt(context, &detail::Library::reader_open, name.c_str(), detail::sized(options),
               timeout.ms());
     }
@@ -887,7 +877,7 @@ class Reader : public detail::Handle<cushare_reader> {
     Reader() = default;
 
     Frame received(cushare_frame *frame, cushare_stream stream) const noexcept {
-        return {library(), frame, stream, acknowledges_};
+        return {library(), frame, stream};
     }
     cushare_status receive_into(std::vector<Frame> &frames, size_t most, cushare_stream stream,
                                 detail::Limit timeout) {
@@ -901,8 +891,6 @@ class Reader : public detail::Handle<cushare_reader> {
         }
         return status;
     }
-
-    bool acknowledges_ = false;
 };
 
 class Client : public detail::Handle<cushare_client> {

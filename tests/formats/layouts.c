@@ -63,7 +63,8 @@ static void reader_page(void) {
     CHECK_FIELD(cs_reader_page, slots[1].released, 64, 4);
     CHECK_FIELD(cs_reader_page, slots[1].uploaded, 68, 4);
     CHECK_FIELD(cs_reader_page, slots[1].acknowledged, 72, 8);
-    CHECK_FIELD(cs_reader_page, slots[1].requeued, 80, 4);
+    CHECK_FIELD(cs_reader_page, slots[1].given_back, 80, 4);
+    CHECK(CS_JOB_NOT_BEGUN == 1 && CS_JOB_FAILED == 2);
     CHECK_FIELD(cs_reader_page, signals, 16384, 64);
     CHECK_FIELD(cs_reader_page, cursor, 16448, 8);
     CHECK_FIELD(cs_reader_page, dropped, 16456, 8);

@@ -120,6 +120,10 @@ cushare_status cushare_frame_reply(cushare_frame *request, const void *data, uin
 }
 
 cushare_status cushare_frame_reject(cushare_frame *request, const char *text) {
+    CS_TRY(cs_frame_check_on_loan(request));
+    if (text && cs_frame_fail_job(request)) {
+        return CUSHARE_OK;
+    }
     CS_TRY(cs_request_check_unanswered(request));
     return text ? cs_request_reject(request, text) : cs_fail_null("text");
 }

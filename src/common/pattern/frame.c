@@ -90,8 +90,16 @@ cushare_status cs_frame_requeue(cushare_frame *frame) {
         return cs_fail(CUSHARE_INVALID_STATE,
                        "only a queue's frame can go back, from a reader whose acknowledges is 2");
     }
-    cs_consumer_requeue(&frame->loan);
+    cs_consumer_give_back(&frame->loan, CS_JOB_NOT_BEGUN);
     return CUSHARE_OK;
+}
+
+bool cs_frame_fail_job(cushare_frame *frame) {
+    bool is_job = frame->loan.consumer && is_queued(frame);
+    if (is_job) {
+        cs_consumer_give_back(&frame->loan, CS_JOB_FAILED);
+    }
+    return is_job;
 }
 
 void cs_frame_get_info(const cushare_frame *frame, cushare_frame_info *info) {

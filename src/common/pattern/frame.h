@@ -24,6 +24,8 @@ cushare_status cs_frame_get_import(cushare_frame *frame, void **imported, uint64
 void cs_frame_get_info(const cushare_frame *frame, cushare_frame_info *info);
 void cs_frame_acknowledge(cushare_frame *frame);
 cushare_status cs_frame_requeue(cushare_frame *frame);
+/* Gives false unless it is a queue's frame. */
+bool cs_frame_fail_job(cushare_frame *frame);
 cushare_status cs_frame_release(cushare_frame *frame, void *stream);
 
 /* Releases a frame after a failure, and gives that failure again, with its message. */

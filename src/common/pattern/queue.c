@@ -183,9 +183,10 @@ static bool is_acknowledged(const queued_frame *frame) {
 
 /* For a frame that was taken, and whose reader has released it or gone. */
 static void end_job(cs_queue *queue, queued_frame *frame, bool is_released) {
-    bool was_begun = !cs_ring_has_requeued(frame->reader->peer, frame->entry.slot);
-    if (is_acknowledged(frame) ||
-        (is_released && frame->reader->acknowledges == CS_ACKNOWLEDGES_NOTHING)) {
+    cs_given_back given_back = cs_ring_given_back(frame->reader->peer, frame->entry.slot);
+    bool was_begun = given_back != CS_JOB_NOT_BEGUN;
+    if (is_acknowledged(frame) || (is_released && given_back == CS_JOB_KEPT &&
+                                   frame->reader->acknowledges == CS_ACKNOWLEDGES_NOTHING)) {
         finish(queue, frame);
     } else if (was_begun && frame->entry.redeliveries >= queue->redeliveries) {
         note_loss(queue, frame);
@@ -223,8 +224,7 @@ static bool may_one_come_back(const cs_queue *queue) {
         const queued_frame *frame = FRAME_AT(node);
         cs_acknowledgement acknowledges = frame->reader->acknowledges;
         if (acknowledges == CS_ACKNOWLEDGES_ALL ||
-            (acknowledges == CS_ACKNOWLEDGES_JOBS &&
-             frame->entry.redeliveries < queue->redeliveries)) {
+            frame->entry.redeliveries < queue->redeliveries) {
             return true;
         }
     }

@@ -366,8 +366,8 @@ bool cs_consumer_is_cancelled(const cs_loan *request) {
            cs_consumer_link(consumer) != CS_LINK_UP;
 }
 
-void cs_consumer_requeue(const cs_loan *loan) {
-    cs_store32(&words_of(loan)->requeued, 1);
+void cs_consumer_give_back(const cs_loan *loan, cs_given_back why) {
+    cs_store32(&words_of(loan)->given_back, why);
 }
 
 uint32_t cs_consumer_count_loans(const cs_consumer *consumer) {

@@ -134,7 +134,7 @@ bool cs_consumer_has_queued_upload(const cs_loan *frame);
 void cs_consumer_lend(const cs_loan *loan);
 /* Both tell the owner what became of a frame on loan. The second needs no lock. */
 void cs_consumer_acknowledge(const cs_loan *loan);
-void cs_consumer_requeue(const cs_loan *loan);
+void cs_consumer_give_back(const cs_loan *loan, cs_given_back why);
 /* Whether the client of a request on loan has withdrawn it, or gone. It needs no lock. */
 bool cs_consumer_is_cancelled(const cs_loan *request);
 /* Ends a loan, now or later, whatever it returns. Fails too if the owner may have written to it. */

@@ -80,7 +80,7 @@ bool cs_ring_has_taken(const cs_ring_peer *peer, uint64_t number);
 cs_progress cs_ring_has_finished(const cs_ring *ring, const cs_ring_peer *peer, uint64_t number,
                                  uint32_t slot);
 bool cs_ring_has_acknowledged(const cs_ring_peer *peer, const cs_entry *entry);
-bool cs_ring_has_requeued(const cs_ring_peer *peer, uint32_t slot);
+cs_given_back cs_ring_given_back(const cs_ring_peer *peer, uint32_t slot);
 
 /* Even an empty frame has one chunk, so that its fence is passed on. */
 static inline uint64_t cs_chunk_count(uint64_t bytes, uint32_t chunk_bytes) {

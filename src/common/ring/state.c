@@ -286,8 +286,8 @@ bool cs_ring_has_acknowledged(const cs_ring_peer *peer, const cs_entry *entry) {
     return cs_load64(&peer->page->slots[entry->slot].acknowledged) == entry->sequence;
 }
 
-bool cs_ring_has_requeued(const cs_ring_peer *peer, uint32_t slot) {
-    return cs_load32(&peer->page->slots[slot].requeued);
+cs_given_back cs_ring_given_back(const cs_ring_peer *peer, uint32_t slot) {
+    return (cs_given_back)cs_load32(&peer->page->slots[slot].given_back);
 }
 
 cs_progress cs_ring_has_finished(const cs_ring *ring, const cs_ring_peer *peer, uint64_t number,
@@ -434,7 +434,7 @@ cs_mail cs_ring_read_mail(const cs_ring_reader *reader, uint64_t number, cs_entr
 }
 
 bool cs_ring_take_assigned(cs_ring_reader *reader, uint32_t slot, uint64_t number) {
-    cs_store32(&reader->page->slots[slot].requeued, 0);
+    cs_store32(&reader->page->slots[slot].given_back, CS_JOB_KEPT);
     cs_ring_hold(reader, slot);
     cs_store64(&reader->page->taken, number);
     cs_memory_barrier();

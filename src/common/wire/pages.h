@@ -88,12 +88,15 @@ typedef struct cs_owner_page {
     cs_mailbox mailboxes[CUSHARE_MAX_READERS]; /* by reader index */
 } cs_owner_page;
 
+/* Why a release does not finish a job. */
+typedef enum cs_given_back { CS_JOB_KEPT, CS_JOB_NOT_BEGUN, CS_JOB_FAILED } cs_given_back;
+
 /* The first two are written by fences, and the others by the CPU. */
 typedef struct cs_reader_slot {
     uint32_t released;     /* counts the fenced releases of this slot that have completed */
     uint32_t uploaded;     /* counts the frames copied from this slot's mirror */
     uint64_t acknowledged; /* the last frame here that the caller has acknowledged */
-    uint32_t requeued;     /* 1 if the queue's frame here goes back with its job not begun */
+    uint32_t given_back;   /* a cs_given_back, for the queue's frame here */
     uint32_t unused[11];
 } cs_reader_slot;
 
