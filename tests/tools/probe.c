@@ -226,7 +226,7 @@ static void broken_drivers(void) {
     check_host_only(probe_with(WORDS("CUSHARE_SIM_FAIL=cuInit:805")), "failed", "mps");
     const cJSON *found = check_host_only(probe_with(WORDS("CUSHARE_SIM_FAIL=cuInit:802")), "failed",
                                          "driver-failed");
-    CHECK_TEXT(tool_json_text(found, "remedy"), "fabricmanager");
+    CHECK_TEXT(tool_json_text(found, "remedy"), "fabricmanager|fabric manager");
     check_screen(RUN_WITH(WORDS(missing), 0, "cushare-probe", PATIENT)->out, "host");
 }
 

@@ -113,7 +113,8 @@ static cushare_status try_transports(cs_ipc_context *context) {
     }
     CS_TRY(status);
     status = cushare_buffer_get_connection(buffer, &context->trial);
-    cs_log(context->sharing, CUSHARE_LOG_INFO, "cushare_ipc_malloc: %s", context->trial.summary);
+    cs_log(context->sharing, CUSHARE_LOG_INFO, NULL, "cushare_ipc_malloc: %s",
+           context->trial.summary);
     cs_ipc_close_idle_buffer(context, buffer);
     return status;
 }
