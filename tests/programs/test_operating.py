@@ -150,7 +150,8 @@ def test_a_stopped_owner_is_listed_by_name(sh):
 def test_python_is_named_for_its_script(sh, arguments, program):
     Path("detect.py").write_text(f"""
 import ctypes, time
-library, context, writer = ctypes.CDLL("{BUILD}/lib/libcushare.so"), ctypes.c_void_p(), ctypes.c_void_p()
+library = ctypes.CDLL("{BUILD}/lib/libcushare.so")
+context, writer = ctypes.c_void_p(), ctypes.c_void_p()
 library.cushare_context_create(None, ctypes.byref(context))
 library.cushare_writer_create(context, b"cam", None, ctypes.byref(writer))
 time.sleep({PATIENCE})

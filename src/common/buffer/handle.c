@@ -581,7 +581,7 @@ void cs_buffer_describe(const cushare_buffer *buffer, cushare_connection *connec
     } else {
         cs_choice_describe(self->import ? &self->import->choice : &(cs_choice){0}, connection);
     }
-    if (self->access.view && self->access.versions->pages.member) {
+    if (self->access.view && self->access.versions && self->access.versions->pages.member) {
         const cs_pages *pages = &self->access.versions->pages;
         cs_report_progress(pages, CS_PAGE_OF_MEMBER(pages->member), connection);
     }

@@ -56,7 +56,7 @@ cs_progress cs_broadcast_drained(cs_sender *sender) {
             /* A reader that has caught up may keep its frames to the end of the stream. */
             bool skips_held = cs_member_has_caught_up(member);
             progress = cs_progress_both(
-                progress, cs_producer_progress_of(sender->producer, member, skips_held));
+                progress, cs_ring_segments_left_by(sender->producer->segments, member, skips_held));
             /* This notices a reader that has left. Any earlier, it would miss one that left in
              * between, which would then count as done. */
             cs_member_is_reading(member);

@@ -5,6 +5,7 @@
  * and lets the segments go. The links stay open until then, since readers take their end to mean
  * that no more fences will complete. */
 #include "ring/producer.h"
+#include "base/text.h"
 #include "cuda/copies.h"
 #include "runtime/turns.h"
 #include "ring/stalls.h"
@@ -38,6 +39,7 @@ typedef struct producer_state {
     uint64_t pinged_at;
     uint64_t closed_at;
     uint64_t migrating_since;
+    cs_stall_site stalls;
     cs_awaited awaited;
     bool has_culprit;
     uint64_t watching_since; /* 0 unless the watch job is posted */
@@ -150,7 +152,7 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
     producer_state *self = state_of(producer);
     trim_later(self);
     tell_of_loss(self, member);
-    cs_stall_forget(producer, member);
+    cs_stall_forget(&state_of(producer)->stalls, member);
     if (may_still_read) {
         cs_member_note_cut_off(member);
     }
@@ -161,7 +163,7 @@ void cs_producer_remove(cs_producer *producer, cs_member *member, bool may_still
 
 void cs_producer_evict(cs_producer *producer, cs_member *member, const char *why) {
     tell_of_loss(state_of(producer), member);
-    cs_stall_forget(producer, member);
+    cs_stall_forget(&state_of(producer)->stalls, member);
     cs_member_evict(member, &cs_ring_segments_current(producer->segments)->shape);
     cs_ring_segments_note_evicted(producer->segments, member);
     cs_monitor_wake(producer->monitor);
@@ -176,8 +178,8 @@ void cs_producer_evict(cs_producer *producer, cs_member *member, const char *why
 const cs_member *cs_producer_find_culprit(cs_producer *producer) {
     producer_state *self = state_of(producer);
     bool has_room = self->awaited == CS_AWAITS_SLOT && cs_producer_take(producer, NULL) == CS_READY;
-    const cs_member *culprit =
-        cs_stalls_update(producer, self->awaited != CS_AWAITS_NOTHING && !has_room);
+    const cs_member *culprit = cs_stalls_update(&state_of(producer)->stalls,
+                                                self->awaited != CS_AWAITS_NOTHING && !has_room);
     self->has_culprit = culprit != NULL;
     return culprit;
 }
@@ -205,9 +207,9 @@ static void watch(cs_job *job) {
         self->watching_since = has_moved ? cushare_now_ns() : self->watching_since;
         /* A pause of this process, as by Ctrl-Z, may have stopped its readers too. */
         uint64_t now = cushare_now_ns();
-        cs_stalls_excuse(producer, now - cs_min(now, self->watch_due));
+        cs_stalls_excuse(&state_of(producer)->stalls, now - cs_min(now, self->watch_due));
         cs_producer_find_culprit(producer);
-        self->is_eviction_due = !has_moved && cs_stalls_handle(producer);
+        self->is_eviction_due = !has_moved && cs_stalls_handle(&state_of(producer)->stalls);
         if (self->is_eviction_due) {
             cs_monitor_wake(producer->monitor);
         }
@@ -215,6 +217,17 @@ static void watch(cs_job *job) {
     }
     cs_monitor_unlock(producer->monitor);
     cs_producer_unref(producer);
+}
+
+static void evict_overdue(cs_producer *producer) {
+    CS_EACH_MEMBER(member, producer->members) {
+        if (cs_member_stall(member)->is_overdue) {
+            cs_phrase why;
+            cs_format(why.text, sizeof why.text, "it held the writer up for %" PRIu64 " ms",
+                      cs_ms_since(cs_member_stall(member)->since));
+            cs_producer_evict(producer, member, why.text);
+        }
+    }
 }
 
 bool cs_producer_is_eviction_due(const cs_producer *producer, cs_awaited awaited) {
@@ -227,7 +240,7 @@ bool cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited) {
     if (self->is_eviction_due) {
         self->is_eviction_due = false;
         cs_producer_find_culprit(producer);
-        cs_stalls_evict_overdue(producer);
+        evict_overdue(producer);
         return awaited != CS_AWAITS_NOTHING;
     }
     if (awaited == CS_AWAITS_NOTHING && self->has_culprit) {
@@ -237,22 +250,6 @@ bool cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited) {
         watch_later(self);
     }
     return false;
-}
-
-cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,
-                                    bool skips_held) {
-    if (!cs_member_is_in_ring(member)) {
-        return CS_READY;
-    }
-    cs_progress progress = CS_READY;
-    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && progress != CS_IDLE; slot++) {
-        if (cs_ring_segments_of_slot(producer->segments, slot) &&
-            !(skips_held && cs_member_holds_slot(member, slot))) {
-            progress =
-                cs_progress_both(progress, cs_ring_left_by(producer->ring, member->peer, slot));
-        }
-    }
-    return progress;
 }
 
 /* Frees the old segments of a writer that publishes no more after growing. The job looks less and
@@ -658,6 +655,8 @@ static cushare_status set_up(producer_state *self) {
     CS_TRY(cs_members_create(&self->ring, &producer->plan, &producer->members));
     CS_TRY(cs_ring_segments_create(producer->context, producer->monitor, &producer->plan,
                                    &self->ring, producer->members, &producer->segments));
+    self->stalls = (cs_stall_site){producer->context, &producer->plan, &self->ring,
+                                   producer->members, producer->segments};
     return cs_ring_segments_grow(producer->segments, producer->plan.stride);
 }
 

@@ -81,10 +81,6 @@ bool cs_producer_note_awaited(cs_producer *producer, cs_awaited awaited);
 bool cs_producer_is_eviction_due(const cs_producer *producer, cs_awaited awaited);
 /* Looks at that now, and gives the member that has been waited for longest, or NULL. */
 const cs_member *cs_producer_find_culprit(cs_producer *producer);
-/* Whether a member is done with every slot that holds a frame, apart from those that it holds if
- * `skips_held`. */
-cs_progress cs_producer_progress_of(const cs_producer *producer, const cs_member *member,
-                                    bool skips_held);
 
 /* == Frames == */
 

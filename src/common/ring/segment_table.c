@@ -548,6 +548,20 @@ void cs_ring_segments_forget(cs_segment_table *table, const cs_member *member,
     sweep(table);
 }
 
+cs_progress cs_ring_segments_left_by(const cs_segment_table *table, const cs_member *member,
+                                     bool skips_held) {
+    if (!cs_member_is_in_ring(member)) {
+        return CS_READY;
+    }
+    cs_progress progress = CS_READY;
+    for (uint32_t slot = 0; slot < CUSHARE_MAX_SLOTS && progress != CS_IDLE; slot++) {
+        if (table->of_slot[slot] && !(skips_held && cs_member_holds_slot(member, slot))) {
+            progress = cs_progress_both(progress, cs_ring_left_by(table->ring, member->peer, slot));
+        }
+    }
+    return progress;
+}
+
 bool cs_ring_segments_are_awaiting(const cs_segment_table *table, const cs_member *member) {
     CS_LIST_EACH(node, &table->entries) {
         if (is_unanswered(ENTRY_AT(node), member)) {

@@ -38,6 +38,10 @@ void cs_ring_segments_demand_description(cs_segment_table *table, uint64_t packe
 cushare_status cs_ring_segments_trim(cs_segment_table *table, const cs_ring_needs *recent);
 uint64_t cs_ring_segments_count_bytes(const cs_segment_table *table);
 uint64_t cs_ring_segments_count_mirror_bytes(const cs_segment_table *table);
+/* Whether a member is done with every slot that holds a frame, apart from those that it holds if
+ * `skips_held`. */
+cs_progress cs_ring_segments_left_by(const cs_segment_table *table, const cs_member *member,
+                                     bool skips_held);
 /* What this side has let go of, and an evicted member still maps. */
 uint64_t cs_ring_segments_count_bytes_kept_by(const cs_segment_table *table,
                                               const cs_member *member);

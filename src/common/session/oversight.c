@@ -3,8 +3,8 @@
 
 cushare_status cs_check_readers(const cs_producer *producer) {
     CS_EACH_MEMBER(member, producer->members) {
-        if (cs_member_can_hold_up(producer, member) && cs_member_has_failed(member) &&
-            cs_producer_progress_of(producer, member, false) != CS_READY) {
+        if (cs_member_can_hold_up(producer->ring, member) && cs_member_has_failed(member) &&
+            cs_ring_segments_left_by(producer->segments, member, false) != CS_READY) {
             return cs_fail(CUSHARE_PEER_FAULT,
                            "the CUDA context of %s has failed, so it will release nothing; end "
                            "that process, or evict the reader",
@@ -17,8 +17,8 @@ cushare_status cs_check_readers(const cs_producer *producer) {
 cushare_status cs_fail_held_up(cs_producer *producer, const char *what) {
     const cs_member *culprit = cs_producer_find_culprit(producer);
     CS_EACH_MEMBER(member, producer->members) {
-        if (!culprit && cs_member_can_hold_up(producer, member) &&
-            cs_member_waits_for_writer(producer, member)) {
+        if (!culprit && cs_member_can_hold_up(producer->ring, member) &&
+            cs_member_waits_for_writer(producer->ring, producer->segments, member)) {
             return cs_fail(CUSHARE_TIMEOUT,
                            "%s in time: %s %s, and this side's own GPU work has yet to fill its "
                            "next frame; wait longer",
@@ -58,7 +58,7 @@ uint64_t cs_count_ring_bytes(const cs_producer *producer) {
 
 static bool is_listed(const cs_producer *producer, cs_member *member) {
     return cs_member_is_reading(member) || cs_member_get_state(member) == CS_MEMBER_EVICTED ||
-           cs_producer_progress_of(producer, member, false) != CS_READY;
+           cs_ring_segments_left_by(producer->segments, member, false) != CS_READY;
 }
 
 void cs_list_readers(cs_producer *producer, cs_listing *listing) {
