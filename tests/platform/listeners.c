@@ -78,7 +78,8 @@ static void an_owner_is_known_without_its_help(void) {
     cs_os_address_owner(&self->name_space, rig_address(), &owner);
     CHECK_EQUAL(owner.pid, test_pid(peer));
     CHECK(strcmp(owner.label, awkward_label()) == 0);
-    CHECK(strncmp(owner.program, "platform_tests", 14) == 0 && owner.user[0]);
+    CHECK_TEXT(owner.program, test_is_emulated() ? "platform_tests|qemu" : "platform_tests");
+    CHECK(owner.user[0]);
 
     test_kill(peer);
     cs_os_address_owner(&self->name_space, rig_address(), &owner);

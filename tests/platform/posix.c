@@ -440,6 +440,9 @@ static void check_no_label(void) {
 }
 
 static void a_label_is_only_its_listeners(void) {
+    if (test_is_emulated()) {
+        test_skip("the emulator ignores madvise");
+    }
     rig *self = rig_open(false);
     rig_listen(self);
     int unlabelled = count_descriptors();

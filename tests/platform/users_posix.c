@@ -93,7 +93,9 @@ static void look(void) {
     cs_os_owner owner;
     char line[CS_MESSAGE_BYTES];
     cs_os_address_owner(&become_user()->name_space, rig_address(), &owner);
-    cs_format(line, sizeof line, "%d %s %s [%s]", (int)owner.pid, owner.user, owner.program,
+    cs_format(line, sizeof line, "%d %s %s [%s]", (int)owner.pid, owner.user,
+              test_is_emulated() && strstr(owner.program, "qemu") ? "platform_tests"
+                                                                  : owner.program,
               owner.label);
     test_tell(PARENT, line);
 }
