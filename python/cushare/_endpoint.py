@@ -132,7 +132,7 @@ class Endpoint(Closeable):
         return os.urandom(8)
 
     def _evict(self, connection: Connection) -> None:
-        """Each endpoint numbers its peers from 1, so another's connection would name one of ours."""
+        """Each endpoint numbers its peers from 1, so another's id would name one of ours."""
         if getattr(connection, "_origin", self._identity) != self._identity:
             raise InvalidArgumentError(
                 f"that connection is another {type(self).__name__}'s; evict it there"
