@@ -24,6 +24,14 @@ static inline const cs_member_page *cs_member_page_at(const cs_pages *pages, uin
     return (const void *)(pages->member_pages + index * pages->stride);
 }
 
+static inline int64_t cs_member_pid_at(const cs_pages *pages, uint32_t index) {
+    return (int64_t)cs_load64(&pages->home->pids[index]);
+}
+
+static inline uint32_t cs_member_id_at(const cs_pages *pages, uint32_t index) {
+    return cs_load32(&pages->home->members[index]) >> CS_MEMBER_PAGE_BITS;
+}
+
 uint32_t cs_pages_count(const cs_pages *pages);
 /* The page at an index, if its member has joined and has not been evicted; else NULL. */
 const cs_member_page *cs_member_that_counts(const cs_pages *pages, uint32_t index);

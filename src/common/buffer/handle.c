@@ -557,10 +557,9 @@ static void describe_writer(cs_versions *versions, cushare_connection *connectio
         cs_report_program(pages, CS_PAGE_OF_MEMBER(writer), connection->peer_program);
     }
     if (cs_range_has(versions->range, CUSHARE_BUFFER_DURABLE)) {
-        connection->peer_pid =
-            writer && writer != pages->member
-                ? (int64_t)cs_load64(&pages->home->pids[CS_PAGE_OF_MEMBER(writer)])
-                : 0;
+        connection->peer_pid = writer && writer != pages->member
+                                   ? cs_member_pid_at(pages, CS_PAGE_OF_MEMBER(writer))
+                                   : 0;
     }
 }
 

@@ -5,10 +5,6 @@
 
 #include <string.h>
 
-static uint32_t id_at(const cs_pages *pages, uint32_t index) {
-    return cs_load32(&pages->home->members[index]) >> CS_MEMBER_PAGE_BITS;
-}
-
 uint64_t cs_report_stalled_ms(const cs_pages *pages, uint32_t index) {
     const cs_member_page *member = cs_member_that_counts(pages, index);
     uint64_t since = cs_load64(&pages->writer->stalled_since_ns);
@@ -34,8 +30,7 @@ void cs_report_program(const cs_pages *pages, uint32_t index, char program[CS_PR
 cs_phrase cs_report_title(const cs_pages *pages, uint32_t index) {
     char program[CS_PROGRAM_BYTES];
     cs_report_program(pages, index, program);
-    return cs_reader_title(id_at(pages, index), (int64_t)cs_load64(&pages->home->pids[index]),
-                           program);
+    return cs_reader_title(cs_member_id_at(pages, index), cs_member_pid_at(pages, index), program);
 }
 
 void cs_report_progress(const cs_pages *pages, uint32_t index, cushare_connection *connection) {
@@ -66,8 +61,8 @@ void cs_report_member(const cs_pages *pages, uint32_t index, bool is_silent,
         reasons.text[i][CS_REASON_BYTES - 1] = '\0';
         cs_text_printable(choice.reasons.text[i], CS_REASON_BYTES, reasons.text[i]);
     }
-    connection->id = id_at(pages, index);
-    connection->peer_pid = (int64_t)cs_load64(&pages->home->pids[index]);
+    connection->id = cs_member_id_at(pages, index);
+    connection->peer_pid = cs_member_pid_at(pages, index);
     for (uint64_t claims = cs_load64(&member->claims); claims; claims &= claims - 1) {
         connection->held++;
     }

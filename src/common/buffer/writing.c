@@ -49,14 +49,6 @@ static bool writes_in_place(const cs_range *range) {
 
 /* == Who is in the way == */
 
-static int64_t pid_at(const cs_pages *pages, uint32_t index) {
-    return (int64_t)cs_load64(&pages->home->pids[index]);
-}
-
-static uint32_t id_at(const cs_pages *pages, uint32_t index) {
-    return cs_load32(&pages->home->members[index]) >> CS_MEMBER_PAGE_BITS;
-}
-
 static bool is_in_the_way(const cs_pages *pages, uint32_t index, uint32_t copy) {
     const cs_member_page *member = cs_member_that_counts(pages, index);
     return member && cs_copy_left_by(member, copy) != CS_READY;
@@ -83,7 +75,7 @@ static cushare_status check_writer_has_not_failed(const cs_pages *pages) {
         return cs_fail(CUSHARE_PEER_FAULT,
                        "the CUDA context of process %" PRId64
                        " has failed in the middle of a write; end that process",
-                       pid_at(pages, index));
+                       cs_member_pid_at(pages, index));
     }
     return CUSHARE_OK;
 }
@@ -139,7 +131,7 @@ static void list_readers(const cs_versions *versions, char *text, size_t size) {
                 continue;
             }
             cs_append(text, size, ", process %" PRId64 " (holder %u) has version %" PRIu64,
-                      pid_at(pages, i), (unsigned)id_at(pages, i),
+                      cs_member_pid_at(pages, i), (unsigned)cs_member_id_at(pages, i),
                       cs_load64(&pages->writer->states[copy]) >> 2);
         }
     }
@@ -320,7 +312,7 @@ static cushare_status take_lock(writing *wait, uint64_t deadline) {
         return cs_fail(status, "this side's own GPU work was not done in time; wait longer");
     }
     return cs_fail(status, "the write of process %" PRId64 " was not done in time; wait longer",
-                   pid_at(pages, CS_PAGE_OF_MEMBER(other)));
+                   cs_member_pid_at(pages, CS_PAGE_OF_MEMBER(other)));
 }
 
 static cushare_status take_copy(writing *wait, uint64_t deadline) {
