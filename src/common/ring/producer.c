@@ -178,8 +178,8 @@ void cs_producer_evict(cs_producer *producer, cs_member *member, const char *why
 const cs_member *cs_producer_find_culprit(cs_producer *producer) {
     producer_state *self = state_of(producer);
     bool has_room = self->awaited == CS_AWAITS_SLOT && cs_producer_take(producer, NULL) == CS_READY;
-    const cs_member *culprit = cs_stalls_update(&state_of(producer)->stalls,
-                                                self->awaited != CS_AWAITS_NOTHING && !has_room);
+    const cs_member *culprit =
+        cs_stalls_update(&self->stalls, self->awaited != CS_AWAITS_NOTHING && !has_room);
     self->has_culprit = culprit != NULL;
     return culprit;
 }
@@ -204,12 +204,12 @@ static void watch(cs_job *job) {
     if (self->phase == CLOSED || self->awaited == CS_AWAITS_NOTHING) {
         self->watching_since = 0;
     } else {
-        self->watching_since = has_moved ? cushare_now_ns() : self->watching_since;
-        /* A pause of this process, as by Ctrl-Z, may have stopped its readers too. */
         uint64_t now = cushare_now_ns();
-        cs_stalls_excuse(&state_of(producer)->stalls, now - cs_min(now, self->watch_due));
+        self->watching_since = has_moved ? now : self->watching_since;
+        /* A pause of this process, as by Ctrl-Z, may have stopped its readers too. */
+        cs_stalls_excuse(&self->stalls, now - cs_min(now, self->watch_due));
         cs_producer_find_culprit(producer);
-        self->is_eviction_due = !has_moved && cs_stalls_handle(&state_of(producer)->stalls);
+        self->is_eviction_due = !has_moved && cs_stalls_handle(&self->stalls);
         if (self->is_eviction_due) {
             cs_monitor_wake(producer->monitor);
         }

@@ -76,10 +76,6 @@ void cs_peer_choose(cs_peer *peer, const cs_choice *choice, bool is_open) {
     }
 }
 
-cushare_transport cs_peer_transport(const cs_peer *peer) {
-    return peer->choice.transport;
-}
-
 void cs_peer_ping(cs_peer *peer) {
     if (peer->pinged_at == 0) {
         peer->pinged_at = cushare_now_ns();

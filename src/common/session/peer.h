@@ -23,7 +23,6 @@ const char *cs_peer_program(const cs_peer *peer);
 
 /* Records and logs a choice. `is_open` says that frames may have used an earlier one. */
 void cs_peer_choose(cs_peer *peer, const cs_choice *choice, bool is_open);
-cushare_transport cs_peer_transport(const cs_peer *peer);
 
 /* A ping makes the peer look at its CUDA context, and shows whether it is running. */
 void cs_peer_ping(cs_peer *peer);
